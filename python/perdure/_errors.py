@@ -1,0 +1,100 @@
+"""Every error that Perdure raises."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._run import Run
+
+
+class PerdureError(Exception):
+    """The base of every Perdure error."""
+
+
+class InvalidArgument(PerdureError, ValueError, TypeError):
+    """A call was given something it cannot use."""
+
+
+class InvalidWorkflow(InvalidArgument):
+    """The steps do not form a workflow that can be recovered."""
+
+
+class StoreError(PerdureError):
+    """The store could not be reached, read or written."""
+
+
+class NoSuchRun(PerdureError, LookupError):
+    """The store has no run with this id."""
+
+
+class RunConflict(PerdureError):
+    """The id belongs to a run with other inputs, or of another workflow."""
+
+
+class RunBusy(PerdureError):
+    """Another owner holds the run."""
+
+
+class RunFailed(PerdureError):
+    """A step failed. `run` is the failed run, and `__cause__` the step's exception."""
+
+    def __init__(self, message: str, run: Run) -> None:
+        super().__init__(message)
+        self.run = run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Task queues and process pools pickle exceptions; a run holds live objects and stays behind.
+        return type(self), (str(self), None)
+
+
+class WorkflowChanged(PerdureError):
+    """The code no longer matches what a run has recorded."""
+
+
+class MissingArgument(PerdureError):
+    """A step needs a key that the scope does not have."""
+
+
+class UnstorableValue(PerdureError):
+    """A value would not come back as it went in, so it was not stored."""
+
+
+class WriteConflict(PerdureError):
+    """Two parallel branches set the same key."""
+
+
+class LoopExhausted(PerdureError):
+    """A loop reached `max_iterations` with `until` unmet."""
+
+
+class NoMatchingCase(PerdureError):
+    """A `switch` has no case for the selected value, and no default."""
+
+
+class StepTimeout(PerdureError, TimeoutError):
+    """An agent, or a wait for an event, ran past its timeout."""
+
+
+class ContextRevoked(PerdureError):
+    """The call that this context belongs to has ended, timed out or been cancelled."""
+
+
+class InvalidAnswer(PerdureError, ValueError):
+    """The answer does not fit the question, which stays open."""
+
+
+class AlreadyAnswered(PerdureError):
+    """The question already has another answer."""
+
+
+class QuestionExpired(PerdureError):
+    """The question's deadline has passed."""
+
+
+class NoSuchPending(PerdureError, LookupError):
+    """The run has no open question with this id."""
+
+
+class RecordedError(PerdureError):
+    """Stands in for an exception that was raised in an earlier process; only its text was stored."""
