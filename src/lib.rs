@@ -1,6 +1,15 @@
 //! Perdure's core. `docs/architecture.md` explains the layers.
 
+pub mod database;
+pub mod engine;
+pub mod error;
+pub mod journal;
+pub mod process;
+pub mod runner;
+pub mod sqlite;
+pub mod store;
 pub mod value;
+pub mod world;
 
 #[cfg(feature = "python")]
 mod bindings;

@@ -1,0 +1,168 @@
+//! One connection to any of the three databases, for plain SQL.
+
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection as _, Either, MySqlConnection, PgConnection, SqliteConnection,
+    mysql::MySqlDatabaseError,
+};
+
+use super::{Address, Dialect};
+use crate::error::{Error, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long SQLite waits for another writer before the write counts as failed and is tried again.
+pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub enum Connection {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection),
+    MySql(MySqlConnection),
+}
+
+#[derive(Clone, Copy)]
+pub enum Column {
+    Int,
+    Bytes,
+    Text,
+}
+
+#[derive(Clone, Debug)]
+pub enum Cell {
+    Null,
+    Int(i64),
+    Bytes(Vec<u8>),
+    Text(String),
+}
+
+#[derive(Debug)]
+pub struct Row(Vec<Cell>);
+
+impl Row {
+    pub fn int(&self, index: usize) -> Option<i64> {
+        if let Cell::Int(value) = self.0[index] { Some(value) } else { None }
+    }
+
+    pub fn text(&self, index: usize) -> &str {
+        if let Cell::Text(text) = &self.0[index] { text } else { "" }
+    }
+
+    pub fn take_bytes(&mut self, index: usize) -> Vec<u8> {
+        if let Cell::Bytes(bytes) = &mut self.0[index] { std::mem::take(bytes) } else { Vec::new() }
+    }
+}
+
+#[derive(Default)]
+pub struct Output {
+    /// For each statement.
+    pub affected: Vec<u64>,
+    pub rows: Vec<Row>,
+}
+
+/// sqlx's drivers share method names but no trait for them.
+macro_rules! on_any {
+    ($self:expr, $connection:ident => $body:expr) => {
+        match $self {
+            Connection::Sqlite($connection) => $body,
+            Connection::Postgres($connection) => $body,
+            Connection::MySql($connection) => $body,
+        }
+    };
+}
+
+impl Connection {
+    /// A connection for the store whose tables begin with `prefix`.
+    pub async fn open(address: &Address, prefix: &str) -> Result<Self> {
+        let connect = async {
+            Ok(match address {
+                Address::Sqlite(path) => Self::Sqlite(crate::sqlite::open_writer(path, prefix, BUSY_TIMEOUT).await?),
+                Address::Postgres(options, _) => Self::Postgres(options.connect().await?),
+                Address::MySql(options, _) => {
+                    let mut connection = options.connect().await?;
+                    // No gap locks, and a row locked by someone's open transaction holds a batch up only briefly.
+                    let settings = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+                                    SET autocommit = 1, innodb_lock_wait_timeout = 2";
+                    sqlx::raw_sql(settings).execute(&mut connection).await?;
+                    Self::MySql(connection)
+                }
+            })
+        };
+        let timed_out = |_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()));
+        let opened = tokio::time::timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(timed_out);
+        opened.map_err(|error| address.explain("cannot be opened", &error))
+    }
+
+    /// Runs one or more statements. Any rows they return have these `columns`.
+    pub async fn run(&mut self, sql: String, columns: &[Column]) -> sqlx::Result<Output> {
+        use sqlx::Row as _;
+        let mut output = Output::default();
+        on_any!(self, connection => {
+            let mut results = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(connection);
+            while let Some(result) = results.try_next().await? {
+                match result {
+                    Either::Left(done) => output.affected.push(done.rows_affected()),
+                    Either::Right(row) => {
+                        let cell = |(index, column): (usize, &Column)| -> sqlx::Result<Cell> {
+                            let cell = match column {
+                                Column::Int => row.try_get_unchecked::<Option<i64>, _>(index)?.map(Cell::Int),
+                                Column::Bytes => row.try_get_unchecked::<Option<Vec<u8>>, _>(index)?.map(Cell::Bytes),
+                                Column::Text => row.try_get_unchecked::<Option<String>, _>(index)?.map(Cell::Text),
+                            };
+                            Ok(cell.unwrap_or(Cell::Null))
+                        };
+                        output.rows.push(Row(columns.iter().enumerate().map(cell).collect::<sqlx::Result<_>>()?));
+                    }
+                }
+            }
+        });
+        Ok(output)
+    }
+
+    pub async fn close(self) {
+        // A connection that fails to close is gone all the same.
+        on_any!(self, connection => drop(connection.close().await));
+    }
+}
+
+impl Address {
+    /// The error in our terms: whether it may pass, and what to check.
+    pub fn explain(&self, what: &str, error: &sqlx::Error) -> Error {
+        let cause = match error {
+            sqlx::Error::Database(error) => error.message().to_owned(),
+            sqlx::Error::Configuration(error) => error.to_string(),
+            other => other.to_string(),
+        };
+        let (passes, dialect) = (self.may_pass(error), self.dialect());
+        let advice = match (passes, dialect) {
+            (true, Dialect::Sqlite) => "check for a long write transaction on this file",
+            (false, Dialect::Sqlite) => "check that its folder exists, is writable and has room, and that it is a SQLite file",
+            (true, _) => "check that the server is running and reachable",
+            (false, _) => "check the URL and the role's privileges",
+        };
+        let message = format!("{self} {what}: {cause}; {advice}");
+        if passes { Error::Unavailable(message) } else { Error::Store(message) }
+    }
+
+    fn may_pass(&self, error: &sqlx::Error) -> bool {
+        let error = match error {
+            sqlx::Error::Database(error) => error,
+            // A certificate that fails its check surfaces as invalid data.
+            sqlx::Error::Io(error) => return error.kind() != std::io::ErrorKind::InvalidData,
+            other => return matches!(other, sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed),
+        };
+        let code = error.code().unwrap_or_default();
+        match self.dialect() {
+            // Busy, locked, or a lost race for the WAL's locks.
+            Dialect::Sqlite => code.parse().is_ok_and(|code: u32| matches!(code & 0xff, 5 | 6 | 15)),
+            // Connection, rollback, shutdown; too many clients, lock timeout, a standby during failover.
+            Dialect::Postgres => {
+                ["08", "40", "57"].iter().any(|class| code.starts_with(class)) || ["53300", "55P03", "25006"].contains(&&*code)
+            }
+            // The same, by MySQL's and MariaDB's numbers.
+            Dialect::MySql => error.try_downcast_ref::<MySqlDatabaseError>().is_some_and(|error| {
+                matches!(error.number(), 1040 | 1047 | 1053 | 1152..=1161 | 1180 | 1205 | 1213 | 1290 | 1317 | 1927 | 4031)
+            }),
+        }
+    }
+}

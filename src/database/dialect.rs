@@ -1,0 +1,91 @@
+//! What differs between the databases' SQL.
+//!
+//! The store sends plain statements with literals: one round trip for a whole batch, no prepared statement for a
+//! pooler to mix up, and the same text for the user's own driver. Every value goes through the literals here.
+
+use std::fmt::Write;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Sqlite,
+    Postgres,
+    MySql,
+}
+
+impl Dialect {
+    pub fn label(self) -> &'static str {
+        match self {
+            Dialect::Sqlite => "sqlite",
+            Dialect::Postgres => "postgresql",
+            Dialect::MySql => "mysql",
+        }
+    }
+
+    pub fn bytes(self, bytes: &[u8]) -> String {
+        match self {
+            Dialect::Postgres => format!("decode('{}','hex')", hex::encode(bytes)),
+            Dialect::Sqlite | Dialect::MySql => format!("x'{}'", hex::encode(bytes)),
+        }
+    }
+
+    /// Text that needs any quoting is sent as hex, whose meaning no server setting or client encoding can change.
+    pub fn text(self, text: &str) -> String {
+        let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+        match self {
+            _ if is_plain => format!("'{text}'"),
+            // Hex would be read in the file's encoding, which may be UTF-16. SQLite's only escape is this one.
+            Dialect::Sqlite => format!("'{}'", text.replace('\'', "''").replace('\0', "'||char(0)||'")),
+            Dialect::Postgres => format!("convert_from({},'UTF8')", self.bytes(text.as_bytes())),
+            Dialect::MySql => self.bytes(text.as_bytes()),
+        }
+    }
+
+    pub fn identifier(self, name: &str) -> String {
+        let quote = if self == Dialect::MySql { "`" } else { "\"" };
+        format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
+    }
+
+    /// The database's clock, in milliseconds since the epoch.
+    pub fn now(self) -> &'static str {
+        match self {
+            Dialect::Sqlite => "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+            Dialect::Postgres => "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
+            Dialect::MySql => "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)",
+        }
+    }
+
+    pub fn begin(self) -> &'static str {
+        match self {
+            Dialect::Sqlite => "BEGIN IMMEDIATE",
+            // Whatever the server's default: a conflict should read as "no row inserted", not as an error.
+            Dialect::Postgres => "BEGIN ISOLATION LEVEL READ COMMITTED",
+            Dialect::MySql => "BEGIN",
+        }
+    }
+
+    /// An insert that passes over rows whose key is taken. A `SELECT` as the source needs a `WHERE`, for SQLite.
+    pub fn insert_new(self, target: &str, source: &str) -> String {
+        match self {
+            Dialect::MySql => format!("INSERT IGNORE INTO {target} {source}"),
+            Dialect::Sqlite | Dialect::Postgres => format!("INSERT INTO {target} {source} ON CONFLICT DO NOTHING"),
+        }
+    }
+
+    /// Rows of literals as a table `v` with the columns `column1`, `column2` and so on.
+    pub fn rows(self, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+        let mut sql = String::from(if self == Dialect::MySql { "(" } else { "(VALUES " });
+        for (index, row) in rows.into_iter().enumerate() {
+            match (self, index) {
+                (Dialect::MySql, 0) => {
+                    let named: Vec<_> = (1..).zip(row).map(|(n, value): (u8, _)| format!("{value} AS column{n}")).collect();
+                    write!(sql, "SELECT {}", named.join(","))
+                }
+                (Dialect::MySql, _) => write!(sql, " UNION ALL SELECT {}", row.join(",")),
+                (_, 0) => write!(sql, "({})", row.join(",")),
+                _ => write!(sql, ",({})", row.join(",")),
+            }
+            .expect("writing to memory cannot fail");
+        }
+        sql + ") AS v"
+    }
+}

@@ -1,0 +1,11 @@
+//! Reaching SQLite, PostgreSQL and MySQL: addresses, connections and the little that differs in their SQL.
+
+mod address;
+mod connection;
+mod dialect;
+mod pool;
+
+pub use address::Address;
+pub use connection::{Cell, Column, Connection, Output, Row};
+pub use dialect::Dialect;
+pub use pool::{Lease, Pool};

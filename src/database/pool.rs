@@ -1,0 +1,52 @@
+//! A small pool. Unlike sqlx's it never pings, can be closed and used again, and takes back only a connection
+//! whose last use ended cleanly, so a dropped future cannot leave a transaction open for the next user.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Connection;
+
+pub struct Pool {
+    size: u32,
+    permits: Arc<Semaphore>,
+    idle: Mutex<Vec<Connection>>,
+}
+
+/// The right to one connection.
+pub struct Lease {
+    /// `None` when the holder has to open one.
+    pub connection: Option<Connection>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Pool {
+    pub fn new(size: u32) -> Self {
+        Self { size, permits: Arc::new(Semaphore::new(size as usize)), idle: Mutex::default() }
+    }
+
+    /// Holders are served in order of arrival.
+    pub async fn lease(&self) -> Lease {
+        let permit = self.permits.clone().acquire_owned().await.expect("the semaphore is never closed");
+        Lease { connection: self.idle.lock().pop(), _permit: permit }
+    }
+
+    pub fn give_back(&self, mut lease: Lease) {
+        self.idle.lock().extend(lease.connection.take());
+    }
+
+    /// After one connection broke, the idle ones probably have too.
+    pub fn discard_idle(&self) {
+        drop(std::mem::take(&mut *self.idle.lock()));
+    }
+
+    /// Waits for the connections in use, then closes all of them.
+    pub async fn close(&self) {
+        let _all = self.permits.acquire_many(self.size).await;
+        let idle = std::mem::take(&mut *self.idle.lock());
+        for connection in idle {
+            connection.close().await;
+        }
+    }
+}

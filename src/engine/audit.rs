@@ -1,0 +1,221 @@
+//! Compares what a run has recorded with a plan that has changed since.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Plan, planner::Place, planners::OTHERWISE};
+use crate::journal::{Accepted, Choice, Kind, Name, OutlineNode, Record, State};
+
+/// The differences that matter to one run, and how accepting them would settle each.
+#[derive(Default)]
+pub struct Audit {
+    pub problems: Vec<String>,
+    accepted: Accepted,
+    passed_over: Vec<Place>,
+}
+
+/// One thread of control through the plan.
+#[derive(Default)]
+struct Thread {
+    /// The newest record so far. Whatever follows in the plan must be newer.
+    floor: u64,
+    /// Steps with no record since then. They stand before the position if a record follows.
+    gaps: Vec<Place>,
+}
+
+struct Walk<'a> {
+    plan: &'a Plan,
+    state: &'a State,
+    before: HashMap<&'a Name, Setting<'a>>,
+    now: HashMap<&'a Name, Setting<'a>>,
+    reached: HashSet<Name>,
+    /// The lanes of each fork that the plan still has.
+    lanes: HashMap<Name, Option<Vec<Name>>>,
+    audit: Audit,
+}
+
+/// A step's kind, and the nearest enclosing step that does more than put steps in order.
+#[derive(PartialEq)]
+struct Setting<'a> {
+    kind: Kind,
+    within: Option<&'a Name>,
+}
+
+fn settings(outline: &[OutlineNode]) -> HashMap<&Name, Setting<'_>> {
+    let mut ancestors: Vec<&OutlineNode> = Vec::new();
+    let mut settings = HashMap::new();
+    for node in outline {
+        ancestors.retain(|ancestor| ancestor.depth < node.depth);
+        let within = ancestors.iter().rfind(|ancestor| ancestor.kind != Kind::Sequence).map(|ancestor| ancestor.identity());
+        settings.insert(node.identity(), Setting { kind: node.kind, within });
+        ancestors.push(node);
+    }
+    settings
+}
+
+impl Audit {
+    /// `plan` is one that [`Plan::for_run`] has fitted to this run.
+    pub fn of(plan: &Plan, state: &State) -> Self {
+        let outline = plan.outline();
+        if outline == state.outline {
+            return Self::default();
+        }
+        let (before, now) = (settings(&state.outline), settings(&outline));
+        let (reached, lanes, audit) = Default::default();
+        let mut walk = Walk { plan, state, before, now, reached, lanes, audit };
+        walk.visit(&Place::root(), &mut Thread::default());
+        walk.find_unreached();
+        if state.is_unwinding() {
+            // Going backwards needs only the code that undoes.
+            let gone = |step: &&Name| plan.find(step.split_indices().0).is_none();
+            let steps = state.undo.iter().map(|undo| &undo.step).filter(gone);
+            walk.audit.problems = steps.map(|step| format!("{step:?} has to be undone, but is gone")).collect();
+            walk.audit.passed_over.clear();
+        }
+        walk.audit
+    }
+
+    /// The records that move the run onto `plan`, accepting the problems and the `opaque` classes if there are any.
+    pub fn settle(self, plan: &Plan, opaque: Vec<String>) -> Vec<Record> {
+        let accepted = (!self.problems.is_empty() || !opaque.is_empty()).then(|| Box::new(Accepted { opaque, ..self.accepted }));
+        let skip = |place: Place| Record::Skipped { step: place.id, lane: place.lane, missing: None };
+        let replanned = Record::Replanned { outline: plan.outline(), version: plan.version().cloned(), accepted };
+        [replanned].into_iter().chain(self.passed_over.into_iter().map(skip)).collect()
+    }
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, place: &Place, thread: &mut Thread) {
+        let node = &self.plan.nodes[place.node];
+        let step = self.state.steps.get(&place.id);
+        let kind = node.spec.behaviour.kind();
+        if matches!(kind, Kind::Sequence | Kind::Workflow) && !self.is_replaced(place) {
+            node.children.iter().for_each(|&child| self.visit(&place.inner(self.plan, child, None), thread));
+            self.reached.insert(place.id.clone());
+            if step.finished {
+                self.pass_over(thread);
+            }
+            return;
+        }
+        let Some((first, last)) = step.span else { return thread.gaps.push(place.clone()) };
+        self.reached.insert(place.id.clone());
+        if self.is_replaced(place) {
+            self.audit.problems.push(format!("{:?} was recorded as another kind of step than {}", place.id, kind.label()));
+            self.audit.accepted.replaced.push(place.id.clone());
+            return thread.gaps.push(place.clone());
+        }
+
+        let was = self.before.get(&node.identity);
+        let in_place = first > thread.floor && step.lane == place.lane && was == self.now.get(&node.identity);
+        if !in_place && !step.displaced {
+            self.audit.problems.push(format!("{:?} has moved", place.id));
+            self.audit.accepted.moved.push(place.id.clone());
+        }
+        let mut inner = Thread { floor: first, gaps: Vec::new() };
+        if !step.skipped {
+            self.visit_inside(place, kind, &mut inner);
+        }
+        if step.finished {
+            self.pass_over(&mut inner);
+        }
+        if in_place && !step.displaced {
+            self.pass_over(thread);
+            *thread = Thread { floor: last.max(inner.floor), gaps: inner.gaps };
+        }
+    }
+
+    fn is_replaced(&self, place: &Place) -> bool {
+        let identity = &self.plan.nodes[place.node].identity;
+        let kinds = self.before.get(identity).zip(self.now.get(identity));
+        self.state.steps.get(&place.id).span.is_some() && kinds.is_some_and(|(before, now)| before.kind != now.kind)
+    }
+
+    fn visit_inside(&mut self, place: &Place, kind: Kind, thread: &mut Thread) {
+        let (plan, details) = (self.plan, self.state.steps.get(&place.id).details());
+        let children = &plan.nodes[place.node].children;
+        match (kind, &details.choice) {
+            (Kind::When | Kind::Switch, Some(Choice::Arm(arm))) => match plan.arm(place.node, arm) {
+                Some(child) => self.visit(&place.inner(plan, child, None), thread),
+                None if &**arm == OTHERWISE => {}
+                None => self.audit.problems.push(format!("{:?} chose {arm}, which it no longer has", place.id)),
+            },
+            (Kind::Loop, Some(choice)) => {
+                let (Choice::Exit { after } | Choice::Continue { after, .. }) = choice else { return };
+                let has_left = matches!(choice, Choice::Exit { .. });
+                for pass in 0..=details.pass {
+                    let (is_last, floor, gaps) = (pass == details.pass, thread.floor, thread.gaps.len());
+                    for &child in children {
+                        self.visit(&place.inner(plan, child, Some(pass)), thread);
+                        if is_last && after.as_ref() == Some(plan.landmark(child)) {
+                            self.pass_over(thread);
+                            if has_left {
+                                break;
+                            }
+                        }
+                    }
+                    match is_last {
+                        false => self.pass_over(thread),
+                        // The loop left at its cap, before this pass began.
+                        true if has_left && thread.floor == floor => thread.gaps.truncate(gaps),
+                        true => {}
+                    }
+                }
+            }
+            (Kind::Parallel, _) => {
+                let lanes: Vec<_> = children.iter().map(|&child| plan.landmark(child).clone()).collect();
+                let places = children.iter().zip(&lanes).map(|(&child, lane)| place.inner(plan, child, None).in_lane(place, lane.clone()));
+                self.visit_branches(places.map(|place| (place, false)), thread);
+                self.lanes.insert(place.id.clone(), Some(lanes));
+            }
+            (Kind::ForEach, _) => {
+                let item = |index: u32| {
+                    let item = place.inner(plan, children[0], Some(index)).in_lane(place, index.to_string().into());
+                    (item, details.abandoned.contains(&index))
+                };
+                self.visit_branches((0..details.lanes.unwrap_or(0)).map(item), thread);
+                self.lanes.insert(place.id.clone(), None);
+            }
+            _ => {}
+        }
+    }
+
+    fn visit_branches(&mut self, branches: impl Iterator<Item = (Place, bool)>, thread: &mut Thread) {
+        let floor = thread.floor;
+        for (place, abandoned) in branches {
+            let mut branch = Thread { floor, gaps: Vec::new() };
+            self.visit(&place, &mut branch);
+            thread.floor = thread.floor.max(branch.floor);
+            if !abandoned {
+                thread.gaps.append(&mut branch.gaps);
+            }
+        }
+    }
+
+    fn pass_over(&mut self, thread: &mut Thread) {
+        for place in thread.gaps.drain(..) {
+            self.audit.problems.push(format!("{:?} is new, and stands before the point that the run has reached", place.id));
+            self.audit.passed_over.push(place);
+        }
+    }
+
+    fn find_unreached(&mut self) {
+        let steps = self.state.steps.iter().filter(|(id, _)| !self.reached.contains(*id));
+        let mut unreached: Vec<_> = steps.filter_map(|(id, step)| Some((step.span?, id, step.displaced))).collect();
+        unreached.sort();
+        let mut problems = Vec::new();
+        for (_, id, _) in unreached.into_iter().filter(|(.., displaced)| !displaced) {
+            let what = if self.plan.find(id.split_indices().0).is_some() { "has moved" } else { "is gone" };
+            problems.push(format!("{id:?} {what}"));
+            self.audit.accepted.removed.push(id.clone());
+        }
+        // A step that is gone explains a new one better than the other way round.
+        self.audit.problems.splice(0..0, problems);
+
+        let branches = &self.state.branches;
+        let is_intact = |fork: &Name| match self.lanes.get(fork) {
+            Some(Some(lanes)) => branches.used_lanes(fork).all(|lane| lanes.contains(lane)),
+            Some(None) => true,
+            None => false,
+        };
+        self.audit.accepted.unforked = branches.open_forks().into_iter().rev().filter(|fork| !is_intact(fork)).collect();
+    }
+}

@@ -1,0 +1,90 @@
+//! What the engine asks of its host, and what the host answers.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::flights::Slot;
+use crate::{
+    journal::{ErrorInfo, Lane, Millis, Name, Scope, Stored, Write},
+    value::Blob,
+};
+
+/// One entry into the host's code.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The step's id in the journal. A step has one call in flight at most.
+    pub step: Name,
+    pub node: usize,
+    pub indices: Vec<u32>,
+    pub lane: Option<Lane>,
+    pub task: Task,
+    /// From 1.
+    pub attempt: u32,
+    /// Other calls of this run may be in flight beside it.
+    pub concurrent: bool,
+    pub timeout: Option<Millis>,
+    pub scope: Arc<Scope>,
+    /// What `ctx.once` recorded, and the answers to `ctx.ask`, in earlier calls of this step.
+    pub notes: HashMap<Name, Blob>,
+    pub answers: HashMap<Name, Blob>,
+    pub(super) slots: Arc<[Slot]>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Task {
+    Run,
+    /// Call `on_error`.
+    Recover(ErrorInfo),
+    /// Call `compensate` for this finished step.
+    Undo { step: Name, result: Option<Stored> },
+    /// Pick an arm of a `when` or `switch`.
+    Choose,
+    /// Test a loop's `until` in this pass: at its end, or `after` one of its steps.
+    Test { pass: u32, after: Option<Name>, ends_pass: bool },
+    /// List a `for_each`'s items.
+    Items,
+    /// Word a gate's question.
+    Prompt,
+    /// Turn an answer into the step's result.
+    Accept { question: Name, answer: Blob, answer_type: Option<String> },
+    /// Supply the result of a wait that timed out.
+    Default,
+}
+
+#[derive(Clone, Debug)]
+pub enum Reply {
+    Done { result: Blob, writes: Vec<Write> },
+    Skipped { missing: Name },
+    Failed { error: ErrorInfo, fault: Fault },
+    TimedOut,
+    Chose(Name),
+    Tested(bool),
+    Items(Blob),
+    Ask { draft: Draft, writes: Vec<Write> },
+    /// The answer could not be used. The question reopens, worded anew if the host has its code at hand.
+    Rejected { reason: String, again: Option<Draft> },
+    /// Nothing happened that should be recorded; make the call again if it is still needed.
+    Again,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    Retryable,
+    /// Not retried, but `on_error` may handle it.
+    Final,
+    /// A mistake in the program, which nothing may hide.
+    Fatal,
+}
+
+/// A question before the engine has given it an id.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    /// A gate's question is named after the gate.
+    pub name: Option<Name>,
+    pub prompt: String,
+    pub data: Vec<(Name, Blob)>,
+    pub schema: String,
+    pub answer_type: Option<String>,
+    /// The agent is entered again with the answer, rather than finished by it.
+    pub reenters: bool,
+}

@@ -1,0 +1,268 @@
+//! Gives planners their turns, and ends or parks the run when none can go on.
+
+use std::{
+    collections::{BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+};
+
+use indexmap::IndexSet;
+
+use super::{
+    Behaviour, Call, Plan, Task,
+    flights::Flights,
+    planner::{Next, Place, Planner, Recorder, Turn},
+    planners,
+};
+use crate::journal::{Failure, Millis, Name, Record, Resolution, State};
+
+/// The longest sleep or backoff that is waited out in place. A longer one parks the run.
+pub const LONGEST_NAP: Millis = 5_000;
+
+type FrameId = u64;
+
+/// A step under way.
+struct Frame {
+    place: Place,
+    planner: Box<dyn Planner>,
+    /// With the tag that the parent gave it.
+    parent: Option<(FrameId, u32)>,
+    timer: Option<Millis>,
+}
+
+/// Where a run is. All of it but the calls in flight is derived from the state, and can be derived again.
+#[derive(Default)]
+struct Position {
+    frames: HashMap<FrameId, Frame>,
+    frames_ever: FrameId,
+    ready: VecDeque<FrameId>,
+    /// Frames that wait for a reply, an answer, an event or a time, by step.
+    waiting: HashMap<Name, FrameId>,
+    event_waiters: HashMap<Name, IndexSet<Name>>,
+    naps: BTreeSet<(Millis, Name)>,
+    deadlines: BTreeSet<(Millis, Name)>,
+    /// Frames held back by a `for_each`'s limit, by fork.
+    held_back: HashMap<Name, VecDeque<FrameId>>,
+    /// Forks in which a call has ended since they were last looked at.
+    freed: Vec<Name>,
+    doom: Option<Failure>,
+    ending: Option<Option<Failure>>,
+    unwinding: bool,
+}
+
+pub struct Engine {
+    plan: Arc<Plan>,
+    position: Position,
+    flights: Flights,
+    calls: Vec<Call>,
+}
+
+impl Engine {
+    pub fn new(plan: Arc<Plan>) -> Self {
+        let mut engine = Self { plan, position: Position::default(), flights: Flights::default(), calls: Vec::new() };
+        engine.start_over();
+        engine
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    /// Forgets the position and any calls not yet taken, because the state was replaced.
+    pub fn start_over(&mut self) {
+        std::mem::take(&mut self.calls).iter().for_each(|call| self.flights.end(&call.step));
+        self.position = Position::default();
+        self.spawn(Place::root(), None, None);
+    }
+
+    /// The calls to make. They may begin only once the records made so far are durable.
+    pub fn take_calls(&mut self) -> Vec<Call> {
+        std::mem::take(&mut self.calls)
+    }
+
+    pub fn call_ended(&mut self, call: &Call) {
+        self.flights.end(&call.step);
+        self.position.freed.extend(call.slots.iter().map(|slot| slot.fork.clone()));
+        self.wake(&call.step);
+    }
+
+    /// Takes note of a record that someone else added to the state.
+    pub fn notice(&mut self, state: &State, record: &Record) {
+        match record {
+            Record::Answered { question, .. } => state.questions.get(question).into_iter().for_each(|asked| self.wake(&asked.step)),
+            Record::Sent { event, .. } => {
+                self.position.event_waiters.remove(event).iter().flatten().for_each(|step| self.wake(step));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn next_timer(&self) -> Option<Millis> {
+        [&self.position.naps, &self.position.deadlines].iter().filter_map(|timers| Some(timers.first()?.0)).min()
+    }
+
+    /// Goes as far as it can without the host. If the run can go no further, the last record gives it up.
+    pub fn advance(&mut self, log: &mut Recorder) {
+        while log.state.is_owned_by(log.writer) {
+            if log.state.is_unwinding() && !self.position.unwinding {
+                self.start_over();
+                self.position = Position::default();
+                if !self.flights.is_empty() {
+                    return;
+                }
+                self.position.unwinding = true;
+                self.spawn(Place::root(), None, Some(Box::new(planners::Unwind)));
+            }
+            self.fire_timers(log.now);
+            while let Some(frame) = self.position.ready.pop_front().or_else(|| self.admit_held_back()) {
+                self.give_turn(frame, None, log);
+            }
+            match self.closing_record(log.now) {
+                Some(record) => log.record(record),
+                None => return,
+            }
+        }
+    }
+
+    fn closing_record(&mut self, now: Millis) -> Option<Record> {
+        let Position { ending, doom, naps, unwinding, .. } = &self.position;
+        let napping = ending.is_none() && naps.first().is_some_and(|(until, _)| *until <= now + LONGEST_NAP);
+        if !self.flights.is_empty() || napping {
+            return None;
+        }
+        Some(match (ending.as_ref().map_or(doom, |failure| failure), ending) {
+            (Some(failure), _) => Record::Failed { failure: failure.clone(), unwind: self.plan.unwinds_on_failure() },
+            (None, Some(_)) if *unwinding => Record::Released { waiting: false, wake_at: None },
+            (None, Some(_)) => Record::Completed { output_key: self.plan.nodes[0].spec.output_key.clone() },
+            (None, None) => Record::Released { waiting: true, wake_at: self.next_timer() },
+        })
+    }
+
+    fn spawn(&mut self, place: Place, parent: Option<(FrameId, u32)>, planner: Option<Box<dyn Planner>>) {
+        let planner = planner.unwrap_or_else(|| planners::for_kind(self.plan.nodes[place.node].spec.behaviour.kind()));
+        let position = &mut self.position;
+        position.frames_ever += 1;
+        position.frames.insert(position.frames_ever, Frame { place, planner, parent, timer: None });
+        // Depth first, so that branches and items begin in the order in which they were declared.
+        position.ready.push_front(position.frames_ever);
+    }
+
+    fn wake(&mut self, step: &Name) {
+        let position = &mut self.position;
+        let Some(id) = position.waiting.remove(step) else { return };
+        if let Some(until) = position.frames.get_mut(&id).and_then(|frame| frame.timer.take()) {
+            position.naps.remove(&(until, step.clone()));
+            position.deadlines.remove(&(until, step.clone()));
+        }
+        position.ready.push_back(id);
+    }
+
+    fn fire_timers(&mut self, now: Millis) {
+        let timers = [&self.position.naps, &self.position.deadlines];
+        let due = timers.into_iter().flat_map(|timers| timers.iter().take_while(|(until, _)| *until <= now));
+        due.map(|(_, step)| step.clone()).collect::<Vec<_>>().iter().for_each(|step| self.wake(step));
+    }
+
+    /// Looked at last, so that an item under way keeps its slot for its next step.
+    fn admit_held_back(&mut self) -> Option<FrameId> {
+        let Position { freed, held_back, frames, .. } = &mut self.position;
+        while let Some(fork) = freed.last() {
+            let has_room = |id: &mut FrameId| self.flights.full(&frames[id].place.slots).is_none_or(|slot| slot.fork != *fork);
+            if let Some(id) = held_back.get_mut(fork).and_then(|queue| queue.pop_front_if(has_room)) {
+                return Some(id);
+            }
+            freed.pop();
+        }
+        None
+    }
+
+    fn give_turn(&mut self, id: FrameId, ended: Option<(u32, Option<Failure>)>, log: &mut Recorder) {
+        let Position { frames, doom, .. } = &mut self.position;
+        let Frame { place, planner, .. } = frames.get_mut(&id).expect("a frame outlives its children and its waits");
+        let mut turn = Turn { plan: &self.plan, place, log, doom };
+        let mut next = ended.and_then(|(tag, failure)| planner.child_ended(&mut turn, tag, failure)).unwrap_or(Next::Again);
+        while let Next::Again = next {
+            let step = turn.step();
+            next = match &step.details().failure {
+                _ if step.finished => Next::Finish,
+                Some((error, _)) if step.has_stopped() => Next::Fail(Failure { step: place.id.clone(), error: error.clone() }),
+                // Only after starting over: the call is from before.
+                _ if self.flights.contains(&place.id) => Next::Wait { until: None },
+                _ => planner.advance(&mut turn),
+            };
+        }
+        match next {
+            Next::Again => unreachable!("the loop above ends on anything else"),
+            Next::Call(task) => self.call(id, task, log.state),
+            Next::Start(children) => {
+                children.into_iter().rev().for_each(|child| self.spawn(child.place, Some((id, child.tag)), None));
+            }
+            Next::Delegate(child, planner) => self.spawn(child.place, Some((id, child.tag)), Some(planner)),
+            Next::Wait { until } => self.wait(id, until, false),
+            Next::Nap(until) => self.wait(id, Some(until), true),
+            Next::Finish => self.end(id, None, log),
+            Next::Fail(failure) => self.end(id, Some(failure), log),
+        }
+    }
+
+    fn end(&mut self, id: FrameId, failure: Option<Failure>, log: &mut Recorder) {
+        let frame = self.position.frames.remove(&id).expect("a frame ends once");
+        self.position.waiting.remove(&frame.place.id);
+        match frame.parent {
+            Some((parent, tag)) => self.give_turn(parent, Some((tag, failure)), log),
+            None => self.position.ending = Some(failure),
+        }
+    }
+
+    fn wait(&mut self, id: FrameId, until: Option<Millis>, nap: bool) {
+        let position = &mut self.position;
+        let frame = position.frames.get_mut(&id).expect("only a live frame waits");
+        let step = &frame.place.id;
+        frame.timer = until;
+        position.waiting.insert(step.clone(), id);
+        if let Some(until) = until {
+            if nap { &mut position.naps } else { &mut position.deadlines }.insert((until, step.clone()));
+        }
+        if let Behaviour::WaitFor { event, .. } = &self.plan.nodes[frame.place.node].spec.behaviour {
+            position.event_waiters.entry(event.clone()).or_default().insert(step.clone());
+        }
+    }
+
+    fn call(&mut self, id: FrameId, task: Task, state: &State) {
+        let place = &self.position.frames[&id].place;
+        if let Some(slot) = self.flights.full(&place.slots) {
+            return self.position.held_back.entry(slot.fork.clone()).or_default().push_back(id);
+        }
+        let details = state.steps.get(&place.id).details();
+        let answers = details.questions.iter().filter_map(|id| match state.questions.get(id)? {
+            crate::journal::Asked { question, resolution: Resolution::Answered(answer), .. } => {
+                Some((question.asked_as.clone()?, answer.clone()))
+            }
+            _ => None,
+        });
+        let timeout = match (&self.plan.nodes[place.node].spec.behaviour, &task) {
+            (Behaviour::Agent(policy), Task::Run | Task::Undo { .. }) => policy.timeout,
+            _ => None,
+        };
+        let scope = match (&task, state.undo.last()) {
+            (Task::Undo { .. }, Some(undo)) => undo.scope.clone(),
+            _ => state.branches.scope(place.lane.as_ref()),
+        };
+        self.flights.start(&place.id, &place.slots);
+        self.calls.push(Call {
+            step: place.id.clone(),
+            node: place.node,
+            indices: place.indices.clone(),
+            lane: place.lane.clone(),
+            // `on_error` sees the attempt that failed last.
+            attempt: details.failures + u32::from(!matches!(task, Task::Recover(_))),
+            task,
+            concurrent: place.concurrent,
+            timeout,
+            scope,
+            notes: details.notes.clone(),
+            answers: answers.collect(),
+            slots: place.slots.clone(),
+        });
+        self.wait(id, None, false);
+    }
+}

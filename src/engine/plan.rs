@@ -1,0 +1,300 @@
+//! A workflow's structure, built once from the host's description.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use serde::Deserialize;
+
+use crate::{
+    error::{Error, Result},
+    journal::{Kind, Millis, Name, OutlineNode},
+};
+
+const MAX_DEPTH: u16 = 64;
+const MAX_NAME_BYTES: usize = 200;
+
+/// One step as the host describes it. A workflow is a depth-first list of these, itself first.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Spec {
+    pub depth: u16,
+    pub name: Option<String>,
+    #[serde(default)]
+    pub renamed_from: Vec<String>,
+    pub arm: Option<Name>,
+    pub output_key: Option<Name>,
+    #[serde(flatten)]
+    pub behaviour: Behaviour,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Behaviour {
+    Agent(AgentPolicy),
+    Sequence,
+    Workflow { version: Option<Name>, compensate_on_failure: bool },
+    Loop { until: bool, max_iterations: u32, stepwise: bool, fail_when_exhausted: bool },
+    When,
+    Switch,
+    Parallel,
+    ForEach { items_key: Name, item_key: Name, collect: Option<Name>, concurrency: usize, collect_failures: bool },
+    Human { timeout: Option<Millis>, has_default: bool },
+    Sleep { duration: Millis },
+    WaitFor { event: Name, timeout: Option<Millis>, has_default: bool },
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct AgentPolicy {
+    pub retries: u32,
+    pub backoff: Millis,
+    pub max_backoff: Millis,
+    pub timeout: Option<Millis>,
+    pub retry_timeouts: bool,
+    pub recovers: bool,
+    pub undoable: bool,
+    #[serde(default)]
+    pub transactional: bool,
+}
+
+impl Behaviour {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Behaviour::Agent(_) => Kind::Agent,
+            Behaviour::Sequence => Kind::Sequence,
+            Behaviour::Workflow { .. } => Kind::Workflow,
+            Behaviour::Loop { .. } => Kind::Loop,
+            Behaviour::When => Kind::When,
+            Behaviour::Switch => Kind::Switch,
+            Behaviour::Parallel => Kind::Parallel,
+            Behaviour::ForEach { .. } => Kind::ForEach,
+            Behaviour::Human { .. } => Kind::Human,
+            Behaviour::Sleep { .. } => Kind::Sleep,
+            Behaviour::WaitFor { .. } => Kind::WaitFor,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub spec: Spec,
+    /// With the names of its enclosing workflows. Empty for the root and for unnamed sequences, which record nothing.
+    pub name: Name,
+    /// Those enclosing names, each with its slash.
+    pub prefix: Name,
+    former_names: Vec<Name>,
+    /// The name in one run's records.
+    pub identity: Name,
+    pub children: Vec<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub nodes: Vec<Node>,
+    by_identity: HashMap<Name, usize>,
+}
+
+fn invalid<T>(message: String) -> Result<T> {
+    Err(Error::InvalidWorkflow(message))
+}
+
+fn check_name(name: &str) -> Result<()> {
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(['/', '[', ']', '\0']) {
+        return invalid(format!(
+            "{name:?} cannot name a step or workflow: use 1 to {MAX_NAME_BYTES} bytes without '/', '[' or ']', \
+             through name= if it came from a key"
+        ));
+    }
+    Ok(())
+}
+
+impl Plan {
+    pub fn new(specs: Vec<Spec>) -> Result<Self> {
+        let mut plan = Self { nodes: Vec::with_capacity(specs.len()), by_identity: HashMap::new() };
+        let mut ancestors: Vec<usize> = Vec::new();
+        for (index, spec) in specs.into_iter().enumerate() {
+            if spec.depth > MAX_DEPTH {
+                return invalid(format!("steps nest more than {MAX_DEPTH} deep; flatten the workflow"));
+            }
+            spec.name.iter().chain(&spec.renamed_from).try_for_each(|name| check_name(name))?;
+            ancestors.truncate(spec.depth.into());
+            if let Some(&parent) = ancestors.last() {
+                plan.nodes[parent].children.push(index);
+            }
+            ancestors.push(index);
+            let unnamed = Name::default;
+            let (name, prefix, identity) = (unnamed(), unnamed(), unnamed());
+            plan.nodes.push(Node { spec, name, prefix, former_names: Vec::new(), identity, children: Vec::new() });
+        }
+        plan.name_children(0, &[String::new()])?;
+        plan.check_unique()?;
+        plan.declared_keys(0)?;
+        plan.index();
+        Ok(plan)
+    }
+
+    pub fn workflow(&self) -> &str {
+        self.nodes[0].spec.name.as_deref().unwrap_or_default()
+    }
+
+    /// The workflow's name, then those it had before.
+    pub fn workflow_names(&self) -> impl Iterator<Item = &String> {
+        self.nodes[0].spec.name.iter().chain(&self.nodes[0].spec.renamed_from)
+    }
+
+    pub fn version(&self) -> Option<&Name> {
+        match &self.nodes[0].spec.behaviour {
+            Behaviour::Workflow { version, .. } => version.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn unwinds_on_failure(&self) -> bool {
+        matches!(self.nodes[0].spec.behaviour, Behaviour::Workflow { compensate_on_failure: true, .. })
+    }
+
+    pub fn find(&self, identity: &str) -> Option<usize> {
+        self.by_identity.get(identity).copied()
+    }
+
+    /// The child of a `when` or `switch` that this choice leads to.
+    pub fn arm(&self, node: usize, arm: &Name) -> Option<usize> {
+        self.nodes[node].children.iter().copied().find(|&child| self.nodes[child].spec.arm.as_ref() == Some(arm))
+    }
+
+    /// The first step within `node` that has a name of its own. A nested workflow counts as one step.
+    fn first_leaf(&self, node: usize) -> &Node {
+        let node = &self.nodes[node];
+        match node.children.first() {
+            Some(&child) if node.spec.behaviour.kind() != Kind::Workflow => self.first_leaf(child),
+            _ => node,
+        }
+    }
+
+    /// Names a place among siblings in a way that survives adding steps after it.
+    pub fn landmark(&self, node: usize) -> &Name {
+        &self.first_leaf(node).identity
+    }
+
+    /// The current name, then former ones.
+    fn local_names(&self, index: usize) -> Result<Vec<String>> {
+        let Node { spec, children, .. } = &self.nodes[index];
+        let kind = spec.behaviour.kind();
+        let mut names = match (&spec.name, children.first()) {
+            (Some(name), _) => vec![name.clone()],
+            (None, Some(_)) if kind == Kind::Sequence => return Ok(Vec::new()),
+            (None, Some(&child)) => {
+                let leaf = &self.first_leaf(child).spec;
+                leaf.name.iter().chain(&leaf.renamed_from).map(|leaf| format!("{}:{leaf}", kind.label())).collect()
+            }
+            (None, None) => return invalid(format!("{}() needs at least one step", kind.label())),
+        };
+        names.extend(spec.renamed_from.iter().cloned());
+        Ok(names)
+    }
+
+    fn name_children(&mut self, parent: usize, prefixes: &[String]) -> Result<()> {
+        for index in self.nodes[parent].children.clone() {
+            let local = self.local_names(index)?;
+            let names: Vec<_> = prefixes.iter().flat_map(|prefix| local.iter().map(move |name| format!("{prefix}{name}"))).collect();
+            let node = &mut self.nodes[index];
+            node.prefix = prefixes[0].as_str().into();
+            node.name = names.first().map_or("", String::as_str).into();
+            node.identity = node.name.clone();
+            node.former_names = names.iter().skip(1).map(|name| name.as_str().into()).collect();
+            match node.spec.behaviour.kind() {
+                Kind::Workflow => self.name_children(index, &names.iter().map(|name| format!("{name}/")).collect::<Vec<_>>()),
+                _ => self.name_children(index, prefixes),
+            }?;
+        }
+        Ok(())
+    }
+
+    fn check_unique(&self) -> Result<()> {
+        let mut seen = HashSet::new();
+        // Leaves first: a clash between composites usually follows from theirs.
+        let (leaves, composites): (Vec<_>, Vec<_>) = self.nodes.iter().partition(|node| node.children.is_empty());
+        for node in leaves.iter().chain(&composites).filter(|node| !node.name.is_empty()) {
+            if !seen.insert(&node.name) {
+                return invalid(format!(
+                    "two steps of {:?} are named {:?}, and a run finds its place by name; give one of them name=, \
+                     or reuse an agent or workflow with .named(\"other\")",
+                    self.workflow(),
+                    node.name
+                ));
+            }
+        }
+        for node in &self.nodes {
+            if let Some(taken) = node.former_names.iter().find(|name| !seen.insert(name)) {
+                return invalid(format!(
+                    "{:?} is renamed from {taken:?}, which another step uses too; an old name can lead to one step only",
+                    node.name
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The keys that `index` is declared to set, each with a step that sets it.
+    fn declared_keys(&self, index: usize) -> Result<HashMap<&Name, &Name>> {
+        let node = &self.nodes[index];
+        let kind = node.spec.behaviour.kind();
+        let mut keys = HashMap::new();
+        for &child in &node.children {
+            for (key, step) in self.declared_keys(child)? {
+                if let (Some(other), Kind::Parallel) = (keys.insert(key, step), kind) {
+                    return invalid(format!(
+                        "{other:?} and {step:?} both set {key:?} in parallel branches; give each its own output_key, \
+                         or add to one list with ctx.scope.append"
+                    ));
+                }
+            }
+        }
+        if kind == Kind::ForEach {
+            keys.clear();
+        }
+        // A workflow's output key is read, not written.
+        keys.extend(node.spec.output_key.iter().filter(|_| kind != Kind::Workflow).map(|key| (key, &node.name)));
+        Ok(keys)
+    }
+
+    fn index(&mut self) {
+        let named = self.nodes.iter().enumerate().filter(|(_, node)| !node.identity.is_empty());
+        self.by_identity = named.map(|(index, node)| (node.identity.clone(), index)).collect();
+    }
+
+    pub fn outline(&self) -> Vec<OutlineNode> {
+        let outline = self.nodes.iter().skip(1).map(|Node { spec, name, identity, .. }| OutlineNode {
+            kind: spec.behaviour.kind(),
+            depth: spec.depth,
+            name: name.clone(),
+            arm: spec.arm.clone(),
+            recorded_as: (identity != name).then(|| identity.clone()),
+            undoable: matches!(&spec.behaviour, Behaviour::Agent(policy) if policy.undoable).then_some(true),
+        });
+        outline.collect()
+    }
+
+    /// This plan under the names by which a run knows its steps, so that a rename changes no record and no key.
+    pub fn for_run(self: &Arc<Self>, recorded: &[OutlineNode]) -> Arc<Self> {
+        if self.outline() == recorded {
+            return self.clone();
+        }
+        let known: HashMap<_, _> = recorded.iter().map(|node| (&node.name, node.identity())).collect();
+        let inherited = |node: &Node| [&node.name].into_iter().chain(&node.former_names).find_map(|name| known.get(name));
+        let taken: HashSet<&Name> = self.nodes.iter().filter_map(inherited).copied().collect();
+        let mut plan = Self::clone(self);
+        for node in plan.nodes.iter_mut().filter(|node| !node.name.is_empty()) {
+            node.identity = inherited(node).map_or_else(
+                || {
+                    // A new step may take a name that a renamed one is still recorded under.
+                    let mut candidates = std::iter::successors(Some(node.name.clone()), |name| Some(format!("{name}'").into()));
+                    candidates.find(|name| !taken.contains(name)).expect("the candidates never run out")
+                },
+                |identity| Name::clone(identity),
+            );
+        }
+        plan.index();
+        Arc::new(plan)
+    }
+}

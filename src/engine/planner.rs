@@ -1,0 +1,133 @@
+//! The interface between the engine and each kind of step.
+//!
+//! A planner keeps nothing that matters outside the journal. It reads its step's records, adds to them, and says
+//! what happens next. Recovery is therefore not a separate path: a new planner over the old records arrives at the
+//! same place. One that chooses at run time asks the host ([`Next::Call`]), finds the choice among its records on
+//! its next turn, and runs the chosen children.
+
+use std::sync::Arc;
+
+use super::{Node, Plan, Task, flights::Slot};
+use crate::journal::{AfterFailure, ErrorInfo, Failure, Lane, Millis, Name, Record, State, Step};
+
+pub trait Planner: Send {
+    /// Called on entry and whenever what it waits for may have happened, unless its step has finished.
+    fn advance(&mut self, turn: &mut Turn) -> Next;
+
+    /// Called before `advance` when the child started with this `tag` has ended.
+    fn child_ended(&mut self, turn: &mut Turn, tag: u32, failure: Option<Failure>) -> Option<Next> {
+        let _ = (turn, tag);
+        failure.map(Next::Fail)
+    }
+}
+
+pub enum Next {
+    Call(Task),
+    Start(Vec<Child>),
+    /// Starts a child under a planner other than its kind's.
+    Delegate(Child, Box<dyn Planner>),
+    /// For children, an answer or an event, and at most `until` then.
+    Wait { until: Option<Millis> },
+    /// For a time only. A short nap is waited out in place.
+    Nap(Millis),
+    /// The planner has recorded something and wants another turn.
+    Again,
+    Finish,
+    Fail(Failure),
+}
+
+pub struct Child {
+    pub tag: u32,
+    pub place: Place,
+}
+
+/// One occurrence of a step.
+#[derive(Clone)]
+pub struct Place {
+    pub node: usize,
+    pub id: Name,
+    pub indices: Vec<u32>,
+    pub lane: Option<Lane>,
+    pub slots: Arc<[Slot]>,
+    pub concurrent: bool,
+    /// A failure here becomes an item's result, not the run's.
+    pub collected: bool,
+}
+
+impl Place {
+    pub fn root() -> Self {
+        let (id, indices, slots) = (Name::default(), Vec::new(), Arc::default());
+        Self { node: 0, id, indices, lane: None, slots, concurrent: false, collected: false }
+    }
+
+    /// The place of `node` within this one, in the pass or item `index` if there is one.
+    pub fn inner(&self, plan: &Plan, node: usize, index: Option<u32>) -> Self {
+        let mut place = Self { node, ..self.clone() };
+        place.indices.extend(index);
+        let identity = &plan.nodes[node].identity;
+        place.id = if identity.is_empty() { identity.clone() } else { identity.indexed(&place.indices) };
+        place
+    }
+
+    /// The same place, in a lane of the fork at `fork`.
+    pub fn in_lane(mut self, fork: &Place, name: Name) -> Self {
+        self.lane = Some(Lane { fork: fork.id.clone(), name });
+        self
+    }
+}
+
+/// Applies records to the state at once, and keeps them for the next entry.
+pub struct Recorder<'a> {
+    pub state: &'a mut State,
+    pub unsaved: &'a mut Vec<Record>,
+    pub now: Millis,
+    pub writer: u64,
+}
+
+impl Recorder<'_> {
+    pub fn record(&mut self, record: Record) {
+        self.state.apply(&record, self.now, self.writer).expect("the engine records only what the state allows");
+        self.unsaved.push(record);
+    }
+
+    pub fn stop(&mut self, step: &Name, error: ErrorInfo) {
+        self.record(Record::AttemptFailed { failure: Failure { step: step.clone(), error }, then: AfterFailure::Stop });
+    }
+}
+
+pub struct Turn<'a, 'r> {
+    pub plan: &'a Plan,
+    pub place: &'a Place,
+    pub log: &'a mut Recorder<'r>,
+    /// A failure that will fail the run once nothing else can go on.
+    pub doom: &'a mut Option<Failure>,
+}
+
+impl<'a> Turn<'a, '_> {
+    pub fn node(&self) -> &'a Node {
+        &self.plan.nodes[self.place.node]
+    }
+
+    pub fn step(&self) -> &Step {
+        self.log.state.steps.get(&self.place.id)
+    }
+
+    /// The `step` and `lane` that most records begin with.
+    pub fn address(&self) -> (Name, Option<Lane>) {
+        (self.place.id.clone(), self.place.lane.clone())
+    }
+
+    pub fn record(&mut self, record: Record) -> Next {
+        self.log.record(record);
+        Next::Again
+    }
+
+    pub fn stop(&mut self, class: &str, message: String) -> Next {
+        self.log.stop(&self.place.id, ErrorInfo::new(class, message));
+        Next::Again
+    }
+
+    pub fn start(&self, node: usize, index: Option<u32>) -> Next {
+        Next::Start(vec![Child { tag: 0, place: self.place.inner(self.plan, node, index) }])
+    }
+}

@@ -1,0 +1,32 @@
+//! One planner for each kind of step.
+
+mod agent;
+mod choose;
+mod fork;
+mod repeat;
+mod sequence;
+mod unwind;
+mod waits;
+
+pub use repeat::decision_after_test;
+pub use unwind::Unwind;
+
+use super::planner::Planner;
+use crate::journal::Kind;
+
+/// The arm of an `else` or a default. It may be chosen without existing.
+pub const OTHERWISE: &str = "otherwise";
+
+pub fn for_kind(kind: Kind) -> Box<dyn Planner> {
+    match kind {
+        Kind::Agent => Box::new(agent::Agent),
+        Kind::Sequence | Kind::Workflow => Box::<sequence::Sequence>::default(),
+        Kind::Loop => Box::<repeat::Repeat>::default(),
+        Kind::When | Kind::Switch => Box::<choose::Choose>::default(),
+        Kind::Parallel => Box::<fork::Parallel>::default(),
+        Kind::ForEach => Box::<fork::ForEach>::default(),
+        Kind::Human => Box::new(waits::Human),
+        Kind::Sleep => Box::new(waits::Sleep),
+        Kind::WaitFor => Box::new(waits::WaitFor),
+    }
+}

@@ -1,0 +1,166 @@
+//! Turns the host's replies into records.
+
+use super::{
+    Behaviour, Call, Draft, Fault, Node, Plan, Reply, Task, plan::AgentPolicy, planner::Recorder,
+    planners::decision_after_test,
+};
+use crate::{
+    journal::*,
+    value::Blob,
+};
+
+pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) {
+    let (node, step, lane) = (&plan.nodes[call.node], call.step.clone(), call.lane.clone());
+    let policy = match &node.spec.behaviour {
+        Behaviour::Agent(policy) => policy,
+        _ => &AgentPolicy::default(),
+    };
+    if log.state.steps.get(&step).finished {
+        return;
+    }
+    // A substitute from `on_error` stands for work that was not done.
+    let undoable = policy.undoable && !matches!(call.task, Task::Recover(_));
+    let is_undo = matches!(call.task, Task::Undo { .. });
+    // Once the run unwinds, only work that now needs undoing is still worth recording.
+    if log.state.is_unwinding() && !is_undo && !(undoable && matches!(reply, Reply::Done { .. })) {
+        return;
+    }
+    match (reply, &call.task) {
+        (Reply::Again, _) => {}
+        (Reply::Done { .. }, Task::Undo { step, .. }) => {
+            if log.state.undo.iter().any(|undo| undo.step == *step) {
+                log.record(Record::Undone { step: step.clone() });
+            }
+        }
+        (Reply::Done { result, writes }, _) => drop(finish(log, node, &step, &lane, result, writes, undoable)),
+        (Reply::Skipped { missing }, _) => log.record(Record::Skipped { step, lane, missing: Some(missing) }),
+        (Reply::Failed { error, fault }, _) => fail(log, policy, call, error, fault),
+        (Reply::TimedOut, _) => {
+            let seconds = call.timeout.unwrap_or(0) as f64 / 1000.0;
+            let message = format!("{:?} did not finish within its timeout of {seconds} s; raise timeout= if it needs longer", node.name);
+            let fault = if policy.retry_timeouts { Fault::Retryable } else { Fault::Final };
+            fail(log, policy, call, ErrorInfo::new("StepTimeout", message), fault);
+        }
+        (Reply::Chose(arm), _) => log.record(Record::Decided { step, lane, choice: Choice::Arm(arm) }),
+        (Reply::Tested(met), Task::Test { pass, after, ends_pass }) => {
+            let choice = decision_after_test(met, *pass, after.clone(), *ends_pass);
+            log.record(Record::Decided { step, lane, choice });
+        }
+        (Reply::Items(items), _) => {
+            let Behaviour::ForEach { item_key, .. } = &node.spec.behaviour else { unreachable!("only for_each lists items") };
+            let lanes = Lanes::Items { items: Outcome::Value(items), item_key: item_key.clone() };
+            log.record(Record::Forked { step, lane, lanes });
+        }
+        (Reply::Ask { draft, writes }, _) => {
+            if let Some(writes) = admit(log, &step, &lane, writes) {
+                let question = Box::new(word_question(log, plan, call, draft));
+                log.record(Record::Asked { step, lane, question, writes });
+            }
+        }
+        (Reply::Rejected { reason, again }, _) => {
+            reject(log, call, again.as_ref().and_then(|draft| draft.name.as_ref().filter(|_| draft.reenters)), reason);
+            if let Some(draft) = again {
+                record_reply(log, plan, call, Reply::Ask { draft, writes: Vec::new() });
+            }
+        }
+        (Reply::Tested(_), task) => unreachable!("a test's result does not answer {task:?}"),
+    }
+}
+
+/// Records a step's result and writes, or else the conflict that forbids them. Returns whether it finished.
+pub fn finish(
+    log: &mut Recorder,
+    node: &Node,
+    step: &Name,
+    lane: &Option<Lane>,
+    result: Blob,
+    mut writes: Vec<Write>,
+    undoable: bool,
+) -> bool {
+    let change = Change::Set(result.clone());
+    let result = match &node.spec.output_key {
+        Some(key) => {
+            writes.retain(|write| write.key != *key);
+            writes.push(Write { key: key.clone(), change });
+            Outcome::Key(key.clone())
+        }
+        None => match writes.iter().find(|write| write.change == change) {
+            Some(same) => Outcome::Key(same.key.clone()),
+            None => Outcome::Value(result),
+        },
+    };
+    let Some(writes) = admit(log, step, lane, writes) else { return false };
+    log.record(Record::Done { step: step.clone(), lane: lane.clone(), writes, result: Some(result), undoable });
+    true
+}
+
+pub fn write_conflict(state: &State, step: &Name, lane: &Option<Lane>, writes: &[Write]) -> Option<ErrorInfo> {
+    let (key, other) = state.branches.conflict(lane.as_ref(), writes)?;
+    let message = format!(
+        "{step:?} writes {key:?}, which the parallel branch of {other:?} has written too; give each branch its own key, \
+         or have all of them use ctx.scope.append"
+    );
+    Some(ErrorInfo::new("WriteConflict", message))
+}
+
+/// The writes cut down to what changed, or `None` after recording their conflict.
+fn admit(log: &mut Recorder, step: &Name, lane: &Option<Lane>, writes: Vec<Write>) -> Option<Vec<Write>> {
+    if let Some(error) = write_conflict(log.state, step, lane, &writes) {
+        log.stop(step, error);
+        return None;
+    }
+    let scope = log.state.branches.scope(lane.as_ref());
+    let shrink = |Write { key, change }| match (change, scope.get(&key)) {
+        (Change::Set(new), Some(old)) => Write { key, change: old.change_to(new) },
+        (change, _) => Write { key, change },
+    };
+    Some(writes.into_iter().map(shrink).collect())
+}
+
+fn fail(log: &mut Recorder, policy: &AgentPolicy, call: &Call, error: ErrorInfo, fault: Fault) {
+    let then = match call.task {
+        Task::Run | Task::Undo { .. } if fault == Fault::Retryable && call.attempt <= policy.retries => {
+            let delay = policy.backoff.saturating_mul(1 << (call.attempt - 1).min(40)).min(policy.max_backoff);
+            AfterFailure::Retry(log.now + delay)
+        }
+        Task::Run if fault != Fault::Fatal && policy.recovers => AfterFailure::Recover,
+        _ => AfterFailure::Stop,
+    };
+    log.record(Record::AttemptFailed { failure: Failure { step: call.step.clone(), error }, then });
+}
+
+fn word_question(log: &Recorder, plan: &Plan, call: &Call, draft: Draft) -> Question {
+    let node = &plan.nodes[call.node];
+    let Draft { name, prompt, data, schema, answer_type, reenters } = draft;
+    let is_free = |id: &Name| log.state.questions.get(id).is_none_or(|asked| asked.step == call.step);
+    let is_gate = |name: &Name| plan.nodes.iter().any(|node| node.name == *name && node.spec.behaviour.kind() == Kind::Human);
+    // Two steps may choose one id. The second is told apart by its step's name.
+    let (plain, qualified) = match &name {
+        Some(name) => (Some(format!("{}{name}", node.prefix).into()).filter(|name| !is_gate(name)), format!("{}:{name}", node.name)),
+        None => (Some(node.name.clone()), format!("{}:gate", node.name)),
+    };
+    let id = plain.map(|name: Name| name.indexed(&call.indices)).filter(is_free);
+    Question {
+        id: id.unwrap_or_else(|| Name::from(qualified).indexed(&call.indices)),
+        prompt,
+        data,
+        schema,
+        answer_type,
+        deadline: deadline(node, log.now),
+        asked_as: name.filter(|_| reenters),
+    }
+}
+
+fn deadline(node: &Node, now: Millis) -> Option<Millis> {
+    match node.spec.behaviour {
+        Behaviour::Human { timeout, .. } => timeout.map(|timeout| now + timeout),
+        _ => None,
+    }
+}
+
+fn reject(log: &mut Recorder, call: &Call, asked_as: Option<&Name>, reason: String) {
+    let asked = log.state.steps.get(&call.step).details().questions.iter().filter_map(|id| log.state.questions.get(id));
+    if let Some(asked) = asked.rev().find(|asked| asked.question.asked_as.as_ref() == asked_as) {
+        log.record(Record::Rejected { question: asked.question.id.clone(), reason });
+    }
+}

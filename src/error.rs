@@ -1,0 +1,35 @@
+//! The one error type. The bindings turn each variant into the Python exception of the same name.
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    InvalidArgument(String),
+    #[error("{0}")]
+    InvalidWorkflow(String),
+    /// A failure that trying again will not mend.
+    #[error("{0}")]
+    Store(String),
+    /// A failure that may pass. If it ended a write, that write may still have been committed.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("there is no run {0:?} in this store; store.runs() lists the ones it has")]
+    NoSuchRun(String),
+    #[error("{0}")]
+    RunConflict(String),
+    #[error("{0}")]
+    RunBusy(String),
+    #[error("{0}")]
+    WorkflowChanged(String),
+    #[error("{0}")]
+    ContextRevoked(String),
+    #[error("{0}")]
+    InvalidAnswer(String),
+    #[error("{0}")]
+    AlreadyAnswered(String),
+    #[error("{0}")]
+    QuestionExpired(String),
+    #[error("{0}")]
+    NoSuchPending(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

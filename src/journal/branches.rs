@@ -1,0 +1,302 @@
+//! The scope of every branch of a run, and how branches fork and join.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{Change, ErrorInfo, Join, Lane, Lanes, Name, Outcome, Scope, Stored, Write};
+use crate::value::Blob;
+
+/// A record that the records before it make impossible.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Inconsistent(pub String);
+
+type Result<T> = std::result::Result<T, Inconsistent>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Branches {
+    root: Branch,
+    forks: HashMap<Name, Fork>,
+    forks_ever: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Branch {
+    scope: Arc<Scope>,
+    /// For keys that this branch has only appended to: what it added.
+    appended: HashMap<Name, Stored>,
+    last_result: Option<Stored>,
+}
+
+#[derive(Clone, Debug)]
+struct Fork {
+    /// Greater than that of any fork around it.
+    number: u64,
+    parent: Option<Lane>,
+    base: Arc<Scope>,
+    /// A lane appears with its first write.
+    lanes: HashMap<Name, Branch>,
+    shape: Shape,
+}
+
+#[derive(Clone, Debug)]
+enum Shape {
+    Parallel { order: Vec<Name>, writers: HashMap<Name, Vec<Writer>> },
+    Items { items: Vec<Blob>, item_key: Name, failed: HashMap<u32, ErrorInfo> },
+}
+
+#[derive(Clone, Debug)]
+struct Writer {
+    lane: Name,
+    sets: bool,
+}
+
+impl Branch {
+    fn write(&mut self, key: &Name, change: &Change) -> Result<()> {
+        let grow = |list, more| {
+            Stored::grow(list, more).ok_or_else(|| Inconsistent(format!("it adds items to {key:?}, which is no list")))
+        };
+        let old = self.scope.get(key);
+        let value = match change {
+            Change::Set(blob) => Some(Stored::Whole(blob.clone())),
+            Change::Delete => None,
+            Change::Keep => old.cloned(),
+            Change::Append(more) | Change::Extend(more) => Some(grow(old, more)?),
+        };
+        match change {
+            Change::Append(more) if self.appended.contains_key(key) || !self.scope.has_changed(key) => {
+                let added = grow(self.appended.get(key), more)?;
+                self.appended.insert(key.clone(), added);
+                Arc::make_mut(&mut self.scope).put(key.clone(), value);
+            }
+            _ => self.set(key, value),
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, key: &Name, value: Option<Stored>) {
+        self.appended.remove(key);
+        Arc::make_mut(&mut self.scope).put(key.clone(), value);
+    }
+
+    fn absorb(&mut self, other: Branch) -> Result<()> {
+        for (key, value) in other.scope.changes() {
+            match other.appended.get(key) {
+                Some(added) => self.write(key, &Change::Append(added.blob()))?,
+                None => self.set(key, value.cloned()),
+            }
+        }
+        self.last_result = other.last_result.or(self.last_result.take());
+        Ok(())
+    }
+}
+
+impl Fork {
+    fn untouched(&self, lane: &str) -> Branch {
+        let mut scope = Scope::over(self.base.clone());
+        if let Shape::Items { items, item_key, .. } = &self.shape {
+            let item = lane.parse().ok().and_then(|index: usize| items.get(index));
+            scope.put(item_key.clone(), item.cloned().map(Stored::Whole));
+        }
+        Branch { scope: Arc::new(scope), ..Branch::default() }
+    }
+
+    fn take(&mut self, lane: &str) -> Branch {
+        self.lanes.remove(lane).unwrap_or_else(|| self.untouched(lane))
+    }
+
+    fn collect(mut self, key: Option<&Name>) -> Blob {
+        let Shape::Items { items, failed, .. } = self.shape.clone() else { return Blob::list_of(&[]) };
+        let results = (0..).zip(&items).map(|(index, item): (u32, _)| match failed.get(&index) {
+            Some(error) => Blob::failed(item, &error.class, &error.message),
+            None => {
+                let branch = self.take(&index.to_string());
+                let result = key.map_or(branch.last_result.as_ref(), |key| branch.scope.get(key));
+                result.map_or_else(Blob::none, Stored::blob)
+            }
+        });
+        Blob::list_of(&results.collect::<Vec<_>>())
+    }
+}
+
+impl Branches {
+    pub fn scope(&self, lane: Option<&Lane>) -> Arc<Scope> {
+        let Some((lane, fork)) = lane.and_then(|lane| Some((lane, self.forks.get(&lane.fork)?))) else {
+            return self.root.scope.clone();
+        };
+        fork.lanes.get(&lane.name).map_or_else(|| fork.untouched(&lane.name).scope, |branch| branch.scope.clone())
+    }
+
+    pub fn last_result(&self) -> Option<&Stored> {
+        self.root.last_result.as_ref()
+    }
+
+    /// The run's scope with what its open parallel branches have written so far.
+    pub fn overview(&self) -> Arc<Scope> {
+        if self.forks.is_empty() {
+            return self.root.scope.clone();
+        }
+        let mut merged = self.clone();
+        // A view that fails to merge is still a view.
+        self.open_forks().into_iter().rev().for_each(|fork| drop(merged.unfork(&fork)));
+        merged.root.scope
+    }
+
+    /// Every scope that a step may still read, with the items not yet begun.
+    pub fn live_values(&self) -> Vec<(Name, Blob)> {
+        let lanes = self.forks.values().flat_map(|fork| fork.lanes.values());
+        let changes = [&self.root].into_iter().chain(lanes).flat_map(|branch| branch.scope.changes());
+        let mut values: Vec<_> = changes.filter_map(|(key, value)| Some((key.clone(), value?.blob()))).collect();
+        for fork in self.forks.values() {
+            if let Shape::Items { items, item_key, .. } = &fork.shape {
+                values.push((item_key.clone(), Blob::list_of(items)));
+            }
+        }
+        values
+    }
+
+    pub fn is_open(&self, fork: &str) -> bool {
+        self.forks.contains_key(fork)
+    }
+
+    /// Each after the ones that enclose it.
+    pub fn open_forks(&self) -> Vec<Name> {
+        let mut forks: Vec<_> = self.forks.keys().cloned().collect();
+        forks.sort_by_key(|id| self.forks[id].number);
+        forks
+    }
+
+    /// The lanes of a fork that hold writes or a result.
+    pub fn used_lanes(&self, fork: &str) -> impl Iterator<Item = &Name> {
+        self.forks.get(fork).into_iter().flat_map(|fork| fork.lanes.keys())
+    }
+
+    /// The first of `writes` that another parallel branch has written too, and that branch.
+    pub fn conflict<'a>(&'a self, mut lane: Option<&'a Lane>, writes: &'a [Write]) -> Option<(&'a Name, &'a Name)> {
+        while let Some(Lane { fork, name }) = lane {
+            let Fork { parent, shape: Shape::Parallel { writers, .. }, .. } = self.forks.get(fork)? else { break };
+            for Write { key, change } in writes {
+                let sets = !matches!(change, Change::Append(_));
+                let mut others = writers.get(key).into_iter().flatten().filter(|writer| writer.lane != *name);
+                if let Some(other) = others.find(|other| sets || other.sets) {
+                    return Some((key, &other.lane));
+                }
+            }
+            lane = parent.as_ref();
+        }
+        None
+    }
+
+    fn note_writer(&mut self, lane: Option<&Lane>, key: &Name, sets: bool) {
+        let mut lane = lane.cloned();
+        while let Some(Lane { fork, name }) = lane {
+            let Some(Fork { parent, shape: Shape::Parallel { writers, .. }, .. }) = self.forks.get_mut(&fork) else {
+                return;
+            };
+            let writers = writers.entry(key.clone()).or_default();
+            match writers.iter_mut().find(|writer| writer.lane == name) {
+                Some(writer) => writer.sets |= sets,
+                None => writers.push(Writer { lane: name, sets }),
+            }
+            lane = parent.clone();
+        }
+    }
+
+    fn branch(&mut self, lane: Option<&Lane>) -> Result<&mut Branch> {
+        let Some(Lane { fork, name }) = lane else { return Ok(&mut self.root) };
+        let fork = self.forks.get_mut(fork).ok_or_else(|| Inconsistent(format!("{fork:?} has no open branches")))?;
+        let branch = fork.take(name);
+        Ok(fork.lanes.entry(name.clone()).or_insert(branch))
+    }
+
+    pub(super) fn write(&mut self, lane: Option<&Lane>, writes: &[Write]) -> Result<()> {
+        for Write { key, change } in writes {
+            self.branch(lane)?.write(key, change)?;
+            self.note_writer(lane, key, !matches!(change, Change::Append(_)));
+        }
+        Ok(())
+    }
+
+    fn resolve(&self, lane: Option<&Lane>, outcome: &Outcome) -> Stored {
+        match outcome {
+            Outcome::Key(key) => self.scope(lane).get(key).cloned().unwrap_or_else(|| Stored::Whole(Blob::none())),
+            Outcome::Value(blob) => Stored::Whole(blob.clone()),
+        }
+    }
+
+    pub(super) fn set_result(&mut self, lane: Option<&Lane>, outcome: &Outcome) -> Result<Stored> {
+        let result = self.resolve(lane, outcome);
+        self.branch(lane)?.last_result = Some(result.clone());
+        Ok(result)
+    }
+
+    /// Returns the number of lanes.
+    pub(super) fn fork(&mut self, id: &Name, parent: Option<&Lane>, lanes: &Lanes) -> Result<usize> {
+        if self.is_open(id) || parent.is_some_and(|parent| !self.is_open(&parent.fork)) {
+            return Err(Inconsistent(format!("{id:?} forks twice, or inside a fork that is not open")));
+        }
+        let (count, shape) = match lanes {
+            Lanes::Named(order) => (order.len(), Shape::Parallel { order: order.clone(), writers: HashMap::new() }),
+            Lanes::Items { items, item_key } => {
+                let items = self.resolve(parent, items).blob().items();
+                let items = items.ok_or_else(|| Inconsistent(format!("the items of {id:?} are no list")))?;
+                (items.len(), Shape::Items { items, item_key: item_key.clone(), failed: HashMap::new() })
+            }
+        };
+        self.forks_ever += 1;
+        let (number, base) = (self.forks_ever, self.scope(parent));
+        let fork = Fork { number, parent: parent.cloned(), base, lanes: HashMap::new(), shape };
+        self.forks.insert(id.clone(), fork);
+        Ok(count)
+    }
+
+    pub(super) fn abandon(&mut self, id: &Name, index: u32, error: &ErrorInfo) {
+        if let Some(Fork { shape: Shape::Items { failed, .. }, .. }) = self.forks.get_mut(id) {
+            failed.insert(index, error.clone());
+        }
+    }
+
+    /// Returns the collected list, if the join makes one.
+    pub(super) fn join(&mut self, id: &Name, into: Option<&Lane>, join: &Join) -> Result<Option<Stored>> {
+        let mut fork = self.forks.remove(id).ok_or_else(|| Inconsistent(format!("{id:?} was not forked")))?;
+        if matches!(&fork.shape, Shape::Items { failed, .. } if !failed.is_empty()) {
+            self.drop_orphans();
+        }
+        match join {
+            Join::Merge(order) => {
+                let target = self.branch(into)?;
+                order.iter().try_for_each(|lane| target.absorb(fork.take(lane)))?;
+                Ok(None)
+            }
+            Join::Collect { collect, output_key } => {
+                let list = fork.collect(collect.as_ref());
+                if let Some(key) = output_key {
+                    self.write(into, &[Write { key: key.clone(), change: Change::Set(list.clone()) }])?;
+                }
+                self.set_result(into, &Outcome::Value(list)).map(Some)
+            }
+        }
+    }
+
+    /// Forks inside an abandoned item never join.
+    fn drop_orphans(&mut self) {
+        for id in self.open_forks() {
+            if self.forks[&id].parent.as_ref().is_some_and(|parent| !self.is_open(&parent.fork)) {
+                self.forks.remove(&id);
+            }
+        }
+    }
+
+    /// Closes a fork before its time. Parallel branches keep their writes; items are isolated and leave none.
+    pub(super) fn unfork(&mut self, id: &Name) -> Result<()> {
+        let Some(mut fork) = self.forks.remove(id) else { return Ok(()) };
+        if let Shape::Parallel { mut order, .. } = fork.shape.clone() {
+            let mut added_later: Vec<_> = fork.lanes.keys().filter(|lane| !order.contains(lane)).cloned().collect();
+            added_later.sort();
+            order.extend(added_later);
+            let parent = fork.parent.clone().filter(|parent| self.is_open(&parent.fork));
+            let target = self.branch(parent.as_ref())?;
+            order.iter().try_for_each(|lane| target.absorb(fork.take(lane)))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,24 @@
+use super::{ErrorInfo, Millis, Name, Stored};
+
+/// One line of a run's history.
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub step: Name,
+    pub at: Millis,
+    pub attempt: u32,
+    pub what: Happening,
+}
+
+#[derive(Clone, Debug)]
+pub enum Happening {
+    Completed { result: Option<Stored>, writes: Vec<(Name, Option<Stored>)> },
+    Skipped { missing: Option<Name> },
+    Failed(Box<ErrorInfo>),
+    Chose(Name),
+    Asked { question: Name, prompt: String },
+    Answered { value: Stored, by: Option<String> },
+    Rejected { reason: String },
+    Expired,
+    Undone,
+    ChangesAccepted,
+}

@@ -1,0 +1,25 @@
+//! A run is an append-only list of entries. Everything known about it is a fold over them.
+
+mod branches;
+mod entry;
+mod history;
+mod name;
+mod questions;
+mod record;
+mod scope;
+mod state;
+mod status;
+mod steps;
+mod stored;
+
+pub use branches::{Branches, Inconsistent};
+pub use entry::{Entry, Nonce, Unreadable};
+pub use history::{Event, Happening};
+pub use name::Name;
+pub use questions::{Asked, Questions, Resolution};
+pub use record::*;
+pub use scope::Scope;
+pub use state::{Events, State, Undo};
+pub use status::{Owner, Status, Summary};
+pub use steps::{Step, Steps};
+pub use stored::Stored;

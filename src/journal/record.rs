@@ -1,0 +1,266 @@
+//! What a journal can say. The numbers in `#[n(..)]` are the stored format: add to them, never reuse one.
+
+use minicbor::{Decode, Encode};
+use serde::{Deserialize, Serialize};
+
+use super::Name;
+use crate::value::Blob;
+
+/// Milliseconds since the Unix epoch.
+pub type Millis = i64;
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+#[rustfmt::skip]
+pub enum Record {
+    // The life of the run.
+    #[n(0)] Started(#[n(0)] Box<Start>),
+    /// The entry's writer now owns the run. `retry` gives failed steps a fresh start.
+    #[n(1)] Claimed { #[n(0)] process: Name, #[n(1)] lease: Millis, #[n(2)] retry: bool },
+    #[n(2)] Heartbeat,
+    /// The owner left, either to wait or because it was told to stop.
+    #[n(3)] Released { #[n(0)] waiting: bool, #[n(1)] wake_at: Option<Millis> },
+    #[n(4)] Completed { #[n(0)] output_key: Option<Name> },
+    /// With `unwind`, the owner stays to undo the finished steps.
+    #[n(5)] Failed { #[n(0)] failure: Failure, #[n(1)] unwind: bool },
+    #[n(6)] Cancelled,
+    #[n(7)] Replanned {
+        #[n(0)] outline: Vec<OutlineNode>, #[n(1)] version: Option<Name>, #[n(2)] accepted: Option<Box<Accepted>>,
+    },
+
+    // Steps.
+    #[n(8)] Done {
+        #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] writes: Vec<Write>, #[n(3)] result: Option<Outcome>,
+        #[n(4)] undoable: bool,
+    },
+    #[n(9)] Skipped { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] missing: Option<Name> },
+    #[n(10)] AttemptFailed { #[n(0)] failure: Failure, #[n(1)] then: AfterFailure },
+    /// A checkpoint inside an agent.
+    #[n(11)] Noted { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] name: Name, #[n(3)] value: Blob },
+    #[n(12)] Decided { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] choice: Choice },
+    #[n(13)] Undone { #[n(0)] step: Name },
+
+    // Branches.
+    #[n(14)] Forked { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] lanes: Lanes },
+    /// An item failed and will be collected as such.
+    #[n(15)] Abandoned { #[n(0)] step: Name, #[n(1)] index: u32, #[n(2)] error: ErrorInfo },
+    #[n(16)] Joined { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] join: Join },
+
+    // People.
+    #[n(17)] Asked {
+        #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] question: Box<Question>, #[n(3)] writes: Vec<Write>,
+    },
+    #[n(18)] Answered { #[n(0)] question: Name, #[n(1)] value: Blob, #[n(2)] by: Option<String> },
+    #[n(19)] Rejected { #[n(0)] question: Name, #[n(1)] reason: String },
+    #[n(20)] Expired { #[n(0)] question: Name },
+
+    // Timers and events.
+    #[n(21)] Waiting { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] wait: Wait },
+    #[n(22)] Sent { #[n(0)] event: Name, #[n(1)] value: Blob, #[n(2)] key: Option<String> },
+    /// The oldest queued event of this name was used.
+    #[n(23)] Received { #[n(0)] event: Name },
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Start {
+    #[n(0)] pub run_id: Name,
+    #[n(1)] pub workflow: Name,
+    #[n(2)] pub version: Option<Name>,
+    #[n(3)] pub labels: Vec<(String, String)>,
+    #[n(4)] pub inputs: Vec<(Name, Blob)>,
+    #[n(5)] pub outline: Vec<OutlineNode>,
+}
+
+/// One step of a workflow, in a depth-first list. It lets a run be drawn and compared without its code.
+#[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
+#[rustfmt::skip]
+pub struct OutlineNode {
+    #[n(0)] pub kind: Kind,
+    #[n(1)] pub depth: u16,
+    #[n(2)] pub name: Name,
+    /// Which choice of its parent leads here.
+    #[n(3)] pub arm: Option<Name>,
+    /// The name in this run's records, where a rename made it differ.
+    #[n(4)] pub recorded_as: Option<Name>,
+    #[n(5)] pub undoable: Option<bool>,
+}
+
+impl OutlineNode {
+    pub fn identity(&self) -> &Name {
+        self.recorded_as.as_ref().unwrap_or(&self.name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode, Serialize)]
+#[cbor(index_only)]
+#[serde(rename_all = "snake_case")]
+#[rustfmt::skip]
+pub enum Kind {
+    #[n(0)] Agent,
+    #[n(1)] Sequence,
+    #[n(2)] Workflow,
+    #[n(3)] Loop,
+    #[n(4)] When,
+    #[n(5)] Switch,
+    #[n(6)] Parallel,
+    #[n(7)] ForEach,
+    #[n(8)] Human,
+    #[n(9)] Sleep,
+    #[n(10)] WaitFor,
+}
+
+impl Kind {
+    pub fn label(self) -> &'static str {
+        match self {
+            Kind::Agent => "agent",
+            Kind::Sequence => "sequence",
+            Kind::Workflow => "workflow",
+            Kind::Loop => "loop",
+            Kind::When => "when",
+            Kind::Switch => "switch",
+            Kind::Parallel => "parallel",
+            Kind::ForEach => "for_each",
+            Kind::Human => "human",
+            Kind::Sleep => "sleep",
+            Kind::WaitFor => "wait_for",
+        }
+    }
+}
+
+/// What `accept_changes` settled.
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Accepted {
+    /// Moved steps. Their records stand, but no longer say where the run is.
+    #[n(0)] pub moved: Vec<Name>,
+    /// Steps that the new plan does not reach. Their open questions are withdrawn.
+    #[n(1)] pub removed: Vec<Name>,
+    /// Steps whose name now belongs to a step of another kind, which starts afresh.
+    #[n(2)] pub replaced: Vec<Name>,
+    /// Open forks that lost a branch, innermost first. What they hold is merged now.
+    #[n(3)] pub unforked: Vec<Name>,
+    /// Classes whose stored values read as `Opaque` from here on.
+    #[n(4)] pub opaque: Vec<String>,
+}
+
+/// A branch of a fork. Steps outside any fork have none.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Lane {
+    #[n(0)] pub fork: Name,
+    /// A parallel branch's first step, or an item's index.
+    #[n(1)] pub name: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+#[rustfmt::skip]
+pub enum Lanes {
+    #[n(0)] Named(#[n(0)] Vec<Name>),
+    #[n(1)] Items { #[n(0)] items: Outcome, #[n(1)] item_key: Name },
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+#[rustfmt::skip]
+pub enum Join {
+    #[n(0)] Merge(#[n(0)] Vec<Name>),
+    #[n(1)] Collect { #[n(0)] collect: Option<Name>, #[n(1)] output_key: Option<Name> },
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Write {
+    #[n(0)] pub key: Name,
+    #[n(1)] pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+#[rustfmt::skip]
+pub enum Change {
+    #[n(0)] Set(#[n(0)] Blob),
+    #[n(1)] Delete,
+    /// Adds this list's items. Appends from parallel branches merge.
+    #[n(2)] Append(#[n(0)] Blob),
+    /// A `Set` to the old list followed by this list's items.
+    #[n(3)] Extend(#[n(0)] Blob),
+    /// A `Set` to the value that the key already had.
+    #[n(4)] Keep,
+}
+
+/// A value, or the key that holds it, so that it is not stored twice.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+#[rustfmt::skip]
+pub enum Outcome {
+    #[n(0)] Key(#[n(0)] Name),
+    #[n(1)] Value(#[n(0)] Blob),
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+#[rustfmt::skip]
+pub enum Choice {
+    #[n(0)] Arm(#[n(0)] Name),
+    /// A loop goes on in this pass: from its top, or `after` one of its steps.
+    #[n(1)] Continue { #[n(0)] pass: u32, #[n(1)] after: Option<Name> },
+    /// A loop ends: with its pass, or `after` one of its steps.
+    #[n(2)] Exit { #[n(0)] after: Option<Name> },
+}
+
+/// An exception, as plain data.
+#[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize, Deserialize)]
+#[rustfmt::skip]
+pub struct ErrorInfo {
+    #[serde(rename = "type")]
+    #[n(0)] pub class: String,
+    #[n(1)] pub message: String,
+    #[n(2)] pub traceback: String,
+}
+
+impl ErrorInfo {
+    pub fn new(class: &str, message: String) -> Self {
+        Self { class: class.into(), message, traceback: String::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Failure {
+    #[n(0)] pub step: Name,
+    #[n(1)] pub error: ErrorInfo,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+#[rustfmt::skip]
+pub enum AfterFailure {
+    #[n(0)] Retry(#[n(0)] Millis),
+    /// Hand the error to `on_error`.
+    #[n(1)] Recover,
+    #[n(2)] Stop,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Question {
+    #[n(0)] pub id: Name,
+    #[n(1)] pub prompt: String,
+    #[n(2)] pub data: Vec<(Name, Blob)>,
+    /// JSON Schema, as JSON.
+    #[n(3)] pub schema: String,
+    /// How the host finds the answer's type again.
+    #[n(4)] pub answer_type: Option<String>,
+    #[n(5)] pub deadline: Option<Millis>,
+    /// The id given to `ctx.ask`. Without one, the answer is the step's result.
+    #[n(6)] pub asked_as: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Wait {
+    #[n(0)] pub until: Option<Millis>,
+    #[n(1)] pub event: Option<Name>,
+}

@@ -1,0 +1,89 @@
+//! Where a run stands, as stores index it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Millis, Name, State};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Running,
+    Waiting,
+    Compensating,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+impl Status {
+    pub fn label(self) -> &'static str {
+        match self {
+            Status::Queued => "queued",
+            Status::Running => "running",
+            Status::Waiting => "waiting",
+            Status::Compensating => "compensating",
+            Status::Completed => "completed",
+            Status::Failed => "failed",
+            Status::Cancelled => "cancelled",
+        }
+    }
+
+    pub fn has_ended(self) -> bool {
+        matches!(self, Status::Completed | Status::Failed | Status::Cancelled)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Owner {
+    pub token: u64,
+    pub process: Name,
+    pub lease: Millis,
+}
+
+/// All that an index needs. It changes only with the run's status, not with each step.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    pub status: Status,
+    pub version: Option<Name>,
+    /// When an unowned run has work to do.
+    pub wake_at: Option<Millis>,
+    pub asking: bool,
+    pub owner: Option<Owner>,
+}
+
+impl State {
+    pub fn status(&self) -> Status {
+        if self.completed {
+            Status::Completed
+        } else if self.is_unwinding() {
+            // An owner may be about to finish one more step that needs undoing.
+            let may_add = self.owner.is_some() && self.outline.iter().any(|node| node.undoable == Some(true));
+            match (may_add || !self.undo.is_empty(), self.cancelled) {
+                (true, _) => Status::Compensating,
+                (false, true) => Status::Cancelled,
+                (false, false) => Status::Failed,
+            }
+        } else if self.failure.is_some() {
+            Status::Failed
+        } else if self.owner.is_some() {
+            Status::Running
+        } else if self.waiting {
+            Status::Waiting
+        } else {
+            Status::Queued
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let status = self.status();
+        let idle = self.owner.is_none() && !status.has_ended() && self.undo_failure.is_none();
+        Summary {
+            status,
+            version: self.version.clone(),
+            wake_at: self.wake_at.filter(|_| idle),
+            asking: self.questions.any_open(),
+            owner: self.owner.clone().filter(|_| !status.has_ended()),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! This process and others on its host: identity, death, and state that must not cross a fork.
+
+use std::{
+    fs,
+    sync::atomic::{AtomicPtr, Ordering},
+};
+
+use crate::journal::Name;
+
+/// A value that each process makes for itself on first use.
+///
+/// A forked child leaks the inherited one: its threads are gone, and closing its connections would close the parent's.
+pub struct PerProcess<T>(AtomicPtr<(u32, T)>, std::marker::PhantomData<T>);
+
+impl<T> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()), std::marker::PhantomData)
+    }
+
+    /// No lock is taken, since a child could inherit it closed. Of two threads' values, one is dropped.
+    pub fn get(&self, make: impl FnOnce() -> T) -> &T {
+        let (pid, seen) = (std::process::id(), self.0.load(Ordering::Acquire));
+        // SAFETY: a published pointer comes from `Box::into_raw`, and is freed only when `self` is dropped.
+        if let Some((_, value)) = unsafe { seen.as_ref() }.filter(|(owner, _)| *owner == pid) {
+            return value;
+        }
+        let made = Box::into_raw(Box::new((pid, make())));
+        let published = self.0.compare_exchange(seen, made, Ordering::AcqRel, Ordering::Acquire).map_or_else(
+            |winner| {
+                // SAFETY: `made` was never published.
+                drop(unsafe { Box::from_raw(made) });
+                winner
+            },
+            |_| made,
+        );
+        // SAFETY: as above.
+        unsafe { &(*published).1 }
+    }
+}
+
+impl<T> Default for PerProcess<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        let value = *self.0.get_mut();
+        // SAFETY: the pointer comes from `Box::into_raw`, and nothing borrows from `self` any more.
+        unsafe {
+            if value.as_ref().is_some_and(|(owner, _)| *owner == std::process::id()) {
+                drop(Box::from_raw(value));
+            }
+        }
+    }
+}
+
+/// This process's tokio runtime. Its threads never run the user's code.
+pub fn runtime() -> &'static tokio::runtime::Runtime {
+    static RUNTIME: PerProcess<std::sync::LazyLock<tokio::runtime::Runtime>> = PerProcess::new();
+    RUNTIME.get(|| {
+        std::sync::LazyLock::new(|| {
+            let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+            let mut builder = tokio::runtime::Builder::new_multi_thread();
+            builder.worker_threads(threads).thread_name("perdure").enable_all().build().expect("threads can be started")
+        })
+    })
+}
+
+/// The boot and namespaces within which a PID and a start time mean one process.
+fn host() -> Option<String> {
+    // A /proc from another PID namespace would describe other processes under our numbers.
+    fs::read_link("/proc/self").ok().filter(|pid| pid.to_str() == Some(&std::process::id().to_string()))?;
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let namespaces = (fs::read_link("/proc/self/ns/pid").ok()?, fs::read_link("/proc/self/ns/time").ok());
+    Some(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(format!("{boot}{namespaces:?}").as_bytes())))
+}
+
+/// A process's state letter, number of threads and start time.
+fn stat(pid: &str) -> Option<(String, String, String)> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    // The command's name comes before, in parentheses, and may hold anything.
+    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    Some((fields.first()?.to_string(), fields.get(17)?.to_string(), fields.get(19)?.to_string()))
+}
+
+/// `host:pid:start`. The host is empty where death cannot be proved, and owners are then judged by lease alone.
+pub fn identity() -> Name {
+    static IDENTITY: PerProcess<Name> = PerProcess::new();
+    let identity = || {
+        let pid = std::process::id().to_string();
+        let (host, (.., started)) = host().zip(stat(&pid)).unwrap_or_default();
+        format!("{host}:{pid}:{started}").into()
+    };
+    IDENTITY.get(identity).clone()
+}
+
+pub fn is_dead(process: &str) -> bool {
+    let [host, pid, started] = process.split(':').collect::<Vec<_>>()[..] else { return false };
+    if host.is_empty() || identity().split(':').next() != Some(host) {
+        return false;
+    }
+    match stat(pid) {
+        // Killed but not yet reaped counts as dead, once its last thread is gone.
+        Some((state, threads, start)) => start != started || (matches!(&*state, "Z" | "X") && threads == "1"),
+        None => is_gone(pid),
+    }
+}
+
+/// /proc may hide other users' processes, so its silence is no proof.
+#[cfg(unix)]
+fn is_gone(pid: &str) -> bool {
+    // SAFETY: signal 0 only asks whether the process exists.
+    pid.parse().is_ok_and(|pid: i32| pid > 0 && unsafe { libc::kill(pid, 0) } == -1)
+        && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
+}
+
+#[cfg(not(unix))]
+fn is_gone(_: &str) -> bool {
+    false
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_process_of_this_host_that_is_gone_is_dead() {
+        let me = identity();
+        let [host, pid, _] = me.split(':').collect::<Vec<_>>()[..] else { panic!("{me}") };
+        assert!(!is_dead(&me));
+        assert!(is_dead(&format!("{host}:{pid}:1")), "the PID was used again");
+        assert!(!is_dead(&format!("elsewhere:{pid}:1")));
+        assert!(!is_dead(&format!(":{pid}:1")));
+    }
+}

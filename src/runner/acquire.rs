@@ -1,0 +1,209 @@
+//! Starting a run or taking one up: every check that comes before the claim.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    Host, Journal, Ledger, Stopper,
+    ledger::{BRIEFLY, Refusals, check_text, persist},
+    owner::Tenant,
+};
+use crate::{
+    engine::{Audit, Plan},
+    error::{Error, Result},
+    journal::{Entry, ErrorInfo, Failure, Name, Owner, Record, Start, State, Status},
+    store::{Append, Finder},
+    value::Blob,
+};
+
+const MAX_LABELS: usize = 32;
+/// A worker fails a run that has lost this many owners in a row without recording anything.
+pub const MAX_RECOVERIES: u32 = 5;
+
+pub struct NewRun {
+    /// `None` matches whatever inputs a known run has.
+    pub inputs: Option<Vec<(Name, Blob)>>,
+    pub labels: Vec<(String, String)>,
+}
+
+pub enum Intent {
+    /// Create the run, or go on with it. A failed run stays failed.
+    Run(NewRun),
+    /// Go on, retrying what failed.
+    Resume { accept_changes: bool },
+    /// Go on, as a worker.
+    Work,
+}
+
+impl Ledger {
+    /// Owns the run until it ends, waits or is stopped, and returns its state then.
+    pub async fn drive(&self, plan: &Arc<Plan>, run_id: &Name, intent: Intent, host: Arc<dyn Host>, stopper: Stopper) -> Result<State> {
+        let token = self.world.token();
+        let claimed = self.claim(plan, run_id, &intent, &*host, token).await;
+        let outcome = match claimed {
+            Ok((journal, plan)) if journal.state.is_owned_by(token) => Tenant::new(self, journal, plan, token, host, stopper).run().await,
+            other => other.map(|(journal, _)| journal.state),
+        };
+        if let Err(Error::Store(_) | Error::Unavailable(_)) = outcome {
+            self.world.abandon(token);
+        }
+        outcome
+    }
+
+    /// The run's first entry, and the journal that it would make.
+    pub(super) fn first_entry(&self, plan: &Plan, run_id: &Name, new: &NewRun, claimant: Option<u64>) -> Result<(Journal, Append)> {
+        check_text("a run's id", run_id)?;
+        if new.labels.len() > MAX_LABELS {
+            return Err(Error::InvalidArgument(format!("a run can have {MAX_LABELS} labels; put other data in its inputs")));
+        }
+        new.labels.iter().try_for_each(|(name, value)| check_text("a label's name", name).and(check_text("a label's value", value)))?;
+        let start = Start {
+            run_id: run_id.clone(),
+            workflow: plan.workflow().into(),
+            version: plan.version().cloned(),
+            labels: new.labels.clone(),
+            inputs: new.inputs.clone().unwrap_or_default(),
+            outline: plan.outline(),
+        };
+        let records = [Record::Started(Box::new(start))].into_iter().chain(claimant.map(|_| self.claim_record(false))).collect();
+        let writer = claimant.unwrap_or_else(|| self.world.token());
+        let entry = Entry { nonce: self.world.nonce(), at: self.world.now(), writer, records };
+        let state = State::begin(&entry).expect("the entry begins with a start");
+        let append = self.prepare(&state, &entry, 0, None);
+        Ok((Journal { state, len: 1 }, append))
+    }
+
+    fn claim_record(&self, retry: bool) -> Record {
+        Record::Claimed { process: self.world.process(), lease: self.lease, retry }
+    }
+
+    /// The journal, owned by `token` unless there is nothing to do, and the plan fitted to it.
+    async fn claim(&self, plan: &Arc<Plan>, run_id: &Name, intent: &Intent, host: &dyn Host, token: u64) -> Result<(Journal, Arc<Plan>)> {
+        let mut refusals = Refusals::default();
+        // Most ids given to `run` are new, so it writes before it looks.
+        let mut may_be_new = true;
+        loop {
+            if let (Intent::Run(new), true) = (intent, may_be_new) {
+                let (journal, append) = self.first_entry(plan, run_id, new, Some(token))?;
+                if self.append(&append, BRIEFLY).await? {
+                    return Ok((journal, plan.clone()));
+                }
+                refusals.note(&append)?;
+            }
+            let found = self.find(run_id, BRIEFLY).await?;
+            may_be_new = found.is_none();
+            let mut journal = match (found, intent) {
+                (Some(journal), _) => journal,
+                (None, Intent::Run(_)) => continue,
+                (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
+            };
+            let fitted = plan.for_run(&journal.state.outline);
+            let records = self.records_to_claim(&fitted, &journal.state, intent, host).await?;
+            if records.is_empty() {
+                return Ok((journal, fitted));
+            }
+            let append = self.extend(&mut journal, token, records)?;
+            if self.append(&append, BRIEFLY).await? {
+                return Ok((journal, fitted));
+            }
+            refusals.note(&append)?;
+        }
+    }
+
+    /// None when the run has nothing to do.
+    async fn records_to_claim(&self, plan: &Plan, state: &State, intent: &Intent, host: &dyn Host) -> Result<Vec<Record>> {
+        check_same_run(plan, state, if let Intent::Run(new) = intent { new.inputs.as_deref() } else { None })?;
+        let (run_id, status) = (&state.start.run_id, state.status());
+        let has_failed = (status == Status::Failed && !state.is_unwinding()) || state.undo_failure.is_some();
+        let retry = has_failed && matches!(intent, Intent::Resume { .. });
+        if (status.has_ended() || has_failed) && !retry {
+            return Ok(Vec::new());
+        }
+        if let Some(owner) = &state.owner
+            && !self.is_lost(state, owner).await?
+        {
+            let (pid, lease) = (owner.process.split(':').nth(1).unwrap_or("?"), owner.lease as f64 / 1000.0);
+            return Err(Error::RunBusy(format!(
+                "run {run_id:?} is held by a live owner (process {pid}); let it finish, or if it has died, \
+                 try again when its lease of {lease} s has ended"
+            )));
+        }
+
+        let (audit, problems, opaque) = self.examine(plan, state, host).await?;
+        let accepts = matches!(intent, Intent::Resume { accept_changes: true });
+        if !problems.is_empty() && !accepts {
+            return Err(changed(run_id, &problems));
+        }
+        let is_due = state.summary().wake_at.is_some_and(|at| at <= self.world.now());
+        if state.owner.is_none() && !is_due && !retry && problems.is_empty() && plan.outline() == state.outline {
+            return Ok(Vec::new());
+        }
+        let mut records = vec![self.claim_record(retry)];
+        if !problems.is_empty() || plan.outline() != state.outline {
+            records.extend(audit.settle(plan, opaque));
+        }
+        if matches!(intent, Intent::Work) && state.owner.is_some() && state.recoveries >= MAX_RECOVERIES {
+            let message = format!(
+                "its owner died {} times in a row without finishing a step; mend the step that kills the process, then resume",
+                state.recoveries + 1
+            );
+            let failure = Failure { step: Name::default(), error: ErrorInfo::new("TooManyRecoveries", message) };
+            records.push(Record::Failed { failure, unwind: false });
+        }
+        Ok(records)
+    }
+
+    pub(super) async fn is_lost(&self, state: &State, owner: &Owner) -> Result<bool> {
+        match self.store.finder() {
+            _ if self.world.is_dead(owner) => Ok(true),
+            Finder::Index(index) => persist(BRIEFLY, || index.lease_has_ended(state.nonce)).await,
+            Finder::Scan(_) => Ok(self.world.now() >= state.owner_seen_at + owner.lease),
+        }
+    }
+
+    /// The audit, every way in which the code no longer fits the run, and the classes among them.
+    pub(super) async fn examine(&self, plan: &Plan, state: &State, host: &dyn Host) -> Result<(Audit, Vec<String>, Vec<String>)> {
+        let audit = Audit::of(plan, state);
+        let mut problems = audit.problems.clone();
+        if plan.version() != state.version.as_ref() {
+            let show = |version: Option<&Name>| version.map_or("no version".into(), |version| format!("version {version:?}"));
+            problems.insert(0, format!("it is pinned to {}, and this workflow has {}", show(state.version.as_ref()), show(plan.version())));
+        }
+        let mut values = state.branches.live_values();
+        values.retain(|(_, value)| value.has_classes());
+        let misfits = if values.is_empty() { Vec::new() } else { host.misfits(values, state.opaque.clone()).await? };
+        problems.extend(misfits.iter().map(|misfit| format!("the value of {:?} no longer fits {}: {}", misfit.key, misfit.class, misfit.reason)));
+        Ok((audit, problems, misfits.into_iter().map(|misfit| misfit.class).collect()))
+    }
+}
+
+fn changed(run_id: &str, problems: &[String]) -> Error {
+    const SHOWN: usize = 5;
+    let more = problems.len().checked_sub(SHOWN + 1).map_or(String::new(), |more| format!("; and {} more", more + 1));
+    Error::WorkflowChanged(format!(
+        "the code no longer fits run {run_id:?}: {}{more}. Nothing was changed. Declare a rename with renamed_from=, \
+         keep the old definition under its version=, or call resume({run_id:?}, accept_changes=True)",
+        problems[..problems.len().min(SHOWN)].join("; ")
+    ))
+}
+
+pub(super) fn check_same_run(plan: &Plan, state: &State, inputs: Option<&[(Name, Blob)]>) -> Result<()> {
+    let Start { run_id, workflow, inputs: recorded, .. } = &*state.start;
+    if !plan.workflow_names().any(|name| *name == **workflow) {
+        return Err(Error::RunConflict(format!(
+            "run {run_id:?} belongs to the workflow {workflow:?}, not {:?}; use another run_id",
+            plan.workflow()
+        )));
+    }
+    let Some(inputs) = inputs else { return Ok(()) };
+    let (old, new): (BTreeMap<_, _>, BTreeMap<_, _>) = (recorded.iter().cloned().collect(), inputs.iter().cloned().collect());
+    let is_same = |key: &&Name| match (old.get(*key), new.get(*key)) {
+        (Some(old), Some(new)) => old == new || old.canonical().is_ok_and(|old| new.canonical().is_ok_and(|new| old == new)),
+        _ => false,
+    };
+    match old.keys().chain(new.keys()).find(|key| !is_same(key)) {
+        Some(key) => Err(Error::RunConflict(format!(
+            "run {run_id:?} was started with other inputs ({key:?} differs); use another run_id, or resume({run_id:?}) to go on with it"
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,145 @@
+//! The runner's side of the program that holds the agents' code.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::Instant,
+};
+
+use crate::{
+    engine::{Call, Plan, Reply},
+    error::{Error, Result},
+    journal::{Name, Nonce, Start},
+    value::Blob,
+};
+
+#[async_trait]
+pub trait Host: Send + Sync {
+    /// Starts a call and returns at once. The host answers through the ticket.
+    fn call(&self, ticket: Ticket);
+
+    /// The call with this number is no longer wanted.
+    fn revoke(&self, number: u64);
+
+    /// Which of these stored values no longer fit their classes.
+    async fn misfits(&self, values: Vec<(Name, Blob)>, accepted: Vec<String>) -> Result<Vec<Misfit>>;
+}
+
+#[derive(serde::Deserialize)]
+pub struct Misfit {
+    pub key: String,
+    pub class: String,
+    pub reason: String,
+}
+
+pub(super) enum Message {
+    Reply { number: u64, reply: Reply },
+    Note { number: u64, name: Name, value: Blob, saved: oneshot::Sender<()> },
+    /// The host cannot go on with this run, through no fault of the step.
+    GiveUp(Error),
+}
+
+/// What every call of one owner shares.
+pub struct Tenure {
+    pub start: Arc<Start>,
+    pub nonce: Nonce,
+    pub plan: Arc<Plan>,
+    /// Classes whose stored values may read as `Opaque`.
+    pub opaque: Vec<String>,
+    pub(super) inbox: mpsc::UnboundedSender<Message>,
+}
+
+/// A call in flight, and the way to answer it.
+pub struct Ticket {
+    pub number: u64,
+    pub call: Call,
+    pub tenure: Arc<Tenure>,
+    pub(super) revoked: Arc<AtomicBool>,
+}
+
+impl Ticket {
+    pub fn is_revoked(&self) -> bool {
+        self.revoked.load(Ordering::Acquire)
+    }
+
+    /// The step's name in today's code, with its indices.
+    pub fn path(&self) -> Name {
+        self.tenure.plan.nodes[self.call.node].name.indexed(&self.call.indices)
+    }
+
+    pub fn idempotency_key(&self) -> String {
+        let identity = [&self.tenure.nonce.0, self.call.step.as_bytes()].concat();
+        format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&identity))
+    }
+
+    pub(super) fn send(&self, message: Message) {
+        // An owner that has gone has revoked its calls.
+        drop(self.tenure.inbox.send(message));
+    }
+
+    pub fn reply(&self, reply: Reply) {
+        self.send(Message::Reply { number: self.number, reply });
+    }
+
+    pub fn give_up(&self, error: Error) {
+        self.send(Message::GiveUp(error));
+    }
+
+    /// Records a checkpoint inside the call. The future ends once it is durable.
+    pub fn note(&self, name: Name, value: Blob) -> impl Future<Output = Result<()>> + use<> {
+        let ((saved, outcome), revoked) = (oneshot::channel(), self.revoked_error());
+        self.send(Message::Note { number: self.number, name, value, saved });
+        async { outcome.await.map_err(|_| revoked) }
+    }
+
+    pub fn revoked_error(&self) -> Error {
+        Error::ContextRevoked(format!(
+            "this call of {:?} has ended, timed out or been cancelled, so it can record nothing more; let it return",
+            self.path()
+        ))
+    }
+}
+
+/// Tells owners to hand their runs back.
+#[derive(Clone, Default)]
+pub struct Stopper(watch::Sender<Option<Instant>>);
+
+impl Stopper {
+    /// No new step starts. Those in flight get `grace` to finish.
+    pub fn stop(&self, grace: Duration) {
+        let deadline = Instant::now() + grace;
+        self.0.send_modify(|current| *current = Some(current.map_or(deadline, |current| current.min(deadline))));
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.0.borrow().is_some()
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.0.borrow().is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    pub async fn stopping(&self) {
+        drop(self.0.subscribe().wait_for(Option::is_some).await);
+    }
+
+    /// Ends when the grace has run out.
+    pub async fn overdue(&self) {
+        let mut changes = self.0.subscribe();
+        while !self.is_overdue() {
+            let deadline = *changes.borrow_and_update();
+            match deadline {
+                Some(deadline) => drop(tokio::time::timeout_at(deadline, changes.changed()).await),
+                None => drop(changes.changed().await),
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Reads and writes journals: a store's bytes on one side, states and records on the other.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::signals::Signals;
+use crate::{
+    error::{Error, Result},
+    journal::{Entry, Millis, Name, Nonce, Record, State, Summary},
+    store::{Append, Store},
+    world::World,
+};
+
+/// How long a call that owns no run keeps trying an unavailable store.
+pub const BRIEFLY: Duration = Duration::from_secs(2);
+const MAX_ID_BYTES: usize = 512;
+
+#[derive(Clone)]
+pub struct Ledger {
+    pub store: Arc<dyn Store>,
+    pub world: Arc<dyn World>,
+    pub lease: Millis,
+    pub(super) signals: Signals,
+}
+
+/// A run's state after its first `len` entries.
+#[derive(Clone)]
+pub struct Journal {
+    pub state: State,
+    pub len: u64,
+}
+
+/// Ids, labels and event names are indexed text in every database.
+pub fn check_text(what: &str, text: &str) -> Result<()> {
+    if text.is_empty() || text.len() > MAX_ID_BYTES || text.contains('\0') {
+        let shown: String = text.chars().take(40).collect();
+        return Err(Error::InvalidArgument(format!("{what} must be 1 to {MAX_ID_BYTES} bytes of text without NUL, not {shown:?}")));
+    }
+    Ok(())
+}
+
+/// Tries again, with growing pauses, while the store is unavailable.
+pub async fn persist<T, F: Future<Output = Result<T>>>(patience: Duration, mut attempt: impl FnMut() -> F) -> Result<T> {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(10));
+    loop {
+        match attempt().await {
+            Err(Error::Unavailable(_)) if began.elapsed() + pause < patience => tokio::time::sleep(pause).await,
+            outcome => return outcome,
+        }
+        pause = (pause * 2).min(Duration::from_secs(1));
+    }
+}
+
+pub(super) fn unreadable(run_id: &str, seq: u64, cause: impl std::fmt::Display) -> Error {
+    Error::Store(format!("entry {seq} of run {run_id:?} cannot be read: {cause}"))
+}
+
+impl Ledger {
+    pub fn new(store: Arc<dyn Store>, world: Arc<dyn World>, lease: Millis) -> Self {
+        Self { store, world, lease, signals: Signals::default() }
+    }
+
+    /// The same ledger through another handle to its store.
+    pub fn through(&self, store: Arc<dyn Store>) -> Self {
+        Self { store, ..self.clone() }
+    }
+
+    pub(super) fn decode(&self, run_id: &str, seq: u64, bytes: &[u8], nonce: Option<Nonce>) -> Result<Option<Entry>> {
+        Entry::decode(bytes, seq, nonce).map_err(|cause| unreadable(run_id, seq, cause))
+    }
+
+    pub(super) fn fold(&self, run_id: &str, entries: &[Bytes]) -> Result<Option<Journal>> {
+        let Some((first, rest)) = entries.split_first() else { return Ok(None) };
+        let first = self.decode(run_id, 0, first, None)?.expect("any nonce will do for the first entry");
+        let mut state = State::begin(&first).map_err(|cause| unreadable(run_id, 0, cause))?;
+        if *state.start.run_id != *run_id {
+            let cause = format!("it belongs to run {:?}; the store must compare ids exactly", state.start.run_id);
+            return Err(unreadable(run_id, 0, cause));
+        }
+        for (seq, bytes) in (1..).zip(rest) {
+            if let Some(entry) = self.decode(run_id, seq, bytes, Some(state.nonce))? {
+                state.apply_entry(&entry).map_err(|cause| unreadable(run_id, seq, cause))?;
+            }
+        }
+        Ok(Some(Journal { state, len: entries.len() as u64 }))
+    }
+
+    pub(super) async fn find(&self, run_id: &str, patience: Duration) -> Result<Option<Journal>> {
+        check_text("a run's id", run_id)?;
+        self.fold(run_id, &persist(patience, || self.store.load(run_id, 0)).await?)
+    }
+
+    pub async fn get(&self, run_id: &str) -> Result<Journal> {
+        self.find(run_id, BRIEFLY).await?.ok_or_else(|| Error::NoSuchRun(run_id.into()))
+    }
+
+    pub async fn delete(&self, run_id: &Name) -> Result<()> {
+        check_text("a run's id", run_id)?;
+        persist(BRIEFLY, || self.store.delete(run_id)).await?;
+        self.signals.send(Some(run_id.clone()));
+        Ok(())
+    }
+
+    /// The append of `entry` at `seq`. `state` already includes it, and the index last saw `indexed`.
+    pub(super) fn prepare(&self, state: &State, entry: &Entry, seq: u64, indexed: Option<&Summary>) -> Append {
+        Append {
+            start: state.start.clone(),
+            nonce: state.nonce,
+            seq,
+            bytes: entry.encode(seq),
+            at: entry.at,
+            summary: Some(state.summary()).filter(|summary| Some(summary) != indexed),
+            by_owner: state.is_owned_by(entry.writer),
+        }
+    }
+
+    /// Applies `records` to the journal, and returns the append that would make them durable.
+    pub(super) fn extend(&self, journal: &mut Journal, writer: u64, records: Vec<Record>) -> Result<Append> {
+        let Journal { state, len } = journal;
+        let entry = Entry { nonce: state.nonce, at: self.world.now(), writer, records };
+        let indexed = state.summary();
+        state.apply_entry(&entry).map_err(|cause| unreadable(&state.start.run_id, *len, cause))?;
+        *len += 1;
+        Ok(self.prepare(state, &entry, *len - 1, Some(&indexed)))
+    }
+
+    /// Whether the entry is in the journal. After an uncertain commit the same bytes go to the same number again;
+    /// if that number turns out to be taken, it may be by them.
+    pub(super) async fn append(&self, append: &Append, patience: Duration) -> Result<bool> {
+        let run_id = &append.start.run_id;
+        let landed = persist(patience, || self.store.append(append)).await?
+            || persist(patience, || self.store.load(run_id, append.seq)).await?.first() == Some(&append.bytes);
+        Ok(landed)
+    }
+
+    /// Tells this process's waiters that a run has changed.
+    pub(super) fn announce(&self, state: &State) {
+        self.signals.send(Some(state.start.run_id.clone()));
+        if state.summary().wake_at.is_some() {
+            self.signals.send(None);
+        }
+    }
+}
+
+/// Notices a store that refuses an append although nothing has been added, which would otherwise loop for ever.
+#[derive(Default)]
+pub(super) struct Refusals {
+    at: Option<(Nonce, u64)>,
+    count: u32,
+}
+
+impl Refusals {
+    pub fn note(&mut self, append: &Append) -> Result<()> {
+        let at = Some((if append.seq == 0 { Nonce([0; 16]) } else { append.nonce }, append.seq));
+        self.count = if std::mem::replace(&mut self.at, at) == at { self.count + 1 } else { 0 };
+        if self.count < 10 {
+            return Ok(());
+        }
+        Err(Error::Store(format!(
+            "the store keeps refusing entry {0} of run {1:?}, yet load() shows {0} entries; \
+             append must return True when the run has exactly seq entries",
+            append.seq, append.start.run_id
+        )))
+    }
+}

@@ -1,0 +1,16 @@
+//! The engine and a store together: owning runs, and acting on them from outside.
+
+mod acquire;
+mod host;
+mod ledger;
+mod listing;
+mod outside;
+mod owner;
+mod saving;
+mod signals;
+
+pub use acquire::{Intent, NewRun};
+pub use host::{Host, Misfit, Stopper, Ticket};
+pub use ledger::{Journal, Ledger};
+pub use listing::Changed;
+pub use outside::Action;

@@ -1,0 +1,119 @@
+//! What anyone can do to a run without owning it. Each is one entry, checked against the state just before it.
+
+use std::sync::Arc;
+
+use super::{
+    Journal, Ledger, NewRun,
+    acquire::check_same_run,
+    ledger::{BRIEFLY, Refusals, check_text},
+};
+use crate::{
+    engine::Plan,
+    error::{Error, Result},
+    journal::{Millis, Name, Record, Resolution, State, Status},
+    store::Append,
+    value::Blob,
+};
+
+pub enum Action {
+    Start(Arc<Plan>, NewRun),
+    /// A typed question stores the answer's `plain`, JSON-shaped form; an untyped one the value as it is.
+    Answer { question: Name, exact: std::result::Result<Blob, String>, plain: std::result::Result<Blob, String>, by: Option<String> },
+    Send { event: Name, value: Blob, key: Option<String> },
+    Cancel,
+}
+
+impl Ledger {
+    /// Returns the run's state after the action.
+    pub async fn act(&self, run_id: &Name, action: &Action) -> Result<State> {
+        let mut refusals = Refusals::default();
+        loop {
+            let (journal, append) = self.plan_action(run_id, action, self.find(run_id, BRIEFLY).await?)?;
+            match append {
+                Some(append) if !self.append(&append, BRIEFLY).await? => refusals.note(&append)?,
+                _ => {
+                    self.announce(&journal.state);
+                    return Ok(journal.state);
+                }
+            }
+        }
+    }
+
+    /// The journal after the action, and the append that it needs, if any.
+    pub(super) fn plan_action(&self, run_id: &Name, action: &Action, found: Option<Journal>) -> Result<(Journal, Option<Append>)> {
+        let mut journal = match (found, action) {
+            (Some(journal), _) => journal,
+            (None, Action::Start(plan, new)) => {
+                return self.first_entry(plan, run_id, new, None).map(|(journal, append)| (journal, Some(append)));
+            }
+            (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
+        };
+        let record = action.record(&journal.state, self.world.now())?;
+        let append = record.map(|record| self.extend(&mut journal, self.world.token(), vec![record])).transpose()?;
+        Ok((journal, append))
+    }
+}
+
+impl Action {
+    /// `None` when it has been done already.
+    fn record(&self, state: &State, now: Millis) -> Result<Option<Record>> {
+        match self {
+            Action::Start(plan, new) => check_same_run(plan, state, new.inputs.as_deref()).map(|()| None),
+            Action::Answer { question, exact, plain, by } => {
+                let value = admit_answer(state, question, exact, plain, now)?;
+                Ok(value.map(|value| Record::Answered { question: question.clone(), value, by: by.clone() }))
+            }
+            Action::Send { event, value, key } => {
+                check_text("an event's name", event)?;
+                if key.as_ref().is_some_and(|key| state.events.has_seen(event, key)) {
+                    return Ok(None);
+                }
+                if state.completed || state.is_unwinding() {
+                    let (run_id, status) = (&state.start.run_id, state.status().label());
+                    return Err(Error::RunConflict(format!("run {run_id:?} is {status}, so nothing will use the event {event:?}; send it to a run that is under way")));
+                }
+                Ok(Some(Record::Sent { event: event.clone(), value: value.clone(), key: key.clone() }))
+            }
+            Action::Cancel => Ok((state.status() != Status::Completed && !state.is_unwinding()).then_some(Record::Cancelled)),
+        }
+    }
+}
+
+type Form = std::result::Result<Blob, String>;
+
+fn admit_answer(state: &State, id: &Name, exact: &Form, plain: &Form, now: Millis) -> Result<Option<Blob>> {
+    let run_id = &state.start.run_id;
+    let Some(asked) = state.questions.get(id).filter(|asked| asked.resolution != Resolution::Withdrawn) else {
+        let open: Vec<_> = state.questions.answerable(now).take(10).map(|asked| &asked.question.id).collect();
+        let (what, status) = (if state.questions.get(id).is_some() { "has withdrawn" } else { "has not asked" }, state.status().label());
+        return Err(Error::NoSuchPending(format!("run {run_id:?} {what} {id:?}; it is {status}, and its open questions are {open:?}")));
+    };
+    let schema: serde_json::Value = serde_json::from_str(&asked.question.schema).unwrap_or_default();
+    let is_typed = schema.as_object().is_some_and(|schema| !schema.is_empty());
+    let checked = if is_typed { plain.clone().and_then(|plain| check_schema(&schema, &plain).map(|()| plain)) } else { exact.clone() };
+    match &asked.resolution {
+        Resolution::Answered(earlier) if checked.as_ref().is_ok_and(|new| new.canonical().ok() == earlier.canonical().ok()) => Ok(None),
+        Resolution::Answered(_) => Err(Error::AlreadyAnswered(format!(
+            "{id:?} of run {run_id:?} already has another answer, which stands; the run's history shows it"
+        ))),
+        Resolution::Open if !asked.is_overdue(now) => checked.map(Some).map_err(|cause| {
+            Error::InvalidAnswer(format!("that does not answer {id:?} of run {run_id:?}: {cause}. It is still open; its schema says what fits"))
+        }),
+        _ => Err(Error::QuestionExpired(format!(
+            "the deadline of {id:?} in run {run_id:?} has passed, so the run goes on without an answer"
+        ))),
+    }
+}
+
+fn check_schema(schema: &serde_json::Value, answer: &Blob) -> std::result::Result<(), String> {
+    let answer = answer.to_json().ok_or("it cannot be written as JSON")?;
+    // A pattern that only Python understands is left to the check that runs with the workflow's code.
+    let Ok(validator) = jsonschema::options().should_validate_formats(true).build(schema) else { return Ok(()) };
+    validator.validate(&answer).map_err(|error| {
+        let cause: String = error.to_string().chars().take(300).collect();
+        match error.instance_path().as_str() {
+            "" => cause,
+            path => format!("at {path}, {cause}"),
+        }
+    })
+}

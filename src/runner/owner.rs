@@ -1,0 +1,191 @@
+//! The owner of a run: hands the engine's calls to the host, and the host's replies to the engine.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::{sync::mpsc, time::Instant};
+
+use super::{
+    Host, Journal, Ledger, Stopper, Ticket,
+    host::{Message, Tenure},
+    saving::{Input, Saver},
+};
+use crate::{
+    engine::{Behaviour, Call, Plan, Reply, Task},
+    error::{Error, Result},
+    journal::State,
+};
+
+/// How often an owner looks for cancellation by another process, and for answers while it has questions open.
+const LOOK: Duration = Duration::from_secs(1);
+const LOOK_WHEN_ASKING: Duration = Duration::from_millis(200);
+
+struct Flight {
+    call: Call,
+    revoked: Arc<AtomicBool>,
+    deadline: Option<Instant>,
+}
+
+pub(super) struct Tenant {
+    saver: Saver,
+    host: Arc<dyn Host>,
+    stopper: Stopper,
+    tenure: Arc<Tenure>,
+    inbox: mpsc::UnboundedReceiver<Message>,
+    flights: BTreeMap<u64, Flight>,
+    calls_ever: u64,
+    looked_at: Instant,
+    /// Why the run is being handed back, if it is for an error.
+    gave_up: Option<Error>,
+}
+
+impl Tenant {
+    pub fn new(ledger: &Ledger, journal: Journal, plan: Arc<Plan>, token: u64, host: Arc<dyn Host>, stopper: Stopper) -> Self {
+        let (sender, inbox) = mpsc::unbounded_channel();
+        let State { start, nonce, opaque, .. } = &journal.state;
+        let tenure = Arc::new(Tenure { start: start.clone(), nonce: *nonce, plan: plan.clone(), opaque: opaque.clone(), inbox: sender });
+        let saver = Saver::new(ledger.clone(), journal, plan, token);
+        Self { saver, host, stopper, tenure, inbox, flights: BTreeMap::new(), calls_ever: 0, looked_at: Instant::now(), gave_up: None }
+    }
+
+    pub async fn run(mut self) -> Result<State> {
+        let stopper = self.stopper.clone();
+        // A stopped owner gets this long to record its release, in case the store is down.
+        let out_of_time = async {
+            stopper.overdue().await;
+            tokio::time::sleep(Duration::from_secs(3)).await;
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.work() => outcome,
+            () = out_of_time => Err(Error::Unavailable("the store did not answer in time to release the run".into())),
+        };
+        self.revoke(|_| true);
+        outcome?;
+        self.saver.ledger.announce(self.saver.state());
+        self.gave_up.map_or(Ok(self.saver.into_state()), Err)
+    }
+
+    async fn work(&mut self) -> Result<()> {
+        let changes = self.saver.ledger.signals.subscribe(Some(self.tenure.start.run_id.clone()));
+        loop {
+            let must_leave = self.gave_up.is_some() || self.stopper.is_overdue();
+            if must_leave || (self.stopper.is_stopping() && self.flights.is_empty()) {
+                self.revoke(|_| true);
+                self.saver.push(Input::Release);
+            }
+            self.saver.save().await?;
+            if !self.saver.owns_run() {
+                return Ok(());
+            }
+            if self.saver.state().is_unwinding() && self.abort_forward_calls() {
+                continue;
+            }
+            if !self.stopper.is_stopping() {
+                self.saver.engine.take_calls().into_iter().for_each(|call| self.dispatch(call));
+            }
+            self.saver.keep_lease().await;
+
+            let (is_stopping, wake_at) = (self.stopper.is_stopping(), self.next_wake());
+            if is_stopping && self.flights.is_empty() {
+                continue;
+            }
+            let stop = async { if is_stopping { self.stopper.overdue().await } else { self.stopper.stopping().await } };
+            let (message, signalled) = tokio::select! {
+                biased;
+                message = self.inbox.recv() => (message, false),
+                () = changes.next() => (None, true),
+                () = stop => (None, false),
+                () = tokio::time::sleep_until(wake_at) => (None, false),
+            };
+            message.into_iter().for_each(|message| self.receive(message));
+            while let Ok(message) = self.inbox.try_recv() {
+                self.receive(message);
+            }
+            self.time_out_calls();
+            if signalled || self.looked_at.elapsed() >= self.look_interval() {
+                self.looked_at = Instant::now();
+                self.saver.look_for_news().await?;
+            }
+        }
+    }
+
+    fn look_interval(&self) -> Duration {
+        let state = self.saver.state();
+        if state.questions.any_open() || state.events.any_awaited() { LOOK_WHEN_ASKING } else { LOOK }
+    }
+
+    fn next_wake(&self) -> Instant {
+        let now = self.saver.ledger.world.now();
+        let timer = self.saver.engine.next_timer().map(|at| Instant::now() + Duration::from_millis((at - now).clamp(0, 60_000) as u64));
+        let timeouts = self.flights.values().filter_map(|flight| flight.deadline);
+        timeouts.chain(timer).fold((self.looked_at + self.look_interval()).min(self.saver.lease_due()), Instant::min)
+    }
+
+    fn dispatch(&mut self, mut call: Call) {
+        self.calls_ever += 1;
+        let revoked = Arc::<AtomicBool>::default();
+        let ticket = Ticket { number: self.calls_ever, call: call.clone(), tenure: self.tenure.clone(), revoked: revoked.clone() };
+        // A scope that is still shared when the step's writes arrive has to be copied.
+        call.scope = Arc::default();
+        let deadline = call.timeout.map(|timeout| Instant::now() + Duration::from_millis(timeout as u64));
+        self.flights.insert(self.calls_ever, Flight { call, revoked, deadline });
+        self.host.call(ticket);
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Reply { number, reply } => self.end_call(number, reply),
+            Message::Note { number, name, value, saved } => {
+                if let Some(Flight { call, .. }) = self.flights.get(&number).filter(|flight| !flight.revoked.load(Ordering::Acquire)) {
+                    self.saver.push(Input::Note { step: call.step.clone(), lane: call.lane.clone(), name, value, saved });
+                }
+            }
+            Message::GiveUp(error) => self.gave_up = Some(error),
+        }
+    }
+
+    fn end_call(&mut self, number: u64, reply: Reply) {
+        if let Some(Flight { call, .. }) = self.flights.remove(&number) {
+            self.saver.push(Input::Reply(Box::new((call, reply))));
+        }
+    }
+
+    /// Returns the numbers of the calls that it revoked.
+    fn revoke(&self, which: impl Fn(&Flight) -> bool) -> Vec<u64> {
+        let chosen = self.flights.iter().filter(|(_, flight)| which(flight));
+        let revoke = |(number, flight): (&u64, &Flight)| {
+            if !flight.revoked.swap(true, Ordering::AcqRel) {
+                self.host.revoke(*number);
+            }
+            *number
+        };
+        chosen.map(revoke).collect()
+    }
+
+    fn time_out_calls(&mut self) {
+        let now = Instant::now();
+        for number in self.revoke(|flight| flight.deadline.is_some_and(|deadline| deadline <= now)) {
+            self.end_call(number, Reply::TimedOut);
+        }
+    }
+
+    /// Stops the calls of a run that was cancelled, and returns whether any ended. One whose effect would need
+    /// undoing is waited for, since a thread runs on and may yet finish.
+    fn abort_forward_calls(&mut self) -> bool {
+        let before = self.flights.len();
+        for number in self.revoke(|flight| !matches!(flight.call.task, Task::Undo { .. })) {
+            let behaviour = &self.tenure.plan.nodes[self.flights[&number].call.node].spec.behaviour;
+            if !matches!(behaviour, Behaviour::Agent(policy) if policy.undoable && !policy.transactional) {
+                self.end_call(number, Reply::Again);
+            }
+        }
+        self.flights.len() < before
+    }
+}

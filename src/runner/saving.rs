@@ -1,0 +1,203 @@
+//! Keeps an owner's state and the stored journal in step.
+//!
+//! Replies are applied at once and the engine runs on, so that all that follows from them without the host shares one
+//! entry. Nothing leaves the owner until that entry is durable. If its number was taken, what was missed is either
+//! harmless and folded in, or the state is read again and the same replies are applied to it.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::oneshot, time::Instant};
+
+use super::{
+    Journal, Ledger,
+    ledger::{Refusals, persist, unreadable},
+};
+use crate::{
+    engine::{Call, Engine, Plan, Recorder, Reply, record_reply},
+    error::{Error, Result},
+    journal::{Entry, Lane, Name, Record, State, Summary},
+    store::Finder,
+    value::Blob,
+};
+
+pub(super) enum Input {
+    Reply(Box<(Call, Reply)>),
+    Note { step: Name, lane: Option<Lane>, name: Name, value: Blob, saved: oneshot::Sender<()> },
+    Release,
+}
+
+pub(super) struct Saver {
+    pub ledger: Ledger,
+    pub engine: Engine,
+    journal: Journal,
+    token: u64,
+    /// What has come in since the last entry, and how many of them the state includes.
+    inputs: Vec<Input>,
+    applied: usize,
+    unsaved: Vec<Record>,
+    indexed: Option<Summary>,
+    lease_kept_at: Instant,
+}
+
+/// Whether it makes no difference if answers and events come before or after this record.
+fn commutes_with_news(record: &Record) -> bool {
+    !matches!(record, Record::Expired { .. } | Record::Released { .. } | Record::Completed { .. } | Record::Failed { .. })
+}
+
+fn is_news(record: &Record) -> bool {
+    matches!(record, Record::Answered { .. } | Record::Sent { .. } | Record::Heartbeat)
+}
+
+impl Saver {
+    pub fn new(ledger: Ledger, journal: Journal, plan: Arc<Plan>, token: u64) -> Self {
+        let (engine, indexed) = (Engine::new(plan), Some(journal.state.summary()));
+        let (inputs, unsaved) = Default::default();
+        Self { ledger, engine, journal, token, inputs, applied: 0, unsaved, indexed, lease_kept_at: Instant::now() }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.journal.state
+    }
+
+    pub fn into_state(self) -> State {
+        self.journal.state
+    }
+
+    pub fn owns_run(&self) -> bool {
+        self.state().is_owned_by(self.token)
+    }
+
+    pub fn push(&mut self, input: Input) {
+        if let Input::Reply(reply) = &input {
+            self.engine.call_ended(&reply.0);
+        }
+        self.inputs.push(input);
+    }
+
+    /// Returns once the inputs, and all that the engine makes of them, are durable.
+    pub async fn save(&mut self) -> Result<()> {
+        let (at, patience) = (self.ledger.world.now(), self.ledger.store.patience());
+        let mut refusals = Refusals::default();
+        loop {
+            self.apply_inputs(at);
+            if self.unsaved.is_empty() {
+                break;
+            }
+            let entry = Entry { nonce: self.state().nonce, at, writer: self.token, records: std::mem::take(&mut self.unsaved) };
+            let append = self.ledger.prepare(self.state(), &entry, self.journal.len, self.indexed.as_ref());
+            if self.ledger.append(&append, patience).await? {
+                self.journal.len += 1;
+                if append.summary.is_some() || matches!(self.ledger.store.finder(), Finder::Scan(_)) {
+                    self.lease_kept_at = Instant::now();
+                }
+                self.indexed = append.summary.or(self.indexed.take());
+                break;
+            }
+            refusals.note(&append)?;
+            self.unsaved = entry.records;
+            let missed = persist(patience, || self.ledger.store.load(&append.start.run_id, append.seq)).await?;
+            if missed.is_empty() || !self.fold_in(&missed)? {
+                self.read_again().await?;
+            }
+        }
+        self.applied = 0;
+        for input in self.inputs.drain(..) {
+            if let Input::Note { saved, .. } = input {
+                // The call may have stopped listening.
+                let _ = saved.send(());
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_inputs(&mut self, now: i64) {
+        let mut log = Recorder { state: &mut self.journal.state, unsaved: &mut self.unsaved, now, writer: self.token };
+        for input in &self.inputs[self.applied..] {
+            match input {
+                Input::Reply(reply) => record_reply(&mut log, self.engine.plan(), &reply.0, reply.1.clone()),
+                Input::Note { step, lane, name, value, .. } => {
+                    log.record(Record::Noted { step: step.clone(), lane: lane.clone(), name: name.clone(), value: value.clone() });
+                }
+                Input::Release => {}
+            }
+        }
+        self.applied = self.inputs.len();
+        self.engine.advance(&mut log);
+        if matches!(self.inputs.last(), Some(Input::Release)) && log.state.is_owned_by(log.writer) {
+            log.record(Record::Released { waiting: false, wake_at: None });
+        }
+    }
+
+    /// Applies entries that others wrote, unless their order relative to the unsaved records would matter.
+    fn fold_in(&mut self, missed: &[bytes::Bytes]) -> Result<bool> {
+        let (run_id, nonce) = (self.state().start.run_id.clone(), self.state().nonce);
+        let mut entries = Vec::new();
+        for (seq, bytes) in (self.journal.len..).zip(missed) {
+            match self.ledger.decode(&run_id, seq, bytes, Some(nonce))? {
+                Some(entry) if entry.records.iter().all(is_news) => entries.push(entry),
+                _ => return Ok(false),
+            }
+        }
+        if !self.unsaved.iter().all(commutes_with_news) {
+            return Ok(false);
+        }
+        for entry in entries {
+            self.journal.state.apply_entry(&entry).map_err(|cause| unreadable(&run_id, self.journal.len, cause))?;
+            entry.records.iter().for_each(|record| self.engine.notice(&self.journal.state, record));
+            self.journal.len += 1;
+        }
+        self.indexed = None;
+        Ok(true)
+    }
+
+    async fn read_again(&mut self) -> Result<()> {
+        let run_id = self.state().start.run_id.clone();
+        let found = self.ledger.find(&run_id, self.ledger.store.patience()).await?;
+        self.journal = found.filter(|journal| journal.state.nonce == self.state().nonce).ok_or(Error::NoSuchRun(run_id.to_string()))?;
+        if !self.owns_run() {
+            return Err(Error::RunBusy(format!(
+                "another owner took run {run_id:?} over, because this one went silent for longer than its lease; \
+                 what this one had not yet recorded was dropped"
+            )));
+        }
+        (self.applied, self.indexed) = (0, Some(self.state().summary()));
+        self.unsaved.clear();
+        self.engine.start_over();
+        Ok(())
+    }
+
+    /// Takes in what others have written. A store that is unavailable can wait until the next look.
+    pub async fn look_for_news(&mut self) -> Result<()> {
+        let (store, run_id) = (self.ledger.store.clone().in_background(), self.state().start.run_id.clone());
+        // From the last known entry, whose absence shows that the run was deleted.
+        let Ok(entries) = store.load(&run_id, self.journal.len - 1).await else { return Ok(()) };
+        if entries.len() != 1 && (entries.is_empty() || !self.fold_in(&entries[1..])?) {
+            let foreground = std::mem::replace(&mut self.ledger.store, store);
+            let outcome = self.read_again().await;
+            self.ledger.store = foreground;
+            outcome?;
+        }
+        Ok(())
+    }
+
+    pub fn lease_due(&self) -> Instant {
+        self.lease_kept_at + Duration::from_millis(self.ledger.lease as u64 / 3)
+    }
+
+    /// A failure is left for the next time. At worst the run is taken over, and the fence holds.
+    pub async fn keep_lease(&mut self) {
+        let Some(owner) = self.state().owner.as_ref().filter(|_| Instant::now() >= self.lease_due()) else { return };
+        let store = self.ledger.store.clone().in_background();
+        match store.finder() {
+            Finder::Index(index) => drop(index.renew_lease(self.state().nonce, owner).await),
+            Finder::Scan(_) => {
+                let (nonce, at) = (self.state().nonce, self.ledger.world.now());
+                let entry = Entry { nonce, at, writer: self.token, records: vec![Record::Heartbeat] };
+                if store.append(&self.ledger.prepare(self.state(), &entry, self.journal.len, None)).await == Ok(true) {
+                    self.journal.len += 1;
+                }
+            }
+        }
+        self.lease_kept_at = Instant::now();
+    }
+}

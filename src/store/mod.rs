@@ -1,0 +1,94 @@
+//! Where journals are kept. A store needs only compare-and-append; an [`Index`] makes finding runs fast.
+
+mod memory;
+pub mod sql;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+pub use memory::MemoryStore;
+
+use crate::{
+    error::Result,
+    journal::{Millis, Name, Nonce, Owner, Start, State, Status, Summary},
+};
+
+#[derive(Clone, Debug)]
+pub struct Append {
+    pub start: Arc<Start>,
+    pub nonce: Nonce,
+    pub seq: u64,
+    pub bytes: Bytes,
+    pub at: Millis,
+    /// For the index, when this entry changes it.
+    pub summary: Option<Summary>,
+    /// The entry's writer is the owner in `summary`, whose lease starts anew.
+    pub by_owner: bool,
+}
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Atomic. False unless the run has exactly `seq` entries.
+    async fn append(&self, append: &Append) -> Result<bool>;
+
+    /// The entries from `start` on; none for an unknown run.
+    async fn load(&self, run_id: &str, start: u64) -> Result<Vec<Bytes>>;
+
+    async fn delete(&self, run_id: &str) -> Result<()>;
+
+    fn finder(&self) -> Finder<'_>;
+
+    /// How long an owner keeps trying to write while the store is unavailable.
+    fn patience(&self) -> Duration {
+        Duration::from_secs(2)
+    }
+
+    /// A handle that works while the thread that began the operation is busy in an agent.
+    fn in_background(self: Arc<Self>) -> Arc<dyn Store>;
+}
+
+/// How runs are found.
+pub enum Finder<'a> {
+    Index(&'a dyn Index),
+    Scan(&'a dyn Scan),
+}
+
+#[async_trait]
+pub trait Scan: Send + Sync {
+    async fn run_ids(&self) -> Result<Vec<Name>>;
+}
+
+#[async_trait]
+pub trait Index: Send + Sync {
+    /// Up to `limit` matching runs with their entries, in the filter's order.
+    async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(Name, Vec<Bytes>)>>;
+
+    async fn renew_lease(&self, nonce: Nonce, owner: &Owner) -> Result<()>;
+
+    /// By the database's clock.
+    async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Any, when empty. So too for `workflows`.
+    pub statuses: Vec<Status>,
+    pub workflows: Vec<String>,
+    pub labels: Vec<(String, String)>,
+    pub asking: bool,
+    pub updated_before: Option<Millis>,
+    pub after: Option<Nonce>,
+    pub newest_first: bool,
+}
+
+impl Filter {
+    pub fn matches(&self, state: &State) -> bool {
+        (self.statuses.is_empty() || self.statuses.contains(&state.status()))
+            && (self.workflows.is_empty() || self.workflows.iter().any(|name| *name == *state.start.workflow))
+            && self.labels.iter().all(|label| state.start.labels.contains(label))
+            && (!self.asking || state.questions.any_open())
+            && self.updated_before.is_none_or(|before| state.updated_at <= before)
+            && self.after.is_none_or(|after| if self.newest_first { state.nonce < after } else { state.nonce > after })
+    }
+}

@@ -1,0 +1,129 @@
+//! The statements that append entries. Each is conditional, so a batch needs no round trip to decide anything,
+//! and sending one twice changes nothing.
+
+use super::schema::Tables;
+use crate::{
+    database::Dialect,
+    journal::{Entry, Summary},
+    store::Append,
+};
+
+/// Entries span rows of this size, to stay well below MariaDB's 16 MiB packet even in hex.
+const LARGE_PART: usize = 1 << 20;
+/// A longer row of SQLite's spills into a page of its own, mostly empty. Small entries are cut to fit instead.
+const SQLITE_CELL: usize = 940;
+const SQLITE_SMALL_ENTRY: usize = 16 << 10;
+
+pub struct Statements {
+    pub sql: Vec<String>,
+    /// The statement that affects one row for each entry that was accepted.
+    pub decisive: usize,
+}
+
+fn nullable(value: Option<impl ToString>) -> String {
+    value.map_or("NULL".into(), |value| value.to_string())
+}
+
+impl Tables {
+    pub fn append_statements(&self, appends: &[&Append]) -> Statements {
+        let Self { dialect, runs, entries, .. } = self;
+        let (new_runs, old_runs): (Vec<&Append>, Vec<_>) = appends.iter().partition(|append| append.seq == 0);
+        let mut sql = self.create_runs(&new_runs);
+
+        let target = format!("{entries} (run, seq, part, stamp, body)");
+        let first_parts = dialect.rows(appends.iter().flat_map(|append| self.parts(append).take(1)));
+        // A primary key alone would accept a gap, or an entry for a run that has been deleted.
+        let source = format!(
+            "SELECT * FROM {first_parts} WHERE EXISTS (SELECT 1 FROM {runs} r WHERE r.nonce = v.column1) \
+             AND (v.column2 = 0 OR EXISTS (SELECT 1 FROM {entries} e \
+             WHERE e.run = v.column1 AND e.seq = v.column2 - 1 AND e.part = 0))"
+        );
+        let decisive = sql.len();
+        sql.push(dialect.insert_new(&target, &source));
+
+        let mut later_parts = appends.iter().flat_map(|append| self.parts(append).skip(1)).peekable();
+        while later_parts.peek().is_some() {
+            let mut size = 0;
+            let rows = std::iter::from_fn(|| later_parts.next_if(|_| size < LARGE_PART).inspect(|row| size += row[4].len()));
+            let landed = self.has_landed("v.column1", "v.column2", "v.column4");
+            sql.push(dialect.insert_new(&target, &format!("SELECT * FROM {} WHERE {landed}", dialect.rows(rows))));
+        }
+        sql.extend(old_runs.iter().filter_map(|append| Some(self.update_index(append, append.summary.as_ref()?))));
+        Statements { sql, decisive }
+    }
+
+    fn parts<'a>(&'a self, append: &'a Append) -> impl Iterator<Item = Vec<String>> + 'a {
+        let is_small = self.dialect == Dialect::Sqlite && append.bytes.len() <= SQLITE_SMALL_ENTRY;
+        let size = if is_small { SQLITE_CELL } else { LARGE_PART };
+        append.bytes.chunks(size).enumerate().map(|(part, body)| {
+            let (run, stamp) = (self.dialect.bytes(&append.nonce.0), Entry::stamp(&append.bytes));
+            vec![run, append.seq.to_string(), part.to_string(), stamp.to_string(), self.dialect.bytes(body)]
+        })
+    }
+
+    fn has_landed(&self, run: &str, seq: &str, stamp: &str) -> String {
+        let entries = &self.entries;
+        format!("EXISTS (SELECT 1 FROM {entries} e WHERE e.run = {run} AND e.seq = {seq} AND e.part = 0 AND e.stamp = {stamp})")
+    }
+
+    /// The stamps of those of `appends` that are in the table.
+    pub fn landed_query(&self, appends: &[&Append]) -> String {
+        let key = |append: &&Append| {
+            vec![self.dialect.bytes(&append.nonce.0), append.seq.to_string(), Entry::stamp(&append.bytes).to_string()]
+        };
+        let landed = self.has_landed("v.column1", "v.column2", "v.column3");
+        format!("SELECT v.column3 FROM {} WHERE {landed}", self.dialect.rows(appends.iter().map(key)))
+    }
+
+    fn index_columns(&self, append: &Append, summary: &Summary) -> [(&'static str, String); 9] {
+        let (dialect, owner) = (self.dialect, summary.owner.as_ref());
+        let lease_until = match owner {
+            Some(owner) if append.by_owner => format!("{} + {}", dialect.now(), owner.lease),
+            Some(_) => "lease_until".into(),
+            None => "NULL".into(),
+        };
+        [
+            ("version", nullable(summary.version.as_ref().map(|version| dialect.text(version)))),
+            ("status", dialect.text(summary.status.label())),
+            ("asking", u8::from(summary.asking).to_string()),
+            ("wake_at", nullable(summary.wake_at)),
+            ("owner", nullable(owner.map(|owner| owner.token))),
+            ("process", nullable(owner.map(|owner| dialect.text(&owner.process)))),
+            ("lease_until", lease_until),
+            ("seq", append.seq.to_string()),
+            ("updated_at", append.at.to_string()),
+        ]
+    }
+
+    fn create_runs(&self, appends: &[&Append]) -> Vec<String> {
+        let Self { dialect, runs, labels, .. } = self;
+        let mut rows = Vec::new();
+        let mut label_rows = Vec::new();
+        let mut index_names = String::new();
+        for (append, summary) in appends.iter().filter_map(|append| Some((append, append.summary.as_ref()?))) {
+            let (start, nonce) = (&append.start, dialect.bytes(&append.nonce.0));
+            let (columns, values): (Vec<_>, Vec<_>) = self.index_columns(append, summary).into_iter().unzip();
+            index_names = columns.join(", ");
+            let (id, workflow) = (dialect.text(&start.run_id), dialect.text(&start.workflow));
+            rows.push(format!("({nonce},{id},{workflow},{},{})", append.at, values.join(",")));
+            label_rows.extend(start.labels.iter().map(|(name, value)| vec![nonce.clone(), dialect.text(name), dialect.text(value)]));
+        }
+        let mut sql = Vec::new();
+        if !rows.is_empty() {
+            sql.push(dialect.insert_new(&format!("{runs} (nonce, id, workflow, created_at, {index_names})"), &format!("VALUES {}", rows.join(","))));
+        }
+        if !label_rows.is_empty() {
+            let label_rows = dialect.rows(label_rows);
+            let source = format!("SELECT * FROM {label_rows} WHERE EXISTS (SELECT 1 FROM {runs} r WHERE r.nonce = v.column1)");
+            sql.push(dialect.insert_new(&format!("{labels} (run, name, value)"), &source));
+        }
+        sql
+    }
+
+    fn update_index(&self, append: &Append, summary: &Summary) -> String {
+        let (nonce, seq) = (self.dialect.bytes(&append.nonce.0), append.seq.to_string());
+        let columns = self.index_columns(append, summary).map(|(name, value)| format!("{name} = {value}")).join(", ");
+        let landed = self.has_landed(&nonce, &seq, &Entry::stamp(&append.bytes).to_string());
+        format!("UPDATE {} SET {columns}, reserved_until = NULL WHERE nonce = {nonce} AND seq < {seq} AND {landed}", self.runs)
+    }
+}

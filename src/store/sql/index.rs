@@ -1,0 +1,58 @@
+//! Finding runs, and their leases, in the runs table.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::{SqlStore, schema::Tables};
+use crate::{
+    database::Column,
+    error::Result,
+    journal::{Name, Nonce, Owner},
+    store::{Filter, Index},
+};
+
+impl Tables {
+    fn conditions(&self, filter: &Filter) -> String {
+        let dialect = self.dialect;
+        let one_of = |column: &str, values: Vec<String>| (!values.is_empty()).then(|| format!("{column} IN ({})", values.join(",")));
+        let beyond = if filter.newest_first { "<" } else { ">" };
+        let conditions = [
+            one_of("status", filter.statuses.iter().map(|status| dialect.text(status.label())).collect()),
+            one_of("workflow", filter.workflows.iter().map(|workflow| dialect.text(workflow)).collect()),
+            filter.asking.then(|| "asking = 1".into()),
+            filter.updated_before.map(|before| format!("updated_at <= {before}")),
+            filter.after.map(|after| format!("nonce {beyond} {}", dialect.bytes(&after.0))),
+        ];
+        let labels = filter.labels.iter().map(|(name, value)| {
+            let (name, value) = (dialect.text(name), dialect.text(value));
+            format!("nonce IN (SELECT run FROM {} WHERE name = {name} AND value = {value})", self.labels)
+        });
+        conditions.into_iter().flatten().chain(labels).fold("1 = 1".into(), |all, condition| all + " AND " + &condition)
+    }
+}
+
+#[async_trait]
+impl Index for SqlStore {
+    async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(Name, Vec<Bytes>)>> {
+        let (conditions, order) = (self.tables.conditions(filter), if filter.newest_first { "DESC" } else { "ASC" });
+        let runs = format!("SELECT nonce, id FROM {} WHERE {conditions} ORDER BY nonce {order} LIMIT {limit}", self.tables.runs);
+        let mut page: Vec<_> = self.read_journals(&runs, 0).await?.into_values().collect();
+        if filter.newest_first {
+            page.reverse();
+        }
+        Ok(page)
+    }
+
+    async fn renew_lease(&self, nonce: Nonce, owner: &Owner) -> Result<()> {
+        let Tables { dialect, runs, .. } = &self.tables;
+        let (now, nonce, Owner { token, lease, .. }) = (dialect.now(), dialect.bytes(&nonce.0), owner);
+        let renew = format!("UPDATE {runs} SET lease_until = {now} + {lease} WHERE nonce = {nonce} AND owner = {token}");
+        self.session().write(vec![renew]).await.map(drop)
+    }
+
+    async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool> {
+        let Tables { dialect, runs, .. } = &self.tables;
+        let live = format!("SELECT 1 FROM {runs} WHERE nonce = {} AND lease_until > {}", dialect.bytes(&nonce.0), dialect.now());
+        Ok(self.session().read(live, &[Column::Int]).await?.rows.is_empty())
+    }
+}

@@ -1,0 +1,129 @@
+//! One store for SQLite, PostgreSQL and MySQL.
+
+mod appends;
+mod commit;
+mod index;
+mod schema;
+mod session;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use schema::Tables;
+use session::Session;
+
+use super::{Append, Finder, Store};
+use crate::{
+    database::{Address, Column, Dialect},
+    error::Result,
+    journal::{Name, Nonce},
+    process::PerProcess,
+};
+
+#[derive(serde::Deserialize)]
+pub struct Options {
+    pub schema: Option<String>,
+    pub table_prefix: String,
+    pub pool_size: u32,
+    pub create_tables: bool,
+}
+
+pub struct SqlStore {
+    address: Address,
+    tables: Tables,
+    pool_size: u32,
+    create_tables: bool,
+    session: PerProcess<Arc<Session>>,
+}
+
+/// A run as it is read: `(id, entries)`.
+type Journals = BTreeMap<Nonce, (Name, Vec<Bytes>)>;
+
+impl SqlStore {
+    /// Connects only when first used.
+    pub fn new(address: Address, options: Options) -> Result<Self> {
+        let Options { schema, table_prefix, pool_size, create_tables } = options;
+        if address.dialect() == Dialect::Sqlite {
+            // Installs the fork handlers before any thread of ours can be inside SQLite. A failure is reported on use.
+            let _ = crate::sqlite::protection();
+        }
+        let tables = Tables::new(address.dialect(), schema, table_prefix)?;
+        Ok(Self { address, tables, pool_size, create_tables, session: PerProcess::new() })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// The statements that create the tables.
+    pub fn schema_sql(&self) -> String {
+        let schema = self.tables.schema.iter().filter(|_| self.tables.dialect == Dialect::Postgres);
+        let schema = schema.map(|schema| format!("CREATE SCHEMA IF NOT EXISTS \"{schema}\""));
+        schema.chain(self.tables.migration(0)).map(|statement| statement + ";\n").collect()
+    }
+
+    pub async fn close(&self) {
+        self.session().close().await;
+    }
+
+    fn session(&self) -> &Arc<Session> {
+        self.session.get(|| Arc::new(Session::new(self.address.clone(), self.tables.clone(), self.pool_size, self.create_tables)))
+    }
+
+    /// The entries from `start` on of the runs that `runs` (a query for `nonce` and `id`) selects, in one snapshot.
+    async fn read_journals(&self, runs: &str, start: u64) -> Result<Journals> {
+        // Sorted here: MySQL runs out of sort memory when the rows carry blobs.
+        let sql = format!(
+            "SELECT r.nonce, r.id, e.seq, e.part, e.body FROM ({runs}) AS r JOIN {} e ON e.run = r.nonce WHERE e.seq >= {start}",
+            self.tables.entries
+        );
+        let columns = [Column::Bytes, Column::Text, Column::Int, Column::Int, Column::Bytes];
+        let mut rows = self.session().read(sql, &columns).await?.rows;
+        rows.sort_by_key(|row| (row.int(2), row.int(3)));
+        let mut parts: BTreeMap<Nonce, (Name, Vec<Vec<u8>>)> = BTreeMap::new();
+        for mut row in rows {
+            let nonce = Nonce(row.take_bytes(0).try_into().unwrap_or_default());
+            let (_, entries) = parts.entry(nonce).or_insert_with(|| (row.text(1).into(), Vec::new()));
+            match entries.last_mut() {
+                Some(entry) if row.int(3) != Some(0) => entry.append(&mut row.take_bytes(4)),
+                _ => entries.push(row.take_bytes(4)),
+            }
+        }
+        Ok(parts.into_iter().map(|(nonce, (id, entries))| (nonce, (id, entries.into_iter().map(Bytes::from).collect()))).collect())
+    }
+}
+
+#[async_trait]
+impl Store for SqlStore {
+    async fn append(&self, append: &Append) -> Result<bool> {
+        self.session().append(append.clone()).await
+    }
+
+    async fn load(&self, run_id: &str, start: u64) -> Result<Vec<Bytes>> {
+        let Tables { dialect, runs, .. } = &self.tables;
+        let run = format!("SELECT nonce, id FROM {runs} WHERE id = {}", dialect.text(run_id));
+        Ok(self.read_journals(&run, start).await?.pop_first().map(|(_, (_, entries))| entries).unwrap_or_default())
+    }
+
+    async fn delete(&self, run_id: &str) -> Result<()> {
+        let Tables { dialect, runs, entries, labels, .. } = &self.tables;
+        let find = format!("SELECT nonce FROM {runs} WHERE id = {}", dialect.text(run_id));
+        let Some(mut run) = self.session().read(find, &[Column::Bytes]).await?.rows.pop() else { return Ok(()) };
+        let nonce = dialect.bytes(&run.take_bytes(0));
+        let delete = |(table, key)| format!("DELETE FROM {table} WHERE {key} = {nonce}");
+        self.session().write([(runs, "nonce"), (entries, "run"), (labels, "run")].map(delete).into()).await.map(drop)
+    }
+
+    fn finder(&self) -> Finder<'_> {
+        Finder::Index(self)
+    }
+
+    fn patience(&self) -> Duration {
+        Duration::from_secs(600)
+    }
+
+    fn in_background(self: Arc<Self>) -> Arc<dyn Store> {
+        self
+    }
+}

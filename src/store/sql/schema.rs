@@ -1,0 +1,155 @@
+//! The tables. `docs/stores.md` describes them for people who query them.
+
+use crate::{
+    database::Dialect,
+    error::{Error, Result},
+};
+
+/// Each takes the tables from the version at its index to the next. Add to the list; never change one.
+const MIGRATIONS: &[fn(&Tables) -> Vec<String>] = &[first_version];
+pub const VERSION: usize = MIGRATIONS.len();
+
+/// The tables' names, quoted and ready for SQL.
+#[derive(Clone)]
+pub struct Tables {
+    pub dialect: Dialect,
+    pub prefix: String,
+    pub schema: Option<String>,
+    pub meta: String,
+    pub runs: String,
+    pub entries: String,
+    pub labels: String,
+}
+
+fn check_identifier(what: &str, name: &str, longest: usize) -> Result<()> {
+    if name.is_empty() || name.len() > longest || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        return Err(Error::InvalidArgument(format!("{what} must be 1 to {longest} ASCII letters, digits or underscores, not {name:?}")));
+    }
+    Ok(())
+}
+
+impl Tables {
+    pub fn new(dialect: Dialect, schema: Option<String>, prefix: String) -> Result<Self> {
+        check_identifier("table_prefix", &prefix, 40)?;
+        if let Some(schema) = &schema {
+            if dialect == Dialect::Sqlite {
+                return Err(Error::InvalidArgument("SQLite has no schemas; use table_prefix= to keep stores apart".into()));
+            }
+            check_identifier("schema", schema, 63)?;
+        }
+        let qualifier = schema.as_ref().map_or(String::new(), |schema| dialect.identifier(schema) + ".");
+        let table = |name: &str| format!("{qualifier}{}", dialect.identifier(&format!("{prefix}{name}")));
+        Ok(Self { meta: table("meta"), runs: table("runs"), entries: table("entries"), labels: table("labels"), dialect, prefix, schema })
+    }
+
+    /// Counts the tables named like `meta`, without an error for the server to log.
+    pub fn existence_query(&self) -> String {
+        let name = format!("{}meta", self.prefix);
+        match self.dialect {
+            Dialect::Sqlite => format!("SELECT COUNT(*) FROM sqlite_schema WHERE name = '{name}' COLLATE NOCASE"),
+            Dialect::Postgres => format!("SELECT COUNT(to_regclass('{}'))", self.meta),
+            Dialect::MySql => {
+                let schema = self.schema.as_ref().map_or("DATABASE()".into(), |schema| format!("'{schema}'"));
+                format!("SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = {schema} AND table_name = '{name}'")
+            }
+        }
+    }
+
+    /// PostgreSQL's `IF NOT EXISTS` fails in a race, and `CREATE SCHEMA` needs a privilege even when it does nothing.
+    pub fn migration_preamble(&self) -> Vec<String> {
+        if self.dialect != Dialect::Postgres {
+            return Vec::new();
+        }
+        let schema = self.schema.iter().map(|schema| {
+            format!("DO $$ BEGIN IF to_regnamespace('\"{schema}\"') IS NULL THEN CREATE SCHEMA \"{schema}\"; END IF; END $$")
+        });
+        ["SELECT pg_advisory_xact_lock(hashtext('perdure migration'))".into()].into_iter().chain(schema).collect()
+    }
+
+    pub fn version_query(&self) -> String {
+        format!("SELECT MAX(version) FROM {}", self.meta)
+    }
+
+    /// The statements that bring tables of version `from` up to date. They may be run twice.
+    pub fn migration(&self, from: usize) -> Vec<String> {
+        let step = |(version, migration): (usize, &fn(&Tables) -> Vec<String>)| {
+            let done = self.dialect.insert_new(&format!("{} (version)", self.meta), &format!("VALUES ({version})"));
+            migration(self).into_iter().chain([done])
+        };
+        (1..).zip(MIGRATIONS).skip(from).flat_map(step).collect()
+    }
+
+    /// Each index is a name, its columns, and the rows worth indexing.
+    fn create(&self, table: &str, columns: &str, indexes: &[(&str, &str, &str)]) -> Vec<String> {
+        let name = |index: &str| self.dialect.identifier(&format!("{}{index}", self.prefix));
+        let create = |columns: &str, options: &str| format!("CREATE TABLE IF NOT EXISTS {table} (\n    {columns}\n){options}");
+        if self.dialect == Dialect::MySql {
+            let keys: String = indexes.iter().map(|(index, columns, _)| format!(",\n    KEY {} ({columns})", name(index))).collect();
+            return vec![create(&format!("{columns}{keys}"), " ENGINE=InnoDB ROW_FORMAT=DYNAMIC")];
+        }
+        let index = |(index, columns, rows): &(&str, &str, &str)| {
+            let only = if rows.is_empty() { String::new() } else { format!(" WHERE {rows}") };
+            format!("CREATE INDEX IF NOT EXISTS {} ON {table} ({columns}){only}", name(index))
+        };
+        let options = if self.dialect == Dialect::Sqlite { " WITHOUT ROWID" } else { "" };
+        [create(columns, options)].into_iter().chain(indexes.iter().map(index)).collect()
+    }
+}
+
+fn first_version(tables: &Tables) -> Vec<String> {
+    // Text compares byte for byte: MySQL's collations would ignore case and trailing spaces in ids.
+    let (nonce, text, body) = match tables.dialect {
+        Dialect::Sqlite => ("BLOB", "TEXT", "BLOB"),
+        Dialect::Postgres => ("BYTEA", "TEXT COLLATE \"C\"", "BYTEA"),
+        Dialect::MySql => ("BINARY(16)", "VARBINARY(512)", "MEDIUMBLOB"),
+    };
+    let runs = format!(
+        "nonce {nonce} NOT NULL PRIMARY KEY,
+    id {text} NOT NULL UNIQUE,
+    workflow {text} NOT NULL,
+    version {text},
+    status {text} NOT NULL,
+    asking SMALLINT NOT NULL,
+    wake_at BIGINT,
+    owner BIGINT,
+    process {text},
+    lease_until BIGINT,
+    reserved_until BIGINT,
+    seq BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    updated_at BIGINT NOT NULL"
+    );
+    let run_indexes = [
+        ("runs_status", "status, nonce", ""),
+        ("runs_workflow", "workflow, nonce", ""),
+        ("runs_asking", "asking, nonce", "asking = 1"),
+        ("runs_wake", "workflow, wake_at", "wake_at IS NOT NULL"),
+        ("runs_owner", "owner", "owner IS NOT NULL"),
+    ];
+    let entries = format!(
+        "run {nonce} NOT NULL,
+    seq BIGINT NOT NULL,
+    part INTEGER NOT NULL,
+    stamp BIGINT NOT NULL,
+    body {body} NOT NULL,
+    PRIMARY KEY (run, seq, part)"
+    );
+    let labels = format!(
+        "run {nonce} NOT NULL,
+    name {text} NOT NULL,
+    value {text} NOT NULL,
+    PRIMARY KEY (run, name)"
+    );
+    let mut statements = [
+        tables.create(&tables.runs, &runs, &run_indexes),
+        tables.create(&tables.entries, &entries, &[]),
+        tables.create(&tables.labels, &labels, &[("labels_value", "name, value, run", "")]),
+        tables.create(&tables.meta, "version INTEGER NOT NULL PRIMARY KEY", &[]),
+    ]
+    .concat();
+    if tables.dialect == Dialect::Postgres {
+        // Entries of a few kilobytes stay in the row instead of taking a second write to the TOAST table.
+        statements.push(format!("ALTER TABLE {} SET (toast_tuple_target = 8160)", tables.entries));
+    }
+    statements
+}

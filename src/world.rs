@@ -1,0 +1,71 @@
+//! Time, chance and other processes, behind a trait so that tests can supply their own.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    journal::{Millis, Name, Nonce, Owner},
+    process::{self, PerProcess},
+};
+
+pub trait World: Send + Sync {
+    fn now(&self) -> Millis;
+
+    fn nonce(&self) -> Nonce;
+
+    fn token(&self) -> u64;
+
+    /// Names this process, so that others on the host can tell when it has died.
+    fn process(&self) -> Name;
+
+    /// Notes that an owner in this process has stopped without being able to say so in the store.
+    fn abandon(&self, token: u64);
+
+    /// True only when the owner is provably gone.
+    fn is_dead(&self, owner: &Owner) -> bool;
+}
+
+pub struct RealWorld;
+
+fn since_epoch() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+fn abandoned() -> &'static Mutex<HashSet<u64>> {
+    static ABANDONED: PerProcess<Mutex<HashSet<u64>>> = PerProcess::new();
+    ABANDONED.get(Mutex::default)
+}
+
+impl World for RealWorld {
+    fn now(&self) -> Millis {
+        since_epoch().as_millis() as Millis
+    }
+
+    fn nonce(&self) -> Nonce {
+        let mut nonce = [0; 16];
+        nonce[..7].copy_from_slice(&(since_epoch().as_micros() as u64).to_be_bytes()[1..]);
+        getrandom::fill(&mut nonce[7..]).expect("the system has a source of randomness");
+        Nonce(nonce)
+    }
+
+    fn token(&self) -> u64 {
+        // 63 bits, to fit a signed column.
+        getrandom::u64().expect("the system has a source of randomness") >> 1
+    }
+
+    fn process(&self) -> Name {
+        process::identity()
+    }
+
+    fn abandon(&self, token: u64) {
+        abandoned().lock().insert(token);
+    }
+
+    fn is_dead(&self, owner: &Owner) -> bool {
+        abandoned().lock().contains(&owner.token) || process::is_dead(&owner.process)
+    }
+}
