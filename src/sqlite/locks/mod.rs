@@ -1,0 +1,34 @@
+//! Makes the bundled SQLite lock files as if it were a process of its own.
+//!
+//! SQLite uses POSIX locks, which belong to the process: a second copy of SQLite in it does not see them, and
+//! closing any descriptor of a file drops the locks of both. Each copy then takes itself for the last user and
+//! deletes the write-ahead log under the other. We replace a few of our copy's system calls so that:
+//!
+//! 1. Its locks are open-file-description (OFD) locks. They conflict with POSIX locks even within one process,
+//!    and no one else's `close` drops them ([`hooks`]).
+//! 2. All locks on a file go through one private descriptor, because SQLite takes a lock through one connection
+//!    and releases it through another ([`files`]).
+//! 3. Its descriptors are parked and reused instead of closed, which would drop the other copy's locks ([`files`]).
+//! 4. A forked child neither shares our locks nor believes that it holds them ([`fork`]).
+//!
+//! This rests on SQLite's `os_unix.c`. Read that again before changing the pinned `libsqlite3-sys`.
+
+mod files;
+mod fork;
+mod hooks;
+mod probe;
+mod sys;
+#[cfg(test)]
+mod tests;
+
+/// Must run once, before SQLite opens any file.
+pub fn install() -> Result<(), String> {
+    fork::watch()?;
+    hooks::replace(&hooks::for_forks())?;
+    let outcome = hooks::replace(&hooks::for_locks()).and_then(|()| probe::run());
+    if outcome.is_err() {
+        // SQLite's own locking still serves a file that is not shared.
+        hooks::restore(&hooks::for_locks())?;
+    }
+    outcome
+}
