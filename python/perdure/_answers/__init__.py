@@ -1,0 +1,28 @@
+"""Typed answers to questions: a type's JSON Schema, and its instances to and from JSON-shaped data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._errors import InvalidAnswer
+from .descriptions import describe_type, find_type
+from .plain import to_plain
+from .reading import shape_of
+from .shape import Definitions, Schema
+
+__all__ = ["build", "describe_type", "find_type", "schema_of", "to_plain"]
+
+
+def schema_of(answer_type: Any) -> Schema:
+    """A self-contained JSON Schema, as tight as the type allows. Raises `InvalidArgument` for a type without one."""
+    definitions = Definitions()
+    schema = shape_of(answer_type).schema(definitions)
+    return schema | {"$defs": definitions.schemas} if definitions.schemas else schema
+
+
+def build(answer_type: Any, plain: Any) -> Any:
+    """The instance that `plain` describes, checked by the class's own validation. Raises `InvalidAnswer`."""
+    try:
+        return shape_of(answer_type).build(plain, "answer")
+    except RecursionError:
+        raise InvalidAnswer("The answer is nested too deeply. Give a flatter one.") from None

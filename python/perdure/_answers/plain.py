@@ -1,0 +1,115 @@
+"""An answer as the JSON-shaped data in which it is checked and stored."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import math
+import reprlib
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import InvalidAnswer
+from .._values.hints import is_model, is_named_tuple
+
+_MAX_DEPTH = 100
+_MAX_PARTS = 1_000_000
+
+
+def to_plain(value: Any) -> Any:
+    """Raises `InvalidAnswer` for what JSON cannot hold."""
+    return _Converter().plain(value, "answer", 0)
+
+
+class _Converter:
+    def __init__(self) -> None:
+        self.parts = 0
+
+    def plain(self, value: Any, path: str, depth: int) -> Any:
+        self.parts += 1
+        if depth > _MAX_DEPTH or self.parts > _MAX_PARTS:
+            raise InvalidAnswer("The answer contains itself, or is too deep or too large. Give a simpler one.")
+        if isinstance(value, enum.Enum):
+            return self.plain(value.value, path, depth + 1)
+        if value is None or isinstance(value, (str, int, float)):
+            return _scalar(value, path)
+        if is_model(type(value)) and value.__pydantic_root_model__:
+            return self.plain(value.root, path, depth + 1)
+        if (fields := _fields(value)) is not None:
+            return {name: self.plain(field, f"{path}.{name}", depth + 1) for name, field in fields.items()}
+        if isinstance(value, Mapping):
+            return self._entries(value, path, depth + 1)
+        if isinstance(value, (list, tuple, set, frozenset)):
+            items = [self.plain(item, f"{path}[{at}]", depth + 1) for at, item in enumerate(value)]
+            # Sorted, so that the same set is the same answer in every process.
+            return sorted(items, key=repr) if isinstance(value, (set, frozenset)) else items
+        return self.plain(_simpler(value, path), path, depth + 1)
+
+    def _entries(self, mapping: Mapping[Any, Any], path: str, depth: int) -> dict[str, Any]:
+        entries = {}
+        for key, value in mapping.items():
+            name = self.plain(key, f"a key of {path}", depth)
+            if type(name) not in (str, int) or str(name) in entries:
+                raise InvalidAnswer(f"{path} has the key {reprlib.repr(key)}. Keys must be distinct text or integers.")
+            entries[str(name)] = self.plain(value, f"{path}[{name!r}]", depth)
+        return entries
+
+
+def _scalar(value: str | float | None, path: str) -> Any:
+    if isinstance(value, str):
+        try:
+            return value.encode().decode()
+        except UnicodeEncodeError:
+            raise InvalidAnswer(f"{path} has a lone surrogate, which JSON cannot hold. Remove it.") from None
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise InvalidAnswer(f"{path} is {value}, which JSON cannot hold. Give a finite number.")
+        return float(value)
+    if value is None or isinstance(value, bool):
+        return value
+    if not -(2**63) <= value < 2**64:
+        raise InvalidAnswer(f"{path} is an integer of more than 64 bits. Ask for a Decimal or text instead.")
+    return int(value)
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    """An instance's fields, under the names by which its class takes them."""
+    cls = type(value)
+    if is_model(cls):
+        fields = {_alias(name, info): getattr(value, name) for name, info in cls.model_fields.items()}
+        return fields | (value.__pydantic_extra__ or {})
+    if dataclasses.is_dataclass(cls):
+        infos = getattr(cls, "__pydantic_fields__", {})
+        names = [field.name for field in dataclasses.fields(cls) if field.init]
+        return {_alias(name, infos.get(name)): getattr(value, name) for name in names}
+    return dict(value._asdict()) if is_named_tuple(cls) else None
+
+
+def _alias(name: str, info: Any) -> str:
+    alias = getattr(info, "validation_alias", None)
+    return next((choice for choice in getattr(alias, "choices", [alias]) if isinstance(choice, str)), name)
+
+
+def _simpler(value: Any, path: str) -> Any:
+    from datetime import date, time, timedelta
+    from decimal import Decimal
+    from pathlib import PurePath
+    from uuid import UUID
+
+    if isinstance(value, (date, time)):
+        return value.isoformat()
+    if isinstance(value, (UUID, PurePath)) or (isinstance(value, Decimal) and value.is_finite()):
+        return str(value)
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic) and value.dtype.kind in "biuf":
+        return value.item()
+    if "pydantic" in sys.modules:
+        # Only a pydantic model can ask for these, so they take the form that it reads.
+        if isinstance(value, timedelta):
+            return sys.modules["pydantic"].TypeAdapter(timedelta).dump_python(value, mode="json")
+        if type(value).__module__.startswith("pydantic") and type(value).__name__.endswith("Url"):
+            return str(value)
+    raise InvalidAnswer(
+        f"{path} is {reprlib.repr(value)}, which JSON cannot hold. Give text, numbers, booleans, None, lists and "
+        "dicts, or an instance of the question's answer_type."
+    )

@@ -1,0 +1,96 @@
+"""Reads a stored value back."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from typing import Any
+
+from .. import _core
+from .._errors import StoreError
+from .instances import REGISTERED, restore_instance
+from .kinds import kind_named
+from .layouts import Unfit
+from .registry import codec_of, find_classes
+from .standins import ErrorInfo, Misfit, Opaque
+
+
+def decode(
+    blob: _core.Blob,
+    classes: Mapping[str, type] | None = None,
+    *,
+    strict: bool = False,
+    lenient: Container[str] = (),
+) -> Any:
+    """A new copy of the value.
+
+    What cannot be rebuilt reads as `Opaque`. With `strict` it raises `Misfit`, unless its name is in `lenient`.
+    """
+    try:
+        return _core.decode_value(blob, _Restorer(classes or {}, strict, lenient))
+    except (ValueError, TypeError) as error:
+        raise StoreError(f"Cannot read a value ({error}). Restore the run from a backup, or delete it.") from error
+
+
+class _Restorer:
+    """Makes an object for Rust from each kind, class name and payload."""
+
+    def __init__(self, classes: Mapping[str, type], strict: bool, lenient: Container[str]) -> None:
+        self.classes = classes
+        self.strict = strict
+        self.lenient = lenient
+        self.found: dict[str, tuple[type, ...]] = {}
+
+    def __call__(self, kind: str, class_name: str | None, payload: Any, hashed: bool) -> Any:
+        name = class_name or kind
+        try:
+            value = _built_in(kind, payload) if class_name is None else self._instance(kind, name, payload)
+            if hashed:
+                _check_hashable(name, value)
+        except Misfit:
+            if self.strict and name not in self.lenient:
+                raise
+            return Opaque(name, payload, kind)
+        return value
+
+    def _instance(self, kind: str, name: str, payload: Any) -> Any:
+        if name not in self.found:
+            self.found[name] = find_classes(name, self.classes)
+        candidates = self.found[name]
+        if not candidates:
+            raise Misfit(name, "its class is not loaded in this process", loaded=False)
+        if kind == REGISTERED and not codec_of(candidates[0]):
+            raise Misfit(name, "register_type has not been called for it in this process", loaded=False)
+        errors = []
+        for cls in candidates:
+            try:
+                return restore_instance(kind, cls, _own_copy(payload) if kind == REGISTERED else payload)
+            except Exception as error:
+                errors.append(error)
+        raise _misfit(name, errors[0]) from errors[0]
+
+
+def _own_copy(payload: Any) -> Any:
+    # A user's decoder may pop keys and then fail, and the Opaque must still hold them.
+    return payload.copy() if type(payload) in (dict, list) else payload
+
+
+def _built_in(name: str, payload: Any) -> Any:
+    try:
+        if kind := kind_named(name):
+            return kind.restore(payload)
+    except ImportError as error:
+        raise Misfit(name, f"{error.name or 'its library'} is not installed", loaded=False) from error
+    except Exception as error:
+        raise _misfit(name, error) from error
+    raise Misfit(name, "it was stored by a newer version of Perdure", loaded=False)
+
+
+def _check_hashable(name: str, value: Any) -> None:
+    try:
+        hash(value)
+    except Exception as error:
+        raise Misfit(name, "it is in a set or a dict's key, and is no longer hashable", loaded=True) from error
+
+
+def _misfit(name: str, error: Exception) -> Misfit:
+    return Misfit(name, str(error if isinstance(error, Unfit) else ErrorInfo.of(error)), loaded=True)

@@ -1,0 +1,35 @@
+"""The items that `for_each` goes through."""
+
+from __future__ import annotations
+
+import sys
+from collections import UserString
+from collections.abc import Sequence
+from typing import Any
+
+
+def as_items(value: Any) -> list[Any] | None:
+    """The items of a sequence, or the rows of a frame as dicts. `None` for text and for anything without an order."""
+    if isinstance(value, (str, bytes, bytearray, memoryview, UserString)):
+        return None
+    if isinstance(value, Sequence):
+        return list(value)
+    if _is_a(value, "numpy", "ndarray"):
+        return list(value) if value.ndim else None
+    if _is_a(value, "pandas", "DataFrame"):
+        if not value.columns.is_unique:
+            return None  # A dict would lose all but one of the columns that share a name.
+        return list(value.to_dict("records")) if len(value.columns) else [{} for _ in value.index]
+    if _is_a(value, "pandas", "Series", "Index") or _is_a(value, "pandas.api.extensions", "ExtensionArray"):
+        return list(value)
+    if _is_a(value, "polars", "DataFrame"):
+        return list(value.to_dicts())
+    if _is_a(value, "polars", "Series"):
+        return list(value.to_list())
+    return None
+
+
+def _is_a(value: Any, library: str, *class_names: str) -> bool:
+    # A library that was never imported has made no values.
+    module = sys.modules.get(library)
+    return any(isinstance(value, getattr(module, name, ())) for name in class_names)

@@ -1,0 +1,187 @@
+"""Instances of dataclasses, named tuples and pydantic models, as dicts of their fields.
+
+State is read and written directly, so that no `__init__`, `__post_init__` or validator changes a value on its way
+back. Whatever an instance holds besides its fields goes in a dict of notes under the key `None`, which no field
+can have.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from types import MemberDescriptorType
+from typing import Any
+
+from .conformance import check_for
+from .hints import field_hints, is_model, is_named_tuple
+from .limits import Refusal
+
+State = dict[str, Any]
+
+
+class Unfit(Exception):
+    """The stored data does not fit the class as it is now."""
+
+
+class Layout:
+    """Where one class keeps its state."""
+
+    def __init__(self, cls: type, names: Iterable[str]) -> None:
+        self.cls: Any = cls
+        hints = field_hints(cls)
+        self.checks = {name: check_for(hints.get(name, Any)) for name in names}
+        members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+        self.slots = {name: member for name, member in members.items() if isinstance(member, MemberDescriptorType)}
+        # These are worked out again, or are bookkeeping of `typing` and pydantic.
+        self.ignored = {"__orig_class__", "__dict__", "__weakref__"} | {
+            name
+            for name, member in members.items()
+            if isinstance(member, functools.cached_property) or name.startswith("__pydantic_")
+        }
+
+    def flatten(self, instance: Any) -> dict[str | None, Any]:
+        state, notes = self.read(instance)
+        data: dict[str | None, Any] = {}
+        for name, fits in self.checks.items():
+            if name not in state:
+                notes.setdefault("absent", []).append(name)
+                continue
+            data[name] = state.pop(name)
+            if not fits(data[name]):
+                # Python does not enforce annotations, so this is no sign that the class has changed.
+                notes.setdefault("unchecked", []).append(name)
+        if attributes := {name: value for name, value in state.items() if name not in self.ignored}:
+            notes["attributes"] = attributes
+        if notes:
+            data[None] = notes
+        return data
+
+    def restore(self, data: dict[Any, Any]) -> Any:
+        notes = data.get(None, {})
+        for name in data:
+            if name is not None and name not in self.checks:
+                raise Unfit(f"the class no longer has the field {name!r}")
+        attributes = notes.get("attributes", {})
+        state: State = {}
+        for name, fits in self.checks.items():
+            if name in data:
+                state[name] = data[name]
+                if name not in notes.get("unchecked", ()) and not fits(data[name]):
+                    raise Unfit(f"the stored {type(data[name]).__name__} in {name!r} is not of that field's type")
+            elif name not in attributes and name not in notes.get("absent", ()):
+                state[name] = self.default(name, state)
+                if state[name] is dataclasses.MISSING:
+                    raise Unfit(f"the new field {name!r} has no default")
+        return self.create(state | attributes, notes, stored=data)
+
+    def read(self, instance: Any) -> tuple[State, State]:
+        """The instance's attributes, and notes on any other state."""
+        state = dict(getattr(instance, "__dict__", ()))
+        for name, slot in self.slots.items():
+            if name not in self.ignored:
+                try:
+                    state[name] = slot.__get__(instance)
+                except AttributeError:
+                    continue
+        return state, {}
+
+    def write(self, instance: Any, state: State) -> Any:
+        for name, value in state.items():
+            if name in self.slots:
+                self.slots[name].__set__(instance, value)
+            else:
+                instance.__dict__[name] = value
+        return instance
+
+    def default(self, name: str, state: State) -> Any:
+        """The value for a field that was added after the instance was stored, or `MISSING`."""
+        raise NotImplementedError
+
+    def create(self, state: State, notes: State, stored: State) -> Any:
+        raise NotImplementedError
+
+
+class _DataclassLayout(Layout):
+    def __init__(self, cls: type) -> None:
+        self.fields = {field.name: field for field in dataclasses.fields(cls)}
+        super().__init__(cls, self.fields)
+        try:
+            object.__new__(cls)
+        except TypeError:
+            raise Refusal(
+                f"{cls.__qualname__} extends a built-in type, whose contents are not among its fields. Hold that in "
+                "a field instead, or call perdure.register_type(cls, encode, decode)."
+            ) from None
+
+    def default(self, name: str, state: State) -> Any:
+        field = self.fields[name]
+        if type(field.default).__module__ == "pydantic.fields":
+            return _pydantic_default(field.default, state)
+        return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+
+    def create(self, state: State, notes: State, stored: State) -> Any:
+        return self.write(object.__new__(self.cls), state)
+
+
+class _NamedTupleLayout(Layout):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls, cls._fields)
+
+    def read(self, instance: Any) -> tuple[State, State]:
+        state, notes = super().read(instance)
+        return state | dict(zip(self.checks, tuple.__iter__(instance), strict=True)), notes
+
+    def default(self, name: str, state: State) -> Any:
+        return self.cls._field_defaults.get(name, dataclasses.MISSING)
+
+    def create(self, state: State, notes: State, stored: State) -> Any:
+        return self.write(tuple.__new__(self.cls, [state.pop(name) for name in self.checks]), state)
+
+
+class _ModelLayout(Layout):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls, cls.model_fields)
+
+    def read(self, instance: Any) -> tuple[State, State]:
+        notes = {
+            "unset": [name for name in self.checks if name not in instance.__pydantic_fields_set__],
+            "extra": instance.__pydantic_extra__,
+            "private": instance.__pydantic_private__,
+        }
+        return super().read(instance)[0], {name: note for name, note in notes.items() if note}
+
+    def default(self, name: str, state: State) -> Any:
+        return _pydantic_default(self.cls.model_fields[name], state)
+
+    def create(self, state: State, notes: State, stored: State) -> Any:
+        instance = self.write(object.__new__(self.cls), state)
+        extra, allows_extra = notes.get("extra", {}), self.cls.model_config.get("extra") == "allow"
+        given = {name for name in (*stored, *extra) if name is not None}.difference(notes.get("unset", ()))
+        object.__setattr__(instance, "__pydantic_fields_set__", given)
+        private = dict(notes.get("private", ()))
+        for name, attribute in self.cls.__private_attributes__.items():
+            if name not in private and (value := _pydantic_default(attribute, state)) is not dataclasses.MISSING:
+                private[name] = value
+        is_root = self.cls.__pydantic_root_model__
+        if self.cls.__private_attributes__ or not is_root:
+            object.__setattr__(instance, "__pydantic_private__", private if self.cls.__private_attributes__ else None)
+        if not is_root:
+            object.__setattr__(instance, "__pydantic_extra__", extra if extra or allows_extra else None)
+        return instance
+
+
+def _pydantic_default(field: Any, state: State) -> Any:
+    if field.default_factory is not None:
+        takes_data = getattr(field, "default_factory_takes_validated_data", False)
+        return field.default_factory(state) if takes_data else field.default_factory()
+    default = field.get_default()
+    return dataclasses.MISSING if type(default).__name__ == "PydanticUndefinedType" else default
+
+
+@functools.lru_cache(maxsize=1024)
+def layout_of(cls: type) -> Layout:
+    """`cls` must be a class for which `has_fields` holds."""
+    if is_model(cls):
+        return _ModelLayout(cls)
+    return _NamedTupleLayout(cls) if is_named_tuple(cls) else _DataclassLayout(cls)

@@ -1,0 +1,107 @@
+"""Finds a class by its stored name, without importing anything."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from .._errors import InvalidArgument
+
+T = TypeVar("T")
+
+_PLAIN = (type(None), bool, int, float, str, bytes, list, tuple, set, frozenset, dict)
+_MAIN = "__main__"
+# Factories such as `DataFrame.itertuples` make any number of classes of one name.
+_MAX_NAMESAKES = 32
+
+
+class Codec(NamedTuple):
+    cls: type
+    encode: Callable[[Any], Any]
+    decode: Callable[[Any], Any]
+
+
+_codecs: dict[str, Codec] = {}
+_remembered: dict[str, tuple[type, ...]] = {}
+
+
+def register_type(cls: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]) -> None:
+    """Makes instances of exactly `cls` storable: `encode` gives a storable value, and `decode` takes it back.
+
+    Call it in every process that reads them; any other reads an `Opaque`.
+    """
+    if not isinstance(cls, type) or not callable(encode) or not callable(decode):
+        raise InvalidArgument("register_type takes a class and two functions: register_type(cls, encode, decode).")
+    if cls in _PLAIN:
+        raise InvalidArgument(f"{cls.__name__} is always stored as it is. Register a class of your own instead.")
+    _codecs[name_of(cls)] = Codec(cls, encode, decode)
+
+
+def codec_of(cls: type) -> Codec | None:
+    return _codecs.get(name_of(cls))
+
+
+def name_of(cls: type) -> str:
+    # multiprocessing runs the main script again under this other name.
+    module = _MAIN if cls.__module__ == "__mp_main__" else cls.__module__
+    return f"{module}.{cls.__qualname__}"
+
+
+def remember(cls: type) -> None:
+    """Lets this process find a class that no module holds, such as one defined in a function."""
+    name = name_of(cls)
+    known = _remembered.get(name, ())
+    if not known or known[0] is not cls:
+        _remembered[name] = (cls, *(other for other in known if other is not cls))[:_MAX_NAMESAKES]
+
+
+def find_classes(name: str, classes: Mapping[str, type]) -> tuple[type, ...]:
+    """The classes that `name` may mean, best first."""
+    given = classes.get(name)
+    if given is not None:
+        # An annotation can be older than the definition that a notebook's module now holds.
+        return ((name_of(given) == name and in_modules(name)) or given,)
+    if found := in_modules(name):
+        return (found,)
+    if name in _codecs:
+        return (_codecs[name].cls,)
+    return _remembered.get(name) or _script_class(name, classes)
+
+
+def in_modules(name: str) -> type | None:
+    """The class that an imported module now holds under `name`."""
+    plain_name, bracket, _ = name.partition("[")
+    parts = plain_name.split(".")
+    for split in range(len(parts) - 1, 0, -1):
+        found: Any = sys.modules.get(".".join(parts[:split]))
+        for part in parts[split:]:
+            found = _namespace(found).get(part)
+        if issubclass(type(found), type):
+            if not bracket:
+                return found  # type: ignore[no-any-return]
+            # pydantic makes `Page[Order]` a subclass of `Page`.
+            return next((cls for cls in reversed(type.__subclasses__(found)) if name_of(cls) == name), None)
+    return None
+
+
+def _namespace(holder: object) -> Mapping[str, Any]:
+    # Not getattr or vars: a lazy module answers those by importing.
+    try:
+        base: Any = type if issubclass(type(holder), type) else object
+        namespace: Mapping[str, Any] = base.__getattribute__(holder, "__dict__")
+    except AttributeError:
+        return {}
+    return namespace
+
+
+def _script_class(name: str, classes: Mapping[str, type]) -> tuple[type, ...]:
+    """A script's class is in `__main__` when the script is run, and in a named module when it is imported."""
+    stored_from_main = name.startswith(f"{_MAIN}.")
+    matches = {
+        cls
+        for cls in (*classes.values(), *(codec.cls for codec in list(_codecs.values())))
+        if name_of(cls).startswith(f"{_MAIN}.") != stored_from_main
+        and (name == f"{_MAIN}.{cls.__qualname__}" if stored_from_main else name.endswith(f".{cls.__qualname__}"))
+    }
+    return tuple(matches) if len(matches) == 1 else ()
