@@ -30,6 +30,8 @@ pub enum Error {
     QuestionExpired(String),
     #[error("{0}")]
     NoSuchPending(String),
+    #[error("Perdure met a bug of its own ({0}); what was recorded is safe. Please report it")]
+    Internal(String),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

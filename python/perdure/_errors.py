@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._run import Run
+    from ._values import ErrorInfo
 
 
 class PerdureError(Exception):
@@ -98,3 +99,7 @@ class NoSuchPending(PerdureError, LookupError):
 
 class RecordedError(PerdureError):
     """Stands in for an exception that was raised in an earlier process; only its text was stored."""
+
+    def __init__(self, info: ErrorInfo) -> None:
+        super().__init__(info)
+        self.info = info

@@ -29,7 +29,10 @@ impl Address {
         let Some((scheme, rest)) = text.trim().split_once("://") else {
             // A mistyped URL or a libpq string would otherwise become a file, named after a password.
             let schemes = ["sqlite:", "postgres:", "postgresql:", "mysql:", "mariadb:"];
-            if schemes.iter().any(|scheme| text.starts_with(scheme)) || text.contains("dbname=") || text.contains("host=") {
+            if schemes.iter().any(|scheme| text.starts_with(scheme))
+                || text.contains("dbname=")
+                || text.contains("host=")
+            {
                 return invalid("this is neither a database URL nor a file's path");
             }
             return Self::file(text);
@@ -47,7 +50,13 @@ impl Address {
                 Ok(Self::Postgres(Box::new(options.extra_float_digits(None)), shown(&url)))
             }
             "mysql" | "mariadb" => {
-                let aliases = [("ssl_ca", "ssl-ca"), ("ssl_cert", "ssl-cert"), ("ssl_key", "ssl-key"), ("ssl_mode", "ssl-mode"), ("unix_socket", "socket")];
+                let aliases = [
+                    ("ssl_ca", "ssl-ca"),
+                    ("ssl_cert", "ssl-cert"),
+                    ("ssl_key", "ssl-key"),
+                    ("ssl_mode", "ssl-mode"),
+                    ("unix_socket", "socket"),
+                ];
                 let url = server_url("mysql", rest, &aliases)?;
                 let mut options = MySqlConnectOptions::from_str(url.as_str()).or_else(invalid)?;
                 if options.get_database().is_none() {
@@ -69,7 +78,9 @@ impl Address {
 
     fn file(path: &str) -> Result<Self> {
         if path.is_empty() || path.contains(":memory:") {
-            return invalid("an in-memory SQLite database cannot be shared or outlive a crash (MemoryStore() is for that)");
+            return invalid(
+                "an in-memory SQLite database cannot be shared or outlive a crash (MemoryStore() is for that)",
+            );
         }
         let path = match path.strip_prefix("~/").zip(std::env::home_dir()) {
             Some((rest, home)) => home.join(rest),
@@ -93,7 +104,14 @@ fn server_url(scheme: &str, rest: &str, aliases: &[(&str, &str)]) -> Result<Url>
     // libpq allows a user with no host, as in postgresql://me@/db?host=/run/postgresql.
     let mut url = match Url::parse(&format!("{scheme}://{}", rest.replacen("@/", "@localhost/", 1))) {
         // An '@' past the host means that a piece of the password was taken for something else.
-        Ok(url) if url.path().contains('@') || url.fragment().is_some() || (url.password().is_none() && url.path().is_empty() && rest.contains('@') && url.query().is_some_and(|query| query.contains('@'))) => {
+        Ok(url)
+            if url.path().contains('@')
+                || url.fragment().is_some()
+                || (url.password().is_none()
+                    && url.path().is_empty()
+                    && rest.contains('@')
+                    && url.query().is_some_and(|query| query.contains('@'))) =>
+        {
             return invalid(format!("the database URL cannot be read: {ESCAPE}"));
         }
         Ok(url) => url,

@@ -136,7 +136,9 @@ impl Address {
         let (passes, dialect) = (self.may_pass(error), self.dialect());
         let advice = match (passes, dialect) {
             (true, Dialect::Sqlite) => "check for a long write transaction on this file",
-            (false, Dialect::Sqlite) => "check that its folder exists, is writable and has room, and that it is a SQLite file",
+            (false, Dialect::Sqlite) => {
+                "check that its folder exists, is writable and has room, and that it is a SQLite file"
+            }
             (true, _) => "check that the server is running and reachable",
             (false, _) => "check the URL and the role's privileges",
         };
@@ -157,11 +159,15 @@ impl Address {
             Dialect::Sqlite => code.parse().is_ok_and(|code: u32| matches!(code & 0xff, 5 | 6 | 15)),
             // Connection, rollback, shutdown; too many clients, lock timeout, a standby during failover.
             Dialect::Postgres => {
-                ["08", "40", "57"].iter().any(|class| code.starts_with(class)) || ["53300", "55P03", "25006"].contains(&&*code)
+                ["08", "40", "57"].iter().any(|class| code.starts_with(class))
+                    || ["53300", "55P03", "25006"].contains(&&*code)
             }
             // The same, by MySQL's and MariaDB's numbers.
             Dialect::MySql => error.try_downcast_ref::<MySqlDatabaseError>().is_some_and(|error| {
-                matches!(error.number(), 1040 | 1047 | 1053 | 1152..=1161 | 1180 | 1205 | 1213 | 1290 | 1317 | 1927 | 4031)
+                matches!(
+                    error.number(),
+                    1040 | 1047 | 1053 | 1152..=1161 | 1180 | 1205 | 1213 | 1290 | 1317 | 1927 | 4031
+                )
             }),
         }
     }

@@ -77,7 +77,8 @@ impl Dialect {
         for (index, row) in rows.into_iter().enumerate() {
             match (self, index) {
                 (Dialect::MySql, 0) => {
-                    let named: Vec<_> = (1..).zip(row).map(|(n, value): (u8, _)| format!("{value} AS column{n}")).collect();
+                    let named: Vec<_> =
+                        (1..).zip(row).map(|(n, value): (u8, _)| format!("{value} AS column{n}")).collect();
                     write!(sql, "SELECT {}", named.join(","))
                 }
                 (Dialect::MySql, _) => write!(sql, " UNION ALL SELECT {}", row.join(",")),

@@ -45,7 +45,8 @@ fn settings(outline: &[OutlineNode]) -> HashMap<&Name, Setting<'_>> {
     let mut settings = HashMap::new();
     for node in outline {
         ancestors.retain(|ancestor| ancestor.depth < node.depth);
-        let within = ancestors.iter().rfind(|ancestor| ancestor.kind != Kind::Sequence).map(|ancestor| ancestor.identity());
+        let within =
+            ancestors.iter().rfind(|ancestor| ancestor.kind != Kind::Sequence).map(|ancestor| ancestor.identity());
         settings.insert(node.identity(), Setting { kind: node.kind, within });
         ancestors.push(node);
     }
@@ -76,7 +77,8 @@ impl Audit {
 
     /// The records that move the run onto `plan`, accepting the problems and the `opaque` classes if there are any.
     pub fn settle(self, plan: &Plan, opaque: Vec<String>) -> Vec<Record> {
-        let accepted = (!self.problems.is_empty() || !opaque.is_empty()).then(|| Box::new(Accepted { opaque, ..self.accepted }));
+        let accepted =
+            (!self.problems.is_empty() || !opaque.is_empty()).then(|| Box::new(Accepted { opaque, ..self.accepted }));
         let skip = |place: Place| Record::Skipped { step: place.id, lane: place.lane, missing: None };
         let replanned = Record::Replanned { outline: plan.outline(), version: plan.version().cloned(), accepted };
         [replanned].into_iter().chain(self.passed_over.into_iter().map(skip)).collect()
@@ -99,7 +101,11 @@ impl Walk<'_> {
         let Some((first, last)) = step.span else { return thread.gaps.push(place.clone()) };
         self.reached.insert(place.id.clone());
         if self.is_replaced(place) {
-            self.audit.problems.push(format!("{:?} was recorded as another kind of step than {}", place.id, kind.label()));
+            self.audit.problems.push(format!(
+                "{:?} was recorded as another kind of step than {}",
+                place.id,
+                kind.label()
+            ));
             self.audit.accepted.replaced.push(place.id.clone());
             return thread.gaps.push(place.clone());
         }
@@ -162,7 +168,10 @@ impl Walk<'_> {
             }
             (Kind::Parallel, _) => {
                 let lanes: Vec<_> = children.iter().map(|&child| plan.landmark(child).clone()).collect();
-                let places = children.iter().zip(&lanes).map(|(&child, lane)| place.inner(plan, child, None).in_lane(place, lane.clone()));
+                let places = children
+                    .iter()
+                    .zip(&lanes)
+                    .map(|(&child, lane)| place.inner(plan, child, None).in_lane(place, lane.clone()));
                 self.visit_branches(places.map(|place| (place, false)), thread);
                 self.lanes.insert(place.id.clone(), Some(lanes));
             }
@@ -192,7 +201,9 @@ impl Walk<'_> {
 
     fn pass_over(&mut self, thread: &mut Thread) {
         for place in thread.gaps.drain(..) {
-            self.audit.problems.push(format!("{:?} is new, and stands before the point that the run has reached", place.id));
+            self.audit
+                .problems
+                .push(format!("{:?} is new, and stands before the point that the run has reached", place.id));
             self.audit.passed_over.push(place);
         }
     }
@@ -216,6 +227,7 @@ impl Walk<'_> {
             Some(None) => true,
             None => false,
         };
-        self.audit.accepted.unforked = branches.open_forks().into_iter().rev().filter(|fork| !is_intact(fork)).collect();
+        self.audit.accepted.unforked =
+            branches.open_forks().into_iter().rev().filter(|fork| !is_intact(fork)).collect();
     }
 }

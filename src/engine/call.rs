@@ -35,33 +35,58 @@ pub enum Task {
     /// Call `on_error`.
     Recover(ErrorInfo),
     /// Call `compensate` for this finished step.
-    Undo { step: Name, result: Option<Stored> },
+    Undo {
+        step: Name,
+        result: Option<Stored>,
+    },
     /// Pick an arm of a `when` or `switch`.
     Choose,
     /// Test a loop's `until` in this pass: at its end, or `after` one of its steps.
-    Test { pass: u32, after: Option<Name>, ends_pass: bool },
+    Test {
+        pass: u32,
+        after: Option<Name>,
+        ends_pass: bool,
+    },
     /// List a `for_each`'s items.
     Items,
     /// Word a gate's question.
     Prompt,
     /// Turn an answer into the step's result.
-    Accept { question: Name, answer: Blob, answer_type: Option<String> },
+    Accept {
+        question: Name,
+        answer: Blob,
+        answer_type: Option<String>,
+    },
     /// Supply the result of a wait that timed out.
     Default,
 }
 
 #[derive(Clone, Debug)]
 pub enum Reply {
-    Done { result: Blob, writes: Vec<Write> },
-    Skipped { missing: Name },
-    Failed { error: ErrorInfo, fault: Fault },
+    Done {
+        result: Blob,
+        writes: Vec<Write>,
+    },
+    Skipped {
+        missing: Name,
+    },
+    Failed {
+        error: ErrorInfo,
+        fault: Fault,
+    },
     TimedOut,
     Chose(Name),
     Tested(bool),
     Items(Blob),
-    Ask { draft: Draft, writes: Vec<Write> },
+    Ask {
+        draft: Draft,
+        writes: Vec<Write>,
+    },
     /// The answer could not be used. The question reopens, worded anew if the host has its code at hand.
-    Rejected { reason: String, again: Option<Draft> },
+    Rejected {
+        reason: String,
+        again: Option<Draft>,
+    },
     /// Nothing happened that should be recorded; make the call again if it is still needed.
     Again,
 }

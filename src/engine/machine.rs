@@ -88,7 +88,9 @@ impl Engine {
     /// Takes note of a record that someone else added to the state.
     pub fn notice(&mut self, state: &State, record: &Record) {
         match record {
-            Record::Answered { question, .. } => state.questions.get(question).into_iter().for_each(|asked| self.wake(&asked.step)),
+            Record::Answered { question, .. } => {
+                state.questions.get(question).into_iter().for_each(|asked| self.wake(&asked.step))
+            }
             Record::Sent { event, .. } => {
                 self.position.event_waiters.remove(event).iter().flatten().for_each(|step| self.wake(step));
             }
@@ -166,7 +168,8 @@ impl Engine {
     fn admit_held_back(&mut self) -> Option<FrameId> {
         let Position { freed, held_back, frames, .. } = &mut self.position;
         while let Some(fork) = freed.last() {
-            let has_room = |id: &mut FrameId| self.flights.full(&frames[id].place.slots).is_none_or(|slot| slot.fork != *fork);
+            let has_room =
+                |id: &mut FrameId| self.flights.full(&frames[id].place.slots).is_none_or(|slot| slot.fork != *fork);
             if let Some(id) = held_back.get_mut(fork).and_then(|queue| queue.pop_front_if(has_room)) {
                 return Some(id);
             }
@@ -179,12 +182,15 @@ impl Engine {
         let Position { frames, doom, .. } = &mut self.position;
         let Frame { place, planner, .. } = frames.get_mut(&id).expect("a frame outlives its children and its waits");
         let mut turn = Turn { plan: &self.plan, place, log, doom };
-        let mut next = ended.and_then(|(tag, failure)| planner.child_ended(&mut turn, tag, failure)).unwrap_or(Next::Again);
+        let mut next =
+            ended.and_then(|(tag, failure)| planner.child_ended(&mut turn, tag, failure)).unwrap_or(Next::Again);
         while let Next::Again = next {
             let step = turn.step();
             next = match &step.details().failure {
                 _ if step.finished => Next::Finish,
-                Some((error, _)) if step.has_stopped() => Next::Fail(Failure { step: place.id.clone(), error: error.clone() }),
+                Some((error, _)) if step.has_stopped() => {
+                    Next::Fail(Failure { step: place.id.clone(), error: error.clone() })
+                }
                 // Only after starting over: the call is from before.
                 _ if self.flights.contains(&place.id) => Next::Wait { until: None },
                 _ => planner.advance(&mut turn),

@@ -9,7 +9,7 @@ mod planner;
 mod planners;
 mod reply;
 
-pub use audit::{Audit};
+pub use audit::Audit;
 pub use call::{Call, Draft, Fault, Reply, Task};
 pub use machine::Engine;
 pub use plan::{AgentPolicy, Behaviour, Node, Plan, Spec};

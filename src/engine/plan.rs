@@ -90,6 +90,8 @@ pub struct Node {
 
 #[derive(Clone, Debug)]
 pub struct Plan {
+    /// The host's own number for this plan.
+    pub id: u64,
     pub nodes: Vec<Node>,
     by_identity: HashMap<Name, usize>,
 }
@@ -109,8 +111,8 @@ fn check_name(name: &str) -> Result<()> {
 }
 
 impl Plan {
-    pub fn new(specs: Vec<Spec>) -> Result<Self> {
-        let mut plan = Self { nodes: Vec::with_capacity(specs.len()), by_identity: HashMap::new() };
+    pub fn new(id: u64, specs: Vec<Spec>) -> Result<Self> {
+        let mut plan = Self { id, nodes: Vec::with_capacity(specs.len()), by_identity: HashMap::new() };
         let mut ancestors: Vec<usize> = Vec::new();
         for (index, spec) in specs.into_iter().enumerate() {
             if spec.depth > MAX_DEPTH {
@@ -196,14 +198,17 @@ impl Plan {
     fn name_children(&mut self, parent: usize, prefixes: &[String]) -> Result<()> {
         for index in self.nodes[parent].children.clone() {
             let local = self.local_names(index)?;
-            let names: Vec<_> = prefixes.iter().flat_map(|prefix| local.iter().map(move |name| format!("{prefix}{name}"))).collect();
+            let names: Vec<_> =
+                prefixes.iter().flat_map(|prefix| local.iter().map(move |name| format!("{prefix}{name}"))).collect();
             let node = &mut self.nodes[index];
             node.prefix = prefixes[0].as_str().into();
             node.name = names.first().map_or("", String::as_str).into();
             node.identity = node.name.clone();
             node.former_names = names.iter().skip(1).map(|name| name.as_str().into()).collect();
             match node.spec.behaviour.kind() {
-                Kind::Workflow => self.name_children(index, &names.iter().map(|name| format!("{name}/")).collect::<Vec<_>>()),
+                Kind::Workflow => {
+                    self.name_children(index, &names.iter().map(|name| format!("{name}/")).collect::<Vec<_>>())
+                }
                 _ => self.name_children(index, prefixes),
             }?;
         }
@@ -281,14 +286,16 @@ impl Plan {
             return self.clone();
         }
         let known: HashMap<_, _> = recorded.iter().map(|node| (&node.name, node.identity())).collect();
-        let inherited = |node: &Node| [&node.name].into_iter().chain(&node.former_names).find_map(|name| known.get(name));
+        let inherited =
+            |node: &Node| [&node.name].into_iter().chain(&node.former_names).find_map(|name| known.get(name));
         let taken: HashSet<&Name> = self.nodes.iter().filter_map(inherited).copied().collect();
         let mut plan = Self::clone(self);
         for node in plan.nodes.iter_mut().filter(|node| !node.name.is_empty()) {
             node.identity = inherited(node).map_or_else(
                 || {
                     // A new step may take a name that a renamed one is still recorded under.
-                    let mut candidates = std::iter::successors(Some(node.name.clone()), |name| Some(format!("{name}'").into()));
+                    let mut candidates =
+                        std::iter::successors(Some(node.name.clone()), |name| Some(format!("{name}'").into()));
                     candidates.find(|name| !taken.contains(name)).expect("the candidates never run out")
                 },
                 |identity| Name::clone(identity),

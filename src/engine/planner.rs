@@ -27,7 +27,9 @@ pub enum Next {
     /// Starts a child under a planner other than its kind's.
     Delegate(Child, Box<dyn Planner>),
     /// For children, an answer or an event, and at most `until` then.
-    Wait { until: Option<Millis> },
+    Wait {
+        until: Option<Millis>,
+    },
     /// For a time only. A short nap is waited out in place.
     Nap(Millis),
     /// The planner has recorded something and wants another turn.

@@ -4,10 +4,7 @@ use super::{
     Behaviour, Call, Draft, Fault, Node, Plan, Reply, Task, plan::AgentPolicy, planner::Recorder,
     planners::decision_after_test,
 };
-use crate::{
-    journal::*,
-    value::Blob,
-};
+use crate::{journal::*, value::Blob};
 
 pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) {
     let (node, step, lane) = (&plan.nodes[call.node], call.step.clone(), call.lane.clone());
@@ -37,7 +34,10 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
         (Reply::Failed { error, fault }, _) => fail(log, policy, call, error, fault),
         (Reply::TimedOut, _) => {
             let seconds = call.timeout.unwrap_or(0) as f64 / 1000.0;
-            let message = format!("{:?} did not finish within its timeout of {seconds} s; raise timeout= if it needs longer", node.name);
+            let message = format!(
+                "{:?} did not finish within its timeout of {seconds} s; raise timeout= if it needs longer",
+                node.name
+            );
             let fault = if policy.retry_timeouts { Fault::Retryable } else { Fault::Final };
             fail(log, policy, call, ErrorInfo::new("StepTimeout", message), fault);
         }
@@ -47,7 +47,9 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
             log.record(Record::Decided { step, lane, choice });
         }
         (Reply::Items(items), _) => {
-            let Behaviour::ForEach { item_key, .. } = &node.spec.behaviour else { unreachable!("only for_each lists items") };
+            let Behaviour::ForEach { item_key, .. } = &node.spec.behaviour else {
+                unreachable!("only for_each lists items")
+            };
             let lanes = Lanes::Items { items: Outcome::Value(items), item_key: item_key.clone() };
             log.record(Record::Forked { step, lane, lanes });
         }
@@ -133,10 +135,14 @@ fn word_question(log: &Recorder, plan: &Plan, call: &Call, draft: Draft) -> Ques
     let node = &plan.nodes[call.node];
     let Draft { name, prompt, data, schema, answer_type, reenters } = draft;
     let is_free = |id: &Name| log.state.questions.get(id).is_none_or(|asked| asked.step == call.step);
-    let is_gate = |name: &Name| plan.nodes.iter().any(|node| node.name == *name && node.spec.behaviour.kind() == Kind::Human);
+    let is_gate =
+        |name: &Name| plan.nodes.iter().any(|node| node.name == *name && node.spec.behaviour.kind() == Kind::Human);
     // Two steps may choose one id. The second is told apart by its step's name.
     let (plain, qualified) = match &name {
-        Some(name) => (Some(format!("{}{name}", node.prefix).into()).filter(|name| !is_gate(name)), format!("{}:{name}", node.name)),
+        Some(name) => (
+            Some(format!("{}{name}", node.prefix).into()).filter(|name| !is_gate(name)),
+            format!("{}:{name}", node.name),
+        ),
         None => (Some(node.name.clone()), format!("{}:gate", node.name)),
     };
     let id = plain.map(|name: Name| name.indexed(&call.indices)).filter(is_free);

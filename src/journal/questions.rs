@@ -61,7 +61,8 @@ impl Questions {
         });
         let (question, step) = (question.clone(), step.clone());
         self.open.insert(number, question.id.clone());
-        self.all.insert(question.id.clone(), Asked { question, step, at, number, resolution: Resolution::Open, rejected });
+        self.all
+            .insert(question.id.clone(), Asked { question, step, at, number, resolution: Resolution::Open, rejected });
     }
 
     pub(super) fn resolve(&mut self, id: &str, resolution: Resolution) -> Option<&mut Asked> {

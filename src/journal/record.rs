@@ -61,7 +61,7 @@ pub enum Record {
     #[n(23)] Received { #[n(0)] event: Name },
 }
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 #[rustfmt::skip]
 pub struct Start {
     #[n(0)] pub run_id: Name,

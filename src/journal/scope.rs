@@ -37,7 +37,9 @@ impl Scope {
         let mut keys = self.base.as_ref().map(|base| base.keys()).unwrap_or_default();
         keys.retain(|key| !matches!(self.own.get(key), Some(None)));
         let inherited = |key: &Name| self.base.as_ref().is_some_and(|base| base.get(key).is_some());
-        keys.extend(self.changes().filter(|(key, value)| value.is_some() && !inherited(key)).map(|(key, _)| key.clone()));
+        keys.extend(
+            self.changes().filter(|(key, value)| value.is_some() && !inherited(key)).map(|(key, _)| key.clone()),
+        );
         keys
     }
 

@@ -175,7 +175,8 @@ impl State {
 
             Record::Done { step, lane, writes, result, undoable } => {
                 self.branches.write(lane.as_ref(), writes)?;
-                let result = result.as_ref().map(|result| self.branches.set_result(lane.as_ref(), result)).transpose()?;
+                let result =
+                    result.as_ref().map(|result| self.branches.set_result(lane.as_ref(), result)).transpose()?;
                 let scope = self.branches.scope(lane.as_ref());
                 let writes = writes.iter().map(|write| (write.key.clone(), scope.get(&write.key).cloned())).collect();
                 if *undoable {
@@ -319,7 +320,8 @@ impl State {
         for step in self.steps.iter_mut().filter(|step| step.has_stopped()) {
             let details = step.details_mut();
             (details.failures, details.failure, details.wait) = (0, None, None);
-            let expired = |id: &Name| self.questions.get(id).is_some_and(|asked| asked.resolution == Resolution::Expired);
+            let expired =
+                |id: &Name| self.questions.get(id).is_some_and(|asked| asked.resolution == Resolution::Expired);
             details.questions.retain(|id| !expired(id));
         }
     }

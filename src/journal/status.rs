@@ -75,6 +75,11 @@ impl State {
         }
     }
 
+    /// The run has stopped on an error: in a step, or while undoing one.
+    pub fn has_failed(&self) -> bool {
+        self.status() == Status::Failed || self.undo_failure.is_some()
+    }
+
     pub fn summary(&self) -> Summary {
         let status = self.status();
         let idle = self.owner.is_none() && !status.has_ended() && self.undo_failure.is_none();

@@ -11,7 +11,7 @@ use crate::{
     engine::{Audit, Plan},
     error::{Error, Result},
     journal::{Entry, ErrorInfo, Failure, Name, Owner, Record, Start, State, Status},
-    store::{Append, Finder},
+    store::Append,
     value::Blob,
 };
 
@@ -34,28 +34,60 @@ pub enum Intent {
     Work,
 }
 
+/// A claim that may still stand in the store when its owner ends must not make this process wait for the lease.
+struct Claim<'a> {
+    ledger: &'a Ledger,
+    token: u64,
+    is_settled: bool,
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        if !self.is_settled {
+            self.ledger.world.abandon(self.token);
+        }
+    }
+}
+
 impl Ledger {
     /// Owns the run until it ends, waits or is stopped, and returns its state then.
-    pub async fn drive(&self, plan: &Arc<Plan>, run_id: &Name, intent: Intent, host: Arc<dyn Host>, stopper: Stopper) -> Result<State> {
+    pub async fn drive(
+        &self,
+        plan: &Arc<Plan>,
+        run_id: &Name,
+        intent: Intent,
+        host: Arc<dyn Host>,
+        stopper: Stopper,
+    ) -> Result<State> {
         let token = self.world.token();
-        let claimed = self.claim(plan, run_id, &intent, &*host, token).await;
-        let outcome = match claimed {
-            Ok((journal, plan)) if journal.state.is_owned_by(token) => Tenant::new(self, journal, plan, token, host, stopper).run().await,
+        let mut claim = Claim { ledger: self, token, is_settled: false };
+        let outcome = match self.claim(plan, run_id, &intent, &*host, token).await {
+            Ok((journal, plan)) if journal.state.is_owned_by(token) => {
+                Tenant::new(self, journal, plan, token, host, stopper).run().await
+            }
             other => other.map(|(journal, _)| journal.state),
         };
-        if let Err(Error::Store(_) | Error::Unavailable(_)) = outcome {
-            self.world.abandon(token);
-        }
+        claim.is_settled = !matches!(outcome, Err(Error::Store(_) | Error::Unavailable(_)));
         outcome
     }
 
     /// The run's first entry, and the journal that it would make.
-    pub(super) fn first_entry(&self, plan: &Plan, run_id: &Name, new: &NewRun, claimant: Option<u64>) -> Result<(Journal, Append)> {
+    pub(super) fn first_entry(
+        &self,
+        plan: &Plan,
+        run_id: &Name,
+        new: &NewRun,
+        claimant: Option<u64>,
+    ) -> Result<(Journal, Append)> {
         check_text("a run's id", run_id)?;
         if new.labels.len() > MAX_LABELS {
-            return Err(Error::InvalidArgument(format!("a run can have {MAX_LABELS} labels; put other data in its inputs")));
+            return Err(Error::InvalidArgument(format!(
+                "a run can have {MAX_LABELS} labels; put other data in its inputs"
+            )));
         }
-        new.labels.iter().try_for_each(|(name, value)| check_text("a label's name", name).and(check_text("a label's value", value)))?;
+        new.labels.iter().try_for_each(|(name, value)| {
+            check_text("a label's name", name).and(check_text("a label's value", value))
+        })?;
         let start = Start {
             run_id: run_id.clone(),
             workflow: plan.workflow().into(),
@@ -64,7 +96,8 @@ impl Ledger {
             inputs: new.inputs.clone().unwrap_or_default(),
             outline: plan.outline(),
         };
-        let records = [Record::Started(Box::new(start))].into_iter().chain(claimant.map(|_| self.claim_record(false))).collect();
+        let records =
+            [Record::Started(Box::new(start))].into_iter().chain(claimant.map(|_| self.claim_record(false))).collect();
         let writer = claimant.unwrap_or_else(|| self.world.token());
         let entry = Entry { nonce: self.world.nonce(), at: self.world.now(), writer, records };
         let state = State::begin(&entry).expect("the entry begins with a start");
@@ -77,7 +110,14 @@ impl Ledger {
     }
 
     /// The journal, owned by `token` unless there is nothing to do, and the plan fitted to it.
-    async fn claim(&self, plan: &Arc<Plan>, run_id: &Name, intent: &Intent, host: &dyn Host, token: u64) -> Result<(Journal, Arc<Plan>)> {
+    async fn claim(
+        &self,
+        plan: &Arc<Plan>,
+        run_id: &Name,
+        intent: &Intent,
+        host: &dyn Host,
+        token: u64,
+    ) -> Result<(Journal, Arc<Plan>)> {
         let mut refusals = Refusals::default();
         // Most ids given to `run` are new, so it writes before it looks.
         let mut may_be_new = true;
@@ -110,7 +150,13 @@ impl Ledger {
     }
 
     /// None when the run has nothing to do.
-    async fn records_to_claim(&self, plan: &Plan, state: &State, intent: &Intent, host: &dyn Host) -> Result<Vec<Record>> {
+    async fn records_to_claim(
+        &self,
+        plan: &Plan,
+        state: &State,
+        intent: &Intent,
+        host: &dyn Host,
+    ) -> Result<Vec<Record>> {
         check_same_run(plan, state, if let Intent::Run(new) = intent { new.inputs.as_deref() } else { None })?;
         let (run_id, status) = (&state.start.run_id, state.status());
         let has_failed = (status == Status::Failed && !state.is_unwinding()) || state.undo_failure.is_some();
@@ -153,25 +199,43 @@ impl Ledger {
     }
 
     pub(super) async fn is_lost(&self, state: &State, owner: &Owner) -> Result<bool> {
-        match self.store.finder() {
+        match self.store.index() {
             _ if self.world.is_dead(owner) => Ok(true),
-            Finder::Index(index) => persist(BRIEFLY, || index.lease_has_ended(state.nonce)).await,
-            Finder::Scan(_) => Ok(self.world.now() >= state.owner_seen_at + owner.lease),
+            Some(index) => persist(BRIEFLY, || index.lease_has_ended(state.nonce)).await,
+            None => Ok(self.world.now() >= state.owner_seen_at + owner.lease),
         }
     }
 
     /// The audit, every way in which the code no longer fits the run, and the classes among them.
-    pub(super) async fn examine(&self, plan: &Plan, state: &State, host: &dyn Host) -> Result<(Audit, Vec<String>, Vec<String>)> {
+    pub(super) async fn examine(
+        &self,
+        plan: &Plan,
+        state: &State,
+        host: &dyn Host,
+    ) -> Result<(Audit, Vec<String>, Vec<String>)> {
         let audit = Audit::of(plan, state);
         let mut problems = audit.problems.clone();
         if plan.version() != state.version.as_ref() {
-            let show = |version: Option<&Name>| version.map_or("no version".into(), |version| format!("version {version:?}"));
-            problems.insert(0, format!("it is pinned to {}, and this workflow has {}", show(state.version.as_ref()), show(plan.version())));
+            let show =
+                |version: Option<&Name>| version.map_or("no version".into(), |version| format!("version {version:?}"));
+            problems.insert(
+                0,
+                format!(
+                    "it is pinned to {}, and this workflow has {}",
+                    show(state.version.as_ref()),
+                    show(plan.version())
+                ),
+            );
         }
         let mut values = state.branches.live_values();
         values.retain(|(_, value)| value.has_classes());
-        let misfits = if values.is_empty() { Vec::new() } else { host.misfits(values, state.opaque.clone()).await? };
-        problems.extend(misfits.iter().map(|misfit| format!("the value of {:?} no longer fits {}: {}", misfit.key, misfit.class, misfit.reason)));
+        let misfits =
+            if values.is_empty() { Vec::new() } else { host.misfits(plan, values, state.opaque.clone()).await? };
+        problems.extend(
+            misfits.iter().map(|misfit| {
+                format!("the value of {:?} no longer fits {}: {}", misfit.key, misfit.class, misfit.reason)
+            }),
+        );
         Ok((audit, problems, misfits.into_iter().map(|misfit| misfit.class).collect()))
     }
 }
@@ -195,9 +259,12 @@ pub(super) fn check_same_run(plan: &Plan, state: &State, inputs: Option<&[(Name,
         )));
     }
     let Some(inputs) = inputs else { return Ok(()) };
-    let (old, new): (BTreeMap<_, _>, BTreeMap<_, _>) = (recorded.iter().cloned().collect(), inputs.iter().cloned().collect());
+    let (old, new): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        (recorded.iter().cloned().collect(), inputs.iter().cloned().collect());
     let is_same = |key: &&Name| match (old.get(*key), new.get(*key)) {
-        (Some(old), Some(new)) => old == new || old.canonical().is_ok_and(|old| new.canonical().is_ok_and(|new| old == new)),
+        (Some(old), Some(new)) => {
+            old == new || old.canonical().is_ok_and(|old| new.canonical().is_ok_and(|new| old == new))
+        }
         _ => false,
     };
     match old.keys().chain(new.keys()).find(|key| !is_same(key)) {

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use crate::{
-    engine::{Call, Plan, Reply},
+    engine::{Call, Plan, Reply, Task},
     error::{Error, Result},
     journal::{Name, Nonce, Start},
     value::Blob,
@@ -30,7 +30,7 @@ pub trait Host: Send + Sync {
     fn revoke(&self, number: u64);
 
     /// Which of these stored values no longer fit their classes.
-    async fn misfits(&self, values: Vec<(Name, Blob)>, accepted: Vec<String>) -> Result<Vec<Misfit>>;
+    async fn misfits(&self, plan: &Plan, values: Vec<(Name, Blob)>, accepted: Vec<String>) -> Result<Vec<Misfit>>;
 }
 
 #[derive(serde::Deserialize)]
@@ -41,8 +41,16 @@ pub struct Misfit {
 }
 
 pub(super) enum Message {
-    Reply { number: u64, reply: Reply },
-    Note { number: u64, name: Name, value: Blob, saved: oneshot::Sender<()> },
+    Reply {
+        number: u64,
+        reply: Reply,
+    },
+    Note {
+        number: u64,
+        name: Name,
+        value: Blob,
+        saved: oneshot::Sender<()>,
+    },
     /// The host cannot go on with this run, through no fault of the step.
     GiveUp(Error),
 }
@@ -76,7 +84,12 @@ impl Ticket {
     }
 
     pub fn idempotency_key(&self) -> String {
-        let identity = [&self.tenure.nonce.0, self.call.step.as_bytes()].concat();
+        let pass = if let Task::Test { pass, after, .. } = &self.call.task {
+            format!("[{pass}]{}", after.as_deref().unwrap_or(""))
+        } else {
+            String::new()
+        };
+        let identity = [&self.tenure.nonce.0, self.call.step.as_bytes(), pass.as_bytes()].concat();
         format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&identity))
     }
 

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::signals::Signals;
 use crate::{
     error::{Error, Result},
-    journal::{Entry, Millis, Name, Nonce, Record, State, Summary},
+    journal::{Entry, Millis, Name, Nonce, Record, Start, State, Summary},
     store::{Append, Store},
     world::World,
 };
@@ -36,13 +36,18 @@ pub struct Journal {
 pub fn check_text(what: &str, text: &str) -> Result<()> {
     if text.is_empty() || text.len() > MAX_ID_BYTES || text.contains('\0') {
         let shown: String = text.chars().take(40).collect();
-        return Err(Error::InvalidArgument(format!("{what} must be 1 to {MAX_ID_BYTES} bytes of text without NUL, not {shown:?}")));
+        return Err(Error::InvalidArgument(format!(
+            "{what} must be 1 to {MAX_ID_BYTES} bytes of text without NUL, not {shown:?}"
+        )));
     }
     Ok(())
 }
 
 /// Tries again, with growing pauses, while the store is unavailable.
-pub async fn persist<T, F: Future<Output = Result<T>>>(patience: Duration, mut attempt: impl FnMut() -> F) -> Result<T> {
+pub async fn persist<T, F: Future<Output = Result<T>>>(
+    patience: Duration,
+    mut attempt: impl FnMut() -> F,
+) -> Result<T> {
     let (began, mut pause) = (Instant::now(), Duration::from_millis(10));
     loop {
         match attempt().await {
@@ -105,11 +110,13 @@ impl Ledger {
 
     /// The append of `entry` at `seq`. `state` already includes it, and the index last saw `indexed`.
     pub(super) fn prepare(&self, state: &State, entry: &Entry, seq: u64, indexed: Option<&Summary>) -> Append {
+        let bytes = entry.encode(seq);
         Append {
             start: state.start.clone(),
             nonce: state.nonce,
             seq,
-            bytes: entry.encode(seq),
+            stamp: Entry::stamp(&bytes),
+            bytes,
             at: entry.at,
             summary: Some(state.summary()).filter(|summary| Some(summary) != indexed),
             by_owner: state.is_owned_by(entry.writer),
@@ -133,6 +140,38 @@ impl Ledger {
         let landed = persist(patience, || self.store.append(append)).await?
             || persist(patience, || self.store.load(run_id, append.seq)).await?.first() == Some(&append.bytes);
         Ok(landed)
+    }
+
+    /// The append of a custom store's interface, for stores that wrap a built-in one. Any bytes will do, and
+    /// those that are Perdure's own keep the index up to date.
+    pub async fn append_bytes(&self, run_id: &Name, seq: u64, bytes: Bytes) -> Result<bool> {
+        check_text("a run's id", run_id)?;
+        let mut entries = persist(BRIEFLY, || self.store.load(run_id, 0)).await?;
+        if entries.len() as u64 != seq {
+            return Ok(false);
+        }
+        entries.push(bytes.clone());
+        let (at, stamp) = (self.world.now(), self.world.token() as i64);
+        let state = self.fold(run_id, &entries).ok().flatten().map(|journal| journal.state).unwrap_or_else(|| {
+            let by_id = Nonce(xxhash_rust::xxh3::xxh3_128(run_id.as_bytes()).to_be_bytes());
+            let nonce = Entry::decode(&entries[0], 0, None).ok().flatten().map_or(by_id, |first| first.nonce);
+            let records = vec![
+                Record::Started(Box::new(Start { run_id: run_id.clone(), ..Start::default() })),
+                Record::Cancelled,
+            ];
+            State::begin(&Entry { nonce, at, writer: 0, records }).expect("the entry begins with a start")
+        });
+        let append = Append {
+            start: state.start.clone(),
+            nonce: state.nonce,
+            seq,
+            bytes,
+            stamp,
+            at,
+            summary: Some(state.summary()),
+            by_owner: true,
+        };
+        persist(BRIEFLY, || self.store.append(&append)).await
     }
 
     /// Tells this process's waiters that a run has changed.

@@ -10,7 +10,7 @@ use crate::{
     engine::Plan,
     error::Result,
     journal::{Asked, Name, Nonce, Start, State, Status},
-    store::{Filter, Finder},
+    store::Filter,
 };
 
 const PAGE: usize = 200;
@@ -33,10 +33,12 @@ impl Pages<'_> {
     /// About `wanted` more runs, or `None` at the end.
     pub async fn next(&mut self, wanted: usize) -> Result<Option<Vec<State>>> {
         let (Some(mut filter), ledger) = (self.filter.take(), self.ledger) else { return Ok(None) };
-        filter.labels.iter().try_for_each(|(name, value)| check_text("a label's name", name).and(check_text("a label's value", value)))?;
+        filter.labels.iter().try_for_each(|(name, value)| {
+            check_text("a label's name", name).and(check_text("a label's value", value))
+        })?;
         let mut states = Vec::new();
-        match ledger.store.finder() {
-            Finder::Index(index) => {
+        match ledger.store.index() {
+            Some(index) => {
                 let size = wanted.clamp(1, PAGE);
                 for (id, entries) in persist(BRIEFLY, || index.page(&filter, size)).await? {
                     states.extend(ledger.fold(&id, &entries)?.map(|journal| journal.state));
@@ -44,9 +46,15 @@ impl Pages<'_> {
                 filter.after = states.last().map(|state| state.nonce);
                 self.filter = (states.len() == size).then_some(filter);
             }
-            Finder::Scan(scan) => {
-                for id in persist(BRIEFLY, || scan.run_ids()).await? {
-                    states.extend(ledger.find(&id, BRIEFLY).await?.map(|journal| journal.state).filter(|state| filter.matches(state)));
+            None => {
+                for id in persist(BRIEFLY, || ledger.store.run_ids()).await? {
+                    states.extend(
+                        ledger
+                            .find(&id, BRIEFLY)
+                            .await?
+                            .map(|journal| journal.state)
+                            .filter(|state| filter.matches(state)),
+                    );
                 }
                 states.sort_by_key(|state| state.nonce);
                 if filter.newest_first {
@@ -75,7 +83,12 @@ impl Ledger {
     }
 
     /// Questions that can be answered now: by run, oldest first, from just after the one at `after`.
-    pub async fn pending(&self, mut filter: Filter, after: Option<(Nonce, u64)>, limit: usize) -> Result<Vec<(Arc<Start>, Nonce, Asked)>> {
+    pub async fn pending(
+        &self,
+        mut filter: Filter,
+        after: Option<(Nonce, u64)>,
+        limit: usize,
+    ) -> Result<Vec<(Arc<Start>, Nonce, Asked)>> {
         // The run that the last page ended in may have more questions.
         filter.after = after.map(|(nonce, _)| Nonce(u128::from_be_bytes(nonce.0).saturating_sub(1).to_be_bytes()));
         filter.asking = true;
@@ -84,7 +97,10 @@ impl Ledger {
             && let Some(page) = pages.next(limit.saturating_add(1)).await?
         {
             for state in page {
-                let asked = state.questions.answerable(now).filter(|asked| after.is_none_or(|after| (state.nonce, asked.number) > after));
+                let asked = state
+                    .questions
+                    .answerable(now)
+                    .filter(|asked| after.is_none_or(|after| (state.nonce, asked.number) > after));
                 questions.extend(asked.map(|asked| (state.start.clone(), state.nonce, asked.clone())));
             }
         }
@@ -95,7 +111,8 @@ impl Ledger {
     /// The unfinished runs of this workflow and version that resuming would refuse.
     pub async fn check(&self, plan: &Arc<Plan>, host: &dyn Host) -> Result<Vec<Changed>> {
         let statuses = vec![Status::Queued, Status::Running, Status::Waiting, Status::Compensating, Status::Failed];
-        let mut pages = self.pages(Filter { statuses, workflows: plan.workflow_names().cloned().collect(), ..Filter::default() });
+        let mut pages =
+            self.pages(Filter { statuses, workflows: plan.workflow_names().cloned().collect(), ..Filter::default() });
         let mut changed = Vec::new();
         while let Some(page) = pages.next(PAGE).await? {
             let can_go_on = |state: &&State| !(state.is_unwinding() && state.status().has_ended());

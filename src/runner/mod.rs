@@ -11,6 +11,6 @@ mod signals;
 
 pub use acquire::{Intent, NewRun};
 pub use host::{Host, Misfit, Stopper, Ticket};
-pub use ledger::{Journal, Ledger};
+pub use ledger::{BRIEFLY, Journal, Ledger, persist};
 pub use listing::Changed;
 pub use outside::Action;

@@ -18,8 +18,17 @@ use crate::{
 pub enum Action {
     Start(Arc<Plan>, NewRun),
     /// A typed question stores the answer's `plain`, JSON-shaped form; an untyped one the value as it is.
-    Answer { question: Name, exact: std::result::Result<Blob, String>, plain: std::result::Result<Blob, String>, by: Option<String> },
-    Send { event: Name, value: Blob, key: Option<String> },
+    Answer {
+        question: Name,
+        exact: std::result::Result<Blob, String>,
+        plain: std::result::Result<Blob, String>,
+        by: Option<String>,
+    },
+    Send {
+        event: Name,
+        value: Blob,
+        key: Option<String>,
+    },
     Cancel,
 }
 
@@ -40,7 +49,12 @@ impl Ledger {
     }
 
     /// The journal after the action, and the append that it needs, if any.
-    pub(super) fn plan_action(&self, run_id: &Name, action: &Action, found: Option<Journal>) -> Result<(Journal, Option<Append>)> {
+    pub(super) fn plan_action(
+        &self,
+        run_id: &Name,
+        action: &Action,
+        found: Option<Journal>,
+    ) -> Result<(Journal, Option<Append>)> {
         let mut journal = match (found, action) {
             (Some(journal), _) => journal,
             (None, Action::Start(plan, new)) => {
@@ -70,11 +84,15 @@ impl Action {
                 }
                 if state.completed || state.is_unwinding() {
                     let (run_id, status) = (&state.start.run_id, state.status().label());
-                    return Err(Error::RunConflict(format!("run {run_id:?} is {status}, so nothing will use the event {event:?}; send it to a run that is under way")));
+                    return Err(Error::RunConflict(format!(
+                        "run {run_id:?} is {status}, so nothing will use the event {event:?}; send it to a run that is under way"
+                    )));
                 }
                 Ok(Some(Record::Sent { event: event.clone(), value: value.clone(), key: key.clone() }))
             }
-            Action::Cancel => Ok((state.status() != Status::Completed && !state.is_unwinding()).then_some(Record::Cancelled)),
+            Action::Cancel => {
+                Ok((state.status() != Status::Completed && !state.is_unwinding()).then_some(Record::Cancelled))
+            }
         }
     }
 }
@@ -85,19 +103,32 @@ fn admit_answer(state: &State, id: &Name, exact: &Form, plain: &Form, now: Milli
     let run_id = &state.start.run_id;
     let Some(asked) = state.questions.get(id).filter(|asked| asked.resolution != Resolution::Withdrawn) else {
         let open: Vec<_> = state.questions.answerable(now).take(10).map(|asked| &asked.question.id).collect();
-        let (what, status) = (if state.questions.get(id).is_some() { "has withdrawn" } else { "has not asked" }, state.status().label());
-        return Err(Error::NoSuchPending(format!("run {run_id:?} {what} {id:?}; it is {status}, and its open questions are {open:?}")));
+        let (what, status) =
+            (if state.questions.get(id).is_some() { "has withdrawn" } else { "has not asked" }, state.status().label());
+        return Err(Error::NoSuchPending(format!(
+            "run {run_id:?} {what} {id:?}; it is {status}, and its open questions are {open:?}"
+        )));
     };
     let schema: serde_json::Value = serde_json::from_str(&asked.question.schema).unwrap_or_default();
     let is_typed = schema.as_object().is_some_and(|schema| !schema.is_empty());
-    let checked = if is_typed { plain.clone().and_then(|plain| check_schema(&schema, &plain).map(|()| plain)) } else { exact.clone() };
+    let checked = if is_typed {
+        plain.clone().and_then(|plain| check_schema(&schema, &plain).map(|()| plain))
+    } else {
+        exact.clone()
+    };
     match &asked.resolution {
-        Resolution::Answered(earlier) if checked.as_ref().is_ok_and(|new| new.canonical().ok() == earlier.canonical().ok()) => Ok(None),
+        Resolution::Answered(earlier)
+            if checked.as_ref().is_ok_and(|new| new.canonical().ok() == earlier.canonical().ok()) =>
+        {
+            Ok(None)
+        }
         Resolution::Answered(_) => Err(Error::AlreadyAnswered(format!(
             "{id:?} of run {run_id:?} already has another answer, which stands; the run's history shows it"
         ))),
         Resolution::Open if !asked.is_overdue(now) => checked.map(Some).map_err(|cause| {
-            Error::InvalidAnswer(format!("that does not answer {id:?} of run {run_id:?}: {cause}. It is still open; its schema says what fits"))
+            Error::InvalidAnswer(format!(
+                "that does not answer {id:?} of run {run_id:?}: {cause}. It is still open; its schema says what fits"
+            ))
         }),
         _ => Err(Error::QuestionExpired(format!(
             "the deadline of {id:?} in run {run_id:?} has passed, so the run goes on without an answer"

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -39,19 +39,31 @@ pub(super) struct Tenant {
     tenure: Arc<Tenure>,
     inbox: mpsc::UnboundedReceiver<Message>,
     flights: BTreeMap<u64, Flight>,
-    calls_ever: u64,
     looked_at: Instant,
     /// Why the run is being handed back, if it is for an error.
     gave_up: Option<Error>,
 }
 
 impl Tenant {
-    pub fn new(ledger: &Ledger, journal: Journal, plan: Arc<Plan>, token: u64, host: Arc<dyn Host>, stopper: Stopper) -> Self {
+    pub fn new(
+        ledger: &Ledger,
+        journal: Journal,
+        plan: Arc<Plan>,
+        token: u64,
+        host: Arc<dyn Host>,
+        stopper: Stopper,
+    ) -> Self {
         let (sender, inbox) = mpsc::unbounded_channel();
         let State { start, nonce, opaque, .. } = &journal.state;
-        let tenure = Arc::new(Tenure { start: start.clone(), nonce: *nonce, plan: plan.clone(), opaque: opaque.clone(), inbox: sender });
+        let tenure = Arc::new(Tenure {
+            start: start.clone(),
+            nonce: *nonce,
+            plan: plan.clone(),
+            opaque: opaque.clone(),
+            inbox: sender,
+        });
         let saver = Saver::new(ledger.clone(), journal, plan, token);
-        Self { saver, host, stopper, tenure, inbox, flights: BTreeMap::new(), calls_ever: 0, looked_at: Instant::now(), gave_up: None }
+        Self { saver, host, stopper, tenure, inbox, flights: BTreeMap::new(), looked_at: Instant::now(), gave_up: None }
     }
 
     pub async fn run(mut self) -> Result<State> {
@@ -123,19 +135,25 @@ impl Tenant {
 
     fn next_wake(&self) -> Instant {
         let now = self.saver.ledger.world.now();
-        let timer = self.saver.engine.next_timer().map(|at| Instant::now() + Duration::from_millis((at - now).clamp(0, 60_000) as u64));
+        let timer = self
+            .saver
+            .engine
+            .next_timer()
+            .map(|at| Instant::now() + Duration::from_millis((at - now).clamp(0, 60_000) as u64));
         let timeouts = self.flights.values().filter_map(|flight| flight.deadline);
         timeouts.chain(timer).fold((self.looked_at + self.look_interval()).min(self.saver.lease_due()), Instant::min)
     }
 
     fn dispatch(&mut self, mut call: Call) {
-        self.calls_ever += 1;
+        // Unique in the process, since one host may serve many runs.
+        static NUMBERS: AtomicU64 = AtomicU64::new(0);
+        let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
         let revoked = Arc::<AtomicBool>::default();
-        let ticket = Ticket { number: self.calls_ever, call: call.clone(), tenure: self.tenure.clone(), revoked: revoked.clone() };
+        let ticket = Ticket { number, call: call.clone(), tenure: self.tenure.clone(), revoked: revoked.clone() };
         // A scope that is still shared when the step's writes arrive has to be copied.
         call.scope = Arc::default();
         let deadline = call.timeout.map(|timeout| Instant::now() + Duration::from_millis(timeout as u64));
-        self.flights.insert(self.calls_ever, Flight { call, revoked, deadline });
+        self.flights.insert(number, Flight { call, revoked, deadline });
         self.host.call(ticket);
     }
 
@@ -143,8 +161,16 @@ impl Tenant {
         match message {
             Message::Reply { number, reply } => self.end_call(number, reply),
             Message::Note { number, name, value, saved } => {
-                if let Some(Flight { call, .. }) = self.flights.get(&number).filter(|flight| !flight.revoked.load(Ordering::Acquire)) {
-                    self.saver.push(Input::Note { step: call.step.clone(), lane: call.lane.clone(), name, value, saved });
+                if let Some(Flight { call, .. }) =
+                    self.flights.get(&number).filter(|flight| !flight.revoked.load(Ordering::Acquire))
+                {
+                    self.saver.push(Input::Note {
+                        step: call.step.clone(),
+                        lane: call.lane.clone(),
+                        name,
+                        value,
+                        saved,
+                    });
                 }
             }
             Message::GiveUp(error) => self.gave_up = Some(error),

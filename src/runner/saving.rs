@@ -16,7 +16,6 @@ use crate::{
     engine::{Call, Engine, Plan, Recorder, Reply, record_reply},
     error::{Error, Result},
     journal::{Entry, Lane, Name, Record, State, Summary},
-    store::Finder,
     value::Blob,
 };
 
@@ -41,7 +40,10 @@ pub(super) struct Saver {
 
 /// Whether it makes no difference if answers and events come before or after this record.
 fn commutes_with_news(record: &Record) -> bool {
-    !matches!(record, Record::Expired { .. } | Record::Released { .. } | Record::Completed { .. } | Record::Failed { .. })
+    !matches!(
+        record,
+        Record::Expired { .. } | Record::Released { .. } | Record::Completed { .. } | Record::Failed { .. }
+    )
 }
 
 fn is_news(record: &Record) -> bool {
@@ -83,11 +85,12 @@ impl Saver {
             if self.unsaved.is_empty() {
                 break;
             }
-            let entry = Entry { nonce: self.state().nonce, at, writer: self.token, records: std::mem::take(&mut self.unsaved) };
+            let entry =
+                Entry { nonce: self.state().nonce, at, writer: self.token, records: std::mem::take(&mut self.unsaved) };
             let append = self.ledger.prepare(self.state(), &entry, self.journal.len, self.indexed.as_ref());
             if self.ledger.append(&append, patience).await? {
                 self.journal.len += 1;
-                if append.summary.is_some() || matches!(self.ledger.store.finder(), Finder::Scan(_)) {
+                if append.summary.is_some() || self.ledger.store.index().is_none() {
                     self.lease_kept_at = Instant::now();
                 }
                 self.indexed = append.summary.or(self.indexed.take());
@@ -116,7 +119,12 @@ impl Saver {
             match input {
                 Input::Reply(reply) => record_reply(&mut log, self.engine.plan(), &reply.0, reply.1.clone()),
                 Input::Note { step, lane, name, value, .. } => {
-                    log.record(Record::Noted { step: step.clone(), lane: lane.clone(), name: name.clone(), value: value.clone() });
+                    log.record(Record::Noted {
+                        step: step.clone(),
+                        lane: lane.clone(),
+                        name: name.clone(),
+                        value: value.clone(),
+                    });
                 }
                 Input::Release => {}
             }
@@ -153,7 +161,9 @@ impl Saver {
     async fn read_again(&mut self) -> Result<()> {
         let run_id = self.state().start.run_id.clone();
         let found = self.ledger.find(&run_id, self.ledger.store.patience()).await?;
-        self.journal = found.filter(|journal| journal.state.nonce == self.state().nonce).ok_or(Error::NoSuchRun(run_id.to_string()))?;
+        self.journal = found
+            .filter(|journal| journal.state.nonce == self.state().nonce)
+            .ok_or(Error::NoSuchRun(run_id.to_string()))?;
         if !self.owns_run() {
             return Err(Error::RunBusy(format!(
                 "another owner took run {run_id:?} over, because this one went silent for longer than its lease; \
@@ -168,14 +178,11 @@ impl Saver {
 
     /// Takes in what others have written. A store that is unavailable can wait until the next look.
     pub async fn look_for_news(&mut self) -> Result<()> {
-        let (store, run_id) = (self.ledger.store.clone().in_background(), self.state().start.run_id.clone());
+        let (store, run_id) = (&self.ledger.store, self.state().start.run_id.clone());
         // From the last known entry, whose absence shows that the run was deleted.
         let Ok(entries) = store.load(&run_id, self.journal.len - 1).await else { return Ok(()) };
         if entries.len() != 1 && (entries.is_empty() || !self.fold_in(&entries[1..])?) {
-            let foreground = std::mem::replace(&mut self.ledger.store, store);
-            let outcome = self.read_again().await;
-            self.ledger.store = foreground;
-            outcome?;
+            self.read_again().await?;
         }
         Ok(())
     }
@@ -187,10 +194,10 @@ impl Saver {
     /// A failure is left for the next time. At worst the run is taken over, and the fence holds.
     pub async fn keep_lease(&mut self) {
         let Some(owner) = self.state().owner.as_ref().filter(|_| Instant::now() >= self.lease_due()) else { return };
-        let store = self.ledger.store.clone().in_background();
-        match store.finder() {
-            Finder::Index(index) => drop(index.renew_lease(self.state().nonce, owner).await),
-            Finder::Scan(_) => {
+        let store = &self.ledger.store;
+        match store.index() {
+            Some(index) => drop(index.renew_lease(self.state().nonce, owner).await),
+            None => {
                 let (nonce, at) = (self.state().nonce, self.ledger.world.now());
                 let entry = Entry { nonce, at, writer: self.token, records: vec![Record::Heartbeat] };
                 if store.append(&self.ledger.prepare(self.state(), &entry, self.journal.len, None)).await == Ok(true) {

@@ -1,10 +1,10 @@
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{Append, Finder, Scan, Store};
+use super::{Append, Store};
 use crate::{
     error::Result,
     journal::{Name, Nonce},
@@ -21,7 +21,9 @@ impl Store for MemoryStore {
             Some((nonce, entries)) if *nonce == append.nonce && entries.len() as u64 == append.seq => {
                 entries.push(append.bytes.clone());
             }
-            None if append.seq == 0 => drop(runs.insert(append.start.run_id.clone(), (append.nonce, vec![append.bytes.clone()]))),
+            None if append.seq == 0 => {
+                drop(runs.insert(append.start.run_id.clone(), (append.nonce, vec![append.bytes.clone()])))
+            }
             _ => return Ok(false),
         }
         Ok(true)
@@ -37,17 +39,6 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    fn finder(&self) -> Finder<'_> {
-        Finder::Scan(self)
-    }
-
-    fn in_background(self: Arc<Self>) -> Arc<dyn Store> {
-        self
-    }
-}
-
-#[async_trait]
-impl Scan for MemoryStore {
     async fn run_ids(&self) -> Result<Vec<Name>> {
         let mut ids: Vec<_> = self.0.lock().keys().cloned().collect();
         ids.sort();

@@ -20,6 +20,8 @@ pub struct Append {
     pub nonce: Nonce,
     pub seq: u64,
     pub bytes: Bytes,
+    /// Tells this write from any other at the same number.
+    pub stamp: i64,
     pub at: Millis,
     /// For the index, when this entry changes it.
     pub summary: Option<Summary>,
@@ -37,26 +39,17 @@ pub trait Store: Send + Sync {
 
     async fn delete(&self, run_id: &str) -> Result<()>;
 
-    fn finder(&self) -> Finder<'_>;
+    async fn run_ids(&self) -> Result<Vec<Name>>;
+
+    /// Without one, runs are found by reading them all, and owners prove they live by appending heartbeats.
+    fn index(&self) -> Option<&dyn Index> {
+        None
+    }
 
     /// How long an owner keeps trying to write while the store is unavailable.
     fn patience(&self) -> Duration {
         Duration::from_secs(2)
     }
-
-    /// A handle that works while the thread that began the operation is busy in an agent.
-    fn in_background(self: Arc<Self>) -> Arc<dyn Store>;
-}
-
-/// How runs are found.
-pub enum Finder<'a> {
-    Index(&'a dyn Index),
-    Scan(&'a dyn Scan),
-}
-
-#[async_trait]
-pub trait Scan: Send + Sync {
-    async fn run_ids(&self) -> Result<Vec<Name>>;
 }
 
 #[async_trait]
@@ -70,7 +63,8 @@ pub trait Index: Send + Sync {
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool>;
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(default)]
 pub struct Filter {
     /// Any, when empty. So too for `workflows`.
     pub statuses: Vec<Status>,
@@ -78,6 +72,7 @@ pub struct Filter {
     pub labels: Vec<(String, String)>,
     pub asking: bool,
     pub updated_before: Option<Millis>,
+    #[serde(skip)]
     pub after: Option<Nonce>,
     pub newest_first: bool,
 }

@@ -20,6 +20,15 @@ impl PyBlob {
         Self(Blob::new(data.to_vec()))
     }
 
+    #[staticmethod]
+    fn list_of(items: Vec<PyRef<'_, Self>>) -> Self {
+        Self(Blob::list(items.len() as u64, items.iter().map(|item| &item.0.bytes()[..])))
+    }
+
+    fn is_list(&self) -> bool {
+        self.0.list_parts().is_some()
+    }
+
     fn __len__(&self) -> usize {
         self.0.bytes().len()
     }

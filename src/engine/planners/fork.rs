@@ -86,7 +86,8 @@ impl Planner for ForEach {
         }
         if self.0.left.is_some() {
             let output_key = node.spec.output_key.clone();
-            let writes: Vec<_> = output_key.iter().map(|key| Write { key: key.clone(), change: Change::Keep }).collect();
+            let writes: Vec<_> =
+                output_key.iter().map(|key| Write { key: key.clone(), change: Change::Keep }).collect();
             if let Some(error) = write_conflict(turn.log.state, &step, &lane, &writes) {
                 return turn.stop(&error.class, error.message);
             }

@@ -25,7 +25,8 @@ pub fn await_answer(turn: &mut Turn) -> Option<Next> {
         Resolution::Expired => match turn.node().spec.behaviour {
             Behaviour::Human { has_default: true, .. } => Next::Call(Task::Default),
             _ => {
-                let message = format!("nobody answered {id:?} in time; resume the run to ask again, or give it a default=");
+                let message =
+                    format!("nobody answered {id:?} in time; resume the run to ask again, or give it a default=");
                 turn.stop("QuestionExpired", message)
             }
         },
@@ -45,7 +46,9 @@ pub struct Sleep;
 
 impl Planner for Sleep {
     fn advance(&mut self, turn: &mut Turn) -> Next {
-        let Behaviour::Sleep { duration } = turn.node().spec.behaviour else { unreachable!("only sleeps get this planner") };
+        let Behaviour::Sleep { duration } = turn.node().spec.behaviour else {
+            unreachable!("only sleeps get this planner")
+        };
         let (step, lane) = turn.address();
         match turn.step().details().wait.as_ref().and_then(|wait| wait.until) {
             None => {
@@ -85,7 +88,9 @@ impl Planner for WaitFor {
             _ if *has_default => Next::Call(Task::Default),
             _ => turn.stop(
                 "StepTimeout",
-                format!("the event {event:?} did not come in time; resume the run to wait again, or give it a default="),
+                format!(
+                    "the event {event:?} did not come in time; resume the run to wait again, or give it a default="
+                ),
             ),
         }
     }

@@ -19,7 +19,7 @@ pub fn run() -> Result<(), String> {
 }
 
 fn scratch_file() -> Result<(PathBuf, File), String> {
-    let name = format!("perdure-probe-{}", uuid::Uuid::new_v4());
+    let name = format!("perdure-probe-{}", getrandom::u64().map_err(|error| error.to_string())?);
     // A container may have a read-only root, and so no temporary folder.
     let paths = [env::temp_dir(), "/dev/shm".into(), ".".into()].map(|folder| folder.join(&name));
     let created = paths.into_iter().find_map(|path| File::create_new(&path).ok().map(|file| (path, file)));

@@ -2,11 +2,7 @@
 //! and sending one twice changes nothing.
 
 use super::schema::Tables;
-use crate::{
-    database::Dialect,
-    journal::{Entry, Summary},
-    store::Append,
-};
+use crate::{database::Dialect, journal::Summary, store::Append};
 
 /// Entries span rows of this size, to stay well below MariaDB's 16 MiB packet even in hex.
 const LARGE_PART: usize = 1 << 20;
@@ -44,7 +40,8 @@ impl Tables {
         let mut later_parts = appends.iter().flat_map(|append| self.parts(append).skip(1)).peekable();
         while later_parts.peek().is_some() {
             let mut size = 0;
-            let rows = std::iter::from_fn(|| later_parts.next_if(|_| size < LARGE_PART).inspect(|row| size += row[4].len()));
+            let rows =
+                std::iter::from_fn(|| later_parts.next_if(|_| size < LARGE_PART).inspect(|row| size += row[4].len()));
             let landed = self.has_landed("v.column1", "v.column2", "v.column4");
             sql.push(dialect.insert_new(&target, &format!("SELECT * FROM {} WHERE {landed}", dialect.rows(rows))));
         }
@@ -55,21 +52,24 @@ impl Tables {
     fn parts<'a>(&'a self, append: &'a Append) -> impl Iterator<Item = Vec<String>> + 'a {
         let is_small = self.dialect == Dialect::Sqlite && append.bytes.len() <= SQLITE_SMALL_ENTRY;
         let size = if is_small { SQLITE_CELL } else { LARGE_PART };
-        append.bytes.chunks(size).enumerate().map(|(part, body)| {
-            let (run, stamp) = (self.dialect.bytes(&append.nonce.0), Entry::stamp(&append.bytes));
+        let bodies = append.bytes.chunks(size).chain(append.bytes.is_empty().then_some(&[][..]));
+        bodies.enumerate().map(|(part, body)| {
+            let (run, stamp) = (self.dialect.bytes(&append.nonce.0), append.stamp);
             vec![run, append.seq.to_string(), part.to_string(), stamp.to_string(), self.dialect.bytes(body)]
         })
     }
 
     fn has_landed(&self, run: &str, seq: &str, stamp: &str) -> String {
         let entries = &self.entries;
-        format!("EXISTS (SELECT 1 FROM {entries} e WHERE e.run = {run} AND e.seq = {seq} AND e.part = 0 AND e.stamp = {stamp})")
+        format!(
+            "EXISTS (SELECT 1 FROM {entries} e WHERE e.run = {run} AND e.seq = {seq} AND e.part = 0 AND e.stamp = {stamp})"
+        )
     }
 
     /// The stamps of those of `appends` that are in the table.
     pub fn landed_query(&self, appends: &[&Append]) -> String {
         let key = |append: &&Append| {
-            vec![self.dialect.bytes(&append.nonce.0), append.seq.to_string(), Entry::stamp(&append.bytes).to_string()]
+            vec![self.dialect.bytes(&append.nonce.0), append.seq.to_string(), append.stamp.to_string()]
         };
         let landed = self.has_landed("v.column1", "v.column2", "v.column3");
         format!("SELECT v.column3 FROM {} WHERE {landed}", self.dialect.rows(appends.iter().map(key)))
@@ -106,15 +106,21 @@ impl Tables {
             index_names = columns.join(", ");
             let (id, workflow) = (dialect.text(&start.run_id), dialect.text(&start.workflow));
             rows.push(format!("({nonce},{id},{workflow},{},{})", append.at, values.join(",")));
-            label_rows.extend(start.labels.iter().map(|(name, value)| vec![nonce.clone(), dialect.text(name), dialect.text(value)]));
+            label_rows.extend(
+                start.labels.iter().map(|(name, value)| vec![nonce.clone(), dialect.text(name), dialect.text(value)]),
+            );
         }
         let mut sql = Vec::new();
         if !rows.is_empty() {
-            sql.push(dialect.insert_new(&format!("{runs} (nonce, id, workflow, created_at, {index_names})"), &format!("VALUES {}", rows.join(","))));
+            sql.push(dialect.insert_new(
+                &format!("{runs} (nonce, id, workflow, created_at, {index_names})"),
+                &format!("VALUES {}", rows.join(",")),
+            ));
         }
         if !label_rows.is_empty() {
             let label_rows = dialect.rows(label_rows);
-            let source = format!("SELECT * FROM {label_rows} WHERE EXISTS (SELECT 1 FROM {runs} r WHERE r.nonce = v.column1)");
+            let source =
+                format!("SELECT * FROM {label_rows} WHERE EXISTS (SELECT 1 FROM {runs} r WHERE r.nonce = v.column1)");
             sql.push(dialect.insert_new(&format!("{labels} (run, name, value)"), &source));
         }
         sql
@@ -123,7 +129,10 @@ impl Tables {
     fn update_index(&self, append: &Append, summary: &Summary) -> String {
         let (nonce, seq) = (self.dialect.bytes(&append.nonce.0), append.seq.to_string());
         let columns = self.index_columns(append, summary).map(|(name, value)| format!("{name} = {value}")).join(", ");
-        let landed = self.has_landed(&nonce, &seq, &Entry::stamp(&append.bytes).to_string());
-        format!("UPDATE {} SET {columns}, reserved_until = NULL WHERE nonce = {nonce} AND seq < {seq} AND {landed}", self.runs)
+        let landed = self.has_landed(&nonce, &seq, &append.stamp.to_string());
+        format!(
+            "UPDATE {} SET {columns}, reserved_until = NULL WHERE nonce = {nonce} AND seq < {seq} AND {landed}",
+            self.runs
+        )
     }
 }

@@ -9,7 +9,6 @@ use super::session::Session;
 use crate::{
     database::{Column, Dialect, Lease},
     error::{Error, Result},
-    journal::Entry,
     store::Append,
 };
 
@@ -62,7 +61,9 @@ impl Session {
                 return self.writers().give_back(lease);
             }
             match self.commit(lease, &batch.iter().map(|(append, _)| append).collect::<Vec<_>>()).await {
-                Ok(accepted) => batch.into_iter().zip(accepted).for_each(|((_, waiter), accepted)| drop(waiter.send(Ok(accepted)))),
+                Ok(accepted) => {
+                    batch.into_iter().zip(accepted).for_each(|((_, waiter), accepted)| drop(waiter.send(Ok(accepted))))
+                }
                 // SQLite has no row locks, so what stops a batch stops each part of it.
                 Err(error) if batch.len() == 1 || self.tables.dialect == Dialect::Sqlite => {
                     batch.into_iter().for_each(|(_, waiter)| drop(waiter.send(Err(error.clone()))));
@@ -103,6 +104,6 @@ impl Session {
             return Ok(vec![true; appends.len()]);
         }
         let landed = self.read(self.tables.landed_query(appends), &[Column::Int]).await?.rows;
-        Ok(appends.iter().map(|append| landed.iter().any(|row| row.int(0) == Some(Entry::stamp(&append.bytes)))).collect())
+        Ok(appends.iter().map(|append| landed.iter().any(|row| row.int(0) == Some(append.stamp))).collect())
     }
 }

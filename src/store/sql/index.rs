@@ -14,7 +14,9 @@ use crate::{
 impl Tables {
     fn conditions(&self, filter: &Filter) -> String {
         let dialect = self.dialect;
-        let one_of = |column: &str, values: Vec<String>| (!values.is_empty()).then(|| format!("{column} IN ({})", values.join(",")));
+        let one_of = |column: &str, values: Vec<String>| {
+            (!values.is_empty()).then(|| format!("{column} IN ({})", values.join(",")))
+        };
         let beyond = if filter.newest_first { "<" } else { ">" };
         let conditions = [
             one_of("status", filter.statuses.iter().map(|status| dialect.text(status.label())).collect()),
@@ -35,7 +37,10 @@ impl Tables {
 impl Index for SqlStore {
     async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(Name, Vec<Bytes>)>> {
         let (conditions, order) = (self.tables.conditions(filter), if filter.newest_first { "DESC" } else { "ASC" });
-        let runs = format!("SELECT nonce, id FROM {} WHERE {conditions} ORDER BY nonce {order} LIMIT {limit}", self.tables.runs);
+        let runs = format!(
+            "SELECT nonce, id FROM {} WHERE {conditions} ORDER BY nonce {order} LIMIT {limit}",
+            self.tables.runs
+        );
         let mut page: Vec<_> = self.read_journals(&runs, 0).await?.into_values().collect();
         if filter.newest_first {
             page.reverse();
@@ -46,13 +51,18 @@ impl Index for SqlStore {
     async fn renew_lease(&self, nonce: Nonce, owner: &Owner) -> Result<()> {
         let Tables { dialect, runs, .. } = &self.tables;
         let (now, nonce, Owner { token, lease, .. }) = (dialect.now(), dialect.bytes(&nonce.0), owner);
-        let renew = format!("UPDATE {runs} SET lease_until = {now} + {lease} WHERE nonce = {nonce} AND owner = {token}");
+        let renew =
+            format!("UPDATE {runs} SET lease_until = {now} + {lease} WHERE nonce = {nonce} AND owner = {token}");
         self.session().write(vec![renew]).await.map(drop)
     }
 
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool> {
         let Tables { dialect, runs, .. } = &self.tables;
-        let live = format!("SELECT 1 FROM {runs} WHERE nonce = {} AND lease_until > {}", dialect.bytes(&nonce.0), dialect.now());
+        let live = format!(
+            "SELECT 1 FROM {runs} WHERE nonce = {} AND lease_until > {}",
+            dialect.bytes(&nonce.0),
+            dialect.now()
+        );
         Ok(self.session().read(live, &[Column::Int]).await?.rows.is_empty())
     }
 }

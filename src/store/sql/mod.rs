@@ -13,7 +13,7 @@ use bytes::Bytes;
 use schema::Tables;
 use session::Session;
 
-use super::{Append, Finder, Store};
+use super::{Append, Index, Store};
 use crate::{
     database::{Address, Column, Dialect},
     error::Result,
@@ -68,7 +68,9 @@ impl SqlStore {
     }
 
     fn session(&self) -> &Arc<Session> {
-        self.session.get(|| Arc::new(Session::new(self.address.clone(), self.tables.clone(), self.pool_size, self.create_tables)))
+        self.session.get(|| {
+            Arc::new(Session::new(self.address.clone(), self.tables.clone(), self.pool_size, self.create_tables))
+        })
     }
 
     /// The entries from `start` on of the runs that `runs` (a query for `nonce` and `id`) selects, in one snapshot.
@@ -90,7 +92,10 @@ impl SqlStore {
                 _ => entries.push(row.take_bytes(4)),
             }
         }
-        Ok(parts.into_iter().map(|(nonce, (id, entries))| (nonce, (id, entries.into_iter().map(Bytes::from).collect()))).collect())
+        Ok(parts
+            .into_iter()
+            .map(|(nonce, (id, entries))| (nonce, (id, entries.into_iter().map(Bytes::from).collect())))
+            .collect())
     }
 }
 
@@ -115,15 +120,16 @@ impl Store for SqlStore {
         self.session().write([(runs, "nonce"), (entries, "run"), (labels, "run")].map(delete).into()).await.map(drop)
     }
 
-    fn finder(&self) -> Finder<'_> {
-        Finder::Index(self)
+    async fn run_ids(&self) -> Result<Vec<Name>> {
+        let ids = self.session().read(format!("SELECT id FROM {}", self.tables.runs), &[Column::Text]).await?;
+        Ok(ids.rows.iter().map(|row| row.text(0).into()).collect())
+    }
+
+    fn index(&self) -> Option<&dyn Index> {
+        Some(self)
     }
 
     fn patience(&self) -> Duration {
         Duration::from_secs(600)
-    }
-
-    fn in_background(self: Arc<Self>) -> Arc<dyn Store> {
-        self
     }
 }

@@ -22,8 +22,11 @@ pub struct Tables {
 }
 
 fn check_identifier(what: &str, name: &str, longest: usize) -> Result<()> {
-    if name.is_empty() || name.len() > longest || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-        return Err(Error::InvalidArgument(format!("{what} must be 1 to {longest} ASCII letters, digits or underscores, not {name:?}")));
+    if name.is_empty() || name.len() > longest || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    {
+        return Err(Error::InvalidArgument(format!(
+            "{what} must be 1 to {longest} ASCII letters, digits or underscores, not {name:?}"
+        )));
     }
     Ok(())
 }
@@ -33,13 +36,23 @@ impl Tables {
         check_identifier("table_prefix", &prefix, 40)?;
         if let Some(schema) = &schema {
             if dialect == Dialect::Sqlite {
-                return Err(Error::InvalidArgument("SQLite has no schemas; use table_prefix= to keep stores apart".into()));
+                return Err(Error::InvalidArgument(
+                    "SQLite has no schemas; use table_prefix= to keep stores apart".into(),
+                ));
             }
             check_identifier("schema", schema, 63)?;
         }
         let qualifier = schema.as_ref().map_or(String::new(), |schema| dialect.identifier(schema) + ".");
         let table = |name: &str| format!("{qualifier}{}", dialect.identifier(&format!("{prefix}{name}")));
-        Ok(Self { meta: table("meta"), runs: table("runs"), entries: table("entries"), labels: table("labels"), dialect, prefix, schema })
+        Ok(Self {
+            meta: table("meta"),
+            runs: table("runs"),
+            entries: table("entries"),
+            labels: table("labels"),
+            dialect,
+            prefix,
+            schema,
+        })
     }
 
     /// Counts the tables named like `meta`, without an error for the server to log.
@@ -50,7 +63,9 @@ impl Tables {
             Dialect::Postgres => format!("SELECT COUNT(to_regclass('{}'))", self.meta),
             Dialect::MySql => {
                 let schema = self.schema.as_ref().map_or("DATABASE()".into(), |schema| format!("'{schema}'"));
-                format!("SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = {schema} AND table_name = '{name}'")
+                format!(
+                    "SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = {schema} AND table_name = '{name}'"
+                )
             }
         }
     }
@@ -61,7 +76,9 @@ impl Tables {
             return Vec::new();
         }
         let schema = self.schema.iter().map(|schema| {
-            format!("DO $$ BEGIN IF to_regnamespace('\"{schema}\"') IS NULL THEN CREATE SCHEMA \"{schema}\"; END IF; END $$")
+            format!(
+                "DO $$ BEGIN IF to_regnamespace('\"{schema}\"') IS NULL THEN CREATE SCHEMA \"{schema}\"; END IF; END $$"
+            )
         });
         ["SELECT pg_advisory_xact_lock(hashtext('perdure migration'))".into()].into_iter().chain(schema).collect()
     }
@@ -82,9 +99,11 @@ impl Tables {
     /// Each index is a name, its columns, and the rows worth indexing.
     fn create(&self, table: &str, columns: &str, indexes: &[(&str, &str, &str)]) -> Vec<String> {
         let name = |index: &str| self.dialect.identifier(&format!("{}{index}", self.prefix));
-        let create = |columns: &str, options: &str| format!("CREATE TABLE IF NOT EXISTS {table} (\n    {columns}\n){options}");
+        let create =
+            |columns: &str, options: &str| format!("CREATE TABLE IF NOT EXISTS {table} (\n    {columns}\n){options}");
         if self.dialect == Dialect::MySql {
-            let keys: String = indexes.iter().map(|(index, columns, _)| format!(",\n    KEY {} ({columns})", name(index))).collect();
+            let keys: String =
+                indexes.iter().map(|(index, columns, _)| format!(",\n    KEY {} ({columns})", name(index))).collect();
             return vec![create(&format!("{columns}{keys}"), " ENGINE=InnoDB ROW_FORMAT=DYNAMIC")];
         }
         let index = |(index, columns, rows): &(&str, &str, &str)| {

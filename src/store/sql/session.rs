@@ -119,7 +119,9 @@ impl Session {
             return Ok(());
         }
         if version > schema::VERSION {
-            return Err(Error::Store(format!("the tables in {address} are from a newer Perdure (version {version}); upgrade this one")));
+            return Err(Error::Store(format!(
+                "the tables in {address} are from a newer Perdure (version {version}); upgrade this one"
+            )));
         }
         let by_hand = "have a role that may create tables run the statements from store.schema_sql()";
         if !self.create_tables {

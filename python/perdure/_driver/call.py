@@ -1,0 +1,123 @@
+"""One entry into a step's code, from its ticket to its reply."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from .. import _core, _errors
+from .._checks import printable
+from .._context import Context, Pause
+from .._scope import Scope
+from .._values import ErrorInfo, Misfit, decode
+from .waiters import LoopWaiter, Waiter
+
+if TYPE_CHECKING:
+    from .host import Host
+
+
+class CannotRead(BaseException):
+    """A stored value does not fit today's code. That is no failure of the step, so nothing may handle it as one."""
+
+
+class Call:
+    waiter: Waiter
+
+    def __init__(self, host: Host, ticket: _core.Ticket) -> None:
+        plan, node = ticket.node
+        self.host = host
+        self.ticket = ticket
+        self.program = host.programs[plan]
+        self.step, self.deps = self.program.steps[node]
+        self.task, self._arguments = ticket.task
+        callbacks = self.step._callbacks_for(self.task)
+        self.is_async = any(callback.is_async for callback in callbacks)
+        # None of the user's code runs, so the call can be made wherever it arrives.
+        self.is_instant = not callbacks
+        self.has_ended = False
+        self.pause: Pause | None = None
+        self.scope = Scope(ticket.take_scope(), self.decode, self.check_live)
+        self.context = Context(self)
+
+    def decode(self, blob: _core.Blob) -> Any:
+        try:
+            return decode(blob, self.program.classes, strict=True, lenient=self.ticket.opaque)
+        except Misfit as misfit:
+            raise CannotRead(misfit) from None
+
+    def check_live(self) -> None:
+        if self.has_ended or self.ticket.is_revoked:
+            raise self.ticket.revoked_error()
+
+    async def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            result = function(*args, **kwargs)
+        except StopIteration as stop:  # It would pass for the end of this coroutine.
+            raise RuntimeError("the step raised StopIteration") from stop
+        return await self.waiter.resolve(result, self.host.caller_loop) if inspect.isawaitable(result) else result
+
+    async def perform(self, waiter: Waiter) -> None:
+        self.waiter = waiter
+        try:
+            reply = await self._reply()
+        except CannotRead as unreadable:
+            run_id = self.ticket.run_id
+            self.ticket.refuse(
+                printable(
+                    f"{self.ticket.path!r} of run {run_id!r} cannot go on: {unreadable}. Import or restore the class, "
+                    f"or call resume({run_id!r}, accept_changes=True) to read it as Opaque"
+                )
+            )
+        except BaseException as fatal:
+            self.host.abort(fatal)
+            if isinstance(fatal, GeneratorExit):
+                raise
+        else:
+            self.scope._end()
+            self.ticket.reply(reply)
+        finally:
+            self.has_ended = True
+
+    async def _reply(self) -> _core.Reply:
+        try:
+            reply: _core.Reply = await getattr(self.step, f"_{self.task}")(self, *self._arguments)
+        except BaseException as error:
+            if self.pause and isinstance(error, Exception | Pause | _GROUP):
+                return self.pause.reply
+            if _is_cancellation(error):
+                if isinstance(self.waiter, LoopWaiter):
+                    # A loop that shuts down cancels the agent and its run together; let the run hear of it first.
+                    await sys.modules["asyncio"].sleep(0)
+                if self.host.is_stopping or self.ticket.is_revoked:
+                    return _core.Reply.again()
+            elif not isinstance(error, Exception):
+                raise
+            return self._failure(error)
+        # An agent that swallowed the pause is paused all the same.
+        return self.pause.reply if self.pause else reply
+
+    def _failure(self, error: BaseException) -> _core.Reply:
+        if not self.ticket.is_revoked:
+            self.host.errors[self.ticket.run_id, self.ticket.step] = error
+        return _core.Reply.failed(asdict(ErrorInfo.of(error)), self.step._fault(error))
+
+
+_GROUP: Any = getattr(sys.modules["builtins"], "BaseExceptionGroup", Pause)
+
+
+def _is_cancellation(error: BaseException) -> bool:
+    asyncio = sys.modules.get("asyncio")
+    return asyncio is not None and isinstance(error, asyncio.CancelledError)
+
+
+def revive(info: ErrorInfo, live: BaseException | None) -> BaseException:
+    """The exception that `info` records: itself if this process raised it, or else a stand-in."""
+    if live is not None and type(live).__name__ == info.type:
+        return live
+    cls = getattr(_errors, info.type, None)
+    if isinstance(cls, type) and issubclass(cls, _errors.PerdureError) and "__init__" not in vars(cls):
+        return cls(info.message)
+    return _errors.RecordedError(info)

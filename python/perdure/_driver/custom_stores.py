@@ -1,0 +1,116 @@
+"""Serves Rust's requests to stores written in Python."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import AsyncIterable
+from typing import Any
+
+from .. import _core
+from .._checks import printable
+from .threads import on_thread, private_loop
+from .waiters import LoopWaiter, Waiter, finish, loop_waiter, thread_waiter
+
+METHODS = ("append", "load", "delete", "run_ids")
+
+_keys = itertools.count(1)
+_adapters: weakref.WeakValueDictionary[int, Adapter] = weakref.WeakValueDictionary()
+# By process: the port of the thread that serves requests which the caller's thread or loop should not or cannot.
+_service_ports: dict[int, _core.Port] = {}
+_tasks: set[Any] = set()
+
+
+class _WrongResult(Exception):
+    pass
+
+
+class Adapter:
+    """A sync store is called on the thread of a blocking call, and an async one on the loop of an async call."""
+
+    def __init__(self, store: Any, lease: int) -> None:
+        self._store = store
+        self._ledger = _core.Ledger.memory(lease)  # Only its settings and signals are used.
+        self._key = next(_keys)
+        methods = [getattr(store, name) for name in METHODS]
+        self.is_async = any(inspect.iscoroutinefunction(m) or inspect.isasyncgenfunction(m) for m in methods)
+        self.last_error: BaseException | None = None
+        _adapters[self._key] = self
+
+    def ledger(self, waiter: Waiter, job: _core.Job) -> _core.Ledger:
+        if isinstance(waiter, LoopWaiter) != self.is_async:
+            return self._ledger.through(self._key, job, _service_port(), None)
+        # Heartbeats are due while the caller's thread is inside an agent.
+        return self._ledger.through(self._key, job, waiter.port, None if self.is_async else _service_port())
+
+    def serve_here(self, request: _core.Request) -> None:
+        if self.is_async:
+            import asyncio
+
+            task = asyncio.ensure_future(self._serve(request, loop_waiter()))
+            _tasks.add(task)
+            task.add_done_callback(_tasks.discard)
+            task.add_done_callback(lambda _: request.fail("the store's task was cancelled", True))
+        else:
+            finish(self._serve(request, thread_waiter()))
+
+    def serve_elsewhere(self, request: _core.Request) -> None:
+        if self.is_async:
+            private_loop().call_soon_threadsafe(self.serve_here, request)
+        else:
+            on_thread(lambda: self.serve_here(request))
+
+    async def _serve(self, request: _core.Request, waiter: Waiter) -> None:
+        if not (claimed := request.claim()):
+            return
+        method, arguments = claimed
+        try:
+            result = getattr(self._store, method)(*arguments)
+            if inspect.isawaitable(result):
+                result = await waiter.resolve(result)
+            if isinstance(result, AsyncIterable):
+                result = [item async for item in result]
+            request.answer(_checked(method, result))
+        except BaseException as error:
+            self.last_error = error
+            where = f"{type(self._store).__name__}.{method}"
+            cause = str(error) if isinstance(error, _WrongResult) else f"raised {error!r}; mend the store, then resume"
+            request.fail(printable(f"{where} {cause}"), not isinstance(error, _WrongResult))
+            if not isinstance(error, Exception):
+                raise
+
+
+def _checked(method: str, result: Any) -> Any:
+    if method == "delete":
+        return None
+    if method == "append":
+        if not isinstance(result, int):
+            raise _WrongResult(f"must return True or False, not {result!r}")
+        return bool(result)
+    kinds: Any = str if method == "run_ids" else bytes | bytearray | memoryview
+    items = list(result) if hasattr(result, "__iter__") and not isinstance(result, kinds) else [None]
+    if not all(isinstance(item, kinds) for item in items):
+        raise _WrongResult(f"must return a list of {'str' if method == 'run_ids' else 'bytes'}, not {result!r:.80}")
+    return items if method == "run_ids" else [bytes(item) for item in items]
+
+
+def _service_port() -> _core.Port:
+    fresh = _core.Port()
+    port = _service_ports.setdefault(os.getpid(), fresh)
+    if port is fresh:
+        threading.Thread(target=_run_service, args=(port,), name="perdure-stores", daemon=True).start()
+    return port
+
+
+def _run_service(port: _core.Port) -> None:
+    while True:
+        _hand_out(port.take(3600))
+
+
+def _hand_out(letters: list[tuple[int, str, Any]]) -> None:
+    for _, _, request in letters:
+        if adapter := _adapters.get(request.store):
+            adapter.serve_elsewhere(request)

@@ -1,0 +1,134 @@
+"""Takes the calls that Rust makes for a run, and decides where each one runs."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from .. import _core
+from .._checks import printable
+from .._values import Misfit, decode
+from .call import Call
+from .threads import on_thread, private_loop
+from .waiters import LoopWaiter, Waiter, finish, loop_waiter, thread_waiter
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from .._steps.program import Program
+    from .._store import Store
+
+
+class Host:
+    def __init__(self, waiter: Waiter, store: Store, programs: Iterable[Program], *, accepts: bool = False) -> None:
+        self.job = waiter.job()
+        self.store = store
+        self.programs = {program.id: program for program in programs}
+        # The latest exception of each step, for `on_error` and for `RunFailed.__cause__`.
+        self.errors: dict[tuple[str, str], BaseException] = {}
+        self.is_stopping = False
+        # SystemExit and its like, raised off the caller's thread.
+        self.fatal: BaseException | None = None
+        self.caller_loop: asyncio.AbstractEventLoop | None = None
+        self.lends_thread = True
+        self._accepts = accepts
+        self._context = contextvars.copy_context()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._cancelled: set[int] = set()
+        if isinstance(waiter, LoopWaiter):
+            import asyncio
+
+            self.caller_loop, self.lends_thread = asyncio.get_running_loop(), False
+
+    async def serve(self, waiter: Waiter, method: Callable[..., None], *arguments: Any) -> Any:
+        """Starts the job, makes the calls that it asks for, and returns its result."""
+        try:
+            result = await self.store._perform(waiter, self.job, self, method, *arguments)
+        finally:
+            # Cancelled agents get a moment to clean up before the caller goes on.
+            if self.is_stopping and (tasks := list(self._tasks.values())):
+                import asyncio
+
+                await waiter.resolve(asyncio.wait(tasks, timeout=1), tasks[0].get_loop())
+            if self.fatal:
+                raise self.fatal
+        return result
+
+    def deliver(self, kind: str, content: Any) -> None:
+        if kind == "call":
+            self._start(content)
+        elif kind == "revoke":
+            self._cancel(content)
+        elif content.store:
+            self.store._serve(content)
+        else:
+            self._find_misfits(content)
+
+    def interrupt(self) -> None:
+        self.is_stopping = True
+        for number in list(self._tasks):
+            self._cancel(number)
+
+    def abort(self, fatal: BaseException) -> None:
+        self.fatal, self.is_stopping = self.fatal or fatal, True
+        self.job.stop(0)
+
+    def _start(self, ticket: _core.Ticket) -> None:
+        if self.is_stopping:
+            return
+        call = Call(self, ticket)
+        context = self._context.copy()
+        if call.is_async and self.caller_loop:
+            context.run(self._start_task, call)
+        elif call.is_async:
+            private_loop().call_soon_threadsafe(self._start_task, call, context=context)
+        elif call.is_instant or (self.lends_thread and not ticket.needs_thread):
+            context.run(finish, call.perform(thread_waiter()))
+        else:
+            on_thread(lambda: context.run(finish, call.perform(thread_waiter())))
+
+    def _start_task(self, call: Call) -> None:
+        import asyncio
+
+        def forget(task: asyncio.Task[None]) -> None:
+            del self._tasks[number]
+            self._cancelled.discard(number)
+            if task.cancelled():  # Before it began.
+                call.ticket.reply(_core.Reply.again())
+
+        number = call.ticket.number
+        task = self._tasks[number] = asyncio.ensure_future(call.perform(loop_waiter()))
+        task.add_done_callback(forget)
+        if call.ticket.is_revoked or self.is_stopping:
+            task.cancel()
+
+    def _cancel(self, number: int) -> None:
+        # Once only: a second cancellation would interrupt the agent's own clean-up.
+        if (task := self._tasks.get(number)) and number not in self._cancelled:
+            self._cancelled.add(number)
+            task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def _find_misfits(self, request: _core.Request) -> None:
+        claimed = request.claim()
+        assert claimed
+        plan, values, accepted = claimed[1]
+        lenient, misfits = set(accepted), []
+        try:
+            for key, value in values:
+                while misfit := _first_misfit(value, self.programs[plan], lenient):
+                    lenient.add(misfit.type_name)
+                    # A class that is not loaded matters only if a step reads its value.
+                    if misfit.loaded or self._accepts:
+                        misfits.append({"key": key, "class": misfit.type_name, "reason": printable(misfit.reason)})
+            request.answer(misfits)
+        except Exception as error:
+            request.fail(printable(str(error)), False)
+
+
+def _first_misfit(value: _core.Blob, program: Program, lenient: set[str]) -> Misfit | None:
+    try:
+        decode(value, program.classes, strict=True, lenient=lenient)
+    except Misfit as misfit:
+        return misfit
+    return None

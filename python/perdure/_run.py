@@ -1,0 +1,177 @@
+"""A run as it stood when it was read."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from . import _core
+from ._checks import moment
+from ._questions import PendingResponse
+from ._scope import Decoder, StoredValues
+from ._values import ErrorInfo, decode
+
+if TYPE_CHECKING:
+    from ._steps.program import Program
+    from ._store import Store
+
+
+class Status(str, enum.Enum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    COMPENSATING = "compensating"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    def __str__(self) -> str:
+        return self.value
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+StepStatus = Literal[
+    "completed",
+    "skipped",
+    "failed",
+    "decided",
+    "asked",
+    "answered",
+    "rejected",
+    "expired",
+    "undone",
+    "changes_accepted",
+]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StepRecord:
+    """One thing that happened to one step."""
+
+    #: The step's name with its enclosing workflows and indices: `review/draft[2]`.
+    path: str
+    #: `agent`, `human`, `when` and so on; None for a step that the workflow no longer has.
+    kind: str | None
+    status: StepStatus
+    at: datetime
+    attempt: int
+    #: The keys that the step set, with their values just after it, and the keys that it deleted.
+    writes: Mapping[str, Any] = field(default_factory=dict)
+    deleted: tuple[str, ...] = ()
+    error: ErrorInfo | None = None
+    #: The key whose absence skipped an optional agent.
+    missing: str | None = None
+    #: For people: a skip's reason, a question's prompt, the branch taken.
+    detail: str | None = None
+    #: Who answered.
+    by: str | None = None
+    _result: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """The step's own name, without workflows or indices."""
+        return self.path.partition("[")[0].rpartition("/")[2]
+
+    @property
+    def result(self) -> Any:
+        """What the step returned, or the answer given."""
+        return self._result.get("result")
+
+    def __repr__(self) -> str:
+        extras = {"result": self.result} if self._result else {}
+        extras |= {name: value for name in ("error", "detail", "by") if (value := getattr(self, name))}
+        shown = "".join(f", {name}={value!r:.200}" for name, value in extras.items())
+        return f"StepRecord(path={self.path!r}, status={self.status!r}{shown})"
+
+
+def _step_record(fields: dict[str, Any], read: Decoder) -> StepRecord:
+    fields["at"] = moment(fields["at"])
+    if "result" in fields:
+        fields["_result"] = StoredValues(fields.pop("result"), read)
+    if "writes" in fields:
+        fields.update(writes=StoredValues(fields["writes"], read), deleted=tuple(fields["deleted"]))
+    if "error" in fields:
+        fields["error"] = ErrorInfo(**fields["error"])
+    if fields["status"] == "skipped":
+        missing = fields["missing"]
+        fields["detail"] = f"the scope has no {missing!r}" if missing else "added after the run had passed this point"
+    return StepRecord(**fields)
+
+
+class Run:
+    """A snapshot, readable without the workflow's code. Values are decoded when they are read."""
+
+    def __init__(self, snapshot: _core.Snapshot, store: Store, program: Program | None = None) -> None:
+        self._snapshot = snapshot
+        self._store = store
+        self._program = program
+
+    def __repr__(self) -> str:
+        return f"Run(id={self.id!r}, workflow={self.workflow!r}, status={self.status!r})"
+
+    def _decode(self, blob: _core.Blob) -> Any:
+        return decode(blob, self._program.classes if self._program else None)
+
+    @property
+    def id(self) -> str:
+        return self._snapshot.id
+
+    @property
+    def workflow(self) -> str:
+        return self._snapshot.workflow
+
+    @property
+    def version(self) -> str | None:
+        return self._snapshot.version
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self._snapshot.labels)
+
+    @property
+    def status(self) -> Status:
+        return Status(self._snapshot.status)
+
+    @property
+    def created_at(self) -> datetime:
+        return moment(self._snapshot.times[0])
+
+    @property
+    def updated_at(self) -> datetime:
+        return moment(self._snapshot.times[1])
+
+    @property
+    def wake_at(self) -> datetime | None:
+        """When a run that nobody owns next has work to do; None if it waits only for a person or an event."""
+        _, updated, wake = self._snapshot.times
+        return None if wake is None else moment(wake or updated)
+
+    @cached_property
+    def output(self) -> Any:
+        """None until the run has completed."""
+        blob = self._snapshot.output()
+        return None if blob is None else self._decode(blob)
+
+    @cached_property
+    def scope(self) -> Mapping[str, Any]:
+        """Includes what unfinished parallel branches have written so far."""
+        return StoredValues(self._snapshot.scope(), self._decode)
+
+    @cached_property
+    def pending(self) -> list[PendingResponse]:
+        return [PendingResponse._stored(self._store, fields) for fields in self._snapshot.pending()]
+
+    @cached_property
+    def history(self) -> list[StepRecord]:
+        return [_step_record(fields, self._decode) for fields in self._snapshot.history()]
+
+    @property
+    def error(self) -> ErrorInfo | None:
+        failure = self._snapshot.failure()
+        return ErrorInfo(**failure[1]) if failure else None

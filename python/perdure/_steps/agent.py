@@ -1,0 +1,192 @@
+"""Agents: the steps that run the user's functions."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+
+from .. import _checks, _core
+from .._checks import Duration, Names
+from .._driver.call import revive
+from .._errors import InvalidAnswer, InvalidArgument, InvalidWorkflow, MissingArgument, StepTimeout, UnstorableValue
+from .._questions import PendingResponse, draft, take_answer
+from .._values import ErrorInfo, encode
+from .callback import Callback
+from .step import Step, StepLike
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Up to `attempts` calls in all. The pause starts at `backoff` and doubles up to `max_backoff`."""
+
+    attempts: int = 3
+    backoff: Duration = 0.5
+    max_backoff: Duration = 60
+    on: type[BaseException] | tuple[type[BaseException], ...] = Exception
+
+    def __post_init__(self) -> None:
+        self._settings()
+
+    def _settings(self) -> dict[str, Any]:
+        classes = self.on if isinstance(self.on, tuple) else (self.on,)
+        if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+            raise InvalidArgument(f"Retry's on= must be an exception class or a tuple of them, not {self.on!r}")
+        return {
+            "retries": _checks.count("attempts", self.attempts) - 1,
+            "backoff": _checks.millis("backoff", self.backoff),
+            "max_backoff": _checks.millis("max_backoff", self.max_backoff),
+            "retry_timeouts": issubclass(StepTimeout, classes),
+        }
+
+
+_NO_RETRY = Retry(attempts=1)
+
+
+class Agent(Step, Generic[P, R]):
+    """A function as a step. Make one with `agent`; it stays callable as that function."""
+
+    _kind = "agent"
+    name: str
+
+    def __init__(
+        self,
+        fn: Callable[P, R],
+        *,
+        name: str | None = None,
+        output_key: str | None = None,
+        optional: bool = False,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        on_error: Callable[..., Any] | None = None,
+        compensate: Callable[..., Any] | None = None,
+        description: str | None = None,
+        renamed_from: Names = None,
+    ) -> None:
+        if not isinstance(retry, Retry | None):
+            raise InvalidArgument(f"retry= takes a Retry, such as Retry(attempts=3), not {retry!r}")
+        self._body = Callback("an agent", fn)
+        super().__init__(_name_of(fn) if name is None else name, renamed_from, output_key)
+        functools.update_wrapper(self, fn, updated=())
+        self.optional = optional
+        self.description: str = description or inspect.getdoc(fn) or ""
+        self._retry = retry or _NO_RETRY
+        self._on_error = None if on_error is None else Callback("on_error=", on_error)
+        self._compensate = None if compensate is None else Callback("compensate=", compensate)
+        tasks = {"run": self._body, "recover": self._on_error, "undo": self._compensate}
+        self._callbacks = {task: [callback] for task, callback in tasks.items() if callback}
+        self._settings = self._retry._settings() | {
+            "timeout": None if timeout is None else _checks.millis("timeout", timeout, positive=True),
+            "recovers": on_error is not None,
+            "undoable": compensate is not None,
+        }
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self._body.function(*args, **kwargs)
+        return result
+
+    def _fault(self, error: BaseException) -> str:
+        # Mistakes in the program: another attempt would repeat the agent's work, and end the same way.
+        if isinstance(error, MissingArgument | UnstorableValue):
+            return "fatal"
+        return "retryable" if isinstance(error, self._retry.on) else "final"
+
+    async def _run(self, call: Call) -> _core.Reply:
+        if self.optional and (missing := self._body.missing(call)):
+            return _core.Reply.skipped(missing)
+        return self._finish(call, await self._body(call))
+
+    async def _recover(self, call: Call, recorded: dict[str, str]) -> _core.Reply:
+        assert self._on_error
+        error = revive(ErrorInfo(**recorded), call.host.errors.get((call.ticket.run_id, call.ticket.step)))
+        return self._finish(call, await self._on_error.about(call, error))
+
+    async def _undo(self, call: Call, result: _core.Blob) -> _core.Reply:
+        assert self._compensate
+        await self._compensate.about(call, call.decode(result))
+        return _core.Reply.done(encode(None, self.name), [])
+
+    def _finish(self, call: Call, result: Any) -> _core.Reply:
+        if isinstance(result, PendingResponse):
+            question = draft(result.id, result.prompt, result._answer_type, result.data, reenters=False)
+            return _core.Reply.ask(question, call.scope._writes())
+        return _core.Reply.done(encode(result, self.output_key or self.name), call.scope._writes())
+
+    async def _accept(self, call: Call, answer: _core.Blob, type_name: str | None) -> _core.Reply:
+        """The answer to a `PendingResponse` that the agent returned, perhaps in another process."""
+        from .._answers import find_type
+        from .._driver.call import CannotRead
+
+        try:
+            answer_type = None if type_name is None else find_type(type_name, call.program.classes)
+        except LookupError as error:
+            raise CannotRead(error) from None
+        try:
+            return _core.Reply.done(take_answer(answer, answer_type, call.decode, self.output_key or self.name), [])
+        except InvalidAnswer as error:
+            return _core.Reply.rejected(_checks.printable(str(error)), None)
+
+
+def _name_of(fn: Any) -> str:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    name: str = fn.name if isinstance(fn, Agent) else getattr(fn, "__name__", type(fn).__name__)
+    return name
+
+
+@overload
+def agent(
+    fn: Callable[P, T],
+    *,
+    name: str | None = None,
+    output_key: str | None = None,
+    optional: bool = False,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    on_error: Callable[..., Any] | None = None,
+    compensate: Callable[..., Any] | None = None,
+    description: str | None = None,
+    renamed_from: Names = None,
+) -> Agent[P, T]: ...
+@overload
+def agent(
+    fn: None = None,
+    *,
+    name: str | None = None,
+    output_key: str | None = None,
+    optional: bool = False,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    on_error: Callable[..., Any] | None = None,
+    compensate: Callable[..., Any] | None = None,
+    description: str | None = None,
+    renamed_from: Names = None,
+) -> Callable[[Callable[P, T]], Agent[P, T]]: ...
+def agent(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Makes a function a step, as a decorator or a plain call.
+
+    Its parameters are read from the scope by name, and its result is written under `output_key`. With `optional`
+    it is skipped when an argument is missing. `on_error(error, ctx)` supplies a result once the attempts are spent,
+    and `compensate(result, ctx)` undoes the step if the run is cancelled.
+    """
+    return functools.partial(Agent, **options) if fn is None else Agent(fn, **options)
+
+
+def as_step(step: StepLike) -> Step:
+    if isinstance(step, Step):
+        return step
+    if isinstance(step, functools.partial) and step.func is Agent:
+        raise InvalidWorkflow("agent(...) was given no function; pass the function as its first argument")
+    if not callable(step):
+        hint = "; pass several steps as *steps" if isinstance(step, list | tuple) else ""
+        raise InvalidWorkflow(f"a step must be an agent, a function or a composition of them, not {step!r}{hint}")
+    return Agent(step)

@@ -1,0 +1,211 @@
+"""Steps made of other steps."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from .. import _checks, _core
+from .._checks import Names, text
+from .._errors import InvalidArgument, InvalidWorkflow, NoMatchingCase
+from .._values import as_items, encode
+from .agent import as_step
+from .callback import Callback, missing_argument
+from .step import Step, StepLike
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+
+_OTHERWISE = "otherwise"
+
+
+class Composite(Step):
+    def __init__(
+        self, steps: Iterable[StepLike], name: str | None, renamed_from: Names, output_key: str | None = None
+    ) -> None:
+        super().__init__(name, renamed_from, output_key)
+        self._children = [(None, as_step(step)) for step in steps]
+        if not self._children and self._kind != "workflow":
+            raise InvalidWorkflow(f"{self._kind}() needs at least one step")
+
+    def _with_arms(self, arms: Iterable[str]) -> None:
+        self._children = [(arm, step) for arm, (_, step) in zip(arms, self._children, strict=True)]
+
+
+def _one_step(steps: StepLike | list[StepLike] | tuple[StepLike, ...]) -> StepLike:
+    if not isinstance(steps, list | tuple):
+        return steps
+    return steps[0] if len(steps) == 1 else sequence(*steps)
+
+
+class _Sequence(Composite):
+    _kind = "sequence"
+
+
+def sequence(*steps: StepLike, name: str | None = None, renamed_from: Names = None) -> Step:
+    """The steps in order."""
+    return _Sequence(steps, name, renamed_from)
+
+
+class _Parallel(Composite):
+    _kind = "parallel"
+
+
+def parallel(*steps: StepLike, name: str | None = None, renamed_from: Names = None) -> Step:
+    """The steps at once. Each sees the scope as of the start plus its own writes, and they merge at the end."""
+    return _Parallel(steps, name, renamed_from)
+
+
+class _Loop(Composite):
+    _kind = "loop"
+
+    async def _test(self, call: Call) -> _core.Reply:
+        (until,) = self._callbacks["test"]
+        return _core.Reply.tested(until.missing(call) is None and bool(await until(call)))
+
+
+def loop(
+    *steps: StepLike,
+    until: Callable[..., Any] | None = None,
+    max_iterations: int = 10,
+    check: Literal["pass", "step"] = "pass",
+    on_exhausted: Literal["fail", "continue"] = "fail",
+    name: str | None = None,
+    renamed_from: Names = None,
+) -> Step:
+    """Repeats the steps until `until` is true, testing after each pass or after each step.
+
+    `until` is false while one of its arguments is missing. Reaching `max_iterations` with it unmet fails the run,
+    unless `on_exhausted="continue"`. Without `until` the steps run `max_iterations` times.
+    """
+    step = _Loop(steps, name, renamed_from)
+    step._callbacks = {} if until is None else {"test": [Callback("until=", until)]}
+    step._settings = {
+        "until": until is not None,
+        "max_iterations": _checks.count("max_iterations", max_iterations),
+        "stepwise": _checks.one_of("check", check, "pass", "step") == "step",
+        "fail_when_exhausted": _checks.one_of("on_exhausted", on_exhausted, "fail", "continue") == "fail",
+    }
+    return step
+
+
+class _When(Composite):
+    _kind = "when"
+
+    async def _choose(self, call: Call) -> _core.Reply:
+        (predicate,) = self._callbacks["choose"]
+        return _core.Reply.chose("then" if await predicate(call) else _OTHERWISE)
+
+
+def when(
+    predicate: Callable[..., Any],
+    *steps: StepLike,
+    otherwise: StepLike | list[StepLike] | tuple[StepLike, ...] | None = None,
+    name: str | None = None,
+    renamed_from: Names = None,
+) -> Step:
+    """The steps if the predicate is true, or else `otherwise`. The choice is recorded, and made once."""
+    arms = {arm: _one_step(body) for arm, body in (("then", steps), (_OTHERWISE, otherwise)) if body}
+    step = _When(arms.values(), name, renamed_from)
+    step._with_arms(arms)
+    step._callbacks = {"choose": [Callback("when()'s predicate", predicate)]}
+    return step
+
+
+class _Switch(Composite):
+    _kind = "switch"
+    _key: str | None = None
+    _labels: dict[Any, str]
+
+    async def _choose(self, call: Call) -> _core.Reply:
+        value = await self._callbacks["choose"][0](call) if self._key is None else _read(call, self._key)
+        if (label := next((label for case, label in self._labels.items() if case == value), None)) is not None:
+            return _core.Reply.chose(label)
+        if len(self._children) > len(self._labels):
+            return _core.Reply.chose(_OTHERWISE)
+        raise NoMatchingCase(
+            f"{call.ticket.path!r} has no case for {value!r:.200}, only for {list(self._labels)!r}; add one, or a default="
+        )
+
+
+def switch(
+    selector: str | Callable[..., Any],
+    cases: Mapping[Any, StepLike | list[StepLike] | tuple[StepLike, ...]],
+    default: StepLike | list[StepLike] | tuple[StepLike, ...] | None = None,
+    *,
+    name: str | None = None,
+    renamed_from: Names = None,
+) -> Step:
+    """The step for the selected value. `selector` is a key or a function."""
+    if not isinstance(cases, Mapping):
+        raise InvalidWorkflow(f"switch() takes a dict from values to steps, not {cases!r}")
+    labels = {case: _label(case) for case in cases}
+    if len(set(labels.values())) < len(labels):
+        raise InvalidWorkflow("two cases of switch() look the same when recorded; select by strings, numbers or enums")
+    arms = {labels[case]: step for case, step in cases.items()} | ({} if default is None else {_OTHERWISE: default})
+    step = _Switch(map(_one_step, arms.values()), name, renamed_from)
+    step._with_arms(arms)
+    step._labels, step._types = labels, [type(case) for case in cases]
+    if isinstance(selector, str):
+        step._key = text("switch()'s key", selector)
+    else:
+        step._callbacks = {"choose": [Callback("switch()'s selector", selector)]}
+    return step
+
+
+def _label(case: Any) -> str:
+    """How a case is recorded. It has to be the same in every process."""
+    if isinstance(case, enum.Enum):
+        return f"{type(case).__name__}.{case.name}"
+    if isinstance(case, frozenset):
+        return "{" + ", ".join(sorted(map(_label, case))) + "}"
+    if type(case).__repr__ is object.__repr__:
+        raise InvalidWorkflow(f"{case!r} cannot be a case of switch(); select by strings, numbers or enums")
+    return repr(case)
+
+
+def _read(call: Call, key: str) -> Any:
+    if key not in call.scope:
+        raise missing_argument(call, key)
+    return call.scope[key]
+
+
+class _ForEach(Composite):
+    _kind = "for_each"
+
+    async def _items(self, call: Call) -> _core.Reply:
+        key = self._settings["items_key"]
+        value = _read(call, key)
+        if (items := as_items(value)) is None:
+            kind = type(value).__name__
+            raise InvalidArgument(f"for_each needs a sequence or a frame under {key!r}, not a {kind}; make it a list")
+        return _core.Reply.items(encode(items, key))
+
+
+def for_each(
+    items_key: str,
+    step: StepLike,
+    *,
+    item_key: str = "item",
+    output_key: str | None = None,
+    collect: str | None = None,
+    concurrency: int = 8,
+    on_failure: Literal["fail", "collect"] = "fail",
+    name: str | None = None,
+    renamed_from: Names = None,
+) -> Step:
+    """Runs `step` for each item of a sequence, or each row of a frame, in a scope of its own.
+
+    Only `output_key` leaves it: each item's `collect` key, or else its last result, in input order. With
+    `on_failure="collect"` an item that fails gives a `Failed` there instead of failing the run.
+    """
+    each = _ForEach([_one_step(step)], name, renamed_from, output_key)
+    each._settings = {
+        "items_key": text("items_key", items_key),
+        "item_key": text("item_key", item_key),
+        "collect": _checks.optional_text("collect", collect),
+        "concurrency": _checks.count("concurrency", concurrency),
+        "collect_failures": _checks.one_of("on_failure", on_failure, "fail", "collect") == "collect",
+    }
+    return each

@@ -1,0 +1,39 @@
+"""A workflow's steps, laid out for Rust."""
+
+from __future__ import annotations
+
+import itertools
+from functools import cached_property
+from typing import Any
+
+from .. import _core
+from .._values import classes_in
+from .step import Step
+
+_ids = itertools.count(1)
+
+
+class Program:
+    """Rust gets plain descriptions and refers to steps by index, so it holds none of the user's objects."""
+
+    def __init__(self, root: Step) -> None:
+        self.id = next(_ids)
+        # Each with the `deps` of the innermost workflow around it that has any.
+        self.steps: list[tuple[Step, Any]] = []
+        specs = []
+        waiting: list[tuple[int, str | None, Step, Any]] = [(0, None, root, None)]
+        while waiting:
+            depth, arm, step, deps = waiting.pop()
+            deps = deps if step._deps is None else step._deps
+            self.steps.append((step, deps))
+            naming = {"name": step.name, "renamed_from": step._renamed_from, "output_key": step.output_key}
+            specs.append({"kind": step._kind, "depth": depth, "arm": arm, **naming, **step._settings})
+            waiting += [(depth + 1, arm, child, deps) for arm, child in reversed(step._children)]
+        self.plan = _core.Plan(self.id, specs)
+
+    @cached_property
+    def classes(self) -> dict[str, type]:
+        """The classes that the steps' annotations name."""
+        types = [hint for step, _ in self.steps for hint in step._types]
+        callbacks = [callback for step, _ in self.steps for group in step._callbacks.values() for callback in group]
+        return classes_in(types + [hint for callback in callbacks for hint in callback.annotations.values()])

@@ -1,0 +1,50 @@
+"""What all steps have in common."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from .._checks import Names, optional_text, text, texts
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from .callback import Callback
+
+
+class Step:
+    """A part of a workflow: an agent, a gate, or a composition of other steps."""
+
+    _kind: ClassVar[str]
+    _deps: Any = None
+
+    def __init__(self, name: str | None, renamed_from: Names, output_key: str | None = None) -> None:
+        self.name = optional_text("name", name)
+        self.output_key = optional_text("output_key", output_key)
+        self._renamed_from = texts("renamed_from", renamed_from)
+        # Each with the choice that leads to it, if one does.
+        self._children: Sequence[tuple[str | None, Step]] = ()
+        self._settings: dict[str, Any] = {}
+        # The user's functions that each task calls.
+        self._callbacks: dict[str, list[Callback]] = {}
+        self._types: list[Any] = []
+
+    def __repr__(self) -> str:
+        return f"<{self._kind} {self.name!r}>" if self.name else f"<{self._kind}>"
+
+    def named(self, name: str, *, renamed_from: Names = None) -> Self:
+        """A copy under another name, to use the step twice in one workflow."""
+        other = copy.copy(self)
+        other.name, other._renamed_from = text("name", name), texts("renamed_from", renamed_from)
+        return other
+
+    def _callbacks_for(self, task: str) -> list[Callback]:
+        return self._callbacks.get(task, [])
+
+    def _fault(self, error: BaseException) -> str:
+        return "fatal"
+
+
+StepLike: TypeAlias = Step | Callable[..., Any]

@@ -1,0 +1,125 @@
+"""Steps that wait: for a person, a time or an event."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .. import _checks, _core
+from .._checks import Duration, Names, text
+from .._errors import InvalidAnswer, InvalidWorkflow
+from .._questions import Draft, draft, schema_of, take_answer
+from .._values import encode
+from .callback import Callback, missing_argument
+from .step import Step
+from .template import Template
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+
+
+class _Timed(Step):
+    """A wait that may end with a default."""
+
+    output_key: str
+    _default_value: _core.Blob
+
+    def _set_timeout(self, timeout: Duration | None, default: Any) -> None:
+        if default is not ...:
+            if timeout is None:
+                raise InvalidWorkflow(f"the default of {self.name!r} would never be used; give it a timeout= too")
+            self._default_value = encode(default, self.output_key)
+        self._settings |= {"timeout": _checks.optional_millis("timeout", timeout), "has_default": default is not ...}
+
+    async def _default(self, call: Call) -> _core.Reply:
+        return _core.Reply.done(self._default_value, [])
+
+
+class _Human(_Timed):
+    _kind = "human"
+    _wording: Template | Callback
+    _answer_type: Any
+    _show: list[str]
+
+    async def _draft(self, call: Call) -> Draft:
+        prompt = self._wording.render(call) if isinstance(self._wording, Template) else await self._wording(call)
+        for key in self._show:
+            if key not in call.scope:
+                raise missing_argument(call, key)
+        return draft(None, prompt, self._answer_type, {key: call.scope[key] for key in self._show}, reenters=False)
+
+    async def _prompt(self, call: Call) -> _core.Reply:
+        return _core.Reply.ask(await self._draft(call), [])
+
+    async def _accept(self, call: Call, answer: _core.Blob, _: str | None) -> _core.Reply:
+        try:
+            return _core.Reply.done(take_answer(answer, self._answer_type, call.decode, self.output_key), [])
+        except InvalidAnswer as error:
+            return _core.Reply.rejected(_checks.printable(str(error)), await self._draft(call))
+
+
+def human(
+    output_key: str,
+    *,
+    prompt: str | Callable[..., Any],
+    answer_type: Any = None,
+    show: Names = (),
+    timeout: Duration | None = None,
+    default: Any = ...,
+    name: str | None = None,
+    renamed_from: Names = None,
+) -> Step:
+    """Waits for a person's answer, even if the key exists, and writes it under `output_key`.
+
+    `prompt` is a template over the scope, or a function. `show` names keys to attach as data. Past `timeout` the
+    default is the answer; with no default the run fails.
+    """
+    output_key = text("output_key", output_key)
+    step = _Human(output_key if name is None else name, renamed_from, output_key)
+    step._answer_type, step._types, step._show = answer_type, [answer_type], _checks.texts("show", show)
+    if isinstance(prompt, str):
+        step._wording = Template(f"the prompt of {output_key!r}", prompt)
+    else:
+        step._wording = Callback(f"the prompt of {output_key!r}", prompt)
+        step._callbacks = {"prompt": [step._wording], "accept": [step._wording]}
+    if schema_of(answer_type) and default is not ... and default is not None:
+        from .._answers import build, to_plain
+
+        try:
+            default = build(answer_type, to_plain(default))
+        except InvalidAnswer as error:
+            raise InvalidWorkflow(f"the default of {output_key!r} does not fit its answer_type: {error}") from None
+    step._set_timeout(timeout, default)
+    return step
+
+
+class _Sleep(Step):
+    _kind = "sleep"
+
+
+def sleep(duration: Duration, *, name: str | None = None, renamed_from: Names = None) -> Step:
+    """A timer that survives restarts. Up to five seconds are waited in place; longer parks the run."""
+    step = _Sleep("sleep" if name is None else name, renamed_from)
+    step._settings = {"duration": _checks.millis("sleep()'s duration", duration)}
+    return step
+
+
+class _WaitFor(_Timed):
+    _kind = "wait_for"
+
+
+def wait_for(
+    event: str,
+    *,
+    output_key: str,
+    timeout: Duration | None = None,
+    default: Any = ...,
+    name: str | None = None,
+    renamed_from: Names = None,
+) -> Step:
+    """Waits for `store.send(run_id, event, value)`, and writes the value under `output_key`."""
+    output_key = text("output_key", output_key)
+    step = _WaitFor(output_key if name is None else name, renamed_from, output_key)
+    step._settings = {"event": text("event", event)}
+    step._set_timeout(timeout, default)
+    return step

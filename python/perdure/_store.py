@@ -1,0 +1,221 @@
+"""What every store offers, derived by Rust from four methods."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+from . import _checks, _core
+from ._checks import Duration, Names, optional_text, text
+from ._driver import Handler, Waiter, blocking, loop_waiter
+from ._driver.custom_stores import METHODS, Adapter
+from ._errors import InvalidAnswer, InvalidArgument, StoreError, UnstorableValue
+from ._questions import PendingResponse
+from ._run import Run, Status
+from ._values import encode
+
+Labels = Mapping[str, str] | None
+
+
+class Store:
+    """Where runs are kept. A custom store subclasses this and writes the first four methods, sync or async."""
+
+    #: How long after its last sign of life an owner that may still be running loses its run.
+    lease: Duration = 30
+
+    def append(self, run_id: str, seq: int, entry: bytes) -> bool | Awaitable[bool]:
+        """Adds an entry, atomically and durably. False unless the run has exactly `seq` entries."""
+        raise NotImplementedError
+
+    def load(self, run_id: str, start: int) -> list[bytes] | Awaitable[list[bytes]]:
+        """The run's entries from `start` on; `[]` for an unknown run."""
+        raise NotImplementedError
+
+    def delete(self, run_id: str) -> Awaitable[None] | None:
+        """Removes the run, if there is one. Its id can then be used again."""
+        raise NotImplementedError
+
+    def run_ids(self) -> Iterable[str] | Awaitable[Iterable[str]]:
+        raise NotImplementedError
+
+    def get(self, run_id: str) -> Run:
+        return blocking(self._get, run_id)
+
+    async def aget(self, run_id: str) -> Run:
+        return await self._get(loop_waiter(), run_id)
+
+    def runs(
+        self,
+        status: Names = None,
+        *,
+        workflow: Names = None,
+        labels: Labels = None,
+        limit: int | None = None,
+        after: Run | str | None = None,
+        newest_first: bool = False,
+    ) -> list[Run]:
+        """Runs in order of creation. For the next page, pass the last run of this one, or its id, as `after`."""
+        return blocking(self._runs, _filter(status, workflow, labels, newest_first), limit, after)
+
+    async def aruns(
+        self,
+        status: Names = None,
+        *,
+        workflow: Names = None,
+        labels: Labels = None,
+        limit: int | None = None,
+        after: Run | str | None = None,
+        newest_first: bool = False,
+    ) -> list[Run]:
+        return await self._runs(loop_waiter(), _filter(status, workflow, labels, newest_first), limit, after)
+
+    def pending(
+        self,
+        *,
+        workflow: Names = None,
+        labels: Labels = None,
+        limit: int | None = None,
+        after: PendingResponse | str | None = None,
+    ) -> list[PendingResponse]:
+        """Open questions, oldest run first. `after` is the last question of the page before, or a run's id."""
+        return blocking(self._pending, _filter(None, workflow, labels), limit, after)
+
+    async def apending(
+        self,
+        *,
+        workflow: Names = None,
+        labels: Labels = None,
+        limit: int | None = None,
+        after: PendingResponse | str | None = None,
+    ) -> list[PendingResponse]:
+        return await self._pending(loop_waiter(), _filter(None, workflow, labels), limit, after)
+
+    def complete(self, run_id: str, pending_id: str, value: Any, by: str | None = None, *, tx: Any = None) -> None:
+        """Answers a question. The run goes on when it is resumed, or when a worker takes it up."""
+        blocking(self._act, run_id, _answer(pending_id, value, by), tx)
+
+    async def acomplete(
+        self, run_id: str, pending_id: str, value: Any, by: str | None = None, *, tx: Any = None
+    ) -> None:
+        await self._act(loop_waiter(), run_id, _answer(pending_id, value, by), tx)
+
+    def send(self, run_id: str, event: str, value: Any = None, key: str | None = None, *, tx: Any = None) -> None:
+        """Queues an event for `wait_for`. A second event with the same name and `key` is dropped."""
+        blocking(self._act, run_id, _event(event, value, key), tx)
+
+    async def asend(
+        self, run_id: str, event: str, value: Any = None, key: str | None = None, *, tx: Any = None
+    ) -> None:
+        await self._act(loop_waiter(), run_id, _event(event, value, key), tx)
+
+    def cancel(self, run_id: str) -> Run:
+        """Stops the run for good, and returns it. A run that has completed stays completed."""
+        return Run(blocking(self._act, run_id, _core.Action.cancel(), None), self)
+
+    async def acancel(self, run_id: str) -> Run:
+        return Run(await self._act(loop_waiter(), run_id, _core.Action.cancel(), None), self)
+
+    async def adelete(self, run_id: str) -> None:
+        await self._call(loop_waiter(), _core.Ledger.delete, text("run_id", run_id))
+
+    async def _get(self, waiter: Waiter, run_id: str) -> Run:
+        return Run(await self._call(waiter, _core.Ledger.get, text("run_id", run_id)), self)
+
+    async def _runs(
+        self, waiter: Waiter, which: dict[str, Any], limit: int | None, after: Run | str | None
+    ) -> list[Run]:
+        if after is not None and not isinstance(after, Run):
+            after = await self._get(waiter, after)
+        cursor = after._snapshot.cursor if after else None
+        snapshots = await self._call(waiter, _core.Ledger.runs, which, cursor, _limit(limit))
+        return [Run(snapshot, self) for snapshot in snapshots]
+
+    async def _pending(
+        self, waiter: Waiter, which: dict[str, Any], limit: int | None, after: PendingResponse | str | None
+    ) -> list[PendingResponse]:
+        if after is None or isinstance(after, PendingResponse):
+            cursor = after._cursor if after else None
+        else:
+            cursor = (await self._get(waiter, after))._snapshot.cursor, 2**64 - 1
+        questions = await self._call(waiter, _core.Ledger.pending, which, cursor, _limit(limit))
+        return [PendingResponse._stored(self, fields) for fields in questions]
+
+    async def _act(self, waiter: Waiter, run_id: str, action: _core.Action, tx: Any) -> _core.Snapshot:
+        snapshot: _core.Snapshot = await self._call(waiter, _core.Ledger.act, text("run_id", run_id), action)
+        return snapshot
+
+    async def _call(self, waiter: Waiter, method: Callable[..., None], *arguments: Any) -> Any:
+        return await self._perform(waiter, waiter.job(), self._adapter and _Requests(self), method, *arguments)
+
+    async def _perform(
+        self, waiter: Waiter, job: _core.Job, handler: Handler | None, method: Callable[..., None], *arguments: Any
+    ) -> Any:
+        adapter = self._adapter
+        method(adapter.ledger(waiter, job) if adapter else self._own_ledger(), job, *arguments)
+        try:
+            return await waiter.wait(job, handler)
+        except StoreError as error:
+            raise error from adapter and adapter.last_error
+
+    @cached_property
+    def _adapter(self) -> Adapter | None:
+        """None for a store that is implemented in Rust."""
+        if missing := [name for name in METHODS if getattr(type(self), name) is getattr(Store, name)]:
+            raise InvalidArgument(f"{type(self).__name__} is not a whole store yet; write its {', '.join(missing)}")
+        return Adapter(self, _checks.millis("lease", self.lease, positive=True))
+
+    def _own_ledger(self) -> _core.Ledger:
+        raise NotImplementedError
+
+    def _is_async(self) -> bool:
+        return bool(self._adapter and self._adapter.is_async)
+
+    def _serve(self, request: _core.Request) -> None:
+        assert self._adapter
+        self._adapter.serve_here(request)
+
+
+class _Requests:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def deliver(self, kind: str, content: Any) -> None:
+        self._store._serve(content)
+
+    def interrupt(self) -> None:
+        """A store's call is short, and is left to finish."""
+
+
+def _limit(limit: int | None) -> int | None:
+    return None if limit is None else _checks.count("limit", limit, 0)
+
+
+def _filter(status: Names, workflow: Names, labels: Labels, newest_first: bool = False) -> dict[str, Any]:
+    statuses = [_checks.one_of("status", name, *(s.value for s in Status)) for name in _checks.texts("status", status)]
+    workflows = _checks.texts("workflow", workflow)
+    return {
+        "statuses": statuses,
+        "workflows": workflows,
+        "labels": _checks.labels(labels),
+        "newest_first": newest_first,
+    }
+
+
+def _answer(pending_id: str, value: Any, by: str | None) -> _core.Action:
+    """Both forms of the answer, since only the question says which one counts. One that fails gives its reason."""
+    from ._answers import to_plain
+
+    def form(convert: Callable[[Any], Any]) -> _core.Blob | str:
+        try:
+            return encode(convert(value), pending_id)
+        except (InvalidAnswer, UnstorableValue) as error:
+            return _checks.printable(str(error).rstrip("."))
+
+    return _core.Action.answer(
+        text("pending_id", pending_id), form(lambda v: v), form(to_plain), optional_text("by", by)
+    )
+
+
+def _event(event: str, value: Any, key: str | None) -> _core.Action:
+    return _core.Action.send(text("event", event), encode(value, event), optional_text("key", key))

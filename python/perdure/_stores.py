@@ -1,0 +1,134 @@
+"""The built-in stores, and the default one."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from . import _checks, _core
+from ._checks import Duration, text
+from ._driver import blocking, loop_waiter
+from ._driver.custom_stores import METHODS, Adapter
+from ._errors import InvalidArgument
+from ._store import Store
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class _BuiltIn(Store):
+    _ledger: _core.Ledger
+
+    def append(self, run_id: str, seq: int, entry: bytes) -> bool:
+        return bool(self._directly(self._ledger.append, text("run_id", run_id), seq, entry))
+
+    def load(self, run_id: str, start: int) -> list[bytes]:
+        return list(self._directly(self._ledger.load, text("run_id", run_id), start))
+
+    def delete(self, run_id: str) -> None:
+        self._directly(self._ledger.delete, text("run_id", run_id))
+
+    def run_ids(self) -> list[str]:
+        return list(self._directly(self._ledger.run_ids))
+
+    def _directly(self, method: Any, *arguments: Any) -> Any:
+        return blocking(lambda waiter: waiter.call(method, *arguments))
+
+    @cached_property
+    def _adapter(self) -> Adapter | None:
+        # A subclass that overrides one of the four methods expects it to be called.
+        is_custom = any(getattr(type(self), name) is not getattr(_BuiltIn, name) for name in METHODS)
+        return super()._adapter if is_custom else None
+
+    def _own_ledger(self) -> _core.Ledger:
+        return self._ledger
+
+
+class MemoryStore(_BuiltIn):
+    """Keeps runs for as long as this object lives. For tests and first tries."""
+
+    def __init__(self) -> None:
+        self._ledger = _core.Ledger.memory(_checks.millis("lease", self.lease, positive=True))
+
+    def __repr__(self) -> str:
+        return "MemoryStore()"
+
+
+class SqlStore(_BuiltIn):
+    """Keeps runs in SQLite, PostgreSQL or MySQL/MariaDB, beside your own tables. It connects on first use."""
+
+    def __init__(
+        self,
+        url: str | os.PathLike[str],
+        *,
+        lease: Duration = 30,
+        table_prefix: str = "perdure_",
+        schema: str | None = None,
+        pool_size: int = 8,
+        create_tables: bool = True,
+    ) -> None:
+        options = {
+            "table_prefix": text("table_prefix", table_prefix),
+            "schema": _checks.optional_text("schema", schema),
+            "pool_size": _checks.count("pool_size", pool_size),
+            "create_tables": bool(create_tables),
+        }
+        self.lease = lease
+        self._ledger = _core.Ledger.sql(url_text(url), _checks.millis("lease", lease, positive=True), options)
+
+    def __repr__(self) -> str:
+        return f"SqlStore({self._ledger.address()!r})"
+
+    def schema_sql(self) -> str:
+        """The statements that create the tables, for a role that may. It does not connect."""
+        return self._ledger.schema_sql()
+
+    def close(self) -> None:
+        """Closes the connections. They open again if the store is used again."""
+        self._directly(self._ledger.close)
+
+    async def aclose(self) -> None:
+        await loop_waiter().call(self._ledger.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+def url_text(url: Any) -> str:
+    """Errors here do not show the value, which may hold a password."""
+    if hasattr(url, "render_as_string"):  # SQLAlchemy's URL
+        url = url.render_as_string(hide_password=False)
+    url = os.fspath(url) if isinstance(url, os.PathLike) else url
+    if not isinstance(url, str):
+        raise InvalidArgument(f"a database is given by its URL or path, not by a {type(url).__name__}")
+    return url
+
+
+INITIAL_STORE = MemoryStore()
+_default: Store = INITIAL_STORE
+
+
+def set_default_store(store: Store | None) -> None:
+    """Sets the store of workflows that name none. None goes back to the initial `MemoryStore`."""
+    global _default
+    _default = INITIAL_STORE if store is None else checked_store(store)
+
+
+def default_store() -> Store:
+    return _default
+
+
+def checked_store(store: Any) -> Store:
+    if not isinstance(store, Store):
+        raise InvalidArgument(f"a store must be a Store, such as SqlStore(url), not a {type(store).__name__}")
+    return store

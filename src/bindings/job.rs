@@ -1,0 +1,87 @@
+//! One operation that runs in Rust while Python waits for it.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use pyo3::{IntoPyObjectExt, prelude::*};
+
+use super::port::{Letter, Port, PyPort};
+use crate::{
+    error::{Error, Result},
+    process::runtime,
+    runner::Stopper,
+};
+
+/// Becomes a Python object only on the thread that asks for it.
+type Outcome = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
+
+#[pyclass(frozen, module = "perdure._core")]
+pub struct Job {
+    #[pyo3(get)]
+    pub id: u64,
+    pub port: Arc<Port>,
+    pub stopper: Stopper,
+    outcome: Arc<Mutex<Option<Outcome>>>,
+}
+
+impl Job {
+    pub fn start<T, P>(&self, work: impl Future<Output = Result<T>> + Send + 'static, present: P)
+    where
+        T: Send + 'static,
+        P: FnOnce(Python<'_>, T) -> PyResult<Py<PyAny>> + Send + 'static,
+    {
+        let (id, port, outcome) = (self.id, self.port.clone(), self.outcome.clone());
+        runtime().spawn(async move {
+            let result = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
+                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+                Err(Error::Internal(text.unwrap_or("a panic").into()))
+            });
+            *outcome.lock() = Some(Box::new(|py| present(py, result?)));
+            port.post(id, Letter::Finished);
+        });
+    }
+
+    /// For a result that converts by itself.
+    pub fn run<T: for<'py> IntoPyObject<'py> + Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) {
+        self.start(work, |py, value| value.into_py_any(py));
+    }
+}
+
+#[pymethods]
+impl Job {
+    #[new]
+    fn new(port: &PyPort) -> Self {
+        static IDS: AtomicU64 = AtomicU64::new(1);
+        Self {
+            id: IDS.fetch_add(1, Ordering::Relaxed),
+            port: port.0.clone(),
+            stopper: Stopper::default(),
+            outcome: Arc::default(),
+        }
+    }
+
+    fn is_finished(&self) -> bool {
+        self.outcome.lock().is_some()
+    }
+
+    /// The result, or its error raised. It can be taken once.
+    fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        let outcome = self.outcome.lock().replace(Box::new(|py| Ok(py.None())));
+        outcome.ok_or_else(|| Error::Internal("a result was taken too early".into()))?(py)
+    }
+
+    fn stop(&self, grace: f64) {
+        self.stopper.stop(Duration::from_secs_f64(grace));
+    }
+}

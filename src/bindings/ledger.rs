@@ -1,0 +1,210 @@
+//! A store's operations. Each starts in a [`Job`], which Python then waits for.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pyo3::{IntoPyObjectExt, prelude::*, types::PyBytes};
+
+use super::{
+    errors::parse,
+    foreign::{ForeignStore, PyHost},
+    job::Job,
+    port::PyPort,
+    snapshot::{Snapshot, question},
+    value::PyBlob,
+};
+use crate::{
+    database::Address,
+    engine::Plan,
+    error::{Error, Result},
+    journal::{Millis, Name, Nonce},
+    runner::{Action, BRIEFLY, Intent, Ledger, NewRun, persist},
+    store::{Filter, MemoryStore, sql::SqlStore},
+    value::Blob,
+    world::RealWorld,
+};
+
+#[pyclass(frozen, name = "Plan", module = "perdure._core")]
+pub struct PyPlan(pub Arc<Plan>);
+
+#[pymethods]
+impl PyPlan {
+    #[new]
+    fn new(id: u64, specs: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(Arc::new(Plan::new(id, parse(specs)?)?)))
+    }
+}
+
+#[pyclass(frozen, name = "Ledger", module = "perdure._core")]
+pub struct PyLedger {
+    pub ledger: Ledger,
+    sql: Option<Arc<SqlStore>>,
+}
+
+pub type Keyed<'py> = Vec<(String, PyRef<'py, PyBlob>)>;
+type Labels = Vec<(String, String)>;
+
+pub fn keyed(values: Keyed<'_>) -> Vec<(Name, Blob)> {
+    values.into_iter().map(|(key, value)| (key.into(), value.0.clone())).collect()
+}
+
+/// A value, or why it could not be made.
+fn form(value: &Bound<'_, PyAny>) -> std::result::Result<Blob, String> {
+    value.cast::<PyBlob>().map(|blob| blob.get().0.clone()).map_err(|_| value.to_string())
+}
+
+/// Something to do to a run from outside.
+#[pyclass(frozen, name = "Action", module = "perdure._core")]
+pub struct PyAction(pub Arc<Action>);
+
+#[pymethods]
+impl PyAction {
+    #[staticmethod]
+    fn start(plan: &PyPlan, inputs: Option<Keyed<'_>>, labels: Labels) -> Self {
+        Self(Arc::new(Action::Start(plan.0.clone(), NewRun { inputs: inputs.map(keyed), labels })))
+    }
+
+    #[staticmethod]
+    fn answer(question: &str, exact: &Bound<'_, PyAny>, plain: &Bound<'_, PyAny>, by: Option<String>) -> Self {
+        Self(Arc::new(Action::Answer { question: question.into(), exact: form(exact), plain: form(plain), by }))
+    }
+
+    #[staticmethod]
+    fn send(event: &str, value: &PyBlob, key: Option<String>) -> Self {
+        Self(Arc::new(Action::Send { event: event.into(), value: value.0.clone(), key }))
+    }
+
+    #[staticmethod]
+    fn cancel() -> Self {
+        Self(Arc::new(Action::Cancel))
+    }
+}
+
+impl PyLedger {
+    pub fn sql_store(&self) -> Result<&Arc<SqlStore>> {
+        self.sql.as_ref().ok_or_else(|| Error::InvalidArgument("this needs a SqlStore".into()))
+    }
+
+    fn drive(&self, job: &Job, plan: &PyPlan, run_id: &str, intent: Intent) {
+        let (ledger, plan, run_id) = (self.ledger.clone(), plan.0.clone(), Name::from(run_id));
+        let (host, stopper) = (PyHost::of(job), job.stopper.clone());
+        job.run(async move { ledger.drive(&plan, &run_id, intent, host, stopper).await.map(Snapshot) });
+    }
+}
+
+#[pymethods]
+impl PyLedger {
+    #[staticmethod]
+    fn memory(lease: Millis) -> Self {
+        Self { ledger: Ledger::new(Arc::<MemoryStore>::default(), Arc::new(RealWorld), lease), sql: None }
+    }
+
+    #[staticmethod]
+    fn sql(url: &str, lease: Millis, options: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let store = Arc::new(SqlStore::new(Address::parse(url)?, parse(options)?)?);
+        Ok(Self { ledger: Ledger::new(store.clone(), Arc::new(RealWorld), lease), sql: Some(store) })
+    }
+
+    /// This ledger over the custom store `key`, whose methods are asked for at `port`.
+    fn through(&self, key: u64, job: &Job, port: &PyPort, spare: Option<&PyPort>) -> Self {
+        let store = ForeignStore { key, job: job.id, port: port.0.clone(), spare: spare.map(|spare| spare.0.clone()) };
+        Self { ledger: self.ledger.through(Arc::new(store)), sql: None }
+    }
+
+    /// The database's URL, without its password.
+    fn address(&self) -> Result<String> {
+        Ok(self.sql_store()?.address().to_string())
+    }
+
+    fn schema_sql(&self) -> Result<String> {
+        Ok(self.sql_store()?.schema_sql())
+    }
+
+    fn close(&self, job: &Job) -> Result<()> {
+        let store = self.sql_store()?.clone();
+        job.run(async move {
+            store.close().await;
+            Ok(())
+        });
+        Ok(())
+    }
+
+    fn run(&self, job: &Job, plan: &PyPlan, run_id: &str, inputs: Option<Keyed<'_>>, labels: Labels) {
+        self.drive(job, plan, run_id, Intent::Run(NewRun { inputs: inputs.map(keyed), labels }));
+    }
+
+    fn resume(&self, job: &Job, plan: &PyPlan, run_id: &str, accept_changes: bool) {
+        self.drive(job, plan, run_id, Intent::Resume { accept_changes });
+    }
+
+    fn check(&self, job: &Job, plan: &PyPlan) {
+        let (ledger, plan, host) = (self.ledger.clone(), plan.0.clone(), PyHost::of(job));
+        job.start(async move { ledger.check(&plan, &*host).await }, |py, changed| {
+            Ok(pythonize::pythonize(py, &changed)?.unbind())
+        });
+    }
+
+    fn act(&self, job: &Job, run_id: &str, action: &PyAction) {
+        let (ledger, run_id, action) = (self.ledger.clone(), Name::from(run_id), action.0.clone());
+        job.run(async move { ledger.act(&run_id, &action).await.map(Snapshot) });
+    }
+
+    fn get(&self, job: &Job, run_id: String) {
+        let ledger = self.ledger.clone();
+        job.run(async move { Ok(Snapshot(ledger.get(&run_id).await?.state)) });
+    }
+
+    fn runs(
+        &self,
+        job: &Job,
+        filter: &Bound<'_, PyAny>,
+        after: Option<[u8; 16]>,
+        limit: Option<usize>,
+    ) -> PyResult<()> {
+        let (ledger, filter) = (self.ledger.clone(), Filter { after: after.map(Nonce), ..parse(filter)? });
+        job.run(async move {
+            Ok(ledger.runs(filter, limit.unwrap_or(usize::MAX)).await?.into_iter().map(Snapshot).collect::<Vec<_>>())
+        });
+        Ok(())
+    }
+
+    fn pending(
+        &self,
+        job: &Job,
+        filter: &Bound<'_, PyAny>,
+        after: Option<([u8; 16], u64)>,
+        limit: Option<usize>,
+    ) -> PyResult<()> {
+        let (ledger, filter, after) =
+            (self.ledger.clone(), parse(filter)?, after.map(|(nonce, number)| (Nonce(nonce), number)));
+        job.start(async move { ledger.pending(filter, after, limit.unwrap_or(usize::MAX)).await }, |py, questions| {
+            let questions = questions.iter().map(|(start, nonce, asked)| question(py, start, *nonce, asked));
+            questions.collect::<PyResult<Vec<_>>>()?.into_py_any(py)
+        });
+        Ok(())
+    }
+
+    fn delete(&self, job: &Job, run_id: &str) {
+        let (ledger, run_id) = (self.ledger.clone(), Name::from(run_id));
+        job.run(async move { ledger.delete(&run_id).await });
+    }
+
+    fn append(&self, job: &Job, run_id: &str, seq: u64, entry: &[u8]) {
+        let (ledger, run_id, entry) = (self.ledger.clone(), Name::from(run_id), Bytes::copy_from_slice(entry));
+        job.run(async move { ledger.append_bytes(&run_id, seq, entry).await });
+    }
+
+    fn load(&self, job: &Job, run_id: String, start: u64) {
+        let store = self.ledger.store.clone();
+        job.start(async move { persist(BRIEFLY, || store.load(&run_id, start)).await }, |py, entries| {
+            entries.iter().map(|entry| PyBytes::new(py, entry)).collect::<Vec<_>>().into_py_any(py)
+        });
+    }
+
+    fn run_ids(&self, job: &Job) {
+        let store = self.ledger.store.clone();
+        job.run(async move {
+            Ok(persist(BRIEFLY, || store.run_ids()).await?.iter().map(Name::to_string).collect::<Vec<_>>())
+        });
+    }
+}

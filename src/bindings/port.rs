@@ -1,0 +1,86 @@
+//! A mailbox from Rust's threads to one Python thread or event loop.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::{Condvar, Mutex};
+use pyo3::{IntoPyObjectExt, prelude::*};
+use tokio::sync::Notify;
+
+use super::{foreign::Request, ticket::PyTicket, wakeup};
+use crate::runner::Ticket;
+
+/// Holds no Python object, so Rust's threads can drop one at any time.
+pub enum Letter {
+    Finished,
+    Call(Box<Ticket>),
+    Revoke(u64),
+    Request(Request),
+}
+
+#[derive(Default)]
+pub struct Port {
+    letters: Mutex<Vec<(u64, Letter)>>,
+    arrived: Condvar,
+    arrived_async: Notify,
+}
+
+impl Port {
+    pub fn post(&self, job: u64, letter: Letter) {
+        self.letters.lock().push((job, letter));
+        self.arrived.notify_one();
+        self.arrived_async.notify_one();
+    }
+}
+
+#[pyclass(frozen, name = "Port", module = "perdure._core")]
+#[derive(Default)]
+pub struct PyPort(pub Arc<Port>);
+
+#[pymethods]
+impl PyPort {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    /// All waiting letters as `(job, kind, content)`. With none, waits up to `timeout` seconds for the first.
+    fn take(&self, py: Python<'_>, timeout: f64) -> PyResult<Vec<(u64, &'static str, Py<PyAny>)>> {
+        if timeout > 0.0 && self.0.letters.lock().is_empty() {
+            py.detach(|| {
+                let mut letters = self.0.letters.lock();
+                self.0.arrived.wait_while_for(
+                    &mut letters,
+                    |letters| letters.is_empty(),
+                    Duration::from_secs_f64(timeout),
+                );
+            });
+        }
+        // Before the letters are taken, so that Ctrl-C loses none.
+        py.check_signals()?;
+        let letters = std::mem::take(&mut *self.0.letters.lock());
+        let open = |(job, letter)| {
+            Ok(match letter {
+                Letter::Finished => (job, "finished", py.None()),
+                Letter::Call(ticket) => (job, "call", PyTicket::new(*ticket).into_py_any(py)?),
+                Letter::Revoke(number) => (job, "revoke", number.into_py_any(py)?),
+                Letter::Request(request) => (job, "request", request.into_py_any(py)?),
+            })
+        };
+        letters.into_iter().map(open).collect()
+    }
+
+    /// A future of the running loop that ends when there are letters, or `None` once the interpreter is exiting.
+    fn ready<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let port = self.0.clone();
+        wakeup::future(py, async move {
+            while port.letters.lock().is_empty() {
+                port.arrived_async.notified().await;
+            }
+        })
+    }
+
+    /// Ends a wait in `take`.
+    fn nudge(&self) {
+        self.0.post(0, Letter::Finished);
+    }
+}

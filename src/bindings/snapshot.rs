@@ -1,0 +1,176 @@
+//! A run's state, read from Python piece by piece.
+
+use std::{collections::HashMap, sync::Arc};
+
+use pyo3::{
+    prelude::*,
+    types::{PyBytes, PyDict},
+};
+
+use super::value::PyBlob;
+use crate::{
+    journal::{Asked, Event, Happening, Millis, Nonce, Scope, Start, State, Stored},
+    world::{RealWorld, World},
+};
+
+#[pyclass(frozen, name = "Scope", module = "perdure._core")]
+pub struct PyScope(pub Arc<Scope>);
+
+#[pymethods]
+impl PyScope {
+    #[new]
+    fn empty() -> Self {
+        Self(Arc::default())
+    }
+
+    fn get(&self, key: &str) -> Option<PyBlob> {
+        self.0.get(key).map(|value| PyBlob(value.blob()))
+    }
+
+    fn keys(&self) -> Vec<String> {
+        self.0.keys().iter().map(|key| key.to_string()).collect()
+    }
+
+    fn __contains__(&self, key: &str) -> bool {
+        self.0.get(key).is_some()
+    }
+
+    fn is_list(&self, key: &str) -> bool {
+        self.0.get(key).is_some_and(Stored::is_list)
+    }
+}
+
+/// Values by name, none of them assembled until it is read.
+fn lazily<'a>(values: impl IntoIterator<Item = (&'a str, &'a Stored)>) -> PyScope {
+    let mut scope = Scope::default();
+    values.into_iter().for_each(|(key, value)| scope.put(key.into(), Some(value.clone())));
+    PyScope(Arc::new(scope))
+}
+
+#[pyclass(frozen, module = "perdure._core")]
+pub struct Snapshot(pub State);
+
+pub fn question<'py>(py: Python<'py>, start: &Start, nonce: Nonce, asked: &Asked) -> PyResult<Bound<'py, PyDict>> {
+    let (fields, question) = (PyDict::new(py), &asked.question);
+    let data: Vec<_> = question.data.iter().map(|(key, value)| (&**key, Stored::Whole(value.clone()))).collect();
+    fields.set_item("id", &*question.id)?;
+    fields.set_item("run_id", &*start.run_id)?;
+    fields.set_item("workflow", &*start.workflow)?;
+    fields.set_item("prompt", &question.prompt)?;
+    fields.set_item("data", lazily(data.iter().map(|(key, value)| (*key, value))))?;
+    fields.set_item("schema", &question.schema)?;
+    fields.set_item("asked_at", asked.at)?;
+    fields.set_item("deadline", question.deadline)?;
+    fields.set_item("rejected", &asked.rejected)?;
+    fields.set_item("cursor", (PyBytes::new(py, &nonce.0), asked.number))?;
+    Ok(fields)
+}
+
+fn describe<'py>(py: Python<'py>, event: &Event) -> PyResult<Bound<'py, PyDict>> {
+    let fields = PyDict::new(py);
+    let result = |value: Option<&Stored>| fields.set_item("result", lazily(value.map(|value| ("result", value))));
+    let status = match &event.what {
+        Happening::Completed { result: value, writes } => {
+            let set = writes.iter().filter_map(|(key, value)| Some((&**key, value.as_ref()?)));
+            let deleted = writes.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| &**key);
+            fields.set_item("writes", lazily(set))?;
+            fields.set_item("deleted", deleted.collect::<Vec<_>>())?;
+            result(value.as_ref()).map(|()| "completed")
+        }
+        Happening::Skipped { missing } => fields.set_item("missing", missing.as_deref()).map(|()| "skipped"),
+        Happening::Failed(error) => fields.set_item("error", pythonize::pythonize(py, error)?).map(|()| "failed"),
+        Happening::Chose(arm) => fields.set_item("detail", &**arm).map(|()| "decided"),
+        Happening::Asked { prompt, .. } => fields.set_item("detail", prompt).map(|()| "asked"),
+        Happening::Answered { value, by } => fields.set_item("by", by).and(result(Some(value))).map(|()| "answered"),
+        Happening::Rejected { reason } => fields.set_item("detail", reason).map(|()| "rejected"),
+        Happening::Expired => Ok("expired"),
+        Happening::Undone => Ok("undone"),
+        Happening::ChangesAccepted => Ok("changes_accepted"),
+    }?;
+    fields.set_item("status", status)?;
+    fields.set_item("at", event.at)?;
+    fields.set_item("attempt", event.attempt)?;
+    Ok(fields)
+}
+
+#[pymethods]
+impl Snapshot {
+    #[getter]
+    fn id(&self) -> &str {
+        &self.0.start.run_id
+    }
+
+    #[getter]
+    fn workflow(&self) -> &str {
+        &self.0.start.workflow
+    }
+
+    #[getter]
+    fn version(&self) -> Option<&str> {
+        self.0.version.as_deref()
+    }
+
+    #[getter]
+    fn labels(&self) -> Vec<(String, String)> {
+        self.0.start.labels.clone()
+    }
+
+    #[getter]
+    fn status(&self) -> &'static str {
+        self.0.status().label()
+    }
+
+    #[getter]
+    fn times(&self) -> (Millis, Millis, Option<Millis>) {
+        (self.0.created_at, self.0.updated_at, self.0.summary().wake_at)
+    }
+
+    #[getter]
+    fn cursor(&self) -> &[u8] {
+        &self.0.nonce.0
+    }
+
+    fn output(&self) -> Option<PyBlob> {
+        self.0.output.as_ref().map(|output| PyBlob(output.blob()))
+    }
+
+    fn scope(&self) -> PyScope {
+        PyScope(self.0.branches.overview())
+    }
+
+    /// The step that failed, as the journal names it, and its error. A failed undo comes first.
+    fn failure<'py>(&self, py: Python<'py>) -> PyResult<Option<(&str, Bound<'py, PyAny>)>> {
+        let failure = self.0.undo_failure.as_ref().or(self.0.failure.as_ref());
+        failure.map(|failure| Ok((&*failure.step, pythonize::pythonize(py, &failure.error)?))).transpose()
+    }
+
+    /// The run has stopped on an error, and only `resume` can move it, if anything can.
+    fn has_failed(&self) -> bool {
+        self.0.has_failed()
+    }
+
+    fn is_unwinding(&self) -> bool {
+        self.0.is_unwinding()
+    }
+
+    fn pending<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        self.0
+            .questions
+            .answerable(RealWorld.now())
+            .map(|asked| question(py, &self.0.start, self.0.nonce, asked))
+            .collect()
+    }
+
+    fn history<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        let nodes: HashMap<&str, _> = self.0.outline.iter().map(|node| (&**node.identity(), node)).collect();
+        let record = |event: &Event| {
+            let (fields, (identity, indices)) = (describe(py, event)?, event.step.split_indices());
+            let node = nodes.get(identity).filter(|_| !identity.is_empty());
+            let path = node.map_or(event.step.clone(), |node| node.name.indexed(&indices));
+            fields.set_item("path", &*path)?;
+            fields.set_item("kind", node.map(|node| node.kind.label()))?;
+            Ok(fields)
+        };
+        self.0.history.iter().map(record).collect()
+    }
+}

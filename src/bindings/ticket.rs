@@ -1,0 +1,217 @@
+//! One call into Python: what it may read, and its ways to reply.
+
+use pyo3::{IntoPyObjectExt, prelude::*};
+
+use super::{
+    errors::parse,
+    job::Job,
+    ledger::{Keyed, keyed},
+    snapshot::PyScope,
+    value::PyBlob,
+};
+use crate::{
+    engine::{Draft, Reply, Task},
+    error::Error,
+    journal::{Change, Scope, Write},
+    runner::Ticket,
+};
+
+#[pyclass(frozen, name = "Ticket", module = "perdure._core")]
+pub struct PyTicket {
+    pub ticket: Ticket,
+    /// Let go of before the reply, since a scope that is still shared has to be copied to be changed.
+    scope: parking_lot::Mutex<std::sync::Arc<Scope>>,
+}
+
+impl PyTicket {
+    pub fn new(mut ticket: Ticket) -> Self {
+        Self { scope: std::mem::take(&mut ticket.call.scope).into(), ticket }
+    }
+}
+
+/// `(key, value, appends)`; no value deletes the key.
+type Writes<'py> = Vec<(String, Option<PyRef<'py, PyBlob>>, bool)>;
+/// `(name, prompt, data, schema, answer_type, reenters)`
+type DraftFields<'py> = (Option<String>, String, Keyed<'py>, String, Option<String>, bool);
+
+fn to_writes(writes: Writes<'_>) -> Vec<Write> {
+    let write = |(key, value, appends): (String, Option<PyRef<PyBlob>>, bool)| {
+        let change =
+            value.map_or(Change::Delete, |value| if appends { Change::Append } else { Change::Set }(value.0.clone()));
+        Write { key: key.into(), change }
+    };
+    writes.into_iter().map(write).collect()
+}
+
+fn to_draft((name, prompt, data, schema, answer_type, reenters): DraftFields<'_>) -> Draft {
+    Draft { name: name.map(Into::into), prompt, data: keyed(data), schema, answer_type, reenters }
+}
+
+#[pyclass(frozen, name = "Reply", module = "perdure._core")]
+pub struct PyReply(pub Reply);
+
+#[pymethods]
+impl PyReply {
+    #[staticmethod]
+    fn done(result: &PyBlob, writes: Writes<'_>) -> Self {
+        Self(Reply::Done { result: result.0.clone(), writes: to_writes(writes) })
+    }
+
+    #[staticmethod]
+    fn skipped(missing: &str) -> Self {
+        Self(Reply::Skipped { missing: missing.into() })
+    }
+
+    #[staticmethod]
+    fn failed(error: &Bound<'_, PyAny>, fault: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(Reply::Failed { error: parse(error)?, fault: parse(fault)? }))
+    }
+
+    #[staticmethod]
+    fn chose(arm: &str) -> Self {
+        Self(Reply::Chose(arm.into()))
+    }
+
+    #[staticmethod]
+    fn tested(met: bool) -> Self {
+        Self(Reply::Tested(met))
+    }
+
+    #[staticmethod]
+    fn items(items: &PyBlob) -> Self {
+        Self(Reply::Items(items.0.clone()))
+    }
+
+    #[staticmethod]
+    fn ask(draft: DraftFields<'_>, writes: Writes<'_>) -> Self {
+        Self(Reply::Ask { draft: to_draft(draft), writes: to_writes(writes) })
+    }
+
+    #[staticmethod]
+    fn rejected(reason: String, again: Option<DraftFields<'_>>) -> Self {
+        Self(Reply::Rejected { reason, again: again.map(to_draft) })
+    }
+
+    #[staticmethod]
+    fn again() -> Self {
+        Self(Reply::Again)
+    }
+}
+
+#[pymethods]
+impl PyTicket {
+    #[getter]
+    fn number(&self) -> u64 {
+        self.ticket.number
+    }
+
+    /// The plan's number, and the step's index in it.
+    #[getter]
+    fn node(&self) -> (u64, usize) {
+        (self.ticket.tenure.plan.id, self.ticket.call.node)
+    }
+
+    /// The name of the step's method to call, and its arguments.
+    #[getter]
+    fn task(&self, py: Python<'_>) -> PyResult<(&'static str, Vec<Py<PyAny>>)> {
+        Ok(match &self.ticket.call.task {
+            Task::Run => ("run", vec![]),
+            Task::Recover(error) => ("recover", vec![pythonize::pythonize(py, error)?.unbind()]),
+            Task::Undo { result, .. } => {
+                ("undo", vec![result.as_ref().map(|result| PyBlob(result.blob())).into_py_any(py)?])
+            }
+            Task::Choose => ("choose", vec![]),
+            Task::Test { .. } => ("test", vec![]),
+            Task::Items => ("items", vec![]),
+            Task::Prompt => ("prompt", vec![]),
+            Task::Accept { answer, answer_type, .. } => {
+                ("accept", vec![PyBlob(answer.clone()).into_py_any(py)?, answer_type.into_py_any(py)?])
+            }
+            Task::Default => ("default", vec![]),
+        })
+    }
+
+    #[getter]
+    fn run_id(&self) -> &str {
+        &self.ticket.tenure.start.run_id
+    }
+
+    #[getter]
+    fn labels(&self) -> Vec<(String, String)> {
+        self.ticket.tenure.start.labels.clone()
+    }
+
+    #[getter]
+    fn opaque(&self) -> Vec<String> {
+        self.ticket.tenure.opaque.clone()
+    }
+
+    /// The step's id in the journal.
+    #[getter]
+    fn step(&self) -> &str {
+        &self.ticket.call.step
+    }
+
+    #[getter]
+    fn path(&self) -> String {
+        self.ticket.path().to_string()
+    }
+
+    #[getter]
+    fn attempt(&self) -> u32 {
+        self.ticket.call.attempt
+    }
+
+    #[getter]
+    fn iteration(&self) -> u32 {
+        match self.ticket.call.task {
+            Task::Test { pass, .. } => pass,
+            _ => self.ticket.call.indices.last().copied().unwrap_or(0),
+        }
+    }
+
+    #[getter]
+    fn idempotency_key(&self) -> String {
+        self.ticket.idempotency_key()
+    }
+
+    /// The call cannot have the caller's thread to itself.
+    #[getter]
+    fn needs_thread(&self) -> bool {
+        self.ticket.call.concurrent || self.ticket.call.timeout.is_some()
+    }
+
+    #[getter]
+    fn is_revoked(&self) -> bool {
+        self.ticket.is_revoked()
+    }
+
+    fn take_scope(&self) -> PyScope {
+        PyScope(std::mem::take(&mut self.scope.lock()))
+    }
+
+    fn revoked_error(&self) -> PyErr {
+        self.ticket.revoked_error().into()
+    }
+
+    fn noted(&self, name: &str) -> Option<PyBlob> {
+        self.ticket.call.notes.get(name).cloned().map(PyBlob)
+    }
+
+    fn answer(&self, name: &str) -> Option<PyBlob> {
+        self.ticket.call.answers.get(name).cloned().map(PyBlob)
+    }
+
+    fn note(&self, job: &Job, name: &str, value: &PyBlob) {
+        job.run(self.ticket.note(name.into(), value.0.clone()));
+    }
+
+    fn reply(&self, reply: &PyReply) {
+        self.ticket.reply(reply.0.clone());
+    }
+
+    /// Hands the run back untouched, because the code cannot read what it holds.
+    fn refuse(&self, message: String) {
+        self.ticket.give_up(Error::WorkflowChanged(message));
+    }
+}

@@ -1,0 +1,83 @@
+//! Wakes an event loop from Rust. This is the only place where one of Rust's threads enters Python.
+//!
+//! A thread that does so while the interpreter shuts down crashes the process, so it has to pass a gate that
+//! `atexit` closes.
+
+use std::{
+    pin::Pin,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+};
+
+use pyo3::prelude::*;
+use pyo3_async_runtimes::{TaskLocals, generic};
+
+use crate::process::{PerProcess, runtime};
+
+#[derive(Default)]
+struct Gate {
+    closed: AtomicBool,
+    inside: AtomicUsize,
+}
+
+fn gate() -> &'static Gate {
+    static GATE: PerProcess<Gate> = PerProcess::new();
+    GATE.get(Gate::default)
+}
+
+struct Gated;
+
+impl generic::Runtime for Gated {
+    type JoinError = tokio::task::JoinError;
+    type JoinHandle = tokio::task::JoinHandle<()>;
+
+    fn spawn<F: Future<Output = ()> + Send + 'static>(future: F) -> Self::JoinHandle {
+        runtime().spawn(future)
+    }
+
+    fn spawn_blocking<F: FnOnce() + Send + 'static>(enter_python: F) -> Self::JoinHandle {
+        runtime().spawn_blocking(|| {
+            let gate = gate();
+            gate.inside.fetch_add(1, SeqCst);
+            if gate.closed.load(SeqCst) {
+                std::mem::forget(enter_python)
+            } else {
+                enter_python()
+            }
+            gate.inside.fetch_sub(1, SeqCst);
+        })
+    }
+}
+
+/// The futures here never call back into Python, so they carry no task locals.
+impl generic::ContextExt for Gated {
+    fn scope<F: Future<Output = R> + Send + 'static, R>(
+        _: TaskLocals,
+        future: F,
+    ) -> Pin<Box<dyn Future<Output = R> + Send>> {
+        Box::pin(future)
+    }
+
+    fn get_task_locals() -> Option<TaskLocals> {
+        None
+    }
+}
+
+pub fn future(py: Python<'_>, future: impl Future<Output = ()> + Send + 'static) -> PyResult<Option<Bound<'_, PyAny>>> {
+    let future = async {
+        future.await;
+        Ok(())
+    };
+    (!gate().closed.load(SeqCst)).then(|| generic::future_into_py::<Gated, _, _>(py, future)).transpose()
+}
+
+/// Returns once no thread of ours is in Python, or will enter it again.
+#[pyfunction]
+pub fn close_gate(py: Python<'_>) {
+    let gate = gate();
+    gate.closed.store(true, SeqCst);
+    py.detach(|| {
+        while gate.inside.load(SeqCst) > 0 {
+            std::thread::sleep(std::time::Duration::from_micros(100));
+        }
+    });
+}
