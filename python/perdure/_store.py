@@ -146,7 +146,7 @@ class Store:
         return snapshot
 
     async def _call(self, waiter: Waiter, method: Callable[..., None], *arguments: Any) -> Any:
-        return await self._perform(waiter, waiter.job(), self._adapter and _Requests(self), method, *arguments)
+        return await self._perform(waiter, waiter.job(), _Requests(self) if self._adapter else None, method, *arguments)
 
     async def _perform(
         self, waiter: Waiter, job: _core.Job, handler: Handler | None, method: Callable[..., None], *arguments: Any
@@ -156,7 +156,7 @@ class Store:
         try:
             return await waiter.wait(job, handler)
         except StoreError as error:
-            raise error from adapter and adapter.last_error
+            raise error from (adapter.last_error if adapter else None)
 
     @cached_property
     def _adapter(self) -> Adapter | None:

@@ -1,0 +1,36 @@
+# Builds and the virtual environment live outside the checkout, so that every clone shares them.
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/perdure
+export CARGO_TARGET_DIR ?= $(CACHE)/target
+export VIRTUAL_ENV := $(CACHE)/venv
+export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
+
+.PHONY: test lint format develop test-install
+
+test: develop
+	cargo test --lib
+	pytest -n 3
+
+lint: develop
+	cargo fmt --check
+	cargo clippy --all-targets --features python -- -D warnings
+	ruff check
+	ruff format --check
+	mypy
+	python -m mypy.stubtest perdure._core
+
+format: $(VIRTUAL_ENV)
+	cargo fmt
+	ruff check --fix-only
+	ruff format
+
+develop: $(VIRTUAL_ENV)
+	pip install --quiet --group dev
+	maturin develop --quiet
+
+# Installs from a built wheel and from this repository's git URL, and runs the README and the demo from each.
+test-install: develop
+	scripts/test-install
+
+$(VIRTUAL_ENV):
+	python3 -m venv $@
+	$@/bin/pip install --quiet --upgrade pip
