@@ -4,7 +4,12 @@ export CARGO_TARGET_DIR ?= $(CACHE)/target
 export VIRTUAL_ENV := $(CACHE)/venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
-.PHONY: test lint format develop test-install
+.PHONY: demo test lint format develop test-install
+
+demo: $(VIRTUAL_ENV)
+	pip install --quiet 'maturin>=1.9.4,<2'
+	maturin develop --quiet
+	perdure demo
 
 test: develop
 	cargo test --lib

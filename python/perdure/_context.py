@@ -104,7 +104,8 @@ class Context:
         self._check_can_record("once")
         if name in self._once_names:
             raise InvalidArgument(
-                f"{self.path!r} used ctx.once({name!r}) twice in one call; give each use its own name, such as f'{name}{{i}}'"
+                f"{self.path!r} used ctx.once({name!r}) twice in one call; "
+                f"give each use its own name, such as f'{name}{{i}}'"
             )
         self._once_names.add(name)
         # `on_error` has its own names.

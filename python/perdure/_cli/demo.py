@@ -53,7 +53,7 @@ def support(database: str, *, dies: bool) -> Workflow:
     @agent(output_key="order")
     def look_up(ticket: str, ctx: Context) -> dict[str, Any]:
         number = "".join(filter(str.isdigit, ticket))
-        sql = "select o.id, c.name, o.item, o.status from orders o join customers c on c.id = o.customer_id where o.id = ?"
+        sql = "select o.id, name, item, status from orders o join customers c on c.id = o.customer_id where o.id = ?"
         with closing(sqlite3.connect(database)) as shop:
             order = dict(zip(("id", "name", "item", "status"), shop.execute(sql, (number,)).fetchone(), strict=True))
         report(ctx, f"order {order['id']} is {order['status']}")

@@ -91,7 +91,7 @@ def _checked(method: str, result: Any) -> Any:
             raise _WrongResult(f"must return True or False, not {result!r}")
         return bool(result)
     kinds: Any = str if method == "run_ids" else bytes | bytearray | memoryview
-    items = list(result) if hasattr(result, "__iter__") and not isinstance(result, kinds) else [None]
+    items: list[Any] = list(result) if hasattr(result, "__iter__") and not isinstance(result, kinds) else [None]
     if not all(isinstance(item, kinds) for item in items):
         raise _WrongResult(f"must return a list of {'str' if method == 'run_ids' else 'bytes'}, not {result!r:.80}")
     return items if method == "run_ids" else [bytes(item) for item in items]

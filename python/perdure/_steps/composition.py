@@ -125,7 +125,8 @@ class _Switch(Composite):
         if len(self._children) > len(self._labels):
             return _core.Reply.chose(_OTHERWISE)
         raise NoMatchingCase(
-            f"{call.ticket.path!r} has no case for {value!r:.200}, only for {list(self._labels)!r}; add one, or a default="
+            f"{call.ticket.path!r} has no case for {value!r:.200}, only for {list(self._labels)!r}; "
+            "add one, or a default="
         )
 
 
@@ -160,7 +161,7 @@ def _label(case: Any) -> str:
         return f"{type(case).__name__}.{case.name}"
     if isinstance(case, frozenset):
         return "{" + ", ".join(sorted(map(_label, case))) + "}"
-    if type(case).__repr__ is object.__repr__:
+    if all("__repr__" not in vars(cls) for cls in type(case).__mro__[:-1]):
         raise InvalidWorkflow(f"{case!r} cannot be a case of switch(); select by strings, numbers or enums")
     return repr(case)
 
