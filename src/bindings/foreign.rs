@@ -165,6 +165,10 @@ impl Store for ForeignStore {
     async fn run_ids(&self) -> Result<Vec<Name>> {
         expect!(self.ask(Question::RunIds).await, Answer::Ids)
     }
+
+    fn checks_nonce(&self) -> bool {
+        false
+    }
 }
 
 pub struct PyHost {

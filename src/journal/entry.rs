@@ -75,6 +75,10 @@ impl Entry {
         Ok(Some(Self { nonce, at, writer, records }))
     }
 
+    pub fn nonce_of(bytes: &[u8]) -> Option<Nonce> {
+        bytes.get(CHECKED_FROM..HEADER)?.try_into().ok().map(Nonce)
+    }
+
     /// A number that tells these bytes from any other entry's.
     pub fn stamp(bytes: &[u8]) -> i64 {
         bytes.get(2..CHECKED_FROM).and_then(|sum| sum.try_into().ok()).map_or(0, i64::from_be_bytes) >> 1

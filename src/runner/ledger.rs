@@ -139,7 +139,16 @@ impl Ledger {
         let run_id = &append.start.run_id;
         let landed = persist(patience, || self.store.append(append)).await?
             || persist(patience, || self.store.load(run_id, append.seq)).await?.first() == Some(&append.bytes);
-        Ok(landed)
+        if !landed || append.seq == 0 || self.store.checks_nonce() {
+            return Ok(landed);
+        }
+        // The id may have been deleted and used again. The fold then passes over this entry, and its writer must know.
+        let before = persist(patience, || self.store.load(run_id, append.seq - 1)).await?;
+        match before.first() {
+            Some(entry) if Entry::nonce_of(entry) == Some(append.nonce) => Ok(true),
+            // That one may be the stray.
+            _ => Ok(self.find(run_id, patience).await?.is_some_and(|journal| journal.state.nonce == append.nonce)),
+        }
     }
 
     /// The append of a custom store's interface, for stores that wrap a built-in one. Any bytes will do, and

@@ -46,6 +46,11 @@ pub trait Store: Send + Sync {
         None
     }
 
+    /// Whether `append` itself refuses an entry for an earlier run with the same id.
+    fn checks_nonce(&self) -> bool {
+        true
+    }
+
     /// How long an owner keeps trying to write while the store is unavailable.
     fn patience(&self) -> Duration {
         Duration::from_secs(2)

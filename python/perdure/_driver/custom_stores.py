@@ -12,15 +12,15 @@ from typing import Any
 
 from .. import _core
 from .._checks import printable
-from .threads import on_thread, private_loop
+from .threads import blocked_loops, on_thread, private_loop
 from .waiters import LoopWaiter, Waiter, finish, loop_waiter, thread_waiter
 
 METHODS = ("append", "load", "delete", "run_ids")
 
 _keys = itertools.count(1)
 _adapters: weakref.WeakValueDictionary[int, Adapter] = weakref.WeakValueDictionary()
-# By process: the port of the thread that serves requests which the caller's thread or loop should not or cannot.
-_service_ports: dict[int, _core.Port] = {}
+# By process and private loop: the port for requests that the caller's thread or loop should not or cannot serve.
+_service_ports: dict[tuple[int, int], _core.Port] = {}
 _tasks: set[Any] = set()
 
 
@@ -57,9 +57,9 @@ class Adapter:
         else:
             finish(self._serve(request, thread_waiter()))
 
-    def serve_elsewhere(self, request: _core.Request) -> None:
+    def serve_elsewhere(self, request: _core.Request, level: int) -> None:
         if self.is_async:
-            private_loop().call_soon_threadsafe(self.serve_here, request)
+            private_loop(level).call_soon_threadsafe(self.serve_here, request)
         else:
             on_thread(lambda: self.serve_here(request))
 
@@ -98,19 +98,19 @@ def _checked(method: str, result: Any) -> Any:
 
 
 def _service_port() -> _core.Port:
-    fresh = _core.Port()
-    port = _service_ports.setdefault(os.getpid(), fresh)
+    fresh, level = _core.Port(), blocked_loops()
+    port = _service_ports.setdefault((os.getpid(), level), fresh)
     if port is fresh:
-        threading.Thread(target=_run_service, args=(port,), name="perdure-stores", daemon=True).start()
+        threading.Thread(target=_run_service, args=(port, level), name="perdure-stores", daemon=True).start()
     return port
 
 
-def _run_service(port: _core.Port) -> None:
+def _run_service(port: _core.Port, level: int) -> None:
     while True:
-        _hand_out(port.take(3600))
+        _hand_out(port.take(3600), level)
 
 
-def _hand_out(letters: list[tuple[int, str, Any]]) -> None:
+def _hand_out(letters: list[tuple[int, str, Any]], level: int) -> None:
     for _, _, request in letters:
         if adapter := _adapters.get(request.store):
-            adapter.serve_elsewhere(request)
+            adapter.serve_elsewhere(request, level)

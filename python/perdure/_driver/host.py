@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ from .. import _core
 from .._checks import printable
 from .._values import Misfit, decode
 from .call import Call
-from .threads import on_thread, private_loop
+from .threads import context_for_agents, on_thread, private_loop
 from .waiters import LoopWaiter, Waiter, finish, loop_waiter, thread_waiter
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ class Host:
         self.caller_loop: asyncio.AbstractEventLoop | None = None
         self.lends_thread = True
         self._accepts = accepts
-        self._context = contextvars.copy_context()
+        self._context = context_for_agents()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._cancelled: set[int] = set()
         if isinstance(waiter, LoopWaiter):
@@ -82,7 +81,7 @@ class Host:
         if call.is_async and self.caller_loop:
             context.run(self._start_task, call)
         elif call.is_async:
-            private_loop().call_soon_threadsafe(self._start_task, call, context=context)
+            context.run(private_loop).call_soon_threadsafe(self._start_task, call, context=context)
         elif call.is_instant or (self.lends_thread and not ticket.needs_thread):
             context.run(finish, call.perform(thread_waiter()))
         else:

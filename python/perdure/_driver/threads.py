@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import os
 import threading
 from collections.abc import Callable
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
     import asyncio
 
 _IDLE_SECONDS = 2.0
+_level = contextvars.ContextVar("perdure_blocked_loops", default=0)
 
 
 class _Pool:
@@ -57,7 +60,18 @@ def on_thread(work: Callable[[], None]) -> None:
     _threads.pool.submit(work)
 
 
-def private_loop() -> asyncio.AbstractEventLoop:
+def blocked_loops() -> int:
+    """How many private loops are waiting, inside a blocking call, for the code that asks."""
+    return max(_level.get(), getattr(_threads.local, "level", 0))
+
+
+def context_for_agents() -> contextvars.Context:
+    context = contextvars.copy_context()
+    context.run(_level.set, blocked_loops())
+    return context
+
+
+def private_loop(level: int | None = None) -> asyncio.AbstractEventLoop:
     """A loop on another thread, for async code under a blocking call.
 
     It lasts as long as the process, so that async clients work across runs. A blocking call made from this loop
@@ -66,14 +80,17 @@ def private_loop() -> asyncio.AbstractEventLoop:
     import asyncio
 
     threads = _threads
-    level: int = getattr(threads.local, "level", 0)
+    level = blocked_loops() if level is None else level
 
-    def serve(loop: asyncio.AbstractEventLoop) -> None:
-        threads.local.level = level + 1
-        loop.run_forever()
+    def serve(loop: asyncio.AbstractEventLoop, own_level: int) -> None:
+        threads.local.level = own_level + 1
+        while True:
+            # asyncio lets these out of the loop as well as handing them to whoever awaits the task.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
 
     with threads.lock:
-        if level == len(threads.loops):
-            threads.loops.append(asyncio.new_event_loop())
-            threading.Thread(target=serve, args=(threads.loops[level],), name="perdure-loop", daemon=True).start()
+        while (count := len(threads.loops)) <= level:
+            threads.loops.append(loop := asyncio.new_event_loop())
+            threading.Thread(target=serve, args=(loop, count), name="perdure-loop", daemon=True).start()
     return threads.loops[level]
