@@ -13,7 +13,7 @@ demo: $(VIRTUAL_ENV)
 
 test: develop
 	cargo test --lib
-	pytest -n 3
+	scripts/with-servers pytest -n 3
 
 lint: develop
 	cargo fmt --check

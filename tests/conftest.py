@@ -1,16 +1,73 @@
 import asyncio
+import itertools
 import os
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import pytest
 
 from perdure import MemoryStore, SqlStore
+from support import servers
+from support.needs import unavailable
 from support.stores import AsyncDictStore, DictStore
 
+DATABASES = ["sqlite", "postgres", "mariadb"]
 
-def unavailable(reason):
-    """Skips the test, except in CI, where nothing may be missing."""
-    (pytest.fail if os.environ.get("PERDURE_REQUIRE_ALL") else pytest.skip)(reason)
+
+def serve(kind, **attributes):
+    """The server that `scripts/with-servers` has started, or else one for this process."""
+    if not servers.find(kind.program):
+        unavailable(f"{kind.program} is not installed")
+    shared = os.environ.get(kind.variable())
+    server = kind(shared)
+    vars(server).update(attributes)
+    with nullcontext() if shared else server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    yield from serve(servers.Postgres)
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    yield from serve(servers.MariaDB)
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    yield from serve(servers.PgBouncer, postgres=postgres)
+
+
+@pytest.fixture(scope="session")
+def redis():
+    yield from serve(servers.Redis)
+
+
+@pytest.fixture
+def new_database(request, tmp_path):
+    """`new_database("postgres")` is the URL of an empty database that lasts for this test."""
+    names = itertools.count()
+
+    def new_database(kind):
+        if kind == "sqlite":
+            return f"sqlite:///{tmp_path}/database{next(names)}.db"
+        return stack.enter_context(request.getfixturevalue(kind).database())
+
+    with ExitStack() as stack:
+        yield new_database
+
+
+@pytest.fixture(params=DATABASES)
+def store_url(request, new_database):
+    """An empty database of each kind in turn."""
+    return new_database(request.param)
+
+
+@pytest.fixture(params=DATABASES[1:])
+def server_url(request, new_database):
+    return new_database(request.param)
 
 
 @pytest.fixture(scope="session")
@@ -22,11 +79,11 @@ def test_data():
     return Path(folder)
 
 
-@pytest.fixture(params=["memory", "sqlite", "custom", "custom-async"])
-def any_store(request, tmp_path):
+@pytest.fixture(params=["memory", *DATABASES, "custom", "custom-async"])
+def any_store(request, new_database):
     """Each kind of store in turn."""
-    if request.param == "sqlite":
-        with SqlStore(tmp_path / "runs.db") as store:
+    if request.param in DATABASES:
+        with SqlStore(new_database(request.param)) as store:
             yield store
     else:
         yield {"memory": MemoryStore, "custom": DictStore, "custom-async": AsyncDictStore}[request.param]()
