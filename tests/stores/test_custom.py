@@ -125,3 +125,31 @@ def test_a_newer_format_asks_for_an_upgrade(workflow, index):
     journal[index] = b"\x63" + journal[index][1:]
     with pytest.raises(StoreError, match="upgrade"):
         workflow.resume("r")
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("at", range(1, 5))
+def test_a_store_that_drops_an_entry_it_acknowledged_is_noticed(at):
+    class Forgetful(DictStore):
+        def append(self, run_id, seq, entry):
+            return seq == at or super().append(run_id, seq, entry)
+
+    step = agent(lambda: 1)
+    with pytest.raises(StoreError):
+        Workflow("w", *map(step.named, "abcdefg"), store=Forgetful()).run()
+
+
+def test_a_step_that_could_not_be_recorded_does_not_start_the_next():
+    class Down(DictStore):
+        lease = 1
+
+        def append(self, *arguments):
+            if calls:
+                raise ConnectionError("down")
+            return super().append(*arguments)
+
+    calls = []
+    step = agent(lambda ctx: calls.append(ctx.path))
+    with pytest.raises(StoreError):
+        Workflow("w", step.named("a"), step.named("b"), store=Down()).run()
+    assert calls == ["a"]

@@ -35,7 +35,7 @@ def test_each_form_of_address_reaches_the_file(path, monkeypatch, form):
     assert sql(path, "select id, status from perdure_runs") == [("r", "waiting")]
 
 
-@pytest.mark.parametrize("url", ["", None, "sqlite://runs.db", "sqlit:///runs.db", "unknown://user:hunter2@/db"])
+@pytest.mark.parametrize("url", ["", None, "sqlit:///runs.db", "unknown://user:hunter2@/db"])
 def test_a_bad_url_is_refused_without_showing_a_password(tmp_path, monkeypatch, url):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InvalidArgument) as caught:

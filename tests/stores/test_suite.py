@@ -73,7 +73,7 @@ def test_pages_cover_everything_once(filled, method, limit):
 
 def test_paging_goes_on_after_a_deleted_run(filled):
     last = filled.get("y")
-    filled.delete("y")
+    asyncio.run(filled.adelete("y"))
     assert ids(filled.runs(after=last)) == ["x", "w"]
 
 
