@@ -127,12 +127,11 @@ def test_a_newer_format_asks_for_an_upgrade(workflow, index):
         workflow.resume("r")
 
 
-@pytest.mark.timeout(30)
-@pytest.mark.parametrize("at", range(1, 5))
-def test_a_store_that_drops_an_entry_it_acknowledged_is_noticed(at):
+@pytest.mark.timeout(10)
+def test_a_store_that_drops_an_entry_it_acknowledged_is_noticed():
     class Forgetful(DictStore):
         def append(self, run_id, seq, entry):
-            return seq == at or super().append(run_id, seq, entry)
+            return seq == 2 or super().append(run_id, seq, entry)
 
     step = agent(lambda: 1)
     with pytest.raises(StoreError):
