@@ -125,10 +125,13 @@ def raise_if_failed(run: Run, live_errors: Mapping[tuple[str, str], BaseExceptio
     failure, error = run._snapshot.failure(), run.error
     if failure and error and run._snapshot.has_failed():
         where = f" at {failure[0]!r}" if failure[0] else ""
-        was_undone = run.status is Status.FAILED and run._snapshot.is_unwinding()
-        advice = "Its steps were undone; start a new run" if was_undone else f"Mend the cause, then resume({run.id!r})"
         cause = revive(error, live_errors.get((run.id, failure[0])))
-        raise RunFailed(f"run {run.id!r} failed{where}: {str(error).rstrip('.')}. {advice}", run) from cause
+        message = f"run {run.id!r} failed{where}: {str(error).rstrip('.')}"
+        if run.status is Status.FAILED and run._snapshot.is_unwinding():
+            message += ". Its finished steps were undone, so this run cannot go on; start a new one"
+        elif "resume" not in error.message:
+            message += f". Mend the cause, then resume({run.id!r})"
+        raise RunFailed(message, run) from cause
 
 
 def _id(run_id: str | None) -> str:

@@ -67,9 +67,10 @@ impl Audit {
         walk.find_unreached();
         if state.is_unwinding() {
             // Going backwards needs only the code that undoes.
-            let gone = |step: &&Name| plan.find(step.split_indices().0).is_none();
+            let gone = |step: &&Name| plan.undoer(step).is_none();
             let steps = state.undo.iter().map(|undo| &undo.step).filter(gone);
-            walk.audit.problems = steps.map(|step| format!("{step:?} has to be undone, but is gone")).collect();
+            walk.audit.problems =
+                steps.map(|step| format!("{step:?} has to be undone, but it or its compensate= is gone")).collect();
             walk.audit.passed_over.clear();
         }
         walk.audit

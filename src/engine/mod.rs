@@ -2,6 +2,7 @@
 
 mod audit;
 mod call;
+mod fitting;
 mod flights;
 mod machine;
 mod plan;

@@ -1,10 +1,8 @@
 //! A workflow's structure, built once from the host's description.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet};
 
+use indexmap::IndexSet;
 use serde::Deserialize;
 
 use crate::{
@@ -82,7 +80,7 @@ pub struct Node {
     pub name: Name,
     /// Those enclosing names, each with its slash.
     pub prefix: Name,
-    former_names: Vec<Name>,
+    pub(super) former_names: Vec<Name>,
     /// The name in one run's records.
     pub identity: Name,
     pub children: Vec<usize>,
@@ -118,7 +116,21 @@ impl Plan {
             if spec.depth > MAX_DEPTH {
                 return invalid(format!("steps nest more than {MAX_DEPTH} deep; flatten the workflow"));
             }
-            spec.name.iter().chain(&spec.renamed_from).try_for_each(|name| check_name(name))?;
+            spec.name.iter().try_for_each(|name| check_name(name))?;
+            spec.renamed_from.iter().try_for_each(|name| match name.strip_prefix('/') {
+                Some(path) => path.split('/').try_for_each(check_name),
+                None => check_name(name),
+            })?;
+            if matches!(spec.behaviour, Behaviour::Workflow { compensate_on_failure: true, .. })
+                && index > 0
+                && !plan.unwinds_on_failure()
+            {
+                return invalid(format!(
+                    "{:?} has compensate_on_failure=True, but a run is undone as a whole; set it on {:?} too",
+                    spec.name.unwrap_or_default(),
+                    plan.workflow()
+                ));
+            }
             ancestors.truncate(spec.depth.into());
             if let Some(&parent) = ancestors.last() {
                 plan.nodes[parent].children.push(index);
@@ -159,6 +171,13 @@ impl Plan {
         self.by_identity.get(identity).copied()
     }
 
+    /// The agent that can undo this recorded step.
+    pub fn undoer(&self, step: &Name) -> Option<usize> {
+        let can_undo =
+            |node: &usize| matches!(&self.nodes[*node].spec.behaviour, Behaviour::Agent(policy) if policy.undoable);
+        self.find(step.split_indices().0).filter(can_undo)
+    }
+
     /// The child of a `when` or `switch` that this choice leads to.
     pub fn arm(&self, node: usize, arm: &Name) -> Option<usize> {
         self.nodes[node].children.iter().copied().find(|&child| self.nodes[child].spec.arm.as_ref() == Some(arm))
@@ -187,7 +206,8 @@ impl Plan {
             (None, Some(_)) if kind == Kind::Sequence => return Ok(Vec::new()),
             (None, Some(&child)) => {
                 let leaf = &self.first_leaf(child).spec;
-                leaf.name.iter().chain(&leaf.renamed_from).map(|leaf| format!("{}:{leaf}", kind.label())).collect()
+                let former = leaf.renamed_from.iter().filter(|name| !name.starts_with('/'));
+                leaf.name.iter().chain(former).map(|leaf| format!("{}:{leaf}", kind.label())).collect()
             }
             (None, None) => return invalid(format!("{}() needs at least one step", kind.label())),
         };
@@ -198,8 +218,12 @@ impl Plan {
     fn name_children(&mut self, parent: usize, prefixes: &[String]) -> Result<()> {
         for index in self.nodes[parent].children.clone() {
             let local = self.local_names(index)?;
-            let names: Vec<_> =
-                prefixes.iter().flat_map(|prefix| local.iter().map(move |name| format!("{prefix}{name}"))).collect();
+            let within = |prefix: &String, name: &String| match name.strip_prefix('/') {
+                Some(path) => path.to_owned(),
+                None => format!("{prefix}{name}"),
+            };
+            let names: IndexSet<_> =
+                prefixes.iter().flat_map(|prefix| local.iter().map(move |name| within(prefix, name))).collect();
             let node = &mut self.nodes[index];
             node.prefix = prefixes[0].as_str().into();
             node.name = names.first().map_or("", String::as_str).into();
@@ -263,7 +287,7 @@ impl Plan {
         Ok(keys)
     }
 
-    fn index(&mut self) {
+    pub(super) fn index(&mut self) {
         let named = self.nodes.iter().enumerate().filter(|(_, node)| !node.identity.is_empty());
         self.by_identity = named.map(|(index, node)| (node.identity.clone(), index)).collect();
     }
@@ -278,30 +302,5 @@ impl Plan {
             undoable: matches!(&spec.behaviour, Behaviour::Agent(policy) if policy.undoable).then_some(true),
         });
         outline.collect()
-    }
-
-    /// This plan under the names by which a run knows its steps, so that a rename changes no record and no key.
-    pub fn for_run(self: &Arc<Self>, recorded: &[OutlineNode]) -> Arc<Self> {
-        if self.outline() == recorded {
-            return self.clone();
-        }
-        let known: HashMap<_, _> = recorded.iter().map(|node| (&node.name, node.identity())).collect();
-        let inherited =
-            |node: &Node| [&node.name].into_iter().chain(&node.former_names).find_map(|name| known.get(name));
-        let taken: HashSet<&Name> = self.nodes.iter().filter_map(inherited).copied().collect();
-        let mut plan = Self::clone(self);
-        for node in plan.nodes.iter_mut().filter(|node| !node.name.is_empty()) {
-            node.identity = inherited(node).map_or_else(
-                || {
-                    // A new step may take a name that a renamed one is still recorded under.
-                    let mut candidates =
-                        std::iter::successors(Some(node.name.clone()), |name| Some(format!("{name}'").into()));
-                    candidates.find(|name| !taken.contains(name)).expect("the candidates never run out")
-                },
-                |identity| Name::clone(identity),
-            );
-        }
-        plan.index();
-        Arc::new(plan)
     }
 }

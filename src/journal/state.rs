@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
+    mem::take,
     sync::Arc,
 };
 
@@ -123,6 +124,14 @@ impl State {
         self.owner.as_ref().is_some_and(|owner| owner.token == token)
     }
 
+    /// The summary that an outside writer's entry would lead to. Its cost does not grow with the run's steps.
+    pub fn summary_after(&mut self, entry: &Entry) -> Result<Summary, Inconsistent> {
+        let bulk = (take(&mut self.history), take(&mut self.steps), take(&mut self.branches));
+        let mut sketch = self.clone();
+        (self.history, self.steps, self.branches) = bulk;
+        sketch.apply_entry(entry).map(|()| sketch.summary())
+    }
+
     pub fn apply_entry(&mut self, entry: &Entry) -> Result<(), Inconsistent> {
         entry.records.iter().try_for_each(|record| self.apply(record, entry.at, entry.writer))
     }
@@ -168,6 +177,9 @@ impl State {
             Record::Replanned { outline, version, accepted } => {
                 self.version.clone_from(version);
                 self.outline.clone_from(outline);
+                let undoable: HashSet<&str> =
+                    outline.iter().filter(|node| node.undoable == Some(true)).map(|node| &**node.identity()).collect();
+                self.undo.retain(|undo| undoable.contains(undo.step.split_indices().0));
                 if let Some(accepted) = accepted {
                     self.accept(accepted)?;
                 }

@@ -79,17 +79,36 @@ impl Ledger {
     pub(super) fn fold(&self, run_id: &str, entries: &[Bytes]) -> Result<Option<Journal>> {
         let Some((first, rest)) = entries.split_first() else { return Ok(None) };
         let first = self.decode(run_id, 0, first, None)?.expect("any nonce will do for the first entry");
-        let mut state = State::begin(&first).map_err(|cause| unreadable(run_id, 0, cause))?;
+        let state = State::begin(&first).map_err(|cause| unreadable(run_id, 0, cause))?;
         if *state.start.run_id != *run_id {
             let cause = format!("it belongs to run {:?}; the store must compare ids exactly", state.start.run_id);
             return Err(unreadable(run_id, 0, cause));
         }
-        for (seq, bytes) in (1..).zip(rest) {
-            if let Some(entry) = self.decode(run_id, seq, bytes, Some(state.nonce))? {
-                state.apply_entry(&entry).map_err(|cause| unreadable(run_id, seq, cause))?;
+        let mut journal = Journal { state, len: 1 };
+        self.fold_more(&mut journal, rest).map(|()| Some(journal))
+    }
+
+    pub(super) fn fold_more(&self, journal: &mut Journal, entries: &[Bytes]) -> Result<()> {
+        let Journal { state, len } = journal;
+        let run_id = &state.start.run_id.clone();
+        for bytes in entries {
+            if let Some(entry) = self.decode(run_id, *len, bytes, Some(state.nonce))? {
+                state.apply_entry(&entry).map_err(|cause| unreadable(run_id, *len, cause))?;
+            }
+            *len += 1;
+        }
+        Ok(())
+    }
+
+    /// The run as it is now. Only what `known` lacks is read.
+    pub(super) async fn refresh(&self, run_id: &str, known: Option<Journal>) -> Result<Option<Journal>> {
+        if let Some(mut journal) = known {
+            let entries = persist(BRIEFLY, || self.store.load(run_id, journal.len - 1)).await?;
+            if entries.first().and_then(|last_known| Entry::nonce_of(last_known)) == Some(journal.state.nonce) {
+                return self.fold_more(&mut journal, &entries[1..]).map(|()| Some(journal));
             }
         }
-        Ok(Some(Journal { state, len: entries.len() as u64 }))
+        self.find(run_id, BRIEFLY).await
     }
 
     pub(super) async fn find(&self, run_id: &str, patience: Duration) -> Result<Option<Journal>> {

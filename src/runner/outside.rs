@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::{
     Journal, Ledger, NewRun,
     acquire::check_same_run,
-    ledger::{BRIEFLY, Refusals, check_text},
+    ledger::{BRIEFLY, Refusals, check_text, unreadable},
 };
 use crate::{
     engine::Plan,
     error::{Error, Result},
-    journal::{Millis, Name, Record, Resolution, State, Status},
+    journal::{Entry, Millis, Name, Record, Resolution, State, Status},
     store::Append,
     value::Blob,
 };
@@ -32,39 +32,61 @@ pub enum Action {
     Cancel,
 }
 
+/// The append that an action needs.
+pub struct Proposal {
+    pub append: Append,
+    entry: Option<Entry>,
+}
+
 impl Ledger {
     /// Returns the run's state after the action.
     pub async fn act(&self, run_id: &Name, action: &Action) -> Result<State> {
-        let mut refusals = Refusals::default();
+        let (mut refusals, mut known) = (Refusals::default(), None);
         loop {
-            let (journal, append) = self.plan_action(run_id, action, self.find(run_id, BRIEFLY).await?)?;
-            match append {
-                Some(append) if !self.append(&append, BRIEFLY).await? => refusals.note(&append)?,
+            let (journal, proposal) = self.propose(run_id, action, self.refresh(run_id, known).await?)?;
+            match proposal {
+                Some(Proposal { append, .. }) if !self.append(&append, BRIEFLY).await? => {
+                    refusals.note(&append)?;
+                    known = Some(journal);
+                }
                 _ => {
-                    self.announce(&journal.state);
-                    return Ok(journal.state);
+                    let state = Self::state_after(journal, proposal);
+                    self.announce(&state);
+                    return Ok(state);
                 }
             }
         }
     }
 
-    /// The journal after the action, and the append that it needs, if any.
-    pub(super) fn plan_action(
+    /// The journal, and what the action would add to it. A new run's journal already holds its first entry.
+    pub fn propose(
         &self,
         run_id: &Name,
         action: &Action,
         found: Option<Journal>,
-    ) -> Result<(Journal, Option<Append>)> {
+    ) -> Result<(Journal, Option<Proposal>)> {
         let mut journal = match (found, action) {
             (Some(journal), _) => journal,
             (None, Action::Start(plan, new)) => {
-                return self.first_entry(plan, run_id, new, None).map(|(journal, append)| (journal, Some(append)));
+                let (journal, append) = self.first_entry(plan, run_id, new, None)?;
+                return Ok((journal, Some(Proposal { append, entry: None })));
             }
             (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
         };
-        let record = action.record(&journal.state, self.world.now())?;
-        let append = record.map(|record| self.extend(&mut journal, self.world.token(), vec![record])).transpose()?;
-        Ok((journal, append))
+        let (Journal { state, len }, at) = (&mut journal, self.world.now());
+        let Some(record) = action.record(state, at)? else { return Ok((journal, None)) };
+        let entry = Entry { nonce: state.nonce, at, writer: self.world.token(), records: vec![record] };
+        let summary = state.summary_after(&entry).map_err(|cause| unreadable(run_id, *len, cause))?;
+        let summary = Some(summary).filter(|summary| *summary != state.summary());
+        let append = Append { summary, ..self.prepare(state, &entry, *len, None) };
+        Ok((journal, Some(Proposal { append, entry: Some(entry) })))
+    }
+
+    pub fn state_after(Journal { mut state, .. }: Journal, proposal: Option<Proposal>) -> State {
+        if let Some(entry) = proposal.and_then(|proposal| proposal.entry) {
+            state.apply_entry(&entry).expect("the entry was tried when it was proposed");
+        }
+        state
     }
 }
 

@@ -203,15 +203,16 @@ impl Tenant {
     }
 
     /// Stops the calls of a run that was cancelled, and returns whether any ended. One whose effect would need
-    /// undoing is waited for, since a thread runs on and may yet finish.
+    /// undoing is left to finish, so that it is recorded and undone.
     fn abort_forward_calls(&mut self) -> bool {
-        let before = self.flights.len();
-        for number in self.revoke(|flight| !matches!(flight.call.task, Task::Undo { .. })) {
-            let behaviour = &self.tenure.plan.nodes[self.flights[&number].call.node].spec.behaviour;
-            if !matches!(behaviour, Behaviour::Agent(policy) if policy.undoable && !policy.transactional) {
-                self.end_call(number, Reply::Again);
-            }
-        }
-        self.flights.len() < before
+        let can_stop =
+            |Flight { call, .. }: &Flight| match (&call.task, &self.tenure.plan.nodes[call.node].spec.behaviour) {
+                (Task::Undo { .. }, _) => false,
+                (Task::Run, Behaviour::Agent(policy)) => !policy.undoable || policy.transactional,
+                _ => true,
+            };
+        let stopped = self.revoke(can_stop);
+        stopped.iter().for_each(|number| self.end_call(*number, Reply::Again));
+        !stopped.is_empty()
     }
 }

@@ -19,6 +19,9 @@ use crate::{
     value::Blob,
 };
 
+const BURST: Duration = Duration::from_millis(500);
+const SHORTEST_GAP: Duration = Duration::from_millis(10);
+
 pub(super) enum Input {
     Reply(Box<(Call, Reply)>),
     Note { step: Name, lane: Option<Lane>, name: Name, value: Blob, saved: oneshot::Sender<()> },
@@ -36,6 +39,8 @@ pub(super) struct Saver {
     unsaved: Vec<Record>,
     indexed: Option<Summary>,
     lease_kept_at: Instant,
+    /// When the present burst of entries began, and when its latest one landed.
+    burst: (Instant, Instant),
 }
 
 /// Whether it makes no difference if answers and events come before or after this record.
@@ -54,7 +59,19 @@ impl Saver {
     pub fn new(ledger: Ledger, journal: Journal, plan: Arc<Plan>, token: u64) -> Self {
         let (engine, indexed) = (Engine::new(plan), Some(journal.state.summary()));
         let (inputs, unsaved) = Default::default();
-        Self { ledger, engine, journal, token, inputs, applied: 0, unsaved, indexed, lease_kept_at: Instant::now() }
+        let now = Instant::now();
+        Self {
+            ledger,
+            engine,
+            journal,
+            token,
+            inputs,
+            applied: 0,
+            unsaved,
+            indexed,
+            lease_kept_at: now,
+            burst: (now, now),
+        }
     }
 
     pub fn state(&self) -> &State {
@@ -88,12 +105,14 @@ impl Saver {
             let entry =
                 Entry { nonce: self.state().nonce, at, writer: self.token, records: std::mem::take(&mut self.unsaved) };
             let append = self.ledger.prepare(self.state(), &entry, self.journal.len, self.indexed.as_ref());
+            let began = Instant::now();
             if self.ledger.append(&append, patience).await? {
                 self.journal.len += 1;
                 if append.summary.is_some() || self.ledger.store.index().is_none() {
                     self.lease_kept_at = Instant::now();
                 }
                 self.indexed = append.summary.or(self.indexed.take());
+                self.leave_a_gap(began).await;
                 break;
             }
             refusals.note(&append)?;
@@ -111,6 +130,17 @@ impl Saver {
             }
         }
         Ok(())
+    }
+
+    /// An answer or a cancellation needs the next number too, and would lose every race to an owner that never pauses.
+    async fn leave_a_gap(&mut self, write_began: Instant) {
+        let (gap, (burst_began, last_landed)) = (SHORTEST_GAP.max(write_began.elapsed() * 4).min(BURST), self.burst);
+        let has_paused = write_began - last_landed >= gap;
+        let must_pause = !has_paused && burst_began.elapsed() >= BURST.max(gap * 20) && self.owns_run();
+        if must_pause {
+            tokio::time::sleep(gap).await;
+        }
+        self.burst = (if has_paused || must_pause { Instant::now() } else { burst_began }, Instant::now());
     }
 
     fn apply_inputs(&mut self, now: i64) {
@@ -161,9 +191,16 @@ impl Saver {
     async fn read_again(&mut self) -> Result<()> {
         let run_id = self.state().start.run_id.clone();
         let found = self.ledger.find(&run_id, self.ledger.store.patience()).await?;
-        self.journal = found
-            .filter(|journal| journal.state.nonce == self.state().nonce)
-            .ok_or(Error::NoSuchRun(run_id.to_string()))?;
+        let found = found.filter(|journal| journal.state.nonce == self.state().nonce);
+        let found = found.ok_or(Error::NoSuchRun(run_id.to_string()))?;
+        if found.len < self.journal.len {
+            return Err(Error::Store(format!(
+                "the store has lost entries of run {run_id:?}: it accepted {}, and now shows {}. If it was restored \
+                 from a backup, resume the run to go on from there",
+                self.journal.len, found.len
+            )));
+        }
+        self.journal = found;
         if !self.owns_run() {
             return Err(Error::RunBusy(format!(
                 "another owner took run {run_id:?} over, because this one went silent for longer than its lease; \

@@ -2,7 +2,19 @@ import dataclasses
 
 import pytest
 
-from perdure import NoSuchPending, RunFailed, Workflow, WorkflowChanged, agent, human, loop, sequence, switch, when
+from perdure import (
+    NoSuchPending,
+    RunFailed,
+    Workflow,
+    WorkflowChanged,
+    agent,
+    for_each,
+    human,
+    loop,
+    sequence,
+    switch,
+    when,
+)
 
 
 def gate(key="ok", **options):
@@ -162,3 +174,49 @@ def test_a_value_that_no_longer_fits_its_class_is_refused(store):
     with pytest.raises(WorkflowChanged, match="ChangedOrder"):
         changed.resume("r")
     assert store.load("r", 0) == before
+
+
+def noting(ran, name, key=None):
+    return agent(lambda: ran.append(name) or name, name=name, output_key=key)
+
+
+def test_a_new_first_step_does_not_reopen_an_unnamed_composites_decision(store):
+    ran, choices = [], iter([True, False])
+
+    def build(*first):
+        gated = when(lambda: next(choices), *first, human("ok", prompt="?"), otherwise=noting(ran, "auto"))
+        return Workflow("w", gated, noting(ran, "pay"), store=store)
+
+    build().run(run_id="r")
+    assert build(noting(ran, "note")).resume("r", accept_changes=True).status == "waiting"
+    assert ran == []
+
+
+def test_a_branch_that_was_not_taken_can_be_edited(store):
+    def build(*steps):
+        return Workflow("w", when(lambda: False, *steps, noting([], "send")), human("ok", prompt="?"), store=store)
+
+    build().run(run_id="r")
+    assert build(noting([], "log")).check() == []
+
+
+def test_items_keep_their_writes_when_a_first_step_is_added(store):
+    ran = []
+
+    def build(*first):
+        steps = [*first, noting(ran, "pay", "paid"), human("ok", prompt="?"), agent(lambda paid: paid, name="use")]
+        return Workflow("w", for_each("items", steps), store=store)
+
+    for question in build().run({"items": [1, 2]}, run_id="r").pending:
+        question.complete(True)
+    assert build(noting(ran, "new")).resume("r", accept_changes=True).output == ["pay", "pay"]
+    assert ran == ["pay", "pay"]
+
+
+def test_a_step_that_moved_into_a_nested_workflow_is_found_by_its_old_path(store):
+    ran = []
+    pay, gate = noting(ran, "pay"), human("ok", prompt="?")
+    Workflow("w", pay, gate, store=store).run(run_id="r")
+    inner = Workflow("billing", pay.named("pay", renamed_from="/pay"))
+    assert Workflow("w", inner, gate, store=store).resume("r", accept_changes=True).status == "waiting"
+    assert ran == ["pay"]

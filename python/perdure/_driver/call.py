@@ -23,6 +23,10 @@ class CannotRead(BaseException):
     """A stored value does not fit today's code. That is no failure of the step, so nothing may handle it as one."""
 
 
+class _Stopped(Exception):
+    """Carries a step's StopIteration, which would pass for the end of a coroutine."""
+
+
 class Call:
     waiter: Waiter
 
@@ -55,8 +59,8 @@ class Call:
     async def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
             result = function(*args, **kwargs)
-        except StopIteration as stop:  # It would pass for the end of this coroutine.
-            raise RuntimeError("the step raised StopIteration") from stop
+        except StopIteration as stop:
+            raise _Stopped from stop
         return await self.waiter.resolve(result, self.host.caller_loop) if inspect.isawaitable(result) else result
 
     async def perform(self, waiter: Waiter) -> None:
@@ -95,7 +99,7 @@ class Call:
                     return _core.Reply.again()
             elif not isinstance(error, Exception):
                 raise
-            return self._failure(error)
+            return self._failure(error.__cause__ or error if isinstance(error, _Stopped) else error)
         # An agent that swallowed the pause is paused all the same.
         return self.pause.reply if self.pause else reply
 

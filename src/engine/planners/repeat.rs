@@ -46,8 +46,8 @@ impl Planner for Repeat {
         if pass >= max_iterations && *next == 0 && !turn.has_begun(node.children[0], pass) {
             if until && fail_when_exhausted {
                 let message = format!(
-                    "{:?} ran {pass} times and its until= was never met; raise max_iterations and resume, \
-                     or pass on_exhausted=\"continue\"",
+                    "{:?} ran {pass} times and its until= was never met (nor is it while a key that it reads is missing); \
+                     raise max_iterations and resume, or pass on_exhausted=\"continue\"",
                     node.name
                 );
                 return turn.stop("LoopExhausted", message);

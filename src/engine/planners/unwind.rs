@@ -1,10 +1,10 @@
 use super::agent::attempt;
 use crate::{
     engine::{
-        Behaviour, Task,
+        Task,
         planner::{Child, Next, Place, Planner, Turn},
     },
-    journal::{Name, Record},
+    journal::Name,
 };
 
 /// Takes the place of the whole workflow once a run is cancelled: undoes finished steps, newest first.
@@ -17,9 +17,7 @@ impl Planner for Unwind {
     fn advance(&mut self, turn: &mut Turn) -> Next {
         let Some(step) = turn.log.state.undo.last().map(|undo| undo.step.clone()) else { return Next::Finish };
         let (identity, indices) = step.split_indices();
-        let can_undo = |node: &usize| matches!(&turn.plan.nodes[*node].spec.behaviour, Behaviour::Agent(policy) if policy.undoable);
-        // Only an accepted change can have taken the undo away.
-        let Some(node) = turn.plan.find(identity).filter(can_undo) else { return turn.record(Record::Undone { step }) };
+        let node = turn.plan.undoer(&step).expect("replanning drops what the plan cannot undo");
         let place = Place { node, id: format!("{identity}/undo").into(), indices, ..Place::root() };
         let place = Place { id: place.id.indexed(&place.indices), ..place };
         Next::Delegate(Child { tag: 0, place }, Box::new(UndoOne(step)))
