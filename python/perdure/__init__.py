@@ -21,7 +21,10 @@ from ._errors import (
     RunFailed,
     StepTimeout,
     StoreError,
+    TooManyRecoveries,
+    TransactionError,
     UnstorableValue,
+    WaitTimeout,
     WorkflowChanged,
     WriteConflict,
 )
@@ -35,6 +38,7 @@ from ._steps.waits import human, sleep, wait_for
 from ._store import Store
 from ._stores import MemoryStore, SqlStore, set_default_store
 from ._values import ErrorInfo, Failed, Opaque, register_type, set_value_limits
+from ._worker import Worker
 from ._workflow import ChangedRun, Workflow
 
 __all__ = [
@@ -72,7 +76,11 @@ __all__ = [
     "StepTimeout",
     "Store",
     "StoreError",
+    "TooManyRecoveries",
+    "TransactionError",
     "UnstorableValue",
+    "WaitTimeout",
+    "Worker",
     "Workflow",
     "WorkflowChanged",
     "WriteConflict",

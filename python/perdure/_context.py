@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from . import _core
 from ._checks import printable, text
 from ._driver import LoopWaiter, Waiter, blocking, loop_waiter
-from ._errors import InvalidAnswer, InvalidArgument
+from ._errors import InvalidAnswer, InvalidArgument, TransactionError
 from ._questions import draft, take_answer
 from ._scope import Scope
 from ._values import encode
@@ -74,6 +74,12 @@ class Context:
     def deps(self) -> Any:
         """The workflow's `deps`, which are never stored."""
         return self._call.deps
+
+    @property
+    def tx(self) -> Any:
+        """The connection or session of an agent with `transaction=`, and otherwise None."""
+        self._call.check_live()
+        return self._call.tx
 
     def once(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Calls `fn` and records its result, or returns the result recorded by an earlier attempt.
@@ -141,6 +147,11 @@ class Context:
         call.check_live()
         if call.pause:
             raise call.pause
+        if call.tx is not None:
+            raise TransactionError(
+                f"ctx.{what} cannot be used with transaction=, since a rollback would undo what it recorded; "
+                "move it into an agent of its own"
+            )
         if call.task not in (("run", "recover", "undo") if what == "once" else ("run", "recover")):
             raise InvalidArgument(f"ctx.{what} is for agents, not for this callback; move it into an agent")
 

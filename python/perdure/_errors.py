@@ -81,6 +81,18 @@ class ContextRevoked(PerdureError):
     """The call that this context belongs to has ended, timed out or been cancelled."""
 
 
+class TransactionError(PerdureError):
+    """A connection cannot share a transaction with the store, or an agent ended that transaction itself."""
+
+
+class TooManyRecoveries(PerdureError):
+    """A run's owners kept dying without finishing a step."""
+
+
+class WaitTimeout(PerdureError, TimeoutError):
+    """`Run.wait` ran out of time. The run goes on."""
+
+
 class InvalidAnswer(PerdureError, ValueError):
     """The answer does not fit the question, which stays open."""
 

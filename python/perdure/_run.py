@@ -10,7 +10,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _core
-from ._checks import moment
+from ._checks import Duration, moment, optional_millis
+from ._driver import Waiter, blocking, loop_waiter
+from ._driver.call import revive
+from ._errors import RunFailed, WaitTimeout
 from ._questions import PendingResponse
 from ._scope import Decoder, StoredValues
 from ._values import ErrorInfo, decode
@@ -175,3 +178,34 @@ class Run:
     def error(self) -> ErrorInfo | None:
         failure = self._snapshot.failure()
         return ErrorInfo(**failure[1]) if failure else None
+
+    def wait(self, timeout: Duration | None = None) -> Run:
+        """The run once someone else has brought it to its end, or to a wait for a person or an event.
+
+        Raises `RunFailed` if it failed, and `WaitTimeout` if it is still under way after `timeout`.
+        """
+        return blocking(self._wait, timeout)
+
+    async def await_(self, timeout: Duration | None = None) -> Run:
+        return await self._wait(loop_waiter(), timeout)
+
+    async def _wait(self, waiter: Waiter, timeout: Duration | None) -> Run:
+        millis = optional_millis("timeout", timeout)
+        snapshot, has_rested = await self._store._call(waiter, _core.Ledger.wait, self.id, millis)
+        run = Run(snapshot, self._store, self._program)
+        if not has_rested:
+            raise WaitTimeout(f"run {self.id!r} is still {run.status}; wait longer, and check that a Worker has it")
+        run._raise_if_failed({})
+        return run
+
+    def _raise_if_failed(self, live_errors: Mapping[str, BaseException]) -> None:
+        failure, error = self._snapshot.failure(), self.error
+        if not (failure and error and self._snapshot.has_failed()):
+            return
+        where = f" at {failure[0]!r}" if failure[0] else ""
+        message = f"run {self.id!r} failed{where}: {str(error).rstrip('.')}"
+        if self.status is Status.FAILED and self._snapshot.is_unwinding():
+            message += ". Its finished steps were undone, so this run cannot go on; start a new one"
+        elif "resume" not in error.message:
+            message += f". Mend the cause, then resume({self.id!r})"
+        raise RunFailed(message, self) from revive(error, live_errors.get(failure[0]))

@@ -142,6 +142,10 @@ class Store:
         return [PendingResponse._stored(self, fields) for fields in questions]
 
     async def _act(self, waiter: Waiter, run_id: str, action: _core.Action, tx: Any) -> _core.Snapshot:
+        if tx is not None:
+            from ._transactions.joining import act_in
+
+            return await act_in(waiter, self, text("run_id", run_id), action, tx)
         snapshot: _core.Snapshot = await self._call(waiter, _core.Ledger.act, text("run_id", run_id), action)
         return snapshot
 

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 from . import _checks, _core
 from ._checks import Names, text
 from ._driver import Waiter, blocking, loop_waiter
-from ._driver.call import revive
 from ._driver.host import Host
-from ._errors import InvalidArgument, RunFailed
+from ._errors import InvalidArgument
 from ._run import Run, Status
 from ._steps.composition import Composite
 from ._steps.program import Program
@@ -96,6 +95,22 @@ class Workflow(Composite):
     async def aresume(self, run_id: str, *, accept_changes: bool = False) -> Run:
         return await self._drive(loop_waiter(), _core.Ledger.resume, text("run_id", run_id), bool(accept_changes))
 
+    def start(self, inputs: Inputs = None, *, run_id: str | None = None, labels: Labels = None, tx: Any = None) -> Run:
+        """Only records the run, for a worker to take up. Repeating it changes nothing.
+
+        With `tx`, an open connection or session, the run comes to exist when the caller commits that.
+        """
+        return blocking(self._start, inputs, run_id, labels, tx)
+
+    async def astart(
+        self, inputs: Inputs = None, *, run_id: str | None = None, labels: Labels = None, tx: Any = None
+    ) -> Run:
+        return await self._start(loop_waiter(), inputs, run_id, labels, tx)
+
+    async def _start(self, waiter: Waiter, inputs: Inputs, run_id: str | None, labels: Labels, tx: Any) -> Run:
+        store, action = self.store, _core.Action.start(self._program.plan, _inputs(inputs), _checks.labels(labels))
+        return Run(await store._act(waiter, _id(run_id), action, tx), store, self._program)
+
     def check(self) -> list[ChangedRun]:
         """The unfinished runs of this workflow and version that this code no longer fits. It changes nothing."""
         return blocking(self._check)
@@ -111,7 +126,7 @@ class Workflow(Composite):
     async def _drive(self, waiter: Waiter, method: Callable[..., None], run_id: str, *arguments: Any) -> Run:
         host = Host(waiter, self.store, [self._program], accepts=arguments[-1] is True)
         run = Run(await host.serve(waiter, method, self._program.plan, run_id, *arguments), host.store, self._program)
-        raise_if_failed(run, host.errors)
+        run._raise_if_failed(host.errors.get(run.id, {}))
         if run.status is Status.WAITING and host.store is INITIAL_STORE:
             warnings.warn(
                 f"run {run.id!r} waits in memory and will be lost when this process ends; "
@@ -119,19 +134,6 @@ class Workflow(Composite):
                 stacklevel=3 if host.caller_loop else 5,
             )
         return run
-
-
-def raise_if_failed(run: Run, live_errors: Mapping[tuple[str, str], BaseException]) -> None:
-    failure, error = run._snapshot.failure(), run.error
-    if failure and error and run._snapshot.has_failed():
-        where = f" at {failure[0]!r}" if failure[0] else ""
-        cause = revive(error, live_errors.get((run.id, failure[0])))
-        message = f"run {run.id!r} failed{where}: {str(error).rstrip('.')}"
-        if run.status is Status.FAILED and run._snapshot.is_unwinding():
-            message += ". Its finished steps were undone, so this run cannot go on; start a new one"
-        elif "resume" not in error.message:
-            message += f". Mend the cause, then resume({run.id!r})"
-        raise RunFailed(message, run) from cause
 
 
 def _id(run_id: str | None) -> str:

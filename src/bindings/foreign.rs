@@ -17,7 +17,7 @@ use super::{
 use crate::{
     engine::Plan,
     error::{Error, Result},
-    journal::Name,
+    journal::{Name, State},
     runner::{Host, Misfit, Ticket},
     store::{Append, Store},
     value::Blob,
@@ -190,6 +190,10 @@ impl Host for PyHost {
 
     fn revoke(&self, number: u64) {
         self.port.post(self.job, Letter::Revoke(number));
+    }
+
+    fn report(&self, run_id: Option<Name>, outcome: Result<State>) {
+        self.port.post(self.job, Letter::Report(run_id, Box::new(outcome)));
     }
 
     async fn misfits(&self, plan: &Plan, values: Vec<(Name, Blob)>, accepted: Vec<String>) -> Result<Vec<Misfit>> {

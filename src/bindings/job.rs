@@ -1,7 +1,6 @@
 //! One operation that runs in Rust while Python waits for it.
 
 use std::{
-    panic::AssertUnwindSafe,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -9,13 +8,12 @@ use std::{
     time::Duration,
 };
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use pyo3::{IntoPyObjectExt, prelude::*};
 
 use super::port::{Letter, Port, PyPort};
 use crate::{
-    error::{Error, Result},
+    error::{Error, Result, catch_panic},
     process::runtime,
     runner::Stopper,
 };
@@ -40,13 +38,24 @@ impl Job {
     {
         let (id, port, outcome) = (self.id, self.port.clone(), self.outcome.clone());
         runtime().spawn(async move {
-            let result = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
-                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-                Err(Error::Internal(text.unwrap_or("a panic").into()))
-            });
+            let result = catch_panic(work).await;
             *outcome.lock() = Some(Box::new(|py| present(py, result?)));
             port.post(id, Letter::Finished);
         });
+    }
+
+    /// For work that may be dropped at any point, and is when its caller stops waiting.
+    pub fn abandonable<T, W: Future<Output = Result<T>>>(
+        &self,
+        work: W,
+    ) -> impl Future<Output = Result<T>> + use<T, W> {
+        let stopper = self.stopper.clone();
+        async move {
+            tokio::select! {
+                outcome = work => outcome,
+                () = stopper.stopping() => Err(Error::Unavailable("the call was interrupted".into())),
+            }
+        }
     }
 
     /// For a result that converts by itself.

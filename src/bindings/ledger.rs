@@ -1,6 +1,6 @@
 //! A store's operations. Each starts in a [`Job`], which Python then waits for.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use pyo3::{IntoPyObjectExt, prelude::*, types::PyBytes};
@@ -8,6 +8,7 @@ use pyo3::{IntoPyObjectExt, prelude::*, types::PyBytes};
 use super::{
     errors::parse,
     foreign::{ForeignStore, PyHost},
+    guest::Guest,
     job::Job,
     port::PyPort,
     snapshot::{Snapshot, question},
@@ -18,7 +19,7 @@ use crate::{
     engine::Plan,
     error::{Error, Result},
     journal::{Millis, Name, Nonce},
-    runner::{Action, BRIEFLY, Intent, Ledger, NewRun, persist},
+    runner::{Action, BRIEFLY, Intent, Ledger, NewRun, Worker, persist},
     store::{Filter, MemoryStore, sql::SqlStore},
     value::Blob,
     world::RealWorld,
@@ -147,6 +148,24 @@ impl PyLedger {
     fn act(&self, job: &Job, run_id: &str, action: &PyAction) {
         let (ledger, run_id, action) = (self.ledger.clone(), Name::from(run_id), action.0.clone());
         job.run(async move { ledger.act(&run_id, &action).await.map(Snapshot) });
+    }
+
+    fn work(&self, job: &Job, plans: Vec<PyRef<'_, PyPlan>>, concurrency: usize, until_idle: bool) {
+        let plans: Vec<_> = plans.iter().map(|plan| plan.0.clone()).collect();
+        let (ledger, host, stopper) = (self.ledger.clone(), PyHost::of(job), job.stopper.clone());
+        job.run(async move { Worker::new(ledger, &plans, concurrency, host, stopper)?.run(until_idle).await });
+    }
+
+    fn wait(&self, job: &Job, run_id: &str, timeout: Option<u64>) {
+        let (ledger, run_id, timeout) = (self.ledger.clone(), Name::from(run_id), timeout.map(Duration::from_millis));
+        job.run(job.abandonable(async move {
+            ledger.wait(&run_id, timeout).await.map(|(state, has_rested)| (Snapshot(state), has_rested))
+        }));
+    }
+
+    /// `None` unless the store is a SQL database.
+    fn guest(&self) -> Option<Guest> {
+        Some(Guest { ledger: self.ledger.clone(), store: self.sql.clone()? })
     }
 
     fn get(&self, job: &Job, run_id: String) {

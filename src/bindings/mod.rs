@@ -3,6 +3,7 @@
 
 mod errors;
 mod foreign;
+mod guest;
 mod job;
 mod ledger;
 mod port;
@@ -22,6 +23,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<ledger::PyPlan>()?;
     module.add_class::<ledger::PyLedger>()?;
     module.add_class::<ledger::PyAction>()?;
+    module.add_class::<guest::Guest>()?;
+    module.add_class::<guest::WriteLock>()?;
     module.add_class::<ticket::PyReply>()?;
     module.add_class::<snapshot::Snapshot>()?;
     module.add_class::<snapshot::PyScope>()?;

@@ -6,8 +6,11 @@ use parking_lot::{Condvar, Mutex};
 use pyo3::{IntoPyObjectExt, prelude::*};
 use tokio::sync::Notify;
 
-use super::{foreign::Request, ticket::PyTicket, wakeup};
-use crate::runner::Ticket;
+use super::{foreign::Request, snapshot::Snapshot, ticket::PyTicket, wakeup};
+use crate::{
+    journal::{Name, State},
+    runner::Ticket,
+};
 
 /// Holds no Python object, so Rust's threads can drop one at any time.
 pub enum Letter {
@@ -15,6 +18,7 @@ pub enum Letter {
     Call(Box<Ticket>),
     Revoke(u64),
     Request(Request),
+    Report(Option<Name>, Box<crate::error::Result<State>>),
 }
 
 #[derive(Default)]
@@ -64,6 +68,13 @@ impl PyPort {
                 Letter::Call(ticket) => (job, "call", PyTicket::new(*ticket).into_py_any(py)?),
                 Letter::Revoke(number) => (job, "revoke", number.into_py_any(py)?),
                 Letter::Request(request) => (job, "request", request.into_py_any(py)?),
+                Letter::Report(run_id, outcome) => {
+                    let outcome = match *outcome {
+                        Ok(state) => Snapshot(state).into_py_any(py)?,
+                        Err(error) => PyErr::from(error).into_value(py).into_any(),
+                    };
+                    (job, "report", (run_id.as_deref(), outcome).into_py_any(py)?)
+                }
             })
         };
         letters.into_iter().map(open).collect()

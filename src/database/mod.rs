@@ -6,6 +6,6 @@ mod dialect;
 mod pool;
 
 pub use address::Address;
-pub use connection::{Cell, Column, Connection, Output, Row};
+pub use connection::{BUSY_TIMEOUT, Cell, Column, Connection, Output, Row};
 pub use dialect::Dialect;
 pub use pool::{Lease, Pool};

@@ -1,7 +1,10 @@
 //! A small pool. Unlike sqlx's it never pings, can be closed and used again, and takes back only a connection
 //! whose last use ended cleanly, so a dropped future cannot leave a transaction open for the next user.
 
-use std::sync::Arc;
+use std::{
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -12,6 +15,7 @@ pub struct Pool {
     size: u32,
     permits: Arc<Semaphore>,
     idle: Mutex<Vec<Connection>>,
+    lent_at: Mutex<Weak<Instant>>,
 }
 
 /// The right to one connection.
@@ -19,17 +23,36 @@ pub struct Lease {
     /// `None` when the holder has to open one.
     pub connection: Option<Connection>,
     _permit: OwnedSemaphorePermit,
+    _lent_at: Option<Arc<Instant>>,
 }
 
 impl Pool {
     pub fn new(size: u32) -> Self {
-        Self { size, permits: Arc::new(Semaphore::new(size as usize)), idle: Mutex::default() }
+        Self {
+            size,
+            permits: Arc::new(Semaphore::new(size as usize)),
+            idle: Mutex::default(),
+            lent_at: Mutex::default(),
+        }
     }
 
     /// Holders are served in order of arrival.
     pub async fn lease(&self) -> Lease {
         let permit = self.permits.clone().acquire_owned().await.expect("the semaphore is never closed");
-        Lease { connection: self.idle.lock().pop(), _permit: permit }
+        Lease { connection: self.idle.lock().pop(), _permit: permit, _lent_at: None }
+    }
+
+    /// A place in the pool, for someone who brings a connection of their own.
+    pub async fn lend(&self) -> Lease {
+        let mut lease = self.lease().await;
+        self.idle.lock().extend(lease.connection.take());
+        *self.lent_at.lock() = Arc::downgrade(lease._lent_at.insert(Arc::new(Instant::now())));
+        lease
+    }
+
+    /// How long the latest borrower has had its place, if it still has.
+    pub fn lent_for(&self) -> Duration {
+        self.lent_at.lock().upgrade().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     pub fn give_back(&self, mut lease: Lease) {

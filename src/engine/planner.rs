@@ -84,11 +84,15 @@ pub struct Recorder<'a> {
     pub unsaved: &'a mut Vec<Record>,
     pub now: Millis,
     pub writer: u64,
+    /// The state is left as it is, because the records may yet be rolled back.
+    pub tentative: bool,
 }
 
 impl Recorder<'_> {
     pub fn record(&mut self, record: Record) {
-        self.state.apply(&record, self.now, self.writer).expect("the engine records only what the state allows");
+        if !self.tentative {
+            self.state.apply(&record, self.now, self.writer).expect("the engine records only what the state allows");
+        }
         self.unsaved.push(record);
     }
 

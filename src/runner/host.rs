@@ -1,12 +1,6 @@
 //! The runner's side of the program that holds the agents' code.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::{
@@ -14,10 +8,12 @@ use tokio::{
     time::Instant,
 };
 
+use super::turn::Request;
 use crate::{
     engine::{Call, Plan, Reply, Task},
     error::{Error, Result},
-    journal::{Name, Nonce, Start},
+    journal::{Name, Nonce, Start, State},
+    store::Append,
     value::Blob,
 };
 
@@ -28,6 +24,9 @@ pub trait Host: Send + Sync {
 
     /// The call with this number is no longer wanted.
     fn revoke(&self, number: u64);
+
+    /// How a worker's turn with a run ended. Without a run, the store could not be searched.
+    fn report(&self, run_id: Option<Name>, outcome: Result<State>);
 
     /// Which of these stored values no longer fit their classes.
     async fn misfits(&self, plan: &Plan, values: Vec<(Name, Blob)>, accepted: Vec<String>) -> Result<Vec<Misfit>>;
@@ -51,6 +50,13 @@ pub(super) enum Message {
         value: Blob,
         saved: oneshot::Sender<()>,
     },
+    TakeTurn(Request),
+    /// Answers whether the step was recorded.
+    EndTurn {
+        number: u64,
+        committed: bool,
+        settled: oneshot::Sender<bool>,
+    },
     /// The host cannot go on with this run, through no fault of the step.
     GiveUp(Error),
 }
@@ -62,20 +68,25 @@ pub struct Tenure {
     pub plan: Arc<Plan>,
     /// Classes whose stored values may read as `Opaque`.
     pub opaque: Vec<String>,
+    pub token: u64,
     pub(super) inbox: mpsc::UnboundedSender<Message>,
 }
+
+type Answer<T> = futures_util::future::BoxFuture<'static, Result<T>>;
 
 /// A call in flight, and the way to answer it.
 pub struct Ticket {
     pub number: u64,
     pub call: Call,
     pub tenure: Arc<Tenure>,
-    pub(super) revoked: Arc<AtomicBool>,
+    /// The number of an entry that was durable before the call began.
+    pub durable_seq: u64,
+    pub(super) revoked: watch::Receiver<bool>,
 }
 
 impl Ticket {
     pub fn is_revoked(&self) -> bool {
-        self.revoked.load(Ordering::Acquire)
+        *self.revoked.borrow()
     }
 
     /// The step's name in today's code, with its indices.
@@ -107,10 +118,32 @@ impl Ticket {
     }
 
     /// Records a checkpoint inside the call. The future ends once it is durable.
-    pub fn note(&self, name: Name, value: Blob) -> impl Future<Output = Result<()>> + use<> {
-        let ((saved, outcome), revoked) = (oneshot::channel(), self.revoked_error());
-        self.send(Message::Note { number: self.number, name, value, saved });
-        async { outcome.await.map_err(|_| revoked) }
+    pub fn note(&self, name: Name, value: Blob) -> Answer<()> {
+        self.request(|saved| Message::Note { number: self.number, name, value, saved })
+    }
+
+    /// Waits for the run's turn. With a `reply`, gives the append that records it; asking again renumbers it.
+    pub fn take_turn(&self, reply: Option<Reply>) -> Answer<Option<Append>> {
+        self.request(|granted| Message::TakeTurn(Request { number: self.number, reply, granted }))
+    }
+
+    /// Whether the step is recorded, which ends the call. Pass false unless the commit is known to have succeeded.
+    pub fn end_turn(&self, committed: bool) -> Answer<bool> {
+        self.request(|settled| Message::EndTurn { number: self.number, committed, settled })
+    }
+
+    fn request<T: Send + 'static>(&self, message: impl FnOnce(oneshot::Sender<T>) -> Message) -> Answer<T> {
+        let (sender, answer) = oneshot::channel();
+        self.send(message(sender));
+        let (mut revoked, error) = (self.revoked.clone(), self.revoked_error());
+        // A revoked call must not wait for its owner, which may be waiting for a lock that the call holds.
+        Box::pin(async move {
+            tokio::select! {
+                biased;
+                answer = answer => answer.map_err(|_| error),
+                true = async { revoked.wait_for(|is_revoked| *is_revoked).await.is_ok() } => Err(error),
+            }
+        })
     }
 
     pub fn revoked_error(&self) -> Error {

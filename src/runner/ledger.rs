@@ -76,7 +76,7 @@ impl Ledger {
         Entry::decode(bytes, seq, nonce).map_err(|cause| unreadable(run_id, seq, cause))
     }
 
-    pub(super) fn fold(&self, run_id: &str, entries: &[Bytes]) -> Result<Option<Journal>> {
+    pub fn fold(&self, run_id: &str, entries: &[Bytes]) -> Result<Option<Journal>> {
         let Some((first, rest)) = entries.split_first() else { return Ok(None) };
         let first = self.decode(run_id, 0, first, None)?.expect("any nonce will do for the first entry");
         let state = State::begin(&first).map_err(|cause| unreadable(run_id, 0, cause))?;
@@ -156,8 +156,8 @@ impl Ledger {
     /// if that number turns out to be taken, it may be by them.
     pub(super) async fn append(&self, append: &Append, patience: Duration) -> Result<bool> {
         let run_id = &append.start.run_id;
-        let landed = persist(patience, || self.store.append(append)).await?
-            || persist(patience, || self.store.load(run_id, append.seq)).await?.first() == Some(&append.bytes);
+        let landed =
+            persist(patience, || self.store.append(append)).await? || self.has_landed(append, patience).await?;
         if !landed || append.seq == 0 || self.store.checks_nonce() {
             return Ok(landed);
         }
@@ -168,6 +168,11 @@ impl Ledger {
             // That one may be the stray.
             _ => Ok(self.find(run_id, patience).await?.is_some_and(|journal| journal.state.nonce == append.nonce)),
         }
+    }
+
+    pub(super) async fn has_landed(&self, append: &Append, patience: Duration) -> Result<bool> {
+        let entries = persist(patience, || self.store.load(&append.start.run_id, append.seq)).await?;
+        Ok(entries.first() == Some(&append.bytes))
     }
 
     /// The append of a custom store's interface, for stores that wrap a built-in one. Any bytes will do, and

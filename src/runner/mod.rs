@@ -7,10 +7,16 @@ mod listing;
 mod outside;
 mod owner;
 mod saving;
+mod search;
+mod shelf;
 mod signals;
+mod turn;
+mod waiting;
+mod worker;
 
 pub use acquire::{Intent, NewRun};
 pub use host::{Host, Misfit, Stopper, Ticket};
-pub use ledger::{BRIEFLY, Journal, Ledger, persist};
+pub use ledger::{BRIEFLY, Journal, Ledger, check_text, persist};
 pub use listing::Changed;
 pub use outside::Action;
+pub use worker::Worker;

@@ -1,25 +1,30 @@
 //! The owner of a run: hands the engine's calls to the host, and the host's replies to the engine.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
 
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
 
 use super::{
     Host, Journal, Ledger, Stopper, Ticket,
     host::{Message, Tenure},
     saving::{Input, Saver},
+    turn::{Offer, Request, Turn},
 };
 use crate::{
+    database::Dialect,
     engine::{Behaviour, Call, Plan, Reply, Task},
     error::{Error, Result},
-    journal::State,
+    journal::{Millis, State},
 };
 
 /// How often an owner looks for cancellation by another process, and for answers while it has questions open.
@@ -28,7 +33,7 @@ const LOOK_WHEN_ASKING: Duration = Duration::from_millis(200);
 
 struct Flight {
     call: Call,
-    revoked: Arc<AtomicBool>,
+    revoked: watch::Sender<bool>,
     deadline: Option<Instant>,
 }
 
@@ -39,6 +44,8 @@ pub(super) struct Tenant {
     tenure: Arc<Tenure>,
     inbox: mpsc::UnboundedReceiver<Message>,
     flights: BTreeMap<u64, Flight>,
+    turn: Option<Turn>,
+    turn_requests: VecDeque<Request>,
     looked_at: Instant,
     /// Why the run is being handed back, if it is for an error.
     gave_up: Option<Error>,
@@ -60,10 +67,22 @@ impl Tenant {
             nonce: *nonce,
             plan: plan.clone(),
             opaque: opaque.clone(),
+            token,
             inbox: sender,
         });
         let saver = Saver::new(ledger.clone(), journal, plan, token);
-        Self { saver, host, stopper, tenure, inbox, flights: BTreeMap::new(), looked_at: Instant::now(), gave_up: None }
+        Self {
+            saver,
+            host,
+            stopper,
+            tenure,
+            inbox,
+            flights: BTreeMap::new(),
+            turn: None,
+            turn_requests: VecDeque::new(),
+            looked_at: Instant::now(),
+            gave_up: None,
+        }
     }
 
     pub async fn run(mut self) -> Result<State> {
@@ -86,46 +105,88 @@ impl Tenant {
 
     async fn work(&mut self) -> Result<()> {
         let changes = self.saver.ledger.signals.subscribe(Some(self.tenure.start.run_id.clone()));
+        let mut was_signalled = false;
         loop {
             let must_leave = self.gave_up.is_some() || self.stopper.is_overdue();
             if must_leave || (self.stopper.is_stopping() && self.flights.is_empty()) {
                 self.revoke(|_| true);
+                self.end_turn(|_| true, false).await?;
                 self.saver.push(Input::Release);
             }
-            self.saver.save().await?;
-            if !self.saver.owns_run() {
-                return Ok(());
+            if self.turn.is_none() {
+                if std::mem::take(&mut was_signalled) || self.looked_at.elapsed() >= self.look_interval() {
+                    self.looked_at = Instant::now();
+                    self.saver.look_for_news().await?;
+                }
+                self.saver.save().await?;
+                if !self.saver.owns_run() {
+                    return Ok(());
+                }
+                if self.saver.state().is_unwinding() && self.abort_forward_calls() {
+                    continue;
+                }
+                if !self.stopper.is_stopping() {
+                    self.saver.engine.take_calls().into_iter().for_each(|call| self.dispatch(call));
+                }
+                if let Some(request) = self.turn_requests.pop_front() {
+                    self.grant(request);
+                    continue;
+                }
             }
-            if self.saver.state().is_unwinding() && self.abort_forward_calls() {
-                continue;
+            if self.can_keep_lease() {
+                self.saver.keep_lease().await;
             }
-            if !self.stopper.is_stopping() {
-                self.saver.engine.take_calls().into_iter().for_each(|call| self.dispatch(call));
-            }
-            self.saver.keep_lease().await;
 
             let (is_stopping, wake_at) = (self.stopper.is_stopping(), self.next_wake());
             if is_stopping && self.flights.is_empty() {
                 continue;
             }
             let stop = async { if is_stopping { self.stopper.overdue().await } else { self.stopper.stopping().await } };
-            let (message, signalled) = tokio::select! {
+            let mut message = None;
+            tokio::select! {
                 biased;
-                message = self.inbox.recv() => (message, false),
-                () = changes.next() => (None, true),
-                () = stop => (None, false),
-                () = tokio::time::sleep_until(wake_at) => (None, false),
-            };
-            message.into_iter().for_each(|message| self.receive(message));
-            while let Ok(message) = self.inbox.try_recv() {
-                self.receive(message);
+                received = self.inbox.recv() => message = received,
+                () = changes.next() => was_signalled = true,
+                () = stop => {}
+                () = tokio::time::sleep_until(wake_at) => {}
             }
-            self.time_out_calls();
-            if signalled || self.looked_at.elapsed() >= self.look_interval() {
-                self.looked_at = Instant::now();
-                self.saver.look_for_news().await?;
+            while let Some(message) = message.take().or_else(|| self.inbox.try_recv().ok()) {
+                self.receive(message).await?;
             }
+            self.time_out_calls().await?;
         }
+    }
+
+    /// On SQLite the call that has the turn has the write lock too, so nobody can take the run meanwhile.
+    fn can_keep_lease(&self) -> bool {
+        self.turn.is_none() || self.saver.ledger.store.as_sql().is_none_or(|store| store.dialect() != Dialect::Sqlite)
+    }
+
+    fn grant(&mut self, Request { number, reply, granted }: Request) {
+        let Some(Flight { call, .. }) = self.flights.get(&number) else { return };
+        let offered = match reply.map(|reply| self.saver.offer(call, reply)) {
+            Some(Offer::Refused(reply)) => {
+                self.turn = None;
+                return self.end_call(number, reply);
+            }
+            Some(Offer::Entry(offered)) => Some(*offered),
+            None => None,
+        };
+        if granted.send(offered.as_ref().map(|(_, append)| append.clone())).is_ok() {
+            self.turn = Some(Turn { number, offered });
+        }
+    }
+
+    /// Returns whether the step of the call that had the turn was recorded.
+    async fn end_turn(&mut self, which: impl Fn(u64) -> bool, committed: bool) -> Result<bool> {
+        let Some(Turn { number, offered: Some((entry, append)) }) = self.turn.take_if(|turn| which(turn.number)) else {
+            return Ok(false);
+        };
+        let has_landed = self.saver.settle(&entry, &append, committed).await?;
+        if has_landed {
+            self.end_call(number, Reply::Again);
+        }
+        Ok(has_landed)
     }
 
     fn look_interval(&self) -> Duration {
@@ -135,21 +196,26 @@ impl Tenant {
 
     fn next_wake(&self) -> Instant {
         let now = self.saver.ledger.world.now();
-        let timer = self
-            .saver
-            .engine
-            .next_timer()
-            .map(|at| Instant::now() + Duration::from_millis((at - now).clamp(0, 60_000) as u64));
+        let until = |at: Millis| Instant::now() + Duration::from_millis((at - now).clamp(0, 60_000) as u64);
+        let own_work =
+            self.saver.engine.next_timer().map(until).into_iter().chain([self.looked_at + self.look_interval()]);
         let timeouts = self.flights.values().filter_map(|flight| flight.deadline);
-        timeouts.chain(timer).fold((self.looked_at + self.look_interval()).min(self.saver.lease_due()), Instant::min)
+        let lease = Some(self.saver.lease_due()).filter(|_| self.can_keep_lease());
+        timeouts.chain(own_work.filter(|_| self.turn.is_none())).chain(lease).fold(Instant::now() + LOOK, Instant::min)
     }
 
     fn dispatch(&mut self, mut call: Call) {
         // Unique in the process, since one host may serve many runs.
         static NUMBERS: AtomicU64 = AtomicU64::new(0);
         let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
-        let revoked = Arc::<AtomicBool>::default();
-        let ticket = Ticket { number, call: call.clone(), tenure: self.tenure.clone(), revoked: revoked.clone() };
+        let revoked = watch::Sender::new(false);
+        let ticket = Ticket {
+            number,
+            call: call.clone(),
+            tenure: self.tenure.clone(),
+            durable_seq: self.saver.journal.len - 1,
+            revoked: revoked.subscribe(),
+        };
         // A scope that is still shared when the step's writes arrive has to be copied.
         call.scope = Arc::default();
         let deadline = call.timeout.map(|timeout| Instant::now() + Duration::from_millis(timeout as u64));
@@ -157,12 +223,28 @@ impl Tenant {
         self.host.call(ticket);
     }
 
-    fn receive(&mut self, message: Message) {
+    async fn receive(&mut self, message: Message) -> Result<()> {
         match message {
-            Message::Reply { number, reply } => self.end_call(number, reply),
+            Message::Reply { number, reply } => {
+                self.end_turn(|holder| holder == number, false).await?;
+                self.end_call(number, reply);
+            }
+            Message::TakeTurn(request) => match self.turn.take_if(|turn| turn.number == request.number) {
+                // On SQLite. Nothing can be written until this call commits, and nothing has to be.
+                Some(Turn { offered: None, .. }) => self.grant(request),
+                // Its number was taken, so the offer is void.
+                Some(_) => {
+                    self.saver.look_for_news().await?;
+                    self.grant(request);
+                }
+                None => self.turn_requests.push_back(request),
+            },
+            Message::EndTurn { number, committed, settled } => {
+                // The call may have stopped listening.
+                let _ = settled.send(self.end_turn(|holder| holder == number, committed).await?);
+            }
             Message::Note { number, name, value, saved } => {
-                if let Some(Flight { call, .. }) =
-                    self.flights.get(&number).filter(|flight| !flight.revoked.load(Ordering::Acquire))
+                if let Some(Flight { call, .. }) = self.flights.get(&number).filter(|flight| !*flight.revoked.borrow())
                 {
                     self.saver.push(Input::Note {
                         step: call.step.clone(),
@@ -175,6 +257,7 @@ impl Tenant {
             }
             Message::GiveUp(error) => self.gave_up = Some(error),
         }
+        Ok(())
     }
 
     fn end_call(&mut self, number: u64, reply: Reply) {
@@ -187,7 +270,7 @@ impl Tenant {
     fn revoke(&self, which: impl Fn(&Flight) -> bool) -> Vec<u64> {
         let chosen = self.flights.iter().filter(|(_, flight)| which(flight));
         let revoke = |(number, flight): (&u64, &Flight)| {
-            if !flight.revoked.swap(true, Ordering::AcqRel) {
+            if !flight.revoked.send_replace(true) {
                 self.host.revoke(*number);
             }
             *number
@@ -195,11 +278,13 @@ impl Tenant {
         chosen.map(revoke).collect()
     }
 
-    fn time_out_calls(&mut self) {
+    async fn time_out_calls(&mut self) -> Result<()> {
         let now = Instant::now();
         for number in self.revoke(|flight| flight.deadline.is_some_and(|deadline| deadline <= now)) {
+            self.end_turn(|holder| holder == number, false).await?;
             self.end_call(number, Reply::TimedOut);
         }
+        Ok(())
     }
 
     /// Stops the calls of a run that was cancelled, and returns whether any ended. One whose effect would need

@@ -16,6 +16,7 @@ use crate::{
     engine::{Call, Engine, Plan, Recorder, Reply, record_reply},
     error::{Error, Result},
     journal::{Entry, Lane, Name, Record, State, Summary},
+    store::Append,
     value::Blob,
 };
 
@@ -31,13 +32,13 @@ pub(super) enum Input {
 pub(super) struct Saver {
     pub ledger: Ledger,
     pub engine: Engine,
-    journal: Journal,
-    token: u64,
+    pub journal: Journal,
+    pub token: u64,
     /// What has come in since the last entry, and how many of them the state includes.
     inputs: Vec<Input>,
     applied: usize,
-    unsaved: Vec<Record>,
-    indexed: Option<Summary>,
+    pub unsaved: Vec<Record>,
+    pub indexed: Option<Summary>,
     lease_kept_at: Instant,
     /// When the present burst of entries began, and when its latest one landed.
     burst: (Instant, Instant),
@@ -144,7 +145,13 @@ impl Saver {
     }
 
     fn apply_inputs(&mut self, now: i64) {
-        let mut log = Recorder { state: &mut self.journal.state, unsaved: &mut self.unsaved, now, writer: self.token };
+        let mut log = Recorder {
+            state: &mut self.journal.state,
+            unsaved: &mut self.unsaved,
+            now,
+            writer: self.token,
+            tentative: false,
+        };
         for input in &self.inputs[self.applied..] {
             match input {
                 Input::Reply(reply) => record_reply(&mut log, self.engine.plan(), &reply.0, reply.1.clone()),
@@ -224,6 +231,12 @@ impl Saver {
         Ok(())
     }
 
+    pub fn heartbeat(&self) -> Append {
+        let (nonce, at) = (self.state().nonce, self.ledger.world.now());
+        let entry = Entry { nonce, at, writer: self.token, records: vec![Record::Heartbeat] };
+        self.ledger.prepare(self.state(), &entry, self.journal.len, None)
+    }
+
     pub fn lease_due(&self) -> Instant {
         self.lease_kept_at + Duration::from_millis(self.ledger.lease as u64 / 3)
     }
@@ -235,9 +248,7 @@ impl Saver {
         match store.index() {
             Some(index) => drop(index.renew_lease(self.state().nonce, owner).await),
             None => {
-                let (nonce, at) = (self.state().nonce, self.ledger.world.now());
-                let entry = Entry { nonce, at, writer: self.token, records: vec![Record::Heartbeat] };
-                if store.append(&self.ledger.prepare(self.state(), &entry, self.journal.len, None)).await == Ok(true) {
+                if store.append(&self.heartbeat()).await == Ok(true) {
                     self.journal.len += 1;
                 }
             }

@@ -46,6 +46,10 @@ pub trait Store: Send + Sync {
         None
     }
 
+    fn as_sql(&self) -> Option<&sql::SqlStore> {
+        None
+    }
+
     /// Whether `append` itself refuses an entry for an earlier run with the same id.
     fn checks_nonce(&self) -> bool {
         true
@@ -62,10 +66,39 @@ pub trait Index: Send + Sync {
     /// Up to `limit` matching runs with their entries, in the filter's order.
     async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(Name, Vec<Bytes>)>>;
 
+    /// Unowned runs that have work to do, longest due first: up to `limit` of each kind.
+    async fn due(&self, wanted: &[Wanted], now: Millis, limit: usize, reserved_too: bool) -> Result<Vec<Candidate>>;
+
+    /// Up to `limit` of `runs` that other workers will now leave alone for a moment. It only spares them lost races.
+    async fn reserve(&self, runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>>;
+
+    async fn held(&self, wanted: &[Wanted]) -> Result<Vec<Held>>;
+
     async fn renew_lease(&self, nonce: Nonce, owner: &Owner) -> Result<()>;
 
     /// By the database's clock.
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool>;
+}
+
+/// The runs that one plan can drive.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Wanted {
+    pub workflow: Name,
+    pub version: Option<Name>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub id: Name,
+    pub kind: Wanted,
+    /// Differs once the run has moved on.
+    pub seq: u64,
+}
+
+pub struct Held {
+    pub run: Candidate,
+    pub owner: Owner,
+    pub lease_has_ended: bool,
 }
 
 #[derive(Clone, Debug, Default, serde::Deserialize)]

@@ -124,6 +124,9 @@ class Child:
         assert self._process.returncode is None, "the child has ended"
         os.kill(self.pid, number)
 
+    def has_pending_signals(self):
+        return "ShdPnd:\t0000000000000000" not in Path(f"/proc/{self.pid}/status").read_text()
+
     def stop(self):
         """Returns once every thread has stopped. SIGCONT wakes the child."""
         self.signal(signal.SIGSTOP)

@@ -43,8 +43,14 @@ class Call:
         self.is_instant = not callbacks
         self.has_ended = False
         self.pause: Pause | None = None
+        self.tx: Any = None
         self.scope = Scope(ticket.take_scope(), self.decode, self.check_live)
         self.context = Context(self)
+
+    def start_over(self) -> None:
+        """For another run of the same code, after the database has rolled the last one back."""
+        self.check_live()
+        self.scope = Scope(self.scope._stored, self.decode, self.check_live)
 
     def decode(self, blob: _core.Blob) -> Any:
         try:
@@ -105,7 +111,7 @@ class Call:
 
     def _failure(self, error: BaseException) -> _core.Reply:
         if not self.ticket.is_revoked:
-            self.host.errors[self.ticket.run_id, self.ticket.step] = error
+            self.host.errors.setdefault(self.ticket.run_id, {})[self.ticket.step] = error
         return _core.Reply.failed(asdict(ErrorInfo.of(error)), self.step._fault(error))
 
 

@@ -24,8 +24,8 @@ class Host:
         self.job = waiter.job()
         self.store = store
         self.programs = {program.id: program for program in programs}
-        # The latest exception of each step, for `on_error` and for `RunFailed.__cause__`.
-        self.errors: dict[tuple[str, str], BaseException] = {}
+        # The latest exception of each step of each run, for `on_error` and for `RunFailed.__cause__`.
+        self.errors: dict[str, dict[str, BaseException]] = {}
         self.is_stopping = False
         # SystemExit and its like, raised off the caller's thread.
         self.fatal: BaseException | None = None
@@ -59,10 +59,15 @@ class Host:
             self._start(content)
         elif kind == "revoke":
             self._cancel(content)
+        elif kind == "report":
+            self.on_report(*content)
         elif content.store:
             self.store._serve(content)
         else:
             self._find_misfits(content)
+
+    def on_report(self, run_id: str | None, outcome: _core.Snapshot | Exception) -> None:
+        """Only a worker's job makes reports."""
 
     def interrupt(self) -> None:
         self.is_stopping = True

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from .. import _checks, _core
 from .._checks import Duration, Names
 from .._driver.call import revive
-from .._errors import InvalidAnswer, InvalidArgument, InvalidWorkflow, MissingArgument, StepTimeout, UnstorableValue
+from .._errors import (
+    InvalidAnswer,
+    InvalidArgument,
+    InvalidWorkflow,
+    MissingArgument,
+    StepTimeout,
+    TransactionError,
+    UnstorableValue,
+)
 from .._questions import PendingResponse, draft, take_answer
 from .._values import ErrorInfo, encode
 from .callback import Callback
@@ -68,12 +76,19 @@ class Agent(Step, Generic[P, R]):
         retry: Retry | None = None,
         timeout: Duration | None = None,
         on_error: Callable[..., Any] | None = None,
+        transaction: Callable[[], Any] | None = None,
         compensate: Callable[..., Any] | None = None,
         description: str | None = None,
         renamed_from: Names = None,
     ) -> None:
         if not isinstance(retry, Retry | None):
             raise InvalidArgument(f"retry= takes a Retry, such as Retry(attempts=3), not {retry!r}")
+        if transaction is not None and (not callable(transaction) or hasattr(transaction, "cursor")):
+            raise InvalidArgument(
+                f"transaction= takes a function that opens a connection, not a {type(transaction).__name__}; "
+                "try lambda: sqlite3.connect(path), or a sessionmaker"
+            )
+        self._transaction = transaction
         self._body = Callback("an agent", fn)
         super().__init__(_name_of(fn) if name is None else name, renamed_from, output_key)
         functools.update_wrapper(self, fn, updated=())
@@ -88,6 +103,7 @@ class Agent(Step, Generic[P, R]):
             "timeout": None if timeout is None else _checks.millis("timeout", timeout, positive=True),
             "recovers": on_error is not None,
             "undoable": compensate is not None,
+            "transactional": transaction is not None,
         }
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -96,24 +112,38 @@ class Agent(Step, Generic[P, R]):
 
     def _fault(self, error: BaseException) -> str:
         # Mistakes in the program: another attempt would repeat the agent's work, and end the same way.
-        if isinstance(error, MissingArgument | UnstorableValue):
+        if isinstance(error, MissingArgument | UnstorableValue | TransactionError):
             return "fatal"
         return "retryable" if isinstance(error, self._retry.on) else "final"
 
     async def _run(self, call: Call) -> _core.Reply:
         if self.optional and (missing := self._body.missing(call)):
             return _core.Reply.skipped(missing)
-        return self._finish(call, await self._body(call))
+
+        async def work() -> _core.Reply:
+            return self._finish(call, await self._body(call))
+
+        return await self._transacting(call, work)
+
+    async def _transacting(self, call: Call, work: Callable[[], Awaitable[_core.Reply]]) -> _core.Reply:
+        if self._transaction is None:
+            return await work()
+        from .._transactions.steps import transact
+
+        return await transact(call, self._transaction, work)
 
     async def _recover(self, call: Call, recorded: dict[str, str]) -> _core.Reply:
         assert self._on_error
-        error = revive(ErrorInfo(**recorded), call.host.errors.get((call.ticket.run_id, call.ticket.step)))
+        error = revive(ErrorInfo(**recorded), call.host.errors.get(call.ticket.run_id, {}).get(call.ticket.step))
         return self._finish(call, await self._on_error.about(call, error))
 
     async def _undo(self, call: Call, result: _core.Blob) -> _core.Reply:
-        assert self._compensate
-        await self._compensate.about(call, call.decode(result))
-        return _core.Reply.done(encode(None, self.name), [])
+        async def work() -> _core.Reply:
+            assert self._compensate
+            await self._compensate.about(call, call.decode(result))
+            return _core.Reply.done(encode(None, self.name), [])
+
+        return await self._transacting(call, work)
 
     def _finish(self, call: Call, result: Any) -> _core.Reply:
         if isinstance(result, PendingResponse):
@@ -153,6 +183,7 @@ def agent(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     on_error: Callable[..., Any] | None = None,
+    transaction: Callable[[], Any] | None = None,
     compensate: Callable[..., Any] | None = None,
     description: str | None = None,
     renamed_from: Names = None,
@@ -167,6 +198,7 @@ def agent(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     on_error: Callable[..., Any] | None = None,
+    transaction: Callable[[], Any] | None = None,
     compensate: Callable[..., Any] | None = None,
     description: str | None = None,
     renamed_from: Names = None,
@@ -176,7 +208,8 @@ def agent(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
 
     Its parameters are read from the scope by name, and its result is written under `output_key`. With `optional`
     it is skipped when an argument is missing. `on_error(error, ctx)` supplies a result once the attempts are spent,
-    and `compensate(result, ctx)` undoes the step if the run is cancelled.
+    and `compensate(result, ctx)` undoes the step if the run is cancelled. `transaction` opens the connection that the
+    agent gets as `ctx.tx`, whose writes commit together with the step's checkpoint.
     """
     return functools.partial(Agent, **options) if fn is None else Agent(fn, **options)
 

@@ -49,7 +49,7 @@ impl Tables {
         Statements { sql, decisive }
     }
 
-    fn parts<'a>(&'a self, append: &'a Append) -> impl Iterator<Item = Vec<String>> + 'a {
+    pub fn parts<'a>(&'a self, append: &'a Append) -> impl Iterator<Item = Vec<String>> + 'a {
         let is_small = self.dialect == Dialect::Sqlite && append.bytes.len() <= SQLITE_SMALL_ENTRY;
         let size = if is_small { SQLITE_CELL } else { LARGE_PART };
         let bodies = append.bytes.chunks(size).chain(append.bytes.is_empty().then_some(&[][..]));
@@ -86,7 +86,10 @@ impl Tables {
             ("version", nullable(summary.version.as_ref().map(|version| dialect.text(version)))),
             ("status", dialect.text(summary.status.label())),
             ("asking", u8::from(summary.asking).to_string()),
-            ("wake_at", nullable(summary.wake_at)),
+            (
+                "wake_at",
+                nullable(summary.wake_at.map(|at| if at == 0 { dialect.now().into() } else { at.to_string() })),
+            ),
             ("owner", nullable(owner.map(|owner| owner.token))),
             ("process", nullable(owner.map(|owner| dialect.text(&owner.process)))),
             ("lease_until", lease_until),
@@ -95,7 +98,7 @@ impl Tables {
         ]
     }
 
-    fn create_runs(&self, appends: &[&Append]) -> Vec<String> {
+    pub fn create_runs(&self, appends: &[&Append]) -> Vec<String> {
         let Self { dialect, runs, labels, .. } = self;
         let mut rows = Vec::new();
         let mut label_rows = Vec::new();
@@ -126,7 +129,7 @@ impl Tables {
         sql
     }
 
-    fn update_index(&self, append: &Append, summary: &Summary) -> String {
+    pub fn update_index(&self, append: &Append, summary: &Summary) -> String {
         let (nonce, seq) = (self.dialect.bytes(&append.nonce.0), append.seq.to_string());
         let columns = self.index_columns(append, summary).map(|(name, value)| format!("{name} = {value}")).join(", ");
         let landed = self.has_landed(&nonce, &seq, &append.stamp.to_string());

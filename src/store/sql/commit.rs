@@ -55,12 +55,13 @@ impl Session {
 
     async fn commit_until_empty(self: Arc<Self>) {
         loop {
-            let lease = self.writers().lease().await;
+            let lease = self.writer().await;
             let batch = self.next_batch();
             if batch.is_empty() {
-                return self.writers().give_back(lease);
+                return lease.into_iter().for_each(|lease| self.writers().give_back(lease));
             }
-            match self.commit(lease, &batch.iter().map(|(append, _)| append).collect::<Vec<_>>()).await {
+            let appends: Vec<_> = batch.iter().map(|(append, _)| append).collect();
+            match async { self.commit(lease?, &appends).await }.await {
                 Ok(accepted) => {
                     batch.into_iter().zip(accepted).for_each(|((_, waiter), accepted)| drop(waiter.send(Ok(accepted))))
                 }

@@ -7,8 +7,8 @@ use super::{SqlStore, schema::Tables};
 use crate::{
     database::Column,
     error::Result,
-    journal::{Name, Nonce, Owner},
-    store::{Filter, Index},
+    journal::{Millis, Name, Nonce, Owner},
+    store::{Candidate, Filter, Held, Index, Wanted},
 };
 
 impl Tables {
@@ -46,6 +46,18 @@ impl Index for SqlStore {
             page.reverse();
         }
         Ok(page)
+    }
+
+    async fn due(&self, wanted: &[Wanted], now: Millis, limit: usize, reserved_too: bool) -> Result<Vec<Candidate>> {
+        self.due_runs(wanted, now, limit, reserved_too).await
+    }
+
+    async fn reserve(&self, runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>> {
+        self.reserve_runs(runs, limit).await
+    }
+
+    async fn held(&self, wanted: &[Wanted]) -> Result<Vec<Held>> {
+        self.held_runs(wanted).await
     }
 
     async fn renew_lease(&self, nonce: Nonce, owner: &Owner) -> Result<()> {

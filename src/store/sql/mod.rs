@@ -2,7 +2,9 @@
 
 mod appends;
 mod commit;
+mod guest;
 mod index;
+mod queue;
 mod schema;
 mod session;
 
@@ -117,7 +119,9 @@ impl Store for SqlStore {
         let Some(mut run) = self.session().read(find, &[Column::Bytes]).await?.rows.pop() else { return Ok(()) };
         let nonce = dialect.bytes(&run.take_bytes(0));
         let delete = |(table, key)| format!("DELETE FROM {table} WHERE {key} = {nonce}");
-        self.session().write([(runs, "nonce"), (entries, "run"), (labels, "run")].map(delete).into()).await.map(drop)
+        // The entries twice: the first pass may have waited for a transaction that added one.
+        let deletes = [(entries, "run"), (runs, "nonce"), (labels, "run"), (entries, "run")].map(delete);
+        self.session().write(deletes.into()).await.map(drop)
     }
 
     async fn run_ids(&self) -> Result<Vec<Name>> {
@@ -126,6 +130,10 @@ impl Store for SqlStore {
     }
 
     fn index(&self) -> Option<&dyn Index> {
+        Some(self)
+    }
+
+    fn as_sql(&self) -> Option<&SqlStore> {
         Some(self)
     }
 

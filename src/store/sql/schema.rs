@@ -1,12 +1,13 @@
 //! The tables. `docs/stores.md` describes them for people who query them.
 
 use crate::{
-    database::Dialect,
+    database::{Address, Dialect},
     error::{Error, Result},
 };
 
 /// Each takes the tables from the version at its index to the next. Add to the list; never change one.
 const MIGRATIONS: &[fn(&Tables) -> Vec<String>] = &[first_version];
+pub const BY_HAND: &str = "have a role that may create tables run the statements from store.schema_sql()";
 pub const VERSION: usize = MIGRATIONS.len();
 
 /// The tables' names, quoted and ready for SQL.
@@ -27,6 +28,19 @@ fn check_identifier(what: &str, name: &str, longest: usize) -> Result<()> {
         return Err(Error::InvalidArgument(format!(
             "{what} must be 1 to {longest} ASCII letters, digits or underscores, not {name:?}"
         )));
+    }
+    Ok(())
+}
+
+/// Whether tables of this version can be used, once migrated.
+pub fn check_version(address: &Address, version: usize, may_migrate: bool) -> Result<()> {
+    if version > VERSION {
+        return Err(Error::Store(format!(
+            "the tables in {address} are from a newer Perdure (version {version}); upgrade this one"
+        )));
+    }
+    if version < VERSION && !may_migrate {
+        return Err(Error::Store(format!("{address} lacks Perdure's tables, or has older ones; {BY_HAND}")));
     }
     Ok(())
 }
@@ -59,7 +73,7 @@ impl Tables {
     pub fn existence_query(&self) -> String {
         let name = format!("{}meta", self.prefix);
         match self.dialect {
-            Dialect::Sqlite => format!("SELECT COUNT(*) FROM sqlite_schema WHERE name = '{name}' COLLATE NOCASE"),
+            Dialect::Sqlite => format!("SELECT COUNT(*) FROM sqlite_master WHERE name = '{name}' COLLATE NOCASE"),
             Dialect::Postgres => format!("SELECT COUNT(to_regclass('{}'))", self.meta),
             Dialect::MySql => {
                 let schema = self.schema.as_ref().map_or("DATABASE()".into(), |schema| format!("'{schema}'"));
@@ -142,7 +156,7 @@ fn first_version(tables: &Tables) -> Vec<String> {
         ("runs_status", "status, nonce", ""),
         ("runs_workflow", "workflow, nonce", ""),
         ("runs_asking", "asking, nonce", "asking = 1"),
-        ("runs_wake", "workflow, wake_at", "wake_at IS NOT NULL"),
+        ("runs_wake", "workflow, version, wake_at", "wake_at IS NOT NULL"),
         ("runs_owner", "owner", "owner IS NOT NULL"),
     ];
     let entries = format!(

@@ -6,10 +6,10 @@ use tokio::sync::OnceCell;
 
 use super::{
     commit::Queue,
-    schema::{self, Tables},
+    schema::{self, BY_HAND, Tables},
 };
 use crate::{
-    database::{Address, Column, Connection, Dialect, Lease, Output, Pool},
+    database::{Address, BUSY_TIMEOUT, Column, Connection, Dialect, Lease, Output, Pool},
     error::{Error, Result},
 };
 
@@ -56,7 +56,24 @@ impl Session {
     /// Runs the statements as one transaction, and returns the rows that each affected.
     pub async fn write(&self, statements: Vec<String>) -> Result<Vec<u64>> {
         self.ready().await?;
-        self.transact(self.writers().lease().await, statements).await
+        self.transact(self.writer().await?, statements).await
+    }
+
+    /// Gives up, as SQLite itself would, when an agent's transaction keeps the write lock for long.
+    pub async fn writer(&self) -> Result<Lease> {
+        let mut lease = std::pin::pin!(self.writers().lease());
+        loop {
+            match tokio::time::timeout(BUSY_TIMEOUT, &mut lease).await {
+                Ok(lease) => return Ok(lease),
+                Err(_) if self.writers().lent_for() < BUSY_TIMEOUT => {}
+                Err(_) => {
+                    return Err(Error::Unavailable(format!(
+                        "{} is locked by an agent's transaction; keep those short, and inside one pass tx=ctx.tx",
+                        self.address
+                    )));
+                }
+            }
+        }
     }
 
     pub async fn transact(&self, mut lease: Lease, mut statements: Vec<String>) -> Result<Vec<u64>> {
@@ -118,18 +135,10 @@ impl Session {
             self.writers().give_back(lease);
             return Ok(());
         }
-        if version > schema::VERSION {
-            return Err(Error::Store(format!(
-                "the tables in {address} are from a newer Perdure (version {version}); upgrade this one"
-            )));
-        }
-        let by_hand = "have a role that may create tables run the statements from store.schema_sql()";
-        if !self.create_tables {
-            return Err(Error::Store(format!("{address} lacks Perdure's tables, or has older ones; {by_hand}")));
-        }
+        schema::check_version(address, version, self.create_tables)?;
         let statements = tables.migration_preamble().into_iter().chain(tables.migration(version)).collect();
         self.transact(lease, statements).await.map(drop).map_err(|error| match error {
-            Error::Store(cause) => Error::Store(format!("Perdure's tables cannot be created. {cause}, or {by_hand}")),
+            Error::Store(cause) => Error::Store(format!("Perdure's tables cannot be created. {cause}, or {BY_HAND}")),
             other => other,
         })
     }

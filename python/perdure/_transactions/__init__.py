@@ -1,0 +1,1 @@
+"""Entries that commit on the user's own connection, together with the user's writes."""

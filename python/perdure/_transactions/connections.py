@@ -1,0 +1,207 @@
+"""One face for the user's connection or session, whichever driver made it."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sqlite3
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
+
+from .._driver import LoopWaiter, Waiter
+from .._errors import TransactionError
+
+Rows = list[tuple[Any, ...]]
+KINDS = "a sqlite3, psycopg or PyMySQL connection, or a SQLAlchemy Session or AsyncSession"
+_DIALECTS = {"psycopg": "postgresql", "psycopg2": "postgresql", "pymysql": "mysql", "MySQLdb": "mysql"}
+# A serialization failure or a deadlock: PostgreSQL's SQLSTATEs, and MySQL's and MariaDB's numbers.
+_CONFLICTS = {"40001", "40P01", 1213, 1020}
+
+
+class Connection:
+    """A DB-API connection, sync or async."""
+
+    dialect: str | None
+
+    def __init__(self, raw: Any, waiter: Waiter) -> None:
+        self.raw = raw
+        self.is_async = inspect.iscoroutinefunction(raw.commit)
+        self.commit_was_refused = False
+        self._waiter = waiter
+
+    async def _result(self, value: Any) -> Any:
+        return await self._waiter.resolve(value) if inspect.isawaitable(value) else value
+
+    async def prepare(self) -> None:
+        packages = (cls.__module__.partition(".")[0] for cls in type(self.raw).__mro__)
+        self.dialect = next(filter(None, map(_DIALECTS.get, packages)), None)
+
+    async def run(self, sql: str) -> tuple[int, Rows]:
+        """The number of rows affected, and the rows returned."""
+        is_psycopg = hasattr(self.raw, "pgconn")
+        # A prepared statement would not survive a pooler, and the user's row factory could build anything.
+        options = {"row_factory": sys.modules["psycopg.rows"].tuple_row} if is_psycopg else {}
+        cursor = await self._result(self.raw.cursor(**options))
+        if isinstance(cursor, sqlite3.Cursor):
+            cursor.row_factory = None
+        try:
+            await self._result(cursor.execute(sql, prepare=False) if is_psycopg else cursor.execute(sql))
+            rows = await self._result(cursor.fetchall()) if cursor.description else ()
+            return cursor.rowcount, [tuple(row.values() if isinstance(row, Mapping) else row) for row in rows]
+        finally:
+            await self._result(cursor.close())
+
+    async def value(self, sql: str) -> Any:
+        _, rows = await self.run(sql)
+        value = rows[0][0] if rows else None
+        return value.decode() if isinstance(value, bytes) else value
+
+    async def begin(self) -> None:
+        """Makes sure that a transaction is open, also in autocommit."""
+        if self.dialect == "mysql":
+            is_needed = await self.value("SELECT @@autocommit")
+        else:
+            is_needed = getattr(self._driver_connection(), "autocommit", False)
+        if is_needed:
+            await self.run("BEGIN")
+
+    def _driver_connection(self) -> Any:
+        return self.raw
+
+    @property
+    def in_sqlite_transaction(self) -> bool:
+        return bool(self._driver_connection().in_transaction)
+
+    @property
+    def sqlite_autocommits(self) -> bool:
+        driver = self._driver_connection()
+        mode = getattr(driver, "autocommit", -1)
+        return driver.isolation_level is None if mode == -1 else bool(mode)
+
+    async def flush(self) -> None:
+        """Sends the writes that a session has only collected."""
+
+    async def commit(self) -> None:
+        # In that mode sqlite3's own commit() does nothing.
+        if self.dialect == "sqlite" and getattr(self._driver_connection(), "autocommit", None) is True:
+            await self.run("COMMIT")
+        await self._result(self.raw.commit())
+
+    async def rollback(self) -> None:
+        await self._result(self.raw.rollback())
+
+    async def close(self) -> None:
+        await self._result(self.raw.close())
+
+    def _refuse_commit(self, *_: object) -> NoReturn:
+        self.commit_was_refused = True
+        raise TransactionError("Perdure commits ctx.tx, together with the checkpoint; remove the commit")
+
+    @contextlib.contextmanager
+    def refusing_commits(self) -> Iterator[None]:
+        attributes = getattr(self.raw, "__dict__", {})
+        attributes["commit"] = self._refuse_commit
+        try:
+            yield
+        finally:
+            del attributes["commit"]
+
+    def is_broken(self, error: BaseException) -> bool:
+        """The server or the network ended the connection, as opposed to the user's closing it."""
+        if self.dialect == "mysql":
+            return any(_code(cause) in (1053, 1927, 2006, 2013) for cause in _causes(error))
+        return bool(getattr(self.raw, "broken", False)) or getattr(self.raw, "closed", 0) == 2
+
+
+class _Sqlite(Connection):
+    async def prepare(self) -> None:
+        self.dialect = "sqlite"
+
+    @contextlib.contextmanager
+    def refusing_commits(self) -> Iterator[None]:
+        def authorize(action: int, what: str | None, *_: object) -> int:
+            is_commit = is_on and action == sqlite3.SQLITE_TRANSACTION and what == "COMMIT"
+            self.commit_was_refused |= is_commit
+            return sqlite3.SQLITE_DENY if is_commit else sqlite3.SQLITE_OK
+
+        is_on = True
+        self.raw.set_authorizer(authorize)
+        try:
+            yield
+        finally:
+            is_on = False  # Python 3.10 cannot take an authorizer away.
+
+
+class _Alchemy(Connection):
+    """A session or a connection of SQLAlchemy's."""
+
+    async def prepare(self) -> None:
+        self._is_session = hasattr(self.raw, "flush")
+        self._connection = await self._result(self.raw.connection()) if self._is_session else self.raw
+        self.dialect = self._connection.dialect.name.replace("mariadb", "mysql")
+
+    def _driver_connection(self) -> Any:
+        return getattr(self._connection, "sync_connection", self._connection).connection.driver_connection
+
+    async def run(self, sql: str) -> tuple[int, Rows]:
+        # The session's connection changes if the user ends its transaction.
+        connection = await self._result(self.raw.connection()) if self._is_session else self.raw
+        result = await self._result(connection.exec_driver_sql(sql, execution_options={"no_parameters": True}))
+        return result.rowcount, [tuple(row) for row in result] if result.returns_rows else []
+
+    async def flush(self) -> None:
+        if self._is_session:
+            await self._result(self.raw.flush())
+
+    @contextlib.contextmanager
+    def refusing_commits(self) -> Iterator[None]:
+        from sqlalchemy import event
+
+        target = getattr(self._connection, "sync_connection", self._connection)
+        event.listen(target, "commit", self._refuse_commit)
+        try:
+            yield
+        finally:
+            event.remove(target, "commit", self._refuse_commit)
+
+    def is_broken(self, error: BaseException) -> bool:
+        return any(getattr(cause, "connection_invalidated", False) for cause in _causes(error))
+
+
+def looks_like_connection(raw: Any) -> bool:
+    return hasattr(raw, "commit") and any(hasattr(raw, name) for name in ("cursor", "connection", "exec_driver_sql"))
+
+
+def adapt(raw: Any, waiter: Waiter, what: str) -> Connection:
+    if hasattr(type(raw), "session_factory") or type(raw).__name__.endswith("scoped_session"):
+        raw = raw()
+    if not looks_like_connection(raw):
+        raise TransactionError(f"{what} must be {KINDS}, not a {type(raw).__name__}")
+    if isinstance(raw, sqlite3.Connection):
+        return _Sqlite(raw, waiter)
+    is_alchemy = any(cls.__module__.startswith("sqlalchemy.") for cls in type(raw).__mro__)
+    return (_Alchemy if is_alchemy and not hasattr(raw, "driver_connection") else Connection)(raw, waiter)
+
+
+def needs_loop(connection: Connection, waiter: Waiter) -> bool:
+    return connection.is_async and not isinstance(waiter, LoopWaiter)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(10):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _code(error: BaseException) -> Any:
+    if type(error).__module__.partition(".")[0] in ("pymysql", "MySQLdb"):
+        return error.args[0] if error.args else None
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+
+
+def is_conflict(error: BaseException) -> bool:
+    """The database rolled the transaction back because of another, and asks for it to be run again."""
+    return any(_code(cause) in _CONFLICTS or "database is locked" in str(cause) for cause in _causes(error))

@@ -1,0 +1,84 @@
+"""`tx=`: starting, answering or signalling a run inside the caller's transaction."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from .. import _core
+from .._driver import Waiter
+from .._errors import PerdureError, StoreError, TransactionError
+from .._store import Store
+from .checks import check_kind, elsewhere, execute, guest_of
+from .connections import Connection, adapt, needs_loop
+
+_MARK = "SAVEPOINT perdure_join"
+_TRIES = 100
+
+
+async def act_in(waiter: Waiter, store: Store, run_id: str, action: _core.Action, tx: Any) -> _core.Snapshot:
+    guest, connection = guest_of(store, "tx="), adapt(tx, waiter, "tx=")
+    if needs_loop(connection, waiter):
+        raise TransactionError("tx= is async; await astart, acomplete or asend instead")
+    try:
+        await check_kind(connection, guest, store, "tx=")
+        await _mark(connection)
+        try:
+            await _find_tables(waiter, connection, guest, store)
+            snapshot = await _act(waiter, connection, guest, store, run_id, action)
+        except Exception:
+            with contextlib.suppress(Exception):  # The database may have rolled everything back.
+                await connection.run(f"ROLLBACK TO {_MARK}")
+            raise
+        await connection.run(f"RELEASE {_MARK}")
+    except PerdureError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "orig", error)  # SQLAlchemy's own text repeats the whole statement.
+        raise StoreError(f"a statement in your transaction failed: {cause}; roll it back and try again") from error
+    return snapshot
+
+
+async def _mark(connection: Connection) -> None:
+    refusal = TransactionError("tx= is in autocommit, so there is no transaction to join; begin one first")
+    if connection.dialect == "sqlite":
+        if not connection.in_sqlite_transaction:
+            if connection.sqlite_autocommits:
+                raise refusal
+            await connection.run("BEGIN IMMEDIATE")
+        await connection.run(_MARK)
+        return
+    try:
+        await connection.run(_MARK)
+        if connection.dialect == "mysql":  # It accepts a savepoint outside a transaction, and forgets it at once.
+            await connection.run(f"ROLLBACK TO {_MARK}")
+    except Exception as error:
+        if ("transaction block" in str(error) and "aborted" not in str(error)) or "does not exist" in str(error):
+            raise refusal from None
+        raise
+
+
+async def _find_tables(waiter: Waiter, connection: Connection, guest: _core.Guest, store: Store) -> None:
+    if guest.dialect != "sqlite":
+        if await waiter.call(guest.identity) != await connection.value(guest.identity_query()):
+            raise elsewhere(store, "tx=")
+        return
+    # The caller may hold the write lock, so our own connection could not create them.
+    has_tables, version = guest.version_queries()
+    for statement in guest.migration((await connection.value(has_tables) and await connection.value(version)) or 0):
+        await connection.run(statement)
+
+
+async def _act(
+    waiter: Waiter, connection: Connection, guest: _core.Guest, store: Store, run_id: str, action: _core.Action
+) -> _core.Snapshot:
+    for _ in range(_TRIES):
+        # The caller's snapshot may be old, and ours lacks what the caller has not committed.
+        entries = [] if guest.dialect == "sqlite" else await waiter.call(store._own_ledger().load, run_id, 0)
+        _, rows = await connection.run(guest.entries_query(run_id, len(entries)))
+        for _, part, body in sorted(rows, key=lambda row: row[:2]):
+            entries.append(entries.pop() + bytes(body) if part else bytes(body))
+        snapshot, statements = guest.act(run_id, action, entries)
+        if not statements or await execute(connection, statements):
+            return snapshot
+    raise StoreError(f"run {run_id!r} is newer than your transaction's snapshot, or too busy; roll back and try again")

@@ -1,0 +1,185 @@
+"""`transaction=`: an agent's writes and its checkpoint in one commit."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import random
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from .. import _core
+from .._errors import ContextRevoked, PerdureError, TransactionError
+from .checks import check_kind, elsewhere, execute, guest_of
+from .connections import Connection, adapt, is_conflict, looks_like_connection, needs_loop
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+
+# How often an agent is run again, without spending an attempt, for each cause.
+_REPEATS = {"conflict": 100, "broken": 10, "unreachable": 3}
+_MARK = "SAVEPOINT perdure_step"
+
+Body = Callable[[], Awaitable[_core.Reply]]
+
+
+async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.Reply:
+    guest = guest_of(call.host.store, f"transaction= of {call.ticket.path!r}")
+    left, pause = dict(_REPEATS), 0.005
+    while True:
+        attempt = _Attempt(call, guest, factory)
+        try:
+            await attempt.run(body)
+        except Exception as error:
+            if await call.waiter.call(guest.settle, call.ticket, False):
+                break
+            if not (cause := attempt.passing_cause(error)) or not left[cause]:
+                raise
+            left[cause] -= 1
+            await call.waiter.call(guest.await_database, random.uniform(0, pause := min(pause * 2, 1)))
+            call.start_over()
+        else:
+            await call.waiter.call(guest.settle, call.ticket, True)
+            break
+    # The step is recorded, so there is nothing left to say.
+    return _core.Reply.again()
+
+
+class _Attempt:
+    def __init__(self, call: Call, guest: _core.Guest, factory: Callable[[], Any]) -> None:
+        self._call, self._guest, self._factory = call, guest, factory
+        self._what = f"the connection of {call.ticket.path!r}"
+        self._connection: Connection | None = None
+        self._manager: Any = None
+        self._was_broken = False
+
+    def passing_cause(self, error: Exception) -> str | None:
+        if isinstance(error, PerdureError):
+            return None
+        if self._connection is None:
+            return "unreachable" if type(error).__name__ in ("OperationalError", "InterfaceError") else None
+        return "broken" if self._was_broken else "conflict" if is_conflict(error) else None
+
+    async def run(self, body: Body) -> None:
+        call, guest = self._call, self._guest
+        lock = await call.waiter.call(guest.lock, call.ticket) if guest.shared_file() else None
+        error = None
+        try:
+            connection = await self._open()
+            await self._begin(connection)
+            reply = await self._enter(connection, body)
+            await self._commit(connection, reply)
+        except BaseException as caught:
+            error = caught
+            self._was_broken = bool(self._connection and self._connection.is_broken(caught))
+            raise
+        finally:
+            call.tx = None
+            try:
+                await self._close(error)
+            finally:
+                if lock:
+                    lock.release()
+
+    async def _result(self, value: Any) -> Any:
+        if inspect.iscoroutine(value) and not self._call.is_async:
+            value.close()
+            raise self._needs_async()
+        return await self._call.waiter.resolve(value) if inspect.isawaitable(value) else value
+
+    def _needs_async(self) -> TransactionError:
+        return TransactionError(f"{self._what} is async; make the agent an async def, or open a sync connection")
+
+    async def _open(self) -> Connection:
+        raw = await self._result(self._factory())
+        if not looks_like_connection(raw):  # Such as a pool's `connection()`.
+            if enter := getattr(raw, "__enter__", None) or getattr(raw, "__aenter__", None):
+                manager, raw = raw, await self._result(enter())
+                self._manager = manager
+        elif hasattr(raw, "sync_connection") and raw.sync_connection is None:  # An AsyncEngine's `connect()`.
+            await self._result(raw.start())
+        connection = adapt(raw, self._call.waiter, self._what)
+        if needs_loop(connection, self._call.waiter):
+            raise self._needs_async()
+        try:
+            await check_kind(connection, self._guest, self._call.host.store, self._what)
+        except PerdureError:
+            self._connection = connection
+            raise
+        self._connection = connection
+        return connection
+
+    async def _begin(self, connection: Connection) -> None:
+        guest = self._guest
+        if guest.dialect != "sqlite":
+            await connection.begin()
+        elif not connection.in_sqlite_transaction:
+            await connection.run("BEGIN IMMEDIATE")
+        try:
+            is_ours = await connection.value(guest.ownership_query(self._call.ticket))
+        except Exception as error:
+            if connection.is_broken(error) or is_conflict(error):
+                raise
+            raise elsewhere(self._call.host.store, self._what) from error
+        if not is_ours:
+            raise elsewhere(self._call.host.store, self._what)
+        await self._explaining(connection, _MARK, "is in autocommit, and cannot be put in a transaction; turn that off")
+
+    async def _enter(self, connection: Connection, body: Body) -> _core.Reply:
+        self._call.check_live()
+        self._call.tx = connection.raw
+        try:
+            with connection.refusing_commits():
+                reply = await body()
+        except Exception as error:
+            if not connection.commit_was_refused:
+                raise
+            raise self._committed_itself() from error
+        if connection.commit_was_refused:
+            raise self._committed_itself()
+        await connection.flush()
+        # The mark is gone if the transaction has ended in any way.
+        problem = (
+            "was committed, rolled back or closed by the agent, or left failed after an SQL error, so the step was "
+            "not recorded; leave that to Perdure, and catch SQL errors only around a savepoint"
+        )
+        await self._explaining(connection, f"RELEASE {_MARK}", problem)
+        return reply
+
+    def _committed_itself(self) -> TransactionError:
+        return TransactionError(
+            f"{self._call.ticket.path!r} tried to commit ctx.tx itself, and was rolled back. Perdure commits it "
+            "together with the checkpoint; remove commit(), `with ctx.tx:` and executescript()"
+        )
+
+    async def _explaining(self, connection: Connection, sql: str, problem: str) -> None:
+        try:
+            await connection.run(sql)
+        except Exception as error:
+            if connection.is_broken(error) or is_conflict(error):
+                raise
+            raise TransactionError(f"{self._what} {problem}") from error
+
+    async def _commit(self, connection: Connection, reply: _core.Reply) -> None:
+        call, guest = self._call, self._guest
+        if guest.dialect == "postgresql":
+            # A process that freezes from here on would hold the entry's number against the next owner.
+            await connection.run(f"SET LOCAL idle_in_transaction_session_timeout = {min(guest.lease, 2**31 - 1)}")
+        for _ in range(1000):
+            statements = await call.waiter.call(guest.checkpoint, call.ticket, reply)
+            if await execute(connection, statements):
+                call.check_live()
+                return await connection.commit()
+        raise ContextRevoked(f"the checkpoint of {call.ticket.path!r} keeps being refused, so it was rolled back")
+
+    async def _close(self, error: BaseException | None) -> None:
+        """Whatever fails here, the server ends the transaction when the connection goes."""
+        if error and self._connection:
+            with contextlib.suppress(Exception):
+                await self._connection.rollback()
+        with contextlib.suppress(Exception):
+            if self._manager:
+                leave = getattr(self._manager, "__exit__", None) or self._manager.__aexit__
+                await self._result(leave(error and type(error), error, None))
+            elif self._connection:
+                await self._connection.close()

@@ -1,0 +1,188 @@
+"""Drives runs in the background."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from . import _checks, _core
+from ._checks import Duration
+from ._driver import Waiter, blocking, loop_waiter, thread_waiter
+from ._driver.host import Host
+from ._driver.threads import context_for_agents
+from ._driver.waiters import finish
+from ._errors import InvalidArgument, RunBusy, RunFailed, WorkflowChanged
+from ._run import Run
+from ._store import Store
+from ._stores import checked_store
+from ._workflow import Workflow
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class _WorkerHost(Host):
+    changed: dict[str, str]
+
+    def on_report(self, run_id: str | None, outcome: _core.Snapshot | Exception) -> None:
+        import logging
+
+        log, errors = logging.getLogger("perdure"), self.errors.pop(run_id or "", {})
+        if run_id is None:
+            log.warning("the worker cannot reach its store, and keeps trying: %s", outcome)
+        elif isinstance(outcome, Exception):
+            if isinstance(outcome, WorkflowChanged):
+                self.changed[run_id] = str(outcome)
+            # Losing a race for a run is the normal course of things.
+            level = logging.DEBUG if isinstance(outcome, RunBusy) else logging.WARNING
+            log.log(level, "the worker passes over run %r: %s", run_id, outcome)
+        else:
+            self.changed.pop(run_id, None)
+            try:
+                if outcome.has_failed():
+                    Run(outcome, self.store)._raise_if_failed(errors)
+            except RunFailed as failed:
+                log.error("%s", failed, exc_info=failed.__cause__)
+
+
+class Worker:
+    """Takes up the queued, answered, due and orphaned runs of these workflows, up to `concurrency` at a time.
+
+    When it stops, steps in flight get `grace` to finish, and its runs are handed back for other workers.
+    """
+
+    def __init__(
+        self, store: Store, workflows: Workflow | Iterable[Workflow], concurrency: int = 16, *, grace: Duration = 10
+    ) -> None:
+        self.store = checked_store(store)
+        self.workflows = list(dict.fromkeys(workflows if isinstance(workflows, Iterable) else [workflows]))
+        if not self.workflows or not all(isinstance(workflow, Workflow) for workflow in self.workflows):
+            raise InvalidArgument(f"a worker needs a list of one or more workflows, not {workflows!r}")
+        kinds = [(workflow.name, workflow.version) for workflow in self.workflows]
+        if twice := next((kind for kind in kinds if kinds.count(kind) > 1), None):
+            raise InvalidArgument(f"two workflows are named {twice[0]!r}; give each its own version=")
+        self.concurrency = _checks.count("concurrency", concurrency)
+        #: The runs that this worker's code no longer fits, by id, each with the reason.
+        self.changed: dict[str, str] = {}
+        self._grace = _checks.millis("grace", grace) / 1000
+        self._host: Host | None = None
+        self._stops_before_start = False
+        self._has_started = False
+
+    def run(self) -> None:
+        """Works until `stop()` or SIGTERM."""
+        with _on_sigterm(self.stop):
+            blocking(self._work, False)
+
+    async def arun(self) -> None:
+        with _on_sigterm(self.stop):
+            await self._work(loop_waiter(), False)
+
+    def run_until_idle(self) -> int:
+        """Works until no run has anything to do now. Returns how many times it took one up."""
+        with _on_sigterm(self.stop):
+            return blocking(self._work, True)
+
+    async def arun_until_idle(self) -> int:
+        with _on_sigterm(self.stop):
+            return await self._work(loop_waiter(), True)
+
+    def stop(self, grace: Duration | None = None) -> None:
+        """Asks the worker to stop, and returns at once. It can be called from any thread."""
+        seconds = self._grace if grace is None else _checks.millis("grace", grace) / 1000
+        self._stops_before_start = not self._has_started
+        if host := self._host:
+            host.job.stop(seconds)
+
+    def __enter__(self) -> Self:
+        def work() -> None:
+            waiter = thread_waiter()
+            try:
+                host = self._begin(waiter)
+                has_begun.set()
+                finish(self._serve(waiter, host, False))
+            except BaseException as error:
+                errors.append(error)
+            has_begun.set()
+
+        self._check_idle()
+        has_begun = threading.Event()
+        errors: list[BaseException] = []
+        self._errors = errors
+        self._thread = threading.Thread(
+            target=context_for_agents().run, args=[work], name="perdure-worker", daemon=True
+        )
+        self._thread.start()
+        has_begun.wait()
+        self._exits = contextlib.ExitStack()
+        self._exits.enter_context(_on_sigterm(None))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._exits:
+            self.stop()
+            self._thread.join()
+        if self._errors:
+            raise self._errors.pop()
+
+    async def __aenter__(self) -> Self:
+        import asyncio
+
+        waiter = loop_waiter()
+        self._task = asyncio.ensure_future(self._serve(waiter, self._begin(waiter), False))
+        self._exits = contextlib.ExitStack()
+        self._exits.enter_context(_on_sigterm(None))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with self._exits:
+            self.stop()
+            await self._task
+
+    def _check_idle(self) -> None:
+        if self._host:
+            raise InvalidArgument("this worker is already running; raise its concurrency, or make another")
+
+    def _begin(self, waiter: Waiter) -> Host:
+        self._check_idle()
+        host = self._host = _WorkerHost(waiter, self.store, [workflow._program for workflow in self.workflows])
+        host.lends_thread, host.changed, self._has_started = False, self.changed, True
+        # A thread that has just been told to call run() may be overtaken by stop().
+        if self._stops_before_start:
+            self.stop()
+        return host
+
+    async def _work(self, waiter: Waiter, until_idle: bool) -> int:
+        return await self._serve(waiter, self._begin(waiter), until_idle)
+
+    async def _serve(self, waiter: Waiter, host: Host, until_idle: bool) -> int:
+        plans = [workflow._program.plan for workflow in self.workflows]
+        try:
+            return int(await host.serve(waiter, _core.Ledger.work, plans, self.concurrency, until_idle))
+        finally:
+            self._host = None
+
+
+@contextlib.contextmanager
+def _on_sigterm(stop: Callable[[], None] | None) -> Iterator[None]:
+    """Without `stop`, the signal leaves the `with` block, unless the application has a handler of its own."""
+    previous = signal.getsignal(signal.SIGTERM)
+
+    def handle(number: int, frame: Any) -> None:
+        if stop is None:
+            raise SystemExit(128 + number)
+        stop()
+        if callable(previous):
+            previous(number, frame)
+
+    is_ours = previous is signal.SIG_DFL or (stop is not None and callable(previous))
+    if is_ours and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handle)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGTERM) is handle:
+            signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,116 @@
+//! What Python needs to record entries through the user's own connection.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use pyo3::{prelude::*, pybacked::PyBackedBytes};
+
+use super::{
+    job::Job,
+    ledger::PyAction,
+    snapshot::Snapshot,
+    ticket::{PyReply, PyTicket},
+};
+use crate::{
+    database::Lease,
+    error::Result,
+    runner::{BRIEFLY, Ledger, check_text, persist},
+    store::{Store, sql::SqlStore},
+};
+
+#[pyclass(frozen, module = "perdure._core")]
+pub struct Guest {
+    pub ledger: Ledger,
+    pub store: Arc<SqlStore>,
+}
+
+#[pyclass(frozen, module = "perdure._core")]
+pub struct WriteLock(Mutex<Option<Lease>>);
+
+#[pymethods]
+impl WriteLock {
+    fn release(&self) {
+        self.0.lock().take();
+    }
+}
+
+#[pymethods]
+impl Guest {
+    #[getter]
+    fn dialect(&self) -> &'static str {
+        self.store.dialect().label()
+    }
+
+    #[getter]
+    fn lease(&self) -> i64 {
+        self.ledger.lease
+    }
+
+    fn shared_file(&self) -> Result<Option<PathBuf>> {
+        Ok(self.store.shared_file()?.map(Into::into))
+    }
+
+    fn identity_query(&self) -> String {
+        self.store.identity_query()
+    }
+
+    fn identity(&self, job: &Job) {
+        let store = self.store.clone();
+        job.run(async move { persist(BRIEFLY, || store.identity()).await });
+    }
+
+    /// Ends after `pause` seconds, or later, once the database answers.
+    fn await_database(&self, job: &Job, pause: f64) {
+        let store = self.store.clone();
+        job.run(job.abandonable(async move {
+            tokio::time::sleep(Duration::from_secs_f64(pause)).await;
+            persist(store.patience(), || store.identity()).await.map(drop)
+        }));
+    }
+
+    fn version_queries(&self) -> (String, String) {
+        self.store.version_queries()
+    }
+
+    fn migration(&self, version: usize) -> Result<Vec<String>> {
+        self.store.migration(version)
+    }
+
+    fn entries_query(&self, run_id: &str, start: u64) -> Result<String> {
+        check_text("a run's id", run_id).map(|()| self.store.entries_query(run_id, start))
+    }
+
+    /// The run after the action, and the statements that make it so.
+    fn act(&self, run_id: &str, action: &PyAction, entries: Vec<PyBackedBytes>) -> Result<(Snapshot, Vec<String>)> {
+        let entries: Vec<_> = entries.iter().map(|entry| Bytes::copy_from_slice(entry)).collect();
+        let (journal, proposal) =
+            self.ledger.propose(&run_id.into(), &action.0, self.ledger.fold(run_id, &entries)?)?;
+        let statements = proposal.as_ref().map(|proposal| self.store.guest_statements(&proposal.append, 0));
+        Ok((Snapshot(Ledger::state_after(journal, proposal)), statements.unwrap_or_default()))
+    }
+
+    fn ownership_query(&self, ticket: &PyTicket) -> String {
+        self.store.ownership_query(ticket.ticket.tenure.nonce, ticket.ticket.tenure.token)
+    }
+
+    /// SQLite's: the run's turn, and then the right to write.
+    fn lock(&self, job: &Job, ticket: &PyTicket) {
+        let (store, turn) = (self.store.clone(), ticket.ticket.take_turn(None));
+        job.run(job.abandonable(async move {
+            turn.await?;
+            Ok(WriteLock(store.lend_write_lock().await.into()))
+        }));
+    }
+
+    /// Takes the run's turn, and gives the statements that record the reply.
+    fn checkpoint(&self, job: &Job, ticket: &PyTicket, reply: &PyReply) {
+        let (store, visible) = (self.store.clone(), ticket.ticket.durable_seq);
+        let turn = ticket.ticket.take_turn(Some(reply.0.clone()));
+        job.run(async move { Ok(store.guest_statements(&turn.await?.expect("a reply was given"), visible)) });
+    }
+
+    fn settle(&self, job: &Job, ticket: &PyTicket, committed: bool) {
+        job.run(ticket.ticket.end_turn(committed));
+    }
+}

@@ -1,0 +1,80 @@
+//! Checkpoints that commit on the agent's own connection.
+//!
+//! Such an entry needs a number that stays free until the commit, so its call takes the run's turn: the owner writes
+//! nothing until the turn ends. An outcome that is not known is settled by appending a heartbeat at the same number,
+//! since only one of the two can land.
+
+use tokio::sync::oneshot;
+
+use super::saving::Saver;
+use crate::{
+    engine::{Call, Fault, Recorder, Reply, Task, record_reply},
+    error::Result,
+    journal::{Entry, Record},
+    store::Append,
+};
+
+/// A call's place in the queue for the turn.
+pub(super) struct Request {
+    pub number: u64,
+    /// `None` asks for the turn alone.
+    pub reply: Option<Reply>,
+    pub granted: oneshot::Sender<Option<Append>>,
+}
+
+pub(super) struct Turn {
+    pub number: u64,
+    /// The entry that was handed out, and may be in the call's transaction.
+    pub offered: Option<(Entry, Append)>,
+}
+
+pub(super) enum Offer {
+    Entry(Box<(Entry, Append)>),
+    /// The transaction must roll back, and the call ends with this instead.
+    Refused(Reply),
+}
+
+impl Saver {
+    /// The entry that would record `reply`. Nothing is applied.
+    pub fn offer(&mut self, call: &Call, reply: Reply) -> Offer {
+        let (now, writer, mut records) = (self.ledger.world.now(), self.token, Vec::new());
+        if !self.state().is_unwinding() || matches!(call.task, Task::Undo { .. }) {
+            let mut log =
+                Recorder { state: &mut self.journal.state, unsaved: &mut records, now, writer, tentative: true };
+            record_reply(&mut log, self.engine.plan(), call, reply);
+        }
+        match records.first() {
+            None => Offer::Refused(Reply::Again),
+            Some(Record::AttemptFailed { failure, .. }) => {
+                Offer::Refused(Reply::Failed { error: failure.error.clone(), fault: Fault::Fatal })
+            }
+            Some(_) => {
+                let entry = Entry { nonce: self.state().nonce, at: now, writer, records };
+                // The index catches up with the owner's next entry. Updating it here would conflict with lease renewals.
+                let append =
+                    Append { summary: None, ..self.ledger.prepare(self.state(), &entry, self.journal.len, None) };
+                Offer::Entry(Box::new((entry, append)))
+            }
+        }
+    }
+
+    /// Whether the offered entry is in the journal, in which case it is applied. If it is not, it never will be.
+    pub async fn settle(&mut self, entry: &Entry, offered: &Append, committed: bool) -> Result<bool> {
+        if !committed {
+            let (blocker, patience) = (self.heartbeat(), self.ledger.store.patience());
+            if self.ledger.append(&blocker, patience).await? {
+                self.journal.len += 1;
+                return Ok(false);
+            }
+            if !self.ledger.has_landed(offered, patience).await? {
+                return Ok(false);
+            }
+        }
+        self.journal.state.apply_entry(entry).expect("the entry was made for this state");
+        self.journal.len += 1;
+        if self.indexed != Some(self.state().summary()) {
+            self.unsaved.push(Record::Heartbeat);
+        }
+        Ok(true)
+    }
+}

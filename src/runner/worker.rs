@@ -1,0 +1,227 @@
+//! Takes up queued, answered, due and orphaned runs.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{task::JoinSet, time::Instant};
+
+use super::{
+    BRIEFLY, Host, Intent, Ledger, Stopper,
+    search::{Depth, Found, Search},
+    shelf::Shelf,
+};
+use crate::{
+    engine::Plan,
+    error::{Error, Result, catch_panic},
+    journal::{Name, State},
+    store::{Candidate, Held, Wanted},
+};
+
+/// Between looks for what other processes have made due. A slow search is repeated less often.
+const POLL: Duration = Duration::from_millis(50);
+const SLOWEST_POLL: Duration = Duration::from_secs(2);
+const ORPHAN_POLL: Duration = Duration::from_secs(1);
+/// A run that has lost this many owners in a row may be what kills them. Two such runs never share a worker, so
+/// that the innocent one is not failed with the other.
+const SUSPICIOUS_RECOVERIES: u32 = 2;
+
+pub struct Worker {
+    ledger: Ledger,
+    plans: HashMap<Wanted, Arc<Plan>>,
+    concurrency: usize,
+    host: Arc<dyn Host>,
+    stopper: Stopper,
+    search: Search,
+    shelf: Shelf,
+    /// Found, and not yet taken up.
+    backlog: VecDeque<Candidate>,
+    tasks: JoinSet<(Candidate, Result<State>)>,
+    running: HashSet<Name>,
+    suspect: Option<Name>,
+    next_orphan_search: Instant,
+    /// After an outage, live owners get a chance to renew their leases.
+    leases_count_from: Instant,
+    turns: u64,
+}
+
+impl Worker {
+    pub fn new(
+        ledger: Ledger,
+        plans: &[Arc<Plan>],
+        concurrency: usize,
+        host: Arc<dyn Host>,
+        stopper: Stopper,
+    ) -> Result<Self> {
+        let mut by_kind = HashMap::new();
+        for plan in plans {
+            for name in plan.workflow_names() {
+                let kind = Wanted { workflow: name.as_str().into(), version: plan.version().cloned() };
+                if by_kind.insert(kind, plan.clone()).is_some() {
+                    return Err(Error::InvalidArgument(format!(
+                        "the worker has two workflows named {name:?} with the same version; give each its own version="
+                    )));
+                }
+            }
+        }
+        let mut wanted: Vec<_> = by_kind.keys().cloned().collect();
+        wanted.sort_by(|a, b| (&a.workflow, &a.version).cmp(&(&b.workflow, &b.version)));
+        Ok(Self {
+            ledger,
+            plans: by_kind,
+            concurrency,
+            host,
+            stopper,
+            search: Search::new(wanted),
+            shelf: Shelf::default(),
+            backlog: VecDeque::new(),
+            tasks: JoinSet::new(),
+            running: HashSet::new(),
+            suspect: None,
+            next_orphan_search: Instant::now(),
+            leases_count_from: Instant::now(),
+            turns: 0,
+        })
+    }
+
+    /// Returns how many times it took up a run.
+    pub async fn run(mut self, until_idle: bool) -> Result<u64> {
+        let outcome = self.work(until_idle).await;
+        while let Some(ended) = self.tasks.join_next().await {
+            self.note_end(ended);
+        }
+        outcome.map(|()| self.turns)
+    }
+
+    async fn work(&mut self, until_idle: bool) -> Result<()> {
+        let (arrivals, stopper) = (self.ledger.signals.subscribe(None), self.stopper.clone());
+        let mut down_since = None;
+        while !stopper.is_stopping() {
+            let began = Instant::now();
+            let filled = tokio::select! {
+                biased;
+                () = stopper.stopping() => break,
+                filled = self.fill(until_idle) => filled,
+            };
+            let mut pause = (began.elapsed() * 20).clamp(POLL, SLOWEST_POLL);
+            match filled {
+                Ok(false) if until_idle && self.tasks.is_empty() => break,
+                Ok(_) => down_since = None,
+                Err(Error::Unavailable(_)) if until_idle && down_since.is_some_and(|since| began - since > BRIEFLY) => {
+                    return filled.map(drop);
+                }
+                Err(error @ Error::Unavailable(_)) => {
+                    if down_since.is_none() {
+                        self.host.report(None, Err(error));
+                    }
+                    pause = (began - *down_since.get_or_insert(began)).clamp(POLL, ORPHAN_POLL);
+                    self.leases_count_from =
+                        Instant::now() + Duration::from_millis(self.ledger.lease as u64 / 2) + pause;
+                }
+                Err(error) => {
+                    stopper.stop(BRIEFLY);
+                    return Err(error);
+                }
+            }
+            tokio::select! {
+                biased;
+                Some(ended) = self.tasks.join_next() => self.note_end(ended),
+                () = arrivals.next() => {}
+                () = stopper.stopping() => {}
+                () = tokio::time::sleep(pause) => {}
+            }
+            while let Some(ended) = self.tasks.try_join_next() {
+                self.note_end(ended);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes up as many runs as there is room for. Returns whether it saw any that it could take.
+    async fn fill(&mut self, until_idle: bool) -> Result<bool> {
+        if self.room() == 0 {
+            return Ok(true);
+        }
+        if self.backlog.is_empty() {
+            let depth = match Instant::now() >= self.next_orphan_search {
+                _ if until_idle && self.tasks.is_empty() => Depth::Everything,
+                true => Depth::AlsoHeld,
+                false => Depth::Due,
+            };
+            // More than there is room for, since other workers see the same ones.
+            let limit = self.concurrency + self.room() * 2 + self.shelf.troubled();
+            let Found { mut due, held, unreadable } = self.search.find(&self.ledger, limit, depth).await?;
+            unreadable.into_iter().for_each(|(id, error)| self.host.report(Some(id), Err(error)));
+            if depth != Depth::Due {
+                self.next_orphan_search = Instant::now() + ORPHAN_POLL;
+                self.shelf.tidy();
+            }
+            self.adopt(held).await?;
+            due.retain(|run| self.may_take(run));
+            self.backlog = due.into();
+        }
+        let saw_any = !self.backlog.is_empty();
+        let (room, store) = (self.room(), self.ledger.store.clone());
+        let chosen = match store.index() {
+            Some(index) if room > 0 => index.reserve(std::mem::take(&mut self.backlog).into(), room).await?,
+            _ => self.backlog.drain(..room.min(self.backlog.len())).collect(),
+        };
+        chosen.into_iter().for_each(|run| self.take_up(run));
+        Ok(saw_any)
+    }
+
+    fn room(&self) -> usize {
+        self.concurrency - self.tasks.len()
+    }
+
+    fn may_take(&self, run: &Candidate) -> bool {
+        !self.running.contains(&run.id) && !self.shelf.holds(run)
+    }
+
+    async fn adopt(&mut self, held: Vec<Held>) -> Result<()> {
+        let leases_count = Instant::now() >= self.leases_count_from;
+        for Held { run, owner, lease_has_ended } in held {
+            if !self.may_take(&run) || !((lease_has_ended && leases_count) || self.ledger.world.is_dead(&owner)) {
+                continue;
+            }
+            if self.room() == 0 {
+                self.next_orphan_search = Instant::now();
+                break;
+            }
+            // A run that cannot be read is reported by its turn.
+            let journal = self.ledger.find(&run.id, Duration::ZERO).await.unwrap_or_default();
+            if journal.is_some_and(|journal| journal.state.recoveries >= SUSPICIOUS_RECOVERIES) {
+                if self.suspect.is_some() {
+                    continue;
+                }
+                self.suspect = Some(run.id.clone());
+            }
+            self.take_up(run);
+        }
+        Ok(())
+    }
+
+    fn take_up(&mut self, run: Candidate) {
+        let (ledger, plan) = (self.ledger.clone(), self.plans[&run.kind].clone());
+        let (host, stopper) = (self.host.clone(), self.stopper.clone());
+        self.running.insert(run.id.clone());
+        self.tasks.spawn(async move {
+            let outcome = catch_panic(ledger.drive(&plan, &run.id, Intent::Work, host, stopper)).await;
+            (run, outcome)
+        });
+    }
+
+    fn note_end(&mut self, ended: std::result::Result<(Candidate, Result<State>), tokio::task::JoinError>) {
+        let (run, outcome) = ended.expect("the task catches its panics, and is never aborted");
+        self.running.remove(&run.id);
+        if self.suspect.take_if(|suspect| *suspect == run.id).is_some() {
+            self.next_orphan_search = Instant::now();
+        }
+        self.turns += u64::from(outcome.is_ok());
+        if self.shelf.put(&run, outcome.as_ref().err()) {
+            self.host.report(Some(run.id), outcome);
+        }
+    }
+}

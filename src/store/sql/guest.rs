@@ -1,0 +1,112 @@
+//! Statements for the application's own connection, so that an entry commits with the application's writes.
+
+use std::path::Path;
+
+use super::{SqlStore, schema, schema::Tables};
+use crate::{
+    database::{Address, Column, Dialect, Lease},
+    error::{Error, Result},
+    journal::Nonce,
+    store::Append,
+};
+
+impl SqlStore {
+    pub fn dialect(&self) -> Dialect {
+        self.tables.dialect
+    }
+
+    /// The SQLite file, if another copy of SQLite in this process may write to it.
+    pub fn shared_file(&self) -> Result<Option<&Path>> {
+        let Address::Sqlite(path) = &self.address else { return Ok(None) };
+        crate::sqlite::protection().map(|()| Some(&**path)).map_err(|reason| {
+            Error::Store(format!("your connection cannot share {}: {reason}; use PostgreSQL or MySQL", self.address))
+        })
+    }
+
+    /// One text that two connections agree on only if they see the same tables of the same server.
+    pub fn identity_query(&self) -> String {
+        match (self.dialect(), &self.tables.schema) {
+            (Dialect::Postgres, _) => format!(
+                "SELECT concat_ws(':', extract(epoch FROM pg_postmaster_start_time()), current_database(), \
+                 to_regclass('{}')::oid)",
+                self.tables.runs
+            ),
+            (Dialect::MySql, None) => "SELECT CONCAT_WS(':', @@hostname, @@port, @@datadir, DATABASE())".into(),
+            (Dialect::MySql, Some(_)) => "SELECT CONCAT_WS(':', @@hostname, @@port, @@datadir)".into(),
+            (Dialect::Sqlite, _) => "SELECT file FROM pragma_database_list WHERE name = 'main'".into(),
+        }
+    }
+
+    pub async fn identity(&self) -> Result<String> {
+        let rows = self.session().read(self.identity_query(), &[Column::Text]).await?.rows;
+        Ok(rows.first().map(|row| row.text(0).into()).unwrap_or_default())
+    }
+
+    /// Has a row only in the store's own database, and while `owner` holds the run.
+    pub fn ownership_query(&self, nonce: Nonce, owner: u64) -> String {
+        format!(
+            "SELECT 1 FROM {} WHERE nonce = {} AND owner = {owner}",
+            self.tables.runs,
+            self.dialect().bytes(&nonce.0)
+        )
+    }
+
+    /// The first counts the version table, and the second reads it.
+    pub fn version_queries(&self) -> (String, String) {
+        (self.tables.existence_query(), self.tables.version_query())
+    }
+
+    pub fn migration(&self, from: usize) -> Result<Vec<String>> {
+        schema::check_version(&self.address, from, self.create_tables).map(|()| self.tables.migration(from))
+    }
+
+    /// Rows of `seq`, `part` and `body`.
+    pub fn entries_query(&self, run_id: &str, start: u64) -> String {
+        let Tables { dialect, runs, entries, .. } = &self.tables;
+        format!(
+            "SELECT e.seq, e.part, e.body FROM {runs} r JOIN {entries} e ON e.run = r.nonce \
+             WHERE r.id = {} AND e.seq >= {start}",
+            dialect.text(run_id)
+        )
+    }
+
+    /// The first statement affects one row if the entry is accepted, and only then may the others run.
+    ///
+    /// The transaction's snapshot may not show the entry's predecessor, so the earlier entry `visible` stands in for
+    /// it. Locking that row, which never changes, keeps the run from being deleted and holds up nobody else.
+    pub fn guest_statements(&self, append: &Append, visible: u64) -> Vec<String> {
+        let tables = &self.tables;
+        let Tables { dialect, entries, .. } = tables;
+        let target = format!("{entries} (run, seq, part, stamp, body)");
+        let (mut parts, mut sql) = (tables.parts(append), Vec::new());
+        if append.seq == 0 {
+            sql = tables.create_runs(&[append]);
+        } else {
+            let lock = match dialect {
+                Dialect::Sqlite => "",
+                Dialect::Postgres => "FOR KEY SHARE",
+                Dialect::MySql => "LOCK IN SHARE MODE",
+            };
+            let source = format!(
+                "SELECT * FROM {} WHERE EXISTS (SELECT 1 FROM {entries} e \
+                 WHERE e.run = {} AND e.seq = {visible} AND e.part = 0 {lock})",
+                dialect.rows(parts.next()),
+                dialect.bytes(&append.nonce.0)
+            );
+            sql.push(dialect.insert_new(&target, &source));
+        }
+        sql.extend(parts.map(|part| format!("INSERT INTO {target} VALUES ({})", part.join(","))));
+        sql.extend(
+            append.summary.iter().filter(|_| append.seq > 0).map(|summary| tables.update_index(append, summary)),
+        );
+        sql
+    }
+
+    /// SQLite has one writer. While this is held our own writes queue, instead of polling for the file's lock.
+    pub async fn lend_write_lock(&self) -> Option<Lease> {
+        match self.dialect() {
+            Dialect::Sqlite => Some(self.session().writers().lend().await),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Finding the runs that a worker should take up.
+
+use super::{SqlStore, schema::Tables};
+use crate::{
+    database::{Column, Dialect, Row},
+    error::Result,
+    journal::{Millis, Owner},
+    store::{Candidate, Held, Wanted},
+};
+
+/// How long other workers keep away from a run that one is about to claim.
+const RESERVATION: Millis = 2_000;
+
+fn candidate(row: &Row) -> Candidate {
+    let version = Some(row.text(2)).filter(|version| !version.is_empty()).map(Into::into);
+    let (id, seq) = (row.text(0).into(), row.int(3).unwrap_or(0) as u64);
+    Candidate { id, kind: Wanted { workflow: row.text(1).into(), version }, seq }
+}
+
+impl Tables {
+    fn is_of(&self, Wanted { workflow, version }: &Wanted) -> String {
+        let version = version.as_ref().map_or("IS NULL".into(), |version| format!("= {}", self.dialect.text(version)));
+        format!("workflow = {} AND version {version}", self.dialect.text(workflow))
+    }
+
+    fn is_unreserved(&self) -> String {
+        format!("(reserved_until IS NULL OR reserved_until < {})", self.dialect.now())
+    }
+}
+
+impl SqlStore {
+    pub(super) async fn due_runs(
+        &self,
+        wanted: &[Wanted],
+        now: Millis,
+        limit: usize,
+        reserved_too: bool,
+    ) -> Result<Vec<Candidate>> {
+        let Tables { dialect, runs, .. } = &self.tables;
+        // Timers go by the applications' clocks, and runs that are due at once by the database's.
+        let now = format!("{}({now}, {})", if *dialect == Dialect::Sqlite { "MAX" } else { "GREATEST" }, dialect.now());
+        let is_free = if reserved_too { "1 = 1".into() } else { self.tables.is_unreserved() };
+        // One range of the index for each, so that nothing has to be sorted but the few rows that are returned.
+        let oldest = |wanted| {
+            format!(
+                "SELECT * FROM (SELECT id, workflow, version, seq, wake_at FROM {runs} \
+                 WHERE {} AND wake_at <= {now} AND {is_free} ORDER BY wake_at LIMIT {limit}) AS due",
+                self.tables.is_of(wanted)
+            )
+        };
+        let sql = wanted.iter().map(oldest).collect::<Vec<_>>().join(" UNION ALL ");
+        let columns = [Column::Text, Column::Text, Column::Text, Column::Int, Column::Int];
+        let mut rows = self.session().read(sql, &columns).await?.rows;
+        rows.sort_by_key(|row| row.int(4));
+        Ok(rows.iter().map(candidate).collect())
+    }
+
+    pub(super) async fn reserve_runs(&self, mut runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>> {
+        let Tables { dialect, runs: table, .. } = &self.tables;
+        // SQLite's one writer would spend more on reserving than its workers lose in races.
+        if *dialect == Dialect::Sqlite || runs.is_empty() {
+            runs.truncate(limit);
+            return Ok(runs);
+        }
+        let ids = runs.iter().map(|run| dialect.text(&run.id)).collect::<Vec<_>>().join(",");
+        let free = format!(
+            "SELECT nonce FROM {table} WHERE id IN ({ids}) AND wake_at IS NOT NULL AND {} \
+             ORDER BY wake_at LIMIT {limit} FOR UPDATE SKIP LOCKED",
+            self.tables.is_unreserved()
+        );
+        let (begin, until) = (dialect.begin(), format!("{} + {RESERVATION}", dialect.now()));
+        // One request each, so that a frozen worker holds no lock.
+        let sql = match dialect {
+            Dialect::MySql => format!(
+                "{begin}; SET @until = {until}; \
+                 UPDATE {table} JOIN ({free}) AS free USING (nonce) SET reserved_until = @until; \
+                 SELECT id FROM {table} WHERE id IN ({ids}) AND reserved_until = @until; COMMIT"
+            ),
+            _ => format!(
+                "{begin}; SET LOCAL synchronous_commit = off; WITH free AS MATERIALIZED ({free}) \
+                 UPDATE {table} SET reserved_until = {until} WHERE nonce IN (SELECT nonce FROM free) RETURNING id; COMMIT"
+            ),
+        };
+        let reserved = self.session().read(sql, &[Column::Text]).await?.rows;
+        runs.retain(|run| reserved.iter().any(|row| row.text(0) == &*run.id));
+        runs.truncate(limit);
+        Ok(runs)
+    }
+
+    pub(super) async fn held_runs(&self, wanted: &[Wanted]) -> Result<Vec<Held>> {
+        let Tables { dialect, runs, .. } = &self.tables;
+        // Filtered here, so that no planner prefers the index that holds every run of a workflow.
+        let sql = format!(
+            "SELECT id, workflow, version, seq, owner, process, lease_until - {} FROM {runs} WHERE owner >= 0",
+            dialect.now()
+        );
+        let columns = [Column::Text, Column::Text, Column::Text, Column::Int, Column::Int, Column::Text, Column::Int];
+        let held = |row: &Row| Held {
+            run: candidate(row),
+            owner: Owner { token: row.int(4).unwrap_or(0) as u64, process: row.text(5).into(), lease: 0 },
+            lease_has_ended: row.int(6).is_none_or(|left| left <= 0),
+        };
+        let rows = self.session().read(sql, &columns).await?.rows;
+        Ok(rows.iter().map(held).filter(|held| wanted.contains(&held.run.kind)).collect())
+    }
+}

@@ -1,0 +1,37 @@
+"""The application's own connections to a test database, by the store's URL."""
+
+import sqlite3
+from contextlib import closing
+from urllib.parse import unquote, urlsplit
+
+
+def dialect(url):
+    return url.partition(":")[0]
+
+
+def connect(url, *, autocommit=False):
+    if dialect(url) == "sqlite":
+        return sqlite3.connect(url.removeprefix("sqlite:///"), timeout=30, isolation_level=None if autocommit else "")
+    if dialect(url) == "postgresql":
+        import psycopg
+
+        return psycopg.connect(url, autocommit=autocommit)
+    import pymysql
+
+    parts = urlsplit(url)
+    where = {"host": parts.hostname, "port": parts.port, "database": parts.path[1:]}
+    return pymysql.connect(**where, user=parts.username, password=unquote(parts.password or ""), autocommit=autocommit)
+
+
+def execute(url, *statements):
+    """The rows of the last statement."""
+    with closing(connect(url, autocommit=True)) as connection:
+        cursor = connection.cursor()
+        for statement in statements:
+            cursor.execute(statement)
+        return [tuple(row) for row in cursor.fetchall()] if cursor.description else None
+
+
+def alchemy_url(url, *, is_async=False):
+    drivers = {"sqlite": ("pysqlite", "aiosqlite"), "postgresql": ("psycopg",) * 2, "mysql": ("pymysql", "aiomysql")}
+    return url.replace(":", f"+{drivers[dialect(url)][is_async]}:", 1)
