@@ -51,11 +51,18 @@ class _WorkerHost(Host):
 class Worker:
     """Takes up the queued, answered, due and orphaned runs of these workflows, up to `concurrency` at a time.
 
-    When it stops, steps in flight get `grace` to finish, and its runs are handed back for other workers.
+    When it stops, steps in flight get `grace` to finish, and its runs are handed back for other workers. A run
+    that loses its owner again after `max_recoveries` recoveries without progress is failed.
     """
 
     def __init__(
-        self, store: Store, workflows: Workflow | Iterable[Workflow], concurrency: int = 16, *, grace: Duration = 10
+        self,
+        store: Store,
+        workflows: Workflow | Iterable[Workflow],
+        concurrency: int = 16,
+        *,
+        grace: Duration = 10,
+        max_recoveries: int = 5,
     ) -> None:
         self.store = checked_store(store)
         self.workflows = list(dict.fromkeys(workflows if isinstance(workflows, Iterable) else [workflows]))
@@ -65,6 +72,7 @@ class Worker:
         if twice := next((kind for kind in kinds if kinds.count(kind) > 1), None):
             raise InvalidArgument(f"two workflows are named {twice[0]!r}; give each its own version=")
         self.concurrency = _checks.count("concurrency", concurrency)
+        self.max_recoveries = _checks.count("max_recoveries", max_recoveries, 0)
         #: The runs that this worker's code no longer fits, by id, each with the reason.
         self.changed: dict[str, str] = {}
         self._grace = _checks.millis("grace", grace) / 1000
@@ -160,8 +168,9 @@ class Worker:
 
     async def _serve(self, waiter: Waiter, host: Host, until_idle: bool) -> int:
         plans = [workflow._program.plan for workflow in self.workflows]
+        limits = self.concurrency, self.max_recoveries
         try:
-            return int(await host.serve(waiter, _core.Ledger.work, plans, self.concurrency, until_idle))
+            return int(await host.serve(waiter, _core.Ledger.work, plans, *limits, until_idle))
         finally:
             self._host = None
 

@@ -19,7 +19,7 @@ use crate::{
     engine::Plan,
     error::{Error, Result},
     journal::{Millis, Name, Nonce},
-    runner::{Action, BRIEFLY, Intent, Ledger, NewRun, Worker, persist},
+    runner::{Action, BRIEFLY, Intent, Ledger, Limits, NewRun, Worker, persist},
     store::{Filter, MemoryStore, sql::SqlStore},
     value::Blob,
     world::RealWorld,
@@ -150,10 +150,18 @@ impl PyLedger {
         job.run(async move { ledger.act(&run_id, &action).await.map(Snapshot) });
     }
 
-    fn work(&self, job: &Job, plans: Vec<PyRef<'_, PyPlan>>, concurrency: usize, until_idle: bool) {
+    fn work(
+        &self,
+        job: &Job,
+        plans: Vec<PyRef<'_, PyPlan>>,
+        concurrency: usize,
+        max_recoveries: u32,
+        until_idle: bool,
+    ) {
+        let limits = Limits { concurrency, max_recoveries };
         let plans: Vec<_> = plans.iter().map(|plan| plan.0.clone()).collect();
         let (ledger, host, stopper) = (self.ledger.clone(), PyHost::of(job), job.stopper.clone());
-        job.run(async move { Worker::new(ledger, &plans, concurrency, host, stopper)?.run(until_idle).await });
+        job.run(async move { Worker::new(ledger, &plans, limits, host, stopper)?.run(until_idle).await });
     }
 
     fn wait(&self, job: &Job, run_id: &str, timeout: Option<u64>) {

@@ -16,8 +16,6 @@ use crate::{
 };
 
 const MAX_LABELS: usize = 32;
-/// A worker fails a run that has lost this many owners in a row without recording anything.
-pub const MAX_RECOVERIES: u32 = 5;
 
 pub struct NewRun {
     /// `None` matches whatever inputs a known run has.
@@ -30,8 +28,8 @@ pub enum Intent {
     Run(NewRun),
     /// Go on, retrying what failed.
     Resume { accept_changes: bool },
-    /// Go on, as a worker.
-    Work,
+    /// Go on, as a worker. It fails a run that has been recovered this often in a row without recording anything.
+    Work { max_recoveries: u32 },
 }
 
 /// A claim that may still stand in the store when its owner ends must not make this process wait for the lease.
@@ -187,7 +185,9 @@ impl Ledger {
         if !problems.is_empty() || plan.outline() != state.outline {
             records.extend(audit.settle(plan, opaque));
         }
-        if matches!(intent, Intent::Work) && state.owner.is_some() && state.recoveries >= MAX_RECOVERIES {
+        if state.owner.is_some()
+            && matches!(intent, Intent::Work { max_recoveries } if state.recoveries >= *max_recoveries)
+        {
             let message = format!(
                 "its owner died {} times in a row without finishing a step; mend the step that kills the process, then resume",
                 state.recoveries + 1

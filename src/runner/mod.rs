@@ -19,4 +19,4 @@ pub use host::{Host, Misfit, Stopper, Ticket};
 pub use ledger::{BRIEFLY, Journal, Ledger, check_text, persist};
 pub use listing::Changed;
 pub use outside::Action;
-pub use worker::Worker;
+pub use worker::{Limits, Worker};

@@ -28,10 +28,20 @@ const ORPHAN_POLL: Duration = Duration::from_secs(1);
 /// that the innocent one is not failed with the other.
 const SUSPICIOUS_RECOVERIES: u32 = 2;
 
+/// Nor does a worker take one while it is this new, since it may be in a crash loop of its own.
+const PROBATION: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub concurrency: usize,
+    pub max_recoveries: u32,
+}
+
 pub struct Worker {
     ledger: Ledger,
     plans: HashMap<Wanted, Arc<Plan>>,
-    concurrency: usize,
+    limits: Limits,
+    started: Instant,
     host: Arc<dyn Host>,
     stopper: Stopper,
     search: Search,
@@ -51,7 +61,7 @@ impl Worker {
     pub fn new(
         ledger: Ledger,
         plans: &[Arc<Plan>],
-        concurrency: usize,
+        limits: Limits,
         host: Arc<dyn Host>,
         stopper: Stopper,
     ) -> Result<Self> {
@@ -71,7 +81,8 @@ impl Worker {
         Ok(Self {
             ledger,
             plans: by_kind,
-            concurrency,
+            limits,
+            started: Instant::now(),
             host,
             stopper,
             search: Search::new(wanted),
@@ -144,6 +155,7 @@ impl Worker {
         if self.room() == 0 {
             return Ok(true);
         }
+        let mut put_off_any = false;
         if self.backlog.is_empty() {
             let depth = match Instant::now() >= self.next_orphan_search {
                 _ if until_idle && self.tasks.is_empty() => Depth::Everything,
@@ -151,18 +163,18 @@ impl Worker {
                 false => Depth::Due,
             };
             // More than there is room for, since other workers see the same ones.
-            let limit = self.concurrency + self.room() * 2 + self.shelf.troubled();
+            let limit = self.limits.concurrency + self.room() * 2 + self.shelf.troubled();
             let Found { mut due, held, unreadable } = self.search.find(&self.ledger, limit, depth).await?;
             unreadable.into_iter().for_each(|(id, error)| self.host.report(Some(id), Err(error)));
             if depth != Depth::Due {
                 self.next_orphan_search = Instant::now() + ORPHAN_POLL;
                 self.shelf.tidy();
             }
-            self.adopt(held).await?;
+            put_off_any = self.adopt(held).await;
             due.retain(|run| self.may_take(run));
             self.backlog = due.into();
         }
-        let saw_any = !self.backlog.is_empty();
+        let saw_any = put_off_any || !self.backlog.is_empty();
         let (room, store) = (self.room(), self.ledger.store.clone());
         let chosen = match store.index() {
             Some(index) if room > 0 => index.reserve(std::mem::take(&mut self.backlog).into(), room).await?,
@@ -173,14 +185,16 @@ impl Worker {
     }
 
     fn room(&self) -> usize {
-        self.concurrency - self.tasks.len()
+        self.limits.concurrency - self.tasks.len()
     }
 
     fn may_take(&self, run: &Candidate) -> bool {
         !self.running.contains(&run.id) && !self.shelf.holds(run)
     }
 
-    async fn adopt(&mut self, held: Vec<Held>) -> Result<()> {
+    /// Returns whether it left an orphan for later.
+    async fn adopt(&mut self, held: Vec<Held>) -> bool {
+        let mut put_off_any = false;
         let leases_count = Instant::now() >= self.leases_count_from;
         for Held { run, owner, lease_has_ended } in held {
             if !self.may_take(&run) || !((lease_has_ended && leases_count) || self.ledger.world.is_dead(&owner)) {
@@ -193,22 +207,24 @@ impl Worker {
             // A run that cannot be read is reported by its turn.
             let journal = self.ledger.find(&run.id, Duration::ZERO).await.unwrap_or_default();
             if journal.is_some_and(|journal| journal.state.recoveries >= SUSPICIOUS_RECOVERIES) {
-                if self.suspect.is_some() {
+                if self.suspect.is_some() || self.started.elapsed() < PROBATION {
+                    put_off_any = true;
                     continue;
                 }
                 self.suspect = Some(run.id.clone());
             }
             self.take_up(run);
         }
-        Ok(())
+        put_off_any
     }
 
     fn take_up(&mut self, run: Candidate) {
         let (ledger, plan) = (self.ledger.clone(), self.plans[&run.kind].clone());
         let (host, stopper) = (self.host.clone(), self.stopper.clone());
+        let intent = Intent::Work { max_recoveries: self.limits.max_recoveries };
         self.running.insert(run.id.clone());
         self.tasks.spawn(async move {
-            let outcome = catch_panic(ledger.drive(&plan, &run.id, Intent::Work, host, stopper)).await;
+            let outcome = catch_panic(ledger.drive(&plan, &run.id, intent, host, stopper)).await;
             (run, outcome)
         });
     }

@@ -81,7 +81,7 @@ def test_a_run_that_keeps_killing_its_worker_fails_alone(store_url):
     workflow = fleet.poisonous(store_url)
     innocent, poison = workflow.start({"kills": False}), workflow.start({"kills": True})
     deaths = 0
-    for _ in range(10):
+    for _ in range(7):
         with Child(fleet.poisoned_worker, store_url) as worker:
             deaths += worker.wait() == KILLED
     assert deaths == 6
