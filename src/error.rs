@@ -30,6 +30,18 @@ pub enum Error {
     QuestionExpired(String),
     #[error("{0}")]
     NoSuchPending(String),
+    /// With the HTTP status, if there was one.
+    #[error("{0}")]
+    Model(String, Option<u16>),
+    #[error("{0}")]
+    ReplyCutOff(String),
+    #[error("{0}")]
+    ReplyRefused(String),
+    #[error("{0}")]
+    QueryRefused(String),
+    /// The database's own complaint about a query.
+    #[error("{0}")]
+    QueryFailed(String),
     #[error("Perdure met a bug of its own ({0}); what was recorded is safe. Please report it")]
     Internal(String),
 }

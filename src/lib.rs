@@ -4,6 +4,7 @@ pub mod database;
 pub mod engine;
 pub mod error;
 pub mod journal;
+pub mod model;
 pub mod process;
 pub mod runner;
 pub mod sqlite;

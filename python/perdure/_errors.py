@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._retriever.results import FailedQuery
     from ._run import Run
     from ._values import ErrorInfo
 
@@ -107,6 +109,44 @@ class QuestionExpired(PerdureError):
 
 class NoSuchPending(PerdureError, LookupError):
     """The run has no open question with this id."""
+
+
+class ModelError(PerdureError):
+    """A chat model gave no usable reply. `status` is the HTTP status, if there was one."""
+
+    status: int | None = None
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ReplyCutOff(ModelError):
+    """The model reached its token limit before it had finished."""
+
+
+class ReplyRefused(ModelError):
+    """The model, or its provider's filter, declined to answer."""
+
+
+class QueryRefused(PerdureError):
+    """The query is not one read-only query over visible tables, columns and functions."""
+
+
+class QueryFailed(PerdureError):
+    """The database could not run the query, or not within the timeout."""
+
+
+class RetrievalFailed(PerdureError):
+    """The model wrote no query that worked. `failures` has each query with its error."""
+
+    def __init__(self, message: str, failures: Sequence[FailedQuery] = ()) -> None:
+        super().__init__(message)
+        self.failures = list(failures)
+
+
+class CannotAnswer(RetrievalFailed):
+    """The model says that the visible data cannot answer the question."""
 
 
 class RecordedError(PerdureError):

@@ -17,12 +17,20 @@ impl From<Error> for PyErr {
             Error::AlreadyAnswered(_) => "AlreadyAnswered",
             Error::QuestionExpired(_) => "QuestionExpired",
             Error::NoSuchPending(_) => "NoSuchPending",
+            Error::Model(..) => "ModelError",
+            Error::ReplyCutOff(_) => "ReplyCutOff",
+            Error::ReplyRefused(_) => "ReplyRefused",
+            Error::QueryRefused(_) => "QueryRefused",
+            Error::QueryFailed(_) => "QueryFailed",
             Error::Internal(_) => "PerdureError",
         };
         Python::attach(|py| {
             let class =
                 py.import("perdure._errors").and_then(|errors| Ok(errors.getattr(class)?.cast_into::<PyType>()?));
-            class.map_or_else(|failed| failed, |class| PyErr::from_type(class, error.to_string()))
+            class.map_or_else(|failed| failed, |class| match error {
+                Error::Model(message, status) => PyErr::from_type(class, (message, status)),
+                _ => PyErr::from_type(class, error.to_string()),
+            })
         })
     }
 }

@@ -6,6 +6,7 @@ mod foreign;
 mod guest;
 mod job;
 mod ledger;
+mod model;
 mod port;
 mod snapshot;
 mod ticket;
@@ -17,6 +18,7 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     value::register(module)?;
+    model::register(module)?;
     module.add_class::<port::PyPort>()?;
     module.add_class::<job::Job>()?;
     module.add_class::<foreign::Request>()?;

@@ -17,6 +17,8 @@ pub enum Letter {
     Finished,
     Call(Box<Ticket>),
     Revoke(u64),
+    /// A piece of a model's reply.
+    Token(String),
     Request(Request),
     Report(Option<Name>, Box<crate::error::Result<State>>),
 }
@@ -67,6 +69,7 @@ impl PyPort {
                 Letter::Finished => (job, "finished", py.None()),
                 Letter::Call(ticket) => (job, "call", PyTicket::new(*ticket).into_py_any(py)?),
                 Letter::Revoke(number) => (job, "revoke", number.into_py_any(py)?),
+                Letter::Token(text) => (job, "token", text.into_py_any(py)?),
                 Letter::Request(request) => (job, "request", request.into_py_any(py)?),
                 Letter::Report(run_id, outcome) => {
                     let outcome = match *outcome {
