@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 class _WorkerHost(Host):
     changed: dict[str, str]
 
+    def survives(self, error: BaseException) -> bool:
+        # Or one `sys.exit()` would end each worker in turn. On the main thread it may come from a signal handler.
+        return isinstance(error, SystemExit) and threading.current_thread() is not threading.main_thread()
+
     def on_report(self, run_id: str | None, outcome: _core.Snapshot | Exception) -> None:
         import logging
 
@@ -171,6 +175,12 @@ class Worker:
         limits = self.concurrency, self.max_recoveries
         try:
             return int(await host.serve(waiter, _core.Ledger.work, plans, *limits, until_idle))
+        except Exception as error:
+            import logging
+
+            # In a `with` block nobody would hear of it until the block ends.
+            logging.getLogger("perdure").error("the worker has stopped: %s", error)
+            raise
         finally:
             self._host = None
 

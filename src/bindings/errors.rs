@@ -27,10 +27,13 @@ impl From<Error> for PyErr {
         Python::attach(|py| {
             let class =
                 py.import("perdure._errors").and_then(|errors| Ok(errors.getattr(class)?.cast_into::<PyType>()?));
-            class.map_or_else(|failed| failed, |class| match error {
-                Error::Model(message, status) => PyErr::from_type(class, (message, status)),
-                _ => PyErr::from_type(class, error.to_string()),
-            })
+            class.map_or_else(
+                |failed| failed,
+                |class| match error {
+                    Error::Model(message, status) => PyErr::from_type(class, (message, status)),
+                    _ => PyErr::from_type(class, error.to_string()),
+                },
+            )
         })
     }
 }

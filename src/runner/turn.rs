@@ -60,9 +60,10 @@ impl Saver {
 
     /// Whether the offered entry is in the journal, in which case it is applied. If it is not, it never will be.
     pub async fn settle(&mut self, entry: &Entry, offered: &Append, committed: bool) -> Result<bool> {
-        if !committed {
-            let (blocker, patience) = (self.heartbeat(), self.ledger.store.patience());
-            if self.ledger.append(&blocker, patience).await? {
+        let patience = self.ledger.store.patience();
+        // A commit that succeeded may have been of nothing, if something else rolled the connection back first.
+        if !(committed && self.ledger.has_landed(offered, patience).await?) {
+            if self.ledger.append(&self.heartbeat(), patience).await? {
                 self.journal.len += 1;
                 return Ok(false);
             }

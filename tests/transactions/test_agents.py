@@ -1,7 +1,9 @@
 """`transaction=`: the agent's writes and its checkpoint commit together, or neither does."""
 
+import asyncio
 import sqlite3
 import threading
+from contextlib import closing, nullcontext
 
 import psycopg
 import psycopg_pool
@@ -268,3 +270,52 @@ def test_an_undo_has_its_own_transaction(shop):
     shop.store.cancel("r")
     assert workflow.resume("r").status == workflow.resume("r").status == "cancelled"
     assert shop.sales() == ["sell", "undo sold"]
+
+
+@servers_only
+def test_a_connection_that_another_agent_has_is_refused(shop):
+    errors = []
+    with closing(shop.open()) as shared:
+        options = {"transaction": lambda: nullcontext(shared)}
+        second = Workflow("second", shop.seller("second", **options), store=shop.store)
+        first = shop.seller("first", lambda ctx: errors.append(failure(second)), **options)
+        Workflow("first", first, store=shop.store).run()
+    assert "another agent" in str(errors[0]) and shop.sales() == ["first"]
+
+
+def test_a_session_inside_someone_elses_transaction_is_refused(shop):
+    with sqlalchemy.create_engine(alchemy_url(shop.url), poolclass=sqlalchemy.NullPool).begin() as outer:
+        seller = shop.seller(transaction=lambda: orm.Session(bind=outer))
+        assert "someone else commits" in str(failure(Workflow("w", seller, store=shop.store)))
+
+
+@servers_only
+def test_a_scoped_session_keeps_the_callers_work(shop):
+    scoped = orm.scoped_session(Shop(shop.url, "session").open)
+    shop.sell(scoped, "mine")
+    failure(Workflow("w", shop.seller(then=lambda ctx: 1 / 0, transaction=scoped), store=shop.store))
+    scoped.commit()
+    assert shop.sales() == ["mine"]
+
+
+@servers_only
+def test_an_agent_that_commits_and_then_raises_is_not_retried(shop):
+    seller = shop.seller(then=lambda ctx: (shop.sql(ctx.tx, "commit"), 1 / 0), retry=Retry(backoff=0))
+    assert isinstance(failure(Workflow("w", seller, store=shop.store)), TransactionError)
+    assert shop.sales() == ["sell"]
+
+
+def test_async_agents_with_sync_connections_do_not_deadlock_their_loop(shop):
+    execute(shop.url, "insert into sales values ('')")
+
+    async def update(ctx):
+        shop.sql(ctx.tx, "update sales set note = 'updated'")
+        await asyncio.sleep(0)
+
+    workflow = Workflow("w", for_each("items", agent(update, transaction=shop.open)), store=shop.store)
+    assert asyncio.run(workflow.arun({"items": [1, 2, 3]})).status == "completed"
+
+
+def test_an_agent_cannot_act_on_its_own_run_in_its_transaction(shop):
+    seller = shop.seller(then=lambda ctx: shop.store.send(ctx.run_id, "event", tx=ctx.tx))
+    assert "own run" in str(failure(Workflow("w", seller, store=shop.store)))

@@ -1,6 +1,7 @@
 """Workers, `start` and `Run.wait`, within one process."""
 
 import asyncio
+import sys
 import threading
 
 import pytest
@@ -176,3 +177,10 @@ def test_an_unreachable_store_ends_run_until_idle():
 def test_bad_workflows_are_refused(store, workflows):
     with pytest.raises(InvalidArgument):
         Worker(store, workflows)
+
+
+def test_an_agent_that_exits_fails_its_run_and_not_the_worker(store):
+    workflow = Workflow("w", lambda: sys.exit(2), store=store)
+    run = workflow.start()
+    Worker(store, workflow).run_until_idle()
+    assert store.get(run.id).error.type == "SystemExit"

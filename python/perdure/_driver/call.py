@@ -103,7 +103,7 @@ class Call:
                     await sys.modules["asyncio"].sleep(0)
                 if self.host.is_stopping or self.ticket.is_revoked:
                     return _core.Reply.again()
-            elif not isinstance(error, Exception):
+            elif not isinstance(error, Exception) and not self.host.survives(error):
                 raise
             return self._failure(error.__cause__ or error if isinstance(error, _Stopped) else error)
         # An agent that swallowed the pause is paused all the same.

@@ -66,6 +66,10 @@ class Host:
         else:
             self._find_misfits(content)
 
+    def survives(self, error: BaseException) -> bool:
+        """Whether this, though no `Exception`, is only the step's failure."""
+        return False
+
     def on_report(self, run_id: str | None, outcome: _core.Snapshot | Exception) -> None:
         """Only a worker's job makes reports."""
 

@@ -28,7 +28,6 @@ def elsewhere(store: Store, what: str) -> TransactionError:
 
 async def check_kind(connection: Connection, guest: _core.Guest, store: Store, what: str) -> None:
     """On SQLite this settles whether the database is the same."""
-    await connection.prepare()
     if connection.dialect is None:
         raise TransactionError(f"{what} must be {KINDS}, not a {type(connection.raw).__name__}")
     if connection.dialect != guest.dialect:

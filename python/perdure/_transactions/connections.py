@@ -17,6 +17,8 @@ KINDS = "a sqlite3, psycopg or PyMySQL connection, or a SQLAlchemy Session or As
 _DIALECTS = {"psycopg": "postgresql", "psycopg2": "postgresql", "pymysql": "mysql", "MySQLdb": "mysql"}
 # A serialization failure or a deadlock: PostgreSQL's SQLSTATEs, and MySQL's and MariaDB's numbers.
 _CONFLICTS = {"40001", "40P01", 1213, 1020}
+# The runs whose agents have a connection now, by the id of the driver's own object.
+in_use: dict[int, str] = {}
 
 
 class Connection:
@@ -25,9 +27,10 @@ class Connection:
     dialect: str | None
 
     def __init__(self, raw: Any, waiter: Waiter) -> None:
-        self.raw = raw
+        self.raw = self.driver = raw
         self.is_async = inspect.iscoroutinefunction(raw.commit)
         self.commit_was_refused = False
+        self.may_have_rolled_back = False
         self._waiter = waiter
 
     async def _result(self, value: Any) -> Any:
@@ -62,20 +65,22 @@ class Connection:
         if self.dialect == "mysql":
             is_needed = await self.value("SELECT @@autocommit")
         else:
-            is_needed = getattr(self._driver_connection(), "autocommit", False)
+            is_needed = getattr(self.driver, "autocommit", False)
         if is_needed:
             await self.run("BEGIN")
 
-    def _driver_connection(self) -> Any:
-        return self.raw
+    @property
+    def is_in_callers_transaction(self) -> bool:
+        """Its commit would leave the real one to someone else."""
+        return False
 
     @property
     def in_sqlite_transaction(self) -> bool:
-        return bool(self._driver_connection().in_transaction)
+        return bool(self.driver.in_transaction)
 
     @property
     def sqlite_autocommits(self) -> bool:
-        driver = self._driver_connection()
+        driver = self.driver
         mode = getattr(driver, "autocommit", -1)
         return driver.isolation_level is None if mode == -1 else bool(mode)
 
@@ -83,13 +88,16 @@ class Connection:
         """Sends the writes that a session has only collected."""
 
     async def commit(self) -> None:
-        # In that mode sqlite3's own commit() does nothing.
-        if self.dialect == "sqlite" and getattr(self._driver_connection(), "autocommit", None) is True:
-            await self.run("COMMIT")
-        await self._result(self.raw.commit())
+        await self._end("commit")
 
     async def rollback(self) -> None:
-        await self._result(self.raw.rollback())
+        await self._end("rollback")
+
+    async def _end(self, how: str) -> None:
+        # In that mode sqlite3's own methods do nothing.
+        if self.dialect == "sqlite" and getattr(self.driver, "autocommit", None) is True and self.driver.in_transaction:
+            await self.run(how)
+        await self._result(getattr(self.raw, how)())
 
     async def close(self) -> None:
         await self._result(self.raw.close())
@@ -100,12 +108,19 @@ class Connection:
 
     @contextlib.contextmanager
     def refusing_commits(self) -> Iterator[None]:
+        def rollback() -> Any:
+            self._note_rollback()
+            return type(self.raw).rollback(self.raw)
+
         attributes = getattr(self.raw, "__dict__", {})
-        attributes["commit"] = self._refuse_commit
+        attributes.update(commit=self._refuse_commit, rollback=rollback)
         try:
             yield
         finally:
-            del attributes["commit"]
+            del attributes["commit"], attributes["rollback"]
+
+    def _note_rollback(self, *_: object) -> None:
+        self.may_have_rolled_back = True
 
     def is_broken(self, error: BaseException) -> bool:
         """The server or the network ended the connection, as opposed to the user's closing it."""
@@ -125,7 +140,7 @@ class _Sqlite(Connection):
             self.commit_was_refused |= is_commit
             return sqlite3.SQLITE_DENY if is_commit else sqlite3.SQLITE_OK
 
-        is_on = True
+        is_on = self.may_have_rolled_back = True
         self.raw.set_authorizer(authorize)
         try:
             yield
@@ -140,9 +155,7 @@ class _Alchemy(Connection):
         self._is_session = hasattr(self.raw, "flush")
         self._connection = await self._result(self.raw.connection()) if self._is_session else self.raw
         self.dialect = self._connection.dialect.name.replace("mariadb", "mysql")
-
-    def _driver_connection(self) -> Any:
-        return getattr(self._connection, "sync_connection", self._connection).connection.driver_connection
+        self.driver = getattr(self._connection, "sync_connection", self._connection).connection.driver_connection
 
     async def run(self, sql: str) -> tuple[int, Rows]:
         # The session's connection changes if the user ends its transaction.
@@ -158,12 +171,24 @@ class _Alchemy(Connection):
     def refusing_commits(self) -> Iterator[None]:
         from sqlalchemy import event
 
+        def before_commit(session: Any) -> None:
+            if not session.in_nested_transaction():
+                self._refuse_commit()
+
         target = getattr(self._connection, "sync_connection", self._connection)
-        event.listen(target, "commit", self._refuse_commit)
-        try:
+        listeners: list[Any] = [(target, "commit", self._refuse_commit), (target, "rollback", self._note_rollback)]
+        if self._is_session:
+            listeners.append((getattr(self.raw, "sync_session", self.raw), "before_commit", before_commit))
+        with contextlib.ExitStack() as stack:
+            for listener in listeners:
+                event.listen(*listener)
+                stack.callback(event.remove, *listener)
             yield
-        finally:
-            event.remove(target, "commit", self._refuse_commit)
+
+    @property
+    def is_in_callers_transaction(self) -> bool:
+        bind = getattr(self.raw, "bind", None)
+        return bind is not None and hasattr(bind, "in_transaction") and bool(bind.in_transaction())
 
     def is_broken(self, error: BaseException) -> bool:
         return any(getattr(cause, "connection_invalidated", False) for cause in _causes(error))
@@ -174,7 +199,7 @@ def looks_like_connection(raw: Any) -> bool:
 
 
 def adapt(raw: Any, waiter: Waiter, what: str) -> Connection:
-    if hasattr(type(raw), "session_factory") or type(raw).__name__.endswith("scoped_session"):
+    if type(raw).__name__.endswith("scoped_session"):
         raw = raw()
     if not looks_like_connection(raw):
         raise TransactionError(f"{what} must be {KINDS}, not a {type(raw).__name__}")

@@ -10,7 +10,7 @@ from .._driver import Waiter
 from .._errors import PerdureError, StoreError, TransactionError
 from .._store import Store
 from .checks import check_kind, elsewhere, execute, guest_of
-from .connections import Connection, adapt, needs_loop
+from .connections import Connection, adapt, in_use, needs_loop
 
 _MARK = "SAVEPOINT perdure_join"
 _TRIES = 100
@@ -21,6 +21,11 @@ async def act_in(waiter: Waiter, store: Store, run_id: str, action: _core.Action
     if needs_loop(connection, waiter):
         raise TransactionError("tx= is async; await astart, acomplete or asend instead")
     try:
+        await connection.prepare()
+        if in_use.get(id(connection.driver)) == run_id:
+            raise TransactionError(
+                f"tx=ctx.tx cannot act on the agent's own run, {run_id!r}; use a later step for that"
+            )
         await check_kind(connection, guest, store, "tx=")
         await _mark(connection)
         try:

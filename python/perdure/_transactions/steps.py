@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import inspect
 import random
+import weakref
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._errors import ContextRevoked, PerdureError, TransactionError
 from .checks import check_kind, elsewhere, execute, guest_of
-from .connections import Connection, adapt, is_conflict, looks_like_connection, needs_loop
+from .connections import Connection, adapt, in_use, is_conflict, looks_like_connection, needs_loop
 
 if TYPE_CHECKING:
     from .._driver.call import Call
@@ -19,6 +21,14 @@ if TYPE_CHECKING:
 # How often an agent is run again, without spending an attempt, for each cause.
 _REPEATS = {"conflict": 100, "broken": 10, "unreachable": 3}
 _MARK = "SAVEPOINT perdure_step"
+_ENDED = (
+    "was committed, rolled back or closed by the agent, or left failed after an SQL error. The step was not recorded, "
+    "but any writes that it committed stay; leave that to Perdure, and catch SQL errors only around a savepoint"
+)
+_OWN = "transaction= must open a connection that nothing else is using, or take one from a pool"
+
+_loop_locks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_blocks_loop = contextvars.ContextVar("perdure_blocks_loop", default=False)
 
 Body = Callable[[], Awaitable[_core.Reply]]
 
@@ -39,8 +49,9 @@ async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.
             await call.waiter.call(guest.await_database, random.uniform(0, pause := min(pause * 2, 1)))
             call.start_over()
         else:
-            await call.waiter.call(guest.settle, call.ticket, True)
-            break
+            if await call.waiter.call(guest.settle, call.ticket, True):
+                break
+            raise TransactionError(f"the transaction of {call.ticket.path!r} was rolled back by other code; {_OWN}")
     # The step is recorded, so there is nothing left to say.
     return _core.Reply.again()
 
@@ -52,6 +63,7 @@ class _Attempt:
         self._connection: Connection | None = None
         self._manager: Any = None
         self._was_broken = False
+        self._releases = contextlib.ExitStack()
 
     def passing_cause(self, error: Exception) -> str | None:
         if isinstance(error, PerdureError):
@@ -62,7 +74,8 @@ class _Attempt:
 
     async def run(self, body: Body) -> None:
         call, guest = self._call, self._guest
-        lock = await call.waiter.call(guest.lock, call.ticket) if guest.shared_file() else None
+        if guest.shared_file():
+            self._releases.callback((await call.waiter.call(guest.lock, call.ticket)).release)
         error = None
         try:
             connection = await self._open()
@@ -75,11 +88,8 @@ class _Attempt:
             raise
         finally:
             call.tx = None
-            try:
+            with self._releases:
                 await self._close(error)
-            finally:
-                if lock:
-                    lock.release()
 
     async def _result(self, value: Any) -> Any:
         if inspect.iscoroutine(value) and not self._call.is_async:
@@ -91,7 +101,10 @@ class _Attempt:
         return TransactionError(f"{self._what} is async; make the agent an async def, or open a sync connection")
 
     async def _open(self) -> Connection:
-        raw = await self._result(self._factory())
+        # A scoped_session's own session may hold the caller's work.
+        raw = await self._result(getattr(self._factory, "session_factory", self._factory)())
+        if self._call.is_async and not hasattr(raw, "__aenter__"):
+            await self._take_loop()
         if not looks_like_connection(raw):  # Such as a pool's `connection()`.
             if enter := getattr(raw, "__enter__", None) or getattr(raw, "__aenter__", None):
                 manager, raw = raw, await self._result(enter())
@@ -101,13 +114,25 @@ class _Attempt:
         connection = adapt(raw, self._call.waiter, self._what)
         if needs_loop(connection, self._call.waiter):
             raise self._needs_async()
-        try:
-            await check_kind(connection, self._guest, self._call.host.store, self._what)
-        except PerdureError:
-            self._connection = connection
-            raise
-        self._connection = connection
+        if connection.is_in_callers_transaction:
+            raise TransactionError(f"{self._what} is inside a transaction that someone else commits; {_OWN}")
+        await connection.prepare()
+        if (key := id(connection.driver)) in in_use:
+            raise TransactionError(f"{self._what} is being used by another agent; {_OWN}")
+        in_use[key], self._connection = self._call.ticket.run_id, connection
+        self._releases.callback(in_use.pop, key, None)
+        await check_kind(connection, self._guest, self._call.host.store, self._what)
         return connection
+
+    async def _take_loop(self) -> None:
+        """Sync connections go one at a time on a loop: one that waits for another's lock would block its holder."""
+        import asyncio
+
+        if not _blocks_loop.get():
+            lock = _loop_locks.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+            await lock.acquire()
+            self._releases.callback(lock.release)
+            self._releases.callback(_blocks_loop.reset, _blocks_loop.set(True))
 
     async def _begin(self, connection: Connection) -> None:
         guest = self._guest
@@ -132,18 +157,17 @@ class _Attempt:
             with connection.refusing_commits():
                 reply = await body()
         except Exception as error:
-            if not connection.commit_was_refused:
-                raise
-            raise self._committed_itself() from error
+            if connection.commit_was_refused:
+                raise self._committed_itself() from error
+            if not (connection.may_have_rolled_back or connection.is_broken(error) or is_conflict(error)):
+                # Another attempt would repeat what has been committed.
+                await self._explaining(connection, f"ROLLBACK TO {_MARK}", _ENDED)
+            raise
         if connection.commit_was_refused:
             raise self._committed_itself()
         await connection.flush()
         # The mark is gone if the transaction has ended in any way.
-        problem = (
-            "was committed, rolled back or closed by the agent, or left failed after an SQL error, so the step was "
-            "not recorded; leave that to Perdure, and catch SQL errors only around a savepoint"
-        )
-        await self._explaining(connection, f"RELEASE {_MARK}", problem)
+        await self._explaining(connection, f"RELEASE {_MARK}", _ENDED)
         return reply
 
     def _committed_itself(self) -> TransactionError:
@@ -165,7 +189,7 @@ class _Attempt:
         if guest.dialect == "postgresql":
             # A process that freezes from here on would hold the entry's number against the next owner.
             await connection.run(f"SET LOCAL idle_in_transaction_session_timeout = {min(guest.lease, 2**31 - 1)}")
-        for _ in range(1000):
+        for _ in range(100):
             statements = await call.waiter.call(guest.checkpoint, call.ticket, reply)
             if await execute(connection, statements):
                 call.check_live()
