@@ -6,6 +6,7 @@ pub mod error;
 pub mod journal;
 pub mod model;
 pub mod process;
+pub mod retriever;
 pub mod runner;
 pub mod sqlite;
 pub mod store;

@@ -64,6 +64,11 @@ def printable(value: str) -> str:
     return value.encode(errors="backslashreplace").decode()
 
 
+def one_line(value: str) -> str:
+    """Stored text for a terminal or a table, with line breaks and control characters spelled out."""
+    return value if value.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in value)
+
+
 def one_of(what: str, value: str, *choices: str) -> str:
     if value not in choices:
         raise InvalidArgument(f"{what} must be {' or '.join(map(repr, choices))}, not {value!r}")

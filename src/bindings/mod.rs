@@ -8,6 +8,7 @@ mod job;
 mod ledger;
 mod model;
 mod port;
+mod retriever;
 mod snapshot;
 mod ticket;
 mod value;
@@ -27,6 +28,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<ledger::PyAction>()?;
     module.add_class::<guest::Guest>()?;
     module.add_class::<guest::WriteLock>()?;
+    module.add_class::<retriever::PyRetriever>()?;
+    module.add_class::<retriever::PyInquiry>()?;
     module.add_class::<ticket::PyReply>()?;
     module.add_class::<snapshot::Snapshot>()?;
     module.add_class::<snapshot::PyScope>()?;

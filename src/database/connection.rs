@@ -88,6 +88,29 @@ impl Connection {
                 }
             })
         };
+        Self::within_timeout(address, connect).await
+    }
+
+    /// A connection for the retriever, on which a query means what it means in the database's own client.
+    pub async fn open_reader(address: &Address) -> Result<Self> {
+        let connect = async {
+            Ok(match address {
+                Address::Sqlite(path) => {
+                    crate::sqlite::protection().map_err(|reason| sqlx::Error::Configuration(reason.into()))?;
+                    let options = crate::sqlite::options(path).read_only(true).busy_timeout(BUSY_TIMEOUT);
+                    Self::Sqlite(options.row_buffer_size(4).connect().await?)
+                }
+                Address::Postgres(options, _) => Self::Postgres(options.connect().await?),
+                Address::MySql(options, _) => {
+                    let options = options.clone().pipes_as_concat(false).no_engine_substitution(false).timezone(None);
+                    Self::MySql(options.statement_cache_capacity(1).connect().await?)
+                }
+            })
+        };
+        Self::within_timeout(address, connect).await
+    }
+
+    async fn within_timeout(address: &Address, connect: impl Future<Output = sqlx::Result<Self>>) -> Result<Self> {
         let timed_out = |_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()));
         let opened = tokio::time::timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(timed_out);
         opened.map_err(|error| address.explain("cannot be opened", &error))

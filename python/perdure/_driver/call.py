@@ -39,6 +39,7 @@ class Call:
         self.task, self._arguments = ticket.task
         callbacks = self.step._callbacks_for(self.task)
         self.is_async = any(callback.is_async for callback in callbacks)
+        self.is_async |= self.task == "run" and self.step._can_wait_on_loop and host.caller_loop is not None
         # None of the user's code runs, so the call can be made wherever it arrives.
         self.is_instant = not callbacks
         self.has_ended = False

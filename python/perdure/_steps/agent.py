@@ -110,6 +110,14 @@ class Agent(Step, Generic[P, R]):
         result: R = self._body.function(*args, **kwargs)
         return result
 
+    @property
+    def input_keys(self) -> list[str]:
+        """The keys that it cannot do without."""
+        return self._body.required_keys
+
+    async def _work(self, call: Call) -> Any:
+        return await self._body(call)
+
     def _fault(self, error: BaseException) -> str:
         # Mistakes in the program: another attempt would repeat the agent's work, and end the same way.
         if isinstance(error, MissingArgument | UnstorableValue | TransactionError):
@@ -117,11 +125,11 @@ class Agent(Step, Generic[P, R]):
         return "retryable" if isinstance(error, self._retry.on) else "final"
 
     async def _run(self, call: Call) -> _core.Reply:
-        if self.optional and (missing := self._body.missing(call)):
+        if self.optional and (missing := next((key for key in self.input_keys if key not in call.scope), None)):
             return _core.Reply.skipped(missing)
 
         async def work() -> _core.Reply:
-            return self._finish(call, await self._body(call))
+            return self._finish(call, await self._work(call))
 
         return await self._transacting(call, work)
 

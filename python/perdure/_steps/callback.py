@@ -21,7 +21,10 @@ _NAMES_CONTEXT = re.compile(r"""['"]?(\w+\.)*Context['"]?( \| None)?|(\w+\.)?Opt
 
 
 class Callback:
-    def __init__(self, what: str, function: Callable[..., Any]) -> None:
+    """With `offers_scope`, a parameter named `scope` gets the whole of it."""
+
+    def __init__(self, what: str, function: Callable[..., Any], *, offers_scope: bool = False) -> None:
+        self._scope_name = "scope" if offers_scope else None
         if not callable(function):
             raise InvalidWorkflow(f"{what} must be a function, not {function!r}")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -59,7 +62,8 @@ class Callback:
 
     @cached_property
     def required_keys(self) -> list[str]:
-        return [p.name for p, is_context in self.parameters if not is_context and _is_required(p)]
+        keys = (p.name for p, is_context in self.parameters if not is_context and _is_required(p))
+        return [key for key in keys if key != self._scope_name]
 
     def missing(self, call: Call) -> str | None:
         """The first required key that the scope lacks."""
@@ -78,6 +82,8 @@ class Callback:
                 value = given[name]
             elif is_context:
                 value = call.context
+            elif name == self._scope_name:
+                value = scope
             elif name in scope:
                 value = scope[name]
             elif _is_required(parameter):

@@ -19,6 +19,8 @@ class Step:
 
     _kind: ClassVar[str]
     _deps: Any = None
+    # Its own code waits only through the call's waiter, so it needs no thread where there is a loop.
+    _can_wait_on_loop: ClassVar[bool] = False
 
     def __init__(self, name: str | None, renamed_from: Names, output_key: str | None = None) -> None:
         self.name = optional_text("name", name)

@@ -1,0 +1,170 @@
+"""`SqlRetriever`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from .. import _checks, _core
+from .._checks import Duration, Names, text
+from .._driver import Waiter, blocking, loop_waiter
+from .._errors import CannotAnswer, InvalidArgument, ReplyCutOff, RetrievalFailed
+from .._models import ask, check_model
+from .._steps.agent import Agent
+from .._stores import SqlStore, url_text
+from . import arguments
+from .results import FailedQuery, Retrieval
+from .step import RetrievalAgent
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Params = Mapping[str, Any] | None
+
+
+class SqlRetriever:
+    """Has a model write SQL for a question, checks it, and runs it read-only. It connects on first use.
+
+    `tables` and `exclude` say what is visible, and `row_filters` which rows of it. `docs/retriever.md` has the rest.
+    """
+
+    def __init__(
+        self,
+        database: Any,
+        model: Any,
+        *,
+        tables: arguments.Tables = None,
+        exclude: Names = (),
+        row_filters: Mapping[str, str] | None = None,
+        max_retries: int = 2,
+        max_rows: int = 200,
+        timeout: Duration = 10,
+        instructions: str | None = None,
+        examples: Iterable[Any] = (),
+        schemas: Names = None,
+        functions: Names = (),
+        descriptions: Mapping[str, str] | None = None,
+        samples: int = 0,
+        schema_budget: int = 24_000,
+        max_bytes: int = 1_000_000,
+        prompt: str | None = None,
+        _relationships: list[dict[str, Any]] | None = None,
+    ) -> None:
+        if model is not None:
+            check_model(model)
+        self.model = model
+        settings = {
+            "tables": arguments.tables(tables),
+            "exclude": _checks.texts("exclude", exclude),
+            "row_filters": arguments.pairs("row_filters", row_filters),
+            "schemas": None if schemas is None else _checks.texts("schemas", schemas),
+            "functions": _checks.texts("functions", functions),
+            "descriptions": arguments.pairs("descriptions", descriptions),
+            "relationships": _relationships or [],
+            "from_model": _relationships is not None,
+            "samples": _checks.count("samples", 3 if samples is True else samples or 0, 0),
+            "schema_budget": _checks.count("schema_budget", schema_budget),
+            "max_retries": _checks.count("max_retries", max_retries, 0),
+            "max_rows": _checks.count("max_rows", max_rows),
+            "max_bytes": _checks.count("max_bytes", max_bytes),
+            "timeout": _checks.millis("timeout", timeout, positive=True),
+            "prompt": _checks.optional_text("prompt", prompt),
+            "instructions": _checks.optional_text("instructions", instructions or None),
+            "examples": arguments.examples(examples),
+        }
+        if prompt is not None and "{schema}" not in prompt:
+            raise InvalidArgument("prompt= has no {schema}, so the model would not see the tables; add it")
+        self._core = _core.Retriever(
+            database._ledger if isinstance(database, SqlStore) else url_text(database), settings
+        )
+
+    @classmethod
+    def from_sqlalchemy(cls, base: Any, database: Any, model: Any, **options: Any) -> Self:
+        """Only what the entity model maps is visible, with its relationships, comments and docstrings."""
+        from . import entities
+
+        tables, descriptions, relationships = entities.read(base)
+        if (chosen := arguments.tables(options.pop("tables", None))) is not None:
+            if unmapped := [name for name, _ in chosen if name not in tables]:
+                raise InvalidArgument(f"tables= names {unmapped[0]!r}, which the entity model does not have")
+            tables = {name: [c for c in tables[name] if columns is None or c in columns] for name, columns in chosen}
+        descriptions |= options.pop("descriptions", None) or {}
+        return cls(database, model, tables=tables, descriptions=descriptions, _relationships=relationships, **options)
+
+    def __repr__(self) -> str:
+        return f"SqlRetriever({self._core.address()!r})"
+
+    def retrieve(self, question: str, params: Params = None) -> Retrieval:
+        """The rows that answer the question. Raises `RetrievalFailed` once the attempts are spent."""
+        return blocking(self._retrieve, question, params)
+
+    async def aretrieve(self, question: str, params: Params = None) -> Retrieval:
+        return await self._retrieve(loop_waiter(), question, params)
+
+    def query(self, sql: str, params: Params = None) -> Retrieval:
+        """Runs given SQL through the same guard. `params` binds the row filters, and any `:name` in the query."""
+        return blocking(self._query, sql, params)
+
+    async def aquery(self, sql: str, params: Params = None) -> Retrieval:
+        return await self._query(loop_waiter(), sql, params)
+
+    def describe(self, question: str | None = None, params: Params = None) -> str:
+        """The schema text that the model would see for this question; without one, all that is visible."""
+        return blocking(self._describe, question, params)
+
+    async def adescribe(self, question: str | None = None, params: Params = None) -> str:
+        return await self._describe(loop_waiter(), question, params)
+
+    def refresh(self) -> None:
+        """Has the schema read again, after a migration."""
+        blocking(lambda waiter: waiter.call(self._core.reset, False))
+
+    async def arefresh(self) -> None:
+        await loop_waiter().call(self._core.reset, False)
+
+    def close(self) -> None:
+        """Closes the connections. They open again if the retriever is used again."""
+        blocking(lambda waiter: waiter.call(self._core.reset, True))
+
+    async def aclose(self) -> None:
+        await loop_waiter().call(self._core.reset, True)
+
+    def as_agent(
+        self, input_key: str, output_key: str, params: Callable[..., Params] | None = None, **options: Any
+    ) -> Agent[..., Retrieval]:
+        """A step that answers the question under `input_key`. `params` binds from the scope, as an agent does.
+
+        It takes the options of `agent`, and is named after `output_key`.
+        """
+        return RetrievalAgent(self, input_key, output_key, params, options)
+
+    async def _describe(self, waiter: Waiter, question: str | None, params: Params) -> str:
+        question = _checks.optional_text("question", question)
+        return str(await waiter.call(self._core.describe, question, arguments.params(params)))
+
+    async def _query(self, waiter: Waiter, sql: str, params: Params) -> Retrieval:
+        sql = sql if sql == "" else text("sql", sql)
+        return Retrieval(sql, *await waiter.call(self._core.query, sql, arguments.params(params)))
+
+    async def _retrieve(self, waiter: Waiter, question: str, params: Params, ask: Any = ask) -> Retrieval:
+        if self.model is None:
+            raise InvalidArgument("this retriever has no model, so it can only run query(sql); give it one")
+        messages, inquiry = await waiter.call(self._core.inquire, text("question", question), arguments.params(params))
+        while True:
+            try:
+                reply = await ask(waiter, self.model, [{"role": role, "content": said} for role, said in messages])
+                said = _checks.printable(reply.text)
+            except ReplyCutOff:
+                said = None
+            outcome, detail, failed = await waiter.call(inquiry.attempt, said)
+            failures = [FailedQuery(*failure) for failure in failed]
+            if outcome == "answered":
+                sql, (columns, rows, truncated) = detail
+                return Retrieval(sql, columns, rows, truncated, failures)
+            if outcome == "cannot_answer":
+                raise CannotAnswer(f"the model says that this data cannot answer the question: {detail}", failures)
+            if outcome == "spent":
+                tried = "".join(f"\n{n}. {f.sql or '(no query)'}\n   {f.error}" for n, f in enumerate(failures, 1))
+                advice = "add instructions= or examples=, or use a stronger model"
+                raise RetrievalFailed(f"no query worked in {len(failures)} attempts; {advice}{tried}", failures)
+            messages = detail

@@ -1,0 +1,42 @@
+"""A retriever as a step of a workflow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .._checks import text
+from .._steps.agent import Agent
+from .._steps.callback import Callback, missing_argument
+from .results import Retrieval
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+    from .retriever import SqlRetriever
+
+
+class RetrievalAgent(Agent[..., Retrieval]):
+    _can_wait_on_loop = True
+
+    def __init__(
+        self,
+        retriever: SqlRetriever,
+        input_key: str,
+        output_key: str,
+        params: Callable[..., Any] | None,
+        options: dict[str, Any],
+    ) -> None:
+        defaults = {"name": text("output_key", output_key), "description": "Answers a question from the database."}
+        super().__init__(retriever.retrieve, output_key=output_key, **defaults | options)
+        self._retriever, self._input_key = retriever, text("input_key", input_key)
+        self._params = None if params is None else Callback("params=", params, offers_scope=True)
+
+    @property
+    def input_keys(self) -> list[str]:
+        return [self._input_key, *(self._params.required_keys if self._params else ())]
+
+    async def _work(self, call: Call) -> Retrieval:
+        if self._input_key not in call.scope:
+            raise missing_argument(call, self._input_key)
+        params = await self._params(call) if self._params else None
+        return await self._retriever._retrieve(call.waiter, call.scope[self._input_key], params)

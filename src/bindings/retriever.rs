@@ -1,0 +1,119 @@
+//! The retriever's operations. Each starts in a [`Job`].
+
+use std::sync::Arc;
+
+use pyo3::{
+    IntoPyObjectExt,
+    prelude::*,
+    types::{PyBytes, PyTuple},
+};
+use tokio::sync::Mutex;
+
+use super::{errors::parse, job::Job, ledger::PyLedger};
+use crate::{
+    database::Address,
+    retriever::{Datum, Inquiry, Outcome, Retriever, Rows},
+};
+
+#[pyclass(frozen, name = "Retriever", module = "perdure._core")]
+pub struct PyRetriever(Arc<Retriever>);
+
+#[pyclass(frozen, name = "Inquiry", module = "perdure._core")]
+pub struct PyInquiry(Arc<Mutex<Inquiry>>);
+
+fn native(datum: &Datum, read_spelled: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+    let py = read_spelled.py();
+    match datum {
+        Datum::Null => Ok(py.None()),
+        Datum::Bool(value) => value.into_py_any(py),
+        Datum::Int(value) => value.into_py_any(py),
+        Datum::Float(value) => value.into_py_any(py),
+        Datum::Text(text) => text.into_py_any(py),
+        Datum::Bytes(bytes) => PyBytes::new(py, bytes).into_py_any(py),
+        Datum::Spelled(kind, text) => read_spelled.call1((kind, text)).map(Bound::unbind),
+        Datum::Array(items) => {
+            items.iter().map(|item| native(item, read_spelled)).collect::<PyResult<Vec<_>>>()?.into_py_any(py)
+        }
+    }
+}
+
+/// `(columns, rows, truncated)`
+fn present(py: Python<'_>, rows: Rows) -> PyResult<Py<PyAny>> {
+    let read_spelled = py.import("perdure._retriever.spelled")?.getattr("read")?;
+    let row = |row: &Vec<Datum>| {
+        PyTuple::new(py, row.iter().map(|datum| native(datum, &read_spelled)).collect::<PyResult<Vec<_>>>()?)
+    };
+    (rows.columns, rows.rows.iter().map(row).collect::<PyResult<Vec<_>>>()?, rows.truncated).into_py_any(py)
+}
+
+#[pymethods]
+impl PyRetriever {
+    /// `database` is a URL, or a SQL store's ledger.
+    #[new]
+    fn new(database: &Bound<'_, PyAny>, settings: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let address = match database.cast::<PyLedger>() {
+            Ok(ledger) => ledger.get().sql_store()?.address().clone(),
+            Err(_) => Address::parse(&database.extract::<String>()?)?,
+        };
+        Ok(Self(Arc::new(Retriever::new(address, parse(settings)?)?)))
+    }
+
+    fn address(&self) -> String {
+        self.0.address().to_string()
+    }
+
+    fn describe(&self, job: &Job, question: Option<String>, params: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (retriever, params) = (self.0.clone(), parse(params)?);
+        job.run(job.abandonable(async move { retriever.describe(question.as_deref(), &params).await }));
+        Ok(())
+    }
+
+    fn query(&self, job: &Job, sql: String, params: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (retriever, params) = (self.0.clone(), parse(params)?);
+        job.start(job.abandonable(async move { retriever.query(&sql, &params).await }), present);
+        Ok(())
+    }
+
+    fn inquire(&self, job: &Job, question: String, params: &Bound<'_, PyAny>) -> PyResult<()> {
+        let begin = Inquiry::begin(self.0.clone(), question, parse(params)?);
+        job.run(job.abandonable(async move {
+            let inquiry = begin.await?;
+            Ok((inquiry.messages.clone(), PyInquiry(Arc::new(Mutex::new(inquiry)))))
+        }));
+        Ok(())
+    }
+
+    /// Forgets the catalogue, and with `close` the connections too.
+    fn reset(&self, job: &Job, close: bool) {
+        let retriever = self.0.clone();
+        job.run(async move {
+            if close {
+                retriever.close().await
+            } else {
+                retriever.refresh().await
+            }
+            Ok(())
+        });
+    }
+}
+
+#[pymethods]
+impl PyInquiry {
+    /// Gives what came of it, the detail of that, and the failures so far.
+    fn attempt(&self, job: &Job, reply: Option<String>) {
+        let inquiry = self.0.clone();
+        let work = async move {
+            let mut inquiry = inquiry.lock().await;
+            Ok((inquiry.attempt(reply.as_deref()).await?, inquiry.messages.clone(), inquiry.failures.clone()))
+        };
+        job.start(job.abandonable(work), |py, (outcome, messages, failures)| {
+            let (what, detail) = match outcome {
+                Outcome::Answered(sql, rows) => ("answered", (sql, present(py, rows)?).into_py_any(py)?),
+                Outcome::Again => ("again", messages.into_py_any(py)?),
+                Outcome::Spent => ("spent", py.None()),
+                Outcome::CannotAnswer(reason) => ("cannot_answer", reason.into_py_any(py)?),
+            };
+            (what, detail, failures).into_py_any(py)
+        });
+    }
+}

@@ -1,0 +1,169 @@
+//! Reads the whole schema in a few queries, whose rows have one shape in every dialect.
+
+use std::{collections::HashMap, time::Duration};
+
+use super::{Catalogue, Column, Reference, Table};
+use crate::{
+    database::Dialect,
+    error::{Error, Result},
+    retriever::{
+        Datum, Settings,
+        execute::{Database, Limits},
+    },
+};
+
+struct Queries {
+    /// schema, table, is on the path, is a view, comment, sources
+    tables: String,
+    /// schema, table, column, type, is required, comment, values
+    columns: String,
+    /// schema, table, constraint, column, and for a foreign key the target's schema, table and column
+    keys: String,
+}
+
+fn sqlite() -> Queries {
+    let tables = "SELECT 'main', m.name, 1, l.type <> 'table', '', iif(l.type = 'table', '', m.sql) \
+                  FROM pragma_table_list l JOIN sqlite_schema m ON m.name = l.name AND m.type IN ('table', 'view') \
+                  WHERE l.schema = 'main' AND l.type <> 'shadow' AND m.name NOT LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY m.name";
+    let plain = "(SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage > 0) m";
+    let keys = format!(
+        "SELECT * FROM (SELECT 'main', m.name, 'key', c.name, NULL, NULL, NULL FROM {plain}, pragma_table_info(m.name) c \
+         WHERE c.pk > 0 ORDER BY m.name, c.pk) UNION ALL \
+         SELECT 'main', m.name, f.id, f.\"from\", 'main', f.\"table\", f.\"to\" FROM {plain}, pragma_foreign_key_list(m.name) f"
+    );
+    Queries { tables: tables.into(), columns: sqlite_columns(plain), keys }
+}
+
+fn sqlite_columns(tables: &str) -> String {
+    format!(
+        "SELECT 'main', m.name, c.name, c.type, c.\"notnull\", '', '' FROM {tables}, pragma_table_xinfo(m.name) c WHERE c.hidden <> 1"
+    )
+}
+
+fn postgres() -> Queries {
+    // A partition would be a way round its parent's filter. Extensions' tables are as good as system ones.
+    let with = "WITH t AS MATERIALIZED (SELECT c.oid, n.nspname, c.relname, c.relkind FROM pg_class c \
+                JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') \
+                AND NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' \
+                AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT') \
+                AND NOT EXISTS (SELECT FROM pg_depend d WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e'))";
+    let comment = |part: &str| {
+        format!(
+            "(SELECT description FROM pg_description WHERE objoid = t.oid AND classoid = 'pg_class'::regclass AND objsubid = {part})"
+        )
+    };
+    let tables = format!(
+        "{with} SELECT nspname, relname, pg_table_is_visible(t.oid), relkind IN ('v', 'm'), {}, \
+         CASE WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(t.oid) ELSE coalesce((SELECT string_agg(r.relname, ' ') \
+         FROM pg_inherits i JOIN pg_class r ON r.oid IN (i.inhparent, i.inhrelid) AND r.oid <> t.oid AND NOT r.relispartition \
+         WHERE i.inhparent = t.oid OR i.inhrelid = t.oid), '') END FROM t ORDER BY 3 DESC, 1, 2",
+        comment("0")
+    );
+    let columns = format!(
+        "{with} SELECT nspname, relname, attname, format_type(atttypid, atttypmod), attnotnull, {}, \
+         (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = atttypid) \
+         FROM t JOIN pg_attribute ON attrelid = t.oid AND attnum > 0 AND NOT attisdropped \
+         WHERE has_column_privilege(t.oid, attnum, 'SELECT') ORDER BY t.oid, attnum",
+        comment("attnum")
+    );
+    let keys = "SELECT n.nspname, c.relname, k.conname, \
+                (SELECT attname FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = k.conkey[i]), fn.nspname, f.relname, \
+                (SELECT attname FROM pg_attribute WHERE attrelid = k.confrelid AND attnum = k.confkey[i]) \
+                FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid JOIN pg_namespace n ON n.oid = c.relnamespace \
+                LEFT JOIN pg_class f ON f.oid = k.confrelid LEFT JOIN pg_namespace fn ON fn.oid = f.relnamespace, \
+                generate_subscripts(k.conkey, 1) i WHERE k.contype IN ('p', 'f') ORDER BY k.oid, i";
+    Queries { tables, columns, keys: keys.into() }
+}
+
+const POSTGRES_FUNCTIONS: &str = "SELECT proname, bool_or(pronamespace <> 'pg_catalog'::regnamespace AND typtype IN ('c', 'p')) \
+    FROM pg_proc p JOIN pg_type t ON t.oid = p.proargtypes[0] WHERE pronargs - pronargdefaults <= 1 GROUP BY 1";
+
+/// A MySQL server's other databases are other applications', so only those that the user names are read.
+fn mysql(settings: &Settings) -> Queries {
+    let in_tables = settings.tables.iter().flatten().filter_map(|(name, _)| Some(name.split_once('.')?.0));
+    let named = settings.schemas.iter().flatten().map(String::as_str).chain(in_tables);
+    let named = named
+        .filter(|name| !["mysql", "sys", "information_schema", "performance_schema"].contains(&&*name.to_lowercase()));
+    let others: String = named.map(|name| format!(", CONVERT({} USING utf8mb4)", Dialect::MySql.text(name))).collect();
+    let from = |table: &str| format!("FROM information_schema.{table} t WHERE t.table_schema IN (DATABASE(){others})");
+    Queries {
+        tables: format!(
+            "SELECT table_schema, table_name, table_schema = DATABASE(), table_type = 'VIEW', \
+             IF(table_type = 'VIEW', '', table_comment), IF(table_type = 'VIEW', (SELECT NULLIF(view_definition, '') \
+             FROM information_schema.views v WHERE v.table_schema = t.table_schema AND v.table_name = t.table_name), '') \
+             {} AND table_type <> 'SEQUENCE' ORDER BY 3 DESC, 1, 2",
+            from("tables")
+        ),
+        columns: format!(
+            "SELECT table_schema, table_name, column_name, column_type, is_nullable = 'NO', column_comment, '' {} \
+             ORDER BY ordinal_position",
+            from("columns")
+        ),
+        keys: format!(
+            "SELECT table_schema, table_name, constraint_name, column_name, referenced_table_schema, referenced_table_name, \
+             referenced_column_name {} AND (constraint_name = 'PRIMARY' OR referenced_table_name IS NOT NULL) \
+             ORDER BY 1, 2, 3, ordinal_position",
+            from("key_column_usage")
+        ),
+    }
+}
+
+async fn fetch(database: &Database, sql: &str) -> Result<Vec<Vec<Datum>>> {
+    let limits = Limits { max_rows: usize::MAX, max_bytes: usize::MAX, timeout: Duration::from_secs(120) };
+    database.run(sql, limits, None).await.map(|rows| rows.rows).map_err(|error| match error {
+        Error::QueryFailed(cause) | Error::QueryRefused(cause) => Error::Store(format!(
+            "the schema of {} cannot be read: {cause}; check the URL and the role",
+            database.address
+        )),
+        other => other,
+    })
+}
+
+pub async fn everything(database: &Database, settings: &Settings) -> Result<Catalogue> {
+    let dialect = database.address.dialect();
+    let queries = match dialect {
+        Dialect::Sqlite => sqlite(),
+        Dialect::Postgres => postgres(),
+        Dialect::MySql => mysql(settings),
+    };
+    let table = |row: Vec<Datum>| Table {
+        schema: row[0].text(),
+        name: row[1].text(),
+        is_on_path: row[2].is_true(),
+        is_view: row[3].is_true(),
+        comment: row[4].text(),
+        sources: (row[5] != Datum::Null).then(|| row[5].text()),
+        ..Table::default()
+    };
+    let mut tables: Vec<_> = fetch(database, &queries.tables).await?.into_iter().map(table).collect();
+    let places: HashMap<_, _> =
+        tables.iter().zip(0..).map(|(table, index)| ((table.schema.clone(), table.name.clone()), index)).collect();
+    let place = |row: &[Datum]| places.get(&(row[0].text(), row[1].text())).copied();
+
+    let mut columns = fetch(database, &queries.columns).await?;
+    // One at a time, since a view over a dropped table, or a virtual table without its module, cannot be read.
+    for view in tables.iter().filter(|table| table.is_view && dialect == Dialect::Sqlite) {
+        let one = sqlite_columns(&format!("(SELECT {} AS name) m", dialect.text(&view.name)));
+        columns.extend(fetch(database, &one).await.unwrap_or_default());
+    }
+    for (index, row) in columns.iter().filter_map(|row| Some((place(row)?, row))) {
+        let table: &mut Table = &mut tables[index];
+        let (name, kind, is_required) = (row[2].text(), row[3].text(), row[4].is_true());
+        table.columns.push(Column { name, kind, is_required, comment: row[5].text(), values: row[6].text() });
+    }
+    for key in fetch(database, &queries.keys).await?.chunk_by(|a, b| a[..3] == b[..3]) {
+        let Some(table) = place(&key[0]).map(|index| &mut tables[index]) else { continue };
+        let names = |at: usize| key.iter().map(|row| row[at].text()).filter(|name| !name.is_empty()).collect();
+        match &key[0][5] {
+            Datum::Null => table.primary_key = names(3),
+            target => {
+                let target = [key[0][4].text(), target.text()];
+                table.references.push(Reference { columns: names(3), target, target_columns: names(6) });
+            }
+        }
+    }
+    tables.retain(|table| !table.columns.is_empty());
+
+    let functions = if dialect == Dialect::Postgres { fetch(database, POSTGRES_FUNCTIONS).await? } else { Vec::new() };
+    Ok(Catalogue::new(dialect, tables, functions.iter().map(|row| (row[0].text(), row[1].is_true())).collect()))
+}

@@ -1,0 +1,191 @@
+//! The second layer of protection: the database runs a query read-only, for a limited time, and only so many rows
+//! are taken from it.
+
+mod mysql;
+mod postgres;
+mod sqlite;
+
+use std::time::Duration;
+
+pub use sqlite::{CTE_PREFIX, Permit};
+
+use crate::{
+    database::{Address, Connection, Pool},
+    error::{Error, Result},
+    process::PerProcess,
+};
+
+const CONNECTIONS: u32 = 8;
+/// The database's own timeout comes first. This one is for a server that has stopped answering.
+const SLACK: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub max_rows: usize,
+    pub max_bytes: usize,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Datum {
+    Null,
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Text(String),
+    Bytes(Vec<u8>),
+    /// A value in its usual SQL spelling, for the host to make its own `decimal`, `date`, `time`, `datetime`,
+    /// `interval`, `uuid` or `json` of.
+    Spelled(&'static str, String),
+    Array(Vec<Datum>),
+}
+
+impl Datum {
+    pub fn text(&self) -> String {
+        match self {
+            Datum::Text(text) | Datum::Spelled(_, text) => text.clone(),
+            Datum::Bytes(bytes) => String::from_utf8_lossy(bytes).into(),
+            _ => String::new(),
+        }
+    }
+
+    pub fn is_true(&self) -> bool {
+        matches!(self, Datum::Bool(true) | Datum::Int(1))
+    }
+
+    fn size(&self) -> usize {
+        match self {
+            Datum::Text(text) | Datum::Spelled(_, text) => text.len(),
+            Datum::Bytes(bytes) => bytes.len(),
+            Datum::Array(items) => items.iter().map(Datum::size).sum(),
+            _ => 8,
+        }
+    }
+
+    /// Falls back on the text, for a value such as MySQL's `1.2e400`.
+    fn parsed<T: std::str::FromStr>(text: &str, make: impl FnOnce(T) -> Self) -> Self {
+        text.parse().map_or_else(|_| Datum::Text(text.into()), make)
+    }
+}
+
+#[derive(Default)]
+pub struct Rows {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Datum>>,
+    pub truncated: bool,
+    bytes: usize,
+}
+
+impl Rows {
+    /// Returns whether there is room for more.
+    fn take<R: sqlx::Row>(
+        &mut self,
+        row: &R,
+        limits: Limits,
+        read: impl Fn(usize) -> sqlx::Result<Datum>,
+    ) -> sqlx::Result<bool> {
+        if self.columns.is_empty() {
+            self.name_columns(row.columns());
+        }
+        let row = (0..row.len()).map(read).collect::<sqlx::Result<Vec<_>>>()?;
+        self.bytes += row.iter().map(Datum::size).sum::<usize>();
+        self.truncated = self.rows.len() >= limits.max_rows || self.bytes > limits.max_bytes;
+        self.rows.extend(Some(row).filter(|_| !self.truncated));
+        Ok(!self.truncated)
+    }
+
+    fn name_columns(&mut self, columns: &[impl sqlx::Column]) {
+        self.columns = columns.iter().map(|column| column.name().into()).collect();
+    }
+}
+
+/// What a database's error means here.
+enum Complaint {
+    UnknownColumn,
+    NotAllowed,
+    TimedOut,
+    Other,
+}
+
+pub struct Database {
+    pub address: Address,
+    pool: PerProcess<Pool>,
+}
+
+impl Database {
+    pub fn new(address: Address) -> Self {
+        if let Address::Sqlite(_) = address {
+            // Installs the fork handlers before any thread of ours can be inside SQLite. A failure is reported on use.
+            let _ = crate::sqlite::protection();
+        }
+        Self { address, pool: PerProcess::new() }
+    }
+
+    fn pool(&self) -> &Pool {
+        self.pool.get(|| Pool::new(CONNECTIONS))
+    }
+
+    pub async fn close(&self) {
+        self.pool().close().await;
+    }
+
+    /// `permit` is what SQLite's authorizer allows; without one the query is Perdure's own.
+    pub async fn run(&self, sql: &str, limits: Limits, permit: Option<Permit>) -> Result<Rows> {
+        let mut lease = self.pool().lease().await;
+        loop {
+            let was_idle = lease.connection.is_some();
+            let mut connection = match lease.connection.take() {
+                Some(connection) => connection,
+                None => Connection::open_reader(&self.address).await?,
+            };
+            let work = async {
+                match &mut connection {
+                    Connection::Sqlite(connection) => sqlite::run(connection, sql, limits, permit.clone()).await,
+                    Connection::Postgres(connection) => postgres::run(connection, sql, limits).await,
+                    Connection::MySql(connection) => mysql::run(connection, sql, limits).await,
+                }
+            };
+            // After an error the connection is dropped, which ends whatever it was doing.
+            match tokio::time::timeout(limits.timeout + SLACK, work).await.map_err(|_| timed_out(limits))? {
+                Ok((rows, is_clean)) => {
+                    lease.connection = is_clean.then_some(connection);
+                    self.pool().give_back(lease);
+                    return Ok(rows);
+                }
+                Err(error) => match self.explain(&error, limits) {
+                    Error::Unavailable(_) if was_idle => self.pool().discard_idle(),
+                    error => return Err(error),
+                },
+            }
+        }
+    }
+
+    fn explain(&self, error: &sqlx::Error, limits: Limits) -> Error {
+        let (sqlx::Error::Database(cause), general) = (error, self.address.explain("failed", error)) else {
+            return self.address.explain("failed", error);
+        };
+        let (complaint, message) = match self.address {
+            Address::Sqlite(_) => sqlite::complaint(&**cause),
+            Address::Postgres(..) => postgres::complaint(&**cause),
+            Address::MySql(..) => mysql::complaint(&**cause),
+        };
+        match (complaint, general) {
+            (Complaint::TimedOut, _) => timed_out(limits),
+            (Complaint::UnknownColumn, _) => {
+                Error::QueryRefused(format!("{message:.500}; use only the columns of the schema"))
+            }
+            (Complaint::NotAllowed, _) => {
+                Error::QueryRefused(format!("{message:.500}; only read the tables of the schema"))
+            }
+            (Complaint::Other, general @ Error::Unavailable(_)) => general,
+            (Complaint::Other, _) => Error::QueryFailed(format!("{message:.500}")),
+        }
+    }
+}
+
+fn timed_out(limits: Limits) -> Error {
+    let seconds = limits.timeout.as_secs_f64();
+    Error::QueryFailed(format!(
+        "the query was stopped at its timeout of {seconds} s; write a cheaper one, or raise timeout="
+    ))
+}

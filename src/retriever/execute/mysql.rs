@@ -1,0 +1,73 @@
+use std::time::Instant;
+
+use futures_util::TryStreamExt;
+use sqlx::{
+    AssertSqlSafe, Executor, MySql, MySqlConnection, Row, SqlSafeStr, Statement, Type, TypeInfo, ValueRef,
+    error::DatabaseError,
+    mysql::{MySqlDatabaseError, MySqlRow},
+};
+
+use super::{Complaint, Datum, Limits, Rows};
+
+pub async fn run(connection: &mut MySqlConnection, sql: &str, limits: Limits) -> sqlx::Result<(Rows, bool)> {
+    // MariaDB and MySQL each read the comment that is meant for it.
+    let (seconds, began) = (limits.timeout.as_secs_f64().min(31_536_000.0), Instant::now());
+    let begin = format!(
+        "SET /*M! max_statement_time = {seconds}, */ /*!50708 max_execution_time = {}, */ lock_wait_timeout = {}; \
+         START TRANSACTION READ ONLY",
+        limits.timeout.as_millis().min(u32::MAX.into()),
+        seconds.ceil()
+    );
+    sqlx::raw_sql(AssertSqlSafe(begin)).execute(&mut *connection).await?;
+    let mut rows = Rows::default();
+    let mut stream = sqlx::raw_sql(AssertSqlSafe(sql)).fetch(&mut *connection);
+    while let Some(row) = stream.try_next().await? {
+        if !rows.take(&row, limits, |index| datum(&row, index))? {
+            // Closing the connection is the one way to stop the rest.
+            return Ok((rows, false));
+        }
+    }
+    drop(stream);
+    if began.elapsed() >= limits.timeout {
+        // A function that is interrupted may just return, and leave a wrong result.
+        std::future::pending::<()>().await;
+    }
+    if rows.columns.is_empty() {
+        rows.name_columns(connection.prepare(AssertSqlSafe(sql).into_sql_str()).await?.columns());
+    }
+    sqlx::raw_sql("ROLLBACK").execute(connection).await?;
+    Ok((rows, true))
+}
+
+fn datum(row: &MySqlRow, index: usize) -> sqlx::Result<Datum> {
+    let value = row.try_get_raw(index)?;
+    // The driver takes a zero date for NULL.
+    if value.is_null() {
+        return Ok(Datum::Null);
+    }
+    let (kind, bytes) = (value.type_info(), row.try_get_unchecked::<&[u8], _>(index)?);
+    let text = String::from_utf8_lossy(bytes);
+    let spelled = |kind| Datum::Spelled(kind, text.to_string());
+    Ok(match kind.name() {
+        _ if <str as Type<MySql>>::compatible(&kind) => Datum::Text(text.into()),
+        name if name.contains("INT") || ["BOOLEAN", "YEAR"].contains(&name) => Datum::parsed(&text, Datum::Int),
+        "FLOAT" | "DOUBLE" => Datum::parsed(&text, Datum::Float),
+        "DECIMAL" => spelled("decimal"),
+        "DATE" => spelled("date"),
+        "DATETIME" | "TIMESTAMP" => spelled("datetime"),
+        "TIME" => spelled("interval"),
+        "JSON" => spelled("json"),
+        "SET" => Datum::Text(text.into()),
+        _ => Datum::Bytes(bytes.into()),
+    })
+}
+
+pub fn complaint(error: &dyn DatabaseError) -> (Complaint, String) {
+    let complaint = match error.try_downcast_ref::<MySqlDatabaseError>().map(MySqlDatabaseError::number) {
+        Some(1028 | 1205 | 1969 | 3024) => Complaint::TimedOut,
+        Some(1054) => Complaint::UnknownColumn,
+        Some(1792) => Complaint::NotAllowed,
+        _ => Complaint::Other,
+    };
+    (complaint, error.message().into())
+}

@@ -1,0 +1,218 @@
+//! Takes the SQL out of a model's reply. It only finds the statement: the guard decides whether it may run.
+
+use super::guard;
+use crate::database::Dialect;
+
+pub const CANNOT_ANSWER: &str = "CANNOT_ANSWER";
+/// Writes too, so that a `DELETE ... (SELECT ...)` is found whole and refused.
+const VERBS: &str = "select with values insert update delete replace merge drop create alter truncate grant revoke \
+                     pragma attach detach vacuum copy call set show explain begin commit load table";
+const THOUGHTS: [&str; 4] = ["think", "thinking", "reasoning", "thought"];
+/// Bounds the parsing that one reply can cause.
+const MOST_GUESSES: usize = 12;
+
+#[derive(Debug, PartialEq)]
+pub enum Extracted {
+    Sql(String),
+    CannotAnswer(String),
+    Nothing,
+}
+
+pub fn extract(dialect: Dialect, reply: &str) -> Extracted {
+    let reply = without_thoughts(reply);
+    let marker =
+        reply.lines().find_map(|line| line.trim_start_matches([' ', '*', '`', '-']).strip_prefix(CANNOT_ANSWER));
+    if let Some(reason) = marker {
+        return Extracted::CannotAnswer(reason.trim_matches([':', '*', '`', ' ']).into());
+    }
+    let bare = begins_statement(reply).then(|| in_prose(dialect, reply)).flatten();
+    // A model that corrects itself puts the better query last.
+    let sql = bare
+        .filter(|sql| guard::parses(dialect, sql))
+        .or_else(|| fenced_blocks(reply).into_iter().rfind(|block| begins_statement(block)))
+        .or_else(|| in_prose(dialect, reply));
+    sql.map_or(Extracted::Nothing, |sql| Extracted::Sql(sql.trim().trim_end_matches([';', ' ', '\n']).into()))
+}
+
+fn without_thoughts(reply: &str) -> &str {
+    let mut reply = reply.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    for tag in THOUGHTS {
+        let is_open = reply.starts_with(&format!("<{tag}>"));
+        // Some servers put the opening tag in the prompt.
+        reply = match reply.split_once(&format!("</{tag}>")) {
+            Some((before, after)) if is_open || !before.ends_with('\'') && !after.starts_with(['\'', '%']) => {
+                after.trim()
+            }
+            None if is_open => "",
+            _ => reply,
+        };
+    }
+    reply
+}
+
+fn first_word(text: &str) -> &str {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default()
+}
+
+fn is_verb(word: &str) -> bool {
+    VERBS.split(' ').any(|verb| verb.eq_ignore_ascii_case(word))
+}
+
+fn begins_statement(mut text: &str) -> bool {
+    loop {
+        text = text.trim_start_matches(|c: char| c.is_whitespace() || c == '(');
+        let end = [("--", "\n"), ("#", "\n"), ("/*", "*/")].iter().find(|(open, _)| text.starts_with(open));
+        match end.and_then(|(_, end)| text.split_once(end)) {
+            Some((_, rest)) => text = rest,
+            None => return is_verb(first_word(text)),
+        }
+    }
+}
+
+/// The first `needle` outside strings and comments.
+fn find_in_code(text: &str, needle: &str) -> Option<usize> {
+    let mut at = 0;
+    while let Some(next) = text[at..].chars().next() {
+        if text[at..].starts_with(needle) {
+            return Some(at);
+        }
+        let spans = [("'", "'"), ("\"", "\""), ("--", "\n"), ("/*", "*/")];
+        at += match spans.iter().find(|(open, _)| text[at..].starts_with(open)) {
+            Some((open, close)) => open.len() + text[at + open.len()..].find(close)? + close.len(),
+            None => next.len_utf8(),
+        };
+    }
+    None
+}
+
+fn fenced_blocks(mut reply: &str) -> Vec<&str> {
+    let mut blocks = Vec::new();
+    while let Some((_, rest)) = reply.split_once("```").filter(|_| blocks.len() < 100) {
+        let rest = rest.trim_start_matches('`');
+        let body = if is_verb(first_word(rest)) { rest } else { &rest[first_word(rest).len()..] };
+        let end = find_in_code(body, "```").filter(|_| begins_statement(body)).or_else(|| body.find("```"));
+        // MySQL's own closing backtick may touch the fence.
+        let end = end
+            .map(|end| end + usize::from(body[end..].starts_with("````") && body[..end].matches('`').count() % 2 == 1));
+        blocks.push(&body[..end.unwrap_or(body.len())]);
+        reply = body[end.unwrap_or(body.len())..].trim_start_matches('`');
+    }
+    blocks
+}
+
+/// A statement that does not parse is returned all the same, for its error, rather than a `SELECT` inside it.
+fn in_prose(dialect: Dialect, reply: &str) -> Option<&str> {
+    let (mut first, mut depth, mut guesses) = (None, 0i32, 0);
+    let mut previous = ' ';
+    for (at, character) in reply.char_indices() {
+        let starts_word = !std::mem::replace(&mut previous, character).is_alphanumeric();
+        let is_open = character == '(' && at == 0;
+        let word = if starts_word && character.is_ascii_alphabetic() { first_word(&reply[at..]) } else { "" };
+        if (is_open && begins_statement(reply)) || is_verb(word) {
+            let before = reply[..at].trim_end_matches([' ', '\t', '\r', '*']);
+            let is_fresh =
+                before.is_empty() || before.trim_end().ends_with([':', '.', '`', '>']) || before.ends_with("\n\n");
+            let is_code = before.ends_with('\n') || word.bytes().all(|byte| byte.is_ascii_uppercase());
+            if if first.is_none() { is_fresh || is_code } else { is_fresh && depth <= 0 } {
+                let statement = up_to_prose(dialect, &reply[at..], before.ends_with('`'));
+                guesses += 1;
+                if guard::parses(dialect, statement) || guesses == MOST_GUESSES {
+                    return Some(statement);
+                }
+                // Prose begins with a capital, and SQL is all in one case.
+                let is_prose =
+                    |text: &&str| text.starts_with(char::is_uppercase) && first_word(text).contains(char::is_lowercase);
+                first = first.filter(|first| !is_prose(first)).or(Some(statement));
+            }
+        }
+        if first.is_some() {
+            depth += i32::from(character == '(') - i32::from(character == ')');
+        }
+    }
+    first
+}
+
+fn up_to_prose(dialect: Dialect, text: &str, is_inline: bool) -> &str {
+    let text = text.split("</").next().filter(|_| text.trim_end().ends_with('>')).unwrap_or(text);
+    if let Some((inline, _)) = text.rsplit_once('`').filter(|_| is_inline) {
+        return inline.split('`').next().filter(|_| dialect == Dialect::Postgres).unwrap_or(inline);
+    }
+    if let Some(end) = find_in_code(text, ";") {
+        let rest = text[end..].trim_start_matches(|c: char| c == ';' || c.is_whitespace());
+        let word = first_word(rest);
+        let is_sentence = word.starts_with(char::is_uppercase) && word.contains(char::is_lowercase);
+        return if begins_statement(rest) && (!is_sentence || guard::parses(dialect, rest)) {
+            text
+        } else {
+            &text[..end]
+        };
+    }
+    let begins_sentence = |(at, _): &(usize, &str)| {
+        let (line, word) = (text[*at..].trim_start(), first_word(text[*at..].trim_start()));
+        line.starts_with("```")
+            || (word.starts_with(char::is_uppercase)
+                && word.contains(char::is_lowercase)
+                && !guard::is_clause_word(word))
+    };
+    let mut ends =
+        text.match_indices('\n').take(200).filter(begins_sentence).map(|(at, _)| &text[..at]).take(MOST_GUESSES);
+    if guard::parses(dialect, text) { text } else { ends.find(|sql| guard::parses(dialect, sql)).unwrap_or(text) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sql(reply: &str) -> String {
+        match extract(Dialect::Sqlite, reply) {
+            Extracted::Sql(sql) => sql,
+            other => format!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn the_query_is_found_however_it_is_wrapped() {
+        let query = "WITH a AS (\nSELECT ';```' AS x\n)\nSELECT x FROM a\nWHERE x IN (SELECT x FROM a)";
+        let wrappers = [
+            "{}",
+            "{};\n",
+            "```sql\n{}\n```",
+            "```\n{};\n```\nThis returns:\n```\nx\n```",
+            "```SQL {}```",
+            "Here's the query:\n```postgresql\n{}",
+            "<think>Perhaps SELECT 1? ```sql\nSELECT 2\n```</think>\n{}",
+            "I should select 1.</think>```sql\n{}\n```",
+            "```sql\nSELECT wrong\n```\nOr better:\n```sql\n{}\n```",
+            "With the schema given, this SELECT will do it: {}; It's quick.",
+            "Select the rows like so:\n\n{}\n\nThis gives what you asked for.",
+            "<sql>{}</sql>",
+        ];
+        for wrapper in wrappers {
+            assert_eq!(sql(&wrapper.replace("{}", query)), query, "{wrapper}");
+        }
+        assert_eq!(sql("Use `select 1` for that."), "select 1");
+        assert_eq!(sql("(SELECT 1) UNION (SELECT 2)"), "(SELECT 1) UNION (SELECT 2)");
+    }
+
+    #[test]
+    fn a_bad_statement_is_kept_whole() {
+        let statements = [
+            "DELETE FROM t WHERE id IN (SELECT id FROM t)",
+            "INSERT INTO t\nSELECT * FROM t",
+            "SELECT 1; DROP TABLE t",
+            "SELECT a,, b FROM (\n\nSELECT 1\n) t",
+            "select a from t\nwhere (",
+        ];
+        for statement in statements {
+            assert_eq!(sql(statement), statement);
+            assert_eq!(sql(&format!("Try this: {statement}")), statement);
+        }
+    }
+
+    #[test]
+    fn replies_without_a_query() {
+        assert_eq!(sql("I cannot help with that."), "Nothing");
+        assert_eq!(sql("<think>SELECT 1"), "Nothing");
+        assert_eq!(sql("**CANNOT_ANSWER:** no weather here"), "CannotAnswer(\"no weather here\")");
+    }
+}

@@ -1,0 +1,50 @@
+//! The built-in functions that a query may call: those that compute only from their arguments and the clock.
+
+use crate::database::Dialect;
+
+const COMMON: &str = "abs acos asin atan atan2 avg ceil ceiling char coalesce concat concat_ws cos count cume_dist \
+    current_date current_time current_timestamp date degrees dense_rank exp first_value floor lag last_value lead length \
+    ln log log10 lower ltrim max min mod nth_value ntile nullif percent_rank pi pow power radians rank replace round \
+    row_number rtrim sign sin sqrt substr substring sum tan time trim upper format octet_length json_array json_object";
+
+const SQLITE: &str = "datetime glob group_concat hex if ifnull iif instr json json_array_length json_each json_extract \
+    json_group_array json_group_object json_quote json_tree json_type json_valid julianday like log2 printf quote random \
+    strftime string_agg timediff total trunc typeof unhex unicode unixepoch";
+
+const SERVERS: &str = "any_value ascii bit_and bit_length bit_or bit_xor char_length character_length cot greatest grouping \
+    json_arrayagg json_objectagg json_query json_value least left localtime localtimestamp lpad md5 median now \
+    percentile_cont percentile_disc regexp_instr regexp_like regexp_replace regexp_substr repeat reverse right row rpad \
+    stddev stddev_pop stddev_samp timestamp to_char var_pop var_samp variance all any some";
+
+const POSTGRES: &str = "age array array_agg array_append array_cat array_dims array_length array_lower array_ndims \
+    array_position array_positions array_prepend array_remove array_replace array_to_json array_to_string array_upper \
+    bool_and bool_or btrim cardinality cbrt chr clock_timestamp corr covar_pop covar_samp cube date_bin date_part date_trunc \
+    daterange decode div encode every float8 gcd generate_series generate_subscripts initcap int4range int8range isempty \
+    isfinite json_agg json_array_elements json_array_elements_text json_array_length json_build_array json_build_object \
+    json_each json_each_text json_extract_path json_extract_path_text json_object_agg json_object_keys json_typeof jsonb_agg \
+    jsonb_array_elements jsonb_array_elements_text jsonb_array_length jsonb_build_array jsonb_build_object jsonb_each \
+    jsonb_each_text jsonb_exists jsonb_extract_path jsonb_extract_path_text jsonb_object_agg jsonb_object_keys \
+    jsonb_path_exists jsonb_path_query jsonb_path_query_array jsonb_path_query_first jsonb_pretty jsonb_strip_nulls \
+    jsonb_to_record jsonb_to_recordset jsonb_typeof justify_days justify_hours justify_interval lcm make_date make_interval \
+    make_time make_timestamp make_timestamptz mode num_nonnulls num_nulls numrange phraseto_tsquery plainto_tsquery random \
+    regexp_count regexp_match regexp_matches regexp_split_to_array regexp_split_to_table regr_intercept regr_r2 regr_slope \
+    rollup row_to_json scale split_part starts_with statement_timestamp string_agg string_to_array string_to_table strpos \
+    text timezone to_date to_hex to_json to_jsonb to_number to_timestamp to_tsquery to_tsvector transaction_timestamp \
+    translate trim_scale trunc ts_rank tsrange tstzrange unnest websearch_to_tsquery width_bucket";
+
+const MYSQL: &str = "adddate addtime bin bin_to_uuid conv convert_tz crc32 curdate curtime date_add date_format date_sub \
+    datediff day dayname dayofmonth dayofweek dayofyear elt field find_in_set from_days from_unixtime group_concat hex hour \
+    if ifnull instr isnull json_contains json_contains_path json_extract json_keys json_length json_overlaps json_quote \
+    json_search json_type json_unquote json_valid last_day lcase locate log2 makedate maketime microsecond mid minute month \
+    monthname ord period_add period_diff quarter rand sec_to_time second sha1 sha2 soundex space std str_to_date strcmp \
+    subdate substring_index subtime sysdate time_format time_to_sec timediff timestampadd timestampdiff to_days to_seconds \
+    truncate ucase unhex unix_timestamp utc_date utc_time utc_timestamp uuid_to_bin week weekday weekofyear year yearweek";
+
+pub fn is_built_in(dialect: Dialect, name: &str) -> bool {
+    let lists = match dialect {
+        Dialect::Sqlite => [COMMON, SQLITE, ""],
+        Dialect::Postgres => [COMMON, SERVERS, POSTGRES],
+        Dialect::MySql => [COMMON, SERVERS, MYSQL],
+    };
+    lists.iter().any(|list| list.split_whitespace().any(|allowed| allowed == name))
+}

@@ -1,0 +1,59 @@
+//! The first layer of protection: what the syntax tree allows, and the query that runs in its place.
+//!
+//! A restricted table is replaced by a subquery over its visible rows and columns, so `*`, whole-row references and
+//! natural joins cannot reach the rest, and a hidden column is as unknown to the database as an invented one. What
+//! runs is written anew from the parser's own tokens, so the database cannot split the text in another way.
+
+mod filter;
+mod functions;
+mod quotes;
+mod tokens;
+mod walk;
+
+pub use filter::Filter;
+use sqlparser::ast::{Statement, Visit};
+use tokens::Tokens;
+pub use tokens::is_clause_word;
+
+use super::{Params, catalogue::Catalogue, execute::Permit};
+use crate::{
+    database::Dialect,
+    error::{Error, Result},
+};
+
+pub struct Checked {
+    pub sql: String,
+    pub permit: Permit,
+}
+
+fn refuse<T>(reason: impl Into<String>) -> Result<T> {
+    Err(Error::QueryRefused(reason.into()))
+}
+
+pub fn parses(dialect: Dialect, sql: &str) -> bool {
+    Tokens::read(dialect, sql).is_ok_and(|tokens| tokens.parser().parse_statements().is_ok())
+}
+
+pub fn check(catalogue: &Catalogue, functions: &[String], sql: &str, params: &Params) -> Result<Checked> {
+    let mut tokens = Tokens::read(catalogue.dialect, sql)?;
+    let statements = tokens.parser().parse_statements().or_else(|error| refuse(tokens::syntax_error(&error)))?;
+    let [Statement::Query(query)] = &statements[..] else {
+        return refuse(match statements.len() {
+            0 => "there is no query; write one SELECT",
+            1 => "only a read-only query may run; write a SELECT",
+            _ => "only one statement may run; write a single SELECT",
+        });
+    };
+    tokens.check_words()?;
+    let mut walk = walk::Walk::new(catalogue, functions, params, &mut tokens);
+    if let Some(error) = query.visit(&mut walk).break_value() {
+        return Err(error);
+    }
+    let permit = walk.finish()?;
+    if catalogue.dialect == Dialect::Sqlite {
+        quotes::keep_strings(query, &mut tokens);
+    }
+    let unbound =
+        |name: &str| Error::QueryRefused(format!("there is no value for :{name}; write the value into the query"));
+    Ok(Checked { sql: tokens.write(params, unbound)?, permit })
+}

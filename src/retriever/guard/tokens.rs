@@ -1,0 +1,244 @@
+//! A query as tokens without comments, and the text that they are written back to.
+
+use std::collections::HashMap;
+
+use sqlparser::{
+    ast::Ident,
+    dialect::{self, MySqlDialect, PostgreSqlDialect, SQLiteDialect},
+    keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS},
+    parser::{Parser, ParserError},
+    tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Word},
+};
+
+use super::refuse;
+use crate::{
+    database::Dialect,
+    error::{Error, Result},
+    retriever::{Param, Params},
+};
+
+const MAX_BYTES: usize = 100_000;
+/// These two also bound the depth of the tree, and so the stack.
+const MAX_TOKENS: usize = 5_000;
+const MAX_PARENTHESES: usize = 32;
+/// Words that reach beyond the visible data in some dialect, in places that the tree does not show.
+const FORBIDDEN: &str = "into table operator current_user session_user system_user current_role current_schema \
+                         current_catalog regclass regproc regprocedure regrole regtype regnamespace regoper regoperator";
+
+pub struct Tokens {
+    dialect: Dialect,
+    /// Each with whether space came before it.
+    tokens: Vec<(Token, bool)>,
+    replaced: HashMap<usize, String>,
+    inserted: HashMap<usize, String>,
+}
+
+fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
+    match dialect {
+        Dialect::Sqlite => &SQLiteDialect {},
+        Dialect::Postgres => &PostgreSqlDialect {},
+        Dialect::MySql => &MySqlDialect {},
+    }
+}
+
+/// Which token this is. The parser is given spans that count tokens.
+pub fn position(span: Span) -> usize {
+    (span.start.column as usize).wrapping_sub(1)
+}
+
+pub fn syntax_error(error: &ParserError) -> String {
+    let text = error.to_string();
+    let cause = text.trim_start_matches("sql parser error: ").split(" at Line: ").next().unwrap_or_default();
+    format!("syntax error: {cause:.300}")
+}
+
+/// A word that can begin a line of a query.
+pub fn is_clause_word(word: &str) -> bool {
+    let Token::Word(Word { keyword, .. }) = Token::make_keyword(word) else { return false };
+    RESERVED_FOR_TABLE_ALIAS.contains(&keyword) || matches!(keyword, Keyword::AND | Keyword::OR | Keyword::FROM)
+}
+
+impl Tokens {
+    pub fn read(dialect: Dialect, sql: &str) -> Result<Self> {
+        if sql.len() > MAX_BYTES || sql.contains('\0') {
+            return refuse(format!("a query must be at most {MAX_BYTES} bytes, without NUL"));
+        }
+        if dialect == Dialect::MySql && (sql.contains("/*!") || sql.contains("/*M!")) {
+            return refuse("executable comments are not allowed; remove them");
+        }
+        let all = Tokenizer::new(grammar(dialect), sql)
+            .tokenize()
+            .or_else(|error| refuse(format!("syntax error: {error}")))?;
+        let (mut tokens, mut is_spaced) = (Vec::<(Token, bool)>::new(), false);
+        let (mut parentheses, mut brackets) = (0usize, 0usize);
+        for token in all {
+            match (&token, tokens.last_mut()) {
+                (Token::Whitespace(_), _) => {
+                    is_spaced = true;
+                    continue;
+                }
+                // Within brackets it is a slice.
+                (Token::Word(word), Some((last @ Token::Colon, _))) if !is_spaced && brackets == 0 => {
+                    *last = Token::Placeholder(format!(":{}", word.value));
+                    continue;
+                }
+                (Token::LParen, _) => parentheses += 1,
+                (Token::RParen, _) => parentheses = parentheses.saturating_sub(1),
+                (Token::LBracket, _) => brackets += 1,
+                (Token::RBracket, _) => brackets = brackets.saturating_sub(1),
+                _ => {}
+            }
+            if tokens.len() == MAX_TOKENS || parentheses + brackets > MAX_PARENTHESES {
+                return refuse(format!(
+                    "a query can have {MAX_TOKENS} tokens, nested {MAX_PARENTHESES} deep; write a simpler one"
+                ));
+            }
+            tokens.push((token, std::mem::take(&mut is_spaced)));
+        }
+        while tokens.pop_if(|(token, _)| *token == Token::SemiColon).is_some() {}
+        Ok(Self { dialect, tokens, replaced: HashMap::new(), inserted: HashMap::new() })
+    }
+
+    pub fn parser(&self) -> Parser<'static> {
+        let place = |(number, (token, _)): (u64, &(Token, bool))| {
+            TokenWithSpan::new(token.clone(), Span::new(Location::new(1, number), Location::new(1, number + 1)))
+        };
+        let parser = Parser::new(grammar(self.dialect)).with_recursion_limit(4 * MAX_PARENTHESES);
+        parser.with_tokens_with_locations((1..).zip(&self.tokens).map(place).collect())
+    }
+
+    pub fn words(&self) -> impl Iterator<Item = &str> {
+        self.tokens
+            .iter()
+            .filter_map(|(token, _)| if let Token::Word(word) = token { Some(&*word.value) } else { None })
+    }
+
+    pub fn check_words(&self) -> Result<()> {
+        for (index, (token, _)) in self.tokens.iter().enumerate() {
+            let Token::Word(Word { value, quote_style, .. }) = token else { continue };
+            let word = value.to_lowercase();
+            let is_call = matches!(self.tokens.get(index + 1), Some((Token::LParen, _)));
+            let is_exempt = (quote_style.is_some() && !word.starts_with("reg")) || (word == "operator" && !is_call);
+            if !is_exempt && FORBIDDEN.split(' ').any(|forbidden| forbidden == word) {
+                return refuse(format!(
+                    "{value} is not allowed in a query; write a plain SELECT over the visible tables"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts `text` in the place of a dotted name.
+    pub fn replace(&mut self, parts: &[&Ident], text: String) -> Result<()> {
+        let (first, last) = (position(parts[0].span), position(parts[parts.len() - 1].span));
+        if last >= self.tokens.len() || last.checked_sub(first) != Some(2 * (parts.len() - 1)) {
+            return refuse(format!("the name {} cannot be read; write it plainly", parts[0]));
+        }
+        self.replaced.extend((first..=last).map(|index| (index, String::new())));
+        self.replaced.insert(first, text);
+        Ok(())
+    }
+
+    pub fn insert_before(&mut self, span: Span, text: &str) {
+        self.inserted.entry(position(span)).or_default().push_str(text);
+    }
+
+    /// The identifier as it is written back.
+    pub fn name(&self, ident: &Ident) -> String {
+        if ident.quote_style.is_some() { self.quoted(&ident.value) } else { ident.value.clone() }
+    }
+
+    /// SQLite reads an unknown name in double quotes as a string, but never one in backticks.
+    pub fn quoted(&self, name: &str) -> String {
+        if self.dialect == Dialect::Postgres { Dialect::Postgres } else { Dialect::MySql }.identifier(name)
+    }
+
+    pub fn write(&self, params: &Params, unbound: impl Fn(&str) -> Error) -> Result<String> {
+        let mut sql = String::new();
+        for (index, (token, is_spaced)) in self.tokens.iter().enumerate() {
+            let text = match (self.replaced.get(&index), token) {
+                (Some(text), _) => text.clone(),
+                (None, Token::Placeholder(name)) if name.starts_with(':') => {
+                    let is_enclosed =
+                        sql.ends_with('(') && matches!(self.tokens.get(index + 1), Some((Token::RParen, _)));
+                    self.value(params.get(&name[1..]).ok_or_else(|| unbound(&name[1..]))?, is_enclosed)?
+                }
+                (None, _) => self.spell(token)?,
+            };
+            let text = self.inserted.get(&index).map_or(String::new(), String::clone) + &text;
+            let is_wordy = |c: char| c.is_alphanumeric() || !c.is_ascii() || "_$'\"`".contains(c);
+            let follows_number = index > 0 && matches!(self.tokens[index - 1].0, Token::Number(..));
+            // Neighbours must not run together into another token, or a comment.
+            let would_merge = match (sql.chars().last(), text.chars().next()) {
+                (Some('-'), Some('-')) | (Some('/'), Some('*')) | (Some('&'), Some('\'' | '"')) => true,
+                (Some(last), Some(next)) => (is_wordy(last) || follows_number) && is_wordy(next),
+                _ => false,
+            };
+            if (*is_spaced && !sql.is_empty() && !text.is_empty()) || would_merge {
+                sql.push(' ');
+            }
+            sql += &text;
+        }
+        Ok(sql)
+    }
+
+    fn spell(&self, token: &Token) -> Result<String> {
+        let is_name = |word: &str| {
+            !word.starts_with('$') && word.chars().all(|c| c.is_alphanumeric() || !c.is_ascii() || c == '_' || c == '$')
+        };
+        let is_hex = |text: &str| text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let symbols = if self.dialect == Dialect::Postgres { "+-*/%<>=!~&|^(),.:[]#@?" } else { "+-*/%<>=!~&|^(),." };
+        Ok(match token {
+            Token::Word(Word { value, quote_style: Some(_), .. }) => self.quoted(value),
+            Token::Word(Word { value, .. }) if is_name(value) => value.clone(),
+            Token::Number(number, false) if number.parse::<f64>().is_ok() => number.clone(),
+            Token::SingleQuotedString(text)
+            | Token::DoubleQuotedString(text)
+            | Token::NationalStringLiteral(text)
+            | Token::EscapedStringLiteral(text)
+            | Token::UnicodeStringLiteral(text) => self.string(text)?,
+            Token::DollarQuotedString(quoted) if self.dialect == Dialect::Postgres => self.string(&quoted.value)?,
+            Token::HexStringLiteral(digits) if is_hex(digits) => format!("X'{digits}'"),
+            Token::SingleQuotedByteStringLiteral(digits) if is_hex(digits) => format!("B'{digits}'"),
+            other => match other.to_string() {
+                text if text.chars().all(|c| symbols.contains(c)) && !text.contains("--") && !text.contains("/*") => {
+                    text
+                }
+                text => return refuse(format!("{text:.60} is not allowed in a query; use plain names and values")),
+            },
+        })
+    }
+
+    /// Whatever the server's settings, the string ends where this one does.
+    fn string(&self, text: &str) -> Result<String> {
+        if text.contains('\0') {
+            return refuse("a string cannot hold NUL");
+        }
+        let quoted = format!("'{}'", text.replace('\'', "''"));
+        Ok(match self.dialect {
+            Dialect::Postgres if text.contains('\\') => format!("E{}", quoted.replace('\\', "\\\\")),
+            Dialect::MySql => quoted.replace('\\', "\\\\"),
+            _ => quoted,
+        })
+    }
+
+    fn value(&self, param: &Param, is_enclosed: bool) -> Result<String> {
+        Ok(match param {
+            Param::Null => "NULL".into(),
+            Param::Bool(value) => if *value { "TRUE" } else { "FALSE" }.into(),
+            Param::Number(number) if number.parse::<f64>().is_ok() && !number.contains(['n', 'N']) => {
+                format!("({number})")
+            }
+            Param::Number(number) => return Err(Error::InvalidArgument(format!("a parameter cannot be {number}"))),
+            Param::Text(text) => {
+                self.string(text).map_err(|_| Error::InvalidArgument("a parameter cannot hold NUL".into()))?
+            }
+            Param::Bytes(bytes) => self.dialect.bytes(bytes),
+            Param::List(items) => {
+                let items = items.iter().map(|item| self.value(item, false)).collect::<Result<Vec<_>>>()?;
+                let list = if items.is_empty() { "NULL".into() } else { items.join(", ") };
+                if is_enclosed { list } else { format!("({list})") }
+            }
+        })
+    }
+}

@@ -1,0 +1,135 @@
+"""What the model is shown."""
+
+import enum
+
+import pytest
+import sqlalchemy as sa
+from sqlalchemy import orm
+
+from perdure import InvalidArgument, QueryRefused, SqlRetriever, StoreError
+from support.databases import dialect, execute
+from support.selection import tables_in
+
+
+def test_keys_and_relationships_are_shown_and_nothing_hidden(guarded):
+    schema = guarded(samples=3).describe(params={"customer": 1})
+    assert tables_in(schema) == {"customers", "orders"} and "VIEW" not in schema
+    assert all(
+        part in schema for part in ("PRIMARY KEY", "NOT NULL", "REFERENCES customers(id)", "'Ada', 'Grace'", "'lamp'")
+    )
+    assert not any(word in schema for word in ("HIDDEN", "ssn", "salaries", "runs"))
+
+
+def test_samples_are_opt_in_and_never_shared_between_askers(guarded):
+    assert "Ada" not in guarded().describe()
+    retriever = guarded(samples=3)
+    assert "HIDDEN order" in retriever.describe(params={"customer": 2})
+    assert "HIDDEN" not in retriever.describe(params={"customer": 1}) + retriever.describe()
+
+
+def test_an_allow_list_holds_when_the_table_gains_a_column(shop):
+    retriever = SqlRetriever(shop, None, tables={"salaries": ["customer_id", "secret"], "all_orders": None})
+    assert "REFERENCES" not in retriever.describe() and "CREATE VIEW all_orders" in retriever.describe()
+    execute(shop, "alter table salaries add column later int")
+    assert retriever.query("select * from salaries").columns == ["customer_id", "secret"]
+
+
+def test_refresh_finds_new_tables(shop):
+    retriever = SqlRetriever(shop, None)
+    retriever.describe()
+    execute(shop, "create table later (n int)")
+    with pytest.raises(QueryRefused, match="no such table"):
+        retriever.query("select * from later")
+    retriever.refresh()
+    result = retriever.query("select n, n from later")
+    assert (result.columns, result.rows) == (["n", "n"], [])
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"exclude": ["customers.sn"]},
+        {"tables": ["ordrs"]},
+        {"tables": {"orders": ["totl"]}},
+        {"row_filters": {"ordrs": "1 = 1"}},
+        {"row_filters": {"orders": "1 = 1) or (1"}},
+        {"row_filters": {"orders": "id = 1"}, "tables": ["orders", "view_of_view"]},
+    ],
+    ids=str,
+)
+def test_a_rule_that_would_not_hold_is_an_error(shop, rule):
+    with pytest.raises(InvalidArgument):
+        SqlRetriever(shop, None, **rule).describe()
+
+
+def test_a_missing_file_is_not_created(tmp_path):
+    with pytest.raises(StoreError):
+        SqlRetriever(tmp_path / "typo.db", None).describe()
+    assert not list(tmp_path.iterdir())
+
+
+def test_schemas_comments_and_enums(server_url, new_database):
+    if dialect(server_url) == "mysql":
+        other = new_database("mariadb").rpartition("/")[2]
+        execute(
+            server_url, f"create table {other}.`Order` (state enum('new', 'paid') comment 'so far') comment 'Sales'"
+        )
+    else:
+        other = "sales"
+        table = [
+            "create schema sales",
+            "create type state as enum ('new', 'paid')",
+            'create table sales."Order" (state state)',
+        ]
+        comments = [
+            "comment on table sales.\"Order\" is 'Sales'",
+            "comment on column sales.\"Order\".state is 'so far'",
+        ]
+        execute(server_url, *table, *comments)
+    retriever = SqlRetriever(server_url, None, schemas=[other])
+    schema = retriever.describe()
+    assert all(part in schema for part in ("-- Sales", "so far", "'paid'"))
+    assert retriever.query(f"select * from {schema.split()[2]}").columns == ["state"]
+
+
+def test_partitions_are_no_way_round_a_filter(new_database):
+    url = new_database("postgres")
+    execute(url, "create table t (n int) partition by list (n)", "create table t1 partition of t for values in (1)")
+    assert tables_in(SqlRetriever(url, None, row_filters={"t": "n = 2"}).describe()) == {"t"}
+
+
+def test_over_the_budget_the_best_tables_are_shown_with_their_joins(new_database):
+    tables = [f"create table filler{n} (id int primary key, stuff text)" for n in range(140)]
+    tables += ["create table authors (id int primary key)", "create table books (id int primary key, title text)"]
+    execute(url := new_database("sqlite"), *tables, "create table w (a references authors, b references books)")
+    schema = SqlRetriever(url, None, schema_budget=200).describe("Which author wrote the most books?")
+    assert tables_in(schema) == {"authors", "books", "w"} and len(schema) <= 200
+
+
+def test_an_entity_model_decides_what_is_visible(shop):
+    class Base(orm.DeclarativeBase):
+        pass
+
+    class Customer(Base):
+        """Someone who has
+        bought from us."""
+
+        __tablename__ = "customers"
+        id = orm.mapped_column(sa.Integer, primary_key=True)
+        full_name = orm.mapped_column("name", sa.String, comment="As on the invoice")
+
+    class Order(Base):
+        __tablename__ = "orders"
+        id = orm.mapped_column(sa.Integer, primary_key=True)
+        note = orm.mapped_column(sa.Enum(enum.Enum("Kind", "lamp desk")))
+        total = orm.mapped_column(sa.Integer)
+        lucky = orm.relationship(Customer, primaryjoin=lambda: orm.foreign(Order.total) == Customer.id)
+
+    sa.Table("not_migrated_yet", Base.metadata, sa.Column("id", sa.Integer))
+    retriever = SqlRetriever.from_sqlalchemy(Base, shop, None, exclude=["orders.id"])
+    schema = retriever.describe()
+    assert tables_in(schema) == {"customers", "orders"}
+    assert all(
+        part in schema for part in ("who has bought", "As on the invoice", "'lamp', 'desk'", "REFERENCES customers(id)")
+    )
+    assert retriever.query("select * from customers, orders").columns == ["id", "name", "note", "total"]

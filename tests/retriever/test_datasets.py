@@ -1,0 +1,76 @@
+"""With a reference query as the model's reply, the retriever returns what the native driver does."""
+
+from collections import Counter
+from contextlib import closing
+from itertools import groupby
+
+import pytest
+
+from perdure import RetrievalFailed, SqlRetriever
+from support.databases import connect
+from support.datasets import DATASETS
+from support.selection import selection_recall
+
+
+def native_rows(connection, sql):
+    """None if the server refuses the query."""
+    try:
+        cursor = connection.cursor()
+        cursor.execute(sql)
+        return [tuple(row) for row in cursor.fetchall()]
+    except connection.DatabaseError:
+        return None
+
+
+def with_every_table_restricted(url, options):
+    """Each table is replaced by a subquery, which must not change what a query means."""
+    names = [
+        line.split()[2].strip('"`')
+        for line in SqlRetriever(url, None).describe().splitlines()
+        if line.startswith("CREATE")
+    ]
+    return SqlRetriever(url, None, row_filters=dict.fromkeys(names, "1 = 1"), **options)
+
+
+@pytest.mark.parametrize(("name", "size"), [("spider", 513), ("defog", 167), ("spiderman", 513)])
+def test_reference_queries(name, size, test_data, new_database):
+    dataset, wrong, accepted, reply = DATASETS[name](test_data), [], set(), [""]
+    assert len(dataset.cases) == size
+    for database, cases in groupby(sorted(dataset.cases), lambda case: case.database):
+        dataset.load(database, url := new_database(dataset.server))
+        options = {"max_rows": 100_000, "max_bytes": 10**8, "max_retries": 0, "timeout": 60}
+        retriever, restricted = (
+            SqlRetriever(url, lambda _: reply[0], **options),
+            with_every_table_restricted(url, options),
+        )
+        with closing(connect(url, autocommit=True)) as connection:
+            if dataset.server == "postgres":
+                connection.execute("set timezone = 'UTC'")
+            for case, sql in ((case, sql) for case in cases for sql in case.queries):
+                if (expected := native_rows(connection, sql)) is None:
+                    continue
+                accepted.add(case.question)
+                reply[0] = sql
+                try:
+                    rows = retriever.retrieve(case.question).rows
+                except RetrievalFailed as failed:
+                    rows = failed.failures
+                if repr(rows) != repr(expected) and rows != expected:
+                    wrong.append((sql, rows[:2], expected[:2]))
+                # The plan differs, and with it the order of ties, and which of them a LIMIT keeps.
+                found = restricted.query(sql).rows
+                if len(found) != len(expected) or (
+                    "LIMIT" not in sql.upper() and Counter(map(rounded, found)) != Counter(map(rounded, expected))
+                ):
+                    wrong.append(("restricted", sql, found[:2], expected[:2]))
+    assert wrong == []
+    assert len(accepted) > 0.9 * size
+
+
+def rounded(row):
+    return tuple(float(f"{value:.6g}") if isinstance(value, float) else str(value) for value in row)
+
+
+def test_table_selection_keeps_what_the_reference_query_needs(test_data, new_database):
+    kept, questions, _ = selection_recall(test_data, new_database("sqlite"))
+    assert kept / questions >= 0.98

@@ -1,0 +1,169 @@
+"""The loop with the model, and the results."""
+
+import asyncio
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+
+from perdure import (
+    CannotAnswer,
+    ReplyCutOff,
+    Retrieval,
+    RetrievalFailed,
+    RunFailed,
+    SqlRetriever,
+    SqlStore,
+    Workflow,
+    for_each,
+)
+from support.databases import execute
+from support.processes import in_child
+
+ADA = {"customer": 1}
+
+
+def scripted(*replies):
+    def model(messages):
+        model.prompts.append(messages)
+        if isinstance(reply := replies[len(model.prompts) - 1], Exception):
+            raise reply
+        return reply
+
+    model.prompts = []
+    return model
+
+
+def test_a_failure_goes_back_with_the_databases_own_error(guarded, call):
+    model = scripted("select totl from orders", "Sure!\n```sql\nselect note, total from orders order by id;\n```")
+    result = call(guarded(model).retrieve, "What did I buy?", ADA)
+    assert (result.sql, result.attempts) == ("select note, total from orders order by id", 2)
+    assert [content.text for content in result] == ["note: lamp, total: 10", "note: desk, total: 30"]
+    assert result[0].row == ("lamp", 10) and dict(result[0].row) == {"note": "lamp", "total": 10}
+    *_, query, error = model.prompts[1]
+    assert "select totl" in query["content"] and result.failures[0].error in error["content"]
+    assert "totl" in result.failures[0].error
+
+
+def test_spent_attempts_raise_with_each_query_and_error(guarded):
+    model = scripted(ReplyCutOff("length"), "I like turtles", "drop table orders", "drop table orders", "select 1 +")
+    with pytest.raises(
+        RetrievalFailed, match=r"(?s)5 attempts.*cut off.*turtles.*drop table.*read-only.*syntax"
+    ) as failed:
+        guarded(model, max_retries=4).retrieve("?", ADA)
+    assert len(failed.value.failures) == 5
+    assert "tried that query before" in model.prompts[4][-1]["content"]
+
+
+def test_cannot_answer_differs_from_no_rows(guarded):
+    retriever = guarded(scripted("CANNOT_ANSWER: there is no weather here", "select note from orders where id = 2"))
+    with pytest.raises(CannotAnswer, match="no weather"):
+        retriever.retrieve("Will it rain?", ADA)
+    assert str(retriever.retrieve("?", ADA)) == "note\n(no rows)"
+
+
+def test_the_prompt_can_be_replaced_and_text_is_expanded_once(guarded):
+    async def model(messages):
+        prompts.extend(messages)
+        return "select 1"
+
+    prompts, options = (
+        [],
+        {"prompt": "{instructions} {x}\n{schema}", "instructions": "Be {schema}", "examples": [("Q", "A")]},
+    )
+    retriever = guarded(model, **options)
+    retriever.retrieve("{schema}?", ADA)
+    expected = ["Be {schema} {x}\n" + retriever.describe(), "Q", "```sql\nA\n```", "{schema}?"]
+    assert [message["content"] for message in prompts] == expected
+
+
+VALUES = {
+    "sqlite": {
+        "1": 1,
+        "1.5": 1.5,
+        "'é'": "é",
+        "''": "",
+        "x'00ff'": b"\0\xff",
+        "null": None,
+        "cast(x'ff' as text)": "�",
+    },
+    "postgres": {
+        "1.10": Decimal("1.10"),
+        "0.1::float8": 0.1,
+        "'-infinity'::float8": float("-inf"),
+        "true": True,
+        "date '2026-01-02'": date(2026, 1, 2),
+        "date 'infinity'": "infinity",
+        "time '03:04:05.5'": time(3, 4, 5, 500000),
+        "timestamptz '2026-01-02 03:04+02'": datetime(2026, 1, 2, 1, 4, tzinfo=timezone.utc),
+        "interval '1 year -2 days -03:00:00.25'": timedelta(363, hours=-3, milliseconds=-250),
+        f"'{UUID(int=5)}'::uuid": UUID(int=5),
+        """'{"a": [1, null]}'::jsonb""": {"a": [1, None]},
+        "array[array[1, null], array[3, 4]]": [[1, None], [3, 4]],
+        r"""array['a,"b\', 'NULL', '', null]""": ['a,"b\\', "NULL", "", None],
+        "array[]::date[]": [],
+        r"'\x00ff'::bytea": b"\0\xff",
+        "'10.0.0.1'::inet": "10.0.0.1",
+        "null::int": None,
+    },
+    "mariadb": {
+        "1.10": Decimal("1.10"),
+        "18446744073709551615": 2**64 - 1,
+        "1e-1": 0.1,
+        "date '2026-01-02'": date(2026, 1, 2),
+        "cast('2026-01-02 03:04:05.5' as datetime(1))": datetime(2026, 1, 2, 3, 4, 5, 500000),
+        "cast('-100:00:01' as time)": -timedelta(hours=100, seconds=1),
+        "x'00ff'": b"\0\xff",
+        "'é' collate utf8mb4_bin": "é",
+        "0 || 1": 1,
+        "null": None,
+    },
+}
+
+
+@pytest.mark.parametrize("database", VALUES)
+def test_values_are_native_and_can_be_stored(database, new_database):
+    execute(url := new_database(database), "create table t (n int)")
+    values, store = VALUES[database], SqlStore(url)
+    retriever = SqlRetriever(store, lambda messages: "select " + ", ".join(f"{sql} as same" for sql in values))
+    Workflow("w", retriever.as_agent("question", "found"), store=store).run({"question": "?"}, run_id="r")
+    found = store.get("r").output
+    assert repr(found.rows) == repr([tuple(values.values())])
+    assert found.columns == list(found.to_pandas().columns) == ["same"] * len(values)
+    assert in_child(read_stored, url) == ["Retrieval", len(values)]
+
+
+def read_stored(url):
+    from support.processes import say
+
+    found = SqlStore(url).get("r").output
+    say([type(found).__name__, len(dict(found[0].row))])
+
+
+def test_stored_text_stays_text_and_truncation_is_never_silent():
+    result = Retrieval("select '<b>'", ["<i>"], [("<script>a|b\n\x1b",)], truncated=True)
+    assert not any(tag in result._repr_html_() for tag in ("<b>", "<i>", "<script>"))
+    assert str(result).splitlines()[1] == r"<script>a\|b\n\x1b"
+    with pytest.warns(UserWarning, match="truncated"):
+        assert result.to_pandas().attrs["truncated"]
+
+
+def test_a_recorded_retrieval_is_not_asked_again(shop, guarded, call):
+    model, outcomes = scripted("select total from orders"), iter([0, 1, 1])
+    lookup = guarded(model).as_agent("question", "orders", params=lambda ctx: {"customer": int(ctx.labels["customer"])})
+    each = for_each("orders", lambda item: item.row["total"] / next(outcomes), concurrency=1)
+    workflow = Workflow("w", lookup, each, store=SqlStore(shop))
+    with pytest.raises(RunFailed):
+        call(workflow.run, {"question": "?"}, run_id="r", labels={"customer": "1"})
+    assert (sorted(call(workflow.resume, "r").output), len(model.prompts)) == ([10, 30], 1)
+
+
+def test_concurrent_askers_behind_pgbouncer_get_their_own_rows(pgbouncer, new_database):
+    execute(url := new_database("postgres"), "create table t as select generate_series(0, 7) as n")
+    retriever = SqlRetriever(pgbouncer.before(url), None, row_filters={"t": "n = :n"})
+
+    async def main():
+        return await asyncio.gather(*(retriever.aquery("select n from t", {"n": n % 8}) for n in range(200)))
+
+    assert [result.rows for result in asyncio.run(main())] == [[(n % 8,)] for n in range(200)]
