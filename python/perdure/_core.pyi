@@ -8,6 +8,7 @@ from typing_extensions import Self
 __all__ = [
     "Action",
     "Blob",
+    "ChatClient",
     "EncodingStopped",
     "Guest",
     "Job",
@@ -71,6 +72,12 @@ class Job:
     def is_finished(self) -> bool: ...
     def result(self) -> Any: ...
     def stop(self, grace: float) -> None: ...
+
+@final
+class ChatClient:
+    def __new__(cls, settings: _Fields) -> Self: ...
+    def address(self) -> str: ...
+    def ask(self, job: Job, prompt: _Fields, streams: bool) -> None: ...
 
 @final
 class Request:

@@ -1,0 +1,41 @@
+"""One way to ask every kind of model."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeAlias
+
+from .._driver import Waiter
+from .._errors import InvalidArgument
+from .clients import Client
+from .functions import ask_function
+from .messages import Messages, Tools
+from .replies import ChatReply
+
+Model: TypeAlias = Callable[..., str | ChatReply | Awaitable[str | ChatReply]]
+
+
+def check_model(model: object) -> None:
+    if not callable(model) or isinstance(model, type):
+        given = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise InvalidArgument(
+            f"model must be OpenAIChat(...), AnthropicChat(...) or a function from messages to a str, not {given}"
+        )
+
+
+async def ask(
+    waiter: Waiter,
+    model: Model,
+    messages: Messages,
+    *,
+    tools: Tools = (),
+    schema: Mapping[str, Any] | None = None,
+    on_token: Callable[[str], object] | None = None,
+) -> ChatReply:
+    """`schema` is only a request: the caller validates the reply. `on_token` is sync, and may raise."""
+    if isinstance(model, Client):
+        return await model._ask(waiter, messages, tools, schema, on_token)
+    reply = await ask_function(waiter, model, messages, tools)
+    if on_token is not None and reply.text:
+        on_token(reply.text)
+    return reply

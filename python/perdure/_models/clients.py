@@ -1,0 +1,150 @@
+"""The clients of the two HTTP APIs."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NoReturn
+
+from .. import _core
+from .._checks import Duration, count, millis, text
+from .._driver import Waiter, blocking, loop_waiter
+from .._errors import InvalidArgument
+from .messages import Messages, Tools, checked, copied
+from .replies import ChatReply, ToolCall, Usage
+from .tokens import TokenHandler
+
+
+class Client:
+    _api: ClassVar[str]
+
+    def __init__(
+        self,
+        model: str,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        *,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        timeout: Duration = 120,
+        max_retries: int = 3,
+        requests_per_minute: float | None = None,
+        headers: Mapping[str, str] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._model = text("model", model)
+        self._client = _core.ChatClient(
+            {
+                "api": self._api,
+                "model": self._model,
+                "base_url": self._setting("base_url", base_url),
+                "api_key": self._setting("api_key", api_key),
+                "temperature": None if temperature is None else _number("temperature", temperature, 0),
+                "max_tokens": None if max_tokens is None else count("max_tokens", max_tokens),
+                "timeout": millis("timeout", timeout, positive=True),
+                "max_retries": count("max_retries", max_retries, 0),
+                "interval": _interval(requests_per_minute),
+                "headers": _headers(headers),
+                "options": _options(options),
+            }
+        )
+
+    @property
+    def model(self) -> str:
+        return self._model
+
+    def chat(self, messages: Messages) -> ChatReply:
+        """The reply to a str, or to a list of `{"role", "content"}` dicts."""
+        return blocking(self._ask, messages)
+
+    async def achat(self, messages: Messages) -> ChatReply:
+        return await self._ask(loop_waiter(), messages)
+
+    def __call__(self, messages: Messages) -> str:
+        return self.chat(messages).text
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._model!r} at {self._client.address()}>"
+
+    def __copy__(self) -> Client:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Client:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        name = type(self).__name__
+        raise InvalidArgument(f"{name} cannot be pickled, since it may hold a key; make one in each process")
+
+    def _setting(self, name: str, given: str | None) -> str | None:
+        if given is None:
+            return os.environ.get(f"{self._api}_{name}".upper()) or None
+        if not isinstance(given, str):
+            raise InvalidArgument(f"{name} must be a str, not {type(given).__name__}")
+        return given
+
+    async def _ask(
+        self,
+        waiter: Waiter,
+        messages: Messages,
+        tools: Tools = (),
+        schema: Mapping[str, Any] | None = None,
+        on_token: Callable[[str], object] | None = None,
+    ) -> ChatReply:
+        job = waiter.job()
+        handler = None if on_token is None else TokenHandler(job, on_token)
+        prompt = {"messages": checked(messages), "tools": copied(tools), "schema": copied(schema)}
+        self._client.ask(job, prompt, handler is not None)
+        try:
+            said, usage, calls, model = await waiter.wait(job, handler)
+        finally:
+            if handler and handler.error is not None:
+                raise handler.error from handler.error.__cause__
+        return ChatReply(said, Usage(*usage), tuple(ToolCall(*call) for call in calls), model)
+
+
+class OpenAIChat(Client):
+    """A model behind OpenAI's Chat Completions API, which Ollama, vLLM and llama.cpp also serve.
+
+    `base_url` and `api_key` default to `OPENAI_BASE_URL` and `OPENAI_API_KEY`. `options` is merged into each
+    request's body.
+    """
+
+    _api = "openai"
+
+
+class AnthropicChat(Client):
+    """A model behind Anthropic's Messages API.
+
+    `base_url` and `api_key` default to `ANTHROPIC_BASE_URL` and `ANTHROPIC_API_KEY`, and `max_tokens` to 4096.
+    `options` is merged into each request's body.
+    """
+
+    _api = "anthropic"
+
+
+def _number(what: str, value: float, lowest: float) -> float:
+    if not isinstance(value, int | float) or isinstance(value, bool) or not lowest <= value < math.inf:
+        raise InvalidArgument(f"{what} must be a number from {lowest}, not {value!r}")
+    return float(value)
+
+
+def _interval(per_minute: float | None) -> int | None:
+    return None if per_minute is None else math.ceil(60_000 / _number("requests_per_minute", per_minute, 0.001))
+
+
+def _headers(given: Mapping[str, str] | None) -> list[tuple[str, str]]:
+    if given is None:
+        return []
+    if not isinstance(given, Mapping) or not all(isinstance(part, str) for pair in given.items() for part in pair):
+        raise InvalidArgument("headers must be a dict of strings")
+    return list(given.items())
+
+
+def _options(given: Mapping[str, Any] | None) -> Any:
+    if not isinstance(given, Mapping | None):
+        raise InvalidArgument(f"options must be a dict, not {type(given).__name__}")
+    if given and ("messages" in given or "stream" in given):
+        raise InvalidArgument("options cannot set 'messages' or 'stream', which each call decides")
+    return copied(given or {})

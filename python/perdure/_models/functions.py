@@ -1,0 +1,67 @@
+"""Any function from messages to text, as a model."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from .._driver import LoopWaiter, Waiter
+from .._driver.threads import context_for_agents, on_thread
+from .._errors import ModelError
+from .messages import Messages, Tools, checked, copied
+from .replies import ChatReply
+
+
+async def ask_function(waiter: Waiter, function: Callable[..., Any], messages: Messages, tools: Tools) -> ChatReply:
+    call = partial(function, checked(messages), **({"tools": copied(tools)} if _takes_tools(function) else {}))
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    if isinstance(waiter, LoopWaiter) and not is_async:
+        reply = await _off_the_loop(context_for_agents(), call)
+    else:
+        reply = call()
+    if isinstance(reply, Awaitable):
+        reply = await waiter.resolve(reply)
+    if isinstance(reply, str):
+        return ChatReply(reply)
+    if isinstance(reply, ChatReply):
+        return reply
+    name = getattr(function, "__name__", type(function).__name__)
+    raise ModelError(f"the model {name} must return a str or a ChatReply, not {type(reply).__name__}")
+
+
+def _takes_tools(function: Callable[..., Any]) -> bool:
+    try:
+        tools = inspect.signature(function).parameters.get("tools")
+    except (TypeError, ValueError):
+        return False
+    return tools is not None and tools.kind in (tools.POSITIONAL_OR_KEYWORD, tools.KEYWORD_ONLY)
+
+
+async def _off_the_loop(context: contextvars.Context, call: Callable[[], Any]) -> Any:
+    """Not `asyncio.to_thread`, whose pool is bounded and holds the interpreter's exit for a call that hangs."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    done = asyncio.Event()
+    result: Any = None
+    failure: BaseException | None = None
+
+    def work() -> None:
+        nonlocal result, failure
+        try:
+            result = context.run(call)
+        except BaseException as error:
+            failure = error
+        # The loop may have closed since its caller gave up.
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(done.set)
+
+    on_thread(work)
+    await done.wait()
+    if failure is not None:
+        raise failure
+    return result

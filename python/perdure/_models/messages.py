@@ -1,0 +1,33 @@
+"""The messages that every kind of model is given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from .._checks import one_of, text
+from .._errors import InvalidArgument
+
+Messages: TypeAlias = str | Sequence[Mapping[str, Any]]
+Tools: TypeAlias = Sequence[Mapping[str, Any]]
+
+
+def checked(messages: Messages) -> list[dict[str, Any]]:
+    """A copy that shares nothing with the original."""
+    if isinstance(messages, str):
+        return [{"role": "user", "content": messages}]
+    if not isinstance(messages, Sequence) or not messages or not all(isinstance(one, Mapping) for one in messages):
+        raise InvalidArgument('messages must be a str or a non-empty list of {"role", "content"} dicts')
+    for message in messages:
+        role = one_of("a message's role", message.get("role", ""), "system", "user", "assistant", "tool")
+        if not isinstance(content := message.get("content"), str):
+            raise InvalidArgument(f"a message's content must be a str, not {type(content).__name__}")
+        if role == "tool":
+            text("a tool message's tool_call_id", message.get("tool_call_id"))
+    return [copied(message) for message in messages]
+
+
+def copied(data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return {key: copied(value) for key, value in data.items()}
+    return [copied(item) for item in data] if isinstance(data, list | tuple) else data

@@ -1,0 +1,45 @@
+"""What a model answers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens, as the server counted them. Cached input counts as input."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        if not isinstance(other, Usage):
+            return NotImplemented
+        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
+
+    def __radd__(self, other: int) -> Usage:
+        # `sum` starts from 0.
+        return self if other == 0 else NotImplemented
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A model's request for a tool. `arguments` is JSON text as the model wrote it, so it may not parse."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class ChatReply:
+    """A whole reply. `model` is the name that the server reported."""
+
+    text: str
+    usage: Usage = Usage()
+    tool_calls: tuple[ToolCall, ...] = ()
+    model: str = ""

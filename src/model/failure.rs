@@ -1,0 +1,116 @@
+//! Why an attempt failed, and whether and when to make another.
+
+use std::time::{Duration, SystemTime};
+
+use reqwest::{StatusCode, header::HeaderMap};
+use serde_json::Value;
+
+use super::protocol::text;
+use crate::error::Error;
+
+pub struct Failure {
+    pub error: Error,
+    pub may_pass: bool,
+    /// The wait that the server asked for.
+    pub wait: Option<Duration>,
+}
+
+impl Failure {
+    pub fn lasting(error: Error) -> Self {
+        Self { error, may_pass: false, wait: None }
+    }
+
+    pub fn passing(message: String) -> Self {
+        Self { error: Error::Model(message, None), may_pass: true, wait: None }
+    }
+
+    pub fn of_response(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+        let (parsed, code) = (serde_json::from_slice(body).unwrap_or(Value::Null), status.as_u16());
+        let said = match &parsed {
+            _ if status.is_redirection() => "redirects are not followed; set base_url to the final address".into(),
+            Value::Null => String::from_utf8_lossy(body).trim().into(),
+            parsed => explanation(parsed),
+        };
+        let is_final = has_kind(&parsed, &["insufficient_quota"]) || header(headers, "x-should-retry") == Some("false");
+        Self {
+            error: Error::Model(format!("HTTP {code}: {said}"), Some(code)),
+            may_pass: status_may_pass(code.into()) && !is_final,
+            wait: asked_wait(headers),
+        }
+    }
+
+    /// An error that came under status 200, as a body or as an event.
+    pub fn within(body: &Value) -> Option<Self> {
+        const PASSING: &[&str] = &[
+            "overloaded_error",
+            "api_error",
+            "timeout_error",
+            "rate_limit_error",
+            "rate_limit_exceeded",
+            "server_error",
+        ];
+        (!body["error"].is_null() || body["type"] == "error" || body["object"] == "error").then(|| Self {
+            may_pass: has_kind(body, PASSING) || details(body)["code"].as_u64().is_some_and(status_may_pass),
+            ..Self::passing(format!("the server reported an error: {}", explanation(body)))
+        })
+    }
+
+    /// How long to wait after the given attempt, counted from 1.
+    pub fn pause(&self, attempt: u32) -> Duration {
+        let jitter = f64::from(getrandom::u32().unwrap_or_default()) / f64::from(u32::MAX) / 4.0;
+        match self.wait {
+            Some(wait) => wait + wait.min(Duration::from_secs(4)).mul_f64(jitter),
+            None => Duration::from_millis(250 << attempt.min(5)).mul_f64(1.0 - jitter),
+        }
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        Self::passing(causes(error))
+    }
+}
+
+pub fn causes(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+fn status_may_pass(status: u64) -> bool {
+    matches!(status, 408 | 409 | 429 | 500 | 502..=599)
+}
+
+/// Both APIs nest these under `error`. Other servers put them at the top, or wrap the body in a list.
+fn details(body: &Value) -> &Value {
+    let body = body.get(0).unwrap_or(body);
+    body.get("error").filter(|error| error.is_object()).unwrap_or(body)
+}
+
+fn has_kind(body: &Value, kinds: &[&str]) -> bool {
+    ["type", "code"].iter().any(|field| kinds.contains(&text(&details(body)[field])))
+}
+
+fn explanation(body: &Value) -> String {
+    let details = details(body);
+    let message = ["message", "error", "detail"].iter().find_map(|field| details[field].as_str());
+    match (message, details["code"].as_str().or(details["type"].as_str())) {
+        (Some(message), Some(kind)) => format!("{message} ({kind})"),
+        (Some(message), None) => message.into(),
+        (None, _) => body.to_string(),
+    }
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
+    let number = |name, unit: f64| {
+        let count = header(headers, name)?.parse::<f64>().ok().filter(|count| *count >= 0.0)?;
+        Some(Duration::from_secs_f64((count * unit).min(1e9)))
+    };
+    let date =
+        || httpdate::parse_http_date(header(headers, "retry-after")?).ok()?.duration_since(SystemTime::now()).ok();
+    number("retry-after-ms", 0.001).or_else(|| number("retry-after", 1.0)).or_else(date)
+}
