@@ -18,13 +18,14 @@ def checked(messages: Messages) -> list[dict[str, Any]]:
         return [{"role": "user", "content": messages}]
     if not isinstance(messages, Sequence) or not messages or not all(isinstance(one, Mapping) for one in messages):
         raise InvalidArgument('messages must be a str or a non-empty list of {"role", "content"} dicts')
-    for message in messages:
+    copies: list[dict[str, Any]] = [copied(message) for message in messages]
+    for message in copies:
         role = one_of("a message's role", message.get("role", ""), "system", "user", "assistant", "tool")
         if not isinstance(content := message.get("content"), str):
             raise InvalidArgument(f"a message's content must be a str, not {type(content).__name__}")
         if role == "tool":
             text("a tool message's tool_call_id", message.get("tool_call_id"))
-    return [copied(message) for message in messages]
+    return copies
 
 
 def copied(data: Any) -> Any:
