@@ -11,12 +11,14 @@ __all__ = [
     "ChatClient",
     "EncodingStopped",
     "Guest",
+    "Inquiry",
     "Job",
     "Ledger",
     "Plan",
     "Port",
     "Reply",
     "Request",
+    "Retriever",
     "Scope",
     "Snapshot",
     "Ticket",
@@ -149,6 +151,19 @@ class Guest:
     def lock(self, job: Job, ticket: Ticket) -> None: ...
     def checkpoint(self, job: Job, ticket: Ticket, reply: Reply) -> None: ...
     def settle(self, job: Job, ticket: Ticket, committed: bool) -> None: ...
+
+@final
+class Retriever:
+    def __new__(cls, database: Ledger | str, settings: _Fields) -> Self: ...
+    def address(self) -> str: ...
+    def describe(self, job: Job, question: str | None, params: _Fields) -> None: ...
+    def query(self, job: Job, sql: str, params: _Fields) -> None: ...
+    def inquire(self, job: Job, question: str, params: _Fields) -> None: ...
+    def reset(self, job: Job, close: bool) -> None: ...
+
+@final
+class Inquiry:
+    def attempt(self, job: Job, reply: str | None) -> None: ...
 
 @final
 class Scope:

@@ -54,8 +54,8 @@ def test_reference_queries(name, size, test_data, new_database):
                 try:
                     rows = retriever.retrieve(case.question).rows
                 except RetrievalFailed as failed:
-                    rows = failed.failures
-                if repr(rows) != repr(expected) and rows != expected:
+                    rows = [failed.failures]
+                if list(map(rounded, rows)) != list(map(rounded, expected)):
                     wrong.append((sql, rows[:2], expected[:2]))
                 # The plan differs, and with it the order of ties, and which of them a LIMIT keeps.
                 found = restricted.query(sql).rows
@@ -68,7 +68,8 @@ def test_reference_queries(name, size, test_data, new_database):
 
 
 def rounded(row):
-    return tuple(float(f"{value:.6g}") if isinstance(value, float) else str(value) for value in row)
+    """Versions of SQLite sum floats in different ways."""
+    return tuple(f"{value:.12g}" if isinstance(value, float) else repr(value) for value in row)
 
 
 def test_table_selection_keeps_what_the_reference_query_needs(test_data, new_database):

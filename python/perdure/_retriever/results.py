@@ -117,7 +117,7 @@ class Retrieval(Sequence[Content]):
 
     def to_pandas(self) -> Any:
         """Warns if rows are missing, and says so in the frame's `attrs["truncated"]`."""
-        import pandas
+        import pandas  # type: ignore[import-untyped, unused-ignore]
 
         if self.truncated:
             import warnings

@@ -26,7 +26,10 @@ class RetrievalAgent(Agent[..., Retrieval]):
         params: Callable[..., Any] | None,
         options: dict[str, Any],
     ) -> None:
-        defaults = {"name": text("output_key", output_key), "description": "Answers a question from the database."}
+        defaults: dict[str, Any] = {
+            "name": text("output_key", output_key),
+            "description": "Answers a question from the database.",
+        }
         super().__init__(retriever.retrieve, output_key=output_key, **defaults | options)
         self._retriever, self._input_key = retriever, text("input_key", input_key)
         self._params = None if params is None else Callback("params=", params, offers_scope=True)

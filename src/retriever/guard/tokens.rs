@@ -80,6 +80,10 @@ impl Tokens {
                 // Within brackets it is a slice.
                 (Token::Word(word), Some((last @ Token::Colon, _))) if !is_spaced && brackets == 0 => {
                     *last = Token::Placeholder(format!(":{}", word.value));
+                    if matches!(&tokens[..], [.., (Token::Word(word), _), _] if word.keyword == Keyword::IN) {
+                        tokens.insert(tokens.len() - 1, (Token::LParen, true));
+                        tokens.push((Token::RParen, false));
+                    }
                     continue;
                 }
                 (Token::LParen, _) => parentheses += 1,
@@ -88,7 +92,7 @@ impl Tokens {
                 (Token::RBracket, _) => brackets = brackets.saturating_sub(1),
                 _ => {}
             }
-            if tokens.len() == MAX_TOKENS || parentheses + brackets > MAX_PARENTHESES {
+            if tokens.len() >= MAX_TOKENS || parentheses + brackets > MAX_PARENTHESES {
                 return refuse(format!(
                     "a query can have {MAX_TOKENS} tokens, nested {MAX_PARENTHESES} deep; write a simpler one"
                 ));
