@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(CACHE)/target
 export VIRTUAL_ENV := $(CACHE)/venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
-.PHONY: demo test lint format develop test-install
+.PHONY: demo test lint format develop test-install test-models
 
 demo: $(VIRTUAL_ENV)
 	pip install --quiet 'maturin>=1.9.4,<2'
@@ -31,6 +31,11 @@ format: $(VIRTUAL_ENV)
 develop: $(VIRTUAL_ENV)
 	pip install --quiet --group dev
 	maturin develop --quiet
+
+# Runs the clients, the retriever and the agents against a real, small model.
+test-models: export PERDURE_MODEL_SERVER ?= ../shared/tools/local-model/serve
+test-models: develop
+	scripts/with-local-model pytest tests/models/test_local_*.py
 
 # Installs from a built wheel and from this repository's git URL, and runs the README and the demo from each.
 test-install: develop

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from support.chat_server import ChatServer, Say
+
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
@@ -40,7 +42,7 @@ def test_the_demo_runs_each_step_once_across_two_processes(tmp_path):
     assert steps == ("triage", "look_up", "draft", "send")
     assert processes[0] == processes[1] == processes[2] != processes[3]
     assert f"Process {processes[0]} was killed with SIGKILL" in output
-    assert "plain functions" in output
+    assert "plain functions" in output and "scripted" in output and "espresso machine" in output
     assert "Replies sent: 1" in output
     assert not list(tmp_path.iterdir())
 
@@ -64,3 +66,15 @@ def test_credits_over_chinook_keep_their_checkpoints_in_the_same_file(test_data,
         assert database.execute("select id, status from perdure_runs").fetchall() == [("credits-Canada", "completed")]
         assert database.execute("select count(*) from Invoice").fetchone() == (412,)
         assert database.execute("pragma integrity_check").fetchone() == ("ok",)
+
+
+def test_the_demo_and_ask_use_a_model_server(tmp_path):
+    query = "select item from orders where id = 1042"
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
+        shop.executescript("create table orders (id, item); insert into orders values (1042, 'kettle')")
+    with ChatServer(Say(query), Say(query)) as server:
+        model = ["--model", "m", "--base-url", server.url]
+        output = python("-m", "perdure", "demo", *model)
+        assert query in output and "scripted" not in output
+        output = python("-m", "perdure", "ask", "--db", tmp_path / "shop.db", *model, "What is order 1042?")
+        assert output == f"{query}\n\nitem\nkettle\n"

@@ -8,7 +8,7 @@ from perdure import _models
 from perdure._driver import blocking, loop_waiter
 from support.chat_server import ChatServer
 
-collect_ignore = [] if os.environ.get("PERDURE_LOCAL_MODEL") else ["test_local_model.py"]
+collect_ignore_glob = [] if os.environ.get("PERDURE_LOCAL_MODEL") else ["test_local_*.py"]
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,8 @@
 """The application's own connections to a test database, by the store's URL."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
+from tempfile import TemporaryDirectory
 from urllib.parse import unquote, urlsplit
 
 
@@ -35,3 +36,26 @@ def execute(url, *statements):
 def alchemy_url(url, *, is_async=False):
     drivers = {"sqlite": ("pysqlite", "aiosqlite"), "postgresql": ("psycopg",) * 2, "mysql": ("pymysql", "aiomysql")}
     return url.replace(":", f"+{drivers[dialect(url)][is_async]}:", 1)
+
+
+def native_rows(connection, sql):
+    """None if the server refuses the query."""
+    try:
+        cursor = connection.cursor()
+        cursor.execute(sql)
+        return [tuple(row) for row in cursor.fetchall()]
+    except connection.DatabaseError:
+        return None
+
+
+@contextmanager
+def throwaway_databases(kind):
+    """Outside pytest: gives a function that makes an empty database, on a server of its own."""
+    from support import servers
+
+    with ExitStack() as stack:
+        if kind == "sqlite":
+            yield lambda: f"sqlite:///{stack.enter_context(TemporaryDirectory())}/database.db"
+        else:
+            server = stack.enter_context({"postgres": servers.Postgres, "mariadb": servers.MariaDB}[kind]())
+            yield lambda: stack.enter_context(server.database())

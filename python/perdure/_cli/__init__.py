@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .._core import __version__
 from .._errors import PerdureError
-from . import demo
+from . import ask, demo
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -16,6 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"perdure {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     demo.register(commands)
+    ask.register(commands)
     options = parser.parse_args(arguments)
     try:
         return int(options.handle(options) or 0)

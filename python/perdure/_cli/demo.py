@@ -13,7 +13,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from .. import Context, SqlStore, Workflow, agent, human, when
+from .. import Context, Retrieval, SqlRetriever, SqlStore, Workflow, agent, human, when
+from .._checks import one_line
+from . import models
 
 TICKET = "Hello, where is my order 1042? It was due last week. - Ada"
 SHOP = """
@@ -32,6 +34,7 @@ def register(commands: Any) -> None:
     parser = commands.add_parser("demo", help="watch a support ticket survive kill -9 and an approval")
     parser.add_argument("--stage", choices=["first", "second"], help=argparse.SUPPRESS)
     parser.add_argument("--database", help=argparse.SUPPRESS)
+    models.add_options(parser, required=False)
     parser.set_defaults(handle=lambda options: stage(options) if options.stage else direct(options))
 
 
@@ -43,42 +46,45 @@ def report(ctx: Context, outcome: str) -> None:
     say(f"  [process {os.getpid()}] {ctx.path}: {outcome}")
 
 
-def support(database: str, *, dies: bool) -> Workflow:
+def scripted_model(messages: list[dict[str, Any]]) -> str:
+    number = "".join(filter(str.isdigit, messages[-1]["content"]))
+    return f"select id, item, status from orders where id = {number}"
+
+
+def support(database: str, model: Any, *, dies: bool) -> Workflow:
+    def announced(messages: list[dict[str, Any]]) -> Any:
+        say(f"  [process {os.getpid()}] look_up: asking the model for SQL")
+        return model(messages)
+
+    store = SqlStore(database)
+    look_up = SqlRetriever(store, announced, tables=["orders", "customers"]).as_agent("ticket", "order", name="look_up")
+
     @agent(output_key="category")
     def triage(ticket: str, ctx: Context) -> str:
         category = "shipping" if "order" in ticket.lower() else "other"
         report(ctx, category)
         return category
 
-    @agent(output_key="order")
-    def look_up(ticket: str, ctx: Context) -> dict[str, Any]:
-        number = "".join(filter(str.isdigit, ticket))
-        sql = "select o.id, name, item, status from orders o join customers c on c.id = o.customer_id where o.id = ?"
-        with closing(sqlite3.connect(database)) as shop:
-            order = dict(zip(("id", "name", "item", "status"), shop.execute(sql, (number,)).fetchone(), strict=True))
-        report(ctx, f"order {order['id']} is {order['status']}")
-        return order
-
     @agent(output_key="draft")
-    def draft(order: dict[str, Any], ctx: Context) -> str:
+    def draft(order: Retrieval, ctx: Context) -> str:
+        say(f"      The lookup ran: {one_line(order.sql)}")
         report(ctx, "reply written")
-        return f"Hello {order['name']}, your {order['item']} (order {order['id']}) is {order['status']}."
+        return f"Hello, here is what we have: {order[0].text}." if order else "Sorry, we cannot find that order."
 
     def question(draft: str) -> str:
         if dies:
             os.kill(os.getpid(), KILL)
         return f'Send this reply? "{draft}"'
 
-    @agent(output_key="receipt")
+    @agent(output_key="receipt", transaction=lambda: sqlite3.connect(database))
     def send(draft: str, ctx: Context) -> str:
-        with closing(sqlite3.connect(database)) as shop, shop:
-            shop.execute("insert or ignore into replies values (?, ?)", (ctx.run_id, draft))
+        ctx.tx.execute("insert into replies values (?, ?)", (ctx.run_id, draft))
         report(ctx, "reply sent")
         return "sent"
 
     approval = human("approved", prompt=question, answer_type=bool)
     steps = (triage, look_up, draft, approval, when(lambda approved: approved, send))
-    return Workflow("support", *steps, output_key="receipt", store=SqlStore(database))
+    return Workflow("support", *steps, output_key="receipt", store=store)
 
 
 def approves() -> bool:
@@ -96,7 +102,9 @@ def approves() -> bool:
 
 def stage(options: argparse.Namespace) -> None:
     """Both processes make the same call. The second finds the first one's checkpoints."""
-    workflow = support(options.database, dies=options.stage == "first")
+    workflow = support(
+        options.database, models.chosen(options) if options.model else scripted_model, dies=options.stage == "first"
+    )
     (question,) = workflow.run({"ticket": TICKET}, run_id="T-1").pending
     say(f"  [process {os.getpid()}] waiting for approval. {question.prompt}")
     question.complete(approves(), by="demo")
@@ -110,10 +118,20 @@ def direct(options: argparse.Namespace) -> int:
             shop.executescript(SHOP)
 
         def start(which: str) -> subprocess.Popen[bytes]:
-            return subprocess.Popen([sys.executable, "-m", "perdure", "demo", "--stage", which, "--database", database])
+            given = {
+                "stage": which,
+                "database": database,
+                "model": options.model,
+                "base-url": options.base_url,
+                "api": options.api,
+            }
+            flags = [f"--{name}={value}" for name, value in given.items() if value]
+            return subprocess.Popen([sys.executable, "-m", "perdure", "demo", *flags])
 
         say("The orders and the checkpoints share one temporary SQLite file.")
-        say("The agents here are plain functions, not language models.")
+        writer = options.model or "a scripted stand-in for a model (--model and --base-url choose a real one)"
+        say(f"The lookup's SQL is written by {writer}.")
+        say("The other agents are plain functions.")
         say(f"\nTicket T-1: {TICKET}")
         first = start("first")
         if first.wait() != (-KILL if os.name == "posix" else KILL):
