@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(CACHE)/target
 export VIRTUAL_ENV := $(CACHE)/venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
-.PHONY: demo test lint format develop test-install test-models
+.PHONY: demo test lint format develop test-install test-models bench-retriever
 
 demo: $(VIRTUAL_ENV)
 	pip install --quiet 'maturin>=1.9.4,<2'
@@ -36,6 +36,9 @@ develop: $(VIRTUAL_ENV)
 test-models: export PERDURE_MODEL_SERVER ?= ../shared/tools/local-model/serve
 test-models: develop
 	scripts/with-local-model pytest tests/models/test_local_*.py
+
+bench-retriever: develop
+	PYTHONPATH=tests python benches/catalogue.py
 
 # Installs from a built wheel and from this repository's git URL, and runs the README and the demo from each.
 test-install: develop

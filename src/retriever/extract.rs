@@ -29,7 +29,7 @@ pub fn extract(dialect: Dialect, reply: &str) -> Extracted {
     // A model that corrects itself puts the better query last.
     let sql = bare
         .filter(|sql| guard::parses(dialect, sql))
-        .or_else(|| fenced_blocks(reply).into_iter().rfind(|block| begins_statement(block)))
+        .or_else(|| fenced_blocks(dialect, reply).into_iter().rfind(|block| begins_statement(block)))
         .or_else(|| in_prose(dialect, reply));
     sql.map_or(Extracted::Nothing, |sql| Extracted::Sql(sql.trim().trim_end_matches([';', ' ', '\n']).into()))
 }
@@ -85,12 +85,13 @@ fn find_in_code(text: &str, needle: &str) -> Option<usize> {
     None
 }
 
-fn fenced_blocks(mut reply: &str) -> Vec<&str> {
+fn fenced_blocks(dialect: Dialect, mut reply: &str) -> Vec<&str> {
     let mut blocks = Vec::new();
-    while let Some((_, rest)) = reply.split_once("```").filter(|_| blocks.len() < 100) {
+    while let Some((_, rest)) = reply.split_once("```").filter(|_| blocks.len() < MOST_GUESSES) {
         let rest = rest.trim_start_matches('`');
         let body = if is_verb(first_word(rest)) { rest } else { &rest[first_word(rest).len()..] };
-        let end = find_in_code(body, "```").filter(|_| begins_statement(body)).or_else(|| body.find("```"));
+        let end = find_in_code(body, "```").filter(|_| begins_statement(body));
+        let end = end.or_else(|| body.find("```").filter(|_| !guard::parses(dialect, body)));
         // MySQL's own closing backtick may touch the fence.
         let end = end
             .map(|end| end + usize::from(body[end..].starts_with("````") && body[..end].matches('`').count() % 2 == 1));

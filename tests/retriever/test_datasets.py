@@ -36,7 +36,7 @@ def test_reference_queries(name, size, test_data, new_database):
         with closing(connect(url, autocommit=True)) as connection:
             if dataset.server == "postgres":
                 connection.execute("set timezone = 'UTC'")
-            for case, sql in ((case, sql) for case in cases for sql in case.queries):
+            for case, sql in [(each, sql) for each in cases for sql in each.queries]:
                 if (expected := native_rows(connection, sql)) is None:
                     continue
                 accepted.add(case.question)

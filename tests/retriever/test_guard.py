@@ -202,7 +202,7 @@ def random_source(chance, depth=0):
         [
             f"select id, note from ({inner}) {name} where id = 2 or 1 = 1",
             f"select * from ({inner}) a union select * from ({other}) b",
-            f"select * from (with {name} as ({inner}) select id, note from {name} union select id, note from {table}) w",
+            f"select * from (with {name} as ({inner}) select * from {name} union select id, note from {table}) w",
             f"select a.id, b.note from ({inner}) a right join {table} b on a.id = b.id",
             f"select id, (select max(note) from {table} o where o.id <> {name}.id) as note from ({inner}) {name}",
             f"select b.id, b.note from customers {name} left join ({table} b cross join ({inner}) c) on 1 = 1",
