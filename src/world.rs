@@ -15,6 +15,11 @@ use crate::{
 pub trait World: Send + Sync {
     fn now(&self) -> Millis;
 
+    /// Asked when an owner has nothing to do until then. Returns whether it is now that time.
+    fn skip_to(&self, _time: Millis) -> bool {
+        false
+    }
+
     fn nonce(&self) -> Nonce;
 
     fn token(&self) -> u64;
@@ -27,6 +32,30 @@ pub trait World: Send + Sync {
 
     /// True only when the owner is provably gone.
     fn is_dead(&self, owner: &Owner) -> bool;
+}
+
+/// Lets a test put this process's clock ahead.
+pub mod test_clock {
+    use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+
+    use crate::journal::Millis;
+
+    /// Negative while no test has the clock.
+    static AHEAD: AtomicI64 = AtomicI64::new(-1);
+
+    pub fn ahead() -> Millis {
+        AHEAD.load(SeqCst).max(0)
+    }
+
+    /// Returns the setting that it replaces.
+    pub fn set(ahead: Option<Millis>) -> Option<Millis> {
+        Some(AHEAD.swap(ahead.unwrap_or(-1), SeqCst)).filter(|ahead| *ahead >= 0)
+    }
+
+    /// False unless a test has the clock.
+    pub fn skip(by: Millis) -> bool {
+        AHEAD.fetch_update(SeqCst, SeqCst, |ahead| (ahead >= 0).then(|| ahead + by)).is_ok()
+    }
 }
 
 pub struct RealWorld;
@@ -42,7 +71,11 @@ fn abandoned() -> &'static Mutex<HashSet<u64>> {
 
 impl World for RealWorld {
     fn now(&self) -> Millis {
-        since_epoch().as_millis() as Millis
+        since_epoch().as_millis() as Millis + test_clock::ahead()
+    }
+
+    fn skip_to(&self, time: Millis) -> bool {
+        test_clock::skip((time - self.now()).max(0))
     }
 
     fn nonce(&self) -> Nonce {

@@ -31,6 +31,7 @@ enum Question {
     Load(Name, u64),
     Delete(Name),
     RunIds,
+    Write(&'static str, Vec<(&'static str, Name)>),
     Misfits(u64, Vec<(Name, Blob)>, Vec<String>),
 }
 
@@ -83,6 +84,10 @@ impl Request {
             Question::Load(id, start) => ("load", (&**id, start).into_py_any(py)?),
             Question::Delete(id) => ("delete", (&**id,).into_py_any(py)?),
             Question::RunIds => ("run_ids", pyo3::types::PyTuple::empty(py).into_py_any(py)?),
+            Question::Write(when, labels) => (
+                "write",
+                (when, labels.iter().map(|(what, step)| (what, &**step)).collect::<Vec<_>>()).into_py_any(py)?,
+            ),
             Question::Misfits(plan, values, accepted) => {
                 let values: Vec<_> = values.iter().map(|(key, value)| (&**key, PyBlob(value.clone()))).collect();
                 ("misfits", (plan, values, accepted).into_py_any(py)?)
@@ -96,7 +101,7 @@ impl Request {
             Question::Load(..) => Answer::Entries(
                 value.extract::<Vec<PyBackedBytes>>()?.iter().map(|bytes| Bytes::copy_from_slice(bytes)).collect(),
             ),
-            Question::Delete(_) => Answer::Done,
+            Question::Delete(_) | Question::Write(..) => Answer::Done,
             Question::RunIds => Answer::Ids(parse(value)?),
             Question::Misfits(..) => Answer::Misfits(parse(value)?),
         }));
@@ -180,6 +185,16 @@ impl PyHost {
     pub fn of(job: &Job) -> Arc<Self> {
         Arc::new(Self { job: job.id, port: job.port.clone() })
     }
+
+    async fn ask(&self, question: Question) -> Result<Answer> {
+        let (request, answer) = Request::new(0, question);
+        self.port.post(self.job, Letter::Request(request));
+        answer.await
+    }
+
+    pub async fn tell_of_write(&self, when: &'static str, labels: Vec<(&'static str, Name)>) -> Result<()> {
+        self.ask(Question::Write(when, labels)).await.map(drop)
+    }
 }
 
 #[async_trait]
@@ -197,8 +212,6 @@ impl Host for PyHost {
     }
 
     async fn misfits(&self, plan: &Plan, values: Vec<(Name, Blob)>, accepted: Vec<String>) -> Result<Vec<Misfit>> {
-        let (request, answer) = Request::new(0, Question::Misfits(plan.id, values, accepted));
-        self.port.post(self.job, Letter::Request(request));
-        expect!(answer.await, Answer::Misfits)
+        expect!(self.ask(Question::Misfits(plan.id, values, accepted)).await, Answer::Misfits)
     }
 }

@@ -12,6 +12,7 @@ use super::{
     job::Job,
     port::PyPort,
     snapshot::{Snapshot, question},
+    testing::{SameNonce, Watched},
     value::PyBlob,
 };
 use crate::{
@@ -110,6 +111,15 @@ impl PyLedger {
     fn through(&self, key: u64, job: &Job, port: &PyPort, spare: Option<&PyPort>) -> Self {
         let store = ForeignStore { key, job: job.id, port: port.0.clone(), spare: spare.map(|spare| spare.0.clone()) };
         Self { ledger: self.ledger.through(Arc::new(store)), sql: None }
+    }
+
+    /// This ledger, telling the job's handler of each write. New runs get `nonce`, if there is one.
+    fn watched(&self, job: &Job, nonce: Option<[u8; 16]>) -> Self {
+        let mut ledger = self.ledger.through(Arc::new(Watched(self.ledger.store.clone(), PyHost::of(job))));
+        if let Some(nonce) = nonce {
+            ledger.world = Arc::new(SameNonce(Nonce(nonce)));
+        }
+        Self { ledger, sql: self.sql.clone() }
     }
 
     /// The database's URL, without its password.

@@ -10,6 +10,7 @@ mod model;
 mod port;
 mod retriever;
 mod snapshot;
+mod testing;
 mod ticket;
 mod value;
 mod wakeup;
@@ -34,6 +35,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<snapshot::Snapshot>()?;
     module.add_class::<snapshot::PyScope>()?;
     module.add_class::<ticket::PyTicket>()?;
+    module.add_function(wrap_pyfunction!(testing::set_clock, module)?)?;
+    module.add_function(wrap_pyfunction!(testing::advance_clock, module)?)?;
     module.add_function(wrap_pyfunction!(wakeup::close_gate, module)?)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))
 }

@@ -46,12 +46,16 @@ impl Dialect {
     }
 
     /// The database's clock, in milliseconds since the epoch.
-    pub fn now(self) -> &'static str {
-        match self {
+    pub fn now(self) -> String {
+        let now = match self {
             // The application's own SQLite may be too old for `unixepoch`.
             Dialect::Sqlite => "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
             Dialect::Postgres => "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
             Dialect::MySql => "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)",
+        };
+        match crate::world::test_clock::ahead() {
+            0 => now.into(),
+            ahead => format!("({now} + {ahead})"),
         }
     }
 

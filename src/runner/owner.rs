@@ -137,6 +137,10 @@ impl Tenant {
                 self.saver.keep_lease().await;
             }
 
+            let idle_until = self.saver.engine.next_timer().filter(|_| self.flights.is_empty());
+            if idle_until.is_some_and(|time| self.saver.ledger.world.skip_to(time)) {
+                continue;
+            }
             let (is_stopping, wake_at) = (self.stopper.is_stopping(), self.next_wake());
             if is_stopping && self.flights.is_empty() {
                 continue;

@@ -86,10 +86,7 @@ impl Tables {
             ("version", nullable(summary.version.as_ref().map(|version| dialect.text(version)))),
             ("status", dialect.text(summary.status.label())),
             ("asking", u8::from(summary.asking).to_string()),
-            (
-                "wake_at",
-                nullable(summary.wake_at.map(|at| if at == 0 { dialect.now().into() } else { at.to_string() })),
-            ),
+            ("wake_at", nullable(summary.wake_at.map(|at| if at == 0 { dialect.now() } else { at.to_string() }))),
             ("owner", nullable(owner.map(|owner| owner.token))),
             ("process", nullable(owner.map(|owner| dialect.text(&owner.process)))),
             ("lease_until", lease_until),

@@ -1,0 +1,125 @@
+//! What `perdure.testing` needs: the clock, and a word before and after each write.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use pyo3::prelude::*;
+
+use super::foreign::PyHost;
+use crate::{
+    error::Result,
+    journal::{Entry, Millis, Name, Nonce, Owner, Record},
+    store::{Append, Index, Store, sql::SqlStore},
+    world::{RealWorld, World, test_clock},
+};
+
+/// Takes the clock with a number of milliseconds, or gives it back. Returns the setting before.
+#[pyfunction]
+pub fn set_clock(ahead: Option<Millis>) -> Option<Millis> {
+    test_clock::set(ahead)
+}
+
+/// Returns the time afterwards.
+#[pyfunction]
+pub fn advance_clock(by: Millis) -> Millis {
+    test_clock::skip(by);
+    RealWorld.now()
+}
+
+/// What the record is, and its step.
+fn label(record: &Record) -> (&'static str, Name) {
+    let (what, step) = match record {
+        Record::Started(_) => ("start", None),
+        Record::Claimed { .. } => ("claim", None),
+        Record::Done { step, .. } | Record::Skipped { step, .. } | Record::Joined { step, .. } => {
+            ("result", Some(step))
+        }
+        Record::AttemptFailed { failure, .. } => ("failure", Some(&failure.step)),
+        Record::Noted { step, .. } => ("checkpoint", Some(step)),
+        Record::Decided { step, .. } | Record::Forked { step, .. } => ("decision", Some(step)),
+        Record::Asked { step, .. } => ("question", Some(step)),
+        Record::Undone { step } => ("undoing", Some(step)),
+        _ => ("status", None),
+    };
+    (what, step.cloned().unwrap_or_default())
+}
+
+/// A store whose writes the host may fail.
+pub struct Watched(pub Arc<dyn Store>, pub Arc<PyHost>);
+
+#[async_trait]
+impl Store for Watched {
+    async fn append(&self, append: &Append) -> Result<bool> {
+        let records = Entry::decode(&append.bytes, append.seq, None).ok().flatten().map(|entry| entry.records);
+        let labels: Vec<_> =
+            records.iter().flatten().filter(|record| **record != Record::Heartbeat).map(label).collect();
+        if labels.is_empty() {
+            return self.0.append(append).await;
+        }
+        self.1.tell_of_write("before_write", labels.clone()).await?;
+        let has_landed = self.0.append(append).await?;
+        self.1.tell_of_write(if has_landed { "after_write" } else { "refused" }, labels).await.map(|()| has_landed)
+    }
+
+    async fn load(&self, run_id: &str, start: u64) -> Result<Vec<Bytes>> {
+        self.0.load(run_id, start).await
+    }
+
+    async fn delete(&self, run_id: &str) -> Result<()> {
+        self.0.delete(run_id).await
+    }
+
+    async fn run_ids(&self) -> Result<Vec<Name>> {
+        self.0.run_ids().await
+    }
+
+    fn index(&self) -> Option<&dyn Index> {
+        self.0.index()
+    }
+
+    fn as_sql(&self) -> Option<&SqlStore> {
+        self.0.as_sql()
+    }
+
+    fn checks_nonce(&self) -> bool {
+        self.0.checks_nonce()
+    }
+
+    fn patience(&self) -> Duration {
+        self.0.patience()
+    }
+}
+
+/// Gives every trial the same idempotency keys, so that their outcomes can be compared.
+pub struct SameNonce(pub Nonce);
+
+impl World for SameNonce {
+    fn now(&self) -> Millis {
+        RealWorld.now()
+    }
+
+    fn skip_to(&self, time: Millis) -> bool {
+        RealWorld.skip_to(time)
+    }
+
+    fn nonce(&self) -> Nonce {
+        self.0
+    }
+
+    fn token(&self) -> u64 {
+        RealWorld.token()
+    }
+
+    fn process(&self) -> Name {
+        RealWorld.process()
+    }
+
+    fn abandon(&self, token: u64) {
+        RealWorld.abandon(token);
+    }
+
+    fn is_dead(&self, owner: &Owner) -> bool {
+        RealWorld.is_dead(owner)
+    }
+}
