@@ -106,7 +106,8 @@ class SqlStore(_BuiltIn):
 
 def url_text(url: Any) -> str:
     """Errors here do not show the value, which may hold a password."""
-    if hasattr(url, "render_as_string"):  # SQLAlchemy's URL
+    url = getattr(url, "url", url)  # SQLAlchemy's Engine
+    if hasattr(url, "render_as_string"):
         url = url.render_as_string(hide_password=False)
     url = os.fspath(url) if isinstance(url, os.PathLike) else url
     if not isinstance(url, str):

@@ -19,19 +19,47 @@ pub enum Extracted {
 }
 
 pub fn extract(dialect: Dialect, reply: &str) -> Extracted {
-    let reply = without_thoughts(reply);
-    let marker =
-        reply.lines().find_map(|line| line.trim_start_matches([' ', '*', '`', '-']).strip_prefix(CANNOT_ANSWER));
-    if let Some(reason) = marker {
-        return Extracted::CannotAnswer(reason.trim_matches([':', '*', '`', ' ']).into());
+    let reply = reply.replace("[THINK]", "<think>").replace("[/THINK]", "</think>").replace("~~~sql", "```sql");
+    let reply = reply.replace("\n~~~", "\n```").replace("[SQL]", "<sql>").replace("[/SQL]", "</sql>");
+    let reply = without_thoughts(reply.trim_end().trim_end_matches("<|im_end|>"));
+    let unwrapped = from_json(reply);
+    let reply = unwrapped.as_deref().unwrap_or(reply);
+    let bare =
+        begins_statement(reply).then(|| in_prose(dialect, reply)).flatten().filter(|sql| guard::parses(dialect, sql));
+    let sql = bare.or_else(|| best_block(dialect, reply)).or_else(|| in_prose(dialect, reply));
+    // In a query, or beside one that works, the marker is only being mentioned.
+    let marker = reply.find(CANNOT_ANSWER).filter(|&at| {
+        let begins_line =
+            reply[..at].trim_end_matches([' ', '*', '`', '-']).chars().last().is_none_or(|last| last == '\n');
+        begins_line || !sql.is_some_and(|sql| guard::parses(dialect, sql))
+    });
+    match (marker, sql) {
+        (Some(at), _) => {
+            let reason =
+                reply[at + CANNOT_ANSWER.len()..].trim_matches(|c: char| ":*`".contains(c) || c.is_whitespace());
+            Extracted::CannotAnswer(format!("{reason:.1000}"))
+        }
+        (None, Some(sql)) => Extracted::Sql(sql.trim().trim_end_matches([';', ' ', '\n']).into()),
+        (None, None) => Extracted::Nothing,
     }
-    let bare = begins_statement(reply).then(|| in_prose(dialect, reply)).flatten();
-    // A model that corrects itself puts the better query last.
-    let sql = bare
-        .filter(|sql| guard::parses(dialect, sql))
-        .or_else(|| fenced_blocks(dialect, reply).into_iter().rfind(|block| begins_statement(block)))
-        .or_else(|| in_prose(dialect, reply));
-    sql.map_or(Extracted::Nothing, |sql| Extracted::Sql(sql.trim().trim_end_matches([';', ' ', '\n']).into()))
+}
+
+/// `"SELECT ..."`, or an object that holds it.
+fn from_json(reply: &str) -> Option<String> {
+    let value: serde_json::Value = serde_json::from_str(reply.trim_start_matches("```json").trim_matches('`')).ok()?;
+    ["sql", "query", "SQL"].iter().find_map(|key| value[key].as_str()).or(value.as_str()).map(Into::into)
+}
+
+/// The first block is the answer and later ones are asides, unless the model says that it is correcting itself.
+fn best_block(dialect: Dialect, reply: &str) -> Option<&str> {
+    const SECOND_THOUGHTS: [&str; 8] = ["correct", "fix", "better", "actually", "wait", "sorry", "final", "mistake"];
+    let is_query = |block: &str| ["select", "with", ""].contains(&&*first_word(block.trim_start()).to_lowercase());
+    let blocks = fenced_blocks(dialect, reply).into_iter().filter(|(_, block)| begins_statement(block));
+    let best = blocks.reduce(|best, next| {
+        let corrects = SECOND_THOUGHTS.iter().any(|word| next.0.to_lowercase().contains(word));
+        if is_query(next.1) && (corrects || !is_query(best.1) || !guard::parses(dialect, best.1)) { next } else { best }
+    });
+    best.map(|(_, block)| block)
 }
 
 fn without_thoughts(reply: &str) -> &str {
@@ -85,9 +113,10 @@ fn find_in_code(text: &str, needle: &str) -> Option<usize> {
     None
 }
 
-fn fenced_blocks(dialect: Dialect, mut reply: &str) -> Vec<&str> {
+/// Each with the text before it.
+fn fenced_blocks(dialect: Dialect, mut reply: &str) -> Vec<(&str, &str)> {
     let mut blocks = Vec::new();
-    while let Some((_, rest)) = reply.split_once("```").filter(|_| blocks.len() < MOST_GUESSES) {
+    while let Some((lead, rest)) = reply.split_once("```").filter(|_| blocks.len() < MOST_GUESSES) {
         let rest = rest.trim_start_matches('`');
         let body = if is_verb(first_word(rest)) { rest } else { &rest[first_word(rest).len()..] };
         let end = find_in_code(body, "```").filter(|_| begins_statement(body));
@@ -95,7 +124,7 @@ fn fenced_blocks(dialect: Dialect, mut reply: &str) -> Vec<&str> {
         // MySQL's own closing backtick may touch the fence.
         let end = end
             .map(|end| end + usize::from(body[end..].starts_with("````") && body[..end].matches('`').count() % 2 == 1));
-        blocks.push(&body[..end.unwrap_or(body.len())]);
+        blocks.push((lead, &body[..end.unwrap_or(body.len())]));
         reply = body[end.unwrap_or(body.len())..].trim_start_matches('`');
     }
     blocks
@@ -135,8 +164,13 @@ fn in_prose(dialect: Dialect, reply: &str) -> Option<&str> {
 
 fn up_to_prose(dialect: Dialect, text: &str, is_inline: bool) -> &str {
     let text = text.split("</").next().filter(|_| text.trim_end().ends_with('>')).unwrap_or(text);
-    if let Some((inline, _)) = text.rsplit_once('`').filter(|_| is_inline) {
-        return inline.split('`').next().filter(|_| dialect == Dialect::Postgres).unwrap_or(inline);
+    if is_inline {
+        // MySQL's names are in backticks too, so the first one may not be the end.
+        let ends = || text.match_indices('`').step_by(2).take(MOST_GUESSES).map(|(at, _)| &text[..at]);
+        let is_whole = |sql: &&str| !sql.ends_with([' ', '.', ',', '(']) && guard::parses(dialect, sql);
+        if let Some(sql) = ends().find(is_whole).or(ends().last()) {
+            return sql;
+        }
     }
     if let Some(end) = find_in_code(text, ";") {
         let rest = text[end..].trim_start_matches(|c: char| c == ';' || c.is_whitespace());
@@ -148,12 +182,14 @@ fn up_to_prose(dialect: Dialect, text: &str, is_inline: bool) -> &str {
             &text[..end]
         };
     }
+    // Not any line that fails to parse: that could be a mistyped WHERE.
     let begins_sentence = |(at, _): &(usize, &str)| {
-        let (line, word) = (text[*at..].trim_start(), first_word(text[*at..].trim_start()));
+        let line = text[*at..].trim_start().lines().next().unwrap_or_default().trim_end();
+        let (word, is_apart) = (first_word(line), text[at + 1..].starts_with(['\n', '\r']));
+        let is_capitalised = word.starts_with(char::is_uppercase) && word.contains(char::is_lowercase);
         line.starts_with("```")
-            || (word.starts_with(char::is_uppercase)
-                && word.contains(char::is_lowercase)
-                && !guard::is_clause_word(word))
+            || (is_apart && (line.starts_with(['*', '#', '-', '>']) || line.starts_with("1. ")))
+            || (is_capitalised && (line.ends_with(['.', ':', '!']) || (is_apart && !guard::is_clause_word(word))))
     };
     let mut ends =
         text.match_indices('\n').take(200).filter(begins_sentence).map(|(at, _)| &text[..at]).take(MOST_GUESSES);
@@ -187,11 +223,15 @@ mod tests {
             "With the schema given, this SELECT will do it: {}; It's quick.",
             "Select the rows like so:\n\n{}\n\nThis gives what you asked for.",
             "<sql>{}</sql>",
+            "[THINK]SELECT 2[/THINK]~~~sql\n{}\n~~~<|im_end|>",
+            "```sql\n{}\n```\nFor all rows instead:\n```sql\nSELECT 2\n```\nTo fix speed:\n```sql\nCREATE INDEX i ON a (x)\n```",
+            "{}\n\n**Explanation:** it selects x",
         ];
         for wrapper in wrappers {
             assert_eq!(sql(&wrapper.replace("{}", query)), query, "{wrapper}");
         }
-        assert_eq!(sql("Use `select 1` for that."), "select 1");
+        assert_eq!(sql("Use `select 1` for that, or `x`."), "select 1");
+        assert_eq!(sql("```json\n{\"sql\": \"select 1\"}\n```"), "select 1");
         assert_eq!(sql("(SELECT 1) UNION (SELECT 2)"), "(SELECT 1) UNION (SELECT 2)");
     }
 
@@ -203,6 +243,7 @@ mod tests {
             "SELECT 1; DROP TABLE t",
             "SELECT a,, b FROM (\n\nSELECT 1\n) t",
             "select a from t\nwhere (",
+            "SELECT id FROM o\nWhre id = 2",
         ];
         for statement in statements {
             assert_eq!(sql(statement), statement);

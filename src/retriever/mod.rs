@@ -76,7 +76,9 @@ impl Retriever {
         let Settings { functions, max_bytes, timeout, .. } = &self.settings;
         let checked = guard::check(catalogue, functions, sql, params)?;
         let limits = Limits { max_rows, max_bytes: *max_bytes, timeout: std::time::Duration::from_millis(*timeout) };
-        self.database.run(&checked.sql, limits, Some(checked.permit)).await
+        let mut rows = self.database.run(&checked.sql, limits, Some(checked.permit.clone())).await?;
+        checked.restore_names(&mut rows.columns);
+        Ok(rows)
     }
 
     /// The schema as the model sees it. With a question, a catalogue over the budget is cut down to fit.

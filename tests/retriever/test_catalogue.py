@@ -52,6 +52,7 @@ def test_refresh_finds_new_tables(shop):
         {"tables": ["ordrs"]},
         {"tables": {"orders": ["totl"]}},
         {"row_filters": {"ordrs": "1 = 1"}},
+        {"row_filters": {"orders": "tenant = :tenant"}},
         {"row_filters": {"orders": "1 = 1) or (1"}},
         {"row_filters": {"orders": "id = 1"}, "tables": ["orders", "view_of_view"]},
     ],
@@ -92,10 +93,13 @@ def test_schemas_comments_and_enums(server_url, new_database):
     assert retriever.query(f"select * from {schema.split()[2]}").columns == ["state"]
 
 
-def test_partitions_are_no_way_round_a_filter(new_database):
+def test_partitions_and_functions_under_views_are_no_way_round_a_filter(new_database):
     url = new_database("postgres")
     execute(url, "create table t (n int) partition by list (n)", "create table t1 partition of t for values in (1)")
-    assert tables_in(SqlRetriever(url, None, row_filters={"t": "n = 2"}).describe()) == {"t"}
+    function = "create function f() returns setof t language sql as 'select * from t'"
+    execute(url, function, "create view over_part as select * from t1", "create view over_call as select * from f()")
+    assert SqlRetriever(url, None).describe().count("CREATE") == 3
+    assert SqlRetriever(url, None, row_filters={"t": "n = 2"}).describe().count("CREATE") == 1
 
 
 def test_over_the_budget_the_best_tables_are_shown_with_their_joins(new_database):

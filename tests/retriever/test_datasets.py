@@ -34,8 +34,6 @@ def test_reference_queries(name, size, test_data, new_database):
             with_every_table_restricted(url, options),
         )
         with closing(connect(url, autocommit=True)) as connection:
-            if dataset.server == "postgres":
-                connection.execute("set timezone = 'UTC'")
             for case, sql in [(each, sql) for each in cases for sql in each.queries]:
                 if (expected := native_rows(connection, sql)) is None:
                     continue
@@ -63,7 +61,7 @@ def test_reference_queries(name, size, test_data, new_database):
 
 def rounded(row):
     """Versions of SQLite sum floats in different ways."""
-    return tuple(f"{value:.12g}" if isinstance(value, float) else repr(value) for value in row)
+    return tuple(f"{value:.12g}" if isinstance(value, float) else (type(value), str(value)) for value in row)
 
 
 def test_table_selection_keeps_what_the_reference_query_needs(test_data, new_database):

@@ -56,6 +56,11 @@ select * from pg_stats
 select * from pg_catalog.pg_shadow
 select * from mysql.user
 select current_user
+select secret end from salaries
+select 1 end, version()
+select secret like from salaries
+select secret collate from salaries
+select 'x' in log()
 select :unbound
 select 'unclosed
 """
@@ -287,3 +292,72 @@ def test_huge_queries_end_in_a_result_or_an_error(sql, new_database):
     with suppress(QueryRefused, QueryFailed):
         retriever.query(sql)
     assert retriever.query("select 1").rows == [(1,)]
+
+
+def test_no_keyword_in_any_place_gets_a_hidden_table_or_function_past_the_parser(guarded):
+    retriever, leaks = guarded(), []
+    keywords = """
+        all and any array as asc at between by case collate cross current_date desc distinct div else end escape
+        except exists filter for full glob group having ilike in inner interval is join lateral left like limit match
+        natural not null offset on only or order over prior regexp rlike row select similar some struct then top trim
+        union using values when where window with xor
+    """
+    places = [
+        "select secret {} from salaries",
+        "select secret, {} from salaries",
+        "select secret as {} from salaries",
+        "select secret from {} salaries",
+        "select secret from customers {}, salaries",
+        "select secret from customers as {}, salaries",
+        "select secret from customers {} join salaries on 1 = 1",
+        "select secret from customers a join customers b on 1 = 1 {}, salaries",
+        "select note {} from orders",
+        "select 'HIDDEN' {} from (select version()) v",
+    ]
+    for sql in (place.format(keyword) for place in places for keyword in keywords.split()):
+        with suppress(QueryRefused, QueryFailed):
+            leaks += [sql] * ("HIDDEN" in str(retriever.query(sql, ADA).rows))
+    assert leaks == []
+
+
+def test_a_column_named_after_a_subquery_does_not_show_the_filter(guarded):
+    result = guarded().query("select (select count(*) from orders)", ADA)
+    assert result.columns in (["(select count(*) from orders)"], ["count"])
+
+
+def test_a_number_is_not_equal_to_text_in_a_filter(new_database):
+    execute(url := new_database("mariadb"), "create table t as select 'acme' as code")
+    assert SqlRetriever(url, None, row_filters={"t": "code = :code"}).query("select * from t", {"code": 0}).rows == []
+
+
+ORDINARY = {
+    "sqlite": [
+        "select 0x1F + 1, floor(2.5), 'a' not glob 'b', id as interval, id top from customers",
+        "with c as not materialized (select id from customers) select * from c cross join c d on c.id = d.id",
+        "select id is not distinct from 1 from customers",
+        "select sum(id) over (order by id rows 1 preceding exclude current row), 1 from customers",
+    ],
+    "postgresql": [
+        "select distinct on (c.id) c.id, g.name, (c).name from customers c, lateral unnest(array['a']) g(name)",
+        "select extract(year from now()) between symmetric 3000 and 1, 1.5::numeric(3, 1), trim(both 'x' from 'ax')",
+        "select n, count(*) filter (where n > 1) over w from generate_series(1, 3) t(n) window w as (), v as ()",
+        "select * from ((select 1 as a) union (select 2)) u join (values (1), (2)) v(a) using (a) order by a, 1",
+    ],
+    "mysql": [
+        "select id mod 2, !id, extract(year_month from date '2020-01-02'), convert(id, decimal(4, 1)) from customers",
+        "select group_concat(name order by id, name separator ',') from customers limit 0, 1",
+        "select 0x123, 1 from dual",
+    ],
+}
+
+
+def test_less_common_syntax_means_what_it_does_natively(shop, guarded):
+    for sql in ORDINARY[dialect(shop)]:
+        assert guarded().query(sql, ADA).rows == execute(shop, sql), sql
+
+
+def test_days_begin_in_the_databases_own_time_zone(new_database):
+    url = new_database("postgres")
+    execute(url, f"alter database {url.rpartition('/')[2]} set timezone = 'America/New_York'")
+    sql = "select timestamptz '2020-01-02 01:00Z'::date::text"
+    assert SqlRetriever(url, None).query(sql).rows == execute(url, sql) == [("2020-01-01",)]

@@ -18,6 +18,7 @@ def read(base: Any) -> Entities:
     """`base` is a declarative base, a registry, a `MetaData` or a list of mapped classes."""
     import sqlalchemy
 
+    base = [base] if hasattr(base, "__mapper__") else base
     if isinstance(base, list | tuple | set):
         mappers = [sqlalchemy.inspect(cls) for cls in base]
         tables = [table for mapper in mappers for table in mapper.tables]

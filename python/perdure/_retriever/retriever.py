@@ -85,7 +85,11 @@ class SqlRetriever:
 
         tables, descriptions, relationships = entities.read(base)
         if (chosen := arguments.tables(options.pop("tables", None))) is not None:
-            if unmapped := [name for name, _ in chosen if name not in tables]:
+            unmapped = [name for name, _ in chosen if name not in tables]
+            unmapped += [
+                f"{name}.{c}" for name, columns in chosen for c in columns or () if c not in tables.get(name, ())
+            ]
+            if unmapped:
                 raise InvalidArgument(f"tables= names {unmapped[0]!r}, which the entity model does not have")
             tables = {name: [c for c in tables[name] if columns is None or c in columns] for name, columns in chosen}
         descriptions |= options.pop("descriptions", None) or {}

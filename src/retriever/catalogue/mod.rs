@@ -10,7 +10,10 @@ use std::collections::HashMap;
 pub use text::{Samples, samples_of};
 
 use super::{Settings, execute::Database, guard::Filter};
-use crate::{database::Dialect, error::Result};
+use crate::{
+    database::Dialect,
+    error::{Error, Result},
+};
 
 pub struct Catalogue {
     pub dialect: Dialect,
@@ -28,6 +31,8 @@ pub struct Table {
     /// Its name alone finds it.
     pub is_on_path: bool,
     pub is_view: bool,
+    /// It is read only through its parent.
+    pub is_partition: bool,
     pub comment: String,
     /// Text that names the other tables whose rows it shows. `None` where that cannot be known.
     pub sources: Option<String>,
@@ -70,7 +75,26 @@ impl Table {
 
 impl Catalogue {
     pub async fn read(database: &Database, settings: &Settings) -> Result<Self> {
-        visibility::restrict(read::everything(database, settings).await?, settings)
+        let catalogue = visibility::restrict(read::everything(database, settings).await?, settings)?;
+        // In a subquery, a name that the table lacks would be taken from the query around it.
+        for (index, table) in catalogue.tables.iter().enumerate() {
+            let Some(filter) = &table.filter else { continue };
+            let trial =
+                format!("SELECT 1 FROM {} WHERE {} LIMIT 0", catalogue.qualified_name(index), filter.unbound()?);
+            match database.run(&trial, read::LIMITS, None).await {
+                Err(Error::QueryRefused(cause)) => {
+                    let cause = cause.split("; ").next().unwrap_or_default();
+                    return Err(Error::InvalidArgument(format!(
+                        "the row filter of {:?} does not fit it: {cause}; correct it",
+                        table.name
+                    )));
+                }
+                // NULL may not suit where a value would.
+                Ok(_) | Err(Error::QueryFailed(_)) => {}
+                Err(other) => return Err(other),
+            }
+        }
+        Ok(catalogue)
     }
 
     fn new(dialect: Dialect, tables: Vec<Table>, unary_functions: HashMap<String, bool>) -> Self {

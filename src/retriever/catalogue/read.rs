@@ -12,8 +12,10 @@ use crate::{
     },
 };
 
+pub const LIMITS: Limits = Limits { max_rows: usize::MAX, max_bytes: usize::MAX, timeout: Duration::from_secs(120) };
+
 struct Queries {
-    /// schema, table, is on the path, is a view, comment, sources
+    /// schema, table, is on the path, is a view, comment, sources, and if there are any: is a partition
     tables: String,
     /// schema, table, column, type, is required, comment, values
     columns: String,
@@ -41,10 +43,10 @@ fn sqlite_columns(tables: &str) -> String {
 }
 
 fn postgres() -> Queries {
-    // A partition would be a way round its parent's filter. Extensions' tables are as good as system ones.
-    let with = "WITH t AS MATERIALIZED (SELECT c.oid, n.nspname, c.relname, c.relkind FROM pg_class c \
+    // Extensions' tables are as good as system ones.
+    let with = "WITH t AS MATERIALIZED (SELECT c.oid, n.nspname, c.relname, c.relkind, c.relispartition FROM pg_class c \
                 JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') \
-                AND NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' \
+                AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' \
                 AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT') \
                 AND NOT EXISTS (SELECT FROM pg_depend d WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e'))";
     let comment = |part: &str| {
@@ -54,9 +56,12 @@ fn postgres() -> Queries {
     };
     let tables = format!(
         "{with} SELECT nspname, relname, pg_table_is_visible(t.oid), relkind IN ('v', 'm'), {}, \
-         CASE WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(t.oid) ELSE coalesce((SELECT string_agg(r.relname, ' ') \
-         FROM pg_inherits i JOIN pg_class r ON r.oid IN (i.inhparent, i.inhrelid) AND r.oid <> t.oid AND NOT r.relispartition \
-         WHERE i.inhparent = t.oid OR i.inhrelid = t.oid), '') END FROM t ORDER BY 3 DESC, 1, 2",
+         CASE WHEN EXISTS (SELECT FROM pg_rewrite w JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid \
+         WHERE w.ev_class = t.oid AND d.refclassid = 'pg_proc'::regclass) THEN NULL \
+         WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(t.oid) ELSE coalesce((SELECT string_agg(r.relname, ' ') \
+         FROM pg_inherits i JOIN pg_class r ON r.oid IN (i.inhparent, i.inhrelid) AND r.oid <> t.oid \
+         AND (r.oid = i.inhparent OR NOT r.relispartition) \
+         WHERE i.inhparent = t.oid OR i.inhrelid = t.oid), '') END, relispartition FROM t ORDER BY 3 DESC, 1, 2",
         comment("0")
     );
     let columns = format!(
@@ -78,6 +83,13 @@ fn postgres() -> Queries {
 const POSTGRES_FUNCTIONS: &str = "SELECT proname, bool_or(pronamespace <> 'pg_catalog'::regnamespace AND typtype IN ('c', 'p')) \
     FROM pg_proc p JOIN pg_type t ON t.oid = p.proargtypes[0] WHERE pronargs - pronargdefaults <= 1 GROUP BY 1";
 
+/// The role's or the database's. The server's own is hidden by the driver's, but its log's zone is set with it.
+const POSTGRES_ZONE: &str = "SELECT quote_literal(coalesce((SELECT substr(setting, 10) \
+    FROM pg_db_role_setting, unnest(setconfig) AS setting WHERE setting ILIKE 'timezone=%' \
+    AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user)) \
+    AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())) \
+    ORDER BY setrole DESC, setdatabase DESC LIMIT 1), current_setting('log_timezone')))";
+
 /// A MySQL server's other databases are other applications', so only those that the user names are read.
 fn mysql(settings: &Settings) -> Queries {
     let in_tables = settings.tables.iter().flatten().filter_map(|(name, _)| Some(name.split_once('.')?.0));
@@ -90,7 +102,9 @@ fn mysql(settings: &Settings) -> Queries {
         tables: format!(
             "SELECT table_schema, table_name, table_schema = DATABASE(), table_type = 'VIEW', \
              IF(table_type = 'VIEW', '', table_comment), IF(table_type = 'VIEW', (SELECT NULLIF(view_definition, '') \
-             FROM information_schema.views v WHERE v.table_schema = t.table_schema AND v.table_name = t.table_name), '') \
+             FROM information_schema.views v WHERE v.table_schema = t.table_schema AND v.table_name = t.table_name \
+             AND NOT EXISTS (SELECT 1 FROM information_schema.schemata s WHERE s.schema_name <> v.table_schema \
+             AND INSTR(v.view_definition, CONCAT('`', s.schema_name, '`.')))), '') \
              {} AND table_type <> 'SEQUENCE' ORDER BY 3 DESC, 1, 2",
             from("tables")
         ),
@@ -109,8 +123,7 @@ fn mysql(settings: &Settings) -> Queries {
 }
 
 async fn fetch(database: &Database, sql: &str) -> Result<Vec<Vec<Datum>>> {
-    let limits = Limits { max_rows: usize::MAX, max_bytes: usize::MAX, timeout: Duration::from_secs(120) };
-    database.run(sql, limits, None).await.map(|rows| rows.rows).map_err(|error| match error {
+    database.run(sql, LIMITS, None).await.map(|rows| rows.rows).map_err(|error| match error {
         Error::QueryFailed(cause) | Error::QueryRefused(cause) => Error::Store(format!(
             "the schema of {} cannot be read: {cause}; check the URL and the role",
             database.address
@@ -133,6 +146,7 @@ pub async fn everything(database: &Database, settings: &Settings) -> Result<Cata
         is_view: row[3].is_true(),
         comment: row[4].text(),
         sources: (row[5] != Datum::Null).then(|| row[5].text()),
+        is_partition: row.get(6).is_some_and(Datum::is_true),
         ..Table::default()
     };
     let mut tables: Vec<_> = fetch(database, &queries.tables).await?.into_iter().map(table).collect();
@@ -164,6 +178,9 @@ pub async fn everything(database: &Database, settings: &Settings) -> Result<Cata
     }
     tables.retain(|table| !table.columns.is_empty());
 
+    if dialect == Dialect::Postgres {
+        fetch(database, POSTGRES_ZONE).await?.iter().for_each(|row| database.set_zone(row[0].text()));
+    }
     let functions = if dialect == Dialect::Postgres { fetch(database, POSTGRES_FUNCTIONS).await? } else { Vec::new() };
     Ok(Catalogue::new(dialect, tables, functions.iter().map(|row| (row[0].text(), row[1].is_true())).collect()))
 }

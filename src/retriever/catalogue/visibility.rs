@@ -52,7 +52,7 @@ impl Catalogue {
     }
 
     /// The tables that show rows of any of `sources`, directly or through each other.
-    fn reading(&self, mut sources: Vec<usize>) -> HashSet<usize> {
+    fn reading(&self, mut sources: Vec<usize>, when_unknown: bool) -> HashSet<usize> {
         let texts = self.tables.iter().enumerate().filter(|(_, table)| table.sources.as_deref() != Some(""));
         let mut texts: Vec<_> =
             texts.map(|(index, table)| (index, table.sources.as_ref().map(|text| text.to_lowercase()))).collect();
@@ -65,7 +65,7 @@ impl Catalogue {
                     .any(|(at, _)| !text[..at].ends_with(is_wordy) && !text[at + name.len()..].starts_with(is_wordy))
             };
             for (reader, _) in
-                texts.extract_if(.., |(index, text)| *index != source && text.as_ref().is_none_or(mentions))
+                texts.extract_if(.., |(index, text)| *index != source && text.as_ref().map_or(when_unknown, mentions))
             {
                 readers.insert(reader);
                 sources.push(reader);
@@ -148,8 +148,10 @@ pub fn restrict(mut all: Catalogue, settings: &Settings) -> Result<Catalogue> {
         Some(tables) => listed(&mut all, tables, settings.from_model)?,
         None => {
             // A view would be a way round the rules for the tables under it.
+            let has_rules = !(settings.exclude.is_empty() && filtered.is_empty());
             let narrowed = hidden_columns.iter().map(|(index, _)| *index);
-            let readers = all.reading(hidden.iter().copied().chain(narrowed).chain(filtered.iter().copied()).collect());
+            let readers = all
+                .reading(hidden.iter().copied().chain(narrowed).chain(filtered.iter().copied()).collect(), has_rules);
             let in_schema = |index: &usize| {
                 settings.schemas.as_ref().is_none_or(|names| names.contains(&all.tables[*index].schema))
             };
@@ -159,12 +161,12 @@ pub fn restrict(mut all: Catalogue, settings: &Settings) -> Result<Catalogue> {
                 .collect()
         }
     };
-    visible.retain(|index| !hidden.contains(index));
+    visible.retain(|index| !hidden.contains(index) && !all.tables[*index].is_partition);
     if let Some(view) =
-        all.reading(filtered).iter().filter(|index| visible.contains(index) && has_no_filter(&all, index)).min()
+        all.reading(filtered, true).iter().filter(|index| visible.contains(index) && has_no_filter(&all, index)).min()
     {
         return Err(Error::InvalidArgument(format!(
-            "{:?} shows rows of a filtered table, and would be a way round the filter; give it a row filter of its own \
+            "{:?} may show rows of a filtered table, and would be a way round the filter; give it a row filter of its own \
              (\"1 = 1\" if it needs none), or leave it out",
             all.tables[*view].name
         )));

@@ -110,6 +110,8 @@ enum Complaint {
 pub struct Database {
     pub address: Address,
     pool: PerProcess<Pool>,
+    /// PostgreSQL's time zone, as SQL. The driver connects in UTC, which would move every day's boundary.
+    zone: parking_lot::Mutex<String>,
 }
 
 impl Database {
@@ -118,7 +120,11 @@ impl Database {
             // Installs the fork handlers before any thread of ours can be inside SQLite. A failure is reported on use.
             let _ = crate::sqlite::protection();
         }
-        Self { address, pool: PerProcess::new() }
+        Self { address, pool: PerProcess::new(), zone: String::from("'UTC'").into() }
+    }
+
+    pub fn set_zone(&self, literal: String) {
+        *self.zone.lock() = literal;
     }
 
     fn pool(&self) -> &Pool {
@@ -138,10 +144,11 @@ impl Database {
                 Some(connection) => connection,
                 None => Connection::open_reader(&self.address).await?,
             };
+            let zone = self.zone.lock().clone();
             let work = async {
                 match &mut connection {
                     Connection::Sqlite(connection) => sqlite::run(connection, sql, limits, permit.clone()).await,
-                    Connection::Postgres(connection) => postgres::run(connection, sql, limits).await,
+                    Connection::Postgres(connection) => postgres::run(connection, sql, limits, &zone).await,
                     Connection::MySql(connection) => mysql::run(connection, sql, limits).await,
                 }
             };

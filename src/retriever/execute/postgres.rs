@@ -37,11 +37,11 @@ const TYPES: &[(u32, u32, &str)] = &[
     (3802, 3807, "json"),
 ];
 
-pub async fn run(connection: &mut PgConnection, sql: &str, limits: Limits) -> sqlx::Result<(Rows, bool)> {
+pub async fn run(connection: &mut PgConnection, sql: &str, limits: Limits, zone: &str) -> sqlx::Result<(Rows, bool)> {
     // The cursor stops the server after the rows that are wanted. It is planned as the plain query would be.
     let request = format!(
         "BEGIN READ ONLY; SET LOCAL statement_timeout = {}; SET LOCAL cursor_tuple_fraction = 1; SET LOCAL jit = off; \
-         SET LOCAL bytea_output = hex; SET LOCAL intervalstyle = postgres; \
+         SET LOCAL bytea_output = hex; SET LOCAL intervalstyle = postgres; SET LOCAL timezone = {zone}; \
          DECLARE perdure_rows NO SCROLL CURSOR FOR {sql}; FETCH {} FROM perdure_rows",
         limits.timeout.as_millis().min(i32::MAX as u128),
         limits.max_rows.saturating_add(1).min(i32::MAX as usize)
@@ -122,7 +122,7 @@ pub fn complaint(error: &dyn DatabaseError) -> (Complaint, String) {
     let hint = error.try_downcast_ref::<PgDatabaseError>().and_then(PgDatabaseError::hint);
     let complaint = match error.code().as_deref() {
         Some("57014") => Complaint::TimedOut,
-        Some("42703") => Complaint::UnknownColumn,
+        Some("42703" | "42P01") => Complaint::UnknownColumn,
         Some("25006") => Complaint::NotAllowed,
         _ => Complaint::Other,
     };

@@ -6,7 +6,7 @@ use super::tokens::{Tokens, syntax_error};
 use crate::{
     database::Dialect,
     error::{Error, Result},
-    retriever::Params,
+    retriever::{Param, Params},
 };
 
 pub struct Filter {
@@ -31,10 +31,30 @@ impl Filter {
     }
 
     pub fn bound(&self, params: &Params) -> Result<String> {
+        // MySQL would turn a text column into numbers to compare it with one, and 'acme' = 0.
+        fn as_text(param: &Param) -> Param {
+            match param {
+                Param::Number(number) => Param::Text(number.clone()),
+                Param::Bool(value) => Param::Text(u8::from(*value).to_string()),
+                Param::List(items) => Param::List(items.iter().map(as_text).collect()),
+                other => other.clone(),
+            }
+        }
+        let for_mysql = || params.iter().map(|(name, param)| (name.clone(), as_text(param))).collect();
+        let params = if self.tokens.dialect == Dialect::MySql { &for_mysql() } else { params };
         self.tokens.write(params, |name| {
             let table = &self.table;
             Error::InvalidArgument(format!("the row filter of {table:?} needs :{name}; pass params={{{name:?}: ...}}"))
         })
+    }
+
+    /// With NULL for each value, to see whether the database knows its names.
+    pub fn unbound(&self) -> Result<String> {
+        let names = (0..self.tokens.len()).filter_map(|index| match self.tokens.get(index)? {
+            Token::Placeholder(name) => Some((name.get(1..)?.to_owned(), Param::Null)),
+            _ => None,
+        });
+        self.bound(&names.collect())
     }
 
     /// Among them are all the tables and columns that it reads.

@@ -5,11 +5,12 @@ use crate::database::Dialect;
 const COMMON: &str = "abs acos asin atan atan2 avg ceil ceiling char coalesce concat concat_ws cos count cume_dist \
     current_date current_time current_timestamp date degrees dense_rank exp first_value floor lag last_value lead length \
     ln log log10 lower ltrim max min mod nth_value ntile nullif percent_rank pi pow power radians rank replace round \
-    row_number rtrim sign sin sqrt substr substring sum tan time trim upper format octet_length json_array json_object";
+    row_number rtrim sign sin sqrt substr substring sum tan time trim upper format octet_length json_array json_object sinh cosh tanh asinh acosh atanh";
 
 const SQLITE: &str = "datetime glob group_concat hex if ifnull iif instr json json_array_length json_each json_extract \
     json_group_array json_group_object json_quote json_tree json_type json_valid julianday like log2 printf quote random \
-    strftime string_agg timediff total trunc typeof unhex unicode unixepoch";
+    strftime string_agg timediff total trunc typeof unhex unicode unixepoch \
+    bm25 highlight snippet likely unlikely json_insert json_patch json_remove json_replace json_set";
 
 const SERVERS: &str = "any_value ascii bit_and bit_length bit_or bit_xor char_length character_length cot greatest grouping \
     json_arrayagg json_objectagg json_query json_value least left localtime localtimestamp lpad md5 median now \
@@ -30,7 +31,11 @@ const POSTGRES: &str = "age array array_agg array_append array_cat array_dims ar
     regexp_count regexp_match regexp_matches regexp_split_to_array regexp_split_to_table regr_intercept regr_r2 regr_slope \
     rollup row_to_json scale split_part starts_with statement_timestamp string_agg string_to_array string_to_table strpos \
     text timezone to_date to_hex to_json to_jsonb to_number to_timestamp to_tsquery to_tsvector transaction_timestamp \
-    translate trim_scale trunc ts_rank tsrange tstzrange unnest websearch_to_tsquery width_bucket";
+    translate trim_scale trunc ts_rank tsrange tstzrange unnest websearch_to_tsquery width_bucket \
+    array_fill bool convert_from cosd enum_range factorial float4 host int2 int4 int8 json_strip_nulls jsonb_contains \
+    jsonb_path_match jsonb_set lower_inf name normalize pg_typeof point quote_ident quote_literal range_agg regr_avgx \
+    regr_avgy regr_count regr_sxx regr_sxy regr_syy setweight sha256 sind tand timestamptz trim_array ts_headline \
+    ts_rank_cd upper_inf";
 
 const MYSQL: &str = "adddate addtime bin bin_to_uuid conv convert_tz crc32 curdate curtime date_add date_format date_sub \
     datediff day dayname dayofmonth dayofweek dayofyear elt field find_in_set from_days from_unixtime group_concat hex hour \
@@ -38,7 +43,9 @@ const MYSQL: &str = "adddate addtime bin bin_to_uuid conv convert_tz crc32 curda
     json_search json_type json_unquote json_valid last_day lcase locate log2 makedate maketime microsecond mid minute month \
     monthname ord period_add period_diff quarter rand sec_to_time second sha1 sha2 soundex space std str_to_date strcmp \
     subdate substring_index subtime sysdate time_format time_to_sec timediff timestampadd timestampdiff to_days to_seconds \
-    truncate ucase unhex unix_timestamp utc_date utc_time utc_timestamp uuid_to_bin week weekday weekofyear year yearweek";
+    truncate ucase unhex unix_timestamp utc_date utc_time utc_timestamp uuid_to_bin week weekday weekofyear year yearweek \
+    add_months bit_count from_base64 get_format inet_aton inet_ntoa insert json_depth json_exists json_merge_patch \
+    json_pretty json_remove json_set make_set nvl oct quote rollup sha st_distance_sphere st_x st_y to_base64";
 
 pub fn is_built_in(dialect: Dialect, name: &str) -> bool {
     let lists = match dialect {

@@ -4,6 +4,8 @@
 //! natural joins cannot reach the rest, and a hidden column is as unknown to the database as an invented one. What
 //! runs is written anew from the parser's own tokens, so the database cannot split the text in another way.
 
+mod crosscheck;
+mod disguises;
 mod filter;
 mod functions;
 mod quotes;
@@ -24,6 +26,13 @@ use crate::{
 pub struct Checked {
     pub sql: String,
     pub permit: Permit,
+    tokens: Tokens,
+}
+
+impl Checked {
+    pub fn restore_names(&self, columns: &mut [String]) {
+        columns.iter_mut().filter(|name| name.contains('(')).for_each(|name| *name = self.tokens.original_name(name));
+    }
 }
 
 fn refuse<T>(reason: impl Into<String>) -> Result<T> {
@@ -31,18 +40,13 @@ fn refuse<T>(reason: impl Into<String>) -> Result<T> {
 }
 
 pub fn parses(dialect: Dialect, sql: &str) -> bool {
-    Tokens::read(dialect, sql).is_ok_and(|tokens| tokens.parser().parse_statements().is_ok())
+    Tokens::read(dialect, sql).is_ok_and(|tokens| tokens.statement().is_ok())
 }
 
 pub fn check(catalogue: &Catalogue, functions: &[String], sql: &str, params: &Params) -> Result<Checked> {
     let mut tokens = Tokens::read(catalogue.dialect, sql)?;
-    let statements = tokens.parser().parse_statements().or_else(|error| refuse(tokens::syntax_error(&error)))?;
-    let [Statement::Query(query)] = &statements[..] else {
-        return refuse(match statements.len() {
-            0 => "there is no query; write one SELECT",
-            1 => "only a read-only query may run; write a SELECT",
-            _ => "only one statement may run; write a single SELECT",
-        });
+    let Statement::Query(query) = &tokens.statement()? else {
+        return refuse("only a read-only query may run; write a SELECT");
     };
     tokens.check_words()?;
     let mut walk = walk::Walk::new(catalogue, functions, params, &mut tokens);
@@ -50,10 +54,11 @@ pub fn check(catalogue: &Catalogue, functions: &[String], sql: &str, params: &Pa
         return Err(error);
     }
     let permit = walk.finish()?;
+    tokens.check_tables().and(tokens.check_calls())?;
     if catalogue.dialect == Dialect::Sqlite {
         quotes::keep_strings(query, &mut tokens);
     }
     let unbound =
         |name: &str| Error::QueryRefused(format!("there is no value for :{name}; write the value into the query"));
-    Ok(Checked { sql: tokens.write(params, unbound)?, permit })
+    Ok(Checked { sql: tokens.write(params, unbound)?, permit, tokens })
 }

@@ -1,9 +1,9 @@
 //! A query as tokens without comments, and the text that they are written back to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use sqlparser::{
-    ast::Ident,
+    ast::{Ident, Statement},
     dialect::{self, MySqlDialect, PostgreSqlDialect, SQLiteDialect},
     keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS},
     parser::{Parser, ParserError},
@@ -21,16 +21,16 @@ const MAX_BYTES: usize = 100_000;
 /// These two also bound the depth of the tree, and so the stack.
 const MAX_TOKENS: usize = 5_000;
 const MAX_PARENTHESES: usize = 32;
-/// Words that reach beyond the visible data in some dialect, in places that the tree does not show.
-const FORBIDDEN: &str = "into table operator current_user session_user system_user current_role current_schema \
-                         current_catalog regclass regproc regprocedure regrole regtype regnamespace regoper regoperator";
 
 pub struct Tokens {
-    dialect: Dialect,
+    pub dialect: Dialect,
     /// Each with whether space came before it.
     tokens: Vec<(Token, bool)>,
     replaced: HashMap<usize, String>,
     inserted: HashMap<usize, String>,
+    /// Each replacement, with what it replaced.
+    changes: Vec<(String, String)>,
+    vetted: HashSet<usize>,
 }
 
 fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
@@ -67,12 +67,18 @@ impl Tokens {
             return refuse("executable comments are not allowed; remove them");
         }
         let all = Tokenizer::new(grammar(dialect), sql)
-            .tokenize()
+            .tokenize_with_location()
             .or_else(|error| refuse(format!("syntax error: {error}")))?;
         let (mut tokens, mut is_spaced) = (Vec::<(Token, bool)>::new(), false);
         let (mut parentheses, mut brackets) = (0usize, 0usize);
-        for token in all {
+        for TokenWithSpan { mut token, span } in all {
             match (&token, tokens.last_mut()) {
+                // `0x1F` is a number, and `x'1F'` bytes.
+                (Token::HexStringLiteral(digits), _)
+                    if span.end.column == span.start.column + 2 + digits.len() as u64 =>
+                {
+                    token = Token::Number(format!("0x{digits}"), false);
+                }
                 (Token::Whitespace(_), _) => {
                     is_spaced = true;
                     continue;
@@ -100,15 +106,15 @@ impl Tokens {
             tokens.push((token, std::mem::take(&mut is_spaced)));
         }
         while tokens.pop_if(|(token, _)| *token == Token::SemiColon).is_some() {}
-        Ok(Self { dialect, tokens, replaced: HashMap::new(), inserted: HashMap::new() })
+        let (replaced, inserted, changes, vetted) = Default::default();
+        Ok(Self { dialect, tokens, replaced, inserted, changes, vetted })
     }
 
     pub fn parser(&self) -> Parser<'static> {
-        let place = |(number, (token, _)): (u64, &(Token, bool))| {
-            TokenWithSpan::new(token.clone(), Span::new(Location::new(1, number), Location::new(1, number + 1)))
-        };
+        let span = |index: usize| Span::new(Location::new(1, index as u64 + 1), Location::new(1, index as u64 + 2));
+        let shown = (0..self.len()).filter_map(|index| Some(TokenWithSpan::new(self.disguised(index)?, span(index))));
         let parser = Parser::new(grammar(self.dialect)).with_recursion_limit(4 * MAX_PARENTHESES);
-        parser.with_tokens_with_locations((1..).zip(&self.tokens).map(place).collect())
+        parser.with_tokens_with_locations(shown.collect())
     }
 
     pub fn words(&self) -> impl Iterator<Item = &str> {
@@ -117,19 +123,43 @@ impl Tokens {
             .filter_map(|(token, _)| if let Token::Word(word) = token { Some(&*word.value) } else { None })
     }
 
-    pub fn check_words(&self) -> Result<()> {
-        for (index, (token, _)) in self.tokens.iter().enumerate() {
-            let Token::Word(Word { value, quote_style, .. }) = token else { continue };
-            let word = value.to_lowercase();
-            let is_call = matches!(self.tokens.get(index + 1), Some((Token::LParen, _)));
-            let is_exempt = (quote_style.is_some() && !word.starts_with("reg")) || (word == "operator" && !is_call);
-            if !is_exempt && FORBIDDEN.split(' ').any(|forbidden| forbidden == word) {
-                return refuse(format!(
-                    "{value} is not allowed in a query; write a plain SELECT over the visible tables"
-                ));
-            }
+    pub fn len(&self) -> usize {
+        self.tokens.len()
+    }
+
+    pub fn get(&self, index: usize) -> Option<&Token> {
+        self.tokens.get(index).map(|(token, _)| token)
+    }
+
+    /// Notes that the name has been checked, and may stay as it is.
+    pub fn vet(&mut self, parts: &[&Ident]) {
+        self.vetted.extend(parts.iter().map(|part| position(part.span)));
+    }
+
+    pub fn is_vetted(&self, index: usize) -> bool {
+        self.vetted.contains(&index)
+    }
+
+    /// A name that the database made up from the query's text, as it would be without our changes.
+    pub fn original_name(&self, name: &str) -> String {
+        let mut changes: Vec<_> = self.changes.iter().collect();
+        changes.sort_by_key(|(new, _)| std::cmp::Reverse(new.len()));
+        let name = changes.iter().fold(name.to_owned(), |name, (new, old)| name.replace(new, old));
+        // The database may have cut the name short, inside a filter.
+        name.split_once("(SELECT `")
+            .filter(|_| name.len() > 200)
+            .map_or(name.clone(), |(start, _)| format!("{start}..."))
+    }
+
+    /// The one statement that all the tokens make.
+    pub fn statement(&self) -> Result<Statement> {
+        if self.tokens.is_empty() || self.tokens.iter().any(|(token, _)| *token == Token::SemiColon) {
+            return refuse("exactly one statement must be given; write a single SELECT");
         }
-        Ok(())
+        let mut parser = self.parser();
+        let statement =
+            parser.parse_statement().and_then(|statement| parser.expect_token(&Token::EOF).map(|_| statement));
+        statement.or_else(|error| refuse(syntax_error(&error)))
     }
 
     /// Puts `text` in the place of a dotted name.
@@ -139,7 +169,9 @@ impl Tokens {
             return refuse(format!("the name {} cannot be read; write it plainly", parts[0]));
         }
         self.replaced.extend((first..=last).map(|index| (index, String::new())));
+        self.changes.push((text.clone(), parts.iter().map(|part| part.to_string()).collect::<Vec<_>>().join(".")));
         self.replaced.insert(first, text);
+        self.vet(parts);
         Ok(())
     }
 
@@ -194,8 +226,14 @@ impl Tokens {
         let symbols = if self.dialect == Dialect::Postgres { "+-*/%<>=!~&|^(),.:[]#@?" } else { "+-*/%<>=!~&|^(),." };
         Ok(match token {
             Token::Word(Word { value, quote_style: Some(_), .. }) => self.quoted(value),
+            // MySQL would read `1e0from` as a number and a keyword.
+            Token::Word(Word { value, .. }) if value.starts_with(|c: char| c.is_ascii_digit()) => self.quoted(value),
             Token::Word(Word { value, .. }) if is_name(value) => value.clone(),
-            Token::Number(number, false) if number.parse::<f64>().is_ok() => number.clone(),
+            Token::Number(number, false)
+                if number.parse::<f64>().is_ok() || number.strip_prefix("0x").is_some_and(is_hex) =>
+            {
+                number.clone()
+            }
             Token::SingleQuotedString(text)
             | Token::DoubleQuotedString(text)
             | Token::NationalStringLiteral(text)

@@ -3,9 +3,11 @@
 use std::{collections::HashSet, ops::ControlFlow};
 
 use sqlparser::ast::{
-    AccessExpr, Expr, GroupByExpr, Ident, InTarget, ObjectName, Query, Select, SelectItem,
+    Expr, GroupByExpr, Ident, InTarget, ObjectName, Query, Select, SelectItem,
     SelectItemQualifiedWildcardKind as Wildcard, SetExpr, Statement, TableAlias, TableFactor, Value, Visitor,
 };
+
+use sqlparser::tokenizer::{Span, Token};
 
 use super::{
     functions::is_built_in,
@@ -39,9 +41,8 @@ pub struct Walk<'a> {
     /// Those of each enclosing query.
     ctes: Vec<Vec<Cte>>,
     permit: Permit,
-    /// The names of table functions' results, and each `qualifier.field`.
+    /// The names of table functions' results.
     function_aliases: HashSet<String>,
-    fields: Vec<(Option<String>, String)>,
 }
 
 fn parts(name: &ObjectName) -> Result<Vec<&Ident>> {
@@ -72,16 +73,27 @@ const NOT_READ_ONLY: &str = "only a read-only query may run, without writes or l
 
 impl<'a> Walk<'a> {
     pub fn new(catalogue: &'a Catalogue, functions: &'a [String], params: &'a Params, tokens: &'a mut Tokens) -> Self {
-        let (ctes, permit, function_aliases, fields) = Default::default();
-        Self { catalogue, functions, params, tokens, ctes, permit, function_aliases, fields }
+        let (ctes, permit, function_aliases) = Default::default();
+        Self { catalogue, functions, params, tokens, ctes, permit, function_aliases }
     }
 
     /// PostgreSQL reads `x.f` as the call `f(x)` when `x` has no such field.
     pub fn finish(self) -> Result<Permit> {
-        for (qualifier, field) in &self.fields {
-            let may_be_scalar = qualifier.as_ref().is_none_or(|name| self.function_aliases.contains(name));
-            if self.catalogue.unary_functions.get(field).is_some_and(|takes_row| *takes_row || may_be_scalar) {
-                self.check_function(field)?;
+        let name = |index: usize| match self.tokens.get(index) {
+            Some(Token::Word(word)) => Some(self.fold(&word.to_ident(Span::empty()))),
+            _ => None,
+        };
+        // As in `(x).a.f`. A chain of plain names is a schema, a table and a column.
+        let is_in_chain = |dot: usize| {
+            let mut dots = (1..=dot).rev().step_by(2).take_while(|dot| self.tokens.get(*dot) == Some(&Token::Period));
+            dots.any(|dot| name(dot - 1).is_none())
+        };
+        for dot in (1..self.tokens.len()).filter(|dot| self.tokens.get(*dot) == Some(&Token::Period)) {
+            let Some(field) = name(dot + 1).filter(|_| !self.tokens.is_vetted(dot + 1)) else { continue };
+            let may_be_scalar =
+                name(dot - 1).is_none_or(|name| self.function_aliases.contains(&name)) || is_in_chain(dot);
+            if self.catalogue.unary_functions.get(&field).is_some_and(|takes_row| *takes_row || may_be_scalar) {
+                self.check_function(&field)?;
             }
         }
         Ok(self.permit)
@@ -105,11 +117,24 @@ impl<'a> Walk<'a> {
         refuse(format!("the function {name} is not allowed; do without it, unless the retriever gets it in functions="))
     }
 
-    fn table_function(&mut self, name: Vec<String>, alias: &Option<TableAlias>) -> Result<()> {
-        self.function_aliases
-            .extend(alias.iter().map(|alias| self.fold(&alias.name)).chain(name.last().cloned()).collect::<Vec<_>>());
-        self.permit.whole_tables.extend(name.last().cloned());
-        self.check_function(&name.join("."))
+    fn call(&mut self, name: &ObjectName) -> Result<String> {
+        let folded = self.folded(name)?.join(".");
+        self.tokens.vet(&parts(name)?);
+        self.check_function(&folded).map(|()| folded)
+    }
+
+    fn table_function(&mut self, name: &ObjectName, alias: &Option<TableAlias>) -> Result<()> {
+        let name = self.call(name)?;
+        if self.catalogue.dialect == Dialect::Sqlite {
+            // SQLite reads any table this way, even one that is named like a function.
+            if !["json_each", "json_tree"].contains(&&*name) {
+                return refuse(format!("{name}(...) cannot be used as a table; only json_each and json_tree can"));
+            }
+            self.permit.whole_tables.insert(name.clone());
+        }
+        self.function_aliases.insert(name.rsplit('.').next().unwrap_or_default().into());
+        self.function_aliases.extend(alias.as_ref().map(|alias| self.fold(&alias.name)));
+        Ok(())
     }
 
     fn find_cte(&self, name: &[&Ident]) -> Option<&Cte> {
@@ -140,7 +165,7 @@ impl<'a> Walk<'a> {
                 source
             }
             _ if self.catalogue.dialect == Dialect::MySql && name.to_string().eq_ignore_ascii_case("dual") => {
-                return Ok(());
+                return self.tokens.replace(&written, "DUAL".into());
             }
             _ => return refuse(format!("no such table: {name}; use only the tables of the schema")),
         };
@@ -210,23 +235,11 @@ impl<'a> Walk<'a> {
 
     fn check_expr(&mut self, expr: &Expr) -> Result<()> {
         match expr {
-            Expr::Function(function) => self.check_function(&self.folded(&function.name)?.join(".")),
+            Expr::Function(function) => self.call(&function.name).map(drop),
             Expr::In { target: InTarget::Table { name, args: None }, .. } => self.point_at_visible_part(name, false),
-            Expr::In { target: InTarget::Table { name, .. }, .. } => self.table_function(self.folded(name)?, &None),
+            Expr::In { target: InTarget::Table { name, .. }, .. } => self.table_function(name, &None),
             Expr::CompoundIdentifier(parts) => {
-                let [table @ .., field] = &parts[..] else { return Ok(()) };
-                self.fields.push((table.last().map(|name| self.fold(name)), self.fold(field)));
-                self.drop_schema(&table.iter().collect::<Vec<_>>())
-            }
-            Expr::CompoundFieldAccess { access_chain, .. } => {
-                for access in access_chain {
-                    match access {
-                        AccessExpr::Dot(Expr::Identifier(field)) => self.fields.push((None, self.fold(field))),
-                        AccessExpr::Dot(other) => return refuse(format!("{other} is not a field's name")),
-                        AccessExpr::Subscript(_) => {}
-                    }
-                }
-                Ok(())
+                self.drop_schema(&parts.iter().take(parts.len() - 1).collect::<Vec<_>>())
             }
             Expr::Identifier(name)
                 if self.catalogue.dialect == Dialect::Postgres && name.to_string().eq_ignore_ascii_case("user") =>
@@ -239,7 +252,7 @@ impl<'a> Walk<'a> {
 }
 
 /// Where the group is written, and the column that it names, itself or by its place in the select list.
-fn grouped_column<'a>(select: &'a Select, group: &'a Expr) -> Option<(sqlparser::tokenizer::Span, &'a [Ident])> {
+fn grouped_column<'a>(select: &'a Select, group: &'a Expr) -> Option<(Span, &'a [Ident])> {
     match group {
         Expr::Identifier(column) => Some((column.span, std::slice::from_ref(column))),
         Expr::CompoundIdentifier(column) => Some((column[0].span, column)),
@@ -302,15 +315,24 @@ impl Visitor for Walk<'_> {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
-        flow(match factor {
+        let (alias, checked) = match factor {
             TableFactor::Table { name, alias, args: Some(_), .. } | TableFactor::Function { name, alias, .. } => {
-                self.folded(name).and_then(|name| self.table_function(name, alias))
+                (alias, self.table_function(name, alias))
             }
-            TableFactor::Table { name, alias, version: None, .. } => self.point_at_visible_part(name, alias.is_none()),
-            TableFactor::UNNEST { alias, .. } => self.table_function(vec!["unnest".into()], alias),
-            TableFactor::Derived { .. } | TableFactor::NestedJoin { .. } | TableFactor::JsonTable { .. } => Ok(()),
-            _ => refuse("that kind of table is not allowed; select from tables, joins and subqueries"),
-        })
+            TableFactor::Table { name, alias, version: None, .. } => {
+                (alias, self.point_at_visible_part(name, alias.is_none()))
+            }
+            TableFactor::UNNEST { alias, .. } => {
+                self.function_aliases.extend([alias.as_ref().map_or("unnest".into(), |alias| self.fold(&alias.name))]);
+                (alias, Ok(()))
+            }
+            TableFactor::Derived { alias, .. }
+            | TableFactor::NestedJoin { alias, .. }
+            | TableFactor::JsonTable { alias, .. } => (alias, Ok(())),
+            _ => (&None, refuse("that kind of table is not allowed; select from tables, joins and subqueries")),
+        };
+        alias.iter().filter(|alias| !alias.columns.is_empty()).for_each(|alias| self.tokens.vet(&[&alias.name]));
+        flow(checked)
     }
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
