@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Mapping
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from . import _checks, _core
 from ._checks import Names, text
 from ._driver import Waiter, blocking, loop_waiter
-from ._driver.host import Host
+from ._driver.host import Host, Probe
 from ._errors import InvalidArgument
 from ._run import Run, Status
 from ._steps.composition import Composite
@@ -65,6 +66,11 @@ class Workflow(Composite):
     def named(self, name: str, *, renamed_from: Names = None) -> Self:
         other = super().named(name, renamed_from=renamed_from)
         other._program = Program(other)
+        return other
+
+    def _on(self, store: Store) -> Self:
+        other = copy.copy(self)
+        other._store = store
         return other
 
     @property
@@ -123,8 +129,11 @@ class Workflow(Composite):
         changed = await host.serve(waiter, _core.Ledger.check, self._program.plan)
         return [ChangedRun(**fields) for fields in changed]
 
-    async def _drive(self, waiter: Waiter, method: Callable[..., None], run_id: str, *arguments: Any) -> Run:
+    async def _drive(
+        self, waiter: Waiter, method: Callable[..., None], run_id: str, *arguments: Any, probe: Probe | None = None
+    ) -> Run:
         host = Host(waiter, self.store, [self._program], accepts=arguments[-1] is True)
+        host.probe = probe
         run = Run(await host.serve(waiter, method, self._program.plan, run_id, *arguments), host.store, self._program)
         run._raise_if_failed(host.errors.get(run.id, {}))
         if run.status is Status.WAITING and host.store is INITIAL_STORE:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
 
 class CannotRead(BaseException):
     """A stored value does not fit today's code. That is no failure of the step, so nothing may handle it as one."""
+
+
+class Crash(BaseException):
+    """Stands for the death of the process, in a test."""
+
+
+#: The call whose code is running.
+current: ContextVar[Call | None] = ContextVar("perdure_call", default=None)
 
 
 class _Stopped(Exception):
@@ -42,7 +51,7 @@ class Call:
         self.is_async |= self.task == "run" and self.step._can_wait_on_loop and host.caller_loop is not None
         # None of the user's code runs, so the call can be made wherever it arrives.
         self.is_instant = not callbacks
-        self.has_ended = False
+        self.has_ended = self.has_committed = False
         self.pause: Pause | None = None
         self.tx: Any = None
         self.scope = Scope(ticket.take_scope(), self.decode, self.check_live)
@@ -72,8 +81,12 @@ class Call:
 
     async def perform(self, waiter: Waiter) -> None:
         self.waiter = waiter
+        current.set(self)
         try:
-            reply = await self._reply()
+            reply = await (self._probed_reply() if self.host.probe else self._reply())
+        except Crash:
+            self.ticket.reply(_core.Reply.again())
+            self.host.job.stop(0)
         except CannotRead as unreadable:
             run_id = self.ticket.run_id
             self.ticket.refuse(
@@ -91,6 +104,19 @@ class Call:
             self.ticket.reply(reply)
         finally:
             self.has_ended = True
+
+    def passing(self, when: str, what: str) -> None:
+        if self.host.probe:
+            self.host.probe.passing(when, [(what, self.ticket.step)])
+
+    async def _probed_reply(self) -> _core.Reply:
+        assert self.host.probe
+        with self.host.probe.busy():
+            self.passing("before", self.task)
+            reply = await self._reply()
+            if not self.has_committed:
+                self.passing("inside", self.task)
+            return reply
 
     async def _reply(self) -> _core.Reply:
         try:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import _core
 from .._checks import printable
 from .._values import Misfit, decode
-from .call import Call
+from .call import Call, Crash
 from .threads import context_for_agents, on_thread, private_loop
 from .waiters import LoopWaiter, Waiter, finish, loop_waiter, thread_waiter
 
@@ -19,7 +20,20 @@ if TYPE_CHECKING:
     from .._store import Store
 
 
+class Probe(Protocol):
+    """Hears of each place where a crash could matter, and may raise `Crash` there."""
+
+    nonce: bytes | None
+
+    def passing(self, when: str, labels: list[tuple[str, str]]) -> None: ...
+
+    def busy(self) -> AbstractContextManager[None]:
+        """Encloses each call of a step."""
+
+
 class Host:
+    probe: Probe | None = None
+
     def __init__(self, waiter: Waiter, store: Store, programs: Iterable[Program], *, accepts: bool = False) -> None:
         self.job = waiter.job()
         self.store = store
@@ -42,8 +56,12 @@ class Host:
 
     async def serve(self, waiter: Waiter, method: Callable[..., None], *arguments: Any) -> Any:
         """Starts the job, makes the calls that it asks for, and returns its result."""
+
+        def start(ledger: _core.Ledger, job: _core.Job, *arguments: Any) -> None:
+            method(ledger.watched(job, self.probe.nonce) if self.probe else ledger, job, *arguments)
+
         try:
-            result = await self.store._perform(waiter, self.job, self, method, *arguments)
+            result = await self.store._perform(waiter, self.job, self, start, *arguments)
         finally:
             # Cancelled agents get a moment to clean up before the caller goes on.
             if self.is_stopping and (tasks := list(self._tasks.values())):
@@ -63,8 +81,17 @@ class Host:
             self.on_report(*content)
         elif content.store:
             self.store._serve(content)
+        elif claimed := content.claim():
+            (self._tell_probe if claimed[0] == "write" else self._find_misfits)(content, *claimed[1])
+
+    def _tell_probe(self, request: _core.Request, when: str, labels: list[tuple[str, str]]) -> None:
+        assert self.probe
+        try:
+            self.probe.passing(when, labels)
+        except Crash:
+            request.fail("a crash was simulated", False)
         else:
-            self._find_misfits(content)
+            request.answer(None)
 
     def survives(self, error: BaseException) -> bool:
         """Whether this, though no `Exception`, is only the step's failure."""
@@ -117,10 +144,7 @@ class Host:
             self._cancelled.add(number)
             task.get_loop().call_soon_threadsafe(task.cancel)
 
-    def _find_misfits(self, request: _core.Request) -> None:
-        claimed = request.claim()
-        assert claimed
-        plan, values, accepted = claimed[1]
+    def _find_misfits(self, request: _core.Request, plan: int, values: list[Any], accepted: list[str]) -> None:
         lenient, misfits = set(accepted), []
         try:
             for key, value in values:

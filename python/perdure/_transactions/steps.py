@@ -81,6 +81,7 @@ class _Attempt:
             connection = await self._open()
             await self._begin(connection)
             reply = await self._enter(connection, body)
+            call.passing("inside", call.task)
             await self._commit(connection, reply)
         except BaseException as caught:
             error = caught
@@ -193,7 +194,10 @@ class _Attempt:
             statements = await call.waiter.call(guest.checkpoint, call.ticket, reply)
             if await execute(connection, statements):
                 call.check_live()
-                return await connection.commit()
+                call.passing("before_write", "result")
+                await connection.commit()
+                call.has_committed = True
+                return call.passing("after_write", "result")
         raise ContextRevoked(f"the checkpoint of {call.ticket.path!r} keeps being refused, so it was rolled back")
 
     async def _close(self, error: BaseException | None) -> None:

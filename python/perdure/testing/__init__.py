@@ -1,0 +1,21 @@
+"""Tools for testing your own workflows and stores. `docs/testing.md` is the manual."""
+
+from ._clock import Clock
+from ._conformance import check_store
+from ._context import make_context
+from ._crashes import CrashPoint, crash_at
+from ._models import ScriptedModel
+from ._recovery import RecoveryReport, check_recovery
+from ._trial import TIMEOUT
+
+__all__ = [
+    "TIMEOUT",
+    "Clock",
+    "CrashPoint",
+    "RecoveryReport",
+    "ScriptedModel",
+    "check_recovery",
+    "check_store",
+    "crash_at",
+    "make_context",
+]

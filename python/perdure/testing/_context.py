@@ -1,0 +1,73 @@
+"""A context for calling one agent directly."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from .. import _core
+from .._context import Context
+from .._driver import Waiter, blocking
+from .._errors import InvalidArgument, NoSuchPending
+from .._questions import take_answer
+from .._scope import Scope
+from .._values import decode, encode
+
+T = TypeVar("T")
+
+
+class _Standalone(Context):
+    emitted: list[Any]
+    _answers: Mapping[str, Any]
+
+    def once(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        if inspect.iscoroutinefunction(fn):
+            return self.aonce(name, fn, *args, **kwargs)  # type: ignore[return-value]
+        result: T = blocking(self._once, name, fn, args, kwargs)
+        return result
+
+    async def _once(self, waiter: Waiter, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if name in self._once_names:
+            raise InvalidArgument(f"ctx.once({name!r}) was used twice in one call; give each use its own name")
+        result = fn(*args, **kwargs)
+        blob = encode(await waiter.resolve(result) if inspect.isawaitable(result) else result, name)
+        self._once_names.add(name)
+        return decode(blob)
+
+    def ask(self, id: str, prompt: str, answer_type: Any = None, *, data: Mapping[str, Any] | None = None) -> Any:
+        if id not in self._answers:
+            raise NoSuchPending(f"the agent asks {prompt!r}; give make_context answers={{{id!r}: ...}}")
+        return decode(take_answer(encode(self._answers[id], id), answer_type, decode, id))
+
+    def emit(self, event: Any) -> None:
+        self.emitted.append(event)
+
+
+def make_context(
+    scope: Mapping[str, Any] | None = None,
+    *,
+    deps: Any = None,
+    tx: Any = None,
+    answers: Mapping[str, Any] | None = None,
+    run_id: str = "test",
+    labels: Mapping[str, str] | None = None,
+    path: str = "agent",
+    attempt: int = 1,
+    iteration: int = 0,
+) -> Any:
+    """A `Context` without a run. Read the agent's writes from its `scope`, and its events from `emitted`."""
+    place = {"run_id": run_id, "labels": labels or {}, "path": path, "attempt": attempt, "iteration": iteration}
+    call: Any = SimpleNamespace(
+        ticket=SimpleNamespace(**place, idempotency_key=os.urandom(16).hex()),
+        scope=Scope(_core.Scope(), decode, lambda: None),
+        check_live=lambda: None,
+        deps=deps,
+        tx=tx,
+    )
+    call.scope.update(scope or {})
+    context = _Standalone(call)
+    context.emitted, context._answers = [], answers or {}
+    return context

@@ -1,0 +1,127 @@
+"""The places where a run can crash, and crashing it at one."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from .. import _checks, _core
+from .._driver import blocking
+from .._driver.call import Crash
+from .._errors import InvalidArgument, PerdureError
+from .._run import Run
+from .._workflow import Inputs, Workflow, _id, _inputs
+
+When = Literal["before", "inside", "before_write", "after_write"]
+_CODE = {"recover": "on_error of ", "undo": "", "choose": "the choice of ", "test": "the test of "}
+# How long a step that was in flight at a simulated crash may take to return.
+_STRAGGLING = 60
+
+
+@dataclass(frozen=True)
+class CrashPoint:
+    """`inside` is after the step's code has run, and before anything of it is committed."""
+
+    when: When
+    #: Empty for the run itself.
+    step: str
+    #: The kind of call, or of record.
+    what: str
+    #: Which time the run passes this place, from 1.
+    occurrence: int = 1
+
+    def __str__(self) -> str:
+        step, again = repr(self.step) if self.step else "the run", f" (time {self.occurrence})" * (self.occurrence > 1)
+        if self.when.endswith("write"):
+            return f"{self.when.partition('_')[0]} writing the {self.what} of {step}{again}"
+        return f"{self.when} {_CODE.get(self.what, '')}{step}{again}"
+
+
+class Probe:
+    """Counts the places that a run passes, and crashes it at the first that `is_target`.
+
+    Unless `die` ends the process, the crash is simulated: nothing more is written, and no more code starts.
+    """
+
+    def __init__(
+        self, is_target: Callable[[CrashPoint], bool], nonce: bytes | None = None, die: Callable[[], None] | None = None
+    ) -> None:
+        self.nonce = nonce
+        self.passed: list[CrashPoint] = []
+        self.has_crashed = False
+        self._is_target, self._die = is_target, die
+        self._counts: Counter[tuple[str, str, str]] = Counter()
+        self._busy = 0
+        self._change = threading.Condition()
+
+    def passing(self, when: str, labels: list[tuple[str, str]]) -> None:
+        with self._change:
+            points = []
+            for what, step in dict.fromkeys(labels) if when != "refused" else ():
+                self._counts[when, step, what] += 1
+                points.append(CrashPoint(when, step, what, self._counts[when, step, what]))  # type: ignore[arg-type]
+            if not self.has_crashed:
+                # Records that share one write here may not share it next time, so any of them can be the target.
+                self.passed += points[:1]
+                self.has_crashed = any(map(self._is_target, points))
+            if self.has_crashed:
+                if self._die:
+                    self._die()
+                raise Crash
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        with self._change:
+            self._busy += 1
+        try:
+            yield
+        finally:
+            with self._change:
+                self._busy -= 1
+                self._change.notify_all()
+
+    def drive(self, workflow: Workflow, run_id: str, inputs: Inputs) -> Run | None:
+        """`workflow.run`. None if it crashed."""
+        try:
+            run = blocking(workflow._drive, _core.Ledger.run, run_id, _inputs(inputs), [], probe=self)
+        except PerdureError:
+            if not self.has_crashed:
+                raise
+        if not self.has_crashed:
+            return run
+        # Threads cannot be killed. What they still do counts as done before the crash.
+        with self._change:
+            self._change.wait_for(lambda: not self._busy, _STRAGGLING)
+        return None
+
+
+def crash_at(
+    workflow: Workflow,
+    step: str | CrashPoint,
+    inputs: Inputs = None,
+    *,
+    when: When = "inside",
+    run_id: str | None = None,
+) -> Run:
+    """Runs the workflow, or goes on with `run_id`, until it crashes at this step. Returns the run as it was left.
+
+    `step` is a name, a path such as `review/draft[2]`, or a point from `check_recovery`. Resuming takes over at once.
+    """
+    _checks.one_of("when", when, "before", "inside", "before_write", "after_write")
+
+    def is_target(point: CrashPoint) -> bool:
+        if isinstance(step, CrashPoint):
+            return point == step
+        path = point.step.partition("[")[0]
+        is_last_word = point.what != "checkpoint"
+        return point.when == when and is_last_word and step in (point.step, path, path.rpartition("/")[2])
+
+    probe, run_id = Probe(is_target), _id(run_id)
+    if run := probe.drive(workflow, run_id, inputs):
+        steps = list(dict.fromkeys(point.step for point in probe.passed if point.step))
+        raise InvalidArgument(f"the run is {run.status} and never came to {step!s}; it passed {steps}")
+    return Run(workflow.store.get(run_id)._snapshot, workflow.store, workflow._program)

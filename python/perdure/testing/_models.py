@@ -1,0 +1,45 @@
+"""A model that says what a test tells it to."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from .._driver.call import current
+from .._errors import ModelError
+from .._models import ChatReply
+
+
+class ScriptedModel:
+    """Gives its replies in order, and keeps each list of messages in `prompts`.
+
+    A reply is a str, a `ChatReply`, an exception to raise, or a function of the messages. A step that is run again
+    after a crash gets the same replies again.
+    """
+
+    def __init__(self, *replies: Any) -> None:
+        self.prompts: list[list[dict[str, Any]]] = []
+        self._replies = list(replies[0] if len(replies) == 1 and isinstance(replies[0], list | tuple) else replies)
+        self._used = 0
+        self._given: dict[Any, tuple[int, Any]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, messages: list[dict[str, Any]]) -> str | ChatReply:
+        call = current.get()
+        place = call and (call.ticket.idempotency_key, call.ticket.attempt, repr(messages))
+        with self._lock:
+            self.prompts.append(messages)
+            if call and place in self._given and self._given[place][0] != call.ticket.number:
+                reply = self._given[place][1]
+            elif self._used < len(self._replies):
+                reply, self._used = self._replies[self._used], self._used + 1
+            else:
+                raise ModelError(
+                    f"the script has only {self._used} replies; add one for {messages[-1]['content']!r:.200}"
+                )
+            if call and not isinstance(reply, BaseException):
+                self._given[place] = call.ticket.number, reply
+        if isinstance(reply, BaseException):
+            raise reply
+        said: str | ChatReply = reply(messages) if callable(reply) else reply
+        return said

@@ -1,0 +1,132 @@
+"""`check_recovery`."""
+
+from __future__ import annotations
+
+import copy
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .. import _checks
+from .._errors import InvalidArgument, UnstorableValue
+from .._run import Status
+from .._values import encode
+from .._workflow import Inputs, Workflow
+from ._crashes import CrashPoint
+from ._lives import Life, in_child, in_process
+from ._trial import Scenario, Trial
+
+
+@dataclass(frozen=True)
+class RecoveryReport:
+    """The places at which the run was crashed, and recovered."""
+
+    crash_points: list[CrashPoint]
+
+
+@dataclass
+class _Outcome:
+    facts: dict[str, Any]
+    lives: list[Life]
+
+    def runs_of_code(self) -> Counter[str]:
+        return Counter(point.step for life in self.lives for point in life.passed if point.when == "before")
+
+
+def check_recovery(
+    build: Callable[..., Workflow] | Workflow,
+    inputs: Inputs = None,
+    *,
+    setup: Callable[..., Any] | None = None,
+    answers: Mapping[str, Any] | None = None,
+    observe: Callable[..., Any] | None = None,
+    events: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
+    mode: Literal["simulate", "kill"] = "simulate",
+) -> RecoveryReport:
+    """Runs the workflow cleanly, then once with a crash at each place where one could matter, and compares.
+
+    `setup()` makes a fresh world for each trial; `build(world)` makes the workflow, again after each crash; and
+    `observe(world)` returns the state that must come out the same. Raises `AssertionError` at the first difference.
+    """
+    __tracebackhide__ = True
+    kills = _checks.one_of("mode", mode, "simulate", "kill") == "kill"
+    if kills and not hasattr(os, "fork"):
+        raise InvalidArgument("mode='kill' needs os.fork, which this system lacks; use mode='simulate'")
+    nonce = (time.time_ns() // 1000).to_bytes(7, "big") + os.urandom(9)
+    sent = list(events.items() if isinstance(events, Mapping) else events)
+    scenario = Scenario(build, inputs, setup, answers or {}, sent, observe, nonce, kills)
+
+    def outcome(target: CrashPoint | None) -> _Outcome:
+        live = in_child if kills else in_process
+        with Trial(scenario) as trial:
+            lives = [live(trial, target)]
+            if lives[0].has_crashed:
+                if target and target.what != "start":
+                    trial.run()
+                lives.append(live(trial, None))
+            run = trial.run()
+            # A failure that is undone is a way for a workflow to end. Any other would leave its rest unchecked.
+            if target is None and not (run.status is Status.FAILED and run._snapshot.is_unwinding()):
+                run._raise_if_failed({})
+            facts = {"status": run.status, "error": run.error and str(run.error), "output": run.output}
+            facts |= {f"scope[{key!r}]": value for key, value in run.scope.items()}
+            return _Outcome(facts | {"observe()": _kept(trial.observe())}, lives)
+
+    clean, crashed_at = outcome(None), []
+    for point in clean.lives[0].passed:
+        crashed = outcome(point)
+        if differences := _differences(clean, crashed):
+            if unstable := _differences(clean, outcome(None)):
+                raise AssertionError(
+                    f"two runs without any crash already differ:{unstable}\nHave setup= give each trial a fresh world, "
+                    "and keep clocks and chance out of what is compared."
+                )
+            raise AssertionError(
+                f"after a crash {point}, the run ended differently:{differences}\n{_advice(clean, crashed, point)}"
+            )
+        if crashed.lives[0].has_crashed:
+            crashed_at.append(point)
+    return RecoveryReport(crashed_at)
+
+
+def _kept(value: Any) -> Any:
+    """A later trial must not change what an earlier one saw."""
+    try:
+        return copy.deepcopy(value)
+    except Exception:
+        return value
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    try:
+        if (first == second) is True:
+            return True
+    except Exception:  # Arrays and frames have no plain truth.
+        pass
+    try:
+        return encode(first, "value").canonical() == encode(second, "value").canonical()
+    except UnstorableValue:
+        return False
+
+
+def _differences(expected: _Outcome, found: _Outcome) -> str:
+    pairs = {name: [side.facts.get(name, ...) for side in (expected, found)] for name in expected.facts | found.facts}
+    shown = {name: ["absent" if value is ... else f"{value!r:.500}" for value in pair] for name, pair in pairs.items()}
+    return "".join(
+        f"\n  {name}: expected {shown[name][0]}, found {shown[name][1]}" for name in pairs if not _is_same(*pairs[name])
+    )
+
+
+def _advice(clean: _Outcome, crashed: _Outcome, point: CrashPoint) -> str:
+    repeated = crashed.runs_of_code() - clean.runs_of_code()
+    if point.when == "before":
+        repeated -= Counter([point.step])
+    if not repeated:
+        return "No step ran twice, so something was lost with the process; keep state in the scope, not in variables."
+    return (
+        f"{' and '.join(map(repr, repeated))} ran again, and so repeated its effect. Make its writes with "
+        "transaction= and ctx.tx, which commit with the checkpoint, or make them idempotent with ctx.idempotency_key."
+    )

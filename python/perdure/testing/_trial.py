@@ -1,0 +1,156 @@
+"""One run from start to end, through at most one crash."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import inspect
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import _core
+from .._driver import blocking
+from .._errors import InvalidArgument, NoSuchRun, RunBusy, RunFailed
+from .._run import Run, Status
+from .._store import Store
+from .._stores import MemoryStore, SqlStore
+from .._workflow import Inputs, Workflow
+from ._clock import Clock
+from ._crashes import CrashPoint, Probe
+
+RUN_ID = "check-recovery"
+_MOST_WAITS = 1000
+
+
+class _Timeout(enum.Enum):
+    TIMEOUT = "TIMEOUT"
+
+
+#: As an answer: nobody answers, and the question's deadline passes.
+TIMEOUT = _Timeout.TIMEOUT
+
+
+@dataclass
+class Scenario:
+    build: Callable[..., Workflow] | Workflow
+    inputs: Inputs
+    setup: Callable[..., Any] | None
+    answers: Mapping[str, Any]
+    events: Sequence[tuple[str, Any]]
+    observe: Callable[..., Any] | None
+    nonce: bytes
+    needs_file: bool
+
+
+def _offering(function: Callable[..., Any], value: Any, is_users: bool = False) -> Any:
+    """Calls it with the value if it needs one, or if it can take one that the user has made."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*[value] * is_users)
+    except TypeError:
+        return function() if is_users else function(value)
+    return function(value) if is_users else function()
+
+
+class Trial:
+    """Its `with` block is the life of one world."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self._exits = contextlib.ExitStack()
+        self._own_store: Store | None = None
+
+    def __enter__(self) -> Trial:
+        with self._exits as exits:
+            self._folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="perdure-trial-")))
+            setup = self.scenario.setup
+            self.world = _offering(setup, self._folder) if setup else self._spare_store()
+            if inspect.isgenerator(self.world):
+                generator = self.world
+                self.world = next(generator)
+                exits.callback(next, generator, None)
+            self.store = self.workflow().store
+            # A store that outlasts the trial may hold the run of an earlier one.
+            self._delete_run()
+            exits.callback(self._delete_run)
+            self._exits = exits.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def _delete_run(self) -> None:
+        blocking(self.store._call, _core.Ledger.delete, RUN_ID)
+
+    def _spare_store(self) -> Store:
+        if self._own_store is None:
+            self._own_store = SqlStore(self._folder / "runs.db") if self.scenario.needs_file else MemoryStore()
+        return self._own_store
+
+    def _with_world(self, function: Callable[..., Any]) -> Any:
+        return _offering(function, self.world, self.scenario.setup is not None)
+
+    def workflow(self) -> Workflow:
+        """Built anew, as a new process would."""
+        build = self.scenario.build
+        workflow = build if isinstance(build, Workflow) else self._with_world(build)
+        if not isinstance(workflow, Workflow):
+            raise InvalidArgument(f"build must return a Workflow, not a {type(workflow).__name__}")
+        return workflow._on(self._spare_store()) if type(workflow.store) is MemoryStore else workflow
+
+    def observe(self) -> Any:
+        return self._with_world(self.scenario.observe) if self.scenario.observe else None
+
+    def probe(self, target: CrashPoint | None, die: Callable[[], None] | None = None) -> Probe:
+        return Probe(lambda point: point == target, self.scenario.nonce, die)
+
+    def live(self, probe: Probe) -> None:
+        """What one process does: drives the run, and plays its people, until it ends or crashes."""
+        workflow = self.workflow()
+        with Clock() as clock:
+            for _ in range(_MOST_WAITS):
+                try:
+                    run = probe.drive(workflow, RUN_ID, self.scenario.inputs)
+                except RunFailed:
+                    return
+                except RunBusy:  # Where a process's death cannot be proved.
+                    clock.advance(workflow.store.lease)
+                    continue
+                if run is None or run.status is not Status.WAITING:
+                    return
+                self._move_on(run, clock)
+        raise InvalidArgument(f"the run still waits after {_MOST_WAITS} answers and timers; give it a way to end")
+
+    def _move_on(self, run: Run, clock: Clock) -> None:
+        store, answers, has_answered = run._store, self.scenario.answers, False
+        for number, (event, value) in enumerate(self.scenario.events):
+            store.send(RUN_ID, event, value, key=str(number))
+        for question in run.pending:
+            id = next((id for id in (question.id, question.id.partition("[")[0]) if id in answers), None)
+            if id is None or question.rejected:
+                problem = f"its answer was rejected: {question.rejected}" if id else "answers= has no such key"
+                raise InvalidArgument(f"the run asks {question.id!r} ({question.prompt!r:.100}), but {problem}")
+            if answers[id] is not TIMEOUT:
+                question.complete(answers[id])
+                has_answered = True
+            elif question.deadline is None:
+                raise InvalidArgument(
+                    f"{question.id!r} has no timeout=, so TIMEOUT would never come; give it an answer"
+                )
+        if not has_answered:
+            if not (wake_at := store.get(RUN_ID).wake_at):
+                raise InvalidArgument("the run waits for an event; give it in events=")
+            clock.advance_to(wake_at)
+
+    def run(self) -> Run:
+        workflow = self.workflow()
+        try:
+            return Run(workflow.store.get(RUN_ID)._snapshot, workflow.store, workflow._program)
+        except NoSuchRun:
+            raise InvalidArgument(
+                "the store lost the run in a restart; make the store in setup=, and keep its data outside the process "
+                "if the mode is 'kill'"
+            ) from None

@@ -1,0 +1,51 @@
+"""Every database that a release has written opens whole, and its runs go on from where they were."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from formats import flows
+from perdure import SqlStore
+
+STEPS = ["reserve", "draft[0]", "draft[1]", "price[0]", "price[1]", "price[2]", "inner/chosen", "ship"]
+
+
+@pytest.fixture(params=["format-1.sqlite"])
+def store(request, tmp_path, perdure_clock):
+    perdure_clock.advance(60)
+    with SqlStore(shutil.copy(Path(__file__).parent / request.param, tmp_path)) as store:
+        yield store
+
+
+def test_runs_read_as_they_were_written(store):
+    statuses = {"half-done": "running", "answered": "waiting"}
+    runs = store.runs()
+    assert len(runs) == 7
+    for run in runs:
+        assert run.status == statuses.get(run.id, run.id)
+        assert (run.labels, run.version) == ({"kind": run.id}, "1")
+        assert {key: run.scope[key] for key in flows.inputs()} == flows.inputs()
+    (question,) = store.pending()
+    assert (question.run_id, question.schema, question.data) == ("waiting", {"type": "boolean"}, {"items": [1, 2, 3]})
+    assert store.get("failed").error.type == "ZeroDivisionError"
+    assert [record.by for record in store.runs(labels={"kind": "completed"})[0].history if record.by] == [
+        "billing desk"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("run_id", "left"),
+    [("queued", 0), ("half-done", 4), ("waiting", 7), ("answered", 7), ("failed", 7), ("completed", 8)],
+)
+def test_runs_go_on_without_repeating_a_step(store, run_id, left):
+    workflow = flows.build(store, ran := [])
+    assert workflow.check() == []
+    run = flows.finish(workflow, run_id)
+    assert (run.output, run.scope["prices"], ran) == ("ship", STEPS[3:6], STEPS[left:])
+    assert run.scope["log"] == [step for step in STEPS if not step.startswith("price")]
+
+
+def test_a_cancelled_run_is_undone(store):
+    assert flows.build(store, ran := []).resume("compensating").status == "cancelled"
+    assert ran == ["undo reserve"]
