@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(CACHE)/target
 export VIRTUAL_ENV := $(CACHE)/venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
-.PHONY: demo test lint format develop test-install test-models bench-retriever
+.PHONY: demo test lint format develop test-install test-models bench-retriever bench soak
 
 demo: $(VIRTUAL_ENV)
 	pip install --quiet 'maturin>=1.9.4,<2'
@@ -36,6 +36,14 @@ develop: $(VIRTUAL_ENV)
 test-models: export PERDURE_MODEL_SERVER ?= ../shared/tools/local-model/serve
 test-models: develop
 	scripts/with-local-model pytest tests/models/test_local_*.py
+
+# A release build beside the peers, in an environment of its own.
+bench: BENCH := $(CACHE)/bench-venv
+bench:
+	test -d $(BENCH) || python3 -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet --requirement benches/requirements.txt .
+	PYTHONPATH=tests $(BENCH)/bin/python benches/compare.py --chart docs/performance.png
+	PYTHONPATH=tests $(BENCH)/bin/python benches/scale.py
 
 bench-retriever: develop
 	PYTHONPATH=tests python benches/catalogue.py

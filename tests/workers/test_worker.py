@@ -184,3 +184,17 @@ def test_an_agent_that_exits_fails_its_run_and_not_the_worker(store):
     run = workflow.start()
     Worker(store, workflow).run_until_idle()
     assert store.get(run.id).error.type == "SystemExit"
+
+
+def test_old_and_new_workers_overlap_in_a_deploy(store_url):
+    ran, gate = [], human("ok", prompt="?")
+    old, new = (
+        Workflow("w", agent(lambda ctx: ran.append(ctx.run_id), name=name), gate, store=SqlStore(store_url))
+        for name in ("old", "new")
+    )
+    with Worker(old.store, old, 2), Worker(new.store, new, 2):
+        runs = [old.start() for _ in range(20)]
+        for run in runs:
+            run.wait(PATIENCE).pending[0].complete(True)
+        assert {run.wait(PATIENCE).status for run in runs} == {"completed"}
+    assert sorted(ran) == sorted(run.id for run in runs)

@@ -20,6 +20,7 @@ from perdure import (
     sleep,
     wait_for,
 )
+from perdure.testing import Clock
 from support.processes import eventually
 
 
@@ -116,3 +117,18 @@ def test_exactly_one_of_answer_and_timeout_wins(any_store):
         return any_store.get(run.id).output == ("answer" if accepted else "timeout")
 
     assert all(map(race, range(20)))
+
+
+def test_the_newest_record_is_the_last_one_whatever_the_clock_says(any_store):
+    def note(ctx):
+        return ctx.iteration
+
+    workflow = Workflow(
+        "w", loop(agent(note, output_key="pass"), human("ok", prompt="?"), max_iterations=2), store=any_store
+    )
+    with Clock() as clock:
+        clock.advance(timedelta(days=365))
+        workflow.run(run_id="r").pending[0].complete(True)
+    run = workflow.resume("r")
+    assert run.history[0].at > run.history[-1].at
+    assert (any_store.get("r").scope["pass"], run.pending[0].id) == (1, "ok[1]")

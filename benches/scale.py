@@ -1,0 +1,208 @@
+"""How Perdure's costs grow: `scale.py [CASE...]`. Each figure comes from a fresh process and database."""
+
+import argparse
+import asyncio
+import gc
+import resource
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from multiprocessing import get_context
+from typing import Any
+
+import psutil
+
+from contenders import FLEET_STEPS, async_text, keeping_in_flight, text
+from contenders.perdure import line
+from perdure import Context, MemoryStore, SqlStore, Worker, Workflow, for_each, human, loop
+from support.databases import execute, throwaway_databases
+
+SPAWN = get_context("spawn")
+WAITING_RUNS = 100_000
+
+
+def timed(action: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    with SPAWN.Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def say(ctx: Context) -> None:
+    ctx.scope.append("history", text())
+
+
+def step_cost(url: str, shape: str, count: int) -> tuple[float, float]:
+    """Microseconds and peak bytes for each step."""
+    store = SqlStore(url)
+    Workflow("warm", say, store=store).run()
+    step = loop(say, max_iterations=count) if shape == "steps" else for_each("items", async_text, output_key="all")
+    before = psutil.Process().memory_info().rss
+    seconds = timed(lambda: Workflow("w", step, store=store).run({"items": list(range(count * (shape == "items")))}))
+    return seconds / count * 1e6, max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before, 0) / count
+
+
+def linear(new_database: Callable[[], str]) -> None:
+    for shape in ("steps", "items"):
+        (small, small_bytes), (large, large_bytes) = (
+            apart(step_cost, new_database(), shape, n) for n in (1000, 10_000)
+        )
+        print(
+            f"  1,000 to 10,000 {shape}: {small:.0f} to {large:.0f} µs ({large / small:.2f}x), "
+            f"{small_bytes:.0f} to {large_bytes:.0f} bytes each"
+        )
+
+
+def unread_key(new_database: Callable[[], str]) -> None:
+    def step_time(size: int) -> float:
+        times: list[float] = []
+        steps = loop(lambda: times.append(time.perf_counter()), max_iterations=500)
+        Workflow("w", steps, store=SqlStore(new_database())).run({"unread": bytes(size)})
+        return statistics.median(later - earlier for earlier, later in pairwise(times))
+
+    without, beside = step_time(0), step_time(50_000_000)
+    print(f"  a step beside an unread 50 MB value: {beside / without:.2f}x")
+
+
+def long_run(new_database: Callable[[], str]) -> None:
+    # The entries are made in memory and copied, which spares 100,000 synced commits.
+    steps, url = (loop(say, max_iterations=100_000), human("ok", prompt="?")), new_database()
+    memory = MemoryStore()
+    Workflow("w", *steps, store=memory).run(run_id="r")
+    entries, store = memory.load("r", 0), SqlStore(url)
+    store.append("r", 0, entries[0])
+    blob = "decode('{}', 'hex')" if url.startswith("postgres") else "x'{}'"
+    run = blob.format(bytes(execute(url, "select nonce from perdure_runs")[0][0]).hex())
+    rows = [f"({run}, {seq}, 0, 0, {blob.format(entry.hex())})" for seq, entry in enumerate(entries) if seq]
+    execute(
+        url,
+        *(f"insert into perdure_entries values {','.join(rows[at : at + 5000])}" for at in range(0, len(rows), 5000)),
+    )
+    store.complete("r", "ok", True)
+    workflow = Workflow("w", *steps, store=SqlStore(url))
+    print(f"  a run of {len(entries):,} entries resumes in {timed(lambda: workflow.resume('r')):.2f} s")
+    assert store.get("r").output is True
+
+
+def fill(workflow: Workflow, count: int) -> None:
+    asyncio.run(keeping_in_flight(lambda run_id: workflow.arun(run_id=run_id))(count))
+
+
+def many_runs(new_database: Callable[[], str]) -> None:
+    url, costs = new_database(), []
+    for more in (100_000, 900_000):
+        fill(Workflow("old", store=SqlStore(url)), more)
+        workflow = line(url, lambda: text(), 10)
+        costs.append(statistics.median(timed(workflow.run) for _ in range(200)) / 10 * 1e6)
+    print(
+        f"  100,000 to 1,000,000 stored runs: {costs[0]:.0f} to {costs[1]:.0f} µs a step ({costs[1] / costs[0]:.2f}x)"
+    )
+
+
+def answer(url: str, run_id: str) -> float:
+    """When the call began. The store is already connected."""
+    store = SqlStore(url)
+    store.get(run_id)
+    began = time.time()
+    store.complete(run_id, "ok", True)
+    return began
+
+
+def parked(url: str) -> None:
+    def after() -> None:
+        started.append(time.time())
+        has_started.release()
+
+    def delay(give: Callable[[str], float], number: int) -> float:
+        time.sleep(0.013 * number)  # Out of step with the worker's polling.
+        began = give(f"{WAITING_RUNS}-{number + 20 * len(started)}")
+        has_started.acquire()
+        return (started[-1] - began) * 1e3
+
+    def here(run_id: str) -> float:
+        began = time.time()
+        store.complete(run_id, "ok", True)
+        return began
+
+    started, has_started, store, process = [], threading.Semaphore(0), SqlStore(url), psutil.Process()
+    workflow = Workflow("w", async_text, human("ok", prompt="?"), after, store=store)
+    fill(workflow, 1000)
+    memory, threads = process.memory_info().rss, process.num_threads()
+    fill(workflow, WAITING_RUNS)
+    gc.collect()
+    print(
+        f"  {WAITING_RUNS:,} waiting runs: {(process.memory_info().rss - memory) / 1e6:+.1f} MB, "
+        f"{process.num_threads() - threads:+} threads"
+    )
+    middle = store.get(f"{WAITING_RUNS}-{WAITING_RUNS // 2}").pending[0]
+    page = statistics.median(timed(lambda: store.pending(limit=100, after=middle)) for _ in range(21))
+    print(f"  a page of 100 questions: {page * 1e3:.1f} ms")
+    with Worker(store, workflow), SPAWN.Pool(1) as other:
+        time.sleep(1)
+        spent = time.process_time()
+        time.sleep(5)
+        print(f"  an idle worker: {(time.process_time() - spent) / 5:.2%} of a core")
+        for where, give in (("this", here), ("another", lambda run_id: other.apply(answer, (url, run_id)))):
+            delays = [delay(give, number) for number in range(15)]
+            print(
+                f"  an answer in {where} process to the next step: "
+                f"{statistics.median(delays):.1f} ms (at most {max(delays):.1f})"
+            )
+
+
+def waiting(new_database: Callable[[], str]) -> None:
+    (process := SPAWN.Process(target=parked, args=[new_database()])).start()
+    process.join()
+
+
+def work_off(url: str, together: Any) -> None:
+    workflow = line(url, async_text, FLEET_STEPS)
+    together.wait()
+    asyncio.run(Worker(workflow.store, workflow, 200).arun_until_idle())
+
+
+def workers(new_database: Callable[[], str]) -> None:
+    for count in (1, 2):
+        workflow, together = line(url := new_database(), async_text, FLEET_STEPS), SPAWN.Barrier(count + 1)
+        asyncio.run(keeping_in_flight(lambda run_id, workflow=workflow: workflow.astart(run_id=run_id))(5000))
+        processes = [SPAWN.Process(target=work_off, args=(url, together)) for _ in range(count)]
+        [process.start() for process in processes]
+        together.wait()
+        seconds = timed(lambda processes=processes: [process.join() for process in processes])
+        assert execute(url, "select count(*) from perdure_runs where status = 'completed'") == [(5000,)]
+        print(f"  {count} worker(s) on 5,000 queued runs: {5000 * FLEET_STEPS / seconds:,.0f} steps a second")
+
+
+def import_time() -> None:
+    script = "import time; began = time.perf_counter(); import perdure; print(time.perf_counter() - began)"
+    seconds = statistics.median(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(11))
+    print(f"import perdure: {seconds * 1e3:.0f} ms")
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in (linear, unread_key, long_run, waiting, workers, many_runs)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="*", choices=cases, default=list(cases))
+    parser.add_argument(
+        "--servers", nargs="+", choices=["sqlite", "postgres", "mariadb"], default=["sqlite", "postgres"]
+    )
+    options = parser.parse_args()
+    import_time()
+    for server in options.servers:
+        print(server, flush=True)
+        with throwaway_databases(server) as new_database:
+            for name in options.cases:
+                cases[name](new_database)
+                sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()
