@@ -15,3 +15,5 @@ pub mod world;
 
 #[cfg(feature = "python")]
 mod bindings;
+#[cfg(test)]
+mod simulation;

@@ -1,0 +1,74 @@
+//! The user's code, which the host and the reference both run. Every result depends on the whole scope, so that a
+//! wrong value anywhere shows.
+
+use std::collections::BTreeMap;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::program::Step;
+use crate::{
+    engine::Behaviour,
+    journal::Scope,
+    value::{Blob, Value},
+};
+
+pub const LOG: &str = "log";
+pub const DEFAULT: i64 = -1;
+pub const SUBSTITUTE: i64 = -2;
+/// An answer that a gate's code turns down.
+pub const UNUSABLE: i64 = 0;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Datum {
+    None,
+    Int(i64),
+    List(Vec<Datum>),
+    Failed,
+}
+
+pub type Data = BTreeMap<String, Datum>;
+
+impl Datum {
+    pub fn of(blob: &Blob) -> Self {
+        fn convert(value: Value) -> Datum {
+            match value {
+                Value::None => Datum::None,
+                Value::Int(number) => Datum::Int(number),
+                Value::List(items) | Value::Tuple(items) => Datum::List(items.into_iter().map(convert).collect()),
+                Value::Extension(extension) if extension.kind == "failed" => Datum::Failed,
+                other => panic!("nothing wrote {other:?}"),
+            }
+        }
+        convert(blob.decode().expect("a stored value can be read"))
+    }
+
+    pub fn items(&self) -> &[Datum] {
+        if let Datum::List(items) = self { items } else { panic!("{self:?} is no list") }
+    }
+}
+
+pub fn int(number: i64) -> Blob {
+    Value::Int(number).encode()
+}
+
+pub fn read(scope: &Scope) -> Data {
+    scope.keys().iter().map(|key| (key.to_string(), Datum::of(&scope.get(key).unwrap().blob()))).collect()
+}
+
+pub fn digest(id: &str, scope: &Data) -> i64 {
+    (xxh3_64(format!("{id}{scope:?}").as_bytes()) >> 34) as i64
+}
+
+pub fn result(digest: i64, answer: Option<&Datum>) -> i64 {
+    digest + if let Some(Datum::Int(answer)) = answer { *answer } else { 0 }
+}
+
+pub fn arm(step: &Step, digest: i64) -> &'static str {
+    let arms: &[_] =
+        if let Behaviour::When = step.spec.behaviour { &["then", "otherwise"] } else { &["0", "1", "otherwise"] };
+    arms[digest as usize % arms.len()]
+}
+
+pub fn is_met(digest: i64, pass: u32) -> bool {
+    (digest + i64::from(pass)) % 3 == 0
+}

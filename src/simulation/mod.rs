@@ -1,0 +1,101 @@
+//! The production engine and runner over a simulated clock, host and store. One seed decides a whole schedule.
+//!
+//! `PERDURE_SEED=n cargo test --lib simulation` replays one, and `PERDURE_SCHEDULES=n` runs that many.
+
+mod actors;
+mod code;
+mod fuzz;
+mod host;
+mod program;
+mod reference;
+mod schedule;
+mod store;
+mod verdict;
+mod witness;
+mod world;
+
+use std::{collections::BTreeSet, sync::LazyLock, thread};
+
+use schedule::simulate;
+
+const QUICK: u64 = 400;
+
+/// What the quick set must meet, or it proves less than it seems to.
+const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel, for_each, human, sleep, wait_for, \
+    append, skip, retry, timeout, on_error, note, note reused, ask, items, default, undo, collected failure, \
+    answer, rejected answer, repeated answer, conflicting answer, late answer, expiry, event, cancel, \
+    completed, failed, cancelled, worker, index, no index, crash, freeze, stop, takeover, fenced, repeated call, \
+    failed read, failed write, late write, lost reply, outage, \
+    transaction, renumbered transaction, failed commit, late commit, lost commit reply";
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+#[derive(Default)]
+struct Tally {
+    met: BTreeSet<&'static str>,
+    failures: Vec<(u64, String)>,
+}
+
+fn run_many(count: u64) -> Tally {
+    const ENOUGH_FAILURES: usize = 3;
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let share = |first: usize| {
+        let mut tally = Tally::default();
+        for seed in (first as u64..count).step_by(threads) {
+            let report = simulate(seed, false);
+            tally.met.extend(report.met);
+            tally.failures.extend(report.violation.map(|violation| (seed, violation)));
+            if tally.failures.len() == ENOUGH_FAILURES {
+                break;
+            }
+        }
+        tally
+    };
+    let mut all = Tally::default();
+    thread::scope(|scope| {
+        for share in (0..threads).map(|first| scope.spawn(move || share(first))).collect::<Vec<_>>() {
+            let Tally { met, failures } = share.join().unwrap();
+            all.met.extend(met);
+            all.failures.extend(failures);
+        }
+    });
+    all.failures.sort();
+    all
+}
+
+static QUICK_SET: LazyLock<Tally> = LazyLock::new(|| run_many(QUICK));
+
+#[test]
+fn the_promises_hold() {
+    let failures = match (setting("PERDURE_SEED"), setting("PERDURE_SCHEDULES")) {
+        (Some(seed), _) => {
+            let report = simulate(seed, true);
+            println!("{}", report.trace.join("\n"));
+            report.violation.map(|violation| (seed, violation)).into_iter().collect()
+        }
+        (None, Some(count)) => run_many(count).failures,
+        (None, None) => QUICK_SET.failures.clone(),
+    };
+    let describe = |(seed, violation): &(u64, String)| {
+        format!("seed {seed}: {violation}\n    replay: PERDURE_SEED={seed} cargo test --lib simulation\n")
+    };
+    assert!(failures.is_empty(), "\n{}", failures.iter().map(describe).collect::<String>());
+}
+
+#[test]
+fn a_seed_gives_the_same_trace_twice() {
+    for seed in setting("PERDURE_SEED").map_or(0..=29, |seed| seed..=seed) {
+        assert!(simulate(seed, true).trace == simulate(seed, true).trace, "seed {seed} gave two traces");
+    }
+}
+
+#[test]
+fn the_quick_set_meets_every_fault_and_step() {
+    // A set that has failed was cut short.
+    if setting("PERDURE_SEED").is_none() && QUICK_SET.failures.is_empty() {
+        let missed: Vec<_> = EXPECTED.split(", ").filter(|kind| !QUICK_SET.met.contains(kind)).collect();
+        assert!(missed.is_empty(), "no schedule met {missed:?}");
+    }
+}

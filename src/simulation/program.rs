@@ -1,0 +1,177 @@
+//! Random workflows.
+
+use fastrand::Rng;
+
+use crate::engine::{AgentPolicy, Behaviour, Plan, Spec};
+
+/// The steps, depth first, as in a [`Plan`].
+#[derive(Debug)]
+pub struct Program(pub Vec<Step>);
+
+#[derive(Debug)]
+pub struct Step {
+    pub spec: Spec,
+    /// With the names of the enclosing workflows.
+    pub path: String,
+    pub parent: Option<usize>,
+    pub children: Vec<usize>,
+    pub body: Body,
+}
+
+/// What an agent's code does.
+#[derive(Debug, Default)]
+pub struct Body {
+    /// It is skipped without this key.
+    pub needs: Option<String>,
+    /// This many attempts fail first.
+    pub failures: u32,
+    pub appends: bool,
+    pub notes: bool,
+    pub asks: bool,
+}
+
+#[derive(Clone, Default)]
+struct Place {
+    parent: Option<usize>,
+    depth: u16,
+    prefix: String,
+    /// Two branches may not set one key.
+    in_parallel: bool,
+    collected: bool,
+}
+
+fn shared_key(rng: &mut Rng) -> String {
+    format!("k{}", rng.u8(..3))
+}
+
+/// On both sides of the longest wait that an owner sits out.
+fn duration(rng: &mut Rng) -> i64 {
+    if rng.u8(..5) == 0 { rng.i64(5_001..7_000) } else { rng.i64(1..1_200) }
+}
+
+fn agent(rng: &mut Rng, collected: bool) -> (Behaviour, Body) {
+    let (style, retries, recovers) = (rng.u8(..10), rng.u32(..3), rng.u8(..4) == 0);
+    let may_give_up = recovers || collected || rng.u8(..12) == 0;
+    let policy = AgentPolicy {
+        retries,
+        backoff: duration(rng),
+        max_backoff: 6_000,
+        timeout: (style == 0).then_some(300),
+        retry_timeouts: true,
+        recovers,
+        undoable: rng.u8(..3) == 0,
+        transactional: (1..4).contains(&style),
+    };
+    let body = Body {
+        needs: (rng.u8(..6) == 0).then(|| shared_key(rng)),
+        failures: if rng.bool() { rng.u32(..=retries + u32::from(may_give_up)) } else { 0 },
+        appends: rng.bool(),
+        notes: (4..7).contains(&style),
+        asks: style == 6,
+    };
+    (Behaviour::Agent(policy), body)
+}
+
+fn wait(rng: &mut Rng, index: usize) -> Behaviour {
+    let timeout = rng.bool().then(|| duration(rng));
+    let has_default = timeout.is_some() && rng.u8(..6) > 0;
+    match rng.u8(..4) {
+        0 => Behaviour::Sleep { duration: duration(rng) },
+        1 => Behaviour::WaitFor { event: format!("e{}", index % 2).into(), timeout, has_default },
+        _ => Behaviour::Human { timeout, has_default },
+    }
+}
+
+fn composite(rng: &mut Rng) -> Behaviour {
+    match rng.u8(..9) {
+        0 => Behaviour::Sequence,
+        1 => Behaviour::Workflow { version: None, compensate_on_failure: false },
+        2 => Behaviour::Loop {
+            until: rng.u8(..4) > 0,
+            max_iterations: rng.u32(1..4),
+            stepwise: rng.bool(),
+            fail_when_exhausted: rng.u8(..5) == 0,
+        },
+        3 => Behaviour::When,
+        4 => Behaviour::Switch,
+        5 | 6 => Behaviour::Parallel,
+        _ => Behaviour::ForEach {
+            items_key: if rng.bool() { "list" } else { "tuple" }.into(),
+            item_key: "item".into(),
+            collect: (rng.u8(..3) == 0).then(|| shared_key(rng).into()),
+            concurrency: rng.usize(1..4),
+            collect_failures: rng.bool(),
+        },
+    }
+}
+
+impl Program {
+    pub fn random(rng: &mut Rng) -> Self {
+        let mut program = Self(Vec::new());
+        program.add(rng, Place::default(), None);
+        program
+    }
+
+    pub fn plan(&self) -> Plan {
+        Plan::new(0, self.0.iter().map(|step| step.spec.clone()).collect()).expect("the program is well formed")
+    }
+
+    fn add(&mut self, rng: &mut Rng, mut place: Place, arm: Option<&str>) {
+        let index = self.0.len();
+        let (behaviour, body) = match rng.u8(..10) {
+            _ if index == 0 => {
+                (Behaviour::Workflow { version: None, compensate_on_failure: rng.bool() }, Body::default())
+            }
+            0..5 if place.depth < 4 && index < 12 => (composite(rng), Body::default()),
+            0 | 5 | 6 => (wait(rng, index), Body::default()),
+            _ => agent(rng, place.collected),
+        };
+        let name = format!("n{index}");
+        let path = format!("{}{name}", place.prefix);
+        let key = if place.in_parallel || rng.bool() { format!("out{index}") } else { shared_key(rng) };
+        let plain = |count| vec![None; count];
+        let (output_key, arms) = match &behaviour {
+            Behaviour::Agent(_) => ((rng.u8(..5) > 0).then_some(key), plain(0)),
+            Behaviour::Human { .. } | Behaviour::WaitFor { .. } => (Some(key), plain(0)),
+            Behaviour::Sleep { .. } => (None, plain(0)),
+            Behaviour::Workflow { .. } => {
+                if index > 0 {
+                    place.prefix = format!("{path}/");
+                }
+                (rng.bool().then(|| shared_key(rng)), plain(rng.usize(2..5)))
+            }
+            Behaviour::Sequence | Behaviour::Loop { .. } => (None, plain(rng.usize(1..4))),
+            Behaviour::When => (None, [Some("then"), Some("otherwise")][..rng.usize(1..3)].to_vec()),
+            Behaviour::Switch => (None, vec![Some("0"), Some("1"), Some("otherwise")]),
+            Behaviour::Parallel => {
+                place.in_parallel = true;
+                (None, plain(rng.usize(1..4)))
+            }
+            Behaviour::ForEach { collect_failures, .. } => {
+                (place.in_parallel, place.collected) = (false, place.collected || *collect_failures);
+                ((rng.u8(..5) > 0).then_some(key), plain(1))
+            }
+        };
+        let spec = Spec {
+            depth: place.depth,
+            name: Some(name).filter(|_| !matches!(behaviour, Behaviour::Sequence) || rng.bool()),
+            renamed_from: Vec::new(),
+            arm: arm.map(Into::into),
+            output_key: output_key.map(Into::into),
+            behaviour,
+        };
+        self.0.push(Step { spec, path, parent: place.parent, children: Vec::new(), body });
+        if let Some(parent) = place.parent {
+            self.0[parent].children.push(index);
+        }
+        for arm in arms {
+            self.add(rng, Place { parent: Some(index), depth: place.depth + 1, ..place.clone() }, arm);
+        }
+    }
+}
+
+impl Step {
+    pub fn id(&self, indices: &[u32]) -> String {
+        indices.iter().fold(self.path.clone(), |id, index| format!("{id}[{index}]"))
+    }
+}

@@ -1,0 +1,191 @@
+//! What a program means: a recursive interpreter with no journal, clock or concurrency. It shares only the plan's
+//! description with the engine. How each wait ended is the one thing that it is told.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    code::{self, DEFAULT, Data, Datum, LOG, SUBSTITUTE},
+    program::{Program, Step},
+};
+use crate::engine::{AgentPolicy, Behaviour};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Given(Datum),
+    TimedOut,
+}
+
+/// Ordered: a fork that has a waiting branch has not failed yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Halt {
+    Failed,
+    Waiting,
+}
+
+#[derive(Clone, Default)]
+pub struct Branch {
+    pub scope: Data,
+    pub last: Option<Datum>,
+}
+
+/// An agent that ran to its end.
+pub struct Finished {
+    pub result: Datum,
+    pub failures: u32,
+    pub undoable: bool,
+    pub transactional: bool,
+}
+
+pub struct Reference<'a> {
+    program: &'a Program,
+    endings: &'a BTreeMap<String, Ending>,
+    /// Each step with the digests of the scopes that its code may see.
+    pub calls: BTreeSet<(String, i64)>,
+    pub finished: BTreeMap<String, Finished>,
+    /// The steps whose failure nothing handles.
+    pub failures: BTreeSet<String>,
+}
+
+impl Branch {
+    fn finish(&mut self, step: &Step, result: Datum) {
+        self.scope.extend(step.spec.output_key.iter().map(|key| (key.to_string(), result.clone())));
+        self.last = Some(result);
+    }
+
+    fn log(&self) -> &[Datum] {
+        self.scope.get(LOG).map_or(&[], Datum::items)
+    }
+
+    fn append(&mut self, items: &[Datum]) {
+        if !items.is_empty() {
+            self.scope.insert(LOG.into(), Datum::List([self.log(), items].concat()));
+        }
+    }
+
+    fn fork(&self) -> Self {
+        Self { scope: self.scope.clone(), last: None }
+    }
+}
+
+impl<'a> Reference<'a> {
+    pub fn new(program: &'a Program, endings: &'a BTreeMap<String, Ending>) -> Self {
+        Self { program, endings, calls: BTreeSet::new(), finished: BTreeMap::new(), failures: BTreeSet::new() }
+    }
+
+    pub fn run(&mut self, index: usize, at: &[u32], branch: &mut Branch) -> Result<(), Halt> {
+        let step = &self.program.0[index];
+        let id = step.id(at);
+        let digest = self.call(&id, branch);
+        match &step.spec.behaviour {
+            Behaviour::Agent(policy) => self.agent(step, policy, id, digest, branch)?,
+            Behaviour::Sequence | Behaviour::Workflow { .. } => {
+                step.children.iter().try_for_each(|&child| self.run(child, at, branch))?;
+                if let Some(key) = &step.spec.output_key {
+                    branch.last = Some(branch.scope.get(&**key).cloned().unwrap_or(Datum::None));
+                }
+            }
+            Behaviour::Loop { until, max_iterations, stepwise, fail_when_exhausted } => {
+                for pass in 0..*max_iterations {
+                    for child in &step.children {
+                        self.run(*child, &[at, &[pass]].concat(), branch)?;
+                        let tests = *until && (*stepwise || Some(child) == step.children.last());
+                        if tests && code::is_met(self.call(&id, branch), pass) {
+                            return Ok(());
+                        }
+                    }
+                }
+                if *until && *fail_when_exhausted {
+                    return self.fail(id);
+                }
+            }
+            Behaviour::When | Behaviour::Switch => {
+                let arm = Some(code::arm(step, digest));
+                if let Some(&child) = step.children.iter().find(|&&it| self.program.0[it].spec.arm.as_deref() == arm) {
+                    self.run(child, at, branch)?;
+                }
+            }
+            Behaviour::Parallel => {
+                let (base, mut halt) = (branch.fork(), None);
+                for &child in &step.children {
+                    let mut lane = base.clone();
+                    halt = halt.max(self.run(child, at, &mut lane).err());
+                    branch.append(&lane.log()[base.log().len()..]);
+                    lane.scope.retain(|key, value| key != LOG && base.scope.get(key) != Some(value));
+                    branch.scope.extend(lane.scope);
+                    branch.last = lane.last.or(branch.last.take());
+                }
+                halt.map_or(Ok(()), Err)?;
+            }
+            Behaviour::ForEach { items_key, item_key, collect, collect_failures, .. } => {
+                let (mut results, mut halt, unhandled) = (Vec::new(), None, self.failures.clone());
+                for (number, item) in (0..).zip(branch.scope[&**items_key].items()) {
+                    let mut lane = branch.fork();
+                    lane.scope.insert(item_key.to_string(), item.clone());
+                    match self.run(step.children[0], &[at, &[number]].concat(), &mut lane) {
+                        Ok(()) => {
+                            let result = collect.as_ref().map_or(lane.last, |key| lane.scope.remove(&**key));
+                            results.push(result.unwrap_or(Datum::None));
+                        }
+                        Err(Halt::Failed) if *collect_failures => results.push(Datum::Failed),
+                        Err(other) => halt = halt.max(Some(other)),
+                    }
+                }
+                if *collect_failures {
+                    self.failures = unhandled;
+                }
+                halt.map_or(Ok(()), Err)?;
+                branch.finish(step, Datum::List(results));
+            }
+            Behaviour::Sleep { .. } => {}
+            Behaviour::Human { has_default, .. } | Behaviour::WaitFor { has_default, .. } => {
+                match self.endings.get(&id).ok_or(Halt::Waiting)? {
+                    Ending::Given(value) => branch.finish(step, value.clone()),
+                    Ending::TimedOut if *has_default => branch.finish(step, Datum::Int(DEFAULT)),
+                    Ending::TimedOut => return self.fail(id),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn agent(
+        &mut self,
+        step: &Step,
+        policy: &AgentPolicy,
+        id: String,
+        digest: i64,
+        branch: &mut Branch,
+    ) -> Result<(), Halt> {
+        if step.body.needs.as_ref().is_some_and(|key| !branch.scope.contains_key(key)) {
+            return Ok(());
+        }
+        let answer = match self.endings.get(&id) {
+            Some(Ending::Given(answer)) => Some(answer),
+            _ if step.body.asks => return Err(Halt::Waiting),
+            _ => None,
+        };
+        let works = step.body.failures <= policy.retries;
+        if !works && !policy.recovers {
+            return self.fail(id);
+        }
+        let result = Datum::Int(if works { code::result(digest, answer) } else { SUBSTITUTE });
+        if works && step.body.appends {
+            branch.append(std::slice::from_ref(&result));
+        }
+        branch.finish(step, result.clone());
+        let (undoable, transactional) = (works && policy.undoable, works && policy.transactional);
+        self.finished.insert(id, Finished { result, failures: step.body.failures, undoable, transactional });
+        Ok(())
+    }
+
+    fn call(&mut self, id: &str, branch: &Branch) -> i64 {
+        let digest = code::digest(id, &branch.scope);
+        self.calls.insert((id.into(), digest));
+        digest
+    }
+
+    fn fail(&mut self, id: String) -> Result<(), Halt> {
+        self.failures.insert(id);
+        Err(Halt::Failed)
+    }
+}

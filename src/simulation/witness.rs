@@ -1,0 +1,193 @@
+//! Sees each entry as it becomes durable, and objects to one that breaks a promise. It does not use the fold.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::{
+    code::{DEFAULT, Datum},
+    reference::Ending,
+};
+use crate::journal::{AfterFailure, Change, Choice, Entry, Millis, Name, Outcome, Record, Write};
+
+macro_rules! ensure {
+    ($holds:expr, $($message:tt)+) => {
+        if $holds {} else { return Err(format!($($message)+)) }
+    };
+}
+pub(super) use ensure;
+
+/// Something that may be recorded only once.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fact {
+    Finished(String),
+    Chose(String),
+    Continued(String, u32, Option<Name>),
+    Failed(String, u32),
+    Noted(String),
+    Undone(String),
+    Sent(String),
+    Unwinding,
+}
+
+pub struct Question {
+    pub step: String,
+    pub deadline: Option<Millis>,
+    /// Every answer that was recorded, rejected ones too.
+    pub answers: Vec<Datum>,
+}
+
+#[derive(Default)]
+pub struct Witness {
+    pub owner: Option<u64>,
+    /// With the number of the entry that holds it.
+    pub facts: BTreeMap<Fact, u64>,
+    pub results: BTreeMap<String, Datum>,
+    pub failures: BTreeMap<String, u32>,
+    pub questions: BTreeMap<Name, Question>,
+    pub endings: BTreeMap<String, Ending>,
+    /// By step: the event, and the deadline.
+    pub awaited: BTreeMap<String, (Name, Option<Millis>)>,
+    pub undoable: BTreeSet<String>,
+    /// Oldest first.
+    pub to_undo: Vec<String>,
+    pub met: BTreeSet<&'static str>,
+    events: BTreeMap<Name, VecDeque<Datum>>,
+    /// The value that the latest finished `wait_for` took.
+    taken: Option<Datum>,
+}
+
+impl Witness {
+    pub fn see(&mut self, entry: &Entry, seq: u64) -> Result<(), String> {
+        for record in &entry.records {
+            self.check_writer(record, entry.writer)?;
+            if let Some(fact) = self.note(record, entry.at)?
+                && let Some(first) = self.facts.insert(fact.clone(), seq)
+            {
+                return Err(format!("{fact:?} is recorded twice, in entries {first} and {seq}"));
+            }
+        }
+        ensure!(self.taken.is_none(), "a step took {:?}, and left the event in its queue", self.taken);
+        Ok(())
+    }
+
+    fn check_writer(&mut self, record: &Record, writer: u64) -> Result<(), String> {
+        match record {
+            Record::Started(_) | Record::Answered { .. } | Record::Sent { .. } | Record::Cancelled => {}
+            Record::Claimed { .. } => self.met.extend(self.owner.replace(writer).map(|_| "takeover")),
+            _ => ensure!(self.owner == Some(writer), "an owner that was replaced recorded {record:?}"),
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, record: &Record, at: Millis) -> Result<Option<Fact>, String> {
+        let is_unwinding = self.facts.contains_key(&Fact::Unwinding);
+        match record {
+            Record::Released { .. } | Record::Completed { .. } | Record::Failed { unwind: false, .. } => {
+                self.owner = None
+            }
+            Record::Cancelled | Record::Failed { .. } => return Ok(Some(Fact::Unwinding)),
+            Record::Done { step, writes, result, undoable, .. } => {
+                ensure!(*undoable || !is_unwinding, "{step} went forward in a run that was being undone");
+                self.finish(step, writes, result, at)?;
+                if *undoable {
+                    self.undoable.insert(step.to_string());
+                    self.to_undo.push(step.to_string());
+                }
+                return Ok(Some(Fact::Finished(step.to_string())));
+            }
+            Record::Skipped { step, .. }
+            | Record::Joined { step, .. }
+            | Record::Decided { step, choice: Choice::Exit { .. }, .. } => {
+                return Ok(Some(Fact::Finished(step.to_string())));
+            }
+            Record::Decided { step, choice: Choice::Arm(_), .. } => return Ok(Some(Fact::Chose(step.to_string()))),
+            Record::Decided { step, choice: Choice::Continue { pass, after }, .. } => {
+                return Ok(Some(Fact::Continued(step.to_string(), *pass, after.clone())));
+            }
+            Record::AttemptFailed { failure, then } => {
+                let step = failure.step.to_string();
+                self.met.extend(matches!(then, AfterFailure::Retry(_)).then_some("retry"));
+                if let Some((_, until)) = self.awaited.remove(&step) {
+                    self.time_out(&step, until, at)?;
+                }
+                let count = self.failures.entry(step.clone()).or_default();
+                *count += 1;
+                // The host's errors say which attempt they ended.
+                return Ok(Some(Fact::Failed(step, failure.error.message.parse().unwrap_or(*count))));
+            }
+            Record::Noted { step, .. } => return Ok(Some(Fact::Noted(step.to_string()))),
+            Record::Undone { step } => {
+                let newest = self.to_undo.pop();
+                ensure!(is_unwinding && newest.as_deref() == Some(&**step), "{step} was undone before {newest:?}");
+                return Ok(Some(Fact::Undone(step.to_string())));
+            }
+            Record::Abandoned { .. } => self.met.extend(["collected failure"]),
+            Record::Asked { step, question, .. } => {
+                ensure!(!self.endings.contains_key(&**step), "{step} asked again after its wait had ended");
+                let answers = self.questions.remove(&question.id).map(|old| old.answers).unwrap_or_default();
+                let asked = Question { step: step.to_string(), deadline: question.deadline, answers };
+                self.questions.insert(question.id.clone(), asked);
+            }
+            Record::Answered { question, value, .. } => {
+                let Question { step, deadline, answers } = self.questions.get_mut(question).ok_or("nobody asked")?;
+                ensure!(deadline.is_none_or(|deadline| at < deadline), "{question} took a late answer");
+                answers.push(Datum::of(value));
+                let step = step.clone();
+                self.end_wait(&step, Ending::Given(Datum::of(value)))?;
+            }
+            Record::Rejected { question, .. } => drop(self.endings.remove(&self.questions[question].step)),
+            Record::Expired { question } => {
+                let Question { step, deadline, .. } = &self.questions[question];
+                self.met.insert("expiry");
+                self.time_out(&step.clone(), *deadline, at)?;
+            }
+            Record::Waiting { step, wait, .. } => {
+                self.awaited.extend(wait.event.clone().map(|event| (step.to_string(), (event, wait.until))));
+            }
+            Record::Sent { event, value, key } => {
+                self.events.entry(event.clone()).or_default().push_back(Datum::of(value));
+                return Ok(key.clone().map(Fact::Sent));
+            }
+            Record::Received { event } => {
+                let (oldest, taken) = (self.events.get_mut(event).and_then(VecDeque::pop_front), self.taken.take());
+                ensure!(oldest.is_some() && oldest == taken, "the oldest {event} is {oldest:?}; a step took {taken:?}");
+                self.met.insert("event");
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn finish(&mut self, step: &str, writes: &[Write], result: &Option<Outcome>, at: Millis) -> Result<(), String> {
+        let value = match result {
+            Some(Outcome::Value(value)) => Some(value),
+            Some(Outcome::Key(key)) => writes.iter().find_map(|write| match &write.change {
+                Change::Set(value) if write.key == *key => Some(value),
+                _ => None,
+            }),
+            None => None,
+        };
+        let value = value.map(Datum::of);
+        self.results.extend(value.clone().map(|value| (step.to_owned(), value)));
+        match (self.awaited.remove(step), value) {
+            (None, _) => Ok(()),
+            // Events are all different, so only a default can equal what the key held before.
+            (Some((_, until)), None | Some(Datum::Int(DEFAULT))) => self.time_out(step, until, at),
+            (Some(_), Some(value)) => {
+                self.taken = Some(value.clone());
+                self.end_wait(step, Ending::Given(value))
+            }
+        }
+    }
+
+    fn time_out(&mut self, step: &str, deadline: Option<Millis>, at: Millis) -> Result<(), String> {
+        // The owner that records a default may have a slower clock than the one that saw the deadline pass.
+        ensure!(deadline.is_some_and(|deadline| at + super::world::MOST_SKEW >= deadline), "{step} timed out early");
+        self.end_wait(step, Ending::TimedOut)
+    }
+
+    fn end_wait(&mut self, step: &str, ending: Ending) -> Result<(), String> {
+        let earlier = self.endings.insert(step.into(), ending.clone());
+        ensure!(earlier.is_none(), "the wait of {step} ended twice: {earlier:?}, then {ending:?}");
+        Ok(())
+    }
+}

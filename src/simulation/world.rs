@@ -1,0 +1,178 @@
+//! What the parts of one schedule share, and a simulated process.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use super::{program::Program, store::Database, witness::Witness};
+use crate::{
+    error::catch_panic,
+    journal::{Millis, Name, Nonce, Owner},
+    world::World,
+};
+
+pub const RUN: &str = "run";
+pub const LEASE: Millis = 1_500;
+pub const MOST_SKEW: Millis = 40;
+const EPOCH: Millis = 1_000_000;
+
+pub struct Sim {
+    pub program: Program,
+    pub has_index: bool,
+    /// Of a hundred store operations.
+    pub fault_rate: u8,
+    pub faults_end: Millis,
+    began: Instant,
+    rng: Mutex<Rng>,
+    pub database: Mutex<Database>,
+    pub witness: Mutex<Witness>,
+    pub notes: Mutex<Notes>,
+}
+
+#[derive(Default)]
+pub struct Notes {
+    pub trace: Option<Vec<String>>,
+    pub violation: Option<String>,
+    pub met: BTreeSet<&'static str>,
+    /// Each step that was called, with the digest of the scope that it saw.
+    pub calls: BTreeSet<(String, i64)>,
+    pub idempotency_keys: BTreeMap<String, String>,
+    pub provably_dead: BTreeSet<Name>,
+}
+
+pub async fn pause(millis: Millis) {
+    sleep(Duration::from_millis(millis as u64)).await;
+}
+
+impl Sim {
+    pub fn new(seed: u64, traces: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        Self {
+            program: Program::random(&mut rng),
+            has_index: rng.bool(),
+            fault_rate: [0, 5, 15, 35][rng.usize(..4)],
+            faults_end: EPOCH + rng.i64(2_000..20_000),
+            began: Instant::now(),
+            rng: rng.into(),
+            database: Mutex::default(),
+            witness: Mutex::default(),
+            notes: Notes { trace: traces.then(Vec::new), ..Notes::default() }.into(),
+        }
+    }
+
+    pub fn now(&self) -> Millis {
+        EPOCH + self.began.elapsed().as_millis() as Millis
+    }
+
+    pub fn pick(&self, range: Range<i64>) -> i64 {
+        self.rng.lock().i64(range)
+    }
+
+    pub fn chance(&self, percent: u8) -> bool {
+        self.pick(0..100) < percent.into()
+    }
+
+    pub fn is_stormy(&self) -> bool {
+        self.now() < self.faults_end
+    }
+
+    pub fn trace(&self, line: impl FnOnce() -> String) {
+        if let Some(trace) = &mut self.notes.lock().trace {
+            trace.push(format!("{:>6} {}", self.now() - EPOCH, line()));
+        }
+    }
+
+    pub fn meet(&self, what: &'static str) {
+        self.trace(|| format!("({what})"));
+        self.notes.lock().met.insert(what);
+    }
+
+    /// Keeps the first violation, from which the others may follow.
+    pub fn check(&self, verdict: Result<(), String>) {
+        if let Err(violation) = verdict {
+            self.trace(|| format!("VIOLATION: {violation}"));
+            self.notes.lock().violation.get_or_insert(violation);
+        }
+    }
+
+    /// Tokio would swallow the task's panic.
+    pub fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
+        let sim = self.clone();
+        tokio::spawn(async move {
+            let work = async {
+                work.await;
+                Ok(())
+            };
+            sim.check(catch_panic(work).await.map_err(|error| error.to_string()));
+        });
+    }
+}
+
+/// Its store handle, its host and its world.
+#[derive(Clone)]
+pub struct Process {
+    pub sim: Arc<Sim>,
+    pub name: Name,
+    skew: Millis,
+    pub health: Arc<Mutex<Health>>,
+}
+
+#[derive(Default)]
+pub struct Health {
+    pub has_crashed: bool,
+    pub frozen_until: Millis,
+    pub offline_until: Millis,
+    abandoned: BTreeSet<u64>,
+}
+
+impl Process {
+    pub fn new(sim: &Arc<Sim>, name: String) -> Self {
+        Self { sim: sim.clone(), name: name.into(), skew: sim.pick(0..MOST_SKEW), health: Arc::default() }
+    }
+
+    /// Takes this long, or longer if the process is frozen meanwhile, or for ever if it crashes.
+    pub async fn spend(&self, millis: Range<i64>) {
+        let mut left = self.sim.pick(millis);
+        while left > 0 {
+            pause(left).await;
+            left = self.health.lock().frozen_until - self.sim.now();
+        }
+        if self.health.lock().has_crashed {
+            std::future::pending().await
+        }
+    }
+}
+
+impl World for Process {
+    fn now(&self) -> Millis {
+        self.sim.now() + self.skew
+    }
+
+    fn nonce(&self) -> Nonce {
+        Nonce(self.sim.rng.lock().u128(..).to_be_bytes())
+    }
+
+    fn token(&self) -> u64 {
+        self.sim.rng.lock().u64(..) >> 1
+    }
+
+    fn process(&self) -> Name {
+        self.name.clone()
+    }
+
+    fn abandon(&self, token: u64) {
+        self.health.lock().abandoned.insert(token);
+    }
+
+    fn is_dead(&self, owner: &Owner) -> bool {
+        self.health.lock().abandoned.contains(&owner.token)
+            || self.sim.notes.lock().provably_dead.contains(&owner.process)
+    }
+}
