@@ -242,3 +242,9 @@ fn deeply_nested_replies() {
     let from = [12, 22, 45].map(|depth| format!("SELECT * FROM {}t,", "(".repeat(depth)));
     survives(NESTINGS.into_iter().flat_map(nested).chain(from), find_sql);
 }
+
+#[test]
+#[ignore = "aborts the process: unoptimised, one level of sqlparser outgrows the stack that it keeps in reserve"]
+fn deeply_nested_joins() {
+    survives([12, 30].map(|depth| format!("SELECT * FROM {}1", "(t JOIN ".repeat(depth))), find_sql);
+}
