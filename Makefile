@@ -37,6 +37,9 @@ test-models: export PERDURE_MODEL_SERVER ?= ../shared/tools/local-model/serve
 test-models: develop
 	scripts/with-local-model pytest tests/models/test_local_*.py
 
+soak:
+	PERDURE_SCHEDULES=100000 cargo test --lib --config profile.dev.package.perdure.opt-level=2 the_promises_hold
+
 # A release build beside the peers, in an environment of its own.
 bench: BENCH := $(CACHE)/bench-venv
 bench:

@@ -244,7 +244,6 @@ fn deeply_nested_replies() {
 }
 
 #[test]
-#[ignore = "aborts the process: unoptimised, one level of sqlparser outgrows the stack that it keeps in reserve"]
 fn deeply_nested_joins() {
     survives([12, 30].map(|depth| format!("SELECT * FROM {}1", "(t JOIN ".repeat(depth))), find_sql);
 }

@@ -113,6 +113,8 @@ impl Tokens {
     pub fn parser(&self) -> Parser<'static> {
         let span = |index: usize| Span::new(Location::new(1, index as u64 + 1), Location::new(1, index as u64 + 2));
         let shown = (0..self.len()).filter_map(|index| Some(TokenWithSpan::new(self.disguised(index)?, span(index))));
+        // The parser grows the stack when less than this is left, and one nested join can need more than its default.
+        recursive::set_minimum_stack_size(1 << 20);
         let parser = Parser::new(grammar(self.dialect)).with_recursion_limit(4 * MAX_PARENTHESES);
         parser.with_tokens_with_locations(shown.collect())
     }
