@@ -11,7 +11,6 @@ from pathlib import Path
 from support.databases import throwaway_databases
 
 NAMES = {
-    "floor": "Bare commit",
     "perdure": "Perdure",
     "burr": "Burr",
     "langgraph": "LangGraph",
@@ -19,15 +18,15 @@ NAMES = {
     "absurd": "Absurd",
 }
 SERVERS = {"sqlite": "SQLite", "postgres": "PostgreSQL", "mariadb": "MariaDB"}
-TITLES = {"chain": "chain, µs a step", "fleet": "fleet, steps a second", "growth": "growth, bytes a byte"}
+TITLES = {"chain": "chain, bare commits a step", "fleet": "fleet, steps a second", "growth": "growth, bytes a byte"}
 TITLES["growth_by_copy"] = "growth by `history + [message]`"
 
 Figures = dict[tuple[str, str, str], list[float]]
 
 
 def takes_part(name: str, workload: str, server: str) -> bool:
-    if name in ("floor", "perdure"):
-        return name == "perdure" or workload == "chain"
+    if name == "perdure":
+        return True
     # Burr stores the whole history at each step: gigabytes at this length.
     is_absent = (name, server) == ("absurd", "sqlite") or (name, workload) == ("burr", "growth")
     return not (is_absent or server == "mariadb" or workload == "growth_by_copy")
@@ -42,8 +41,10 @@ def gather(options: argparse.Namespace) -> Figures:
             workloads = [name for name in options.workloads if round_number == 0 or not name.startswith("growth")]
             for key in [(n, w, s) for s in databases for w in workloads for n in options.names if takes_part(n, w, s)]:
                 command = [sys.executable, Path(__file__).with_name("measure.py"), *key[:2], databases[key[2]]()]
-                figures[key].append(float(subprocess.check_output(command).split()[-1]))
-                print(*key, f"{figures[key][-1]:.2f}", file=sys.stderr)
+                figure, *floor = map(float, subprocess.check_output(command).splitlines()[-1].split())
+                figures[key].append(figure / floor[0] if floor else figure)
+                figures["floor", key[1], key[2]].extend(floor)
+                print(*key, f"{figure:.2f}", *map(round, floor), file=sys.stderr)
     return figures
 
 
@@ -52,20 +53,21 @@ def summary(values: list[float], digits: int) -> str:
     return f"{statistics.median(values):,.{digits}f}{spread}" if values else ""
 
 
-def ratios(figures: Figures, workload: str, server: str) -> list[float]:
-    """Round by round: against the bare commit, or against the fastest peer."""
-    names = ["floor"] if workload == "chain" else list(NAMES)[2:] if workload == "fleet" else []
-    others = [figures[name, workload, server] for name in names if figures[name, workload, server]]
-    return [own / max(rest) for own, *rest in zip(figures["perdure", workload, server], *others, strict=True) if rest]
+def lead(figures: Figures, server: str) -> list[float]:
+    """Perdure's fleet against the fastest peer's, round by round."""
+    own, *peers = (figures[name, "fleet", server] for name in NAMES)
+    return [ours / max(theirs) for ours, *theirs in zip(own, *filter(None, peers), strict=False) if theirs]
 
 
 def tables(figures: Figures, options: argparse.Namespace) -> str:
-    rows = [["", "", *(SERVERS[server] for server in options.servers)], ["---"] * (2 + len(options.servers))]
+    servers = options.servers
+    rows = [["", "", *(SERVERS[server] for server in servers)], ["---"] * (2 + len(servers))]
     for workload in options.workloads:
-        digits = 2 * workload.startswith("growth")
-        lines = {NAMES[name]: [summary(figures[name, workload, s], digits) for s in options.servers] for name in NAMES}
-        against = "**Perdure / bare commit**" if workload == "chain" else "**Perdure / fastest peer**"
-        lines[against] = [summary(ratios(figures, workload, server), 2) for server in options.servers]
+        digits = 0 if workload == "fleet" else 2
+        lines = {NAMES[name]: [summary(figures[name, workload, s], digits) for s in servers] for name in NAMES}
+        lines["A bare commit, µs"] = [summary(figures["floor", workload, server], 0) for server in servers]
+        if workload == "fleet":
+            lines["Perdure / fastest peer"] = [summary(lead(figures, server), 1) for server in servers]
         shown = [[name, *cells] for name, cells in lines.items() if any(cells)]
         rows += [["" if number else TITLES[workload], *line] for number, line in enumerate(shown)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -81,7 +83,7 @@ def draw(figures: Figures, path: str) -> None:
         bars = axes.barh(
             list(medians), list(medians.values()), color=["#2457c5" if n == "Perdure" else "#aab2bd" for n in medians]
         )
-        axes.bar_label(bars, fmt="{:,.0f}", padding=3)
+        axes.bar_label(bars, fmt="{:.1f}" if workload == "chain" else "{:,.0f}", padding=3)
         axes.set(title=f"{SERVERS[server]}: {TITLES[workload]}", xticks=[], xlim=(0, max(medians.values()) * 1.2))
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -2,10 +2,12 @@
 
 import asyncio
 import importlib
+import itertools
 import os
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import contenders
@@ -16,32 +18,34 @@ SECONDS = float(os.environ.get("BENCH_SECONDS", 1.5))
 MESSAGES = 2000
 
 
-def median_microseconds(action: Any) -> float:
-    times, end = [], time.perf_counter() + SECONDS
-    while (began := time.perf_counter()) < end or len(times) < 10:
-        action(len(times))
-        times.append(time.perf_counter() - began)
-    return statistics.median(times) * 1e6
-
-
-def floor(url: str) -> float:
-    """Microseconds for one synced row through the bare driver."""
-    execute(url, "create table floor (id integer primary key, body text)")
+def bare_commit(url: str) -> Callable[[], Any]:
+    """One synced row through the plain driver. On SQLite it has a file, and so a log, of its own."""
+    url += "-floor" * (dialect(url) == "sqlite")
     cursor, mark = connect(url, autocommit=True).cursor(), "?" if dialect(url) == "sqlite" else "%s"
-    if dialect(url) == "sqlite":
-        cursor.execute("pragma synchronous = full")
-    return median_microseconds(
-        lambda number: cursor.execute(f"insert into floor values ({mark}, {mark})", (number, text()))
-    )
+    for setting in ("journal_mode = wal", "synchronous = full") if dialect(url) == "sqlite" else ():
+        cursor.execute(f"pragma {setting}")
+    cursor.execute("create table floor (id integer primary key, body text)")
+    ids = itertools.count()
+    return lambda: cursor.execute(f"insert into floor values ({mark}, {mark})", (next(ids), text()))
 
 
-def chain(contender: Any, url: str) -> float:
-    """Microseconds a step, with the run's start and end included."""
-    run = contender.chain(url)
+def chain(contender: Any, url: str) -> tuple[float, float]:
+    """Microseconds for a step, with the run's start and end included, and for a bare commit.
+
+    The two alternate, since a disk's speed drifts within seconds.
+    """
+    run, commit = contender.chain(url), bare_commit(url)
     for number in range(3):
         run(f"warm-{number}")
     assert made[0] == 3 * CHAIN_STEPS
-    return median_microseconds(lambda number: run(f"run-{number}")) / CHAIN_STEPS
+    steps, commits, end = [], [], time.perf_counter() + SECONDS
+    while (began := time.perf_counter()) < end or len(steps) < 10:
+        run(f"run-{len(steps)}")
+        steps.append((middle := time.perf_counter()) - began)
+        for _ in range(CHAIN_STEPS):
+            commit()
+        commits.append(time.perf_counter() - middle)
+    return statistics.median(steps) / CHAIN_STEPS * 1e6, statistics.median(commits) / CHAIN_STEPS * 1e6
 
 
 async def fleet(contender: Any, url: str) -> float:
@@ -77,18 +81,16 @@ def growth(start: Any, url: str) -> float:
     return (stored_bytes(url) - before) / (MESSAGES * LARGE)
 
 
-def main(name: str, workload: str, url: str) -> float:
+def main(name: str, workload: str, url: str) -> tuple[float, ...]:
     if dialect(url) == "sqlite":
         execute(url, "pragma journal_mode = wal")
-    if name == "floor":
-        return floor(url)
     contender = importlib.import_module(f"contenders.{name}")
     if workload == "fleet":
-        return asyncio.new_event_loop().run_until_complete(fleet(contender, url))
-    return chain(contender, url) if workload == "chain" else growth(getattr(contender, workload), url)
+        return (asyncio.new_event_loop().run_until_complete(fleet(contender, url)),)
+    return chain(contender, url) if workload == "chain" else (growth(getattr(contender, workload), url),)
 
 
 if __name__ == "__main__":
     os.environ.update(LANGSMITH_TRACING="false", BURR_TELEMETRY_ENABLED="false", DO_NOT_TRACK="1")
-    print(main(*sys.argv[1:]), flush=True)
+    print(*main(*sys.argv[1:]), flush=True)
     os._exit(0)  # Some contenders leave threads behind.

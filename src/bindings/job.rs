@@ -11,10 +11,12 @@ use std::{
 use parking_lot::Mutex;
 use pyo3::{IntoPyObjectExt, prelude::*};
 
-use super::port::{Letter, Port, PyPort};
+use super::{
+    lending::Lendable,
+    port::{Letter, Port, PyPort},
+};
 use crate::{
     error::{Error, Result, catch_panic},
-    process::runtime,
     runner::Stopper,
 };
 
@@ -27,6 +29,7 @@ pub struct Job {
     pub id: u64,
     pub port: Arc<Port>,
     pub stopper: Stopper,
+    work: Arc<Lendable>,
     outcome: Arc<Mutex<Option<Outcome>>>,
 }
 
@@ -37,7 +40,7 @@ impl Job {
         P: FnOnce(Python<'_>, T) -> PyResult<Py<PyAny>> + Send + 'static,
     {
         let (id, port, outcome) = (self.id, self.port.clone(), self.outcome.clone());
-        runtime().spawn(async move {
+        self.work.spawn(async move {
             let result = catch_panic(work).await;
             *outcome.lock() = Some(Box::new(|py| present(py, result?)));
             port.post(id, Letter::Finished);
@@ -76,6 +79,7 @@ impl Job {
             id: IDS.fetch_add(1, Ordering::Relaxed),
             port: port.0.clone(),
             stopper: Stopper::default(),
+            work: Arc::default(),
             outcome: Arc::default(),
         }
     }
@@ -92,5 +96,15 @@ impl Job {
 
     fn stop(&self, grace: f64) {
         self.stopper.stop(Duration::from_secs_f64(grace));
+        self.work.give_back();
+    }
+
+    /// Promises a call of `work`. Only a job that was lent when it started can be lent again.
+    fn lend(&self) {
+        self.work.lend();
+    }
+
+    fn work(&self, py: Python<'_>) {
+        py.detach(|| self.work.work());
     }
 }

@@ -6,6 +6,7 @@ mod foreign;
 mod guest;
 mod job;
 mod ledger;
+mod lending;
 mod model;
 mod port;
 mod retriever;

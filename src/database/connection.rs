@@ -1,6 +1,6 @@
 //! One connection to any of the three databases, for plain SQL.
 
-use std::time::Duration;
+use std::{ffi::CString, time::Duration};
 
 use futures_util::TryStreamExt;
 use sqlx::{
@@ -9,13 +9,21 @@ use sqlx::{
 };
 
 use super::{Address, Dialect};
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    sqlite::Direct,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long SQLite waits for another writer before the write counts as failed and is tried again.
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
+const BRIEF_SQL: usize = 1 << 20;
+const BRIEF_COMMIT: Duration = Duration::from_millis(10);
+
 pub enum Connection {
+    /// The store's to SQLite.
+    Direct(Direct),
     Sqlite(SqliteConnection),
     Postgres(PgConnection),
     MySql(MySqlConnection),
@@ -61,14 +69,59 @@ pub struct Output {
 }
 
 /// sqlx's drivers share method names but no trait for them.
-macro_rules! on_any {
-    ($self:expr, $connection:ident => $body:expr) => {
-        match $self {
-            Connection::Sqlite($connection) => $body,
-            Connection::Postgres($connection) => $body,
-            Connection::MySql($connection) => $body,
+macro_rules! run_through_sqlx {
+    ($connection:expr, $sql:expr, $columns:expr) => {
+        async {
+            use sqlx::Row as _;
+            let mut output = Output::default();
+            let mut results = sqlx::raw_sql(AssertSqlSafe($sql)).fetch_many($connection);
+            while let Some(result) = results.try_next().await? {
+                match result {
+                    Either::Left(done) => output.affected.push(done.rows_affected()),
+                    Either::Right(row) => {
+                        let cell = |(index, column): (usize, &Column)| -> sqlx::Result<Cell> {
+                            let cell = match column {
+                                Column::Int => row.try_get_unchecked::<Option<i64>, _>(index)?.map(Cell::Int),
+                                Column::Bytes => row.try_get_unchecked::<Option<Vec<u8>>, _>(index)?.map(Cell::Bytes),
+                                Column::Text => row.try_get_unchecked::<Option<String>, _>(index)?.map(Cell::Text),
+                            };
+                            Ok(cell.unwrap_or(Cell::Null))
+                        };
+                        output.rows.push(Row($columns.iter().enumerate().map(cell).collect::<sqlx::Result<_>>()?));
+                    }
+                }
+            }
+            Ok(output)
         }
     };
+}
+
+/// A small write that finds the lock free runs on this thread, for as long as the disk keeps that brief.
+async fn run_directly(mut connection: Direct, sql: String, columns: &[Column]) -> (Direct, sqlx::Result<Output>) {
+    let sql = CString::new(sql).expect("literals spell NUL out");
+    if columns.is_empty() && sql.count_bytes() < BRIEF_SQL && connection.last_took < BRIEF_COMMIT {
+        match connection.run(&sql, Duration::ZERO, |_| {}) {
+            Err(failure) if failure.is_busy() && !connection.is_in_transaction() => {}
+            outcome => {
+                return (connection, outcome.map(|affected| Output { affected, rows: Vec::new() }).map_err(Into::into));
+            }
+        }
+    }
+    let columns = columns.to_vec();
+    let work = tokio::task::spawn_blocking(move || {
+        let mut rows = Vec::new();
+        let affected = connection.run(&sql, BUSY_TIMEOUT, |cursor| {
+            let cell = |(index, column): (usize, &Column)| match column {
+                _ if cursor.is_null(index) => Cell::Null,
+                Column::Int => Cell::Int(cursor.int(index)),
+                Column::Bytes => Cell::Bytes(cursor.bytes(index, false)),
+                Column::Text => Cell::Text(String::from_utf8_lossy(&cursor.bytes(index, true)).into()),
+            };
+            rows.push(Row(columns.iter().enumerate().map(cell).collect()));
+        });
+        (connection, affected.map(|affected| Output { affected, rows }).map_err(Into::into))
+    });
+    work.await.expect("the runtime outlives its tasks")
 }
 
 impl Connection {
@@ -76,7 +129,9 @@ impl Connection {
     pub async fn open(address: &Address, prefix: &str) -> Result<Self> {
         let connect = async {
             Ok(match address {
-                Address::Sqlite(path) => Self::Sqlite(crate::sqlite::open_writer(path, prefix, BUSY_TIMEOUT).await?),
+                Address::Sqlite(path) => {
+                    Self::Direct(Direct::new(crate::sqlite::open_writer(path, prefix, BUSY_TIMEOUT).await?).await?)
+                }
                 Address::Postgres(options, _) => Self::Postgres(options.connect().await?),
                 Address::MySql(options, _) => {
                     let mut connection = options.connect().await?;
@@ -117,34 +172,27 @@ impl Connection {
     }
 
     /// Runs one or more statements. Any rows they return have these `columns`.
-    pub async fn run(&mut self, sql: String, columns: &[Column]) -> sqlx::Result<Output> {
-        use sqlx::Row as _;
-        let mut output = Output::default();
-        on_any!(self, connection => {
-            let mut results = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(connection);
-            while let Some(result) = results.try_next().await? {
-                match result {
-                    Either::Left(done) => output.affected.push(done.rows_affected()),
-                    Either::Right(row) => {
-                        let cell = |(index, column): (usize, &Column)| -> sqlx::Result<Cell> {
-                            let cell = match column {
-                                Column::Int => row.try_get_unchecked::<Option<i64>, _>(index)?.map(Cell::Int),
-                                Column::Bytes => row.try_get_unchecked::<Option<Vec<u8>>, _>(index)?.map(Cell::Bytes),
-                                Column::Text => row.try_get_unchecked::<Option<String>, _>(index)?.map(Cell::Text),
-                            };
-                            Ok(cell.unwrap_or(Cell::Null))
-                        };
-                        output.rows.push(Row(columns.iter().enumerate().map(cell).collect::<sqlx::Result<_>>()?));
-                    }
-                }
+    pub async fn run(mut self, sql: String, columns: &[Column]) -> (Self, sqlx::Result<Output>) {
+        let output = match self {
+            Self::Direct(connection) => {
+                let (connection, output) = run_directly(connection, sql, columns).await;
+                return (Self::Direct(connection), output);
             }
-        });
-        Ok(output)
+            Self::Sqlite(ref mut connection) => run_through_sqlx!(connection, sql, columns).await,
+            Self::Postgres(ref mut connection) => run_through_sqlx!(connection, sql, columns).await,
+            Self::MySql(ref mut connection) => run_through_sqlx!(connection, sql, columns).await,
+        };
+        (self, output)
     }
 
     pub async fn close(self) {
         // A connection that fails to close is gone all the same.
-        on_any!(self, connection => drop(connection.close().await));
+        drop(match self {
+            Self::Direct(connection) => connection.close().await,
+            Self::Sqlite(connection) => connection.close().await,
+            Self::Postgres(connection) => connection.close().await,
+            Self::MySql(connection) => connection.close().await,
+        });
     }
 }
 

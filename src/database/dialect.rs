@@ -12,6 +12,12 @@ pub enum Dialect {
     MySql,
 }
 
+fn to_hex(bytes: &[u8]) -> String {
+    let mut digits = vec![0; bytes.len() * 2];
+    hex::encode_to_slice(bytes, &mut digits).expect("there are two digits for each byte");
+    String::from_utf8(digits).expect("hex is ASCII")
+}
+
 impl Dialect {
     pub fn label(self) -> &'static str {
         match self {
@@ -23,8 +29,8 @@ impl Dialect {
 
     pub fn bytes(self, bytes: &[u8]) -> String {
         match self {
-            Dialect::Postgres => format!("decode('{}','hex')", hex::encode(bytes)),
-            Dialect::Sqlite | Dialect::MySql => format!("x'{}'", hex::encode(bytes)),
+            Dialect::Postgres => format!("decode('{}','hex')", to_hex(bytes)),
+            Dialect::Sqlite | Dialect::MySql => format!("x'{}'", to_hex(bytes)),
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Every connection must start from [`options`] or [`open_writer`]. `docs/sqlite.md` explains why.
 
+mod direct;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod locks;
 mod unshared;
@@ -12,6 +13,7 @@ use std::sync::OnceLock;
 
 use sqlx::sqlite::SqliteConnectOptions;
 
+pub use direct::Direct;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 use locks::install;
 pub use writer::open_writer;

@@ -79,7 +79,7 @@ class Call:
             raise _Stopped from stop
         return await self.waiter.resolve(result, self.host.caller_loop) if inspect.isawaitable(result) else result
 
-    async def perform(self, waiter: Waiter) -> None:
+    async def perform(self, waiter: Waiter, lends_thread: bool = False) -> None:
         self.waiter = waiter
         current.set(self)
         try:
@@ -101,7 +101,11 @@ class Call:
                 raise
         else:
             self.scope._end()
+            if lends_thread:
+                self.host.job.lend()
             self.ticket.reply(reply)
+            if lends_thread:
+                self.host.job.work()
         finally:
             self.has_ended = True
 

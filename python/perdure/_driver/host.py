@@ -58,7 +58,11 @@ class Host:
         """Starts the job, makes the calls that it asks for, and returns its result."""
 
         def start(ledger: _core.Ledger, job: _core.Job, *arguments: Any) -> None:
+            if self.lends_thread:
+                job.lend()
             method(ledger.watched(job, self.probe.nonce) if self.probe else ledger, job, *arguments)
+            if self.lends_thread:
+                job.work()
 
         try:
             result = await self.store._perform(waiter, self.job, self, start, *arguments)
@@ -119,7 +123,7 @@ class Host:
         elif call.is_async:
             context.run(private_loop).call_soon_threadsafe(self._start_task, call, context=context)
         elif call.is_instant or (self.lends_thread and not ticket.needs_thread):
-            context.run(finish, call.perform(thread_waiter()))
+            context.run(finish, call.perform(thread_waiter(), self.lends_thread))
         else:
             on_thread(lambda: context.run(finish, call.perform(thread_waiter())))
 

@@ -147,6 +147,7 @@ impl Database {
             let zone = self.zone.lock().clone();
             let work = async {
                 match &mut connection {
+                    Connection::Direct(_) => unreachable!("only the store opens these"),
                     Connection::Sqlite(connection) => sqlite::run(connection, sql, limits, permit.clone()).await,
                     Connection::Postgres(connection) => postgres::run(connection, sql, limits, &zone).await,
                     Connection::MySql(connection) => mysql::run(connection, sql, limits).await,

@@ -12,8 +12,12 @@ const SQLITE_SMALL_ENTRY: usize = 16 << 10;
 
 pub struct Statements {
     pub sql: Vec<String>,
-    /// The statement that affects one row for each entry that was accepted.
-    pub decisive: usize,
+    /// The statements that together affect one row for each entry that was accepted.
+    pub decisive: std::ops::Range<usize>,
+}
+
+fn is_first_part([run, seq, stamp]: [&str; 3]) -> String {
+    format!("e.run = {run} AND e.seq = {seq} AND e.part = 0 AND e.stamp = {stamp}")
 }
 
 fn nullable(value: Option<impl ToString>) -> String {
@@ -22,28 +26,29 @@ fn nullable(value: Option<impl ToString>) -> String {
 
 impl Tables {
     pub fn append_statements(&self, appends: &[&Append]) -> Statements {
-        let Self { dialect, runs, entries, .. } = self;
+        let Self { runs, entries, .. } = self;
         let (new_runs, old_runs): (Vec<&Append>, Vec<_>) = appends.iter().partition(|append| append.seq == 0);
         let mut sql = self.create_runs(&new_runs);
 
-        let target = format!("{entries} (run, seq, part, stamp, body)");
-        let first_parts = dialect.rows(appends.iter().flat_map(|append| self.parts(append).take(1)));
+        let first_parts =
+            |appends: &[&Append]| appends.iter().flat_map(|append| self.parts(append).take(1)).collect::<Vec<_>>();
+        let first = sql.len();
         // A primary key alone would accept a gap, or an entry for a run that has been deleted.
-        let source = format!(
-            "SELECT * FROM {first_parts} WHERE EXISTS (SELECT 1 FROM {runs} r WHERE r.nonce = v.column1) \
-             AND (v.column2 = 0 OR EXISTS (SELECT 1 FROM {entries} e \
-             WHERE e.run = v.column1 AND e.seq = v.column2 - 1 AND e.part = 0))"
-        );
-        let decisive = sql.len();
-        sql.push(dialect.insert_new(&target, &source));
+        if !new_runs.is_empty() {
+            sql.push(self.insert_parts(first_parts(&new_runs), runs, |[run, ..]| format!("e.nonce = {run}")));
+        }
+        if !old_runs.is_empty() {
+            let follows = |[run, seq, _]: [&str; 3]| format!("e.run = {run} AND e.seq = {seq} - 1 AND e.part = 0");
+            sql.push(self.insert_parts(first_parts(&old_runs), entries, follows));
+        }
+        let decisive = first..sql.len();
 
         let mut later_parts = appends.iter().flat_map(|append| self.parts(append).skip(1)).peekable();
         while later_parts.peek().is_some() {
             let mut size = 0;
             let rows =
                 std::iter::from_fn(|| later_parts.next_if(|_| size < LARGE_PART).inspect(|row| size += row[4].len()));
-            let landed = self.has_landed("v.column1", "v.column2", "v.column4");
-            sql.push(dialect.insert_new(&target, &format!("SELECT * FROM {} WHERE {landed}", dialect.rows(rows))));
+            sql.push(self.insert_parts(rows.collect(), entries, is_first_part));
         }
         sql.extend(old_runs.iter().filter_map(|append| Some(self.update_index(append, append.summary.as_ref()?))));
         Statements { sql, decisive }
@@ -59,11 +64,34 @@ impl Tables {
         })
     }
 
+    /// Inserts those of the rows for which `table` has a row `e` that meets `condition`, and locks that row against
+    /// deletion. The condition is given the new row's run, number and stamp.
+    ///
+    /// A join, since MariaDB copies the whole table for a subquery on it. Each form fixes the join's order.
+    pub fn insert_parts(&self, rows: Vec<Vec<String>>, table: &str, condition: impl Fn([&str; 3]) -> String) -> String {
+        let dialect = self.dialect;
+        let lock = match dialect {
+            Dialect::Sqlite => "",
+            Dialect::Postgres => " FOR KEY SHARE",
+            Dialect::MySql => " LOCK IN SHARE MODE",
+        };
+        let source = if let [row] = &rows[..] {
+            format!("SELECT {} FROM {table} e WHERE {}{lock}", row.join(","), condition([&row[0], &row[1], &row[3]]))
+        } else {
+            let (rows, condition) = (dialect.rows(rows), condition(["v.column1", "v.column2", "v.column4"]));
+            match dialect {
+                Dialect::Sqlite => format!("SELECT v.* FROM {rows} CROSS JOIN {table} e WHERE {condition}"),
+                Dialect::Postgres => {
+                    format!("SELECT v.* FROM {rows}, LATERAL (SELECT FROM {table} e WHERE {condition}{lock}) AS e")
+                }
+                Dialect::MySql => format!("SELECT v.* FROM {rows} STRAIGHT_JOIN {table} e WHERE {condition}{lock}"),
+            }
+        };
+        dialect.insert_new(&format!("{} (run, seq, part, stamp, body)", self.entries), &source)
+    }
+
     fn has_landed(&self, run: &str, seq: &str, stamp: &str) -> String {
-        let entries = &self.entries;
-        format!(
-            "EXISTS (SELECT 1 FROM {entries} e WHERE e.run = {run} AND e.seq = {seq} AND e.part = 0 AND e.stamp = {stamp})"
-        )
+        format!("(SELECT 1 FROM {} e WHERE {}) = 1", self.entries, is_first_part([run, seq, stamp]))
     }
 
     /// The stamps of those of `appends` that are in the table.
@@ -120,7 +148,7 @@ impl Tables {
         if !label_rows.is_empty() {
             let label_rows = dialect.rows(label_rows);
             let source =
-                format!("SELECT * FROM {label_rows} WHERE EXISTS (SELECT 1 FROM {runs} r WHERE r.nonce = v.column1)");
+                format!("SELECT * FROM {label_rows} WHERE (SELECT 1 FROM {runs} r WHERE r.nonce = v.column1) = 1");
             sql.push(dialect.insert_new(&format!("{labels} (run, name, value)"), &source));
         }
         sql

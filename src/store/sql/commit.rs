@@ -9,6 +9,7 @@ use super::session::Session;
 use crate::{
     database::{Column, Dialect, Lease},
     error::{Error, Result},
+    process::spawn_eagerly,
     store::Append,
 };
 
@@ -49,7 +50,8 @@ impl Session {
         let mut waiting = self.queue.0.lock();
         if is_needed(&waiting) {
             waiting.committers += 1;
-            tokio::spawn(self.clone().commit_until_empty());
+            drop(waiting);
+            spawn_eagerly(self.clone().commit_until_empty());
         }
     }
 
@@ -70,6 +72,10 @@ impl Session {
                     batch.into_iter().for_each(|(_, waiter)| drop(waiter.send(Err(error.clone()))));
                 }
                 Err(_) => batch.into_iter().for_each(|waiter| drop(tokio::spawn(self.clone().commit_alone(waiter)))),
+            }
+            // Others' appends are not for a lent thread, and a commit on this one has kept other tasks waiting.
+            if !self.queue.0.lock().appends.is_empty() {
+                tokio::task::yield_now().await;
             }
         }
     }
@@ -98,10 +104,10 @@ impl Session {
         let mut statements = self.tables.append_statements(appends);
         if self.tables.dialect == Dialect::Postgres {
             statements.sql.insert(0, "SET LOCAL lock_timeout = '2s'".into());
-            statements.decisive += 1;
+            statements.decisive = statements.decisive.start + 1..statements.decisive.end + 1;
         }
         let affected = self.transact(lease, statements.sql).await?;
-        if affected.get(statements.decisive) == Some(&(appends.len() as u64)) {
+        if affected.get(statements.decisive).is_some_and(|counts| counts.iter().sum::<u64>() == appends.len() as u64) {
             return Ok(vec![true; appends.len()]);
         }
         let landed = self.read(self.tables.landed_query(appends), &[Column::Int]).await?.rows;

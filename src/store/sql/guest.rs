@@ -76,24 +76,14 @@ impl SqlStore {
     /// it. Locking that row, which never changes, keeps the run from being deleted and holds up nobody else.
     pub fn guest_statements(&self, append: &Append, visible: u64) -> Vec<String> {
         let tables = &self.tables;
-        let Tables { dialect, entries, .. } = tables;
+        let entries = &tables.entries;
         let target = format!("{entries} (run, seq, part, stamp, body)");
         let (mut parts, mut sql) = (tables.parts(append), Vec::new());
         if append.seq == 0 {
             sql = tables.create_runs(&[append]);
         } else {
-            let lock = match dialect {
-                Dialect::Sqlite => "",
-                Dialect::Postgres => "FOR KEY SHARE",
-                Dialect::MySql => "LOCK IN SHARE MODE",
-            };
-            let source = format!(
-                "SELECT * FROM {} WHERE EXISTS (SELECT 1 FROM {entries} e \
-                 WHERE e.run = {} AND e.seq = {visible} AND e.part = 0 {lock})",
-                dialect.rows(parts.next()),
-                dialect.bytes(&append.nonce.0)
-            );
-            sql.push(dialect.insert_new(&target, &source));
+            let is_visible = |[run, ..]: [&str; 3]| format!("e.run = {run} AND e.seq = {visible} AND e.part = 0");
+            sql.push(tables.insert_parts(parts.next().into_iter().collect(), entries, is_visible));
         }
         sql.extend(parts.map(|part| format!("INSERT INTO {target} VALUES ({})", part.join(","))));
         sql.extend(

@@ -99,24 +99,28 @@ impl Session {
 
     /// After an error the lease has no connection: closing it is the one sure way to end its transaction.
     pub async fn run(&self, lease: &mut Lease, sql: String, columns: &[Column]) -> Result<Output> {
-        let mut connection = match lease.connection.take() {
+        let connection = match lease.connection.take() {
             Some(connection) => connection,
-            None => Connection::open(&self.address, &self.tables.prefix).await?,
+            None => Box::pin(Connection::open(&self.address, &self.tables.prefix)).await?,
         };
-        let timed_out = |_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()));
-        match tokio::time::timeout(REPLY_TIMEOUT, connection.run(sql, columns)).await.unwrap_or_else(timed_out) {
-            Ok(output) => {
+        let error = match tokio::time::timeout(REPLY_TIMEOUT, connection.run(sql, columns)).await {
+            Ok((connection, Ok(output))) => {
                 lease.connection = Some(connection);
-                Ok(output)
+                return Ok(output);
             }
-            Err(error) => {
-                match error {
-                    sqlx::Error::Database(_) => connection.close().await,
-                    _ => self.pool.discard_idle(),
-                }
-                Err(self.address.explain("failed", &error))
+            Ok((connection, Err(error @ sqlx::Error::Database(_)))) => {
+                connection.close().await;
+                error
             }
-        }
+            other => {
+                self.pool.discard_idle();
+                other
+                    .ok()
+                    .and_then(|(_, output)| output.err())
+                    .unwrap_or(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()))
+            }
+        };
+        Err(self.address.explain("failed", &error))
     }
 
     pub async fn ready(&self) -> Result<()> {

@@ -1,0 +1,91 @@
+//! A future that the runtime drives, except while a Python thread lends itself.
+//!
+//! A thread that has just finished an agent would otherwise wake one of ours to commit, and sleep until that wakes it
+//! again. Those two wake-ups can cost as much as the commit.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    task::{Context, Poll, Wake, Waker},
+};
+
+use futures_util::{future::BoxFuture, task::AtomicWaker};
+use parking_lot::Mutex;
+
+use crate::process::{lend_thread, runtime};
+
+#[derive(Default)]
+pub struct Lendable {
+    future: Mutex<Option<BoxFuture<'static, ()>>>,
+    has_ended: AtomicBool,
+    is_woken: AtomicBool,
+    is_lent: AtomicBool,
+    task: AtomicWaker,
+}
+
+impl Wake for Lendable {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.is_woken.store(true, SeqCst);
+        if !self.is_lent.load(SeqCst) {
+            self.task.wake();
+        }
+    }
+}
+
+impl Lendable {
+    pub fn spawn(self: &Arc<Self>, future: impl Future<Output = ()> + Send + 'static) {
+        if !self.is_lent.load(SeqCst) {
+            return drop(runtime().spawn(future));
+        }
+        *self.future.lock() = Some(Box::pin(future));
+        self.is_woken.store(true, SeqCst);
+        let this = self.clone();
+        runtime().spawn(std::future::poll_fn(move |context| {
+            this.task.register(context.waker());
+            if !this.is_lent.load(SeqCst) {
+                this.poll();
+            }
+            if this.has_ended.load(SeqCst) { Poll::Ready(()) } else { Poll::Pending }
+        }));
+    }
+
+    /// Until [`Self::work`], what wakes the future does not wake the runtime.
+    pub fn lend(&self) {
+        self.is_lent.store(true, SeqCst);
+    }
+
+    /// Does on this thread what can be done without waiting, and gives the future back.
+    pub fn work(self: &Arc<Self>) {
+        let _in_runtime = runtime().enter();
+        lend_thread(|| self.poll());
+        self.give_back();
+    }
+
+    pub fn give_back(&self) {
+        self.is_lent.store(false, SeqCst);
+        if self.is_woken.load(SeqCst) || self.has_ended.load(SeqCst) {
+            self.task.wake();
+        }
+    }
+
+    fn poll(self: &Arc<Self>) {
+        // Whoever has it looks at `is_woken` again afterwards.
+        let Some(mut slot) = self.future.try_lock() else { return };
+        if let Some(future) = slot.as_mut().filter(|_| self.is_woken.swap(false, SeqCst))
+            && future.as_mut().poll(&mut Context::from_waker(&Waker::from(self.clone()))).is_ready()
+        {
+            *slot = None;
+            self.has_ended.store(true, SeqCst);
+        }
+        drop(slot);
+        if self.is_woken.load(SeqCst) && !self.is_lent.load(SeqCst) {
+            self.task.wake();
+        }
+    }
+}

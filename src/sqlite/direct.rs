@@ -1,0 +1,153 @@
+//! Runs statements on the calling thread. sqlx would hand each statement and row to a thread of its own and back,
+//! which costs a quarter of a commit.
+
+use std::{
+    borrow::Cow,
+    error::Error,
+    ffi::{CStr, c_int},
+    ptr::{NonNull, null_mut},
+    time::{Duration, Instant},
+};
+
+use libsqlite3_sys as ffi;
+use sqlx::{
+    Connection, SqliteConnection,
+    error::{DatabaseError, ErrorKind},
+};
+
+/// A connection that sqlx has opened and will close, and does not touch in between.
+pub struct Direct {
+    connection: SqliteConnection,
+    handle: NonNull<ffi::sqlite3>,
+    /// How long its latest statements took.
+    pub last_took: Duration,
+}
+
+// SAFETY: a connection may move between threads, and `&mut self` keeps it to one at a time.
+unsafe impl Send for Direct {}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    code: c_int,
+    message: String,
+}
+
+impl Failure {
+    pub fn is_busy(&self) -> bool {
+        self.code & 0xff == ffi::SQLITE_BUSY
+    }
+}
+
+/// So that it is explained as sqlx's own errors are.
+impl DatabaseError for Failure {
+    fn message(&self) -> &str {
+        &self.message
+    }
+
+    fn code(&self) -> Option<Cow<'_, str>> {
+        Some(self.code.to_string().into())
+    }
+
+    fn as_error(&self) -> &(dyn Error + Send + Sync + 'static) {
+        self
+    }
+
+    fn as_error_mut(&mut self) -> &mut (dyn Error + Send + Sync + 'static) {
+        self
+    }
+
+    fn into_error(self: Box<Self>) -> Box<dyn Error + Send + Sync> {
+        self
+    }
+
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Other
+    }
+}
+
+/// A statement, at its current row.
+pub struct Cursor(*mut ffi::sqlite3_stmt);
+
+impl Cursor {
+    pub fn is_null(&self, index: usize) -> bool {
+        // SAFETY: here and below, the statement is live and stands on a row.
+        unsafe { ffi::sqlite3_column_type(self.0, index as c_int) == ffi::SQLITE_NULL }
+    }
+
+    pub fn int(&self, index: usize) -> i64 {
+        unsafe { ffi::sqlite3_column_int64(self.0, index as c_int) }
+    }
+
+    /// With `is_text`, in UTF-8 whatever the file's encoding.
+    pub fn bytes(&self, index: usize, is_text: bool) -> Vec<u8> {
+        let index = index as c_int;
+        // SAFETY: the length is asked for after the conversion, and the bytes are copied before the next call.
+        unsafe {
+            let start = if is_text {
+                ffi::sqlite3_column_text(self.0, index)
+            } else {
+                ffi::sqlite3_column_blob(self.0, index).cast()
+            };
+            let length = ffi::sqlite3_column_bytes(self.0, index) as usize;
+            if start.is_null() { Vec::new() } else { std::slice::from_raw_parts(start, length).to_vec() }
+        }
+    }
+}
+
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        // SAFETY: null is allowed, and nothing else has the statement.
+        unsafe { ffi::sqlite3_finalize(self.0) };
+    }
+}
+
+impl Direct {
+    pub async fn new(mut connection: SqliteConnection) -> sqlx::Result<Self> {
+        let handle = connection.lock_handle().await?.as_raw_handle();
+        Ok(Self { connection, handle, last_took: Duration::ZERO })
+    }
+
+    pub async fn close(self) -> sqlx::Result<()> {
+        self.connection.close().await
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        // SAFETY: the handle lives as long as `self`.
+        unsafe { ffi::sqlite3_get_autocommit(self.handle.as_ptr()) == 0 }
+    }
+
+    /// Returns the rows that each statement affected. Each waits up to `patience` for another connection's lock.
+    pub fn run(
+        &mut self,
+        sql: &CStr,
+        patience: Duration,
+        mut on_row: impl FnMut(&Cursor),
+    ) -> Result<Vec<u64>, Failure> {
+        let began = Instant::now();
+        let (handle, mut affected, mut rest) = (self.handle.as_ptr(), Vec::new(), sql.as_ptr());
+        // SAFETY: the handle lives as long as `self`. SQLite reads only `sql`, and `rest` stays within it.
+        unsafe {
+            let failure =
+                |code| Failure { code, message: CStr::from_ptr(ffi::sqlite3_errmsg(handle)).to_string_lossy().into() };
+            ffi::sqlite3_busy_timeout(handle, patience.as_millis() as c_int);
+            while *rest != 0 {
+                let mut cursor = Cursor(null_mut());
+                match ffi::sqlite3_prepare_v2(handle, rest, -1, &mut cursor.0, &mut rest) {
+                    ffi::SQLITE_OK if cursor.0.is_null() => break,
+                    ffi::SQLITE_OK => {}
+                    code => return Err(failure(code)),
+                }
+                loop {
+                    match ffi::sqlite3_step(cursor.0) {
+                        ffi::SQLITE_ROW => on_row(&cursor),
+                        ffi::SQLITE_DONE => break affected.push(ffi::sqlite3_changes64(handle) as u64),
+                        code => return Err(failure(code)),
+                    }
+                }
+            }
+        }
+        self.last_took = began.elapsed();
+        Ok(affected)
+    }
+}
