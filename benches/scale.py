@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import gc
-import resource
 import statistics
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import time
 from collections.abc import Callable
 from itertools import pairwise
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -36,6 +36,12 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.apply(function, arguments)
 
 
+def peak_memory() -> int:
+    return next(
+        int(line.split()[1]) * 1024 for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line
+    )
+
+
 def say(ctx: Context) -> None:
     ctx.scope.append("history", text())
 
@@ -47,14 +53,13 @@ def step_cost(url: str, shape: str, count: int) -> tuple[float, float]:
     step = loop(say, max_iterations=count) if shape == "steps" else for_each("items", async_text, output_key="all")
     before = psutil.Process().memory_info().rss
     seconds = timed(lambda: Workflow("w", step, store=store).run({"items": list(range(count * (shape == "items")))}))
-    return seconds / count * 1e6, max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before, 0) / count
+    return seconds / count * 1e6, max(peak_memory() - before, 0) / count
 
 
 def linear(new_database: Callable[[], str]) -> None:
     for shape in ("steps", "items"):
-        (small, small_bytes), (large, large_bytes) = (
-            apart(step_cost, new_database(), shape, n) for n in (1000, 10_000)
-        )
+        rounds = [[apart(step_cost, new_database(), shape, n) for n in (1000, 10_000)] for _ in range(3)]
+        (small, small_bytes), (large, large_bytes) = (sorted(size)[1] for size in zip(*rounds, strict=True))
         print(
             f"  1,000 to 10,000 {shape}: {small:.0f} to {large:.0f} µs ({large / small:.2f}x), "
             f"{small_bytes:.0f} to {large_bytes:.0f} bytes each"
@@ -68,8 +73,8 @@ def unread_key(new_database: Callable[[], str]) -> None:
         Workflow("w", steps, store=SqlStore(new_database())).run({"unread": bytes(size)})
         return statistics.median(later - earlier for earlier, later in pairwise(times))
 
-    without, beside = step_time(0), step_time(50_000_000)
-    print(f"  a step beside an unread 50 MB value: {beside / without:.2f}x")
+    ratio = statistics.median(step_time(50_000_000) / step_time(0) for _ in range(3))
+    print(f"  a step beside an unread 50 MB value: {ratio:.2f}x")
 
 
 def long_run(new_database: Callable[[], str]) -> None:

@@ -1,5 +1,7 @@
 """Multi-agent workflows that survive crashes, deploys and week-long waits for a person."""
 
+from typing import TYPE_CHECKING
+
 from ._context import Context
 from ._core import __version__
 from ._errors import (
@@ -35,10 +37,8 @@ from ._errors import (
     WorkflowChanged,
     WriteConflict,
 )
-from ._models import AnthropicChat, ChatReply, OpenAIChat, ToolCall, Usage
 from ._questions import PendingResponse
 from ._retriever.results import Content, FailedQuery, Retrieval
-from ._retriever.retriever import SqlRetriever
 from ._run import Run, Status, StepRecord
 from ._scope import Scope
 from ._steps.agent import Agent, Retry, agent
@@ -48,8 +48,26 @@ from ._steps.waits import human, sleep, wait_for
 from ._store import Store
 from ._stores import MemoryStore, SqlStore, set_default_store
 from ._values import ErrorInfo, Failed, Opaque, register_type, set_value_limits
-from ._worker import Worker
 from ._workflow import ChangedRun, Workflow
+
+if TYPE_CHECKING:
+    from ._models import AnthropicChat, ChatReply, OpenAIChat, ToolCall, Usage
+    from ._retriever.retriever import SqlRetriever
+    from ._worker import Worker
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loads the parts that not every program needs when they are first used."""
+        from importlib import import_module
+
+        for module in ("_worker", "_models", "_retriever.retriever") if name in __all__ else ():
+            if found := getattr(import_module(f".{module}", __name__), name, None):
+                return globals().setdefault(name, found)
+        raise AttributeError(f"module 'perdure' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "Agent",

@@ -103,9 +103,10 @@ class Call:
             self.scope._end()
             if lends_thread:
                 self.host.job.lend()
-            self.ticket.reply(reply)
-            if lends_thread:
+                self.ticket.reply(reply)
                 self.host.job.work()
+            else:
+                waiter.send(self.ticket, reply)
         finally:
             self.has_ended = True
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
@@ -49,10 +50,9 @@ class Host:
         self._context = context_for_agents()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._cancelled: set[int] = set()
-        if isinstance(waiter, LoopWaiter):
-            import asyncio
-
-            self.caller_loop, self.lends_thread = asyncio.get_running_loop(), False
+        self._loop_waiter = waiter if isinstance(waiter, LoopWaiter) else None
+        if self._loop_waiter:
+            self.caller_loop, self.lends_thread = sys.modules["asyncio"].get_running_loop(), False
 
     async def serve(self, waiter: Waiter, method: Callable[..., None], *arguments: Any) -> Any:
         """Starts the job, makes the calls that it asks for, and returns its result."""
@@ -128,25 +128,34 @@ class Host:
             on_thread(lambda: context.run(finish, call.perform(thread_waiter())))
 
     def _start_task(self, call: Call) -> None:
-        import asyncio
-
-        def forget(task: asyncio.Task[None]) -> None:
-            del self._tasks[number]
-            self._cancelled.discard(number)
-            if task.cancelled():  # Before it began.
-                call.ticket.reply(_core.Reply.again())
-
-        number = call.ticket.number
-        task = self._tasks[number] = asyncio.ensure_future(call.perform(loop_waiter()))
-        task.add_done_callback(forget)
+        waiter, number = self._loop_waiter or loop_waiter(), call.ticket.number
+        loop = self.caller_loop or sys.modules["asyncio"].get_running_loop()
+        self._tasks[number] = loop.create_task(self._perform(call, waiter, number))
         if call.ticket.is_revoked or self.is_stopping:
-            task.cancel()
+            self._cancel(number)
+
+    async def _perform(self, call: Call, waiter: Waiter, number: int) -> None:
+        try:
+            await call.perform(waiter)
+        finally:
+            if number not in self._cancelled:
+                del self._tasks[number]
 
     def _cancel(self, number: int) -> None:
+        def forget(_: object) -> None:
+            self._tasks.pop(number, None)
+            self._cancelled.discard(number)
+
+        def cancel() -> None:
+            assert task
+            # It may not have begun, and then never reaches its own clean-up.
+            task.add_done_callback(forget)
+            task.cancel()
+
         # Once only: a second cancellation would interrupt the agent's own clean-up.
         if (task := self._tasks.get(number)) and number not in self._cancelled:
             self._cancelled.add(number)
-            task.get_loop().call_soon_threadsafe(task.cancel)
+            task.get_loop().call_soon_threadsafe(cancel)
 
     def _find_misfits(self, request: _core.Request, plan: int, values: list[Any], accepted: list[str]) -> None:
         lenient, misfits = set(accepted), []

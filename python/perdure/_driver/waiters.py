@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import sys
 import threading
 import time
 import weakref
@@ -53,6 +54,7 @@ class Waiter:
         try:
             await self._until_finished(job, None)
         except BaseException as interruption:
+            self._send_replies()
             job.stop(0)
             if handler and not isinstance(interruption, GeneratorExit):
                 handler.interrupt()
@@ -67,6 +69,12 @@ class Waiter:
         job = self.job()
         start(job, *args, **kwargs)
         return await self.wait(job)
+
+    def send(self, ticket: _core.Ticket, reply: _core.Reply) -> None:
+        ticket.reply(reply)
+
+    def _send_replies(self) -> None:
+        """Those that `send` has held back."""
 
     def _deliver(self, job_id: int, kind: str, content: Any) -> None:
         if kind != "finished" and (handler := self._handlers.get(job_id)):
@@ -127,6 +135,18 @@ class LoopWaiter(Waiter):
         super().__init__()
         self._futures: dict[int, asyncio.Future[None]] = {}
         self._is_armed = False
+        self._replies: list[tuple[_core.Ticket, _core.Reply]] = []
+
+    def send(self, ticket: _core.Ticket, reply: _core.Reply) -> None:
+        """The replies of one turn of the loop go together, and so wake Rust once and share a commit."""
+        if not self._replies:
+            sys.modules["asyncio"].get_running_loop().call_soon(self._send_replies)
+        self._replies.append((ticket, reply))
+
+    def _send_replies(self) -> None:
+        replies, self._replies = self._replies, []
+        for ticket, reply in replies:
+            ticket.reply(reply)
 
     async def _until_finished(self, job: _core.Job, timeout: float | None) -> None:
         import asyncio

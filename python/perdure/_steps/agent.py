@@ -127,6 +127,8 @@ class Agent(Step, Generic[P, R]):
     async def _run(self, call: Call) -> _core.Reply:
         if self.optional and (missing := next((key for key in self.input_keys if key not in call.scope), None)):
             return _core.Reply.skipped(missing)
+        if self._transaction is None:
+            return self._finish(call, await self._work(call))
 
         async def work() -> _core.Reply:
             return self._finish(call, await self._work(call))
