@@ -6,10 +6,12 @@ from ._context import Context
 from ._core import __version__
 from ._errors import (
     AlreadyAnswered,
+    BudgetExceeded,
     CannotAnswer,
     ContextRevoked,
     InvalidAnswer,
     InvalidArgument,
+    InvalidReply,
     InvalidWorkflow,
     LoopExhausted,
     MissingArgument,
@@ -25,11 +27,13 @@ from ._errors import (
     ReplyCutOff,
     ReplyRefused,
     RetrievalFailed,
+    RoundsExhausted,
     RunBusy,
     RunConflict,
     RunFailed,
     StepTimeout,
     StoreError,
+    ToolError,
     TooManyRecoveries,
     TransactionError,
     UnstorableValue,
@@ -37,6 +41,7 @@ from ._errors import (
     WorkflowChanged,
     WriteConflict,
 )
+from ._events import Event
 from ._questions import PendingResponse
 from ._retriever.results import Content, FailedQuery, Retrieval
 from ._run import Run, Status, StepRecord
@@ -47,12 +52,19 @@ from ._steps.step import Step
 from ._steps.waits import human, sleep, wait_for
 from ._store import Store
 from ._stores import MemoryStore, SqlStore, set_default_store
+from ._usage import Usage
 from ._values import ErrorInfo, Failed, Opaque, register_type, set_value_limits
 from ._workflow import ChangedRun, Workflow
 
 if TYPE_CHECKING:
-    from ._models import AnthropicChat, ChatReply, OpenAIChat, ToolCall, Usage
+    from ._llm.agent import LlmAgent
+    from ._llm.mcp import McpTools
+    from ._llm.memory import ChatMemory
+    from ._llm.supervisor import supervisor
+    from ._llm.tools import Tool, tool
+    from ._models import AnthropicChat, ChatReply, ModelCall, OpenAIChat, ToolCall
     from ._retriever.retriever import SqlRetriever
+    from ._steps.planner import Done, Planner, Turn
     from ._worker import Worker
 else:
 
@@ -60,7 +72,8 @@ else:
         """Loads the parts that not every program needs when they are first used."""
         from importlib import import_module
 
-        for module in ("_worker", "_models", "_retriever.retriever") if name in __all__ else ():
+        modules = "_worker _steps.planner _models _retriever.retriever _llm.agent _llm.supervisor _llm.mcp"
+        for module in modules.split() if name in __all__ else ():
             if found := getattr(import_module(f".{module}", __name__), name, None):
                 return globals().setdefault(name, found)
         raise AttributeError(f"module 'perdure' has no attribute {name!r}")
@@ -73,21 +86,29 @@ __all__ = [
     "Agent",
     "AlreadyAnswered",
     "AnthropicChat",
+    "BudgetExceeded",
     "CannotAnswer",
     "ChangedRun",
+    "ChatMemory",
     "ChatReply",
     "Content",
     "Context",
     "ContextRevoked",
+    "Done",
     "ErrorInfo",
+    "Event",
     "Failed",
     "FailedQuery",
     "InvalidAnswer",
     "InvalidArgument",
+    "InvalidReply",
     "InvalidWorkflow",
+    "LlmAgent",
     "LoopExhausted",
+    "McpTools",
     "MemoryStore",
     "MissingArgument",
+    "ModelCall",
     "ModelError",
     "NoMatchingCase",
     "NoSuchPending",
@@ -96,6 +117,7 @@ __all__ = [
     "OpenAIChat",
     "PendingResponse",
     "PerdureError",
+    "Planner",
     "QueryFailed",
     "QueryRefused",
     "QuestionExpired",
@@ -105,6 +127,7 @@ __all__ = [
     "Retrieval",
     "RetrievalFailed",
     "Retry",
+    "RoundsExhausted",
     "Run",
     "RunBusy",
     "RunConflict",
@@ -119,8 +142,11 @@ __all__ = [
     "Store",
     "StoreError",
     "TooManyRecoveries",
+    "Tool",
     "ToolCall",
+    "ToolError",
     "TransactionError",
+    "Turn",
     "UnstorableValue",
     "Usage",
     "WaitTimeout",
@@ -139,7 +165,9 @@ __all__ = [
     "set_default_store",
     "set_value_limits",
     "sleep",
+    "supervisor",
     "switch",
+    "tool",
     "wait_for",
     "when",
 ]

@@ -81,6 +81,15 @@ class Context:
         self._call.check_live()
         return self._call.tx
 
+    @property
+    def conversation_id(self) -> str | None:
+        return self.labels.get("conversation_id")
+
+    def emit(self, event: Any) -> None:
+        """Sends a value to listeners and streams, at once. It is not stored."""
+        self._call.check_live()
+        self._call.publish("emitted", event)
+
     def once(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Calls `fn` and records its result, or returns the result recorded by an earlier attempt.
 
@@ -114,17 +123,25 @@ class Context:
                 f"give each use its own name, such as f'{name}{{i}}'"
             )
         self._once_names.add(name)
-        # `on_error` has its own names.
-        recorded_as = name if call.task != "recover" else f"on_error\0{name}"
-        if (blob := call.ticket.noted(recorded_as)) is None:
+
+        async def produce() -> Any:
             try:
                 result = fn(*args, **kwargs)
                 if inspect.isawaitable(result):
-                    result = await waiter.resolve(result, None if _loop_is_running() else call.host.caller_loop)
-                blob = encode(result, name)
+                    return await waiter.resolve(result, None if _loop_is_running() else call.host.caller_loop)
+                return result
             except Exception:
                 self._once_names.discard(name)  # Nothing was recorded, so the agent may try it again.
                 raise
+
+        return await self._checkpoint(waiter, name, produce)
+
+    async def _checkpoint(self, waiter: Waiter, name: str, produce: Callable[[], Awaitable[Any]]) -> Any:
+        call = self._call
+        # `on_error` has its own names.
+        recorded_as = name if call.task != "recover" else f"on_error\0{name}"
+        if (blob := call.ticket.noted(recorded_as)) is None:
+            blob = encode(await produce(), name)
             await waiter.call(call.ticket.note, recorded_as, blob)
         return call.decode(blob)
 
@@ -152,7 +169,7 @@ class Context:
                 f"ctx.{what} cannot be used with transaction=, since a rollback would undo what it recorded; "
                 "move it into an agent of its own"
             )
-        if call.task not in (("run", "recover", "undo") if what == "once" else ("run", "recover")):
+        if call.task not in ("run", "plan", "recover", *["undo"] * (what == "once")):
             raise InvalidArgument(f"ctx.{what} is for agents, not for this callback; move it into an agent")
 
 

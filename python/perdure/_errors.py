@@ -129,6 +129,22 @@ class ReplyRefused(ModelError):
     """The model, or its provider's filter, declined to answer."""
 
 
+class InvalidReply(ModelError):
+    """The model's replies kept failing their checks, however it was corrected."""
+
+
+class BudgetExceeded(PerdureError):
+    """The run has used its `token_budget`."""
+
+
+class RoundsExhausted(PerdureError):
+    """An agent with tools, a supervisor or a planner reached its cap without finishing."""
+
+
+class ToolError(PerdureError):
+    """Raise it in a tool to tell the model what went wrong, instead of failing the run."""
+
+
 class QueryRefused(PerdureError):
     """The query is not one read-only query over visible tables, columns and functions."""
 

@@ -16,6 +16,7 @@ from ._driver.call import revive
 from ._errors import RunFailed, WaitTimeout
 from ._questions import PendingResponse
 from ._scope import Decoder, StoredValues
+from ._usage import Usage
 from ._values import ErrorInfo, decode
 
 if TYPE_CHECKING:
@@ -74,6 +75,8 @@ class StepRecord:
     detail: str | None = None
     #: Who answered.
     by: str | None = None
+    #: What the step's model calls have used since its last record.
+    usage: Usage | None = None
     _result: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -93,8 +96,9 @@ class StepRecord:
         return f"StepRecord(path={self.path!r}, status={self.status!r}{shown})"
 
 
-def _step_record(fields: dict[str, Any], read: Decoder) -> StepRecord:
+def step_record(fields: dict[str, Any], read: Decoder) -> StepRecord:
     fields["at"] = moment(fields["at"])
+    fields["usage"] = fields["usage"] and Usage(*fields["usage"])
     if "result" in fields:
         fields["_result"] = StoredValues(fields.pop("result"), read)
     if "writes" in fields:
@@ -155,6 +159,11 @@ class Run:
         _, updated, wake = self._snapshot.times
         return None if wake is None else moment(wake or updated)
 
+    @property
+    def usage(self) -> Usage:
+        """The tokens of all its model calls, also those of attempts that failed."""
+        return Usage(*self._snapshot.usage)
+
     @cached_property
     def output(self) -> Any:
         """None until the run has completed."""
@@ -172,7 +181,7 @@ class Run:
 
     @cached_property
     def history(self) -> list[StepRecord]:
-        return [_step_record(fields, self._decode) for fields in self._snapshot.history()]
+        return [step_record(fields, self._decode) for fields in self._snapshot.history()]
 
     @property
     def error(self) -> ErrorInfo | None:

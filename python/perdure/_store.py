@@ -119,6 +119,13 @@ class Store:
     async def adelete(self, run_id: str) -> None:
         await self._call(loop_waiter(), _core.Ledger.delete, text("run_id", run_id))
 
+    def delete_conversation(self, conversation_id: str) -> None:
+        """Removes its chat memory. Its runs keep what they had read."""
+        blocking(self._call, _core.Ledger.delete, conversation_run_id(conversation_id))
+
+    async def adelete_conversation(self, conversation_id: str) -> None:
+        await self.adelete(conversation_run_id(conversation_id))
+
     async def _get(self, waiter: Waiter, run_id: str) -> Run:
         return Run(await self._call(waiter, _core.Ledger.get, text("run_id", run_id)), self)
 
@@ -189,6 +196,10 @@ class _Requests:
 
     def interrupt(self) -> None:
         """A store's call is short, and is left to finish."""
+
+
+def conversation_run_id(conversation_id: str) -> str:
+    return f"perdure/conversation/{text('conversation_id', conversation_id)}"
 
 
 def _limit(limit: int | None) -> int | None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from . import _checks, _core
@@ -14,6 +15,7 @@ from ._checks import Names, text
 from ._driver import Waiter, blocking, loop_waiter
 from ._driver.host import Host, Probe
 from ._errors import InvalidArgument
+from ._events import Event, Listener
 from ._run import Run, Status
 from ._steps.composition import Composite
 from ._steps.program import Program
@@ -53,11 +55,17 @@ class Workflow(Composite):
         store: Store | None = None,
         deps: Any = None,
         version: str | int | None = None,
+        listeners: Iterable[Listener] = (),
         compensate_on_failure: bool = False,
+        token_budget: int | None = None,
         renamed_from: Names = None,
     ) -> None:
         super().__init__(steps, text("a workflow's name, its first argument,", name), renamed_from, output_key)
         self._deps = deps
+        self._listeners = list(listeners) if isinstance(listeners, Iterable) else [listeners]
+        if not all(map(callable, self._listeners)):
+            raise InvalidArgument(f"listeners must be functions that take an Event, not {listeners!r}")
+        self._token_budget = None if token_budget is None else _checks.count("token_budget", token_budget)
         self.version = _checks.optional_text("version", str(version) if isinstance(version, int) else version)
         self._store = None if store is None else checked_store(store)
         self._settings = {"version": self.version, "compensate_on_failure": bool(compensate_on_failure)}
@@ -81,15 +89,59 @@ class Workflow(Composite):
     def store(self) -> Store:
         return default_store() if self._store is None else self._store
 
-    def run(self, inputs: Inputs = None, *, run_id: str | None = None, labels: Labels = None) -> Run:
+    def run(
+        self,
+        inputs: Inputs = None,
+        *,
+        run_id: str | None = None,
+        labels: Labels = None,
+        conversation_id: str | None = None,
+    ) -> Run:
         """Runs until the workflow completes or waits. With a known id it goes on with that run, never starting over.
 
         Raises `RunFailed` if a step fails, `RunConflict` if the id has other inputs, and `RunBusy` if it has an owner.
         """
-        return blocking(self._drive, _core.Ledger.run, _id(run_id), _inputs(inputs), _checks.labels(labels))
+        return blocking(self._drive, _core.Ledger.run, *_new_run(inputs, run_id, labels, conversation_id))
 
-    async def arun(self, inputs: Inputs = None, *, run_id: str | None = None, labels: Labels = None) -> Run:
-        return await self._drive(loop_waiter(), _core.Ledger.run, _id(run_id), _inputs(inputs), _checks.labels(labels))
+    async def arun(
+        self,
+        inputs: Inputs = None,
+        *,
+        run_id: str | None = None,
+        labels: Labels = None,
+        conversation_id: str | None = None,
+    ) -> Run:
+        return await self._drive(loop_waiter(), _core.Ledger.run, *_new_run(inputs, run_id, labels, conversation_id))
+
+    def stream(
+        self,
+        inputs: Inputs = None,
+        *,
+        run_id: str | None = None,
+        labels: Labels = None,
+        conversation_id: str | None = None,
+    ) -> Iterator[Event]:
+        """`run`, as its events. The last holds the `Run`. Leaving early releases the run, ready to resume."""
+        from ._streams import stream
+
+        return stream(partial(self._begin_stream, _new_run(inputs, run_id, labels, conversation_id)))
+
+    def astream(
+        self,
+        inputs: Inputs = None,
+        *,
+        run_id: str | None = None,
+        labels: Labels = None,
+        conversation_id: str | None = None,
+    ) -> AsyncIterator[Event]:
+        from ._streams import astream
+
+        return astream(partial(self._begin_stream, _new_run(inputs, run_id, labels, conversation_id)))
+
+    def _begin_stream(self, new_run: Any, waiter: Waiter, listener: Listener) -> tuple[Host, Coroutine[Any, Any, Run]]:
+        host = Host(waiter, self.store, [self._program], listeners=[listener])
+        host.streams = True
+        return host, self._serve(waiter, host, _core.Ledger.run, *new_run)
 
     def resume(self, run_id: str, *, accept_changes: bool = False) -> Run:
         """Goes on with a run, retrying the step that failed if one did.
@@ -101,21 +153,35 @@ class Workflow(Composite):
     async def aresume(self, run_id: str, *, accept_changes: bool = False) -> Run:
         return await self._drive(loop_waiter(), _core.Ledger.resume, text("run_id", run_id), bool(accept_changes))
 
-    def start(self, inputs: Inputs = None, *, run_id: str | None = None, labels: Labels = None, tx: Any = None) -> Run:
+    def start(
+        self,
+        inputs: Inputs = None,
+        *,
+        run_id: str | None = None,
+        labels: Labels = None,
+        conversation_id: str | None = None,
+        tx: Any = None,
+    ) -> Run:
         """Only records the run, for a worker to take up. Repeating it changes nothing.
 
         With `tx`, an open connection or session, the run comes to exist when the caller commits that.
         """
-        return blocking(self._start, inputs, run_id, labels, tx)
+        return blocking(self._start, tx, *_new_run(inputs, run_id, labels, conversation_id))
 
     async def astart(
-        self, inputs: Inputs = None, *, run_id: str | None = None, labels: Labels = None, tx: Any = None
+        self,
+        inputs: Inputs = None,
+        *,
+        run_id: str | None = None,
+        labels: Labels = None,
+        conversation_id: str | None = None,
+        tx: Any = None,
     ) -> Run:
-        return await self._start(loop_waiter(), inputs, run_id, labels, tx)
+        return await self._start(loop_waiter(), tx, *_new_run(inputs, run_id, labels, conversation_id))
 
-    async def _start(self, waiter: Waiter, inputs: Inputs, run_id: str | None, labels: Labels, tx: Any) -> Run:
-        store, action = self.store, _core.Action.start(self._program.plan, _inputs(inputs), _checks.labels(labels))
-        return Run(await store._act(waiter, _id(run_id), action, tx), store, self._program)
+    async def _start(self, waiter: Waiter, tx: Any, run_id: str, *arguments: Any) -> Run:
+        store, action = self.store, _core.Action.start(self._program.plan, *arguments)
+        return Run(await store._act(waiter, run_id, action, tx), store, self._program)
 
     def check(self) -> list[ChangedRun]:
         """The unfinished runs of this workflow and version that this code no longer fits. It changes nothing."""
@@ -134,15 +200,25 @@ class Workflow(Composite):
     ) -> Run:
         host = Host(waiter, self.store, [self._program], accepts=arguments[-1] is True)
         host.probe = probe
-        run = Run(await host.serve(waiter, method, self._program.plan, run_id, *arguments), host.store, self._program)
+        return await self._serve(waiter, host, method, run_id, *arguments)
+
+    async def _serve(self, waiter: Waiter, host: Host, method: Callable[..., None], *arguments: Any) -> Run:
+        run = Run(await host.serve(waiter, method, self._program.plan, *arguments), host.store, self._program)
         run._raise_if_failed(host.errors.get(run.id, {}))
         if run.status is Status.WAITING and host.store is INITIAL_STORE:
             warnings.warn(
                 f"run {run.id!r} waits in memory and will be lost when this process ends; "
                 "give the workflow store=SqlStore('sqlite:///runs.db'), or call set_default_store",
-                stacklevel=3 if host.caller_loop else 5,
+                stacklevel=4 if host.caller_loop else 6,
             )
         return run
+
+
+def _new_run(inputs: Inputs, run_id: str | None, labels: Labels, conversation_id: str | None) -> tuple[str, Any, Any]:
+    given = _checks.labels(labels)
+    if conversation_id is not None:
+        given = list((dict(given) | {"conversation_id": text("conversation_id", conversation_id)}).items())
+    return _id(run_id), _inputs(inputs), given
 
 
 def _id(run_id: str | None) -> str:

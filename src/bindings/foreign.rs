@@ -1,6 +1,9 @@
 //! The core's traits, implemented by asking Python: a custom store, and the host of the agents.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -18,7 +21,7 @@ use crate::{
     engine::Plan,
     error::{Error, Result},
     journal::{Name, State},
-    runner::{Host, Misfit, Ticket},
+    runner::{Host, Misfit, News, Tenure, Ticket},
     store::{Append, Store},
     value::Blob,
 };
@@ -178,12 +181,13 @@ impl Store for ForeignStore {
 
 pub struct PyHost {
     job: u64,
+    listens: bool,
     port: Arc<Port>,
 }
 
 impl PyHost {
     pub fn of(job: &Job) -> Arc<Self> {
-        Arc::new(Self { job: job.id, port: job.port.clone() })
+        Arc::new(Self { job: job.id, listens: job.listens.load(Ordering::Relaxed), port: job.port.clone() })
     }
 
     async fn ask(&self, question: Question) -> Result<Answer> {
@@ -205,6 +209,12 @@ impl Host for PyHost {
 
     fn revoke(&self, number: u64) {
         self.port.post(self.job, Letter::Revoke(number));
+    }
+
+    fn observe(&self, tenure: &Arc<Tenure>, news: News) {
+        if self.listens {
+            self.port.post(self.job, Letter::News(tenure.clone(), news.into()));
+        }
     }
 
     fn report(&self, run_id: Option<Name>, outcome: Result<State>) {

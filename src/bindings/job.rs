@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -29,6 +29,8 @@ pub struct Job {
     pub id: u64,
     pub port: Arc<Port>,
     pub stopper: Stopper,
+    /// Its handler wants to hear what happens in runs.
+    pub listens: AtomicBool,
     work: Arc<Lendable>,
     outcome: Arc<Mutex<Option<Outcome>>>,
 }
@@ -79,9 +81,14 @@ impl Job {
             id: IDS.fetch_add(1, Ordering::Relaxed),
             port: port.0.clone(),
             stopper: Stopper::default(),
+            listens: AtomicBool::new(false),
             work: Arc::default(),
             outcome: Arc::default(),
         }
+    }
+
+    fn listen(&self) {
+        self.listens.store(true, Ordering::Relaxed);
     }
 
     fn is_finished(&self) -> bool {

@@ -35,6 +35,10 @@ impl PyPlan {
     fn new(id: u64, specs: &Bound<'_, PyAny>) -> PyResult<Self> {
         Ok(Self(Arc::new(Plan::new(id, parse(specs)?)?)))
     }
+
+    fn outline<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Ok(pythonize::pythonize(py, &self.0.outline())?)
+    }
 }
 
 #[pyclass(frozen, name = "Ledger", module = "perdure._core")]
@@ -74,6 +78,11 @@ impl PyAction {
     #[staticmethod]
     fn send(event: &str, value: &PyBlob, key: Option<String>) -> Self {
         Self(Arc::new(Action::Send { event: event.into(), value: value.0.clone(), key }))
+    }
+
+    #[staticmethod]
+    fn remember(memory: &str, value: &PyBlob, key: String) -> Self {
+        Self(Arc::new(Action::Remember { memory: memory.into(), value: value.0.clone(), key }))
     }
 
     #[staticmethod]

@@ -8,6 +8,7 @@ mod job;
 mod ledger;
 mod lending;
 mod model;
+mod news;
 mod port;
 mod retriever;
 mod snapshot;

@@ -6,10 +6,10 @@ use parking_lot::{Condvar, Mutex};
 use pyo3::{IntoPyObjectExt, prelude::*};
 use tokio::sync::Notify;
 
-use super::{foreign::Request, snapshot::Snapshot, ticket::PyTicket, wakeup};
+use super::{foreign::Request, news, snapshot::Snapshot, ticket::PyTicket, wakeup};
 use crate::{
     journal::{Name, State},
-    runner::Ticket,
+    runner::{Tenure, Ticket},
 };
 
 /// Holds no Python object, so Rust's threads can drop one at any time.
@@ -20,6 +20,7 @@ pub enum Letter {
     /// A piece of a model's reply.
     Token(String),
     Request(Request),
+    News(Arc<Tenure>, news::Kept),
     Report(Option<Name>, Box<crate::error::Result<State>>),
 }
 
@@ -70,6 +71,7 @@ impl PyPort {
                 Letter::Call(ticket) => (job, "call", PyTicket::new(*ticket).into_py_any(py)?),
                 Letter::Revoke(number) => (job, "revoke", number.into_py_any(py)?),
                 Letter::Token(text) => (job, "token", text.into_py_any(py)?),
+                Letter::News(tenure, kept) => (job, "news", news::present(py, &tenure, kept)?),
                 Letter::Request(request) => (job, "request", request.into_py_any(py)?),
                 Letter::Report(run_id, outcome) => {
                     let outcome = match *outcome {

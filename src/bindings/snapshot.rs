@@ -9,7 +9,7 @@ use pyo3::{
 
 use super::value::PyBlob;
 use crate::{
-    journal::{Asked, Event, Happening, Millis, Nonce, Scope, Start, State, Stored},
+    journal::{Asked, Event, Happening, Kind, Millis, Name, Nonce, Scope, Start, State, Stored},
     world::{RealWorld, World},
 };
 
@@ -66,7 +66,8 @@ pub fn question<'py>(py: Python<'py>, start: &Start, nonce: Nonce, asked: &Asked
     Ok(fields)
 }
 
-fn describe<'py>(py: Python<'py>, event: &Event) -> PyResult<Bound<'py, PyDict>> {
+/// `step` is the step's name today and its kind, if the workflow still has it.
+pub fn describe<'py>(py: Python<'py>, event: &Event, step: Option<(&Name, Kind)>) -> PyResult<Bound<'py, PyDict>> {
     let fields = PyDict::new(py);
     let result = |value: Option<&Stored>| fields.set_item("result", lazily(value.map(|value| ("result", value))));
     let status = match &event.what {
@@ -88,6 +89,10 @@ fn describe<'py>(py: Python<'py>, event: &Event) -> PyResult<Bound<'py, PyDict>>
         Happening::ChangesAccepted => Ok("changes_accepted"),
     }?;
     fields.set_item("status", status)?;
+    let path = step.map_or(event.step.clone(), |(name, _)| name.indexed(&event.step.split_indices().1));
+    fields.set_item("path", &*path)?;
+    fields.set_item("kind", step.map(|(_, kind)| kind.label()))?;
+    fields.set_item("usage", event.tokens.map(|tokens| (tokens.input, tokens.output)))?;
     fields.set_item("at", event.at)?;
     fields.set_item("attempt", event.attempt)?;
     Ok(fields)
@@ -130,6 +135,31 @@ impl Snapshot {
         &self.0.nonce.0
     }
 
+    #[getter]
+    fn usage(&self) -> (u64, u64) {
+        (self.0.tokens.input, self.0.tokens.output)
+    }
+
+    fn outline<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Ok(pythonize::pythonize(py, &self.0.outline)?)
+    }
+
+    /// The events of this name that no step has used.
+    fn events(&self, name: &str) -> Vec<PyBlob> {
+        self.0.events.unused(name).cloned().map(PyBlob).collect()
+    }
+
+    /// What the planner at this path noted in each round.
+    fn memos(&self, path: &str) -> Vec<PyBlob> {
+        let path = Name::from(path);
+        let (name, indices) = path.split_indices();
+        let step = self.0.outline.iter().find(|node| *node.name == *name).map(|node| node.identity().indexed(&indices));
+        step.iter()
+            .flat_map(|step| &self.0.steps.get(step).details().rounds)
+            .map(|round| PyBlob(round.memo.clone()))
+            .collect()
+    }
+
     fn output(&self) -> Option<PyBlob> {
         self.0.output.as_ref().map(|output| PyBlob(output.blob()))
     }
@@ -164,12 +194,8 @@ impl Snapshot {
     fn history<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
         let nodes: HashMap<&str, _> = self.0.outline.iter().map(|node| (&**node.identity(), node)).collect();
         let record = |event: &Event| {
-            let (fields, (identity, indices)) = (describe(py, event)?, event.step.split_indices());
-            let node = nodes.get(identity).filter(|_| !identity.is_empty());
-            let path = node.map_or(event.step.clone(), |node| node.name.indexed(&indices));
-            fields.set_item("path", &*path)?;
-            fields.set_item("kind", node.map(|node| node.kind.label()))?;
-            Ok(fields)
+            let node = nodes.get(event.step.split_indices().0).filter(|node| !node.name.is_empty());
+            describe(py, event, node.map(|node| (&node.name, node.kind)))
         };
         self.0.history.iter().map(record).collect()
     }

@@ -37,7 +37,9 @@ fn label(record: &Record) -> (&'static str, Name) {
         }
         Record::AttemptFailed { failure, .. } => ("failure", Some(&failure.step)),
         Record::Noted { step, .. } => ("checkpoint", Some(step)),
-        Record::Decided { step, .. } | Record::Forked { step, .. } => ("decision", Some(step)),
+        Record::Decided { step, .. } | Record::Planned { step, .. } | Record::Forked { step, .. } => {
+            ("decision", Some(step))
+        }
         Record::Asked { step, .. } => ("question", Some(step)),
         Record::Undone { step } => ("undoing", Some(step)),
         _ => ("status", None),
@@ -52,8 +54,12 @@ pub struct Watched(pub Arc<dyn Store>, pub Arc<PyHost>);
 impl Store for Watched {
     async fn append(&self, append: &Append) -> Result<bool> {
         let records = Entry::decode(&append.bytes, append.seq, None).ok().flatten().map(|entry| entry.records);
-        let labels: Vec<_> =
-            records.iter().flatten().filter(|record| **record != Record::Heartbeat).map(label).collect();
+        let labels: Vec<_> = records
+            .iter()
+            .flatten()
+            .filter(|record| !matches!(record, Record::Heartbeat | Record::Used { .. }))
+            .map(label)
+            .collect();
         if labels.is_empty() {
             return self.0.append(append).await;
         }

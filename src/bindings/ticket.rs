@@ -1,5 +1,7 @@
 //! One call into Python: what it may read, and its ways to reply.
 
+use std::sync::Arc;
+
 use pyo3::{IntoPyObjectExt, prelude::*};
 
 use super::{
@@ -12,7 +14,7 @@ use super::{
 use crate::{
     engine::{Draft, Reply, Task},
     error::Error,
-    journal::{Change, Scope, Write},
+    journal::{Change, Round, Scope, Tokens, Write},
     runner::Ticket,
 };
 
@@ -20,7 +22,7 @@ use crate::{
 pub struct PyTicket {
     pub ticket: Ticket,
     /// Let go of before the reply, since a scope that is still shared has to be copied to be changed.
-    scope: parking_lot::Mutex<std::sync::Arc<Scope>>,
+    scope: parking_lot::Mutex<Arc<Scope>>,
 }
 
 impl PyTicket {
@@ -55,6 +57,17 @@ impl PyReply {
     #[staticmethod]
     fn done(result: &PyBlob, writes: Writes<'_>) -> Self {
         Self(Reply::Done { result: result.0.clone(), writes: to_writes(writes) })
+    }
+
+    #[staticmethod]
+    fn declined(result: &PyBlob) -> Self {
+        Self(Reply::Declined(result.0.clone()))
+    }
+
+    #[staticmethod]
+    fn planned(memo: &PyBlob, picks: Vec<(usize, Option<PyRef<'_, PyBlob>>)>, writes: Writes<'_>) -> Self {
+        let picks = picks.into_iter().map(|(child, argument)| (child, argument.map(|blob| blob.0.clone()))).collect();
+        Self(Reply::Planned { memo: memo.0.clone(), picks, writes: to_writes(writes) })
     }
 
     #[staticmethod]
@@ -116,6 +129,16 @@ impl PyTicket {
     fn task(&self, py: Python<'_>) -> PyResult<(&'static str, Vec<Py<PyAny>>)> {
         Ok(match &self.ticket.call.task {
             Task::Run => ("run", vec![]),
+            Task::Plan(rounds) => {
+                let Ticket { tenure, call, .. } = &self.ticket;
+                let round = |round: &Arc<Round>| {
+                    let children = round.picks.iter().map(|pick| tenure.plan.child_at(call.node, &pick.step));
+                    let results =
+                        round.results.iter().map(|result| result.as_ref().map(|result| PyBlob(result.blob())));
+                    (PyBlob(round.memo.clone()), children.zip(results).collect::<Vec<_>>())
+                };
+                ("plan", vec![rounds.iter().map(round).collect::<Vec<_>>().into_py_any(py)?])
+            }
             Task::Recover(error) => ("recover", vec![pythonize::pythonize(py, error)?.unbind()]),
             Task::Undo { result, .. } => {
                 ("undo", vec![result.as_ref().map(|result| PyBlob(result.blob())).into_py_any(py)?])
@@ -184,6 +207,35 @@ impl PyTicket {
     #[getter]
     fn is_revoked(&self) -> bool {
         self.ticket.is_revoked()
+    }
+
+    #[getter]
+    fn is_repeat(&self) -> bool {
+        self.ticket.is_repeat
+    }
+
+    #[getter]
+    fn failures_ever(&self) -> u32 {
+        self.ticket.call.failures_ever
+    }
+
+    #[getter]
+    fn nonce(&self) -> String {
+        hex::encode(self.ticket.tenure.nonce.0)
+    }
+
+    #[getter]
+    fn argument(&self) -> Option<PyBlob> {
+        self.ticket.call.argument.clone().map(PyBlob)
+    }
+
+    #[getter]
+    fn tokens_used(&self) -> u64 {
+        self.ticket.call.tokens.input.saturating_add(self.ticket.call.tokens.output)
+    }
+
+    fn used(&self, model: String, input: u64, output: u64) {
+        self.ticket.used(model, Tokens { input, output });
     }
 
     fn take_scope(&self) -> PyScope {

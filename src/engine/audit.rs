@@ -99,6 +99,10 @@ impl Walk<'_> {
             }
             return;
         }
+        if kind.has_rounds() {
+            let rounds = 0..=step.details().rounds.len() as u32;
+            self.reached.extend(rounds.map(|round| place.id.indexed(&[round])));
+        }
         let Some((first, last)) = step.span else { return thread.gaps.push(place.clone()) };
         self.reached.insert(place.id.clone());
         if self.is_replaced(place) {
@@ -164,6 +168,25 @@ impl Walk<'_> {
                         // The loop left at its cap, before this pass began.
                         true if has_left && thread.floor == floor => thread.gaps.truncate(gaps),
                         true => {}
+                    }
+                }
+            }
+            (Kind::Planner | Kind::LlmAgent, _) => {
+                let picks = details.rounds.iter().flat_map(|round| {
+                    round.picks.iter().enumerate().map(|(place, pick)| (pick, place < round.results.len()))
+                });
+                for (number, (pick, has_ended)) in (0..).zip(picks) {
+                    match plan.child_at(place.node, &pick.step) {
+                        Some(child) => self.visit(&place.inner(plan, children[child], Some(number)), thread),
+                        // What it recorded is found to be gone.
+                        None if has_ended => {}
+                        None => self
+                            .audit
+                            .problems
+                            .push(format!("{:?} chose {}, which it no longer has", place.id, pick.step)),
+                    }
+                    if has_ended {
+                        self.pass_over(thread);
                     }
                 }
             }

@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::flights::Slot;
+use super::{Plan, flights::Slot};
 use crate::{
-    journal::{ErrorInfo, Lane, Millis, Name, Scope, Stored, Write},
+    journal::{ErrorInfo, Lane, Millis, Name, Round, Scope, Stored, Tokens, Write},
     value::Blob,
 };
 
@@ -19,6 +19,10 @@ pub struct Call {
     pub task: Task,
     /// From 1.
     pub attempt: u32,
+    pub failures_ever: u32,
+    pub argument: Option<Blob>,
+    /// What the whole run had used when the call was made.
+    pub tokens: Tokens,
     /// Other calls of this run may be in flight beside it.
     pub concurrent: bool,
     pub timeout: Option<Millis>,
@@ -29,9 +33,20 @@ pub struct Call {
     pub(super) slots: Arc<[Slot]>,
 }
 
+impl Call {
+    /// The step that the call works for: a round's is its planner.
+    pub fn subject(&self, plan: &Plan) -> Name {
+        let is_round =
+            plan.nodes[self.node].spec.behaviour.kind().has_rounds() && !matches!(self.task, Task::Undo { .. });
+        if is_round { self.step.without_last_index() } else { self.step.clone() }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Task {
     Run,
+    /// Decide the next round, after these.
+    Plan(Vec<Arc<Round>>),
     /// Call `on_error`.
     Recover(ErrorInfo),
     /// Call `compensate` for this finished step.
@@ -65,6 +80,14 @@ pub enum Task {
 pub enum Reply {
     Done {
         result: Blob,
+        writes: Vec<Write>,
+    },
+    /// A result that stands for work which was not done, and so is never undone.
+    Declined(Blob),
+    /// Each pick is a child's place among its siblings, and an argument for it.
+    Planned {
+        memo: Blob,
+        picks: Vec<(usize, Option<Blob>)>,
         writes: Vec<Write>,
     },
     Skipped {

@@ -245,8 +245,8 @@ impl Engine {
             }
             _ => None,
         });
-        let timeout = match (&self.plan.nodes[place.node].spec.behaviour, &task) {
-            (Behaviour::Agent(policy), Task::Run | Task::Undo { .. }) => policy.timeout,
+        let timeout = match (self.plan.nodes[place.node].spec.behaviour.policy(), &task) {
+            (Some(policy), Task::Run | Task::Plan(_) | Task::Undo { .. }) => policy.timeout,
             _ => None,
         };
         let scope = match (&task, state.undo.last()) {
@@ -261,6 +261,9 @@ impl Engine {
             lane: place.lane.clone(),
             // `on_error` sees the attempt that failed last.
             attempt: details.failures + u32::from(!matches!(task, Task::Recover(_))),
+            failures_ever: details.failures_ever,
+            argument: place.argument.clone(),
+            tokens: state.tokens,
             task,
             concurrent: place.concurrent,
             timeout,

@@ -30,16 +30,42 @@ pub struct Spec {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Behaviour {
     Agent(AgentPolicy),
+    Planner(AgentPolicy),
+    /// A planner whose children, its tools, are named within it.
+    LlmAgent(AgentPolicy),
     Sequence,
-    Workflow { version: Option<Name>, compensate_on_failure: bool },
-    Loop { until: bool, max_iterations: u32, stepwise: bool, fail_when_exhausted: bool },
+    Workflow {
+        version: Option<Name>,
+        compensate_on_failure: bool,
+    },
+    Loop {
+        until: bool,
+        max_iterations: u32,
+        stepwise: bool,
+        fail_when_exhausted: bool,
+    },
     When,
     Switch,
     Parallel,
-    ForEach { items_key: Name, item_key: Name, collect: Option<Name>, concurrency: usize, collect_failures: bool },
-    Human { timeout: Option<Millis>, has_default: bool },
-    Sleep { duration: Millis },
-    WaitFor { event: Name, timeout: Option<Millis>, has_default: bool },
+    ForEach {
+        items_key: Name,
+        item_key: Name,
+        collect: Option<Name>,
+        concurrency: usize,
+        collect_failures: bool,
+    },
+    Human {
+        timeout: Option<Millis>,
+        has_default: bool,
+    },
+    Sleep {
+        duration: Millis,
+    },
+    WaitFor {
+        event: Name,
+        timeout: Option<Millis>,
+        has_default: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -56,9 +82,22 @@ pub struct AgentPolicy {
 }
 
 impl Behaviour {
+    pub fn policy(&self) -> Option<&AgentPolicy> {
+        match self {
+            Behaviour::Agent(policy) | Behaviour::Planner(policy) | Behaviour::LlmAgent(policy) => Some(policy),
+            _ => None,
+        }
+    }
+
+    fn is_undoable(&self) -> bool {
+        self.policy().is_some_and(|policy| policy.undoable)
+    }
+
     pub fn kind(&self) -> Kind {
         match self {
             Behaviour::Agent(_) => Kind::Agent,
+            Behaviour::Planner(_) => Kind::Planner,
+            Behaviour::LlmAgent(_) => Kind::LlmAgent,
             Behaviour::Sequence => Kind::Sequence,
             Behaviour::Workflow { .. } => Kind::Workflow,
             Behaviour::Loop { .. } => Kind::Loop,
@@ -173,9 +212,7 @@ impl Plan {
 
     /// The agent that can undo this recorded step.
     pub fn undoer(&self, step: &Name) -> Option<usize> {
-        let can_undo =
-            |node: &usize| matches!(&self.nodes[*node].spec.behaviour, Behaviour::Agent(policy) if policy.undoable);
-        self.find(step.split_indices().0).filter(can_undo)
+        self.find(step.split_indices().0).filter(|node| self.nodes[*node].spec.behaviour.is_undoable())
     }
 
     /// The child of a `when` or `switch` that this choice leads to.
@@ -183,11 +220,13 @@ impl Plan {
         self.nodes[node].children.iter().copied().find(|&child| self.nodes[child].spec.arm.as_ref() == Some(arm))
     }
 
-    /// The first step within `node` that has a name of its own. A nested workflow counts as one step.
+    /// The first step within `node` that has a name of its own. A nested workflow or planner counts as one.
     fn first_leaf(&self, node: usize) -> &Node {
         let node = &self.nodes[node];
         match node.children.first() {
-            Some(&child) if node.spec.behaviour.kind() != Kind::Workflow => self.first_leaf(child),
+            Some(&child) if !matches!(node.spec.behaviour.kind(), Kind::Workflow | Kind::Planner | Kind::LlmAgent) => {
+                self.first_leaf(child)
+            }
             _ => node,
         }
     }
@@ -195,6 +234,11 @@ impl Plan {
     /// Names a place among siblings in a way that survives adding steps after it.
     pub fn landmark(&self, node: usize) -> &Name {
         &self.first_leaf(node).identity
+    }
+
+    /// The place among `node`'s children of the one with this landmark.
+    pub fn child_at(&self, node: usize, landmark: &Name) -> Option<usize> {
+        self.nodes[node].children.iter().position(|&child| self.landmark(child) == landmark)
     }
 
     /// The current name, then former ones.
@@ -230,7 +274,7 @@ impl Plan {
             node.identity = node.name.clone();
             node.former_names = names.iter().skip(1).map(|name| name.as_str().into()).collect();
             match node.spec.behaviour.kind() {
-                Kind::Workflow => {
+                Kind::Workflow | Kind::LlmAgent => {
                     self.name_children(index, &names.iter().map(|name| format!("{name}/")).collect::<Vec<_>>())
                 }
                 _ => self.name_children(index, prefixes),
@@ -299,7 +343,7 @@ impl Plan {
             name: name.clone(),
             arm: spec.arm.clone(),
             recorded_as: (identity != name).then(|| identity.clone()),
-            undoable: matches!(&spec.behaviour, Behaviour::Agent(policy) if policy.undoable).then_some(true),
+            undoable: spec.behaviour.is_undoable().then_some(true),
         });
         outline.collect()
     }

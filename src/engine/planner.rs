@@ -8,7 +8,10 @@
 use std::sync::Arc;
 
 use super::{Node, Plan, Task, flights::Slot};
-use crate::journal::{AfterFailure, ErrorInfo, Failure, Lane, Millis, Name, Record, State, Step};
+use crate::{
+    journal::{AfterFailure, ErrorInfo, Failure, Lane, Millis, Name, Record, State, Step},
+    value::Blob,
+};
 
 pub trait Planner: Send {
     /// Called on entry and whenever what it waits for may have happened, unless its step has finished.
@@ -54,17 +57,19 @@ pub struct Place {
     pub concurrent: bool,
     /// A failure here becomes an item's result, not the run's.
     pub collected: bool,
+    /// From the planner that picked this step.
+    pub argument: Option<Blob>,
 }
 
 impl Place {
     pub fn root() -> Self {
         let (id, indices, slots) = (Name::default(), Vec::new(), Arc::default());
-        Self { node: 0, id, indices, lane: None, slots, concurrent: false, collected: false }
+        Self { node: 0, id, indices, lane: None, slots, concurrent: false, collected: false, argument: None }
     }
 
     /// The place of `node` within this one, in the pass or item `index` if there is one.
     pub fn inner(&self, plan: &Plan, node: usize, index: Option<u32>) -> Self {
-        let mut place = Self { node, ..self.clone() };
+        let mut place = Self { node, argument: None, ..self.clone() };
         place.indices.extend(index);
         let identity = &plan.nodes[node].identity;
         place.id = if identity.is_empty() { identity.clone() } else { identity.indexed(&place.indices) };

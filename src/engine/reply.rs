@@ -8,11 +8,9 @@ use crate::{journal::*, value::Blob};
 
 pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) {
     let (node, step, lane) = (&plan.nodes[call.node], call.step.clone(), call.lane.clone());
-    let policy = match &node.spec.behaviour {
-        Behaviour::Agent(policy) => policy,
-        _ => &AgentPolicy::default(),
-    };
-    if log.state.steps.get(&step).finished {
+    let (no_policy, subject) = (AgentPolicy::default(), call.subject(plan));
+    let policy = node.spec.behaviour.policy().unwrap_or(&no_policy);
+    if log.state.steps.get(&step).finished || log.state.steps.get(&subject).finished {
         return;
     }
     // A substitute from `on_error` stands for work that was not done.
@@ -29,8 +27,22 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
                 log.record(Record::Undone { step: step.clone() });
             }
         }
-        (Reply::Done { result, writes }, _) => drop(finish(log, node, &step, &lane, result, writes, undoable)),
-        (Reply::Skipped { missing }, _) => log.record(Record::Skipped { step, lane, missing: Some(missing) }),
+        (Reply::Done { result, writes }, _) => drop(finish(log, node, &subject, &lane, result, writes, undoable)),
+        (Reply::Declined(result), _) => drop(finish(log, node, &subject, &lane, result, Vec::new(), false)),
+        (Reply::Planned { memo, picks, writes }, _) => {
+            let pick =
+                |(child, argument): (usize, _)| Pick { step: plan.landmark(node.children[child]).clone(), argument };
+            if let Some(writes) = admit(log, &step, &lane, writes) {
+                log.record(Record::Planned {
+                    step: subject,
+                    lane,
+                    memo,
+                    picks: picks.into_iter().map(pick).collect(),
+                    writes,
+                });
+            }
+        }
+        (Reply::Skipped { missing }, _) => log.record(Record::Skipped { step: subject, lane, missing: Some(missing) }),
         (Reply::Failed { error, fault }, _) => fail(log, policy, call, error, fault),
         (Reply::TimedOut, _) => {
             let seconds = call.timeout.unwrap_or(0) as f64 / 1000.0;
@@ -121,11 +133,13 @@ fn admit(log: &mut Recorder, step: &Name, lane: &Option<Lane>, writes: Vec<Write
 
 fn fail(log: &mut Recorder, policy: &AgentPolicy, call: &Call, error: ErrorInfo, fault: Fault) {
     let then = match call.task {
-        Task::Run | Task::Undo { .. } if fault == Fault::Retryable && call.attempt <= policy.retries => {
+        Task::Run | Task::Plan(_) | Task::Undo { .. }
+            if fault == Fault::Retryable && call.attempt <= policy.retries =>
+        {
             let delay = policy.backoff.saturating_mul(1 << (call.attempt - 1).min(40)).min(policy.max_backoff);
             AfterFailure::Retry(log.now + delay)
         }
-        Task::Run if fault != Fault::Fatal && policy.recovers => AfterFailure::Recover,
+        Task::Run | Task::Plan(_) if fault != Fault::Fatal && policy.recovers => AfterFailure::Recover,
         _ => AfterFailure::Stop,
     };
     log.record(Record::AttemptFailed { failure: Failure { step: call.step.clone(), error }, then });

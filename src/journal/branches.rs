@@ -229,6 +229,10 @@ impl Branches {
         Ok(result)
     }
 
+    pub(super) fn take_result(&mut self, lane: Option<&Lane>) -> Result<Option<Stored>> {
+        Ok(self.branch(lane)?.last_result.take())
+    }
+
     /// Returns the number of lanes.
     pub(super) fn fork(&mut self, id: &Name, parent: Option<&Lane>, lanes: &Lanes) -> Result<usize> {
         if self.is_open(id) || parent.is_some_and(|parent| !self.is_open(&parent.fork)) {

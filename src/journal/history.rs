@@ -1,4 +1,4 @@
-use super::{ErrorInfo, Millis, Name, Stored};
+use super::{ErrorInfo, Millis, Name, Stored, Tokens};
 
 /// One line of a run's history.
 #[derive(Clone, Debug)]
@@ -7,6 +7,8 @@ pub struct Event {
     pub at: Millis,
     pub attempt: u32,
     pub what: Happening,
+    /// What the step's model calls have used since its last event.
+    pub tokens: Option<Tokens>,
 }
 
 #[derive(Clone, Debug)]

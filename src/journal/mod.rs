@@ -2,6 +2,7 @@
 
 mod branches;
 mod entry;
+mod events;
 mod history;
 mod name;
 mod questions;
@@ -14,12 +15,13 @@ mod stored;
 
 pub use branches::{Branches, Inconsistent};
 pub use entry::{Entry, Nonce, Unreadable};
+pub use events::Events;
 pub use history::{Event, Happening};
 pub use name::Name;
 pub use questions::{Asked, Questions, Resolution};
 pub use record::*;
 pub use scope::Scope;
-pub use state::{Events, State, Undo};
+pub use state::{State, Undo};
 pub use status::{Owner, Status, Summary};
-pub use steps::{Step, Steps};
+pub use steps::{Round, Step, Steps};
 pub use stored::Stored;

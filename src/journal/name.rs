@@ -18,6 +18,10 @@ impl Name {
         text.into()
     }
 
+    pub fn without_last_index(&self) -> Name {
+        self.rsplit_once('[').map_or(&**self, |(rest, _)| rest).into()
+    }
+
     /// The inverse of [`Name::indexed`].
     pub fn split_indices(&self) -> (&str, Vec<u32>) {
         let mut parts = self.split('[');

@@ -59,7 +59,20 @@ pub enum Record {
     #[n(22)] Sent { #[n(0)] event: Name, #[n(1)] value: Blob, #[n(2)] key: Option<String> },
     /// The oldest queued event of this name was used.
     #[n(23)] Received { #[n(0)] event: Name },
+
+    // Steps that choose at run time.
+    /// One round's decision. `memo` is the planner's own, and the picks run in order.
+    #[n(24)] Planned {
+        #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] memo: Blob, #[n(3)] picks: Vec<Pick>,
+        #[n(4)] writes: Vec<Write>,
+    },
+    /// The next pick has ended, and the lane's last result is its result.
+    #[n(25)] Returned { #[n(0)] step: Name, #[n(1)] lane: Option<Lane> },
+    #[n(26)] Used { #[n(0)] step: Name, #[n(1)] model: String, #[n(2)] tokens: Tokens },
 }
+
+/// A conversation's memory is a journal of events under this workflow name, which no real workflow can have.
+pub const CONVERSATION: &str = "perdure/conversation";
 
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 #[rustfmt::skip]
@@ -108,6 +121,8 @@ pub enum Kind {
     #[n(8)] Human,
     #[n(9)] Sleep,
     #[n(10)] WaitFor,
+    #[n(11)] Planner,
+    #[n(12)] LlmAgent,
 }
 
 impl Kind {
@@ -124,7 +139,14 @@ impl Kind {
             Kind::Human => "human",
             Kind::Sleep => "sleep",
             Kind::WaitFor => "wait_for",
+            Kind::Planner => "planner",
+            Kind::LlmAgent => "llm_agent",
         }
+    }
+
+    /// It works in rounds, each of which is a step of its own: `name[0]`, `name[1]`.
+    pub fn has_rounds(self) -> bool {
+        matches!(self, Kind::Planner | Kind::LlmAgent)
     }
 }
 
@@ -208,6 +230,27 @@ pub enum Choice {
     #[n(1)] Continue { #[n(0)] pass: u32, #[n(1)] after: Option<Name> },
     /// A loop ends: with its pass, or `after` one of its steps.
     #[n(2)] Exit { #[n(0)] after: Option<Name> },
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Pick {
+    /// The first named step of the child that was picked.
+    #[n(0)] pub step: Name,
+    #[n(1)] pub argument: Option<Blob>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Tokens {
+    #[n(0)] pub input: u64,
+    #[n(1)] pub output: u64,
+}
+
+impl Tokens {
+    pub fn add(&mut self, more: Tokens) {
+        (self.input, self.output) = (self.input.saturating_add(more.input), self.output.saturating_add(more.output));
+    }
 }
 
 /// An exception, as plain data.

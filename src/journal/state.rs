@@ -1,7 +1,7 @@
 //! The fold: a run's state after each record. It needs none of the workflow's code.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{HashSet, VecDeque},
     mem::take,
     sync::Arc,
 };
@@ -23,6 +23,9 @@ pub struct State {
     pub owner_seen_at: Millis,
     /// Takeovers from a lost owner since the run last moved on.
     pub recoveries: u32,
+    /// The owner before this one may have left steps half done.
+    pub was_interrupted: bool,
+    was_claimed: bool,
     pub(super) waiting: bool,
     pub(super) wake_at: Option<Millis>,
 
@@ -42,6 +45,7 @@ pub struct State {
     /// Classes whose misfit was accepted.
     pub opaque: Vec<String>,
     pub history: Vec<Event>,
+    pub tokens: Tokens,
     records: u64,
 }
 
@@ -51,29 +55,6 @@ pub struct Undo {
     pub result: Option<Stored>,
     /// The scope just after the step.
     pub scope: Arc<Scope>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Events {
-    queues: HashMap<Name, VecDeque<(Blob, Millis)>>,
-    keys: HashSet<(Name, String)>,
-    /// How many steps wait for each event.
-    awaited: HashMap<Name, u32>,
-}
-
-impl Events {
-    /// The oldest unused event of this name, and when it was sent.
-    pub fn next(&self, event: &str) -> Option<&(Blob, Millis)> {
-        self.queues.get(event)?.front()
-    }
-
-    pub fn any_awaited(&self) -> bool {
-        self.awaited.values().any(|steps| *steps > 0)
-    }
-
-    pub fn has_seen(&self, event: &Name, key: &str) -> bool {
-        self.keys.contains(&(event.clone(), key.to_owned()))
-    }
 }
 
 impl State {
@@ -92,6 +73,8 @@ impl State {
             owner: None,
             owner_seen_at: first.at,
             recoveries: 0,
+            was_interrupted: false,
+            was_claimed: false,
             waiting: false,
             wake_at: Some(0),
             completed: false,
@@ -107,6 +90,7 @@ impl State {
             events: Events::default(),
             opaque: Vec::new(),
             history: Vec::new(),
+            tokens: Tokens::default(),
             records: 0,
         };
         let set = |(key, value): &(Name, Blob)| Write { key: key.clone(), change: Change::Set(value.clone()) };
@@ -142,6 +126,8 @@ impl State {
         match record {
             Record::Started(_) => return Err(Inconsistent("it starts the run again".into())),
             Record::Claimed { process, lease, retry } => {
+                let was_stopped = self.was_claimed && !self.waiting && self.failure.is_none();
+                (self.was_interrupted, self.was_claimed) = (self.owner.is_some() || was_stopped, true);
                 self.recoveries += u32::from(self.owner.is_some());
                 self.owner = Some(Owner { token: writer, process: process.clone(), lease: *lease });
                 if *retry {
@@ -209,6 +195,7 @@ impl State {
                 self.recoveries = 0;
                 let details = self.steps.entry(step).details_mut();
                 details.failures += 1;
+                details.failures_ever += 1;
                 details.failure = Some((error.clone(), *then));
             }
             Record::Noted { step, lane, name, value } => {
@@ -274,6 +261,24 @@ impl State {
                 }
             }
             Record::Received { event } => drop(self.events.queues.get_mut(event).and_then(VecDeque::pop_front)),
+
+            Record::Planned { step, lane, memo, picks, writes } => {
+                self.branches.write(lane.as_ref(), writes)?;
+                self.branches.take_result(lane.as_ref())?;
+                self.begin_round(step, lane, Round { memo: memo.clone(), picks: picks.clone(), results: Vec::new() });
+            }
+            Record::Returned { step, lane } => {
+                let result = self.branches.take_result(lane.as_ref())?;
+                let round = self.advance(step, lane).details_mut().rounds.last_mut();
+                let round = round.filter(|round| round.results.len() < round.picks.len());
+                Arc::make_mut(round.ok_or_else(|| Inconsistent(format!("{step:?} has picked nothing")))?)
+                    .results
+                    .push(result);
+            }
+            Record::Used { step, tokens, .. } => {
+                self.tokens.add(*tokens);
+                self.steps.entry(step).details_mut().unlogged.get_or_insert_default().add(*tokens);
+            }
         }
         if self.is_owned_by(writer) {
             self.owner_seen_at = at;
@@ -282,8 +287,23 @@ impl State {
     }
 
     fn log(&mut self, step: &Name, what: Happening) {
-        let attempt = self.steps.get(step).details().failures + 1;
-        self.history.push(Event { step: step.clone(), at: self.updated_at, attempt, what });
+        let details = self.steps.get(step).details();
+        let (attempt, tokens) = (details.failures + 1, details.unlogged);
+        if tokens.is_some() {
+            self.steps.entry(step).details_mut().unlogged = None;
+        }
+        self.history.push(Event { step: step.clone(), at: self.updated_at, attempt, what, tokens });
+    }
+
+    fn begin_round(&mut self, step: &Name, lane: &Option<Lane>, round: Round) {
+        let details = self.steps.get(step).details();
+        let number = details.rounds.len() as u32;
+        if !round.picks.is_empty() || details.unlogged.is_some() {
+            let picks: Vec<_> = round.picks.iter().map(|pick| &*pick.step).collect();
+            self.log(step, Happening::Chose(picks.join(", ").into()));
+        }
+        self.finish(&step.indexed(&[number]), lane);
+        self.advance(step, lane).details_mut().rounds.push(Arc::new(round));
     }
 
     fn advance(&mut self, step: &Name, lane: &Option<Lane>) -> &mut Step {

@@ -1,8 +1,11 @@
 //! What has been recorded about each step.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
-use super::{AfterFailure, Choice, ErrorInfo, Lane, Name, Wait};
+use super::{AfterFailure, Choice, ErrorInfo, Lane, Name, Pick, Stored, Tokens, Wait};
 use crate::value::Blob;
 
 #[derive(Clone, Debug, Default)]
@@ -21,6 +24,8 @@ pub struct Step {
 #[derive(Clone, Debug, Default)]
 pub struct Details {
     pub failures: u32,
+    /// Resuming does not reset this one.
+    pub failures_ever: u32,
     pub failure: Option<(ErrorInfo, AfterFailure)>,
     pub notes: HashMap<Name, Blob>,
     pub questions: Vec<Name>,
@@ -31,6 +36,17 @@ pub struct Details {
     /// A fork's number of lanes, and the ones given up.
     pub lanes: Option<u32>,
     pub abandoned: HashSet<u32>,
+    pub rounds: Vec<Arc<Round>>,
+    /// Tokens that the history does not show yet.
+    pub unlogged: Option<Tokens>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Round {
+    pub memo: Blob,
+    pub picks: Vec<Pick>,
+    /// Of the picks that have ended. One that was skipped has none.
+    pub results: Vec<Option<Stored>>,
 }
 
 impl Step {

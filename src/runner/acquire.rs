@@ -96,11 +96,15 @@ impl Ledger {
         };
         let records =
             [Record::Started(Box::new(start))].into_iter().chain(claimant.map(|_| self.claim_record(false))).collect();
-        let writer = claimant.unwrap_or_else(|| self.world.token());
+        Ok(self.new_journal(claimant.unwrap_or_else(|| self.world.token()), records))
+    }
+
+    /// `records` begins with a start.
+    pub(super) fn new_journal(&self, writer: u64, records: Vec<Record>) -> (Journal, Append) {
         let entry = Entry { nonce: self.world.nonce(), at: self.world.now(), writer, records };
         let state = State::begin(&entry).expect("the entry begins with a start");
         let append = self.prepare(&state, &entry, 0, None);
-        Ok((Journal { state, len: 1 }, append))
+        (Journal { state, len: 1 }, append)
     }
 
     fn claim_record(&self, retry: bool) -> Record {

@@ -12,7 +12,7 @@ use super::turn::Request;
 use crate::{
     engine::{Call, Plan, Reply, Task},
     error::{Error, Result},
-    journal::{Name, Nonce, Start, State},
+    journal::{Event, Name, Nonce, Record, Start, State, Tokens},
     store::Append,
     value::Blob,
 };
@@ -25,11 +25,20 @@ pub trait Host: Send + Sync {
     /// The call with this number is no longer wanted.
     fn revoke(&self, number: u64);
 
+    fn observe(&self, _tenure: &Arc<Tenure>, _news: News) {}
+
     /// How a worker's turn with a run ended. Without a run, the store could not be searched.
     fn report(&self, run_id: Option<Name>, outcome: Result<State>);
 
     /// Which of these stored values no longer fit their classes.
     async fn misfits(&self, plan: &Plan, values: Vec<(Name, Blob)>, accepted: Vec<String>) -> Result<Vec<Misfit>>;
+}
+
+pub enum News<'a> {
+    Began,
+    /// They are durable.
+    Happened(&'a [Event]),
+    Ended(&'a State),
 }
 
 #[derive(serde::Deserialize)]
@@ -50,6 +59,7 @@ pub(super) enum Message {
         value: Blob,
         saved: oneshot::Sender<()>,
     },
+    Used(Record),
     TakeTurn(Request),
     /// Answers whether the step was recorded.
     EndTurn {
@@ -81,6 +91,8 @@ pub struct Ticket {
     pub tenure: Arc<Tenure>,
     /// The number of an entry that was durable before the call began.
     pub durable_seq: u64,
+    /// The same code may have run for this step before.
+    pub is_repeat: bool,
     pub(super) revoked: watch::Receiver<bool>,
 }
 
@@ -111,6 +123,11 @@ impl Ticket {
 
     pub fn reply(&self, reply: Reply) {
         self.send(Message::Reply { number: self.number, reply });
+    }
+
+    /// Recorded whatever becomes of the call, since the tokens are spent.
+    pub fn used(&self, model: String, tokens: Tokens) {
+        self.send(Message::Used(Record::Used { step: self.call.subject(&self.tenure.plan), model, tokens }));
     }
 
     pub fn give_up(&self, error: Error) {

@@ -15,7 +15,7 @@ mod waiting;
 mod worker;
 
 pub use acquire::{Intent, NewRun};
-pub use host::{Host, Misfit, Stopper, Ticket};
+pub use host::{Host, Misfit, News, Stopper, Tenure, Ticket};
 pub use ledger::{BRIEFLY, Journal, Ledger, check_text, persist};
 pub use listing::Changed;
 pub use outside::Action;

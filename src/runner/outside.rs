@@ -10,7 +10,7 @@ use super::{
 use crate::{
     engine::Plan,
     error::{Error, Result},
-    journal::{Entry, Millis, Name, Record, Resolution, State, Status},
+    journal::{CONVERSATION, Entry, Millis, Name, Record, Resolution, Start, State, Status},
     store::Append,
     value::Blob,
 };
@@ -30,6 +30,12 @@ pub enum Action {
         key: Option<String>,
     },
     Cancel,
+    /// Adds to a conversation's memory, which comes to exist with its first entry.
+    Remember {
+        memory: Name,
+        value: Blob,
+        key: String,
+    },
 }
 
 /// The append that an action needs.
@@ -69,6 +75,13 @@ impl Ledger {
             (Some(journal), _) => journal,
             (None, Action::Start(plan, new)) => {
                 let (journal, append) = self.first_entry(plan, run_id, new, None)?;
+                return Ok((journal, Some(Proposal { append, entry: None })));
+            }
+            (None, Action::Remember { memory, value, key }) => {
+                let start = Start { run_id: run_id.clone(), workflow: CONVERSATION.into(), ..Start::default() };
+                let sent = Record::Sent { event: memory.clone(), value: value.clone(), key: Some(key.clone()) };
+                let (journal, append) =
+                    self.new_journal(self.world.token(), vec![Record::Started(Box::new(start)), sent]);
                 return Ok((journal, Some(Proposal { append, entry: None })));
             }
             (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
@@ -111,6 +124,9 @@ impl Action {
                     )));
                 }
                 Ok(Some(Record::Sent { event: event.clone(), value: value.clone(), key: key.clone() }))
+            }
+            Action::Remember { memory, value, key } => {
+                Action::Send { event: memory.clone(), value: value.clone(), key: Some(key.clone()) }.record(state, now)
             }
             Action::Cancel => {
                 Ok((state.status() != Status::Completed && !state.is_unwinding()).then_some(Record::Cancelled))

@@ -16,13 +16,13 @@ use tokio::{
 
 use super::{
     Host, Journal, Ledger, Stopper, Ticket,
-    host::{Message, Tenure},
+    host::{Message, News, Tenure},
     saving::{Input, Saver},
     turn::{Offer, Request, Turn},
 };
 use crate::{
     database::Dialect,
-    engine::{Behaviour, Call, Plan, Reply, Task},
+    engine::{Call, Plan, Reply, Task},
     error::{Error, Result},
     journal::{Millis, State},
 };
@@ -46,6 +46,10 @@ pub(super) struct Tenant {
     flights: BTreeMap<u64, Flight>,
     turn: Option<Turn>,
     turn_requests: VecDeque<Request>,
+    /// How much of the history the host has been told.
+    told: usize,
+    /// Until the first calls have been made.
+    is_recovering: bool,
     looked_at: Instant,
     /// Why the run is being handed back, if it is for an error.
     gave_up: Option<Error>,
@@ -70,6 +74,7 @@ impl Tenant {
             token,
             inbox: sender,
         });
+        let (told, is_recovering) = (journal.state.history.len(), journal.state.was_interrupted);
         let saver = Saver::new(ledger.clone(), journal, plan, token);
         Self {
             saver,
@@ -80,12 +85,15 @@ impl Tenant {
             flights: BTreeMap::new(),
             turn: None,
             turn_requests: VecDeque::new(),
+            told,
+            is_recovering,
             looked_at: Instant::now(),
             gave_up: None,
         }
     }
 
     pub async fn run(mut self) -> Result<State> {
+        self.host.observe(&self.tenure, News::Began);
         let stopper = self.stopper.clone();
         // A stopped owner gets this long to record its release, in case the store is down.
         let out_of_time = async {
@@ -99,6 +107,7 @@ impl Tenant {
         };
         self.revoke(|_| true);
         outcome?;
+        self.host.observe(&self.tenure, News::Ended(self.saver.state()));
         self.saver.ledger.announce(self.saver.state());
         self.gave_up.map_or(Ok(self.saver.into_state()), Err)
     }
@@ -119,6 +128,12 @@ impl Tenant {
                     self.saver.look_for_news().await?;
                 }
                 self.saver.save().await?;
+                let history = &self.saver.state().history;
+                if let Some(events) =
+                    history.get(std::mem::replace(&mut self.told, history.len())..).filter(|new| !new.is_empty())
+                {
+                    self.host.observe(&self.tenure, News::Happened(events));
+                }
                 if !self.saver.owns_run() {
                     return Ok(());
                 }
@@ -127,6 +142,7 @@ impl Tenant {
                 }
                 if !self.stopper.is_stopping() {
                     self.saver.engine.take_calls().into_iter().for_each(|call| self.dispatch(call));
+                    self.is_recovering = false;
                 }
                 if let Some(request) = self.turn_requests.pop_front() {
                     self.grant(request);
@@ -218,6 +234,7 @@ impl Tenant {
             call: call.clone(),
             tenure: self.tenure.clone(),
             durable_seq: self.saver.journal.len - 1,
+            is_repeat: self.is_recovering || call.failures_ever > 0 || !call.answers.is_empty(),
             revoked: revoked.subscribe(),
         };
         // A scope that is still shared when the step's writes arrive has to be copied.
@@ -259,6 +276,7 @@ impl Tenant {
                     });
                 }
             }
+            Message::Used(record) => self.saver.push(Input::Record(record)),
             Message::GiveUp(error) => self.gave_up = Some(error),
         }
         Ok(())
@@ -294,12 +312,14 @@ impl Tenant {
     /// Stops the calls of a run that was cancelled, and returns whether any ended. One whose effect would need
     /// undoing is left to finish, so that it is recorded and undone.
     fn abort_forward_calls(&mut self) -> bool {
-        let can_stop =
-            |Flight { call, .. }: &Flight| match (&call.task, &self.tenure.plan.nodes[call.node].spec.behaviour) {
-                (Task::Undo { .. }, _) => false,
-                (Task::Run, Behaviour::Agent(policy)) => !policy.undoable || policy.transactional,
-                _ => true,
-            };
+        let can_stop = |Flight { call, .. }: &Flight| match (
+            &call.task,
+            self.tenure.plan.nodes[call.node].spec.behaviour.policy(),
+        ) {
+            (Task::Undo { .. }, _) => false,
+            (Task::Run | Task::Plan(_), Some(policy)) => !policy.undoable || policy.transactional,
+            _ => true,
+        };
         let stopped = self.revoke(can_stop);
         stopped.iter().for_each(|number| self.end_call(*number, Reply::Again));
         !stopped.is_empty()

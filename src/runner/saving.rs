@@ -26,6 +26,7 @@ const SHORTEST_GAP: Duration = Duration::from_millis(10);
 pub(super) enum Input {
     Reply(Box<(Call, Reply)>),
     Note { step: Name, lane: Option<Lane>, name: Name, value: Blob, saved: oneshot::Sender<()> },
+    Record(Record),
     Release,
 }
 
@@ -163,6 +164,7 @@ impl Saver {
                         value: value.clone(),
                     });
                 }
+                Input::Record(record) => log.record(record.clone()),
                 Input::Release => {}
             }
         }

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Between looks for what other processes have made due. A slow search is repeated less often.
-const POLL: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(75);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
 const ORPHAN_POLL: Duration = Duration::from_secs(1);
 /// A run that has lost this many owners in a row may be what kills them. Two such runs never share a worker, so

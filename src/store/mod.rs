@@ -11,7 +11,7 @@ pub use memory::MemoryStore;
 
 use crate::{
     error::Result,
-    journal::{Millis, Name, Nonce, Owner, Start, State, Status, Summary},
+    journal::{CONVERSATION, Millis, Name, Nonce, Owner, Start, State, Status, Summary},
 };
 
 #[derive(Clone, Debug)]
@@ -118,7 +118,10 @@ pub struct Filter {
 impl Filter {
     pub fn matches(&self, state: &State) -> bool {
         (self.statuses.is_empty() || self.statuses.contains(&state.status()))
-            && (self.workflows.is_empty() || self.workflows.iter().any(|name| *name == *state.start.workflow))
+            && match self.workflows.is_empty() {
+                true => *state.start.workflow != *CONVERSATION,
+                false => self.workflows.iter().any(|name| *name == *state.start.workflow),
+            }
             && self.labels.iter().all(|label| state.start.labels.contains(label))
             && (!self.asking || state.questions.any_open())
             && self.updated_before.is_none_or(|before| state.updated_at <= before)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _core, _errors
 from .._checks import printable
 from .._context import Context, Pause
+from .._events import Event, tell
 from .._scope import Scope
 from .._values import ErrorInfo, Misfit, decode
 from .waiters import LoopWaiter, Waiter
@@ -48,12 +49,14 @@ class Call:
         self.task, self._arguments = ticket.task
         callbacks = self.step._callbacks_for(self.task)
         self.is_async = any(callback.is_async for callback in callbacks)
-        self.is_async |= self.task == "run" and self.step._can_wait_on_loop and host.caller_loop is not None
+        self.is_async |= self.task in ("run", "plan") and self.step._can_wait_on_loop and host.caller_loop is not None
         # None of the user's code runs, so the call can be made wherever it arrives.
         self.is_instant = not callbacks
         self.has_ended = self.has_committed = False
         self.pause: Pause | None = None
         self.tx: Any = None
+        self.tokens_used = 0
+        self.listeners = host.listeners[plan]
         self.scope = Scope(ticket.take_scope(), self.decode, self.check_live)
         self.context = Context(self)
 
@@ -82,6 +85,10 @@ class Call:
     async def perform(self, waiter: Waiter, lends_thread: bool = False) -> None:
         self.waiter = waiter
         current.set(self)
+        if self.listeners and (
+            self.task == "run" or (self.task == "plan" and (self.ticket.is_repeat or not self._arguments[0]))
+        ):
+            self.publish("started")
         try:
             reply = await (self._probed_reply() if self.host.probe else self._reply())
         except Crash:
@@ -109,6 +116,14 @@ class Call:
                 waiter.send(self.ticket, reply)
         finally:
             self.has_ended = True
+
+    def publish(self, kind: str, data: Any = None) -> None:
+        ticket = self.ticket
+        if self.listeners and not ticket.is_revoked:
+            # A planner's rounds are one step to whoever listens.
+            path = ticket.path.rpartition("[")[0] if self.task == "plan" else ticket.path
+            place = ticket.run_id, self.program.name, ticket.nonce, path
+            tell(self.listeners, Event(kind, *place, data, ticket.attempt, ticket.is_repeat))
 
     def passing(self, when: str, what: str) -> None:
         if self.host.probe:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import _core
 from .._checks import printable
+from .._events import Event, Listener, logging_listeners, tell
 from .._values import Misfit, decode
 from .call import Call, Crash
 from .threads import context_for_agents, on_thread, private_loop
@@ -34,8 +36,18 @@ class Probe(Protocol):
 
 class Host:
     probe: Probe | None = None
+    # Someone is reading along, so models are asked to stream.
+    streams = False
 
-    def __init__(self, waiter: Waiter, store: Store, programs: Iterable[Program], *, accepts: bool = False) -> None:
+    def __init__(
+        self,
+        waiter: Waiter,
+        store: Store,
+        programs: Iterable[Program],
+        *,
+        accepts: bool = False,
+        listeners: Iterable[Listener] = (),
+    ) -> None:
         self.job = waiter.job()
         self.store = store
         self.programs = {program.id: program for program in programs}
@@ -47,6 +59,10 @@ class Host:
         self.caller_loop: asyncio.AbstractEventLoop | None = None
         self.lends_thread = True
         self._accepts = accepts
+        shared = [*listeners, *logging_listeners()]
+        self.listeners = {id: [*program.listeners, *shared] for id, program in self.programs.items()}
+        if any(self.listeners.values()):
+            self.job.listen()
         self._context = context_for_agents()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._cancelled: set[int] = set()
@@ -81,12 +97,27 @@ class Host:
             self._start(content)
         elif kind == "revoke":
             self._cancel(content)
+        elif kind == "news":
+            self._context.copy().run(self._spread_news, *content)
         elif kind == "report":
             self.on_report(*content)
         elif content.store:
             self.store._serve(content)
         elif claimed := content.claim():
             (self._tell_probe if claimed[0] == "write" else self._find_misfits)(content, *claimed[1])
+
+    def _spread_news(self, plan: int, run_id: str, trace_id: str, content: Any) -> None:
+        from .._run import Run, step_record
+
+        program = self.programs[plan]
+        event = partial(Event, run_id=run_id, workflow=program.name, trace_id=trace_id)
+        if isinstance(content, list):
+            records = (step_record(fields, partial(decode, classes=program.classes)) for fields in content)
+            events = [event(record.status, path=record.path, data=record, attempt=record.attempt) for record in records]
+        else:
+            events = [event("run_ended", data=Run(content, self.store, program)) if content else event("run_started")]
+        for each in events:
+            tell(self.listeners[plan], each)
 
     def _tell_probe(self, request: _core.Request, when: str, labels: list[tuple[str, str]]) -> None:
         assert self.probe

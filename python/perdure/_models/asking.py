@@ -10,6 +10,7 @@ from .._errors import InvalidArgument
 from .clients import Client
 from .functions import ask_function
 from .messages import Messages, Tools
+from .metering import metered
 from .replies import ChatReply
 
 Model: TypeAlias = Callable[..., str | ChatReply | Awaitable[str | ChatReply]]
@@ -35,7 +36,8 @@ async def ask(
     """`schema` is only a request: the caller validates the reply. `on_token` is sync, and may raise."""
     if isinstance(model, Client):
         return await model._ask(waiter, messages, tools, schema, on_token)
-    reply = await ask_function(waiter, model, messages, tools)
+    name = getattr(model, "__name__", type(model).__name__)
+    reply = await metered("", name, messages, lambda: ask_function(waiter, model, messages, tools))
     if on_token is not None and reply.text:
         on_token(reply.text)
     return reply

@@ -11,8 +11,10 @@ from .. import _core
 from .._checks import Duration, count, millis, text
 from .._driver import Waiter, blocking, loop_waiter
 from .._errors import InvalidArgument
+from .._usage import Usage
 from .messages import Messages, Tools, checked, copied
-from .replies import ChatReply, ToolCall, Usage
+from .metering import metered
+from .replies import ChatReply, ToolCall
 from .tokens import TokenHandler
 
 
@@ -91,6 +93,18 @@ class Client:
         tools: Tools = (),
         schema: Mapping[str, Any] | None = None,
         on_token: Callable[[str], object] | None = None,
+    ) -> ChatReply:
+        return await metered(
+            self._api, self._model, messages, lambda: self._send(waiter, messages, tools, schema, on_token)
+        )
+
+    async def _send(
+        self,
+        waiter: Waiter,
+        messages: Messages,
+        tools: Tools,
+        schema: Mapping[str, Any] | None,
+        on_token: Callable[[str], object] | None,
     ) -> ChatReply:
         job = waiter.job()
         handler = None if on_token is None else TokenHandler(job, on_token)

@@ -18,19 +18,22 @@ from .replies import ChatReply
 
 async def ask_function(waiter: Waiter, function: Callable[..., Any], messages: Messages, tools: Tools) -> ChatReply:
     call = partial(function, checked(messages), **({"tools": copied(tools)} if _takes_tools(function) else {}))
-    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-    if isinstance(waiter, LoopWaiter) and not is_async:
-        reply = await _off_the_loop(context_for_agents(), call)
-    else:
-        reply = call()
-    if isinstance(reply, Awaitable):
-        reply = await waiter.resolve(reply)
+    reply = await without_blocking(waiter, call)
     if isinstance(reply, str):
         return ChatReply(reply)
     if isinstance(reply, ChatReply):
         return reply
     name = getattr(function, "__name__", type(function).__name__)
     raise ModelError(f"the model {name} must return a str or a ChatReply, not {type(reply).__name__}")
+
+
+async def without_blocking(waiter: Waiter, call: partial[Any]) -> Any:
+    """Calls a user's function, sync or async, that may take long."""
+    is_async = any(map(inspect.iscoroutinefunction, (call.func, type(call.func).__call__)))
+    result = (
+        await _off_the_loop(context_for_agents(), call) if isinstance(waiter, LoopWaiter) and not is_async else call()
+    )
+    return await waiter.resolve(result) if isinstance(result, Awaitable) else result
 
 
 def _takes_tools(function: Callable[..., Any]) -> bool:

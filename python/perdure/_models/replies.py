@@ -3,27 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
+from .._usage import Usage
 
-@dataclass(frozen=True)
-class Usage:
-    """Tokens, as the server counted them. Cached input counts as input."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-
-    @property
-    def total_tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
-
-    def __add__(self, other: Usage) -> Usage:
-        if not isinstance(other, Usage):
-            return NotImplemented
-        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
-
-    def __radd__(self, other: int) -> Usage:
-        # `sum` starts from 0.
-        return self if other == 0 else NotImplemented
+_NOTHING = Usage()
 
 
 @dataclass(frozen=True)
@@ -40,6 +24,17 @@ class ChatReply:
     """A whole reply. `model` is the name that the server reported."""
 
     text: str
-    usage: Usage = Usage()
+    usage: Usage = _NOTHING
     tool_calls: tuple[ToolCall, ...] = ()
     model: str = ""
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    """The data of a `model_call` event. `provider` is `openai` or `anthropic` for those APIs, and else empty."""
+
+    provider: str
+    model: str
+    messages: list[dict[str, Any]]
+    reply: ChatReply
+    seconds: float

@@ -19,6 +19,8 @@ from .step import RetrievalAgent
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from .._llm.tools import Tool
+
 Params = Mapping[str, Any] | None
 
 
@@ -141,6 +143,12 @@ class SqlRetriever:
         It takes the options of `agent`, and is named after `output_key`.
         """
         return RetrievalAgent(self, input_key, output_key, params, options)
+
+    def as_tool(self, params: Callable[..., Params] | None = None, **options: Any) -> Tool:
+        """A tool for an `LlmAgent`. `params` binds from the scope, and is never the model's choice."""
+        from .._llm.sql_tool import SqlTool
+
+        return SqlTool(self, params, **options)
 
     async def _describe(self, waiter: Waiter, question: str | None, params: Params) -> str:
         question = _checks.optional_text("question", question)

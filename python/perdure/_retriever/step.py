@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._checks import text
+from .._llm.asking import recording
 from .._steps.agent import Agent
 from .._steps.callback import Callback, missing_argument
 from .results import Retrieval
@@ -42,4 +43,4 @@ class RetrievalAgent(Agent[..., Retrieval]):
         if self._input_key not in call.scope:
             raise missing_argument(call, self._input_key)
         params = await self._params(call) if self._params else None
-        return await self._retriever._retrieve(call.waiter, call.scope[self._input_key], params)
+        return await self._retriever._retrieve(call.waiter, call.scope[self._input_key], params, recording(call, "sql"))

@@ -12,6 +12,7 @@ from .. import _checks, _core
 from .._checks import Duration, Names
 from .._driver.call import revive
 from .._errors import (
+    BudgetExceeded,
     InvalidAnswer,
     InvalidArgument,
     InvalidWorkflow,
@@ -88,6 +89,14 @@ class Agent(Step, Generic[P, R]):
                 f"transaction= takes a function that opens a connection, not a {type(transaction).__name__}; "
                 "try lambda: sqlite3.connect(path), or a sessionmaker"
             )
+        # For making a tool of it.
+        self._options: dict[str, Any] = {
+            "output_key": output_key,
+            "retry": retry,
+            "timeout": timeout,
+            "on_error": on_error,
+        }
+        self._options |= {"transaction": transaction, "compensate": compensate, "description": description}
         self._transaction = transaction
         self._body = Callback("an agent", fn)
         super().__init__(_name_of(fn) if name is None else name, renamed_from, output_key)
@@ -115,17 +124,20 @@ class Agent(Step, Generic[P, R]):
         """The keys that it cannot do without."""
         return self._body.required_keys
 
+    def _reason_to_skip(self, call: Call) -> str | None:
+        return next((key for key in self.input_keys if key not in call.scope), None) if self.optional else None
+
     async def _work(self, call: Call) -> Any:
         return await self._body(call)
 
     def _fault(self, error: BaseException) -> str:
         # Mistakes in the program: another attempt would repeat the agent's work, and end the same way.
-        if isinstance(error, MissingArgument | UnstorableValue | TransactionError):
+        if isinstance(error, MissingArgument | UnstorableValue | TransactionError | BudgetExceeded):
             return "fatal"
         return "retryable" if isinstance(error, self._retry.on) else "final"
 
     async def _run(self, call: Call) -> _core.Reply:
-        if self.optional and (missing := next((key for key in self.input_keys if key not in call.scope), None)):
+        if missing := self._reason_to_skip(call):
             return _core.Reply.skipped(missing)
         if self._transaction is None:
             return self._finish(call, await self._work(call))

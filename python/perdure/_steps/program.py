@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import itertools
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._values import classes_in
 from .step import Step
+
+if TYPE_CHECKING:
+    from .._workflow import Workflow
 
 _ids = itertools.count(1)
 
@@ -16,7 +19,8 @@ _ids = itertools.count(1)
 class Program:
     """Rust gets plain descriptions and refers to steps by index, so it holds none of the user's objects."""
 
-    def __init__(self, root: Step) -> None:
+    def __init__(self, root: Workflow) -> None:
+        self.name, self.listeners, self.token_budget = root.name, root._listeners, root._token_budget
         self.id = next(_ids)
         # Each with the `deps` of the innermost workflow around it that has any.
         self.steps: list[tuple[Step, Any]] = []
@@ -30,6 +34,10 @@ class Program:
             specs.append({"kind": step._kind, "depth": depth, "arm": arm, **naming, **step._settings})
             waiting += [(depth + 1, arm, child, deps) for arm, child in reversed(step._children)]
         self.plan = _core.Plan(self.id, specs)
+
+    @cached_property
+    def gate_keys(self) -> set[str | None]:
+        return {step.output_key for step, _ in self.steps if step._kind in ("human", "wait_for")}
 
     @cached_property
     def classes(self) -> dict[str, type]:

@@ -42,6 +42,17 @@ class Step:
         other.name, other._renamed_from = text("name", name), texts("renamed_from", renamed_from)
         return other
 
+    @property
+    def input_keys(self) -> list[str]:
+        """The keys that it needs from earlier steps, as far as they are declared."""
+        own = (callback for task in ("choose", "prompt") for callback in self._callbacks_for(task))
+        needed = [key for callback in own for key in callback.required_keys]
+        written = {self._settings.get("item_key")}
+        for _, child in self._children:
+            needed += [key for key in child.input_keys if key not in written]
+            written.add(child.output_key)
+        return list(dict.fromkeys([*filter(None, [self._settings.get("items_key")]), *needed]))
+
     def _callbacks_for(self, task: str) -> list[Callback]:
         return self._callbacks.get(task, [])
 

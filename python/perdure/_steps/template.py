@@ -23,11 +23,11 @@ class Template:
         except ValueError as error:
             raise InvalidWorkflow(f"{what} is not a template: {error}; write a literal brace as {{{{ or }}}}") from None
 
-    def render(self, call: Call) -> str:
+    def render(self, call: Call, **given: str) -> str:
         for key in self.keys:
-            if key not in call.scope:
+            if key not in call.scope and key not in given:
                 raise missing_argument(call, key)
-        return self.text.format_map({key: call.scope[key] for key in self.keys})
+        return self.text.format_map({key: given[key] if key in given else call.scope[key] for key in self.keys})
 
 
 def _keys(text: str) -> list[str]:

@@ -41,6 +41,13 @@ class _Human(_Timed):
     _answer_type: Any
     _show: list[str]
 
+    @property
+    def input_keys(self) -> list[str]:
+        return [
+            *(self._wording.keys if isinstance(self._wording, Template) else self._wording.required_keys),
+            *self._show,
+        ]
+
     async def _draft(self, call: Call) -> Draft:
         prompt = self._wording.render(call) if isinstance(self._wording, Template) else await self._wording(call)
         for key in self._show:

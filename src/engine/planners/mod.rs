@@ -4,6 +4,7 @@ mod agent;
 mod choose;
 mod fork;
 mod repeat;
+mod rounds;
 mod sequence;
 mod unwind;
 mod waits;
@@ -25,6 +26,7 @@ pub fn for_kind(kind: Kind) -> Box<dyn Planner> {
         Kind::When | Kind::Switch => Box::<choose::Choose>::default(),
         Kind::Parallel => Box::<fork::Parallel>::default(),
         Kind::ForEach => Box::<fork::ForEach>::default(),
+        Kind::Planner | Kind::LlmAgent => Box::new(rounds::Rounds),
         Kind::Human => Box::new(waits::Human),
         Kind::Sleep => Box::new(waits::Sleep),
         Kind::WaitFor => Box::new(waits::WaitFor),

@@ -7,7 +7,7 @@ use super::{SqlStore, schema::Tables};
 use crate::{
     database::Column,
     error::Result,
-    journal::{Millis, Name, Nonce, Owner},
+    journal::{CONVERSATION, Millis, Name, Nonce, Owner},
     store::{Candidate, Filter, Held, Index, Wanted},
 };
 
@@ -20,7 +20,8 @@ impl Tables {
         let beyond = if filter.newest_first { "<" } else { ">" };
         let conditions = [
             one_of("status", filter.statuses.iter().map(|status| dialect.text(status.label())).collect()),
-            one_of("workflow", filter.workflows.iter().map(|workflow| dialect.text(workflow)).collect()),
+            one_of("workflow", filter.workflows.iter().map(|workflow| dialect.text(workflow)).collect())
+                .or_else(|| Some(format!("workflow <> '{CONVERSATION}'"))),
             filter.asking.then(|| "asking = 1".into()),
             filter.updated_before.map(|before| format!("updated_at <= {before}")),
             filter.after.map(|after| format!("nonce {beyond} {}", dialect.bytes(&after.0))),

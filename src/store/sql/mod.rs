@@ -39,6 +39,9 @@ pub struct SqlStore {
     session: PerProcess<Arc<Session>>,
 }
 
+/// PostgreSQL would sort every match of a condition that it wrongly takes to be rare. One request is one transaction.
+const IN_INDEX_ORDER: &str = "SET LOCAL enable_sort = off; SET LOCAL jit = off; ";
+
 /// A run as it is read: `(id, entries)`.
 type Journals = BTreeMap<Nonce, (Name, Vec<Bytes>)>;
 
@@ -78,10 +81,16 @@ impl SqlStore {
     /// The entries from `start` on of the runs that `runs` (a query for `nonce` and `id`) selects, in one snapshot.
     async fn read_journals(&self, runs: &str, start: u64) -> Result<Journals> {
         // Sorted here: MySQL runs out of sort memory when the rows carry blobs.
-        let sql = format!(
-            "SELECT r.nonce, r.id, e.seq, e.part, e.body FROM ({runs}) AS r JOIN {} e ON e.run = r.nonce WHERE e.seq >= {start}",
-            self.tables.entries
-        );
+        let (entries, of_run) = (&self.tables.entries, format!("e.run = r.nonce AND e.seq >= {start}"));
+        // One look-up for each run, also where the statistics of a new table suggest reading all of it.
+        let join = match self.tables.dialect {
+            Dialect::Sqlite => format!("CROSS JOIN {entries} e WHERE {of_run}"),
+            Dialect::Postgres => format!("CROSS JOIN LATERAL (SELECT * FROM {entries} e WHERE {of_run} OFFSET 0) AS e"),
+            Dialect::MySql => format!("STRAIGHT_JOIN {entries} e WHERE {of_run}"),
+        };
+        let is_page = self.tables.dialect == Dialect::Postgres && runs.contains("ORDER BY");
+        let steer = if is_page { IN_INDEX_ORDER } else { "" };
+        let sql = format!("{steer}SELECT r.nonce, r.id, e.seq, e.part, e.body FROM ({runs}) AS r {join}");
         let columns = [Column::Bytes, Column::Text, Column::Int, Column::Int, Column::Bytes];
         let mut rows = self.session().read(sql, &columns).await?.rows;
         rows.sort_by_key(|row| (row.int(2), row.int(3)));

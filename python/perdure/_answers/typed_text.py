@@ -1,0 +1,48 @@
+"""Reads a value as people and models type it, guided by its JSON Schema."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from typing import Any
+
+from .shape import Schema
+
+_TRUTHS = {"yes": True, "y": True, "true": True, "on": True, "1": True}
+_TRUTHS |= {"no": False, "n": False, "false": False, "off": False, "0": False}
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(constant)
+
+
+def from_text(schema: Schema, text: str) -> Any:
+    """JSON-shaped data. Text that fits nothing comes back as it is, for the schema to refuse."""
+    options = [schema, *schema.get("anyOf", ())]
+    types = {kind for option in options for kind in _listed(option.get("type"))}
+    choices = [
+        choice for option in options for choice in option.get("enum", [option["const"]] if "const" in option else ())
+    ]
+    word = text.strip().lstrip("\ufeff")
+    for spelled in (str, str.casefold):
+        if matches := [choice for choice in choices if spelled(str(choice)) == spelled(word)]:
+            return matches[0]
+    if types == {"string"} and not choices:
+        return word if "format" in schema or "pattern" in schema else text
+    if "boolean" in types and word.lower() in _TRUTHS and not (word.isdigit() and types & {"integer", "number"}):
+        return _TRUTHS[word.lower()]
+    if "null" in types and word.lower() in ("none", "null", ""):
+        return None
+    with contextlib.suppress(ValueError, RecursionError):
+        value = json.loads(word, parse_constant=_refuse)
+        is_number = isinstance(value, int | float)
+        return text if is_number and "string" in types and not types & {"integer", "number"} else value
+    for kind, read in (("integer", int), ("number", float)):
+        with contextlib.suppress(ValueError):
+            if kind in types:
+                return read(word)
+    return text
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []

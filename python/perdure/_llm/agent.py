@@ -1,0 +1,212 @@
+"""`LlmAgent`.
+
+Its first round prepares the messages. Each later one is one model call, and adds to them: a request for tools, a
+reply that is sent back for repair, or the answer.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from .. import _checks
+from .._checks import Names, printable, text
+from .._errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow
+from .._models import ChatReply, ToolCall
+from .._steps.callback import Callback
+from .._steps.rounds import Decision, InRounds, Round
+from .._steps.template import Template
+from . import grounding
+from .asking import Messages, ModelSource
+from .memory import ChatMemory
+from .texts import OutputFormat, as_text
+from .tools import Tool, tool
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+
+_OWN_MEMORY = ChatMemory()
+
+
+class LlmAgent(InRounds):
+    """An agent that asks a model. Its inputs are the keys in its templates. It also takes the options of `agent`.
+
+    `docs/llm.md` describes the arguments.
+    """
+
+    _kind = "llm_agent"
+    _can_wait_on_loop = True
+
+    def __init__(
+        self,
+        name: str,
+        model: Any,
+        prompt: str,
+        *,
+        system: str | None = None,
+        output_key: str | None = None,
+        output_type: Any = str,
+        tools: Iterable[Any] = (),
+        retriever: Any = None,
+        question: str | None = None,
+        params: Callable[..., Any] | None = None,
+        validate: Callable[..., Any] | None = None,
+        max_repairs: int = 2,
+        max_rounds: int = 10,
+        memory: ChatMemory | None = _OWN_MEMORY,
+        context_from: Names = (),
+        **options: Any,
+    ) -> None:
+        self._tools: list[Tool] = [each if isinstance(each, Tool) else tool(each) for each in tools]
+        super().__init__(lambda: None, self._tools, name=text("name", name), output_key=output_key, **options)
+        if retriever is not None and not callable(getattr(retriever, "retrieve", None)):
+            raise InvalidArgument(
+                f"retriever= needs a retrieve(question) method, which {type(retriever).__name__} lacks"
+            )
+        if not isinstance(memory, ChatMemory | None):
+            raise InvalidArgument(f"memory= takes a ChatMemory or None, not {memory!r}")
+        self._model, self._retriever, self._memory = ModelSource(model), retriever, memory
+        self._prompt = Template(f"the prompt of {name!r}", text("prompt", prompt))
+        self._system = Template(f"the system message of {name!r}", system or "")
+        self._question = self._prompt if question is None else Template(f"the question of {name!r}", question)
+        self._params = None if params is None else Callback("params=", params, offers_scope=True)
+        self._validate = None if validate is None else Callback("validate=", validate, offers_scope=True)
+        self._format, self._types = OutputFormat(output_type), [output_type]
+        self._max_repairs = _checks.count("max_repairs", max_repairs, 0)
+        self._max_rounds = _checks.count("max_rounds", max_rounds)
+        self._context_from = _checks.texts("context_from", context_from)
+
+    @property
+    def input_keys(self) -> list[str]:
+        keys = dict.fromkeys([*self._system.keys, *self._prompt.keys, *self._question.keys])
+        return [key for key in keys if key != "context" or self._retriever is None]
+
+    async def _decide(self, call: Call, rounds: list[Round]) -> Any:
+        if not rounds:
+            return Decision(await self._prepare(call))
+        if (answer := rounds[-1].memo.get("answer")) is not None:
+            return await self._remember(call, rounds[0].memo["prompt"], answer)
+        self._check_caps(call, rounds)
+        tools = await self._tools_by_name(call)
+        specs = [spec for _, spec in tools.values()]
+        # Some servers would force the schema on a tool call too.
+        schema = None if specs else self._format.api_schema
+        reply = await self._model.ask(call, _messages(rounds), tools=specs, schema=schema, streams=True)
+        if reply.tool_calls:
+            return _use_tools(reply, {name: step for name, (step, _) in tools.items()})
+        try:
+            output = await self._checked(call, reply.text)
+        except InvalidAnswer as error:
+            said = {"role": "assistant", "content": reply.text or "(nothing)"}
+            request = {"role": "user", "content": printable(f"That reply cannot be used: {error}\nReply again.")}
+            return Decision({"messages": [said, request], "complaint": str(error)})
+        # The answer is recorded before the memory gets it, so that the two cannot differ after a crash.
+        return Decision({"answer": reply.text}) if self._remembers(call) else output
+
+    def _remembers(self, call: Call) -> bool:
+        return self._memory is not None and call.context.conversation_id is not None
+
+    async def _prepare(self, call: Call) -> dict[str, Any]:
+        blank = {} if self._retriever is None else {"context": ""}
+        prompt, found = self._prompt.render(call, **blank), None
+        if self._retriever is not None:
+            params = await self._params(call) if self._params else None
+            found = await grounding.retrieve(
+                call, self._retriever, self._question.render(call, **blank).strip(), params
+            )
+        given = {} if found is None else {"context": as_text(found)}
+        system, user = self._system.render(call, **given), self._prompt.render(call, **given)
+        if given and "context" not in self._system.keys + self._prompt.keys:
+            user += f"\n\nContext:\n{given['context']}"
+
+        summary, earlier = (
+            await self._memory._recall(call, self.name, self._model)
+            if self._memory and self._remembers(call)
+            else ("", [])
+        )
+        if unknown := set(self._context_from) - {step.name for step, _ in call.program.steps}:
+            raise InvalidWorkflow(f"context_from= of {self.name!r} names {sorted(unknown)}, which the workflow lacks")
+        others = await grounding.summary_of_others(call, self._model, self._context_from) if self._context_from else ""
+        parts = [system, summary and f"The conversation so far: {summary}", others and f"Other agents' work: {others}"]
+        system = "\n\n".join(filter(None, [*parts, self._format.instruction]))
+        messages = [{"role": "system", "content": printable(system)}] * bool(system)
+        messages += [*earlier, {"role": "user", "content": printable(user)}]
+        return {"messages": messages, "prompt": printable(prompt), "sql": getattr(found, "sql", None)}
+
+    def _check_caps(self, call: Call, rounds: list[Round]) -> None:
+        if complaint := rounds[-1].memo.get("complaint"):
+            spoiled = sum("complaint" in round.memo for round in rounds)
+            if spoiled % (self._max_repairs + 1) == 0 and not call.ticket.failures_ever:
+                raise InvalidReply(f"{self.name!r} got no usable reply in {spoiled} tries. The last: {complaint}")
+        else:
+            self._check_cap(call, sum("calls" in round.memo for round in rounds), self._max_rounds, "max_rounds")
+
+    async def _tools_by_name(self, call: Call) -> dict[str, tuple[Tool, dict[str, Any]]]:
+        found = [(spec["name"], (step, spec)) for step in self._tools for spec in await step._specs(call)]
+        if len(dict(found)) < len(found):
+            raise InvalidWorkflow(f"two tools of {self.name!r} have the same name: {sorted(name for name, _ in found)}")
+        return dict(found)
+
+    async def _checked(self, call: Call, reply: str) -> Any:
+        output = self._format.read(reply)
+        try:
+            verdict = await self._validate.about(call, output) if self._validate else None
+        except ValueError as error:
+            raise InvalidAnswer(str(error) or "It is not acceptable.") from None
+        if verdict is False or (isinstance(verdict, str) and verdict and verdict is not output):
+            raise InvalidAnswer(verdict or "It is not acceptable.")
+        return output
+
+    async def _remember(self, call: Call, prompt: str, answer: str) -> Any:
+        if self._memory:
+            exchange = [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]
+            await self._memory._add(call, self.name, {"messages": exchange}, call.ticket.idempotency_key)
+        return self._format.read(answer)
+
+
+def _messages(rounds: list[Round]) -> Messages:
+    messages: Messages = []
+    for memo, results in rounds:
+        messages += memo["messages"]
+        outcomes = (as_text(result) for _, result in results)
+        for id, name, refusal in memo.get("calls", ()):
+            messages.append({"role": "tool", "tool_call_id": id, "name": name, "content": refusal or next(outcomes)})
+    return messages
+
+
+def _use_tools(reply: ChatReply, tools: dict[str, Tool]) -> Decision:
+    picks = []
+    calls: list[tuple[str, str, str | None]] = []
+    for asked in reply.tool_calls:
+        try:
+            arguments = _arguments(asked, tools)
+            picks.append((tools[asked.name], {"name": asked.name, "arguments": arguments}))
+            calls.append((asked.id, asked.name, None))
+        except InvalidAnswer as error:
+            calls.append((asked.id, asked.name, printable(f"Error: {error}")))
+    said = {"role": "assistant", "content": reply.text, "tool_calls": [_echoed(asked) for asked in reply.tool_calls]}
+    return Decision({"messages": [said], "calls": calls}, picks)
+
+
+def _parsed(asked: ToolCall) -> dict[str, Any] | None:
+    try:
+        arguments = json.loads(asked.arguments or "{}")
+    except (ValueError, RecursionError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def _echoed(asked: ToolCall) -> dict[str, Any]:
+    """Servers refuse a history whose arguments do not parse."""
+    return asdict(asked) | ({} if _parsed(asked) else {"arguments": "{}"})
+
+
+def _arguments(asked: ToolCall, tools: dict[str, Tool]) -> dict[str, Any]:
+    if asked.name not in tools:
+        raise InvalidAnswer(f"There is no tool {asked.name!r}. The tools are: {', '.join(tools) or 'none'}.")
+    if (arguments := _parsed(asked)) is None:
+        raise InvalidAnswer(f"The arguments must be a JSON object, not {asked.arguments:.200}")
+    tools[asked.name]._check(asked.name, arguments)
+    return arguments

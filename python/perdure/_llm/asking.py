@@ -1,0 +1,66 @@
+"""Model calls from inside a step."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .._driver import Waiter
+from .._models import ChatReply, Model, ask, check_model
+from .._steps.callback import Callback
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+
+Messages = list[dict[str, Any]]
+
+
+class ModelSource:
+    """A model, or a function with a `scope` or `ctx` parameter that returns one."""
+
+    def __init__(self, model: Any) -> None:
+        check_model(model)
+        self._model = model
+        try:
+            names = set(inspect.signature(model).parameters)
+        except (TypeError, ValueError):
+            names = set()
+        is_chooser = bool(names & {"scope", "ctx"}) and "messages" not in names
+        self._chooser = Callback("model=", model, offers_scope=True) if is_chooser else None
+
+    async def chosen(self, call: Call) -> Model:
+        model: Model = await self._chooser(call) if self._chooser else self._model
+        check_model(model)
+        return model
+
+    async def ask(self, call: Call, messages: Messages, *, streams: bool = False, **options: Any) -> ChatReply:
+        on_token = partial(call.publish, "token") if streams and call.host.streams else None
+        return await ask(call.waiter, await self.chosen(call), messages, on_token=on_token, **options)
+
+
+def recording(call: Call, purpose: str) -> Callable[[Waiter, Model, Messages], Awaitable[ChatReply]]:
+    """An `ask` whose replies are checkpoints. After a failure the model is asked anew, lest it fail the same way."""
+    numbers = itertools.count()
+
+    async def recorded(waiter: Waiter, model: Model, messages: Messages) -> ChatReply:
+        async def text() -> str:
+            return (await ask(waiter, model, messages)).text
+
+        return ChatReply(
+            await call.context._checkpoint(waiter, f"\0{purpose} {call.ticket.failures_ever} {next(numbers)}", text)
+        )
+
+    return recorded
+
+
+async def summarise(call: Call, model: Model, purpose: str, text: str) -> str:
+    request = "Summarise this briefly. Keep every name, number, decision and open question."
+    messages = [{"role": "system", "content": request}, {"role": "user", "content": text}]
+    return (await recording(call, purpose)(call.waiter, model, messages)).text
+
+
+def transcript(messages: Messages) -> str:
+    return "\n".join(f"{message['role']}: {message['content']}" for message in messages)

@@ -1,0 +1,43 @@
+"""What an agent is told beside its prompt: retrieved context, and what other agents have said."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .._driver import LoopWaiter
+from .._errors import CannotAnswer
+from .._models.functions import without_blocking
+from .._retriever.results import Retrieval
+from .._retriever.retriever import SqlRetriever
+from .._values import decode
+from .asking import ModelSource, recording, summarise
+from .texts import as_text
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+
+
+async def retrieve(call: Call, retriever: Any, question: str, params: Any) -> Any:
+    if type(retriever) is SqlRetriever:
+        try:
+            return await retriever._retrieve(call.waiter, question, params, recording(call, "sql"))
+        except CannotAnswer as cannot:
+            return f"(Nothing: {cannot})"
+    method = getattr(retriever, "aretrieve", None) if isinstance(call.waiter, LoopWaiter) else None
+    options = {} if params is None else {"params": params}
+    found = await without_blocking(call.waiter, partial(method or retriever.retrieve, question, **options))
+    if isinstance(found, str | Retrieval | dict) or not isinstance(found, Iterable):
+        return as_text(found)
+    return "\n".join(as_text(getattr(item, "text", getattr(item, "page_content", item))) for item in found)
+
+
+async def summary_of_others(call: Call, model: ModelSource, names: list[str]) -> str:
+    run, lines = await call.host.store._get(call.waiter, call.ticket.run_id), []
+    for record in (record for record in run.history if record.status == "completed" and record.name in names):
+        if record.kind == "llm_agent":
+            asked = [decode(memo).get("prompt") for memo in run._snapshot.memos(record.path)[:1]]
+            lines += [f"{record.name} was asked: {prompt}" for prompt in asked]
+        lines.append(f"{record.name} said: {as_text(record.result)}")
+    return await summarise(call, await model.chosen(call), "others", "\n".join(lines)) if lines else ""

@@ -1,0 +1,123 @@
+"""The tools of an MCP server, through the official client."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .. import _checks
+from .._checks import Names
+from .._driver import LoopWaiter, finish, thread_waiter
+from .._driver.threads import private_loop
+from .._errors import InvalidAnswer, InvalidArgument, ToolError
+from .tools import Approval, Spec, Tool
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+
+T = TypeVar("T")
+
+
+class _Session:
+    """The client's scopes must be entered and left by one task, which therefore lasts as long as the connection."""
+
+    def __init__(self, server: Any) -> None:
+        self.client: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.closing = asyncio.Event()
+        self.task = asyncio.ensure_future(self._hold(server))
+
+    async def _hold(self, server: Any) -> None:
+        from mcp import Client
+
+        try:
+            async with Client(server) as client:
+                self.client.set_result(client)
+                await self.closing.wait()
+        except Exception as error:
+            if not self.client.done():
+                self.client.set_exception(error)
+
+
+class McpTools(Tool):
+    """Put it in `tools=`. `server` is a URL, a command as a list, or anything that `mcp.Client` takes.
+
+    `only` names the tools to offer. It connects on first use, and takes the options of `tool`.
+    """
+
+    _can_wait_on_loop = True
+
+    def __init__(
+        self, server: Any, *, name: str = "mcp", only: Names = None, approval: Approval = False, **options: Any
+    ) -> None:
+        try:
+            from mcp import StdioServerParameters
+        except ImportError:
+            raise InvalidArgument("McpTools needs the mcp package; pip install 'perdure[mcp]'") from None
+        super().__init__(lambda: None, name=name, **options)
+        is_command = isinstance(server, list | tuple)
+        self._server = (
+            StdioServerParameters(command=str(server[0]), args=list(map(str, server[1:]))) if is_command else server
+        )
+        self._only, self._approval = None if only is None else _checks.texts("only", only), approval
+        self._sessions: dict[int, _Session] = {}
+        self._known: dict[str, Spec] = {}
+
+    def close(self) -> None:
+        """Ends the connection, and a server that it started."""
+        if session := self._sessions.pop(os.getpid(), None):
+            session.task.get_loop().call_soon_threadsafe(session.closing.set)
+            finish(thread_waiter().resolve(asyncio.wait([session.task]), session.task.get_loop()))
+
+    async def _with_client(self, call: Call, use: Callable[[Any], Awaitable[T]]) -> T:
+        """On the private loop, which outlasts any one run."""
+
+        async def work() -> T:
+            session = self._sessions.get(pid := os.getpid())
+            if session is None or session.task.done() or session.closing.is_set():
+                session = self._sessions[pid] = _Session(self._server)
+            try:
+                return await use(await asyncio.shield(session.client))
+            except Exception:
+                session.closing.set()  # The server may have gone; the next call connects again.
+                raise
+
+        if isinstance(call.waiter, LoopWaiter):
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(), private_loop(0)))
+        return await call.waiter.resolve(work(), private_loop(0))
+
+    async def _specs(self, call: Call) -> list[Spec]:
+        async def list_all(client: Any) -> list[Any]:
+            pages = [await client.list_tools()]
+            while pages[-1].next_cursor:
+                pages.append(await client.list_tools(cursor=pages[-1].next_cursor))
+            return [tool for page in pages for tool in page.tools]
+
+        if not self._known:
+            offered = {tool.name: tool for tool in await self._with_client(call, list_all)}
+            if missing := [name for name in self._only or () if name not in offered]:
+                raise InvalidArgument(f"the MCP server has no tool {missing[0]!r}, only {list(offered)}; correct only=")
+            self._known = {
+                name: {"name": name, "description": tool.description or "", "parameters": tool.input_schema}
+                for name, tool in offered.items()
+                if self._only is None or name in self._only
+            }
+        return list(self._known.values())
+
+    def _check(self, name: str, arguments: dict[str, Any]) -> None:
+        import jsonschema  # type: ignore[import-untyped, unused-ignore]
+        from referencing import Registry
+
+        schema = self._known[name]["parameters"]
+        # An empty registry, so that a `$ref` fetches nothing.
+        validator = jsonschema.validators.validator_for(schema)(schema, registry=Registry())
+        if error := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
+            raise InvalidAnswer(f"{error.json_path}: {error.message:.300}")
+
+    async def _use(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
+        result = await self._with_client(call, lambda client: client.call_tool(name, arguments))
+        text = "\n".join(getattr(part, "text", None) or f"({part.type})" for part in result.content)
+        if result.is_error:
+            raise ToolError(text)
+        return text or result.structured_content

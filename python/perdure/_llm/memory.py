@@ -1,0 +1,61 @@
+"""Chat memory that the runs of one conversation share. It is a journal of its own in the same store."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .. import _checks, _core
+from .._errors import NoSuchRun
+from .._store import conversation_run_id
+from .._values import decode, encode
+from .asking import Messages, ModelSource, summarise, transcript
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+
+
+@dataclass(frozen=True)
+class ChatMemory:
+    """The last `window` messages of the conversation, and with `summarize` a summary of the earlier ones.
+
+    Each agent has a memory of its own, unless several give the same `name`.
+    """
+
+    window: int = 20
+    summarize: bool = False
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        _checks.count("window", self.window, 2)
+        _checks.optional_text("a memory's name", self.name)
+
+    async def _recall(self, call: Call, agent: str, model: ModelSource) -> tuple[str, Messages]:
+        """The summary, and the messages after it."""
+        assert call.context.conversation_id
+        try:
+            run = await call.host.store._get(call.waiter, conversation_run_id(call.context.conversation_id))
+        except NoSuchRun:
+            return "", []
+        entries = [decode(blob) for blob in run._snapshot.events(self.name or agent)]
+        messages = [message for entry in entries for message in entry.get("messages", ())]
+        # Whole exchanges only: some APIs refuse to begin with the assistant.
+        window = self.window // 2 * 2
+        if not self.summarize:
+            return "", messages[-window:]
+        covered, summary = max(
+            [(0, ""), *((entry["covers"], entry["summary"]) for entry in entries if "summary" in entry)]
+        )
+        if len(messages) - covered > window:
+            # Down to half the window, so that it is not needed at every turn.
+            until = len(messages) - window // 4 * 2
+            older = f"{summary}\n{transcript(messages[covered:until])}".strip()
+            covered, summary = until, await summarise(call, await model.chosen(call), "memory", older)
+            await self._add(call, agent, {"covers": covered, "summary": summary}, f"summary {covered}")
+        return summary, messages[covered:]
+
+    async def _add(self, call: Call, agent: str, entry: dict[str, Any], key: str) -> None:
+        """An entry with a key that is already there is dropped."""
+        assert call.context.conversation_id
+        action = _core.Action.remember(self.name or agent, encode(entry, "the chat memory"), key)
+        await call.host.store._act(call.waiter, conversation_run_id(call.context.conversation_id), action, None)

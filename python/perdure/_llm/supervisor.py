@@ -1,0 +1,164 @@
+"""A model that picks the next agent, and its arguments."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from typing import TYPE_CHECKING, Any, Literal
+
+from .. import _checks
+from .._answers import build, schema_of
+from .._checks import Names, printable
+from .._errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow
+from .._steps.agent import Agent
+from .._steps.rounds import Decision, InRounds, Round
+from .._steps.step import Step, StepLike
+from .._steps.template import Template
+from .asking import Messages, ModelSource
+from .texts import as_text, first_json
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+
+_DONE = "done"
+_SHOWN = 2000
+_SYSTEM = """You direct these agents, one at a time, until the task is done:
+{agents}
+
+Reply with only a JSON object: {{"agent": NAME, "arguments": {{...}}}}
+An argument that is already known may be left out. When the task is done, reply {{"agent": "done"}}"""
+
+
+def _parameters(step: Step) -> dict[str, Any]:
+    """Each argument with its type, if it has one that JSON can hold."""
+    types: dict[str, Any] = dict.fromkeys(step.input_keys)
+    if type(step) is Agent:
+        for parameter, is_context in step._body.parameters:
+            if not is_context and parameter.kind is not parameter.VAR_KEYWORD:
+                types[parameter.name] = None
+                with contextlib.suppress(InvalidArgument):
+                    schema_of(hint := step._body.annotations.get(parameter.name))
+                    types[parameter.name] = hint
+    return types
+
+
+class _Supervisor(InRounds):
+    _can_wait_on_loop = True
+    _model: ModelSource
+    _task: Template | None
+    _protected: set[str]
+    _limits: tuple[int, int]
+    _summarises: bool
+    _goes_on: bool
+
+    @property
+    def input_keys(self) -> list[str]:
+        return self._task.keys if self._task else []
+
+    def _open_parameters(self, call: Call, step: Step) -> dict[str, Any]:
+        """What a person answers is never the model's to set, and nor is what they are shown."""
+        closed = self._protected | call.program.gate_keys
+        return (
+            {} if step._kind == "human" else {key: hint for key, hint in _parameters(step).items() if key not in closed}
+        )
+
+    def _briefing(self, call: Call) -> Messages:
+        def line(step: Step) -> str:
+            about = getattr(step, "description", "") or ("Asks a person." if step._kind == "human" else "")
+            arguments = {key: schema_of(hint) for key, hint in self._open_parameters(call, step).items()}
+            return f"- {step.name}: {' '.join(about.split())} Arguments: {json.dumps(arguments)}"
+
+        known = "\n".join(f"{key}: {as_text(value):.{_SHOWN}}" for key, value in call.scope.items())
+        task = (
+            f"{self._task.render(call)}\n\nKnown keys: {', '.join(call.scope)}" if self._task else f"The task:\n{known}"
+        )
+        system = _SYSTEM.format(agents="\n".join(map(line, self.steps)))
+        return [{"role": "system", "content": printable(system)}, {"role": "user", "content": printable(task)}]
+
+    async def _decide(self, call: Call, rounds: list[Round]) -> Any:
+        if not rounds:
+            return Decision({"messages": self._briefing(call)})
+        (max_steps, max_repairs), last = self._limits, rounds[-1].memo
+        results = [result for round in rounds for _, result in round.results]
+        messages = _messages(rounds)
+        if last.get("is_done") or (self._goes_on and len(results) >= max_steps):
+            if not self._summarises:
+                return results[-1] if results else None
+            request = "The work has ended. In plain words, not JSON, sum up its outcome for whoever set the task."
+            return (await self._model.ask(call, [*messages, {"role": "user", "content": request}], streams=True)).text
+        if last.get("is_over"):
+            self._check_cap(call, len(results), max_steps, "max_steps")
+        bad_picks = last.get("bad_picks", 0)
+        if bad_picks and bad_picks % (max_repairs + 1) == 0 and not call.ticket.failures_ever:
+            raise InvalidReply(f"{self.name!r} got no usable pick in {bad_picks} tries. The last: {last['complaint']}")
+
+        reply = (await self._model.ask(call, messages)).text
+        said = {"role": "assistant", "content": reply or "(nothing)"}
+        try:
+            step, arguments = self._pick(call, reply)
+        except InvalidAnswer as error:
+            request = printable(f"That cannot be done: {error} Choose again.")
+            memo = {"messages": [said, {"role": "user", "content": request}], "complaint": str(error)}
+            return Decision(
+                memo | {"bad_picks": bad_picks + 1, "was_renewed": last.get("is_over") or last.get("was_renewed")}
+            )
+        if step is None:
+            return Decision({"messages": [said], "is_done": True})
+        if results and len(results) % max_steps == 0 and not (last.get("is_over") or last.get("was_renewed")):
+            # The model may still say that it is done after its last step, but not begin another.
+            return Decision({"messages": [], "is_over": True})
+        call.scope.update(arguments)
+        return Decision({"messages": [said]}, [(step, None)])
+
+    def _pick(self, call: Call, reply: str) -> tuple[Step | None, dict[str, Any]]:
+        pick, by_name = first_json(reply), {step.name: step for step in self.steps}
+        name, arguments = str(pick.get("agent")), pick.get("arguments") or {}
+        if name.lower() == _DONE:
+            return None, {}
+        if name not in by_name or not isinstance(arguments, dict):
+            raise InvalidAnswer(f'"agent" must be one of {json.dumps([*by_name, _DONE])}, and "arguments" an object.')
+        parameters = self._open_parameters(call, step := by_name[name])
+        if unknown := [key for key in arguments if key not in parameters]:
+            raise InvalidAnswer(f"You cannot give {name} {unknown[0]!r}. Its arguments are {list(parameters)}.")
+        missing = [key for key in step.input_keys if key not in arguments and key not in call.scope]
+        if missing and not getattr(step, "optional", False):
+            raise InvalidAnswer(f"{name} needs {missing[0]!r}, which is not known yet.")
+        return step, {key: build(parameters[key], value) for key, value in arguments.items()}
+
+
+def _messages(rounds: list[Round]) -> Messages:
+    messages: Messages = []
+    for memo, results in rounds:
+        messages += memo["messages"]
+        said = (f"{step and step.name} returned: {as_text(result):.{_SHOWN}}" for step, result in results)
+        messages += [{"role": "user", "content": content} for content in said]
+    return messages
+
+
+def supervisor(
+    model: Any,
+    *agents: StepLike,
+    prompt: str | None = None,
+    name: str = "supervisor",
+    output_key: str | None = None,
+    max_steps: int = 10,
+    on_exhausted: Literal["fail", "continue"] = "fail",
+    result: Literal["last", "summary"] = "last",
+    max_repairs: int = 2,
+    protect: Names = (),
+    **options: Any,
+) -> Agent[..., Any]:
+    """The model picks the next agent and its arguments, from their descriptions, until it says that it is done.
+
+    `prompt` is a template for the task; without one the model is shown the scope. The arguments are written to the
+    scope, but never a gate's key or one in `protect`. It also takes the options of `agent`.
+    """
+    step = _Supervisor(lambda: None, agents, name=name, output_key=output_key, **options)
+    if not agents or any(agent.name is None or agent.name.lower() == _DONE for agent in step.steps):
+        raise InvalidWorkflow(f"supervisor() needs agents that have names, other than {_DONE!r}; give them name=")
+    step._model, step._protected = ModelSource(model), set(_checks.texts("protect", protect))
+    step._task = None if prompt is None else Template(f"the prompt of {name!r}", prompt)
+    step._limits = _checks.count("max_steps", max_steps), _checks.count("max_repairs", max_repairs, 0)
+    step._summarises = _checks.one_of("result", result, "last", "summary") == "summary"
+    step._goes_on = _checks.one_of("on_exhausted", on_exhausted, "fail", "continue") == "continue"
+    return step

@@ -1,0 +1,78 @@
+"""A run's events as an iterator."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from queue import SimpleQueue
+from typing import Any
+
+from ._driver import Waiter, finish, loop_waiter, thread_waiter
+from ._driver.host import Host
+from ._driver.threads import context_for_agents
+from ._events import Event, Listener
+from ._run import Run
+
+# When the consumer leaves, steps in flight get this long to finish. The run is then released, ready to resume.
+_GRACE = 5
+
+Begin = Callable[[Waiter, Listener], tuple[Host, Coroutine[Any, Any, Run]]]
+
+
+def _last(run: Run) -> Event:
+    """It comes from the call's result, since a run with nothing to do has no events of its own."""
+    return Event("run_ended", run.id, run.workflow, run._snapshot.cursor.hex(), data=run)
+
+
+def stream(begin: Begin) -> Iterator[Event]:
+    """The run has a thread of its own, so that a slow consumer does not hold it up."""
+    items: SimpleQueue[Any] = SimpleQueue()
+
+    def drive() -> None:
+        try:
+            host, work = begin(thread_waiter(), items.put)
+            items.put(host)
+            items.put(finish(work))
+        except BaseException as error:
+            items.put(error)
+
+    thread = threading.Thread(target=context_for_agents().run, args=[drive], name="perdure-stream", daemon=True)
+    thread.start()
+    item = host = items.get()
+    try:
+        while not isinstance(item, Run):
+            if isinstance(item, BaseException):
+                raise item
+            if isinstance(item, Event) and item.kind != "run_ended":
+                yield item
+            item = items.get()
+    finally:
+        if isinstance(host, Host):
+            host.job.stop(_GRACE)
+            thread.join(2 * _GRACE)
+    yield _last(item)
+
+
+async def astream(begin: Begin) -> AsyncIterator[Event]:
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    events: asyncio.Queue[Event | None] = asyncio.Queue()
+
+    def listen(event: Event | None) -> None:
+        loop.call_soon_threadsafe(events.put_nowait, event)
+
+    host, work = begin(loop_waiter(), listen)
+    task = loop.create_task(work)
+    task.add_done_callback(lambda _: listen(None))
+    try:
+        while event := await events.get():
+            if event.kind != "run_ended":
+                yield event
+    except BaseException:
+        host.job.stop(_GRACE)
+        with contextlib.suppress(Exception):  # It is recorded, and nobody is left to tell.
+            await task
+        raise
+    yield _last(task.result())
