@@ -20,6 +20,7 @@ class Event:
     |---|---|
     | `run_started`, `run_ended` | Nothing; the `Run`, which may be waiting |
     | `started` | Nothing |
+    | `progress` | A `for_each`'s items that have ended, and all of them |
     | `token`, `emitted`, `model_call` | The text; the value given to `ctx.emit`; a `ModelCall` |
     | A status of the history, such as `completed` or `failed` | The `StepRecord`, once it is durable |
     """
@@ -77,6 +78,6 @@ def _log(event: Event) -> None:
 
     if event.kind not in ("token", "emitted"):
         what = f"is {event.data.status}" if event.kind == "run_ended" else f"{event.path} {event.kind}".strip()
-        level = logging.DEBUG if event.kind in ("started", "model_call", "decided") else logging.INFO
+        level = logging.DEBUG if event.kind in ("started", "model_call", "decided", "progress") else logging.INFO
         extra = {"run_id": event.run_id, "workflow": event.workflow, "step": event.path}
         logging.getLogger("perdure").log(level, "run %r: %s", event.run_id, one_line(what), extra=extra)

@@ -111,6 +111,20 @@ def step_record(fields: dict[str, Any], read: Decoder) -> StepRecord:
     return StepRecord(**fields)
 
 
+class History(list[StepRecord]):
+    def to_pandas(self) -> Any:
+        from ._views.frames import history_frame
+
+        return history_frame(self)
+
+
+class Runs(list["Run"]):
+    def to_pandas(self) -> Any:
+        from ._views.frames import runs_frame
+
+        return runs_frame(self)
+
+
 class Run:
     """A snapshot, readable without the workflow's code. Values are decoded when they are read."""
 
@@ -121,6 +135,11 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run(id={self.id!r}, workflow={self.workflow!r}, status={self.status!r})"
+
+    def _repr_html_(self) -> str:
+        from ._views.notebook import run_html
+
+        return run_html(self)
 
     def _decode(self, blob: _core.Blob) -> Any:
         return decode(blob, self._program.classes if self._program else None)
@@ -136,6 +155,10 @@ class Run:
     @property
     def version(self) -> str | None:
         return self._snapshot.version
+
+    @property
+    def forked_from(self) -> str | None:
+        return self._snapshot.origin
 
     @property
     def labels(self) -> dict[str, str]:
@@ -180,8 +203,8 @@ class Run:
         return [PendingResponse._stored(self._store, fields) for fields in self._snapshot.pending()]
 
     @cached_property
-    def history(self) -> list[StepRecord]:
-        return [step_record(fields, self._decode) for fields in self._snapshot.history()]
+    def history(self) -> History:
+        return History(step_record(fields, self._decode) for fields in self._snapshot.history())
 
     @property
     def error(self) -> ErrorInfo | None:

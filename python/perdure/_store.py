@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -11,11 +12,14 @@ from ._checks import Duration, Names, optional_text, text
 from ._driver import Handler, Waiter, blocking, loop_waiter
 from ._driver.custom_stores import METHODS, Adapter
 from ._errors import InvalidAnswer, InvalidArgument, StoreError, UnstorableValue
+from ._keys import Keys, checked_keys
 from ._questions import PendingResponse
-from ._run import Run, Status
+from ._run import Run, Runs, Status
 from ._values import encode
 
 Labels = Mapping[str, str] | None
+Updates = Mapping[str, Any] | None
+_CONVERSATION = "perdure/conversation"
 
 
 class Store:
@@ -23,6 +27,8 @@ class Store:
 
     #: How long after its last sign of life an owner that may still be running loses its run.
     lease: Duration = 30
+    #: The first encrypts new entries, and the others open older ones.
+    encryption_keys: Keys = None
 
     def append(self, run_id: str, seq: int, entry: bytes) -> bool | Awaitable[bool]:
         """Adds an entry, atomically and durably. False unless the run has exactly `seq` entries."""
@@ -54,7 +60,7 @@ class Store:
         limit: int | None = None,
         after: Run | str | None = None,
         newest_first: bool = False,
-    ) -> list[Run]:
+    ) -> Runs:
         """Runs in order of creation. For the next page, pass the last run of this one, or its id, as `after`."""
         return blocking(self._runs, _filter(status, workflow, labels, newest_first), limit, after)
 
@@ -67,7 +73,7 @@ class Store:
         limit: int | None = None,
         after: Run | str | None = None,
         newest_first: bool = False,
-    ) -> list[Run]:
+    ) -> Runs:
         return await self._runs(loop_waiter(), _filter(status, workflow, labels, newest_first), limit, after)
 
     def pending(
@@ -119,6 +125,73 @@ class Store:
     async def adelete(self, run_id: str) -> None:
         await self._call(loop_waiter(), _core.Ledger.delete, text("run_id", run_id))
 
+    def prune(
+        self,
+        older_than: Duration,
+        *,
+        status: Names = None,
+        workflow: Names = None,
+        labels: Labels = None,
+        conversations: bool = False,
+        dry_run: bool = False,
+    ) -> int:
+        """Deletes the runs that ended at least this long ago, and returns how many. A live run is never deleted.
+
+        With `conversations` it deletes chat memories that have been idle for that long, instead of runs.
+        """
+        return int(blocking(self._call, *_pruning(older_than, status, workflow, labels, conversations), dry_run))
+
+    async def aprune(
+        self,
+        older_than: Duration,
+        *,
+        status: Names = None,
+        workflow: Names = None,
+        labels: Labels = None,
+        conversations: bool = False,
+        dry_run: bool = False,
+    ) -> int:
+        return int(
+            await self._call(loop_waiter(), *_pruning(older_than, status, workflow, labels, conversations), dry_run)
+        )
+
+    def fork(
+        self,
+        run_id: str,
+        from_step: str,
+        updates: Updates = None,
+        *,
+        new_id: str | None = None,
+        keep_answers: bool = False,
+    ) -> Run:
+        """Records a new run that has all that this one had just before `from_step`, with `updates` in its scope.
+
+        With `keep_answers`, a later answer is used again if the fork asks exactly the same question.
+        """
+        return blocking(self._fork, run_id, from_step, updates, new_id, keep_answers)
+
+    async def afork(
+        self,
+        run_id: str,
+        from_step: str,
+        updates: Updates = None,
+        *,
+        new_id: str | None = None,
+        keep_answers: bool = False,
+    ) -> Run:
+        return await self._fork(loop_waiter(), run_id, from_step, updates, new_id, keep_answers)
+
+    async def _fork(
+        self, waiter: Waiter, run_id: str, from_step: str, updates: Updates, new_id: str | None, keep_answers: bool
+    ) -> Run:
+        fork = {
+            "run_id": id_or_new(new_id),
+            "from_step": text("from_step", from_step),
+            "keeps_answers": bool(keep_answers),
+        }
+        writes = encoded("updates", updates) or []
+        return Run(await self._call(waiter, _core.Ledger.fork, text("run_id", run_id), fork, writes), self)
+
     def delete_conversation(self, conversation_id: str) -> None:
         """Removes its chat memory. Its runs keep what they had read."""
         blocking(self._call, _core.Ledger.delete, conversation_run_id(conversation_id))
@@ -129,14 +202,12 @@ class Store:
     async def _get(self, waiter: Waiter, run_id: str) -> Run:
         return Run(await self._call(waiter, _core.Ledger.get, text("run_id", run_id)), self)
 
-    async def _runs(
-        self, waiter: Waiter, which: dict[str, Any], limit: int | None, after: Run | str | None
-    ) -> list[Run]:
+    async def _runs(self, waiter: Waiter, which: dict[str, Any], limit: int | None, after: Run | str | None) -> Runs:
         if after is not None and not isinstance(after, Run):
             after = await self._get(waiter, after)
         cursor = after._snapshot.cursor if after else None
         snapshots = await self._call(waiter, _core.Ledger.runs, which, cursor, _limit(limit))
-        return [Run(snapshot, self) for snapshot in snapshots]
+        return Runs(Run(snapshot, self) for snapshot in snapshots)
 
     async def _pending(
         self, waiter: Waiter, which: dict[str, Any], limit: int | None, after: PendingResponse | str | None
@@ -174,7 +245,11 @@ class Store:
         """None for a store that is implemented in Rust."""
         if missing := [name for name in METHODS if getattr(type(self), name) is getattr(Store, name)]:
             raise InvalidArgument(f"{type(self).__name__} is not a whole store yet; write its {', '.join(missing)}")
-        return Adapter(self, _checks.millis("lease", self.lease, positive=True))
+        return Adapter(self, self._settings())
+
+    def _settings(self) -> _core.Ledger:
+        ledger = _core.Ledger.memory(_checks.millis("lease", self.lease, positive=True))
+        return ledger.encrypted(checked_keys(self.encryption_keys))
 
     def _own_ledger(self) -> _core.Ledger:
         raise NotImplementedError
@@ -199,7 +274,26 @@ class _Requests:
 
 
 def conversation_run_id(conversation_id: str) -> str:
-    return f"perdure/conversation/{text('conversation_id', conversation_id)}"
+    return f"{_CONVERSATION}/{text('conversation_id', conversation_id)}"
+
+
+def id_or_new(run_id: str | None) -> str:
+    return os.urandom(16).hex() if run_id is None else text("run_id", run_id)
+
+
+def encoded(what: str, values: Updates) -> list[tuple[str, _core.Blob]] | None:
+    if not isinstance(values, Mapping | None):
+        raise InvalidArgument(f"{what} must be a dict from keys to values, not a {type(values).__name__}")
+    return None if values is None else [(text(f"a key of the {what}", key), encode(values[key], key)) for key in values]
+
+
+def _pruning(
+    older_than: Duration, status: Names, workflow: Names, labels: Labels, conversations: bool
+) -> tuple[Callable[..., None], dict[str, Any], int]:
+    ended = "completed", "failed", "cancelled"
+    statuses = [_checks.one_of("the status to prune", name, *ended) for name in _checks.texts("status", status)]
+    which = _filter(None, _CONVERSATION, None) if conversations else _filter(statuses or ended, workflow, labels)
+    return _core.Ledger.prune, which, _checks.millis("older_than", older_than)
 
 
 def _limit(limit: int | None) -> int | None:

@@ -11,6 +11,7 @@ from ._checks import Duration, text
 from ._driver import blocking, loop_waiter
 from ._driver.custom_stores import METHODS, Adapter
 from ._errors import InvalidArgument
+from ._keys import Keys, checked_keys
 from ._store import Store
 
 if TYPE_CHECKING:
@@ -44,12 +45,15 @@ class _BuiltIn(Store):
     def _own_ledger(self) -> _core.Ledger:
         return self._ledger
 
+    def _settings(self) -> _core.Ledger:
+        return self._ledger
+
 
 class MemoryStore(_BuiltIn):
     """Keeps runs for as long as this object lives. For tests and first tries."""
 
     def __init__(self) -> None:
-        self._ledger = _core.Ledger.memory(_checks.millis("lease", self.lease, positive=True))
+        self._ledger = Store._settings(self)
 
     def __repr__(self) -> str:
         return "MemoryStore()"
@@ -67,6 +71,7 @@ class SqlStore(_BuiltIn):
         schema: str | None = None,
         pool_size: int = 8,
         create_tables: bool = True,
+        encryption_keys: Keys = None,
     ) -> None:
         options = {
             "table_prefix": text("table_prefix", table_prefix),
@@ -75,7 +80,10 @@ class SqlStore(_BuiltIn):
             "create_tables": bool(create_tables),
         }
         self.lease = lease
-        self._ledger = _core.Ledger.sql(url_text(url), _checks.millis("lease", lease, positive=True), options)
+        ledger = _core.Ledger.sql(url_text(url), _checks.millis("lease", lease, positive=True), options)
+        self._ledger = ledger.encrypted(
+            checked_keys(self.encryption_keys if encryption_keys is None else encryption_keys)
+        )
 
     def __repr__(self) -> str:
         return f"SqlStore({self._ledger.address()!r})"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
 import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,9 +19,8 @@ from ._run import Run, Status
 from ._steps.composition import Composite
 from ._steps.program import Program
 from ._steps.step import StepLike
-from ._store import Labels, Store
+from ._store import Labels, Store, Updates, encoded, id_or_new
 from ._stores import INITIAL_STORE, checked_store, default_store
-from ._values import encode
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -183,6 +181,40 @@ class Workflow(Composite):
         store, action = self.store, _core.Action.start(self._program.plan, *arguments)
         return Run(await store._act(waiter, run_id, action, tx), store, self._program)
 
+    def fork(
+        self,
+        run_id: str,
+        from_step: str,
+        updates: Updates = None,
+        *,
+        new_id: str | None = None,
+        keep_answers: bool = False,
+    ) -> Run:
+        """`store.fork`, and then the new run until it completes or waits."""
+        return self.resume(self.store.fork(run_id, from_step, updates, new_id=new_id, keep_answers=keep_answers).id)
+
+    async def afork(
+        self,
+        run_id: str,
+        from_step: str,
+        updates: Updates = None,
+        *,
+        new_id: str | None = None,
+        keep_answers: bool = False,
+    ) -> Run:
+        fork = await self.store.afork(run_id, from_step, updates, new_id=new_id, keep_answers=keep_answers)
+        return await self.aresume(fork.id)
+
+    def to_mermaid(self) -> str:
+        from ._views.diagram import mermaid
+
+        return mermaid(self._program.plan.outline())
+
+    def _repr_html_(self) -> str:
+        from ._views.diagram import svg
+
+        return svg(self._program.plan.outline())
+
     def check(self) -> list[ChangedRun]:
         """The unfinished runs of this workflow and version that this code no longer fits. It changes nothing."""
         return blocking(self._check)
@@ -218,16 +250,4 @@ def _new_run(inputs: Inputs, run_id: str | None, labels: Labels, conversation_id
     given = _checks.labels(labels)
     if conversation_id is not None:
         given = list((dict(given) | {"conversation_id": text("conversation_id", conversation_id)}).items())
-    return _id(run_id), _inputs(inputs), given
-
-
-def _id(run_id: str | None) -> str:
-    return os.urandom(16).hex() if run_id is None else text("run_id", run_id)
-
-
-def _inputs(inputs: Inputs) -> list[tuple[str, _core.Blob]] | None:
-    if inputs is None:
-        return None
-    if not isinstance(inputs, Mapping):
-        raise InvalidArgument(f"inputs must be a dict from keys to values, not a {type(inputs).__name__}")
-    return [(text("a key of the inputs", key), encode(value, key)) for key, value in inputs.items()]
+    return id_or_new(run_id), encoded("inputs", inputs), given

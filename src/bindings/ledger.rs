@@ -19,7 +19,7 @@ use crate::{
     database::Address,
     engine::Plan,
     error::{Error, Result},
-    journal::{Millis, Name, Nonce},
+    journal::{Keyring, Millis, Name, Nonce},
     runner::{Action, BRIEFLY, Intent, Ledger, Limits, NewRun, Worker, persist},
     store::{Filter, MemoryStore, sql::SqlStore},
     value::Blob,
@@ -116,6 +116,12 @@ impl PyLedger {
         Ok(Self { ledger: Ledger::new(store.clone(), Arc::new(RealWorld), lease), sql: Some(store) })
     }
 
+    fn encrypted(&self, keys: Vec<[u8; 32]>) -> Self {
+        let mut ledger = self.ledger.clone();
+        ledger.keys = Arc::new(Keyring::new(keys));
+        Self { ledger, sql: self.sql.clone() }
+    }
+
     /// This ledger over the custom store `key`, whose methods are asked for at `port`.
     fn through(&self, key: u64, job: &Job, port: &PyPort, spare: Option<&PyPort>) -> Self {
         let store = ForeignStore { key, job: job.id, port: port.0.clone(), spare: spare.map(|spare| spare.0.clone()) };
@@ -124,7 +130,11 @@ impl PyLedger {
 
     /// This ledger, telling the job's handler of each write. New runs get `nonce`, if there is one.
     fn watched(&self, job: &Job, nonce: Option<[u8; 16]>) -> Self {
-        let mut ledger = self.ledger.through(Arc::new(Watched(self.ledger.store.clone(), PyHost::of(job))));
+        let mut ledger = self.ledger.through(Arc::new(Watched(
+            self.ledger.store.clone(),
+            PyHost::of(job),
+            self.ledger.keys.clone(),
+        )));
         if let Some(nonce) = nonce {
             ledger.world = Arc::new(SameNonce(Nonce(nonce)));
         }
@@ -227,6 +237,19 @@ impl PyLedger {
             let questions = questions.iter().map(|(start, nonce, asked)| question(py, start, *nonce, asked));
             questions.collect::<PyResult<Vec<_>>>()?.into_py_any(py)
         });
+        Ok(())
+    }
+
+    fn prune(&self, job: &Job, filter: &Bound<'_, PyAny>, age: Millis, dry_run: bool) -> PyResult<()> {
+        let ledger = self.ledger.clone();
+        let filter = Filter { updated_before: Some(ledger.world.now() - age), ..parse(filter)? };
+        job.run(job.abandonable(async move { ledger.prune(filter, dry_run).await }));
+        Ok(())
+    }
+
+    fn fork(&self, job: &Job, run_id: &str, fork: &Bound<'_, PyAny>, updates: Keyed<'_>) -> PyResult<()> {
+        let (ledger, run_id, fork, updates) = (self.ledger.clone(), Name::from(run_id), parse(fork)?, keyed(updates));
+        job.run(async move { ledger.fork(&run_id, fork, updates).await.map(Snapshot) });
         Ok(())
     }
 

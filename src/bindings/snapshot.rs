@@ -136,6 +136,11 @@ impl Snapshot {
     }
 
     #[getter]
+    fn origin(&self) -> Option<&str> {
+        self.0.origin.as_deref()
+    }
+
+    #[getter]
     fn usage(&self) -> (u64, u64) {
         (self.0.tokens.input, self.0.tokens.output)
     }

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use super::foreign::PyHost;
 use crate::{
     error::Result,
-    journal::{Entry, Millis, Name, Nonce, Owner, Record},
+    journal::{Entry, Keyring, Millis, Name, Nonce, Owner, Record},
     store::{Append, Index, Store, sql::SqlStore},
     world::{RealWorld, World, test_clock},
 };
@@ -48,12 +48,15 @@ fn label(record: &Record) -> (&'static str, Name) {
 }
 
 /// A store whose writes the host may fail.
-pub struct Watched(pub Arc<dyn Store>, pub Arc<PyHost>);
+pub struct Watched(pub Arc<dyn Store>, pub Arc<PyHost>, pub Arc<Keyring>);
 
 #[async_trait]
 impl Store for Watched {
     async fn append(&self, append: &Append) -> Result<bool> {
-        let records = Entry::decode(&append.bytes, append.seq, None).ok().flatten().map(|entry| entry.records);
+        let records = Entry::open(&append.bytes, &self.2, &append.start.run_id, append.seq, None)
+            .ok()
+            .flatten()
+            .map(|entry| entry.records);
         let labels: Vec<_> = records
             .iter()
             .flatten()

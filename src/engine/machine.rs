@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use super::{
     Behaviour, Call, Plan, Task,
     flights::Flights,
-    planner::{Next, Place, Planner, Recorder, Turn},
+    planner::{Next, Place, Planner, Progress, Recorder, Turn},
     planners,
 };
 use crate::journal::{Failure, Millis, Name, Record, Resolution, State};
@@ -45,6 +45,7 @@ struct Position {
     /// Forks in which a call has ended since they were last looked at.
     freed: Vec<Name>,
     doom: Option<Failure>,
+    progress: Progress,
     ending: Option<Option<Failure>>,
     unwinding: bool,
 }
@@ -77,6 +78,10 @@ impl Engine {
     /// The calls to make. They may begin only once the records made so far are durable.
     pub fn take_calls(&mut self) -> Vec<Call> {
         std::mem::take(&mut self.calls)
+    }
+
+    pub fn take_progress(&mut self) -> Progress {
+        std::mem::take(&mut self.position.progress)
     }
 
     pub fn call_ended(&mut self, call: &Call) {
@@ -179,9 +184,9 @@ impl Engine {
     }
 
     fn give_turn(&mut self, id: FrameId, ended: Option<(u32, Option<Failure>)>, log: &mut Recorder) {
-        let Position { frames, doom, .. } = &mut self.position;
+        let Position { frames, doom, progress, .. } = &mut self.position;
         let Frame { place, planner, .. } = frames.get_mut(&id).expect("a frame outlives its children and its waits");
-        let mut turn = Turn { plan: &self.plan, place, log, doom };
+        let mut turn = Turn { plan: &self.plan, place, log, doom, progress };
         let mut next =
             ended.and_then(|(tag, failure)| planner.child_ended(&mut turn, tag, failure)).unwrap_or(Next::Again);
         while let Next::Again = next {

@@ -14,5 +14,5 @@ pub use audit::Audit;
 pub use call::{Call, Draft, Fault, Reply, Task};
 pub use machine::Engine;
 pub use plan::{AgentPolicy, Behaviour, Node, Plan, Spec};
-pub use planner::Recorder;
+pub use planner::{Progress, Recorder};
 pub use reply::record_reply;

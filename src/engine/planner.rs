@@ -106,12 +106,16 @@ impl Recorder<'_> {
     }
 }
 
+/// For each `for_each` that has moved: its items that have ended, and all of them.
+pub type Progress = indexmap::IndexMap<Name, (u32, u32)>;
+
 pub struct Turn<'a, 'r> {
     pub plan: &'a Plan,
     pub place: &'a Place,
     pub log: &'a mut Recorder<'r>,
     /// A failure that will fail the run once nothing else can go on.
     pub doom: &'a mut Option<Failure>,
+    pub progress: &'a mut Progress,
 }
 
 impl<'a> Turn<'a, '_> {

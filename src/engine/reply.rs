@@ -68,7 +68,12 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
         (Reply::Ask { draft, writes }, _) => {
             if let Some(writes) = admit(log, &step, &lane, writes) {
                 let question = Box::new(word_question(log, plan, call, draft));
+                let is_same = |old: &Question| *old == Question { deadline: old.deadline, ..*question.clone() };
+                let carried = log.state.carried.iter().find(|carried| is_same(&carried.question)).cloned();
                 log.record(Record::Asked { step, lane, question, writes });
+                if let Some(Carried { question, value, by }) = carried {
+                    log.record(Record::Answered { question: question.id, value, by });
+                }
             }
         }
         (Reply::Rejected { reason, again }, _) => {

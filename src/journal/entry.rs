@@ -3,7 +3,7 @@
 //! | Bytes | Field |
 //! |---|---|
 //! | 1 | format version |
-//! | 1 | flags, for compression and encryption |
+//! | 1 | flags: 1 if the rest after the nonce is encrypted |
 //! | 8 | XXH3 checksum of the flags, the entry's number and all that follows |
 //! | 16 | the run's nonce |
 //! | rest | CBOR: time, writer, records |
@@ -11,9 +11,10 @@
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Millis, Record};
+use super::{Keyring, Millis, Record};
 
 const FORMAT: u8 = 1;
+const SEALED: u8 = 1;
 const CHECKED_FROM: usize = 10;
 const HEADER: usize = 26;
 
@@ -36,35 +37,72 @@ pub enum Unreadable {
     NewerFormat(u8),
     #[error("{0}; check that the store returns entries unchanged and in order, or restore the run from a backup")]
     Damaged(String),
+    #[error("it is encrypted with a key that this store was not given; add that key to encryption_keys")]
+    NoKey,
+    #[error("it was altered, or moved from another run or position; restore the run from a backup")]
+    Forged,
+    #[error("it is not encrypted, though this store is; keep plain runs in a store of their own")]
+    Plain,
 }
 
 fn checksum(flags: u8, seq: u64, checked: &[u8]) -> [u8; 8] {
     xxh3_64_with_seed(checked, seq << 8 | u64::from(flags)).to_be_bytes()
 }
 
+/// What a sealed entry is bound to, so that it cannot be moved to another run or position.
+fn place(run_id: &str, nonce: Nonce, seq: u64) -> Vec<u8> {
+    [&[FORMAT][..], &nonce.0, &seq.to_be_bytes(), run_id.as_bytes()].concat()
+}
+
 impl Entry {
     pub fn encode(&self, seq: u64) -> Bytes {
-        let mut bytes = vec![0; CHECKED_FROM];
-        bytes[0] = FORMAT;
-        bytes.extend_from_slice(&self.nonce.0);
+        self.seal(&Keyring::default(), "", seq)
+    }
+
+    /// Plain, if there are no keys.
+    pub fn seal(&self, keys: &Keyring, run_id: &str, seq: u64) -> Bytes {
+        let flags = if keys.is_empty() { 0 } else { SEALED };
+        let mut bytes = [&[FORMAT, flags][..], &[0; 8], &self.nonce.0].concat();
         minicbor::encode((self.at, self.writer, &self.records), &mut bytes).expect("writing to memory cannot fail");
-        let sum = checksum(0, seq, &bytes[CHECKED_FROM..]);
+        if flags == SEALED {
+            let sealed = keys.seal(&place(run_id, self.nonce, seq), bytes.split_off(HEADER));
+            bytes.extend(sealed);
+        }
+        let sum = checksum(flags, seq, &bytes[CHECKED_FROM..]);
         bytes[2..CHECKED_FROM].copy_from_slice(&sum);
         bytes.into()
     }
 
-    /// The entry at `seq`, or `None` if it belongs to another run than `expected`.
     pub fn decode(bytes: &[u8], seq: u64, expected: Option<Nonce>) -> Result<Option<Self>, Unreadable> {
-        let Some((header, body)) = bytes.split_first_chunk::<HEADER>() else {
+        Self::open(bytes, &Keyring::default(), "", seq, expected)
+    }
+
+    /// The entry at `seq`, or `None` if it belongs to another run than `expected`.
+    pub fn open(
+        bytes: &[u8],
+        keys: &Keyring,
+        run_id: &str,
+        seq: u64,
+        expected: Option<Nonce>,
+    ) -> Result<Option<Self>, Unreadable> {
+        let Some((header, mut body)) = bytes.split_first_chunk::<HEADER>() else {
             return Err(Unreadable::Damaged("it is cut short".into()));
         };
         if header[2..CHECKED_FROM] != checksum(header[1], seq, &bytes[CHECKED_FROM..]) {
             return Err(Unreadable::Damaged("its checksum does not match".into()));
         }
-        if header[0] != FORMAT || header[1] != 0 {
+        if header[0] != FORMAT || header[1] > SEALED {
             return Err(Unreadable::NewerFormat(header[0]));
         }
         let nonce = Nonce(header[CHECKED_FROM..].try_into().expect("the header ends with the nonce"));
+        // Before the nonce is looked at, or another run's entry would be passed over in silence.
+        let opened;
+        if header[1] == SEALED {
+            opened = keys.open(&place(run_id, nonce, seq), body)?;
+            body = &opened;
+        } else if !keys.is_empty() {
+            return Err(Unreadable::Plain);
+        }
         if expected.is_some_and(|expected| expected != nonce) {
             return Ok(None);
         }
@@ -73,6 +111,11 @@ impl Entry {
             false => Unreadable::Damaged(error.to_string()),
         })?;
         Ok(Some(Self { nonce, at, writer, records }))
+    }
+
+    /// `None` unless these bytes are a run's first entry.
+    pub fn checked_nonce(bytes: &[u8]) -> Option<Nonce> {
+        Self::nonce_of(bytes).filter(|_| bytes[2..CHECKED_FROM] == checksum(bytes[1], 0, &bytes[CHECKED_FROM..]))
     }
 
     pub fn nonce_of(bytes: &[u8]) -> Option<Nonce> {

@@ -68,6 +68,8 @@ pub enum Record {
     },
     /// The next pick has ended, and the lane's last result is its result.
     #[n(25)] Returned { #[n(0)] step: Name, #[n(1)] lane: Option<Lane> },
+    /// Ends what a fork has inherited from the run `origin`.
+    #[n(27)] Branched { #[n(0)] origin: Name, #[n(1)] lane: Option<Lane>, #[n(2)] writes: Vec<Write>, #[n(3)] answers: Vec<Carried> },
     #[n(26)] Used { #[n(0)] step: Name, #[n(1)] model: String, #[n(2)] tokens: Tokens },
 }
 
@@ -251,6 +253,15 @@ impl Tokens {
     pub fn add(&mut self, more: Tokens) {
         (self.input, self.output) = (self.input.saturating_add(more.input), self.output.saturating_add(more.output));
     }
+}
+
+/// An answer from a fork's origin, to be used if the same question is asked.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Carried {
+    #[n(0)] pub question: Question,
+    #[n(1)] pub value: Blob,
+    #[n(2)] pub by: Option<String>,
 }
 
 /// An exception, as plain data.

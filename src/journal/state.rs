@@ -46,6 +46,9 @@ pub struct State {
     pub opaque: Vec<String>,
     pub history: Vec<Event>,
     pub tokens: Tokens,
+    /// The run that this is a fork of, and its answers that have not been used yet.
+    pub origin: Option<Name>,
+    pub carried: Vec<Carried>,
     records: u64,
 }
 
@@ -91,6 +94,8 @@ impl State {
             opaque: Vec::new(),
             history: Vec::new(),
             tokens: Tokens::default(),
+            origin: None,
+            carried: Vec::new(),
             records: 0,
         };
         let set = |(key, value): &(Name, Blob)| Write { key: key.clone(), change: Change::Set(value.clone()) };
@@ -239,6 +244,7 @@ impl State {
             Record::Answered { question, value, by } => {
                 let what = Happening::Answered { value: Stored::Whole(value.clone()), by: by.clone() };
                 self.resolve(question, Resolution::Answered(value.clone()), what)?;
+                self.carried.retain(|carried| carried.question.id != *question);
                 self.wake_at = Some(0);
             }
             Record::Rejected { question, reason } => {
@@ -274,6 +280,10 @@ impl State {
                 Arc::make_mut(round.ok_or_else(|| Inconsistent(format!("{step:?} has picked nothing")))?)
                     .results
                     .push(result);
+            }
+            Record::Branched { origin, lane, writes, answers } => {
+                self.branches.write(lane.as_ref(), writes)?;
+                (self.origin, self.carried) = (Some(origin.clone()), answers.clone());
             }
             Record::Used { step, tokens, .. } => {
                 self.tokens.add(*tokens);

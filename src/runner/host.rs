@@ -10,7 +10,7 @@ use tokio::{
 
 use super::turn::Request;
 use crate::{
-    engine::{Call, Plan, Reply, Task},
+    engine::{Call, Plan, Progress, Reply, Task},
     error::{Error, Result},
     journal::{Event, Name, Nonce, Record, Start, State, Tokens},
     store::Append,
@@ -38,6 +38,7 @@ pub enum News<'a> {
     Began,
     /// They are durable.
     Happened(&'a [Event]),
+    Progress(Progress),
     Ended(&'a State),
 }
 

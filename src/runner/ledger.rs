@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::signals::Signals;
 use crate::{
     error::{Error, Result},
-    journal::{Entry, Millis, Name, Nonce, Record, Start, State, Summary},
+    journal::{Entry, Keyring, Millis, Name, Nonce, Record, Start, State, Summary, Unreadable},
     store::{Append, Store},
     world::World,
 };
@@ -22,6 +22,7 @@ pub struct Ledger {
     pub store: Arc<dyn Store>,
     pub world: Arc<dyn World>,
     pub lease: Millis,
+    pub keys: Arc<Keyring>,
     pub(super) signals: Signals,
 }
 
@@ -64,7 +65,7 @@ pub(super) fn unreadable(run_id: &str, seq: u64, cause: impl std::fmt::Display) 
 
 impl Ledger {
     pub fn new(store: Arc<dyn Store>, world: Arc<dyn World>, lease: Millis) -> Self {
-        Self { store, world, lease, signals: Signals::default() }
+        Self { store, world, lease, keys: Arc::default(), signals: Signals::default() }
     }
 
     /// The same ledger through another handle to its store.
@@ -73,7 +74,12 @@ impl Ledger {
     }
 
     pub(super) fn decode(&self, run_id: &str, seq: u64, bytes: &[u8], nonce: Option<Nonce>) -> Result<Option<Entry>> {
-        Entry::decode(bytes, seq, nonce).map_err(|cause| unreadable(run_id, seq, cause))
+        match Entry::open(bytes, &self.keys, run_id, seq, nonce) {
+            // Only a store that cannot check nonces ever holds a stray.
+            Ok(None) if self.store.checks_nonce() && !self.keys.is_empty() => Err(Unreadable::Forged),
+            outcome => outcome,
+        }
+        .map_err(|cause| unreadable(run_id, seq, cause))
     }
 
     pub fn fold(&self, run_id: &str, entries: &[Bytes]) -> Result<Option<Journal>> {
@@ -129,7 +135,7 @@ impl Ledger {
 
     /// The append of `entry` at `seq`. `state` already includes it, and the index last saw `indexed`.
     pub(super) fn prepare(&self, state: &State, entry: &Entry, seq: u64, indexed: Option<&Summary>) -> Append {
-        let bytes = entry.encode(seq);
+        let bytes = entry.seal(&self.keys, &state.start.run_id, seq);
         Append {
             start: state.start.clone(),
             nonce: state.nonce,
@@ -187,7 +193,7 @@ impl Ledger {
         let (at, stamp) = (self.world.now(), self.world.token() as i64);
         let state = self.fold(run_id, &entries).ok().flatten().map(|journal| journal.state).unwrap_or_else(|| {
             let by_id = Nonce(xxhash_rust::xxh3::xxh3_128(run_id.as_bytes()).to_be_bytes());
-            let nonce = Entry::decode(&entries[0], 0, None).ok().flatten().map_or(by_id, |first| first.nonce);
+            let nonce = Entry::checked_nonce(&entries[0]).unwrap_or(by_id);
             let records = vec![
                 Record::Started(Box::new(Start { run_id: run_id.clone(), ..Start::default() })),
                 Record::Cancelled,

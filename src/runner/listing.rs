@@ -108,6 +108,30 @@ impl Ledger {
         Ok(questions)
     }
 
+    /// Deletes the matching runs a batch at a time, so that no other writer waits long. Returns how many.
+    pub async fn prune(&self, filter: Filter, dry_run: bool) -> Result<u64> {
+        let mut count = 0;
+        let Some(index) = self.store.index() else {
+            for state in self.runs(filter.clone(), usize::MAX).await? {
+                let id = &state.start.run_id;
+                if self.find(id, BRIEFLY).await?.is_some_and(|journal| filter.matches(&journal.state)) {
+                    if !dry_run {
+                        self.delete(id).await?;
+                    }
+                    count += 1;
+                }
+            }
+            return Ok(count);
+        };
+        if dry_run {
+            return persist(BRIEFLY, || index.count(&filter)).await;
+        }
+        while let deleted @ 1.. = persist(BRIEFLY, || index.delete_matching(&filter, PAGE)).await? {
+            count += deleted;
+        }
+        Ok(count)
+    }
+
     /// The unfinished runs of this workflow and version that resuming would refuse.
     pub async fn check(&self, plan: &Arc<Plan>, host: &dyn Host) -> Result<Vec<Changed>> {
         let statuses = vec![Status::Queued, Status::Running, Status::Waiting, Status::Compensating, Status::Failed];

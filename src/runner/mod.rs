@@ -1,6 +1,7 @@
 //! The engine and a store together: owning runs, and acting on them from outside.
 
 mod acquire;
+mod forking;
 mod host;
 mod ledger;
 mod listing;

@@ -90,7 +90,9 @@ impl Ledger {
         let Some(record) = action.record(state, at)? else { return Ok((journal, None)) };
         let entry = Entry { nonce: state.nonce, at, writer: self.world.token(), records: vec![record] };
         let summary = state.summary_after(&entry).map_err(|cause| unreadable(run_id, *len, cause))?;
-        let summary = Some(summary).filter(|summary| *summary != state.summary());
+        // A conversation's status never changes, but the index has to know when it was last used.
+        let is_memory = matches!(action, Action::Remember { .. });
+        let summary = Some(summary).filter(|summary| is_memory || *summary != state.summary());
         let append = Append { summary, ..self.prepare(state, &entry, *len, None) };
         Ok((journal, Some(Proposal { append, entry: Some(entry) })))
     }

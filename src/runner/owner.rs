@@ -128,6 +128,9 @@ impl Tenant {
                     self.saver.look_for_news().await?;
                 }
                 self.saver.save().await?;
+                if let Some(progress) = Some(self.saver.engine.take_progress()).filter(|moved| !moved.is_empty()) {
+                    self.host.observe(&self.tenure, News::Progress(progress));
+                }
                 let history = &self.saver.state().history;
                 if let Some(events) =
                     history.get(std::mem::replace(&mut self.told, history.len())..).filter(|new| !new.is_empty())

@@ -74,6 +74,11 @@ pub trait Index: Send + Sync {
 
     async fn held(&self, wanted: &[Wanted]) -> Result<Vec<Held>>;
 
+    async fn count(&self, filter: &Filter) -> Result<u64>;
+
+    /// Deletes up to `limit` runs that match at that moment, and returns how many.
+    async fn delete_matching(&self, filter: &Filter, limit: usize) -> Result<u64>;
+
     async fn renew_lease(&self, nonce: Nonce, owner: &Owner) -> Result<()>;
 
     /// By the database's clock.

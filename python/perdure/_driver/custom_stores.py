@@ -31,9 +31,9 @@ class _WrongResult(Exception):
 class Adapter:
     """A sync store is called on the thread of a blocking call, and an async one on the loop of an async call."""
 
-    def __init__(self, store: Any, lease: int) -> None:
+    def __init__(self, store: Any, ledger: _core.Ledger) -> None:
         self._store = store
-        self._ledger = _core.Ledger.memory(lease)  # Only its settings and signals are used.
+        self._ledger = ledger  # Only its settings and signals are used.
         self._key = next(_keys)
         methods = [getattr(store, name) for name in METHODS]
         self.is_async = any(inspect.iscoroutinefunction(m) or inspect.isasyncgenfunction(m) for m in methods)

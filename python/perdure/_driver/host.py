@@ -114,6 +114,8 @@ class Host:
         if isinstance(content, list):
             records = (step_record(fields, partial(decode, classes=program.classes)) for fields in content)
             events = [event(record.status, path=record.path, data=record, attempt=record.attempt) for record in records]
+        elif isinstance(content, dict):
+            events = [event("progress", path=path, data=counts) for path, counts in content.items()]
         else:
             events = [event("run_ended", data=Run(content, self.store, program)) if content else event("run_started")]
         for each in events:

@@ -193,6 +193,7 @@ def for_each(
     collect: str | None = None,
     concurrency: int = 8,
     on_failure: Literal["fail", "collect"] = "fail",
+    progress: bool = False,
     name: str | None = None,
     renamed_from: Names = None,
 ) -> Step:
@@ -203,6 +204,7 @@ def for_each(
     """
     each = _ForEach([_one_step(step)], name, renamed_from, output_key)
     each._settings = {
+        "progress": bool(progress),
         "items_key": text("items_key", items_key),
         "item_key": text("item_key", item_key),
         "collect": _checks.optional_text("collect", collect),

@@ -34,6 +34,13 @@ class Program:
             specs.append({"kind": step._kind, "depth": depth, "arm": arm, **naming, **step._settings})
             waiting += [(depth + 1, arm, child, deps) for arm, child in reversed(step._children)]
         self.plan = _core.Plan(self.id, specs)
+        if any(spec.get("progress") for spec in specs):
+            from .._views.progress import ProgressListener
+
+            names = {
+                node["name"] for node, spec in zip(self.plan.outline(), specs[1:], strict=True) if spec.get("progress")
+            }
+            self.listeners = [*self.listeners, ProgressListener(names)]
 
     @cached_property
     def gate_keys(self) -> set[str | None]:

@@ -14,7 +14,8 @@ from .._driver import blocking
 from .._driver.call import Crash
 from .._errors import InvalidArgument, PerdureError
 from .._run import Run
-from .._workflow import Inputs, Workflow, _id, _inputs
+from .._store import encoded, id_or_new
+from .._workflow import Inputs, Workflow
 
 When = Literal["before", "inside", "before_write", "after_write"]
 _CODE = {"recover": "on_error of ", "undo": "", "choose": "the choice of ", "test": "the test of "}
@@ -87,7 +88,7 @@ class Probe:
     def drive(self, workflow: Workflow, run_id: str, inputs: Inputs) -> Run | None:
         """`workflow.run`. None if it crashed."""
         try:
-            run = blocking(workflow._drive, _core.Ledger.run, run_id, _inputs(inputs), [], probe=self)
+            run = blocking(workflow._drive, _core.Ledger.run, run_id, encoded("inputs", inputs), [], probe=self)
         except PerdureError:
             if not self.has_crashed:
                 raise
@@ -120,7 +121,7 @@ def crash_at(
         is_last_word = point.what != "checkpoint"
         return point.when == when and is_last_word and step in (point.step, path, path.rpartition("/")[2])
 
-    probe, run_id = Probe(is_target), _id(run_id)
+    probe, run_id = Probe(is_target), id_or_new(run_id)
     if run := probe.drive(workflow, run_id, inputs):
         steps = list(dict.fromkeys(point.step for point in probe.passed if point.step))
         raise InvalidArgument(f"the run is {run.status} and never came to {step!s}; it passed {steps}")

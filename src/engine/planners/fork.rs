@@ -104,7 +104,9 @@ impl Planner for ForEach {
             place.collected |= collect_failures;
             Child { tag: index, place: place.in_lane(turn.place, index.to_string().into()) }
         });
-        self.0.start(items.collect())
+        let next = self.0.start(items.collect());
+        self.report(turn);
+        next
     }
 
     fn child_ended(&mut self, turn: &mut Turn, index: u32, mut failure: Option<Failure>) -> Option<Next> {
@@ -112,6 +114,16 @@ impl Planner for ForEach {
         if let Some(Failure { error, .. }) = failure.take_if(|_| collects) {
             turn.record(Record::Abandoned { step: turn.place.id.clone(), index, error });
         }
-        self.0.ended(turn, index, failure)
+        let next = self.0.ended(turn, index, failure);
+        self.report(turn);
+        next
+    }
+}
+
+impl ForEach {
+    fn report(&self, turn: &mut Turn) {
+        let all = turn.step().details().lanes.unwrap_or(0);
+        turn.progress
+            .insert(turn.node().name.indexed(&turn.place.indices), (all - self.0.left.unwrap_or(0) as u32, all));
     }
 }

@@ -61,6 +61,34 @@ impl Index for SqlStore {
         self.held_runs(wanted).await
     }
 
+    async fn count(&self, filter: &Filter) -> Result<u64> {
+        let sql = format!("SELECT COUNT(*) FROM {} WHERE {}", self.tables.runs, self.tables.conditions(filter));
+        Ok(self.session().read(sql, &[Column::Int]).await?.rows[0].int(0).unwrap_or(0) as u64)
+    }
+
+    async fn delete_matching(&self, filter: &Filter, limit: usize) -> Result<u64> {
+        let (Tables { dialect, runs, entries, labels, .. }, conditions) =
+            (&self.tables, self.tables.conditions(filter));
+        let find = format!("SELECT nonce FROM {runs} WHERE {conditions} LIMIT {limit}");
+        let mut rows = self.session().read(find, &[Column::Bytes]).await?.rows;
+        let nonces = rows.iter_mut().map(|row| dialect.bytes(&row.take_bytes(0))).collect::<Vec<_>>().join(",");
+        if nonces.is_empty() {
+            return Ok(0);
+        }
+        // Asked again, since a failed run may have been resumed meanwhile.
+        let orphans = |table| {
+            format!(
+                "DELETE FROM {table} WHERE run IN ({nonces}) AND run NOT IN (SELECT nonce FROM {runs} WHERE nonce IN ({nonces}))"
+            )
+        };
+        let deletes = vec![
+            format!("DELETE FROM {runs} WHERE nonce IN ({nonces}) AND {conditions}"),
+            orphans(entries),
+            orphans(labels),
+        ];
+        Ok(self.session().write(deletes).await?[0])
+    }
+
     async fn renew_lease(&self, nonce: Nonce, owner: &Owner) -> Result<()> {
         let Tables { dialect, runs, .. } = &self.tables;
         let (now, nonce, Owner { token, lease, .. }) = (dialect.now(), dialect.bytes(&nonce.0), owner);

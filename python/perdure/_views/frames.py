@@ -1,0 +1,26 @@
+"""Runs and their histories as DataFrames."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from .._run import Run, StepRecord
+
+
+def _frame(items: Iterable[Any], names: list[str]) -> Any:
+    import pandas  # type: ignore[import-untyped, unused-ignore]
+
+    def row(item: Any) -> list[Any]:
+        used = (item.usage.input_tokens, item.usage.output_tokens) if item.usage else (0, 0)
+        return [*(getattr(item, name) for name in names), str(item.status), item.error and str(item.error), *used]
+
+    return pandas.DataFrame(map(row, items), columns=[*names, "status", "error", "input_tokens", "output_tokens"])
+
+
+def history_frame(records: Iterable[StepRecord]) -> Any:
+    return _frame(records, ["path", "name", "kind", "at", "attempt", "result", "detail", "by"])
+
+
+def runs_frame(runs: Iterable[Run]) -> Any:
+    return _frame(runs, ["id", "workflow", "version", "labels", "created_at", "updated_at", "output"])

@@ -1,0 +1,142 @@
+//! A new run that inherits another's records up to one of its steps. It needs none of the workflow's code.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{BRIEFLY, Ledger, check_text, persist};
+use crate::{
+    error::{Error, Result},
+    journal::*,
+    value::Blob,
+};
+
+#[derive(serde::Deserialize)]
+pub struct Fork {
+    pub run_id: Name,
+    /// A name or a path, with as many of its indices as matter.
+    pub from_step: Name,
+    pub keeps_answers: bool,
+}
+
+fn step_of(record: &Record) -> Option<&Name> {
+    use Record::*;
+    match record {
+        Done { step, .. } | Skipped { step, .. } | Noted { step, .. } | Decided { step, .. } | Forked { step, .. } => {
+            Some(step)
+        }
+        Asked { step, .. } | Waiting { step, .. } | Planned { step, .. } => Some(step),
+        AttemptFailed { failure, .. } => Some(&failure.step),
+        _ => None,
+    }
+}
+
+/// What was done is inherited. Who did it, what went wrong, what it cost and the duty to undo it are not.
+fn inherited(record: &Record) -> Option<Record> {
+    use Record::*;
+    match record.clone() {
+        Done { step, lane, writes, result, .. } => Some(Done { step, lane, writes, result, undoable: false }),
+        Started(_) | Claimed { .. } | Heartbeat | Released { .. } | Completed { .. } | Failed { .. } | Cancelled => {
+            None
+        }
+        AttemptFailed { .. } | Undone { .. } | Used { .. } => None,
+        other => Some(other),
+    }
+}
+
+/// The branch in which the step at this place in the outline runs, with these indices.
+fn lane_of(outline: &[OutlineNode], mut at: usize, indices: &[u32]) -> Option<Lane> {
+    let parent = |at: usize| outline[..at].iter().rposition(|node| node.depth < outline[at].depth);
+    while !matches!(outline[parent(at)?].kind, Kind::Parallel | Kind::ForEach) {
+        at = parent(at)?;
+    }
+    let fork = parent(at)?;
+    let adds_index =
+        |at: &usize| matches!(outline[*at].kind, Kind::Loop | Kind::ForEach) || outline[*at].kind.has_rounds();
+    let outer = std::iter::successors(parent(fork), |at| parent(*at)).filter(adds_index).count();
+    let holds_steps = |node: &&OutlineNode| {
+        matches!(node.kind, Kind::Sequence | Kind::Loop | Kind::When | Kind::Switch | Kind::Parallel | Kind::ForEach)
+    };
+    let name = match outline[fork].kind {
+        Kind::ForEach => indices.get(outer)?.to_string().into(),
+        _ => outline[at..].iter().find(|node| !holds_steps(node))?.identity().clone(),
+    };
+    Some(Lane { fork: outline[fork].identity().indexed(indices.get(..outer)?), name })
+}
+
+/// How many records come before the step's first, and the lane that it is in.
+fn find_cut(state: &State, records: &[Record], from_step: &Name) -> Option<(usize, Option<Lane>)> {
+    let ((name, wanted), outline) = (from_step.split_indices(), &state.outline);
+    let by_last_part = || outline.iter().position(|node| node.name.rsplit('/').next() == Some(name));
+    let at = outline.iter().position(|node| *node.name == *name).or_else(by_last_part)?;
+    let inside = outline[at + 1..].iter().take_while(|node| node.depth > outline[at].depth);
+    let identities: HashSet<&str> = inside.chain([&outline[at]]).map(|node| &**node.identity()).collect();
+    records.iter().enumerate().find_map(|(cut, record)| {
+        let (identity, indices) = step_of(record)?.split_indices();
+        (identities.contains(identity) && indices.starts_with(&wanted)).then(|| (cut, lane_of(outline, at, &indices)))
+    })
+}
+
+fn answers_after(records: &[Record], cut: usize) -> Vec<Carried> {
+    let (mut questions, mut answers) = (HashMap::new(), indexmap::IndexMap::new());
+    for record in &records[cut..] {
+        match record {
+            Record::Asked { question, .. } => drop(questions.insert(&question.id, question)),
+            Record::Answered { question: id, value, by } => answers.extend(questions.get(id).map(|question| {
+                (id, Carried { question: Question::clone(question), value: value.clone(), by: by.clone() })
+            })),
+            _ => {}
+        }
+    }
+    answers.into_values().collect()
+}
+
+impl Ledger {
+    /// The new run is queued. Forking to the same id again changes nothing.
+    pub async fn fork(&self, origin: &Name, fork: Fork, updates: Vec<(Name, Blob)>) -> Result<State> {
+        check_text("a run's id", origin).and(check_text("a run's id", &fork.run_id))?;
+        let entries = persist(BRIEFLY, || self.store.load(origin, 0)).await?;
+        let source = self.fold(origin, &entries)?.ok_or_else(|| Error::NoSuchRun(origin.to_string()))?.state;
+        let mut records = Vec::new();
+        for (seq, bytes) in (0..).zip(&entries) {
+            records.extend(
+                self.decode(origin, seq, bytes, Some(source.nonce))?.into_iter().flat_map(|entry| entry.records),
+            );
+        }
+        let Some((cut, lane)) = find_cut(&source, &records, &fork.from_step) else {
+            let steps: indexmap::IndexSet<_> = records.iter().filter_map(step_of).collect();
+            return Err(Error::InvalidArgument(format!(
+                "run {origin:?} has no record of {:?}; fork from a step that it has reached, such as {:?}",
+                fork.from_step,
+                steps.iter().take(20).collect::<Vec<_>>()
+            )));
+        };
+
+        let mut start = Start { run_id: fork.run_id.clone(), ..Start::clone(&source.start) };
+        // An experiment must not add to the real conversation's memory.
+        start.labels.retain(|(name, _)| name != "conversation_id");
+        let writes = updates.into_iter().map(|(key, value)| Write { key, change: Change::Set(value) }).collect();
+        let answers = if fork.keeps_answers { answers_after(&records, cut) } else { Vec::new() };
+        let branched = Record::Branched { origin: origin.clone(), lane, writes, answers };
+        let new: Vec<_> = [Record::Started(Box::new(start))]
+            .into_iter()
+            .chain(records[..cut].iter().filter_map(inherited))
+            .chain([branched])
+            .collect();
+        State::begin(&Entry { nonce: source.nonce, at: 0, writer: 0, records: new.clone() }).map_err(|cause| {
+            Error::InvalidArgument(format!(
+                "run {origin:?} cannot be forked at {:?}: {cause}; choose an earlier step",
+                fork.from_step
+            ))
+        })?;
+        let (journal, append) = self.new_journal(self.world.token(), new);
+        let state =
+            if self.append(&append, BRIEFLY).await? { journal.state } else { self.get(&fork.run_id).await?.state };
+        if state.origin.as_ref() != Some(origin) {
+            return Err(Error::RunConflict(format!(
+                "there is already a run {:?}; give the fork another id",
+                fork.run_id
+            )));
+        }
+        self.announce(&state);
+        Ok(state)
+    }
+}
