@@ -55,10 +55,16 @@ def test_a_failed_item_inside_a_branch_is_corrected(store, step):
 
 @pytest.mark.parametrize(
     ("options", "status"),
-    [({}, "waiting"), ({"keep_answers": True}, "completed"), ({"keep_answers": True, "updates": {"tone": "rude"}}, "waiting")],
+    [
+        ({}, "waiting"),
+        ({"keep_answers": True}, "completed"),
+        ({"keep_answers": True, "updates": {"tone": "rude"}}, "waiting"),
+    ],
 )
 def test_a_later_answer_is_carried_only_on_request_and_to_the_same_question(store, step, options, status):
-    workflow = Workflow("w", human("early", prompt="?"), step("draft"), human("ok", prompt="Send {draft}?"), store=store)
+    workflow = Workflow(
+        "w", human("early", prompt="?"), step("draft"), human("ok", prompt="Send {draft}?"), store=store
+    )
     workflow.run(run_id="r").pending[0].complete(1)
     workflow.resume("r").pending[0].complete(True)
     fork = workflow.fork("r", "draft", **options)
@@ -67,7 +73,12 @@ def test_a_later_answer_is_carried_only_on_request_and_to_the_same_question(stor
 
 def test_a_fork_never_undoes_what_it_inherited(store, step):
     undone = []
-    workflow = Workflow("w", *(step(n, compensate=lambda result: undone.append(result)) for n in "ab"), human("ok", prompt="?"), store=store)
+    workflow = Workflow(
+        "w",
+        *(step(n, compensate=lambda result: undone.append(result)) for n in "ab"),
+        human("ok", prompt="?"),
+        store=store,
+    )
     fork = workflow.fork(workflow.run().id, "b")
     store.cancel(fork.id)
     assert (workflow.resume(fork.id).status, undone) == ("cancelled", ["plain b"])
@@ -75,7 +86,7 @@ def test_a_fork_never_undoes_what_it_inherited(store, step):
 
 def test_an_unknown_step_or_a_taken_id_is_refused(store, step):
     Workflow("w", step("a"), store=store).run(run_id="r")
-    with pytest.raises(InvalidArgument, match='such as ."a"'):
+    with pytest.raises(InvalidArgument, match=r'such as ."a"'):
         store.fork("r", "typo")
     with pytest.raises(RunConflict):
         store.fork("r", "a", new_id="r")

@@ -49,7 +49,11 @@ def test_one_trace_across_a_resume(store, captures, call):
             raise ValueError("SECRET")
 
     def build():
-        steps = LlmAgent("write", model, "SECRET", tools=[look]), human("ok", prompt="?"), agent(flaky, retry=Retry(backoff=0))
+        steps = (
+            LlmAgent("write", model, "SECRET", tools=[look]),
+            human("ok", prompt="?"),
+            agent(flaky, retry=Retry(backoff=0)),
+        )
         return Workflow("w", *steps, store=store, listeners=[TracingListener(provider, capture_content=captures)])
 
     call(build().run, run_id="r").pending[0].complete(True)
@@ -75,7 +79,9 @@ def test_a_run_shows_its_story_as_text(store):
     steps = agent(lambda absent: 1, name="<b>", optional=True), human("ok", prompt="{text}")
     workflow = Workflow("w", *steps, store=store)
     html = workflow.run({"text": "<script>"})._repr_html_()
-    assert all(part in html for part in ("<svg", "Open questions", "the scope has no &#x27;absent&#x27;", "&lt;script&gt;"))
+    assert all(
+        part in html for part in ("<svg", "Open questions", "the scope has no &#x27;absent&#x27;", "&lt;script&gt;")
+    )
     assert not any(tag in html + workflow._repr_html_() for tag in ("<script", "><b></"))
     assert workflow.to_mermaid().startswith("flowchart")
 
@@ -88,7 +94,9 @@ def test_runs_and_history_become_frames(store):
 
 
 def test_for_each_shows_progress(store, capsys):
-    Workflow("w", for_each("items", lambda item: item, name="each", progress=True), store=store).run({"items": [1, 2, 3]})
+    Workflow("w", for_each("items", lambda item: item, name="each", progress=True), store=store).run(
+        {"items": [1, 2, 3]}
+    )
     assert capsys.readouterr().err.startswith("\reach: 0/3")
     events = Workflow("w", for_each("items", lambda: 1, concurrency=1), store=store).stream({"items": [1, 2]})
     assert [event.data for event in events if event.kind == "progress"] == [(0, 2), (1, 2), (2, 2)]

@@ -28,7 +28,11 @@ def test_only_runs_that_ended_long_enough_ago_are_pruned(any_store, perdure_cloc
     Workflow("other", store=any_store).run(run_id="recent")
 
     month = timedelta(days=30)
-    assert [any_store.prune(month, dry_run=True, **only) for only in ({}, {"workflow": "w"}, {"status": "failed"})] == [3, 2, 1]
+    assert [any_store.prune(month, dry_run=True, **only) for only in ({}, {"workflow": "w"}, {"status": "failed"})] == [
+        3,
+        2,
+        1,
+    ]
     assert call(any_store.prune, month, labels={"team": "x"}) == 2
     assert any_store.prune(month) == 1
     assert [run.id for run in any_store.runs()] == ["queued", "waiting", "recent"]
@@ -88,14 +92,21 @@ def test_a_plain_or_transplanted_entry_is_rejected(swap):
     for where, run_id in [(plain, "r"), (store, "r"), (store, "other")]:
         secretive(where).run({"text": ""}, run_id=run_id)
     own, other = store.journals["r"], store.journals["other"]
-    swapped = {"plain": plain.journals["r"], "other run": [own[0], *other[1:]], "whole run": other, "other position": own[::-1]}
+    swapped = {
+        "plain": plain.journals["r"],
+        "other run": [own[0], *other[1:]],
+        "whole run": other,
+        "other position": own[::-1],
+    }
     store.journals["r"] = swapped[swap]
     with pytest.raises(StoreError, match=r"not encrypted|moved from|checksum"):
         store.get("r")
 
 
 def test_an_encrypted_store_recovers(tmp_path):
-    report = check_recovery(lambda: secretive(SqlStore(tmp_path / "runs.db", encryption_keys=NEW)), {"text": ""}, answers={"ok": 1})
+    report = check_recovery(
+        lambda: secretive(SqlStore(tmp_path / "runs.db", encryption_keys=NEW)), {"text": ""}, answers={"ok": 1}
+    )
     assert "after writing the result of 'fail'" in map(str, report.crash_points)
 
 
