@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _checks
 from .._answers import build, schema_of
 from .._checks import Names, printable
-from .._errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow
+from .._errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, RoundsExhausted, UnstorableValue
 from .._steps.agent import Agent
+from .._steps.callback import Callback
 from .._steps.rounds import Decision, InRounds, Round
 from .._steps.step import Step, StepLike
 from .._steps.template import Template
+from .._values import encode
 from .asking import Messages, ModelSource
 from .texts import as_text, first_json
 
@@ -29,6 +33,29 @@ Reply with only a JSON object: {{"agent": NAME, "arguments": {{...}}}}
 An argument that is already known may be left out. When the task is done, reply {{"agent": "done"}}"""
 
 
+def _within(step: Step) -> Iterator[Step]:
+    yield step
+    for _, child in step._children:
+        yield from _within(child)
+
+
+def _about(step: Step) -> str:
+    if step._kind == "human":
+        return "Asks a person."
+    parts = () if isinstance(step, Agent) else (_about(child) for _, child in step._children)
+    return " ".join((getattr(step, "description", "") or " ".join(parts)).split())
+
+
+def _shown(call: Call, gate: Step) -> str:
+    """A digest of the values that the gate puts before a person."""
+    values = [call.scope.get(key) for key in gate.input_keys]
+    return hashlib.sha256(repr(encode(values, "shown").canonical()).encode()).hexdigest()
+
+
+def _answered(call: Call, steps: Iterable[Step]) -> list[Step]:
+    return [step for step in steps if step._kind == "human" and step.output_key in call.scope]
+
+
 def _parameters(step: Step) -> dict[str, Any]:
     """Each argument with its type, if it has one that JSON can hold."""
     types: dict[str, Any] = dict.fromkeys(step.input_keys)
@@ -39,6 +66,9 @@ def _parameters(step: Step) -> dict[str, Any]:
                 with contextlib.suppress(InvalidArgument):
                     schema_of(hint := step._body.annotations.get(parameter.name))
                     types[parameter.name] = hint
+    elif not isinstance(step, Agent):
+        for _, child in step._children:
+            types |= {key: hint for key, hint in _parameters(child).items() if key in types and hint is not None}
     return types
 
 
@@ -55,18 +85,65 @@ class _Supervisor(InRounds):
     def input_keys(self) -> list[str]:
         return self._task.keys if self._task else []
 
+    def _fault(self, error: BaseException) -> str:
+        # A second attempt is granted as much again, so under retry= no cap would ever hold.
+        return "final" if isinstance(error, RoundsExhausted | InvalidReply) else super()._fault(error)
+
     def _open_parameters(self, call: Call, step: Step) -> dict[str, Any]:
-        """What a person answers is never the model's to set, and nor is what they are shown."""
-        closed = self._protected | call.program.gate_keys
+        """The model may not forge an answer or another step's result, nor choose whose rows a retriever reads."""
+        closed, own = self._protected | call.program.gate_keys, list(_within(step))
+        for other, _ in call.program.steps:
+            if other not in own:
+                closed.add(other.output_key)
+            if isinstance(params := getattr(other, "_params", None), Callback):
+                closed.update(params.signature.parameters)
         return (
             {} if step._kind == "human" else {key: hint for key, hint in _parameters(step).items() if key not in closed}
         )
 
+    def _give(self, call: Call, step: Step, arguments: dict[str, Any]) -> None:
+        """Writes the arguments, unless one would change what a person has answered about."""
+        changed = set()
+        for key, value in arguments.items():
+            try:
+                given = encode(value, key).canonical()
+            except UnstorableValue as error:
+                raise InvalidAnswer(str(error)) from None
+            if key not in call.scope or given != encode(call.scope[key], key).canonical():
+                changed.add(key)
+
+        gates = _answered(call, (other for other, _ in call.program.steps))
+        outdated = [gate for gate in gates if changed.intersection(gate.input_keys)]
+        asked_again = {gate.output_key for gate in _answered(call, _within(step))}
+        for gate in outdated:
+            if gate.output_key not in asked_again:
+                key = min(changed.intersection(gate.input_keys))
+                raise InvalidAnswer(f"A person has answered about {key!r}, so you cannot change it.")
+        for gate in outdated:
+            call.scope.pop(str(gate.output_key), None)
+        call.scope.update(arguments)
+
+    def _standing_answers(self, call: Call, step: Step) -> dict[str | None, str]:
+        """What each answered gate showed, but for those that the step may ask again."""
+        asked_again = {gate.output_key for gate in _answered(call, _within(step))}
+        gates = _answered(call, _within(self))
+        return {gate.name: _shown(call, gate) for gate in gates if gate.output_key not in asked_again}
+
+    def _drop_outdated_answers(self, call: Call, before: dict[str | None, str]) -> Messages:
+        """An approval of one draft must not pass for an approval of the next."""
+        notes: Messages = []
+        for gate in _answered(call, _within(self)):
+            if gate.name in before and before[gate.name] != _shown(call, gate):
+                call.scope.pop(str(gate.output_key), None)
+                notes.append(
+                    {"role": "user", "content": f"What {gate.name} showed has changed, so its answer is void."}
+                )
+        return notes
+
     def _briefing(self, call: Call) -> Messages:
         def line(step: Step) -> str:
-            about = getattr(step, "description", "") or ("Asks a person." if step._kind == "human" else "")
             arguments = {key: schema_of(hint) for key, hint in self._open_parameters(call, step).items()}
-            return f"- {step.name}: {' '.join(about.split())} Arguments: {json.dumps(arguments)}"
+            return f"- {step.name}: {_about(step)} Arguments: {json.dumps(arguments)}"
 
         known = "\n".join(f"{key}: {as_text(value):.{_SHOWN}}" for key, value in call.scope.items())
         task = (
@@ -80,7 +157,8 @@ class _Supervisor(InRounds):
             return Decision({"messages": self._briefing(call)})
         (max_steps, max_repairs), last = self._limits, rounds[-1].memo
         results = [result for round in rounds for _, result in round.results]
-        messages = _messages(rounds)
+        notes = self._drop_outdated_answers(call, last.get("shown", {}))
+        messages = _messages(rounds) + notes
         if last.get("is_done") or (self._goes_on and len(results) >= max_steps):
             if not self._summarises:
                 return results[-1] if results else None
@@ -93,22 +171,27 @@ class _Supervisor(InRounds):
             raise InvalidReply(f"{self.name!r} got no usable pick in {bad_picks} tries. The last: {last['complaint']}")
 
         reply = (await self._model.ask(call, messages)).text
-        said = {"role": "assistant", "content": reply or "(nothing)"}
+        said = {"role": "assistant", "content": printable(reply) or "(nothing)"}
         try:
             step, arguments = self._pick(call, reply)
+            is_at_cap = results and len(results) % max_steps == 0
+            if step and is_at_cap and not (last.get("is_over") or last.get("was_renewed")):
+                # The model may still say that it is done after its last step, but not begin another.
+                return Decision({"messages": notes, "is_over": True})
+            if step:
+                self._give(call, step, arguments)
         except InvalidAnswer as error:
             request = printable(f"That cannot be done: {error} Choose again.")
-            memo = {"messages": [said, {"role": "user", "content": request}], "complaint": str(error)}
+            memo = {
+                "messages": [*notes, said, {"role": "user", "content": request}],
+                "complaint": printable(str(error)),
+            }
             return Decision(
                 memo | {"bad_picks": bad_picks + 1, "was_renewed": last.get("is_over") or last.get("was_renewed")}
             )
         if step is None:
-            return Decision({"messages": [said], "is_done": True})
-        if results and len(results) % max_steps == 0 and not (last.get("is_over") or last.get("was_renewed")):
-            # The model may still say that it is done after its last step, but not begin another.
-            return Decision({"messages": [], "is_over": True})
-        call.scope.update(arguments)
-        return Decision({"messages": [said]}, [(step, None)])
+            return Decision({"messages": [*notes, said], "is_done": True})
+        return Decision({"messages": [*notes, said], "shown": self._standing_answers(call, step)}, [(step, None)])
 
     def _pick(self, call: Call, reply: str) -> tuple[Step | None, dict[str, Any]]:
         pick, by_name = first_json(reply), {step.name: step for step in self.steps}
@@ -130,7 +213,10 @@ def _messages(rounds: list[Round]) -> Messages:
     messages: Messages = []
     for memo, results in rounds:
         messages += memo["messages"]
-        said = (f"{step and step.name} returned: {as_text(result):.{_SHOWN}}" for step, result in results)
+        said = (
+            f"{step.name if step else 'A removed agent'} returned: {as_text(result):.{_SHOWN}}"
+            for step, result in results
+        )
         messages += [{"role": "user", "content": content} for content in said]
     return messages
 
@@ -151,7 +237,8 @@ def supervisor(
     """The model picks the next agent and its arguments, from their descriptions, until it says that it is done.
 
     `prompt` is a template for the task; without one the model is shown the scope. The arguments are written to the
-    scope, but never a gate's key or one in `protect`. It also takes the options of `agent`.
+    scope, but never a gate's key, another step's output or one in `protect`.
+    It also takes the options of `agent`.
     """
     step = _Supervisor(lambda: None, agents, name=name, output_key=output_key, **options)
     if not agents or any(agent.name is None or agent.name.lower() == _DONE for agent in step.steps):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _checks
 from .._context import Context
-from .._errors import InvalidArgument
+from .._errors import InvalidArgument, RoundsExhausted
 from .._questions import PendingResponse
 from .._scope import Scope
 from .rounds import Decision, InRounds, Round
@@ -58,6 +58,10 @@ class Planner(InRounds):
         last result. It may be async. Each decision is recorded, and made once."""
         raise NotImplementedError
 
+    def _fault(self, error: BaseException) -> str:
+        # A second attempt is granted as many rounds again, so under retry= the cap would never hold.
+        return "final" if isinstance(error, RoundsExhausted) else super()._fault(error)
+
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
         results = [(step.name if step else None, result) for round in rounds for step, result in round.results]
         turn = Turn(len(rounds), rounds[-1].memo if rounds else {}, results, call.context)
@@ -71,13 +75,16 @@ class Planner(InRounds):
         return Decision(turn.state, [(self._step(pick), None) for pick in picks])
 
     def _step(self, pick: Any) -> Step:
-        for step in self.steps:
-            if (
-                pick is step
-                or pick is getattr(step, "__wrapped__", step)
-                or (isinstance(pick, str) and pick == step.name)
-            ):
-                return step
+        if isinstance(pick, str):
+            found = [step for step in self.steps if step.name == pick]
+        else:
+            # Equality, since each reading of a method gives a new object.
+            wrapping = (step for step in self.steps if callable(pick) and getattr(step, "__wrapped__", None) == pick)
+            found = [step for step in self.steps if step is pick] or list(wrapping)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise InvalidArgument(f"{self.name!r} picked {pick!r}, which could be any of {found}; pick it by name")
         raise InvalidArgument(
             f"{self.name!r} picked {pick!r}, which is none of {self.steps}; to end, return Done(result)"
         )
