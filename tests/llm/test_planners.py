@@ -84,7 +84,8 @@ def test_it_recovers_inside_other_steps(around, times):
         work = agent(lambda ctx: calls.append(ctx.path), name="work")
         return Workflow("w", around(Each(work, gate, name="inner")))
 
-    assert len(set(check_nothing_recorded_repeats(build, {"items": [1, 2]}, answers={"ok": 1}))) == times
+    calls = check_nothing_recorded_repeats(build, {"items": [1, 2]}, beside="b", answers={"ok": 1})
+    assert len(calls) == len(set(calls)) == times
 
 
 def test_children_may_be_composites(store):

@@ -5,8 +5,11 @@ from collections import Counter
 from perdure.testing import check_recovery
 
 
-def check_nothing_recorded_repeats(build, inputs, *, setup=None, observe=None, answers):
-    """`build(calls, *world)` logs each call in `calls`. Only the call that a crash interrupts may be made twice."""
+def check_nothing_recorded_repeats(build, inputs, *, setup=None, observe=None, beside=None, answers):
+    """`build(calls, *world)` logs each call in `calls`. Only the call that a crash interrupts may be made twice.
+
+    `beside` names a step in a parallel branch, where any crash may interrupt a call.
+    """
     logs = []
 
     def world(folder):
@@ -20,5 +23,6 @@ def check_nothing_recorded_repeats(build, inputs, *, setup=None, observe=None, a
     assert len(trials) == len(report.crash_points) > 10
     for point, calls in zip(report.crash_points, trials, strict=True):
         assert not clean - calls, point
-        assert (calls - clean).total() <= (point.when in ("inside", "before_write")), (point, calls - clean)
+        interrupts = point.when in ("inside", "before_write") or point.step == beside
+        assert (calls - clean).total() <= interrupts, (point, calls - clean)
     return logs[0]
