@@ -10,6 +10,15 @@ from .shape import Schema
 
 _TRUTHS = {"yes": True, "y": True, "true": True, "on": True, "1": True}
 _TRUTHS |= {"no": False, "n": False, "false": False, "off": False, "0": False}
+_JSON_TYPES: dict[type, set[str]] = {
+    bool: {"boolean"},
+    int: {"integer", "number"},
+    float: {"integer", "number"},
+    str: {"string"},
+    list: {"array"},
+    dict: {"object"},
+    type(None): {"null"},
+}
 
 
 def _refuse(constant: str) -> None:
@@ -18,7 +27,7 @@ def _refuse(constant: str) -> None:
 
 def from_text(schema: Schema, text: str) -> Any:
     """JSON-shaped data. Text that fits nothing comes back as it is, for the schema to refuse."""
-    options = [schema, *schema.get("anyOf", ())]
+    options = [_resolved(schema, option) for option in (schema, *schema.get("anyOf", ()))]
     types = {kind for option in options for kind in _listed(option.get("type"))}
     choices = [
         choice for option in options for choice in option.get("enum", [option["const"]] if "const" in option else ())
@@ -35,13 +44,18 @@ def from_text(schema: Schema, text: str) -> Any:
         return None
     with contextlib.suppress(ValueError, RecursionError):
         value = json.loads(word, parse_constant=_refuse)
-        is_number = isinstance(value, int | float)
-        return text if is_number and "string" in types and not types & {"integer", "number"} else value
+        # Where text is allowed, `true` or `[1]` is text unless a boolean or a list is allowed too.
+        return text if "string" in types and not types & _JSON_TYPES[type(value)] else value
     for kind, read in (("integer", int), ("number", float)):
         with contextlib.suppress(ValueError):
             if kind in types:
                 return read(word)
     return text
+
+
+def _resolved(root: Schema, option: Schema) -> Schema:
+    definitions: dict[str, Schema] = root.get("$defs", {})
+    return definitions.get(option.get("$ref", "").rpartition("/")[2], option)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -3,25 +3,94 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import io
+import os
+import re
 import sys
 from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from .._core import __version__
 from .._errors import PerdureError
-from . import ask, demo
+from .._values import ErrorInfo
+from . import acting, ask, demo, driving, exits, reading, upkeep
+from .output import note, redacted
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="perdure", description="Multi-agent workflows that survive crashes.")
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation in someone's script would break when an option is added.
+        super().__init__(**settings | {"allow_abbrev": False})
+        # Before Python 3.14, argparse takes -1e3 for an option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        super().error(redacted(message))
+
+
+def _common() -> argparse.ArgumentParser:
+    # Without SUPPRESS, a command's defaults would overwrite what was given before it.
+    common = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    group = common.add_argument_group("common options")
+    group.add_argument("--store", metavar="URL", help="a database's URL, or a SQLite file; default: $PERDURE_STORE")
+    group.add_argument("--table-prefix", metavar="PREFIX", help="of the store's tables; default: perdure_")
+    group.add_argument("--schema", metavar="NAME", help="the PostgreSQL schema or MySQL database that holds them")
+    group.add_argument("--json", action="store_true", help="print JSON")
+    return common
+
+
+def _parser() -> argparse.ArgumentParser:
+    common = _common()
+    parser = _Parser(prog="perdure", description="Multi-agent workflows that survive crashes.", parents=[common])
     parser.add_argument("--version", action="version", version=f"perdure {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     demo.register(commands)
+    reading.register(commands, common)
+    acting.register(commands, common)
+    driving.register(commands, common)
+    upkeep.register(commands, common)
     ask.register(commands)
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
-        return int(options.handle(options) or 0)
-    except PerdureError as error:
-        print(f"perdure: {error}", file=sys.stderr)
-        return 1
+        code = _dispatch(arguments)
+        if sys.stdout:
+            sys.stdout.flush()
+        return code
     except KeyboardInterrupt:
-        return 130
+        return exits.INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return exits.BROKEN_PIPE
+    except Exception as error:
+        if os.environ.get("PERDURE_DEBUG"):
+            raise
+        is_ours = isinstance(error, PerdureError)
+        note(str(error) if is_ours else f"{ErrorInfo.of(error)} (PERDURE_DEBUG=1 shows the traceback)")
+        if isinstance(error, OSError) and not is_ours:
+            _discard_output()
+        return exits.code_of(error)
+
+
+def _dispatch(arguments: Sequence[str] | None) -> int:
+    defaults = argparse.Namespace(store=None, table_prefix=None, schema=None, json=False)
+    try:
+        options = _parser().parse_args(arguments, defaults)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    return int(options.handle(options) or 0)
+
+
+def _discard_output() -> None:
+    """Python flushes again at exit, and would report an output that cannot be written a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -6,8 +6,8 @@ import argparse
 from typing import Any
 
 from .. import SqlRetriever
-from .._checks import one_line
 from . import models
+from .output import report
 
 
 def register(commands: Any) -> None:
@@ -15,10 +15,12 @@ def register(commands: Any) -> None:
     parser.add_argument("question")
     parser.add_argument("--db", required=True, metavar="URL", help="a database's URL, or a SQLite file")
     parser.add_argument("--max-rows", type=int, default=200)
+    parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
     models.add_options(parser, required=True)
     parser.set_defaults(handle=ask)
 
 
 def ask(options: argparse.Namespace) -> None:
     result = SqlRetriever(options.db, models.chosen(options), max_rows=options.max_rows).retrieve(options.question)
-    print(*map(one_line, result.sql.splitlines()), "", result, sep="\n")
+    data = {name: getattr(result, name) for name in ("sql", "columns", "rows", "truncated", "attempts")}
+    report(options, data, [*result.sql.splitlines(), "", *str(result).split("\n")])

@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def add_command(
+    commands: Any, common: argparse.ArgumentParser, handle: Callable[[argparse.Namespace], int | None], summary: str
+) -> argparse.ArgumentParser:
+    """The command is named after its function."""
+    parser: argparse.ArgumentParser = commands.add_parser(
+        handle.__name__, parents=[common], help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+    )
+    parser.set_defaults(handle=handle)
+    return parser
+
+
+def add_status(parser: argparse.ArgumentParser, choices: Iterable[str]) -> None:
+    parser.add_argument("--status", action="append", choices=list(choices), type=str.lower, help="may be repeated")
+
+
+def add_workflow(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workflow", action="append", metavar="NAME", help="may be repeated")
+
+
+def add_label(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--label", action="append", type=label, default=[], metavar="NAME=VALUE", help="may be repeated; all must match"
+    )
+
+
+def label(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not (name and value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+def count(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 2**31 - 1):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 2**31 - 2")
+    return int(text)
+
+
+def duration(text: str) -> float:
+    """In seconds. The unit is required: `30`, meant as days, would prune nearly everything."""
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 45s, 90m, 12h, 30d or 2w")
+    return float(found[1]) * _SECONDS[found[2]]

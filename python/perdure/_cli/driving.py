@@ -1,0 +1,118 @@
+"""`perdure resume` and `worker`, the commands that need the workflows' code."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from .._errors import InvalidArgument, RunFailed
+from .._store import Store
+from .._stores import MemoryStore, SqlStore
+from .._worker import Worker
+from .._workflow import Workflow
+from . import views
+from .arguments import add_command, count
+from .loading import load
+from .output import note, report
+from .stores import check_file, named_store, store_url
+
+_TARGET = "a Workflow, a list of them or a Worker, as module:attribute or path/to/file.py:attribute"
+
+
+def register(commands: Any, common: argparse.ArgumentParser) -> None:
+    parser = add_command(commands, common, resume, "go on with a run, retrying a failed step")
+    parser.add_argument("target", metavar="MODULE:ATTRIBUTE", help=_TARGET)
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument(
+        "--accept-changes", action="store_true", help="go on although the workflow's steps have changed"
+    )
+
+    parser = add_command(commands, common, worker, "take up queued, answered, due and orphaned runs")
+    parser.add_argument("targets", metavar="MODULE:ATTRIBUTE", nargs="+", help=_TARGET)
+    parser.add_argument("--concurrency", type=count, metavar="N", help="runs at a time; default: the Worker's, or 16")
+    parser.add_argument("--until-idle", action="store_true", help="stop when no run has anything to do now")
+
+
+def resume(options: argparse.Namespace) -> None:
+    try:
+        with _users_code(options):
+            found = load(options.target)
+            with _store_of(found, options, may_create=False) as store:
+                run, workflows = store.get(options.run), _workflows(found)
+                # If none fits, the nearest one says why.
+                workflow = max(workflows, key=lambda w: (w.name == run.workflow, w.version == run.version))
+                run = workflow._on(store).resume(run.id, accept_changes=options.accept_changes)
+    except RunFailed as failed:
+        report(options, views.outcome_data(failed.run), [])
+        raise
+    report(options, views.outcome_data(run), views.outcome_lines(run))
+
+
+def worker(options: argparse.Namespace) -> None:
+    with _users_code(options):
+        found = [item for target in options.targets for item in load(target)]
+        settings: dict[str, Any] = {}
+        if model := next((item for item in found if isinstance(item, Worker)), None):
+            settings = {"concurrency": model.concurrency, "grace": model._grace, "max_recoveries": model.max_recoveries}
+        if options.concurrency:
+            settings["concurrency"] = options.concurrency
+        with _store_of(found, options, may_create=True) as store:
+            working = Worker(store, [workflow._on(store) for workflow in _workflows(found)], **settings)
+            if isinstance(store, SqlStore):
+                # A running worker waits out any outage, and would wait out a wrong URL too.
+                store.load("perdure/probe", 0)
+            names = ", ".join(dict.fromkeys(workflow.name for workflow in working.workflows))
+            note(f"working on {names} in {store!r}" if isinstance(store, SqlStore) else f"working on {names}")
+            if not options.until_idle:
+                working.run()
+                return
+            taken = working.run_until_idle()
+    report(options, {"taken": taken, "changed": working.changed}, [f"Runs taken up: {taken}."])
+
+
+def _workflows(found: list[Workflow | Worker]) -> list[Workflow]:
+    return list(dict.fromkeys(w for item in found for w in (item.workflows if isinstance(item, Worker) else [item])))
+
+
+@contextlib.contextmanager
+def _store_of(found: list[Workflow | Worker], options: argparse.Namespace, *, may_create: bool) -> Iterator[Store]:
+    stores: list[Store] = []
+    for item in found:
+        if options.store is not None or isinstance(item.store, MemoryStore):
+            if not store_url(options):
+                raise InvalidArgument(
+                    "the workflow keeps its runs in memory, where no other process sees them; "
+                    "give it store=SqlStore(url), or give --store URL, or set PERDURE_STORE"
+                )
+            stores.append(named_store(options, create_tables=may_create))
+        elif options.table_prefix or options.schema:
+            raise InvalidArgument("--table-prefix and --schema cannot change a workflow's own store; give --store too")
+        else:
+            stores.append(item.store)
+    # The statements name the schema and the tables.
+    if len({(repr(s), s.schema_sql()) if isinstance(s, SqlStore) else id(s) for s in stores}) > 1:
+        raise InvalidArgument("these workflows have different stores; give each its own command, or give --store URL")
+    store = stores[0]
+    check_file(store, may_create=may_create)
+    with store if isinstance(store, SqlStore) else contextlib.nullcontext():
+        yield store
+
+
+@contextlib.contextmanager
+def _users_code(options: argparse.Namespace) -> Iterator[None]:
+    """Keeps what agents print out of the JSON, and log records to a line each, unless logging has been set up."""
+    import logging
+
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            note(record.getMessage())
+
+    previous, logging.lastResort = logging.lastResort, Notes(logging.WARNING)
+    try:
+        with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
+            yield
+    finally:
+        logging.lastResort = previous

@@ -1,0 +1,85 @@
+"""Any stored value as strict JSON. The form is for reading, and does not keep types."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import enum
+import json
+import math
+from collections import deque
+from collections.abc import Callable, Mapping
+from datetime import date, time
+from functools import partial
+from typing import Any
+
+from .._checks import printable
+from .._values import ErrorInfo, Opaque
+from .._values.hints import is_model, is_named_tuple
+
+# Python can be set to refuse integers of more than 640 digits.
+_LONGEST_INT_BITS = 2000
+
+
+def json_form(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return json_form(value.value)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, int):
+        return value if value.bit_length() <= _LONGEST_INT_BITS else hex(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Mapping):
+        return _entries(value)
+    if is_named_tuple(type(value)):
+        return _entries(value._asdict())
+    if isinstance(value, list | tuple | deque):
+        return [json_form(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(json_form, value), key=repr)
+    return json_form(readable(partial(_simpler, value)))
+
+
+def readable(read: Callable[[], Any]) -> Any:
+    """One value that cannot be decoded here, say for want of pandas, must not hide the rest of its run."""
+    try:
+        return read()
+    except Exception as error:
+        return f"<unreadable: {ErrorInfo.of(error)}>"
+
+
+def _entries(mapping: Mapping[Any, Any]) -> Any:
+    pairs = []
+    for key in mapping:
+        pairs.append([json_form(key), json_form(readable(partial(mapping.__getitem__, key)))])
+    named = {key if isinstance(key, str) else json.dumps(key): value for key, value in pairs}
+    # 1 and "1" would become one key.
+    return named if len(named) == len(pairs) else pairs
+
+
+def _simpler(value: Any) -> Any:
+    cls = type(value)
+    if isinstance(value, Opaque):
+        return value.data
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if dataclasses.is_dataclass(cls):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(cls)}
+    if is_model(cls):
+        return dict(value)
+    library = cls.__module__.partition(".")[0]
+    if library == "pandas" and hasattr(value, "columns"):
+        return value.to_dict("split")
+    if library == "polars" and hasattr(value, "columns"):
+        return {"columns": value.columns, "data": value.rows()}
+    if library in ("numpy", "pandas", "polars") and (
+        listed := getattr(value, "to_list", getattr(value, "tolist", None))
+    ):
+        # A long double lists as itself.
+        return str(value) if type(simpler := listed()) is cls else simpler
+    return str(value)

@@ -1,0 +1,79 @@
+"""Finds the workflows that `module:attribute` names."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+
+from .._errors import InvalidArgument
+from .._values import ErrorInfo
+from .._worker import Worker
+from .._workflow import Workflow
+
+
+def load(target: str) -> list[Workflow | Worker]:
+    where, _, attribute = target.rpartition(":")
+    if not where or not all(part.isidentifier() for part in attribute.split(".")):
+        raise InvalidArgument(f"{target!r} is neither module:attribute nor path/to/file.py:attribute")
+    module = _imported(where)
+    try:
+        found: object = reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        names = [name for name, value in vars(module).items() if isinstance(value, Workflow | Worker)]
+        raise InvalidArgument(
+            f"{where} has no {attribute!r}; its workflows are: {', '.join(names) or 'none'}"
+        ) from None
+    items = list(found) if isinstance(found, list | tuple) else [found]
+    if not items or not all(isinstance(item, Workflow | Worker) for item in items):
+        raise InvalidArgument(
+            f"{target} must be a Workflow, a list of them or a Worker, not this {type(found).__name__}"
+        )
+    return items
+
+
+def _imported(where: str) -> ModuleType:
+    is_file = where.endswith(".py")
+    if is_file and not os.path.isfile(where):
+        raise InvalidArgument(f"there is no file {where}; check the path")
+    _search(Path.cwd())
+    try:
+        return _from_file(Path(where).resolve()) if is_file else importlib.import_module(where)
+    except (Exception, SystemExit) as error:
+        raise InvalidArgument(f"{where} cannot be imported: {ErrorInfo.of(error)}{_place(error)}") from error
+
+
+def _search(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _from_file(path: Path) -> ModuleType:
+    # Stored values name their class's module, so the file gets the name that the application imports it by.
+    root = path.parent
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root = root.parent
+    _search(root)
+    name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    if root != path.parent:
+        return importlib.import_module(name)
+    while taken := sys.modules.get(name):
+        if Path(getattr(taken, "__file__", None) or "").resolve() == path:
+            return taken
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _place(error: BaseException) -> str:
+    """The line of a module's top level that failed."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

@@ -1,0 +1,49 @@
+"""Everything that is printed passes through here, since stored text may hold a terminal's control codes."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from .._checks import one_line
+from .json_form import json_form
+
+_PASSWORD = re.compile(r"(:/+[^\s:/]*:)\S*(?=@)|((?:password|pwd)=)[^\s&]+", re.IGNORECASE)
+
+
+def redacted(message: str) -> str:
+    """Errors from argparse and from users' modules may quote a URL."""
+    return one_line(_PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", message))
+
+
+def note(message: str) -> None:
+    print(f"perdure: {redacted(message)}", file=sys.stderr, flush=True)
+
+
+def report(options: argparse.Namespace, data: Any, lines: Iterable[str]) -> None:
+    """Prints `data` under --json, and otherwise `lines`."""
+    if options.json:
+        print(json.dumps(json_form(data), indent=2, allow_nan=False))
+    else:
+        for line in lines:
+            print(one_line(line))
+
+
+def table(rows: Iterable[Sequence[str]], indent: str = "") -> list[str]:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def brief(value: Any, limit: int | None = 200) -> str:
+    text = json.dumps(json_form(value), ensure_ascii=False)
+    return text if limit is None or len(text) <= limit else f"{text[:limit]}... (--json has it all)"
+
+
+def clock(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}Z" if moment else ""

@@ -1,0 +1,36 @@
+"""`perdure prune` and `schema`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from . import arguments
+from .output import report
+from .stores import named_store, open_store
+
+
+def register(commands: Any, common: argparse.ArgumentParser) -> None:
+    parser = arguments.add_command(commands, common, prune, "delete old runs that have ended")
+    parser.add_argument(
+        "--older-than", required=True, type=arguments.duration, metavar="AGE", help="such as 12h or 30d"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only count them")
+    arguments.add_status(parser, ["completed", "failed", "cancelled"])
+    arguments.add_workflow(parser)
+
+    arguments.add_command(commands, common, schema, "print the SQL that creates the tables, without connecting")
+
+
+def prune(options: argparse.Namespace) -> None:
+    with open_store(options) as store:
+        count = store.prune(
+            options.older_than, status=options.status, workflow=options.workflow, dry_run=options.dry_run
+        )
+    line = f"{'Would delete' if options.dry_run else 'Deleted'} {count} run{'' if count == 1 else 's'}."
+    report(options, {"count": count, "dry_run": options.dry_run}, [line])
+
+
+def schema(options: argparse.Namespace) -> None:
+    sql = named_store(options).schema_sql()
+    report(options, {"sql": sql}, sql.splitlines())
