@@ -21,7 +21,7 @@ from .output import note, redacted
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         # An abbreviation in someone's script would break when an option is added.
-        super().__init__(**settings | {"allow_abbrev": False})
+        super().__init__(allow_abbrev=False, **settings)
         # Before Python 3.14, argparse takes -1e3 for an option.
         self._negative_number_matcher = re.compile(r"-\.?\d")
 

@@ -10,6 +10,7 @@ import traceback
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .._errors import InvalidArgument
 from .._values import ErrorInfo
@@ -29,7 +30,7 @@ def load(target: str) -> list[Workflow | Worker]:
         raise InvalidArgument(
             f"{where} has no {attribute!r}; its workflows are: {', '.join(names) or 'none'}"
         ) from None
-    items = list(found) if isinstance(found, list | tuple) else [found]
+    items: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
     if not items or not all(isinstance(item, Workflow | Worker) for item in items):
         raise InvalidArgument(
             f"{target} must be a Workflow, a list of them or a Worker, not this {type(found).__name__}"
