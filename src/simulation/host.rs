@@ -164,6 +164,7 @@ impl Process {
                 ("rejected answer", Reply::Rejected { reason: String::new(), again: Some(draft(None)) })
             }
             Task::Accept { answer, .. } => ("answer", Reply::Done { result: answer.clone(), writes: Vec::new() }),
+            Task::Plan(_) => unreachable!("no program works in rounds"),
             Task::Default => ("default", done(DEFAULT)),
         };
         self.sim.meet(what);

@@ -134,6 +134,7 @@ impl Program {
             Behaviour::Agent(_) => ((rng.u8(..5) > 0).then_some(key), plain(0)),
             Behaviour::Human { .. } | Behaviour::WaitFor { .. } => (Some(key), plain(0)),
             Behaviour::Sleep { .. } => (None, plain(0)),
+            Behaviour::Planner(_) | Behaviour::LlmAgent(_) => unreachable!("no program works in rounds"),
             Behaviour::Workflow { .. } => {
                 if index > 0 {
                     place.prefix = format!("{path}/");

@@ -137,6 +137,7 @@ impl<'a> Reference<'a> {
                 branch.finish(step, Datum::List(results));
             }
             Behaviour::Sleep { .. } => {}
+            Behaviour::Planner(_) | Behaviour::LlmAgent(_) => unreachable!("no program works in rounds"),
             Behaviour::Human { has_default, .. } | Behaviour::WaitFor { has_default, .. } => {
                 match self.endings.get(&id).ok_or(Halt::Waiting)? {
                     Ending::Given(value) => branch.finish(step, value.clone()),

@@ -139,7 +139,15 @@ impl Database {
 #[async_trait]
 impl Index for Process {
     async fn page(&self, _: &Filter, _: usize) -> Result<Vec<(Name, Vec<Bytes>)>> {
-        unimplemented!("no schedule lists runs")
+        unreachable!("no schedule lists runs")
+    }
+
+    async fn count(&self, _: &Filter) -> Result<u64> {
+        unreachable!("no schedule prunes")
+    }
+
+    async fn delete_matching(&self, _: &Filter, _: usize) -> Result<u64> {
+        unreachable!("no schedule prunes")
     }
 
     async fn due(&self, wanted: &[Wanted], now: Millis, _: usize, _: bool) -> Result<Vec<Candidate>> {
