@@ -13,21 +13,25 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _checks
 from .._checks import Names, printable, text
-from .._errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow
+from .._errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, UnstorableValue
 from .._models import ChatReply, ToolCall
 from .._steps.callback import Callback
 from .._steps.rounds import Decision, InRounds, Round
 from .._steps.template import Template
+from .._values import encode
 from . import grounding
 from .asking import Messages, ModelSource
 from .memory import ChatMemory
-from .texts import OutputFormat, as_text
+from .texts import OutputFormat, as_text, without_thoughts
 from .tools import Tool, tool
 
 if TYPE_CHECKING:
     from .._driver.call import Call
 
 _OWN_MEMORY = ChatMemory()
+# Some APIs refuse an empty message.
+_NOTHING = "(nothing)"
+_REMOVED = "Error: This tool has been removed, and gave no result."
 
 
 class LlmAgent(InRounds):
@@ -65,6 +69,8 @@ class LlmAgent(InRounds):
             raise InvalidArgument(
                 f"retriever= needs a retrieve(question) method, which {type(retriever).__name__} lacks"
             )
+        if retriever is None and (question is not None or params is not None):
+            raise InvalidArgument("question= and params= are for a retriever; give retriever= too")
         if not isinstance(memory, ChatMemory | None):
             raise InvalidArgument(f"memory= takes a ChatMemory or None, not {memory!r}")
         self._model, self._retriever, self._memory = ModelSource(model), retriever, memory
@@ -99,7 +105,7 @@ class LlmAgent(InRounds):
         try:
             output = await self._checked(call, reply.text)
         except InvalidAnswer as error:
-            said = {"role": "assistant", "content": reply.text or "(nothing)"}
+            said = {"role": "assistant", "content": reply.text.strip() or _NOTHING}
             request = {"role": "user", "content": printable(f"That reply cannot be used: {error}\nReply again.")}
             return Decision({"messages": [said, request], "complaint": str(error)})
         # The answer is recorded before the memory gets it, so that the two cannot differ after a crash.
@@ -152,7 +158,7 @@ class LlmAgent(InRounds):
     async def _checked(self, call: Call, reply: str) -> Any:
         output = self._format.read(reply)
         try:
-            verdict = await self._validate.about(call, output) if self._validate else None
+            verdict = await _verdict(call, self._validate, output) if self._validate else None
         except ValueError as error:
             raise InvalidAnswer(str(error) or "It is not acceptable.") from None
         if verdict is False or (isinstance(verdict, str) and verdict and verdict is not output):
@@ -161,16 +167,26 @@ class LlmAgent(InRounds):
 
     async def _remember(self, call: Call, prompt: str, answer: str) -> Any:
         if self._memory:
-            exchange = [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]
+            said = printable(without_thoughts(answer)).strip() or _NOTHING
+            exchange = [{"role": "user", "content": prompt or _NOTHING}, {"role": "assistant", "content": said}]
             await self._memory._add(call, self.name, {"messages": exchange}, call.ticket.idempotency_key)
         return self._format.read(answer)
+
+
+async def _verdict(call: Call, validate: Callback, output: Any) -> Any:
+    """The first parameter gets the output, and the others bind as an agent's do."""
+    names = [parameter.name for parameter, is_context in validate.parameters if not is_context]
+    if not names:
+        return await validate.about(call, output)
+    args, kwargs = validate.bind(call, {names[0]: output})
+    return await call.invoke(validate.function, *args, **kwargs)
 
 
 def _messages(rounds: list[Round]) -> Messages:
     messages: Messages = []
     for memo, results in rounds:
         messages += memo["messages"]
-        outcomes = (as_text(result) for _, result in results)
+        outcomes = (_REMOVED if step is None and result is None else as_text(result) for step, result in results)
         for id, name, refusal in memo.get("calls", ()):
             messages.append({"role": "tool", "tool_call_id": id, "name": name, "content": refusal or next(outcomes)})
     return messages
@@ -208,5 +224,9 @@ def _arguments(asked: ToolCall, tools: dict[str, Tool]) -> dict[str, Any]:
         raise InvalidAnswer(f"There is no tool {asked.name!r}. The tools are: {', '.join(tools) or 'none'}.")
     if (arguments := _parsed(asked)) is None:
         raise InvalidAnswer(f"The arguments must be a JSON object, not {asked.arguments:.200}")
+    try:
+        encode({"arguments": arguments}, asked.name)
+    except UnstorableValue:
+        raise InvalidAnswer("The arguments are too large or too deeply nested.") from None
     tools[asked.name]._check(asked.name, arguments)
     return arguments

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .._driver import Waiter
 from .._models import ChatReply, Model, ask, check_model
 from .._steps.callback import Callback
+from .texts import without_thoughts
 
 if TYPE_CHECKING:
     from .._driver.call import Call
@@ -59,7 +60,7 @@ def recording(call: Call, purpose: str) -> Callable[[Waiter, Model, Messages], A
 async def summarise(call: Call, model: Model, purpose: str, text: str) -> str:
     request = "Summarise this briefly. Keep every name, number, decision and open question."
     messages = [{"role": "system", "content": request}, {"role": "user", "content": text}]
-    return (await recording(call, purpose)(call.waiter, model, messages)).text
+    return without_thoughts((await recording(call, purpose)(call.waiter, model, messages)).text)
 
 
 def transcript(messages: Messages) -> str:

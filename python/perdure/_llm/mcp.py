@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
     from .._driver.call import Call
 
 T = TypeVar("T")
+
+_INVALID_PARAMS = -32602
+
+
+def _for_models(name: str) -> str:
+    """MCP allows dots and long names, which the chat APIs refuse."""
+    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64]
 
 
 class _Session:
@@ -62,6 +70,7 @@ class McpTools(Tool):
         )
         self._only, self._approval = None if only is None else _checks.texts("only", only), approval
         self._sessions: dict[int, _Session] = {}
+        #: By their names on the server.
         self._known: dict[str, Spec] = {}
 
     def close(self) -> None:
@@ -99,25 +108,49 @@ class McpTools(Tool):
             if missing := [name for name in self._only or () if name not in offered]:
                 raise InvalidArgument(f"the MCP server has no tool {missing[0]!r}, only {list(offered)}; correct only=")
             self._known = {
-                name: {"name": name, "description": tool.description or "", "parameters": tool.input_schema}
+                name: {
+                    "name": _for_models(name),
+                    "description": tool.description or "",
+                    "parameters": tool.input_schema,
+                }
                 for name, tool in offered.items()
                 if self._only is None or name in self._only
             }
         return list(self._known.values())
 
+    def _on_server(self, name: str) -> str:
+        return next((known for known, spec in self._known.items() if spec["name"] == name), name)
+
+    def _values(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return arguments
+
     def _check(self, name: str, arguments: dict[str, Any]) -> None:
         import jsonschema  # type: ignore[import-untyped, unused-ignore]
         from referencing import Registry
 
-        schema = self._known[name]["parameters"]
+        schema = self._known[self._on_server(name)]["parameters"]
         # An empty registry, so that a `$ref` fetches nothing.
         validator = jsonschema.validators.validator_for(schema)(schema, registry=Registry())
         if error := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
             raise InvalidAnswer(f"{error.json_path}: {error.message:.300}")
 
     async def _use(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
-        result = await self._with_client(call, lambda client: client.call_tool(name, arguments))
-        text = "\n".join(getattr(part, "text", None) or f"({part.type})" for part in result.content)
+        from mcp import MCPError
+
+        async def use(client: Any) -> Any:
+            try:
+                return await client.call_tool(self._on_server(name), arguments)
+            except MCPError as error:
+                if error.code != _INVALID_PARAMS:
+                    raise
+                return error  # The model's mistake, and no reason to connect again.
+
+        # The call may have been decided by another process, with another only=.
+        if name not in [spec["name"] for spec in await self._specs(call)]:
+            raise ToolError(f"There is no tool {name!r} any more.")
+        if isinstance(result := await self._with_client(call, use), MCPError):
+            raise ToolError(str(result))
+        text = "\n".join(getattr(part, "text", f"({part.type})") for part in result.content)
         if result.is_error:
             raise ToolError(text)
         return text or result.structured_content

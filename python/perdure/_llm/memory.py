@@ -51,7 +51,9 @@ class ChatMemory:
             until = len(messages) - window // 4 * 2
             older = f"{summary}\n{transcript(messages[covered:until])}".strip()
             covered, summary = until, await summarise(call, await model.chosen(call), "memory", older)
-            await self._add(call, agent, {"covers": covered, "summary": summary}, f"summary {covered}")
+            await self._add(
+                call, agent, {"covers": covered, "summary": summary}, f"summary {covered} {self.name or agent}"
+            )
         return summary, messages[covered:]
 
     async def _add(self, call: Call, agent: str, entry: dict[str, Any], key: str) -> None:

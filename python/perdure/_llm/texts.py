@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import re
 from typing import Any
 
@@ -13,7 +14,7 @@ from .._errors import InvalidAnswer
 from .._retriever.results import Retrieval
 
 _THOUGHTS = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?</\1>\s*", re.DOTALL)
-_FENCED = re.compile(r"```\w*\s*(.*?)(?:```|\Z)", re.DOTALL)
+_FENCED = re.compile(r"```(?:[a-zA-Z]\w*(?=\s))?\s*(.*?)(?:```|\Z)", re.DOTALL)
 
 
 def as_text(value: Any) -> str:
@@ -47,6 +48,9 @@ class OutputFormat:
         self._schema = {} if output_type is str else schema_of(output_type)
         #: The APIs' structured output takes only objects.
         self.api_schema = self._schema if self._schema.get("type") == "object" else None
+        kinds = {str(option.get("type", "object")) for option in self._schema.get("anyOf", [self._schema])} - {"null"}
+        is_container = kinds <= {"object", "array"} and bool({"type", "anyOf"} & set(self._schema))
+        self._openers = "{" * ("object" in kinds) + "[" * ("array" in kinds) if is_container else ""
 
     @property
     def instruction(self) -> str:
@@ -59,10 +63,13 @@ class OutputFormat:
         text = without_thoughts(reply)
         if not self._schema:
             return text
-        bare = (fenced[1] if (fenced := _FENCED.search(text)) else text).strip()
-        plain = from_text(self._schema, bare)
-        if isinstance(plain, str) and self._schema.get("type") in ("object", "array"):
-            plain = first_json(text, "{" if self.api_schema else "[")
+        plain = from_text(self._schema, text.strip())
+        if isinstance(plain, str) and (fenced := _FENCED.search(text)):
+            plain = from_text(self._schema, fenced[1].strip())
+        if isinstance(plain, str) and self._openers:
+            plain = first_json(text, self._openers)
         elif isinstance(plain, str):
             plain = from_text(self._schema, plain.strip("*`'\". \n"))
+        if isinstance(plain, float) and not math.isfinite(plain):
+            raise InvalidAnswer("The number must be finite.")
         return build(self._type, plain)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,7 @@ from .. import _core
 from .._answers import build, schema_of
 from .._errors import InvalidWorkflow, ToolError
 from .._steps.agent import Agent
+from .._steps.step import Step
 from .._values import encode
 from .texts import as_text
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     from .._driver.call import Call
 
 Spec = dict[str, Any]
-Approval = bool | Callable[[dict[str, Any]], bool]
+Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 
 _SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters|Returns:|Raises:|:param|:return)", re.MULTILINE)
 
@@ -40,8 +42,9 @@ class Tool(Agent[..., Any]):
         fields = {}
         for name in (parameter.name for parameter in parameters):
             hint = self._body.annotations.get(name, Any)
-            about = re.search(rf"^\s*(?::param )?{name}(?: \(.*?\))?: +(.+)$", self.description, re.MULTILINE)
-            fields[name] = Annotated[hint, about[1]] if about else hint
+            entry = rf"^( *)(?::param )?{name}(?: \(.*?\))?: +(.+(?:\n\1 +\S.*)*)"
+            about = re.search(entry, f"{self.description}\n\n{inspect.getdoc(self._body.function)}", re.MULTILINE)
+            fields[name] = Annotated[hint, " ".join(about[2].split())] if about else hint
         arguments: Any = typing.TypedDict(self.name, fields)  # type: ignore[misc]
         arguments.__required_keys__ = frozenset(self._body.required_keys)
         return arguments
@@ -68,7 +71,7 @@ class Tool(Agent[..., Any]):
             raise InvalidWorkflow(f"{self.name!r} is a tool; give it to an LlmAgent in tools=")
         request = call.decode(call.ticket.argument)
         name, arguments = request["name"], request["arguments"]
-        if self._approval(arguments) if callable(self._approval) else self._approval:
+        if await call.invoke(self._approval, self._values(arguments)) if callable(self._approval) else self._approval:
             prompt = f"Allow {name} with these arguments?\n{as_text(arguments)}"
             if not call.context.ask(self.name, prompt, bool, data={"tool": name, "arguments": arguments}):
                 return _core.Reply.declined(encode("A person declined this call. Do not try it again.", name))
@@ -81,24 +84,31 @@ class Tool(Agent[..., Any]):
         assert call.ticket.argument
         return await self._use(call, **call.decode(call.ticket.argument))
 
+    def _values(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Never from the scope: an argument that the model leaves out gets its default."""
+        parameters = (p for p, is_context in self._body.parameters if not is_context and p.default is not p.empty)
+        return {**{p.name: p.default for p in parameters}, **build(self._arguments_type, arguments)}
+
     async def _use(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
-        # Never from the scope: an argument that the model leaves out gets its default.
-        defaults = {p.name: p.default for p, is_context in self._body.parameters if not is_context}
-        args, kwargs = self._body.bind(call, defaults | build(self._arguments_type, arguments))
+        args, kwargs = self._body.bind(call, self._values(arguments))
         return await call.invoke(self._body.function, *args, **kwargs)
 
 
-def tool(fn: Callable[..., Any] | None = None, *, approval: Approval = False, **options: Any) -> Any:
+def tool(fn: Callable[..., Any] | None = None, *, approval: Approval | None = None, **options: Any) -> Any:
     """Makes a typed function a tool, as a decorator or a plain call. It takes the options of `agent`.
 
     With `approval`, or where that function of the arguments is true, a person is asked before each call.
     """
     if fn is None:
         return functools.partial(tool, approval=approval, **options)
+    if isinstance(fn, Step) and type(fn) not in (Agent, Tool):
+        raise InvalidWorkflow(f"{fn!r} cannot be made a tool; give a function, or let a supervisor choose among agents")
+    if isinstance(fn, Tool) and approval is None:
+        approval = fn._approval
     if isinstance(fn, Agent):
         options = fn._options | {"name": fn.name} | options
         fn = fn._body.function
     made = Tool(fn, **options)
-    made._approval = approval
+    made._approval = approval or False
     made._spec()  # Refuses now what could not be described to a model.
     return made

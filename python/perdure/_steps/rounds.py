@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _core
-from .._errors import InvalidWorkflow, RoundsExhausted
+from .._errors import InvalidReply, InvalidWorkflow, RoundsExhausted
 from .._values import encode
 from .agent import Agent, as_step
 from .step import Step, StepLike
@@ -54,6 +54,10 @@ class InRounds(Agent[..., Any]):
     @property
     def input_keys(self) -> list[str]:
         return []
+
+    def _fault(self, error: BaseException) -> str:
+        # Another attempt would be granted more rounds, so with retry= no cap would hold.
+        return "final" if isinstance(error, RoundsExhausted | InvalidReply) else super()._fault(error)
 
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
         raise NotImplementedError

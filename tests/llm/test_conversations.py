@@ -1,0 +1,109 @@
+import pytest
+
+from perdure import ChatMemory, InvalidArgument, LlmAgent, RunFailed, SqlStore
+from perdure.testing import ScriptedModel, check_recovery
+from support.agents import flow, said, use
+
+
+class Echo:
+    def __init__(self):
+        self.prompts, self.summarised = [], []
+
+    def __call__(self, messages):
+        if messages[0]["content"].startswith("Summarise"):
+            self.summarised.append(messages[1]["content"])
+            return f"<think>hm</think>S{len(self.summarised)}"
+        self.prompts.append(said(messages))
+        return messages[-1]["content"].upper()
+
+
+def chat(workflow, texts, conversation_id="c"):
+    for text in texts:
+        workflow.run({"text": text}, conversation_id=conversation_id)
+
+
+def test_runs_of_a_conversation_share_a_memory(any_store, call):
+    model = Echo()
+    workflow = flow(LlmAgent("a", model, "{text}"), store=any_store)
+    for text, conversation_id in [("a", "c"), ("b", "other"), ("c", None), ("d", "c")]:
+        call(workflow.run, {"text": text}, conversation_id=conversation_id)
+    assert model.prompts == [["a"], ["b"], ["c"], ["a", "A", "d"]]
+
+
+def test_the_memory_is_not_listed_as_a_run(store):
+    chat(flow(LlmAgent("a", Echo(), "{text}"), store=store), "ab")
+    assert [run.workflow for run in store.runs()] == ["w", "w"]
+
+
+@pytest.mark.parametrize(("memory", "last"), [(ChatMemory(2), "cCd"), (ChatMemory(5), "bBcCd"), (None, "d")])
+def test_the_window_holds_whole_exchanges(memory, last):
+    model = Echo()
+    chat(flow(LlmAgent("a", model, "{text}", memory=memory)), "abcd")
+    assert model.prompts[-1] == list(last)
+
+
+def test_a_window_too_small():
+    with pytest.raises(InvalidArgument):
+        ChatMemory(1)
+
+
+def test_each_agent_summarises_what_leaves_its_window():
+    models = {"x": Echo(), "y": Echo()}
+    agents = [LlmAgent(name, model, "{text}", memory=ChatMemory(4, summarize=True)) for name, model in models.items()]
+    chat(flow(*agents), "abcdef")
+    for model in models.values():
+        assert model.prompts[4] == ["The conversation so far: S1", *"cCdDe"]
+        assert model.summarised == [
+            "user: a\nassistant: A\nuser: b\nassistant: B",
+            "S1\nuser: c\nassistant: C\nuser: d\nassistant: D",
+        ]
+
+
+@pytest.mark.parametrize(("name", "seen"), [(None, ["2a"]), ("desk", ["1a", "1A", "2a"])])
+def test_agents_share_a_memory_by_name(name, seen):
+    model = Echo()
+    chat(flow(*[LlmAgent(f"a{n}", model, f"{n}{{text}}", memory=ChatMemory(name=name)) for n in (1, 2)]), "a")
+    assert model.prompts[-1] == seen
+
+
+def test_only_the_prompt_and_the_answer_are_kept():
+    def look():
+        return "found"
+
+    model = ScriptedModel(use("look"), "bad", "<think>hm</think>good", "", "ok")
+    chat(flow(LlmAgent("a", model, "{text}", tools=[look], validate=lambda text: text != "bad")), "abc")
+    assert said(model.prompts[-1]) == ["a", "good", "b", "(nothing)", "c"]
+
+
+def test_an_exchange_is_kept_once_whatever_the_crash():
+    def setup(folder):
+        with SqlStore(folder / "runs.db") as store:
+            yield store
+
+    def build(store):
+        workflow = flow(LlmAgent("a", Echo(), "{text}"), store=store)
+        workflow.start({"text": "a"}, run_id="check-recovery", conversation_id="c")
+        return workflow
+
+    def observe(store):
+        model = Echo()
+        chat(flow(LlmAgent("a", model, "{text}"), store=store), "b")
+        assert model.prompts == [["a", "A", "b"]]
+
+    check_recovery(build, {"text": "a"}, setup=setup, observe=observe)
+
+
+def test_context_from_summarises_other_agents(call):
+    def price():
+        return 40
+
+    model = Echo()
+    steps = [LlmAgent("x", model, "hi"), LlmAgent("y", model, "private"), price]
+    call(flow(*steps, LlmAgent("z", model, "?", context_from=["x", "price"])).run)
+    assert model.summarised == ["x was asked: hi\nx said: HI\nprice said: 40"]
+    assert model.prompts[-1] == ["Other agents' work: S1", "?"]
+
+
+def test_context_from_an_unknown_agent():
+    with pytest.raises(RunFailed, match="nobody"):
+        flow(LlmAgent("z", Echo(), "?", context_from="nobody")).run()
