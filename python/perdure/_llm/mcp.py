@@ -63,7 +63,8 @@ class McpTools(Tool):
             from mcp import StdioServerParameters
         except ImportError:
             raise InvalidArgument("McpTools needs the mcp package; pip install 'perdure[mcp]'") from None
-        super().__init__(lambda: None, name=name, **options)
+        body: Callable[..., Any] = lambda: None  # noqa: E731
+        super().__init__(body, name=name, **options)
         is_command = isinstance(server, list | tuple)
         self._server = (
             StdioServerParameters(command=str(server[0]), args=list(map(str, server[1:]))) if is_command else server
