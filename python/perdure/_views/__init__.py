@@ -1,0 +1,1 @@
+"""Workflows and runs, as people see them."""
