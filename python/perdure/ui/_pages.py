@@ -1,0 +1,51 @@
+"""Templates, links and cookies, under whatever prefix the app is mounted at."""
+
+from __future__ import annotations
+
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from . import _showing
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("perdure.ui"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(cut=_showing.cut, relative=_showing.relative, entries=_showing.entries)
+
+
+def route(request: Request) -> str:
+    """The path within the app."""
+    return str(request.scope["path"].removeprefix(request.scope["perdure.root"]) or "/")
+
+
+def link(request: Request, path: str, /, **query: object) -> str:
+    encoded = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return quote(request.scope["perdure.root"] + path) + (f"?{encoded}" if encoded else "")
+
+
+def set_cookie(request: Request, response: Response, name: str, value: str, max_age: int | None = None) -> None:
+    path, secure = quote(request.scope["perdure.root"]) or "/", request.scope.get("scheme") == "https"
+    response.set_cookie(name, value, max_age, path=path, secure=secure, httponly=True, samesite="lax")
+
+
+async def page(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
+    context.update(link=partial(link, request), here=route(request), csrf=request.scope.get("perdure.csrf"))
+    # Rendering decodes stored values, which must not hold up a mounting app's loop.
+    html = await run_in_threadpool(_templates.get_template(template).render, context)
+    # Stored text may hold lone surrogates.
+    return HTMLResponse(html.encode(errors="backslashreplace"), status)
+
+
+async def problem(request: Request, status: int, message: str) -> Response:
+    return await page(request, "problem.html", status, title=HTTPStatus(status).phrase, message=message)

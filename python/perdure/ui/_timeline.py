@@ -1,0 +1,49 @@
+"""A stretch of a run's history, ready to be shown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from .._errors import PerdureError
+from .._run import Run, StepRecord, step_record
+from .._values import decode
+from ._showing import Shown, entries
+
+PAGE = 100
+
+
+@dataclass
+class Event:
+    record: StepRecord
+    changes: list[Shown]
+    sql: str | None
+
+
+class Timeline:
+    """The records before `end`; by default the latest, where a stuck run is."""
+
+    def __init__(self, run: Run, end: int | None) -> None:
+        self._run, self._records = run, run._snapshot.history()
+        self.total = len(self._records)
+        self.end = self.total if end is None else max(1, min(end, self.total))
+        self.start = max(0, self.end - PAGE)
+        self.later = min(self.end + PAGE, self.total)
+
+    def __iter__(self) -> Iterator[Event]:
+        for fields in self._records[self.start : self.end]:
+            record = step_record(dict(fields), decode)
+            changes, result = entries(record.writes), entries(record._result)
+            # A result is usually one of the writes too.
+            known = [(change.text, change.sql) for change in changes]
+            changes += [shown for shown in result if (shown.text, shown.sql) not in [*known, ("None", None)]]
+            yield Event(record, changes, self._sql(record))
+
+    def _sql(self, record: StepRecord) -> str | None:
+        """The query that grounded a model's reply."""
+        if record.kind == "llm_agent" and record.status in ("completed", "failed"):
+            with suppress(PerdureError, IndexError):
+                sql: str | None = decode(self._run._snapshot.memos(record.path)[0]).get("sql")
+                return sql
+        return None
