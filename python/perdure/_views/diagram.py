@@ -202,7 +202,8 @@ def _frame(node: _Node, status: str | None, inside: _Block) -> _Block:
 
 def mermaid(outline: Outline) -> str:
     """The source of a flowchart."""
-    lines, edges, numbers = ["flowchart TD"], [], itertools.count()
+    lines, numbers = ["flowchart TD"], itertools.count()
+    edges: list[str] = []
     Ends = list[tuple[str, str | None]]  # The nodes that lead on, each with its edge's label.
 
     def quoted(text: str) -> str:

@@ -1,0 +1,77 @@
+"""`perdure ui` in headless Chromium."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from perdure import SqlStore, Worker, Workflow, agent, human
+from support.needs import unavailable
+from support.processes import Child, hear, say
+
+
+def refunds(store):
+    @agent(output_key="draft")
+    def draft(ticket: str) -> str:
+        return f"About {ticket}: we will refund it."
+
+    @agent(output_key="outcome")
+    def send(approved: bool) -> str:
+        return "sent" if approved else "dropped"
+
+    gate = human("approved", prompt="Send this reply?", answer_type=bool, show=["draft"])
+    return Workflow("refund", draft, gate, send, store=store)
+
+
+def ask_and_hang(path):
+    say(refunds(SqlStore(path)).run({"ticket": "<b>the kettle</b>"}, run_id="desk/T-1").status)
+    hear()
+
+
+def serve(path):
+    from perdure._cli import main
+
+    # The command prints a bare link, and the parent reads JSON.
+    write = sys.stdout.write
+    sys.stdout.write = lambda text: write(json.dumps(text) if text.strip() else text)
+    main(["ui", "--store", path, "--port", "0"])
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium")):
+        unavailable("chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        yield browser.new_page()
+        browser.close()
+
+
+def test_a_killed_process_s_question_is_answered_in_the_inbox_and_a_worker_finishes(page, tmp_path):
+    path = tmp_path / "runs.db"
+    with Child(ask_and_hang, path) as child:
+        child.expect("waiting")
+        child.kill()
+    complaints = []
+    page.on("console", lambda message: complaints.append(message.text))
+    with Child(serve, path) as server, SqlStore(path) as store:
+        link = server.read()
+        assert link.startswith("http://127.0.0.1:")
+        page.goto(link)
+        assert "token" not in page.url and "<b>the kettle</b>" in page.inner_text("article")
+        page.get_by_label("Your name").fill("support desk")
+        page.keyboard.press("Enter")
+        assert store.pending(), "Enter must not approve"
+        page.get_by_role("button", name="Approve").click()
+        page.get_by_text("Answer recorded").wait_for()
+
+        with Worker(store, [refunds(store)]):
+            assert store.get("desk/T-1").wait(10).output == "sent"
+        page.get_by_role("link", name="Runs").click()
+        page.get_by_role("link", name="desk/T-1").click()
+        page.get_by_text("by support desk").wait_for()
+        assert "completed" in page.inner_text("h1")
+        assert (complaints, server.stderr) == ([], "")

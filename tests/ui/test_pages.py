@@ -1,0 +1,191 @@
+"""What the pages show, and what their forms do."""
+
+import html
+import re
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from typing import Literal
+
+import pydantic
+import pytest
+from starlette.testclient import TestClient
+
+from perdure import ChatReply, LlmAgent, RunFailed, SqlRetriever, Usage, Workflow, agent, for_each, human, loop
+from perdure.testing import Clock, ScriptedModel
+from perdure.ui import create_app
+
+HOSTILE = "<script>alert(1)</script>\"'><img src=x>{{7*7}}"
+
+
+@dataclass
+class Review:
+    approved: bool
+    amount: int
+    note: str = "none"
+
+
+class Address(pydantic.BaseModel):
+    city: str
+
+
+class Parcel(pydantic.BaseModel):
+    to: Address
+    weight: float | None
+
+
+def ask(store, answer_type, **options):
+    workflow = Workflow("w", human("q", prompt="?", answer_type=answer_type, **options), store=store)
+    workflow.run(run_id="R")
+    return workflow
+
+
+def answer(client, form):
+    return client.post("/?run=R&question=q", data={"by": "support desk"} | form)
+
+
+def found(pattern, response):
+    return [html.unescape(match) for match in re.findall(pattern, response.text)]
+
+
+@pytest.mark.parametrize(
+    ("answer_type", "control", "form", "expected"),
+    [
+        (bool, ">Reject<", {"value": "false"}, False),
+        (Literal[1, "1"], "<select", {"value": '"1"'}, "1"),
+        (int, 'type="number"', {"value": "42"}, 42),
+        (str, "<textarea", {"value": "true\r\n2"}, "true\n2"),
+        (str | None, "<textarea", {"value": "true"}, "true"),
+        (int | None, 'type="number"', {"value": ""}, None),
+        (date, 'type="date"', {"value": "2030-01-31"}, date(2030, 1, 31)),
+        (Decimal, "<input", {"value": "19.90"}, Decimal("19.90")),
+        (list[int], "Expected shape", {"value": "[1, 2]"}, [1, 2]),
+        (None, "Text or JSON", {"value": "fine"}, "fine"),
+        (Review, 'name="value.note"', {"value.approved": "true", "value.amount": "3"}, Review(True, 3)),
+        (Parcel, 'name="value.to"', {"value.to": '{"city": "Oslo"}'}, Parcel(to=Address(city="Oslo"), weight=None)),
+    ],
+)
+def test_a_form_is_made_from_the_schema(client, store, answer_type, control, form, expected):
+    workflow = ask(store, answer_type)
+    assert control in client.get("/").text
+    assert answer(client, form).status_code == 200
+    assert repr(workflow.resume("R").output) == repr(expected)
+
+
+def test_an_invalid_answer_keeps_its_input(client, store):
+    ask(store, Review)
+    response = answer(client, {"value.approved": "true", "value.amount": "many", "value.note": HOSTILE})
+    assert response.status_code == 422 and "amount" in found(r'role="alert">(.*)', response)[0]
+    assert found(r"\n(.*)</textarea>", response) == [HOSTILE] and 'value="true" selected' in response.text
+
+
+def test_mistyped_json_is_not_taken_for_text(client, store):
+    ask(store, None)
+    assert answer(client, {"value": '{"a": 1'}).status_code == 422
+
+
+def test_a_double_click_is_harmless_and_a_second_answer_is_refused(client, store):
+    ask(store, str)
+    form = {"schema": found(r'name="schema" value="([^"]*)"', client.get("/"))[0], "value": "1"}
+    assert [answer(client, form).status_code for _ in range(2)] == [200, 200]
+    response = answer(client, form | {"value": "my long reply"})
+    assert response.status_code == 409 and "not recorded" in response.text and "my long reply" in response.text
+    assert answer(client, form | {"schema": "[]"}).status_code == 400
+
+
+def test_a_late_answer_is_refused(client, store):
+    with Clock() as clock:
+        ask(store, str, timeout=60)
+        assert "due" in client.get("/").text
+        clock.advance(61)
+        response = answer(client, {"value": "my long reply"})
+    assert response.status_code == 409 and "my long reply" in response.text
+
+
+def walk(client, url, pattern):
+    pages = [client.get(url)]
+    while following := found(r'rel="next" href="([^"]*)"', pages[-1]):
+        pages.append(client.get(following[0]))
+    return [found(pattern, page) for page in pages]
+
+
+def test_the_inbox_pages_within_a_run_and_keeps_its_filter(client, store):
+    workflow = Workflow("w", for_each("items", human("q", prompt="Item {item}?")), store=store)
+    workflow.run({"items": list(range(45))}, labels={"team": "a"})
+    workflow.run({"items": [99]}, labels={"team": "b"})
+    pages = walk(client, "/?label=team%3Da", r"Item (\d+)\?")
+    assert [len(page) for page in pages] == [20, 20, 5]
+    assert sorted(int(item) for page in pages for item in page) == list(range(45))
+    assert "No open questions match" in client.get("/?workflow=other").text
+
+
+def test_runs_are_paged_and_filtered(client, store):
+    for number in range(55):
+        Workflow("done", agent(name="a")(lambda: 1), store=store).run(run_id=f"D-{number}")
+    ask(store, bool)
+    first, second = walk(client, "/runs?status=completed", r'/run\?id=([^"]*)"')
+    assert (len(first), len(second), len({*first, *second} - {"R"})) == (50, 5, 55)
+    assert walk(client, "/runs?workflow=w", r'/run\?id=([^"]*)"') == [["R"]]
+
+
+@pytest.mark.parametrize(
+    "url", ["/?after=x", "/?label=x", "/runs?status=x", "/runs?after=x", "/run", "/run?id=x", "/run?id=x&end=y", "/x"]
+)
+def test_a_bad_link_is_explained(client, url):
+    response = client.get(url)
+    assert response.status_code in (400, 404) and "<h1>" in response.text
+
+
+def test_a_cut_off_page_link_does_no_harm(any_store):
+    ask(any_store, bool)
+    with TestClient(create_app(any_store, token="t")) as client:
+        assert "Approve" in client.get("/?token=t").text
+        assert client.get("/?after=00-1").status_code in (200, 400)
+
+
+@pytest.mark.parametrize("run_id", [HOSTILE, "a/../b//c?d#e&f=%2F +é", ".."])
+def test_stored_text_is_text_and_any_id_works(client, store, run_id):
+    @agent(name="<img src=x>")
+    def fail():
+        raise ValueError(HOSTILE)
+
+    gate = human("<script>", prompt="{text}", answer_type=Literal[HOSTILE], show=["text", HOSTILE])
+    workflow = Workflow("<img src=x>", gate, fail, store=store)
+    workflow.run({"text": HOSTILE, HOSTILE: {HOSTILE: ["\ud800"]}}, run_id=run_id, labels={"<script>": HOSTILE})
+    inbox = client.get("/")
+    form = {"by": HOSTILE, "value": HOSTILE}
+    assert client.post(found(r'method="post" action="([^"]*)"', inbox)[0], data=form).status_code == 200
+    with pytest.raises(RunFailed):
+        workflow.resume(run_id)
+    run = client.get(found(r'href="(/run\?[^"]*)"', inbox)[0])
+    for page in (inbox, run, client.get("/runs")):
+        assert HOSTILE in html.unescape(page.text) and "<script" not in page.text and "<img" not in page.text
+    assert "Traceback" in run.text
+
+
+def test_huge_values_and_long_histories_are_cut(client, store):
+    steps = loop(agent(name="a")(lambda: 1), max_iterations=250)
+    Workflow("w", steps, store=store).run({"text": "x" * 10**6, "rows": [["y" * 99] * 99] * 99}, run_id="R")
+    response = client.get("/run?id=R")
+    assert len(response.text) < 150_000 and "990,000 more characters" in response.text
+    assert "151 to 250 of 250" in response.text
+    assert "51 to 150" in client.get(found(r'rel="prev" href="([^"]*)"', response)[0]).text
+
+
+def test_sql_and_tokens_are_shown(client, store, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
+        shop.executescript("create table orders (id, item); insert into orders values (1, 'kettle')")
+    shop = SqlRetriever(tmp_path / "shop.db", ScriptedModel("SELECT item FROM orders", "SELECT id FROM orders"))
+    reply = LlmAgent("reply", ScriptedModel(ChatReply("Hello", Usage(1200, 34))), "{ticket}", retriever=shop)
+    Workflow("w", shop.as_agent("ticket", "found"), reply, store=store).run({"ticket": "What?"}, run_id="R")
+    text = client.get("/run?id=R").text
+    assert "SELECT item FROM orders" in text and "<td>kettle</td>" in text and "SELECT id FROM orders" in text
+    assert text.count("1,200 tokens in, 34 out") == 2
+
+
+def test_cancel(client, store):
+    ask(store, bool)
+    assert "Cancel this run" not in client.post("/cancel?id=R").text
+    assert store.get("R").status == "cancelled"
