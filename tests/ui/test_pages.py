@@ -138,11 +138,11 @@ def test_a_bad_link_is_explained(client, url):
     assert response.status_code in (400, 404) and "<h1>" in response.text
 
 
-def test_a_cut_off_page_link_does_no_harm(any_store):
+def test_every_store_is_served_and_a_cut_off_page_link_is_explained(any_store):
     ask(any_store, bool)
     with TestClient(create_app(any_store, token="t")) as client:
         assert "Approve" in client.get("/?token=t").text
-        assert client.get("/?after=00-1").status_code in (200, 400)
+        assert client.get("/?after=00-1").status_code == 400
 
 
 @pytest.mark.parametrize("run_id", [HOSTILE, "a/../b//c?d#e&f=%2F +é", ".."])

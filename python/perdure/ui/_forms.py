@@ -45,7 +45,6 @@ class Field:
         if kind == "string":
             return "line" if "format" in self.schema or "pattern" in self.schema else "text"
         kinds = {str(option.get("type")) for option in self.schema.get("anyOf", ())}
-        kinds.update(kind if isinstance(kind, list) else ())
         return "line" if kinds and kinds <= {"string", "integer", "number", "boolean"} else "json"
 
     @property

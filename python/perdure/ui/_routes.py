@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from markupsafe import Markup
@@ -100,10 +101,8 @@ def _place(after: str) -> PendingResponse | None:
     """Stands in for the last question of the page before, which may have been answered since."""
     if not after:
         return None
-    run, _, number = after.partition("-")
+    if not (parts := re.fullmatch(r"([0-9a-f]{32})-([0-9]{1,19})", after)):
+        raise HTTPException(400, "This link to a page of the inbox is damaged.")
     place = PendingResponse("place")
-    try:
-        place._cursor = bytes.fromhex(run), min(abs(int(number)), 2**64 - 1)
-    except ValueError:
-        raise HTTPException(400, "This link to a page of the inbox is damaged.") from None
+    place._cursor = bytes.fromhex(parts[1]), int(parts[2])
     return place
