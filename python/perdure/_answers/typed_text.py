@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 from typing import Any
 
 from .shape import Schema
@@ -48,8 +49,8 @@ def from_text(schema: Schema, text: str) -> Any:
         return text if "string" in types and not types & _JSON_TYPES[type(value)] else value
     for kind, read in (("integer", int), ("number", float)):
         with contextlib.suppress(ValueError):
-            if kind in types:
-                return read(word)
+            if kind in types and abs(number := read(word)) < math.inf:
+                return number
     return text
 
 

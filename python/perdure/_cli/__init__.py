@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from .._core import __version__
 from .._errors import PerdureError
 from .._values import ErrorInfo
-from . import acting, ask, demo, driving, exits, reading, upkeep
+from . import acting, ask, demo, driving, exits, reading, ui, upkeep
 from .output import note, redacted
 
 
@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     acting.register(commands, common)
     driving.register(commands, common)
     upkeep.register(commands, common)
+    ui.register(commands, common)
     ask.register(commands)
     return parser
 

@@ -85,10 +85,6 @@ class _Supervisor(InRounds):
     def input_keys(self) -> list[str]:
         return self._task.keys if self._task else []
 
-    def _fault(self, error: BaseException) -> str:
-        # A second attempt is granted as much again, so under retry= no cap would ever hold.
-        return "final" if isinstance(error, RoundsExhausted | InvalidReply) else super()._fault(error)
-
     def _open_parameters(self, call: Call, step: Step) -> dict[str, Any]:
         """The model may not forge an answer or another step's result, nor choose whose rows a retriever reads."""
         closed, own = self._protected | call.program.gate_keys, list(_within(step))

@@ -58,10 +58,6 @@ class Planner(InRounds):
         last result. It may be async. Each decision is recorded, and made once."""
         raise NotImplementedError
 
-    def _fault(self, error: BaseException) -> str:
-        # A second attempt is granted as many rounds again, so under retry= the cap would never hold.
-        return "final" if isinstance(error, RoundsExhausted) else super()._fault(error)
-
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
         results = [(step.name if step else None, result) for round in rounds for step, result in round.results]
         turn = Turn(len(rounds), rounds[-1].memo if rounds else {}, results, call.context)
