@@ -31,6 +31,7 @@ class Size(enum.Enum):
         (str | None, "true", "true", "none"),
         (int | None, "none", None, "0"),
         (Decimal, "1.10", Decimal("1.10"), "2"),
+        (Decimal, "0.12345678901234567891", Decimal("0.12345678901234567891"), "2"),
         (date, " 2030-01-02", date(2030, 1, 2), "2030-01-03"),
         (Literal["Keep", "Drop"], "keep", "Keep", "drop"),
         (Size, "small", Size.SMALL, "large"),
@@ -47,7 +48,7 @@ def test_an_answer_is_read_by_its_type_and_can_be_repeated(cli, store, kind, typ
         assert cli("answer", "r", "it", typed, "--json").data["repeated"]
         assert "another answer" in cli("answer", "r", "it", other, code=4).err
         output = workflow.resume("r").output
-        assert (output, type(output)) == (value, type(value))
+        assert repr(output) == repr(value)
     assert "by Ada" in cli("show", "r").out
 
 

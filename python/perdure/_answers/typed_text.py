@@ -45,6 +45,9 @@ def from_text(schema: Schema, text: str) -> Any:
         return None
     with contextlib.suppress(ValueError, RecursionError):
         value = json.loads(word, parse_constant=_refuse)
+        # A Decimal takes a number or patterned text, and only the text keeps every digit.
+        if isinstance(value, float) and any("pattern" in option for option in options):
+            return word
         # Where text is allowed, `true` or `[1]` is text unless a boolean or a list is allowed too.
         return text if "string" in types and not types & _JSON_TYPES[type(value)] else value
     for kind, read in (("integer", int), ("number", float)):

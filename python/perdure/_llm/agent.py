@@ -166,7 +166,7 @@ class LlmAgent(InRounds):
         return output
 
     async def _remember(self, call: Call, prompt: str, answer: str) -> Any:
-        if self._memory:
+        if self._memory and self._remembers(call):  # A fork from here has no conversation.
             said = printable(without_thoughts(answer)).strip() or _NOTHING
             exchange = [{"role": "user", "content": prompt or _NOTHING}, {"role": "assistant", "content": said}]
             await self._memory._add(call, self.name, {"messages": exchange}, call.ticket.idempotency_key)

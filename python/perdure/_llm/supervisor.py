@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from .. import _checks
 from .._answers import build, schema_of
 from .._checks import Names, printable
-from .._errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, RoundsExhausted, UnstorableValue
+from .._errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, UnstorableValue
 from .._steps.agent import Agent
 from .._steps.callback import Callback
 from .._steps.rounds import Decision, InRounds, Round

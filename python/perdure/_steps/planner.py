@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _checks
 from .._context import Context
-from .._errors import InvalidArgument, RoundsExhausted
+from .._errors import InvalidArgument
 from .._questions import PendingResponse
 from .._scope import Scope
 from .rounds import Decision, InRounds, Round

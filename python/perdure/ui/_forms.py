@@ -65,10 +65,6 @@ class Field:
         if text in dict(self.choices):
             return json.loads(text)
         value = from_text(self.schema, text.replace("\r\n", "\n"))
-        # A Decimal takes a number or patterned text, and only the text keeps every digit.
-        options = [self.schema, *self.schema.get("anyOf", ())]
-        if isinstance(value, float) and any("pattern" in option for option in options):
-            return text.strip()
         # A question without a type would take mistyped JSON as a string.
         if self.widget == "json" and isinstance(value, str) and text.lstrip().startswith(("{", "[")):
             raise InvalidAnswer(f"{self.label} is not valid JSON. Mend it, or put it in double quotes if it is text.")
