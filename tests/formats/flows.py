@@ -8,10 +8,11 @@ writes a new fixture. Never rewrite one that has been released.
 import enum
 import sqlite3
 import sys
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
+from unittest.mock import patch
 from uuid import UUID
 
 from perdure import (
@@ -93,9 +94,17 @@ def finish(workflow, run_id):
     return run
 
 
+@contextmanager
+def writing(path, **options):
+    # A lease that has ended by the time anyone reads the file, and tracebacks without the writer's paths.
+    with SqlStore(path, lease=1, **options) as store, patch("traceback.StackSummary.format", return_value=[]):
+        yield store
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript("pragma journal_mode = delete; vacuum")
+
+
 def write(path):
-    # A lease that has ended by the time anyone reads the file, on any host.
-    with SqlStore(path, lease=1) as store:
+    with writing(path) as store:
         workflow = build(store, [])
         for run_id in ("queued", "half-done", "waiting", "answered", "compensating", "completed", "failed"):
             workflow.start(inputs(), run_id=run_id, labels={"kind": run_id})
@@ -107,8 +116,6 @@ def write(path):
         finish(workflow, "completed")
         with suppress(RunFailed):
             finish(build(store, [], fails=True), "failed")
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript("pragma journal_mode = delete; vacuum")
 
 
 if __name__ == "__main__":

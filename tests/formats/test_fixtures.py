@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from formats import flows
+from formats import flows, llm_flows
 from perdure import SqlStore
+from perdure.testing import ScriptedModel
 
 STEPS = ["reserve", "draft[0]", "draft[1]", "price[0]", "price[1]", "price[2]", "inner/chosen", "ship"]
 
@@ -49,3 +50,19 @@ def test_runs_go_on_without_repeating_a_step(store, run_id, left):
 def test_a_cancelled_run_is_undone(store):
     assert flows.build(store, ran := []).resume("compensating").status == "cancelled"
     assert ran == ["undo reserve"]
+
+
+def test_encrypted_tool_loops_conversations_and_forks_go_on(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("format-1-encrypted.sqlite"), tmp_path)
+    with SqlStore(path, encryption_keys=llm_flows.KEYS) as store:
+        workflow = llm_flows.build(store, model := ScriptedModel("Done.", "Welcome.", "And to you."))
+        assert store.get("completed").output == "Hello."
+        store.pending()[0].complete(True)
+        assert workflow.resume("waiting").output == "Done."
+        workflow.run({"ticket": "Thanks"}, conversation_id="chat")
+        assert workflow.resume("queued").forked_from == "completed"
+    assert [[message["content"] for message in prompt] for prompt in model.prompts] == [
+        ["Hi", "Hello.", "I paid twice", "", "refunded 40"],
+        ["Hi", "Hello.", "I paid twice", "Done.", "Thanks"],
+        ["Good day"],
+    ]
