@@ -30,6 +30,14 @@ def test_runs_of_a_conversation_share_a_memory(any_store, call):
     assert model.prompts == [["a"], ["b"], ["c"], ["a", "A", "d"]]
 
 
+def test_a_deleted_conversation_starts_afresh(any_store, call):
+    workflow = flow(LlmAgent("a", model := Echo(), "{text}"), store=any_store)
+    chat(workflow, "a")
+    call(any_store.delete_conversation, "c")
+    chat(workflow, "bc")
+    assert model.prompts == [["a"], ["b"], ["b", "B", "c"]]
+
+
 def test_the_memory_is_not_listed_as_a_run(store):
     chat(flow(LlmAgent("a", Echo(), "{text}"), store=store), "ab")
     assert [run.workflow for run in store.runs()] == ["w", "w"]

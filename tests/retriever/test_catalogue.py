@@ -34,13 +34,13 @@ def test_an_allow_list_holds_when_the_table_gains_a_column(shop):
     assert retriever.query("select * from salaries").columns == ["customer_id", "secret"]
 
 
-def test_refresh_finds_new_tables(shop):
+def test_refresh_finds_new_tables(shop, call):
     retriever = SqlRetriever(shop, None)
-    retriever.describe()
+    assert "later" not in call(retriever.describe)
     execute(shop, "create table later (n int)")
     with pytest.raises(QueryRefused, match="no such table"):
         retriever.query("select * from later")
-    retriever.refresh()
+    call(retriever.refresh)
     result = retriever.query("select n, n from later")
     assert (result.columns, result.rows) == (["n", "n"], [])
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 from typing import Any
+
+from .._errors import PerdureError
+from .output import note
+from .stores import open_store
 
 
 def register(commands: Any, common: argparse.ArgumentParser) -> None:
@@ -28,23 +31,19 @@ def _serve(options: argparse.Namespace) -> int:
 
         from ..ui import create_app
     except ModuleNotFoundError as error:
-        print(f"perdure: the UI needs {error.name}: pip install 'perdure[ui]'", file=sys.stderr)
-        return 1
-    from .stores import open_store
-
+        raise PerdureError(f"the UI needs {error.name}: pip install 'perdure[ui]'") from None
     app = create_app(open_store(options), token=os.environ.get("PERDURE_UI_TOKEN") or None)
     family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
     try:
         # Bound here, so that the printed link works at once and names the real port.
         listener = socket.create_server((options.host, options.port), family=family)
     except (OSError, OverflowError) as error:
-        print(f"perdure: cannot listen there ({error}); choose another --port or --host", file=sys.stderr)
-        return 1
+        raise PerdureError(f"cannot listen there ({error}); choose another --port or --host") from None
     with listener:
         host, port = listener.getsockname()[:2]
         address = ipaddress.ip_address(host)
         if not address.is_loopback:
-            print("perdure: this is plain HTTP and open to other machines; put it behind TLS", file=sys.stderr)
+            note("this is plain HTTP and open to other machines; put it behind TLS")
         host = "localhost" if address.is_unspecified else f"[{host}]" if address.version == 6 else host
         print(f"http://{host}:{port}/?{urlencode({'token': app.token})}", flush=True)
         uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
