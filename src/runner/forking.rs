@@ -75,18 +75,24 @@ fn find_cut(state: &State, records: &[Record], from_step: &Name) -> Option<(usiz
     })
 }
 
-fn answers_after(records: &[Record], cut: usize) -> Vec<Carried> {
-    let (mut questions, mut answers) = (HashMap::new(), indexmap::IndexMap::new());
-    for record in &records[cut..] {
+/// The answers given after the cut: to questions that the fork inherits, and to those that it may come to ask.
+fn answers_after(records: &[Record], cut: usize) -> (Vec<Record>, Vec<Carried>) {
+    let (mut questions, mut to_inherited, mut carried) = (HashMap::new(), Vec::new(), indexmap::IndexMap::new());
+    for (at, record) in records.iter().enumerate() {
         match record {
-            Record::Asked { question, .. } => drop(questions.insert(&question.id, question)),
-            Record::Answered { question: id, value, by } => answers.extend(questions.get(id).map(|question| {
-                (id, Carried { question: Question::clone(question), value: value.clone(), by: by.clone() })
-            })),
+            Record::Asked { question, .. } => drop(questions.insert(&question.id, (at, question))),
+            Record::Answered { question: id, value, by } if at >= cut => match questions.get(id) {
+                Some((asked_at, _)) if *asked_at < cut => to_inherited.push(record.clone()),
+                Some((_, question)) => {
+                    let question = Question::clone(question);
+                    carried.insert(id, Carried { question, value: value.clone(), by: by.clone() });
+                }
+                None => {}
+            },
             _ => {}
         }
     }
-    answers.into_values().collect()
+    (to_inherited, carried.into_values().collect())
 }
 
 impl Ledger {
@@ -114,11 +120,12 @@ impl Ledger {
         // An experiment must not add to the real conversation's memory.
         start.labels.retain(|(name, _)| name != "conversation_id");
         let writes = updates.into_iter().map(|(key, value)| Write { key, change: Change::Set(value) }).collect();
-        let answers = if fork.keeps_answers { answers_after(&records, cut) } else { Vec::new() };
+        let (answered, answers) = if fork.keeps_answers { answers_after(&records, cut) } else { Default::default() };
         let branched = Record::Branched { origin: origin.clone(), lane, writes, answers };
         let new: Vec<_> = [Record::Started(Box::new(start))]
             .into_iter()
             .chain(records[..cut].iter().filter_map(inherited))
+            .chain(answered)
             .chain([branched])
             .collect();
         State::begin(&Entry { nonce: source.nonce, at: 0, writer: 0, records: new.clone() }).map_err(|cause| {

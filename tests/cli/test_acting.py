@@ -6,7 +6,7 @@ from typing import Literal
 
 import pytest
 
-from perdure import Workflow, human, wait_for
+from perdure import RunFailed, Workflow, human, parallel, wait_for
 
 
 @dataclass
@@ -77,3 +77,9 @@ def test_prune_spares_live_and_recent_runs(cli, store):
     assert cli("prune", "--older-than", "0s", "--dry-run").out == "Would delete 1 run.\n"
     assert cli("prune", "--older-than", "0s").out == "Deleted 1 run.\n"
     assert [run.id for run in store.runs()] == ["b"]
+
+
+def test_answering_a_failed_run_says_that_it_needs_a_resume(cli, store):
+    with pytest.raises(RunFailed):
+        Workflow("w", parallel(human("ok", prompt="?"), lambda: 1 / 0), store=store).run(run_id="r")
+    assert "only `perdure resume`" in cli("answer", "r", "ok", "1").out

@@ -282,3 +282,8 @@ def test_a_model_that_calls_one_tool_for_ever(server, client):
     looping = LlmAgent("a", client, "?", tools=[perdure.tool(lambda: "", name="ping")], max_rounds=3)
     assert isinstance(cause(flow(looping)), perdure.RoundsExhausted)
     assert len(server.requests) == 3
+
+
+def test_a_nested_workflows_budget_is_refused():
+    with pytest.raises(perdure.InvalidWorkflow, match="move token_budget= from 'inner' to 'w'"):
+        flow(perdure.Workflow("inner", token_budget=1))

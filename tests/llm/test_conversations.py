@@ -1,6 +1,19 @@
+import re
+
 import pytest
 
-from perdure import ChatMemory, InvalidArgument, LlmAgent, RunFailed, SqlStore
+from perdure import (
+    ChatMemory,
+    InvalidArgument,
+    LlmAgent,
+    RunFailed,
+    SqlStore,
+    agent,
+    for_each,
+    loop,
+    parallel,
+    sequence,
+)
 from perdure.testing import ScriptedModel, check_recovery
 from support.agents import flow, said, use
 
@@ -115,3 +128,22 @@ def test_context_from_summarises_other_agents(call):
 def test_context_from_an_unknown_agent():
     with pytest.raises(RunFailed, match="nobody"):
         flow(LlmAgent("z", Echo(), "?", context_from="nobody")).run()
+
+
+first = agent(lambda ctx: ctx.path, name="a")
+
+
+@pytest.mark.parametrize(
+    ("arrange", "seen"),
+    [
+        (lambda b: for_each("two", sequence(first, b), concurrency=1), [["a[0]"], ["a[1]"]]),
+        (lambda b: sequence(for_each("two", first, concurrency=1), b), [["a[0]", "a[1]"]]),
+        (lambda b: sequence(first, for_each("two", b)), [["a"], ["a"]]),
+        (lambda b: loop(first, b, max_iterations=2), [["a[0]"], ["a[0]", "a[1]"]]),
+        (lambda b: loop(parallel(first, sequence(lambda: 1, b)), max_iterations=2), [["a[0]"]]),
+        (lambda b: parallel(sequence(first, b), lambda: 1), [["a"]]),
+    ],
+)
+def test_context_comes_only_from_branches_that_the_agent_can_see(arrange, seen):
+    flow(arrange(LlmAgent("b", model := Echo(), "Go", context_from=["a"]))).run({"two": [0, 1]})
+    assert [re.findall(r"a said: (\S+)", text) for text in model.summarised] == seen

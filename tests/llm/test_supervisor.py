@@ -10,6 +10,7 @@ from perdure import (
     SqlRetriever,
     Workflow,
     agent,
+    for_each,
     human,
     sequence,
     supervisor,
@@ -145,3 +146,16 @@ def test_a_sequence_has_typed_arguments_and_asks_each_time():
 def test_its_agents_need_names(agents):
     with pytest.raises(InvalidWorkflow, match="names"):
         supervisor(ScriptedModel(), *agents)
+
+
+@pytest.mark.parametrize(("order", "output"), [((0, 1), None), ((1, 0), True)])
+def test_an_answer_is_void_if_the_same_pick_then_changes_what_it_showed(order, output):
+    steps = gate, agent(lambda amount: amount * 2, name="double", output_key="amount")
+    review = sequence(*(steps[at] for at in order), name="review")
+    run = finish(supervisor(ScriptedModel(pick("review"), DONE), review), inputs={"amount": 4})
+    assert (run.scope["amount"], run.scope.get("ok")) == (8, output)
+
+
+def test_items_that_are_no_list_are_asked_for_again():
+    model = ScriptedModel(pick("all", texts="ab"), pick("all", texts=["a"]), DONE)
+    assert finish(supervisor(model, for_each("texts", echo, item_key="text", name="all"))).output == ["a"]

@@ -91,3 +91,13 @@ def test_an_unknown_step_or_a_taken_id_is_refused(store, step):
     with pytest.raises(RunConflict):
         store.fork("r", "a", new_id="r")
     assert store.run_ids() == ["r"]
+
+
+@pytest.mark.parametrize("from_step", ["a", "b"])
+def test_a_kept_answer_also_reaches_a_question_that_was_already_open(store, from_step):
+    workflow = Workflow("w", parallel(human("a", prompt="?"), human("b", prompt="?")), store=store)
+    for question in workflow.run(run_id="r").pending:
+        question.complete(question.id)
+    workflow.resume("r")
+    assert dict(workflow.fork("r", from_step, keep_answers=True).scope) == {"a": "a", "b": "b"}
+    assert len(workflow.fork("r", from_step).pending) == 2

@@ -86,10 +86,12 @@ def test_a_run_shows_its_story_as_text(store):
     assert workflow.to_mermaid().startswith("flowchart")
 
 
-def test_runs_and_history_become_frames(store):
-    run = Workflow("w", agent(lambda: 7, name="a"), store=store).run(run_id="r")
-    assert run.history.to_pandas()[["path", "status", "result"]].values.tolist() == [["a", "completed", 7]]
-    assert store.runs().to_pandas()[["id", "output"]].values.tolist() == [["r", 7]]
+@pytest.mark.parametrize("value", [7, "a\ud800", 10**400], ids=["plain", "surrogate", "huge"])
+def test_runs_and_history_become_frames(store, value):
+    run = Workflow("w", agent(lambda: value, name="a"), store=store).run(run_id="r")
+    assert run.history.to_pandas()[["path", "status", "result"]].values.tolist() == [["a", "completed", value]]
+    assert store.runs().to_pandas()[["id", "output"]].values.tolist() == [["r", value]]
+    assert run.history.to_pandas()["at"].dtype.kind == "M"
     assert "status" in store.runs("failed").to_pandas()
 
 

@@ -46,7 +46,8 @@ def answer(options: argparse.Namespace) -> None:
         if question:
             value = _read(question.schema, options.value)
             question.complete(value, options.by)
-            line = f"Answered {options.id} of run {run.id} with {brief(value)}. A worker or `perdure resume` goes on."
+            who = "The run has failed, so only" if run.status == "failed" else "A worker or"
+            line = f"Answered {options.id} of run {run.id} with {brief(value)}. {who} `perdure resume` goes on."
         else:
             value = _repeat(store, run, options)
             line = f"{options.id} of run {run.id} already has the answer {brief(value)}."

@@ -13,6 +13,7 @@ from .._retriever.results import Retrieval
 from .._retriever.retriever import SqlRetriever
 from .._values import decode
 from .asking import ModelSource, recording, summarise
+from .earlier import completed_before
 from .texts import as_text
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ async def retrieve(call: Call, retriever: Any, question: str, params: Any) -> An
 
 async def summary_of_others(call: Call, model: ModelSource, names: list[str]) -> str:
     run, lines = await call.host.store._get(call.waiter, call.ticket.run_id), []
-    for record in (record for record in run.history if record.status == "completed" and record.name in names):
+    for record in (record for record in completed_before(call, run) if record.name in names):
         if record.kind == "llm_agent":
             asked = [decode(memo).get("prompt") for memo in run._snapshot.memos(record.path)[:1]]
             lines += [f"{record.name} was asked: {prompt}" for prompt in asked]

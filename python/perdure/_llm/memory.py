@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class ChatMemory:
     """The last `window` messages of the conversation, and with `summarize` a summary of the earlier ones.
 
-    Each agent has a memory of its own, unless several give the same `name`.
+    A memory goes by its agent's name, in whichever workflow, unless it is given a `name`.
     """
 
     window: int = 20

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _checks
@@ -19,6 +20,7 @@ from .._steps.step import Step, StepLike
 from .._steps.template import Template
 from .._values import encode
 from .asking import Messages, ModelSource
+from .earlier import completed_before
 from .texts import as_text, first_json
 
 if TYPE_CHECKING:
@@ -69,7 +71,21 @@ def _parameters(step: Step) -> dict[str, Any]:
     elif not isinstance(step, Agent):
         for _, child in step._children:
             types |= {key: hint for key, hint in _parameters(child).items() if key in types and hint is not None}
+        if step._kind == "for_each":
+            types[step._settings["items_key"]] = list
     return types
+
+
+async def _overtaken(call: Call, step: Step | None) -> list[Step]:
+    """The gates in this step after whose answer the step itself wrote what they showed."""
+    gates = _answered(call, _within(step)) if step and step._kind != "human" else []
+    history = completed_before(call, await call.host.store._get(call.waiter, call.ticket.run_id)) if gates else []
+
+    def is_overtaken(gate: Step) -> bool:
+        later = takewhile(lambda record: gate.output_key not in record.writes, reversed(history))
+        return any(key in record.writes or key in record.deleted for record in later for key in gate.input_keys)
+
+    return list(filter(is_overtaken, gates))
 
 
 class _Supervisor(InRounds):
@@ -125,11 +141,13 @@ class _Supervisor(InRounds):
         gates = _answered(call, _within(self))
         return {gate.name: _shown(call, gate) for gate in gates if gate.output_key not in asked_again}
 
-    def _drop_outdated_answers(self, call: Call, before: dict[str | None, str]) -> Messages:
+    async def _drop_outdated_answers(self, call: Call, last: Round) -> Messages:
         """An approval of one draft must not pass for an approval of the next."""
         notes: Messages = []
+        before = last.memo.get("shown", {})
+        overtaken = [gate for step, _ in last.results for gate in await _overtaken(call, step)]
         for gate in _answered(call, _within(self)):
-            if gate.name in before and before[gate.name] != _shown(call, gate):
+            if gate in overtaken or (gate.name in before and before[gate.name] != _shown(call, gate)):
                 call.scope.pop(str(gate.output_key), None)
                 notes.append(
                     {"role": "user", "content": f"What {gate.name} showed has changed, so its answer is void."}
@@ -153,7 +171,7 @@ class _Supervisor(InRounds):
             return Decision({"messages": self._briefing(call)})
         (max_steps, max_repairs), last = self._limits, rounds[-1].memo
         results = [result for round in rounds for _, result in round.results]
-        notes = self._drop_outdated_answers(call, last.get("shown", {}))
+        notes = await self._drop_outdated_answers(call, rounds[-1])
         messages = _messages(rounds) + notes
         if last.get("is_done") or (self._goes_on and len(results) >= max_steps):
             if not self._summarises:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
+from .._errors import InvalidWorkflow
 from .._values import classes_in
 from .step import Step
 
@@ -29,6 +30,10 @@ class Program:
         while waiting:
             depth, arm, step, deps = waiting.pop()
             deps = deps if step._deps is None else step._deps
+            if depth and getattr(step, "_token_budget", None) is not None:
+                raise InvalidWorkflow(
+                    f"a budget is for a whole run: move token_budget= from {step.name!r} to {root.name!r}"
+                )
             self.steps.append((step, deps))
             naming = {"name": step.name, "renamed_from": step._renamed_from, "output_key": step.output_key}
             specs.append({"kind": step._kind, "depth": depth, "arm": arm, **naming, **step._settings})

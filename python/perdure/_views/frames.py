@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,7 +16,13 @@ def _frame(items: Iterable[Any], names: list[str]) -> Any:
         used = (item.usage.input_tokens, item.usage.output_tokens) if item.usage else (0, 0)
         return [*(getattr(item, name) for name in names), str(item.status), item.error and str(item.error), *used]
 
-    return pandas.DataFrame(map(row, items), columns=[*names, "status", "error", "input_tokens", "output_tokens"])
+    columns = [*names, "status", "error", "input_tokens", "output_tokens"]
+    frame = pandas.DataFrame(map(row, items), columns=columns, dtype=object)
+    for column in columns:
+        # A lone surrogate or a huge integer fits no other type.
+        with contextlib.suppress(UnicodeEncodeError, OverflowError):
+            frame[column] = frame[column].infer_objects()
+    return frame
 
 
 def history_frame(records: Iterable[StepRecord]) -> Any:

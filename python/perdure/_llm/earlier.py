@@ -1,0 +1,39 @@
+"""The part of a run's history that one step may see."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .._driver.call import Call
+    from .._run import Run, StepRecord
+
+_ADD_AN_INDEX = ("loop", "for_each", "planner", "llm_agent")
+
+
+def completed_before(call: Call, run: Run) -> list[StepRecord]:
+    """Completed steps, less those of other items and of parallel branches that have not joined the caller's."""
+    lineages: dict[str, list[dict[str, Any]]] = {}
+    stack: list[dict[str, Any]] = []
+    for node in call.program.plan.outline():
+        stack = lineages[node["name"]] = [*(above for above in stack if above["depth"] < node["depth"]), node]
+
+    def place(path: str) -> tuple[list[dict[str, Any]], list[str]]:
+        return lineages.get(path.partition("[")[0], []), re.findall(r"\[(\d+)\]", path)
+
+    own_lineage, own_indices = place(call.context.path)
+
+    def is_visible(record: StepRecord) -> bool:
+        lineage, indices = place(record.path)
+        shared = [ours for ours, theirs in zip(own_lineage, lineage, strict=False) if ours is theirs]
+        count = 0
+        for node in shared:
+            count += node["kind"] in _ADD_AN_INDEX
+            is_fork = node["kind"] == "parallel" and node is shared[-1] and node is not lineage[-1]
+            is_alongside = indices[:count] == own_indices[:count]
+            if (node["kind"] == "for_each" and not is_alongside) or (is_fork and is_alongside):
+                return False
+        return bool(lineage)
+
+    return [record for record in run.history if record.status == "completed" and is_visible(record)]
