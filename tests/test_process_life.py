@@ -14,6 +14,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from perdure import ContextRevoked, MemoryStore, SqlStore, Workflow, agent, for_each, human, parallel, when
+from perdure._driver import loop_waiter
 from support import lives
 from support.processes import PATIENCE, Child, eventually, in_child
 
@@ -142,6 +143,18 @@ def test_cancelling_the_task_stops_agents_and_releases_the_run(any_store):
         return await workflow.aresume("run")
 
     assert asyncio.run(main()).output == "fresh"
+
+
+def test_a_cancelled_wait_leaves_nothing_that_would_wake_a_closed_loop():
+    async def give_up():
+        waiter = loop_waiter()
+        waiting = asyncio.ensure_future(waiter.wait(waiter.job()))
+        await asyncio.sleep(0)
+        wake_up = waiter._ready
+        waiting.cancel()
+        return wake_up
+
+    assert asyncio.run(give_up()).cancelled()
 
 
 def test_a_task_cancelled_at_any_moment_leaves_the_run_resumable(any_store):

@@ -92,6 +92,8 @@ impl PyPort {
             while port.letters.lock().is_empty() {
                 port.arrived_async.notified().await;
             }
+            // This wait may have been cancelled, and have taken the notice that was meant for its successor.
+            port.arrived_async.notify_one();
         })
     }
 

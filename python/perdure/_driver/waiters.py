@@ -135,6 +135,7 @@ class LoopWaiter(Waiter):
         super().__init__()
         self._futures: dict[int, asyncio.Future[None]] = {}
         self._is_armed = False
+        self._ready: asyncio.Future[None] | None = None
         self._replies: list[tuple[_core.Ticket, _core.Reply]] = []
 
     def send(self, ticket: _core.Ticket, reply: _core.Reply) -> None:
@@ -159,6 +160,9 @@ class LoopWaiter(Waiter):
             await (future if timeout is None else asyncio.wait([future], timeout=timeout))
         finally:
             del self._futures[job.id]
+            # Left armed, a late letter would try to wake a loop that may have closed, and print a traceback.
+            if self._ready and not self._futures:
+                self._ready.cancel()
 
     def _arm(self) -> None:
         import asyncio
@@ -166,13 +170,14 @@ class LoopWaiter(Waiter):
         if self._is_armed:
             return
         self._is_armed = True
-        if ready := self.port.ready():
-            ready.add_done_callback(self._drain)
+        self._ready = self.port.ready()
+        if self._ready:
+            self._ready.add_done_callback(self._drain)
         else:
             asyncio.get_running_loop().call_later(0.001, self._drain)
 
     def _drain(self, _: object = None) -> None:
-        self._is_armed = False
+        self._is_armed, self._ready = False, None
         try:
             for job_id, kind, content in self.port.take(0):
                 self._deliver(job_id, kind, content)
