@@ -145,6 +145,28 @@ def test_cancelling_the_task_stops_agents_and_releases_the_run(any_store):
     assert asyncio.run(main()).output == "fresh"
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="asyncio.run handles Ctrl-C from 3.11")
+def test_ctrl_c_that_reaches_another_thread_ends_an_async_run():
+    script = """
+        import asyncio, signal, sys, threading
+
+        from perdure import Workflow
+        from support.processes import eventually, say
+
+        def blocked():
+            eventually(lambda: sys._current_frames()[threading.main_thread().ident].f_code.co_name == "select")
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            threading.Event().wait()
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            asyncio.run(Workflow("w", blocked).arun())
+        except KeyboardInterrupt:
+            say("interrupted")
+    """
+    assert in_child(script) == "interrupted"
+
+
 def test_a_cancelled_wait_leaves_nothing_that_would_wake_a_closed_loop():
     async def give_up():
         waiter = loop_waiter()

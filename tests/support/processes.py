@@ -26,7 +26,7 @@ from contextlib import suppress
 from pathlib import Path
 
 # Only a hang takes this long.
-PATIENCE = 10
+PATIENCE = 30
 KILLED = -signal.SIGKILL
 _END = object()
 
@@ -110,6 +110,10 @@ class Child:
             raise self._hung() from None
         assert line is not _END, f"the child ended with {self.wait()}\n{self.stderr}"
         return json.loads(line)
+
+    def has_spoken(self):
+        """Whether `read` would return at once."""
+        return not self._lines.empty()
 
     def expect(self, *messages):
         """The child's next messages are these, in any order."""

@@ -30,14 +30,18 @@ def assert_sold_once(url, runs):
 def test_every_row_is_written_once_through_random_kills(store_url):
     workflow, runs = start(store_url, 200)
     chance = random.Random(1)
+
+    def top_up():
+        """Work never runs out, even while a worker is slow to start, so every kill meets one that holds runs."""
+        if len(workflow.store.runs("queued", limit=30)) < 30:
+            runs.extend([workflow.start({"items": [1, 2]}, run_id=f"r{len(runs) + n}") for n in range(30)])
+
     with ExitStack() as stack:
         workers = [stack.enter_context(Child(fleet.busy_worker, store_url)) for _ in range(3)]
         for _ in range(50):
-            # Work never runs out, so every kill meets a worker that holds runs.
-            while len(workflow.store.runs("queued", limit=30)) < 30:
-                runs += [workflow.start({"items": [1, 2]}, run_id=f"r{len(runs) + n}") for n in range(20)]
             victim = workers.pop(chance.randrange(3))
             for _ in range(chance.randint(2, 6)):
+                eventually(lambda victim=victim: top_up() or victim.has_spoken())
                 victim.read()
             victim.kill()
             workers.append(stack.enter_context(Child(fleet.busy_worker, store_url)))

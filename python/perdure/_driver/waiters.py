@@ -23,7 +23,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 # How long a wait lasts before it looks for Ctrl-C.
-_SLICE = 0.05
+_SLICE, _TICK = 0.05, 0.5
 # How long an interrupted call stays to see its run released.
 _PARTING = 5.0
 
@@ -134,7 +134,7 @@ class LoopWaiter(Waiter):
     def __init__(self) -> None:
         super().__init__()
         self._futures: dict[int, asyncio.Future[None]] = {}
-        self._is_armed = False
+        self._is_armed = self._is_ticking = False
         self._ready: asyncio.Future[None] | None = None
         self._replies: list[tuple[_core.Ticket, _core.Reply]] = []
 
@@ -156,6 +156,8 @@ class LoopWaiter(Waiter):
             return
         future = self._futures[job.id] = asyncio.get_running_loop().create_future()
         self._arm()
+        if not self._is_ticking:
+            self._tick()
         try:
             await (future if timeout is None else asyncio.wait([future], timeout=timeout))
         finally:
@@ -163,6 +165,12 @@ class LoopWaiter(Waiter):
             # Left armed, a late letter would try to wake a loop that may have closed, and print a traceback.
             if self._ready and not self._futures:
                 self._ready.cancel()
+
+    def _tick(self) -> None:
+        """Python notices a Ctrl-C that came just before the loop blocked, or to another thread, only when it wakes."""
+        self._is_ticking = bool(self._futures)
+        if self._is_ticking:
+            sys.modules["asyncio"].get_running_loop().call_later(_TICK, self._tick)
 
     def _arm(self) -> None:
         import asyncio
