@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from ._checkpoints import Checkpoint
 from ._context import Context
 from ._core import __version__
 from ._errors import (
@@ -72,7 +73,7 @@ else:
         """Loads the parts that not every program needs when they are first used."""
         from importlib import import_module
 
-        modules = "_worker _steps.planner _models _retriever.retriever _llm.agent _llm.supervisor _llm.mcp"
+        modules = "_worker _steps.planner _models _retriever.retriever _llm.tools _llm.agent _llm.supervisor _llm.mcp"
         for module in modules.split() if name in __all__ else ():
             if found := getattr(import_module(f".{module}", __name__), name, None):
                 return globals().setdefault(name, found)
@@ -91,6 +92,7 @@ __all__ = [
     "ChangedRun",
     "ChatMemory",
     "ChatReply",
+    "Checkpoint",
     "Content",
     "Context",
     "ContextRevoked",

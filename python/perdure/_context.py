@@ -4,28 +4,23 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from . import _core
-from ._checks import printable, text
+from ._checkpoints import failure_name, result_name
+from ._checks import Duration, one_of, optional_millis, text
 from ._driver import LoopWaiter, Waiter, blocking, loop_waiter
-from ._errors import InvalidAnswer, InvalidArgument, TransactionError
-from ._questions import draft, take_answer
+from ._driver.pauses import Effect
+from ._errors import InvalidArgument, TransactionError
+from ._questions import Draft, draft, stored_default
+from ._recorded_errors import describe_error, restore_error
 from ._scope import Scope
-from ._values import encode
+from ._values import decode, encode
 
 if TYPE_CHECKING:
     from ._driver.call import Call
 
 T = TypeVar("T")
-
-
-class Pause(BaseException):
-    """Leaves an agent that has asked a question. It is no `Exception`, so that the agent's handlers let it pass."""
-
-    def __init__(self, reply: _core.Reply) -> None:
-        super().__init__("waiting for an answer")
-        self.reply = reply
 
 
 class Context:
@@ -34,6 +29,7 @@ class Context:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._once_names: set[str] = set()
+        self._failed_tries: dict[str, int] = {}
 
     def __repr__(self) -> str:
         return f"<Context of {self.path!r} in run {self.run_id!r}, attempt {self.attempt}>"
@@ -93,7 +89,8 @@ class Context:
     def once(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Calls `fn` and records its result, or returns the result recorded by an earlier attempt.
 
-        An async agent may pass an async function, and await the result.
+        A failure is recorded too, and is raised again when the same attempt is entered again. Using the name after a
+        failure is the next try. An async agent may pass an async function, and await the result.
         """
         call = self._call
         if isinstance(call.waiter, LoopWaiter) and _loop_is_running():
@@ -125,45 +122,80 @@ class Context:
         self._once_names.add(name)
 
         async def produce() -> Any:
+            result = fn(*args, **kwargs)
+            if inspect.isawaitable(result):
+                return await waiter.resolve(result, None if _loop_is_running() else call.host.caller_loop)
+            return result
+
+        try_number = self._failed_tries.get(name, 0)
+        failure = failure_name(name, call.task, call.ticket.failures_ever, try_number)
+        try:
+            if (recorded := call.ticket.noted(failure)) is not None:
+                raise restore_error(decode(recorded, call.program.classes), call.program.classes)
+            return await self._checkpoint(waiter, name, produce, failure)
+        except Exception:
+            self._failed_tries[name] = try_number + 1
+            self._once_names.discard(name)
+            raise
+
+    async def _checkpoint(
+        self, waiter: Waiter, name: str, produce: Callable[[], Awaitable[Any]], failure: str | None = None
+    ) -> Any:
+        """An exception is recorded only if `failure` names a place for it."""
+        call = self._call
+        recorded_as = result_name(name, call.task)
+
+        async def record(effect: Effect) -> _core.Blob:
             try:
-                result = fn(*args, **kwargs)
-                if inspect.isawaitable(result):
-                    return await waiter.resolve(result, None if _loop_is_running() else call.host.caller_loop)
-                return result
-            except Exception:
-                self._once_names.discard(name)  # Nothing was recorded, so the agent may try it again.
+                blob = encode(await produce(), name)
+            except Exception as error:
+                if effect.was_paused:
+                    raise call.pauses.pause() from error
+                if failure:
+                    await waiter.call(call.ticket.note, failure, encode(describe_error(error), name), True)
                 raise
+            if effect.was_paused:
+                raise call.pauses.pause()
+            await waiter.call(call.ticket.note, recorded_as, blob, False)
+            return blob
 
-        return await self._checkpoint(waiter, name, produce)
+        return call.decode(call.ticket.noted(recorded_as) or await call.pauses.perform(waiter, record))
 
-    async def _checkpoint(self, waiter: Waiter, name: str, produce: Callable[[], Awaitable[Any]]) -> Any:
-        call = self._call
-        # `on_error` has its own names.
-        recorded_as = name if call.task != "recover" else f"on_error\0{name}"
-        if (blob := call.ticket.noted(recorded_as)) is None:
-            blob = encode(await produce(), name)
-            await waiter.call(call.ticket.note, recorded_as, blob)
-        return call.decode(blob)
+    def ask(
+        self,
+        id: str,
+        prompt: str,
+        answer_type: Any = None,
+        *,
+        data: Mapping[str, Any] | None = None,
+        timeout: Duration | None = None,
+        default: Any = ...,
+        if_changed: Literal["ask", "accept"] = "ask",
+    ) -> Any:
+        """A person's answer. Until there is one the agent is left here, and it is entered again from its top.
 
-    def ask(self, id: str, prompt: str, answer_type: Any = None, *, data: Mapping[str, Any] | None = None) -> Any:
-        """A person's answer. Until there is one the agent is left here, and it is entered again from its top."""
-        call = self._call
+        An answer counts only for the prompt, data and type that it was given to. If they have changed, the question is
+        asked again under a new id, unless `if_changed="accept"`. Past `timeout` the default is the answer; with no
+        default, `QuestionExpired` is raised.
+        """
+        id = text("the id given to ctx.ask", id)
+        question = draft(id, prompt, answer_type, data)
+        millis, stored = optional_millis("timeout", timeout), stored_default(id, default, answer_type, timeout)
+        accepts_changes = one_of("if_changed", if_changed, "ask", "accept") == "accept"
+        return self._answer(question, answer_type, millis, stored, accepts_changes)
+
+    def _answer(
+        self, question: Draft, answer_type: Any, timeout: int | None, default: _core.Blob | None, accepts_changes: bool
+    ) -> Any:
+        from ._asking import answer_to
+
         self._check_can_record("ask")
-        question = draft(text("the id given to ctx.ask", id), prompt, answer_type, data, reenters=True)
-        reply = _core.Reply.ask(question, [])
-        if (answer := call.ticket.answer(id)) is not None:
-            try:
-                return call.decode(take_answer(answer, answer_type, call.decode, id))
-            except InvalidAnswer as error:
-                reply = _core.Reply.rejected(printable(str(error)), question)
-        call.pause = Pause(reply)
-        raise call.pause
+        return answer_to(self._call, question, answer_type, timeout, default, accepts_changes)
 
     def _check_can_record(self, what: str) -> None:
         call = self._call
         call.check_live()
-        if call.pause:
-            raise call.pause
+        call.pauses.check()
         if call.tx is not None:
             raise TransactionError(
                 f"ctx.{what} cannot be used with transaction=, since a rollback would undo what it recorded; "

@@ -7,16 +7,18 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
-from ._checks import moment, printable, text
-from ._errors import InvalidArgument, NoSuchPending
+from ._checks import Duration, moment, printable, text
+from ._errors import InvalidAnswer, InvalidArgument, InvalidWorkflow, NoSuchPending
 from ._scope import StoredValues
 from ._values import decode, encode
 
 if TYPE_CHECKING:
     from ._store import Store
 
-# (name, prompt, data, schema, answer_type, reenters)
-Draft: TypeAlias = tuple[str | None, str, list[tuple[str, _core.Blob]], str, str | None, bool]
+# (name, prompt, data, schema, answer_type)
+Draft: TypeAlias = tuple[str | None, str, list[tuple[str, _core.Blob]], str, str | None]
+# The id of a question that is still open, or (draft, timeout, (id, reason) of an answer that could not be used).
+Ask: TypeAlias = str | tuple[Draft, int | None, tuple[str, str] | None]
 
 
 def schema_of(answer_type: Any) -> dict[str, Any]:
@@ -27,7 +29,7 @@ def schema_of(answer_type: Any) -> dict[str, Any]:
     return _answers.schema_of(answer_type)
 
 
-def draft(name: str | None, prompt: str, answer_type: Any, data: Mapping[str, Any] | None, *, reenters: bool) -> Draft:
+def draft(name: str | None, prompt: str, answer_type: Any, data: Mapping[str, Any] | None) -> Draft:
     import json
 
     from ._answers import describe_type
@@ -38,14 +40,23 @@ def draft(name: str | None, prompt: str, answer_type: Any, data: Mapping[str, An
         )
     schema = schema_of(answer_type)
     attached = [(text("a key of a question's data", key), encode(value, key)) for key, value in (data or {}).items()]
-    return (
-        name,
-        printable(prompt),
-        attached,
-        json.dumps(schema),
-        describe_type(answer_type) if schema else None,
-        reenters,
-    )
+    return name, printable(prompt), attached, json.dumps(schema), describe_type(answer_type) if schema else None
+
+
+def stored_default(name: str, default: Any, answer_type: Any, timeout: Duration | None) -> _core.Blob | None:
+    """The value of a wait that times out, as an instance of its type. `...` stands for no default."""
+    if default is ...:
+        return None
+    if timeout is None:
+        raise InvalidWorkflow(f"the default of {name!r} would never be used; give it a timeout= too")
+    if default is not None and schema_of(answer_type):
+        from ._answers import build, to_plain
+
+        try:
+            default = build(answer_type, to_plain(default))
+        except InvalidAnswer as error:
+            raise InvalidWorkflow(f"the default of {name!r} does not fit its answer_type: {error}") from None
+    return encode(default, name)
 
 
 def take_answer(answer: _core.Blob, answer_type: Any, read: Callable[[_core.Blob], Any], key: str) -> _core.Blob:

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _core
+from ._checkpoints import Checkpoint, checkpoints_of
 from ._checks import Duration, moment, optional_millis
 from ._driver import Waiter, blocking, loop_waiter
 from ._driver.call import revive
@@ -205,6 +206,11 @@ class Run:
     @cached_property
     def history(self) -> History:
         return History(step_record(fields, self._decode) for fields in self._snapshot.history())
+
+    @cached_property
+    def checkpoints(self) -> list[Checkpoint]:
+        """The results and failures that its agents recorded with `ctx.once`, oldest first."""
+        return list(checkpoints_of(self._snapshot, self._decode))
 
     @property
     def error(self) -> ErrorInfo | None:

@@ -11,8 +11,8 @@ from opentelemetry import context, trace
 
 from ._driver.call import current
 from ._events import Event
-from ._llm.texts import as_text
 from ._llm.tools import Tool
+from ._text import as_text, shortened
 
 __all__ = ["TracingListener"]
 
@@ -95,7 +95,7 @@ class TracingListener:
         if span := spans.pop(event.path.rpartition("[")[0] if is_round else event.path, None):
             span.set_attribute("perdure.step.status", event.kind)
             if self._captures and event.kind == "completed":
-                span.set_attribute("perdure.step.result", as_text(record.result)[:10_000])
+                span.set_attribute("perdure.step.result", shortened(as_text(record.result), 10_000))
             self._fail(span, record.error)
             span.end()
 

@@ -9,7 +9,7 @@ use pyo3::{
 
 use super::value::PyBlob;
 use crate::{
-    journal::{Asked, Event, Happening, Kind, Millis, Name, Nonce, Scope, Start, State, Stored},
+    journal::{Asked, Checkpoint, Event, Happening, Kind, Millis, Name, Nonce, Scope, Start, State, Stored},
     world::{RealWorld, World},
 };
 
@@ -193,6 +193,21 @@ impl Snapshot {
             .questions
             .answerable(RealWorld.now())
             .map(|asked| question(py, &self.0.start, self.0.nonce, asked))
+            .collect()
+    }
+
+    /// `(path, name, at, attempt, value)`
+    fn checkpoints(&self) -> Vec<(String, &str, Millis, u32, PyBlob)> {
+        let names: HashMap<&str, _> = self.0.outline.iter().map(|node| (&**node.identity(), &node.name)).collect();
+        let path = |step: &Name| {
+            let (identity, indices) = step.split_indices();
+            names.get(identity).map_or(step.to_string(), |name| name.indexed(&indices).to_string())
+        };
+        let checkpoints = self.0.checkpoints.iter();
+        checkpoints
+            .map(|Checkpoint { step, name, at, attempt, value }| {
+                (path(step), &**name, *at, *attempt, PyBlob(value.clone()))
+            })
             .collect()
     }
 

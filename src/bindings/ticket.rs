@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pyo3::{IntoPyObjectExt, prelude::*};
+use pyo3::{IntoPyObjectExt, prelude::*, types::PyDict};
 
 use super::{
     errors::parse,
@@ -12,9 +12,9 @@ use super::{
     value::PyBlob,
 };
 use crate::{
-    engine::{Draft, Reply, Task},
+    engine::{Ask, Draft, Reply, Task},
     error::Error,
-    journal::{Change, Round, Scope, Tokens, Write},
+    journal::{Asked, Change, Millis, Resolution, Round, Scope, Tokens, Write},
     runner::Ticket,
 };
 
@@ -33,8 +33,15 @@ impl PyTicket {
 
 /// `(key, value, appends)`; no value deletes the key.
 type Writes<'py> = Vec<(String, Option<PyRef<'py, PyBlob>>, bool)>;
-/// `(name, prompt, data, schema, answer_type, reenters)`
-type DraftFields<'py> = (Option<String>, String, Keyed<'py>, String, Option<String>, bool);
+/// `(name, prompt, data, schema, answer_type)`
+type DraftFields<'py> = (Option<String>, String, Keyed<'py>, String, Option<String>);
+
+/// The id of an open question, or `(draft, timeout, (rejected question, reason))`.
+#[derive(FromPyObject)]
+enum AskFields<'py> {
+    Open(String),
+    New(DraftFields<'py>, Option<Millis>, Option<(String, String)>),
+}
 
 fn to_writes(writes: Writes<'_>) -> Vec<Write> {
     let write = |(key, value, appends): (String, Option<PyRef<PyBlob>>, bool)| {
@@ -45,8 +52,8 @@ fn to_writes(writes: Writes<'_>) -> Vec<Write> {
     writes.into_iter().map(write).collect()
 }
 
-fn to_draft((name, prompt, data, schema, answer_type, reenters): DraftFields<'_>) -> Draft {
-    Draft { name: name.map(Into::into), prompt, data: keyed(data), schema, answer_type, reenters }
+fn to_draft((name, prompt, data, schema, answer_type): DraftFields<'_>) -> Draft {
+    Draft { name: name.map(Into::into), prompt, data: keyed(data), schema, answer_type }
 }
 
 #[pyclass(frozen, name = "Reply", module = "perdure._core")]
@@ -98,6 +105,17 @@ impl PyReply {
     #[staticmethod]
     fn ask(draft: DraftFields<'_>, writes: Writes<'_>) -> Self {
         Self(Reply::Ask { draft: to_draft(draft), writes: to_writes(writes) })
+    }
+
+    #[staticmethod]
+    fn paused(asks: Vec<AskFields<'_>>) -> Self {
+        let ask = |fields| match fields {
+            AskFields::Open(id) => Ask::Open(id.into()),
+            AskFields::New(draft, timeout, rejects) => {
+                Ask::New { draft: to_draft(draft), timeout, rejects: rejects.map(|(id, reason)| (id.into(), reason)) }
+            }
+        };
+        Self(Reply::Paused(asks.into_iter().map(ask).collect()))
     }
 
     #[staticmethod]
@@ -250,12 +268,30 @@ impl PyTicket {
         self.ticket.call.notes.get(name).cloned().map(PyBlob)
     }
 
-    fn answer(&self, name: &str) -> Option<PyBlob> {
-        self.ticket.call.answers.get(name).cloned().map(PyBlob)
+    /// What earlier calls of this step asked under this name and did not withdraw, oldest first.
+    fn asked<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        let describe = |Asked { question, resolution, .. }: &Asked| {
+            let fields = PyDict::new(py);
+            let data: Vec<_> = question.data.iter().map(|(key, value)| (&**key, PyBlob(value.clone()))).collect();
+            fields.set_item("id", &*question.id)?;
+            fields.set_item("prompt", &question.prompt)?;
+            fields.set_item("data", data)?;
+            fields.set_item("schema", &question.schema)?;
+            match resolution {
+                Resolution::Answered(answer) => fields.set_item("answer", PyBlob(answer.clone()))?,
+                Resolution::Expired => fields.set_item("expiry", question.expiry_message())?,
+                Resolution::Open | Resolution::Withdrawn => {}
+            }
+            Ok(fields)
+        };
+        let is_wanted = |asked: &&Asked| {
+            asked.question.asked_as.as_deref() == Some(name) && asked.resolution != Resolution::Withdrawn
+        };
+        self.ticket.call.questions.iter().filter(is_wanted).map(describe).collect()
     }
 
-    fn note(&self, job: &Job, name: &str, value: &PyBlob) {
-        job.run(self.ticket.note(name.into(), value.0.clone()));
+    fn note(&self, job: &Job, name: &str, value: &PyBlob, is_failure: bool) {
+        job.run(self.ticket.note(name.into(), value.0.clone(), is_failure));
     }
 
     fn reply(&self, reply: &PyReply) {

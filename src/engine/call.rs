@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{Plan, flights::Slot};
 use crate::{
-    journal::{ErrorInfo, Lane, Millis, Name, Round, Scope, Stored, Tokens, Write},
+    journal::{Asked, ErrorInfo, Lane, Millis, Name, Round, Scope, Stored, Tokens, Write},
     value::Blob,
 };
 
@@ -27,9 +27,9 @@ pub struct Call {
     pub concurrent: bool,
     pub timeout: Option<Millis>,
     pub scope: Arc<Scope>,
-    /// What `ctx.once` recorded, and the answers to `ctx.ask`, in earlier calls of this step.
+    /// What `ctx.once` recorded, and what `ctx.ask` asked, in earlier calls of this step.
     pub notes: HashMap<Name, Blob>,
-    pub answers: HashMap<Name, Blob>,
+    pub questions: Vec<Asked>,
     pub(super) slots: Arc<[Slot]>,
 }
 
@@ -101,10 +101,13 @@ pub enum Reply {
     Chose(Name),
     Tested(bool),
     Items(Blob),
+    /// The answer is to be the step's result.
     Ask {
         draft: Draft,
         writes: Vec<Write>,
     },
+    /// The agent is to be entered again when one of these questions closes.
+    Paused(Vec<Ask>),
     /// The answer could not be used. The question reopens, worded anew if the host has its code at hand.
     Rejected {
         reason: String,
@@ -133,6 +136,13 @@ pub struct Draft {
     pub data: Vec<(Name, Blob)>,
     pub schema: String,
     pub answer_type: Option<String>,
-    /// The agent is entered again with the answer, rather than finished by it.
-    pub reenters: bool,
+}
+
+/// A call of `ctx.ask` that found no answer.
+#[derive(Clone, Debug)]
+pub enum Ask {
+    /// The question with this id was open when the call began.
+    Open(Name),
+    /// `rejects` is a question whose answer could not be used, and the reason.
+    New { draft: Draft, timeout: Option<Millis>, rejects: Option<(Name, String)> },
 }

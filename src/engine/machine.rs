@@ -13,7 +13,7 @@ use super::{
     planner::{Next, Place, Planner, Progress, Recorder, Turn},
     planners,
 };
-use crate::journal::{Failure, Millis, Name, Record, Resolution, State};
+use crate::journal::{Failure, Millis, Name, Record, State};
 
 /// The longest sleep or backoff that is waited out in place. A longer one parks the run.
 pub const LONGEST_NAP: Millis = 5_000;
@@ -244,12 +244,6 @@ impl Engine {
             return self.position.held_back.entry(slot.fork.clone()).or_default().push_back(id);
         }
         let details = state.steps.get(&place.id).details();
-        let answers = details.questions.iter().filter_map(|id| match state.questions.get(id)? {
-            crate::journal::Asked { question, resolution: Resolution::Answered(answer), .. } => {
-                Some((question.asked_as.clone()?, answer.clone()))
-            }
-            _ => None,
-        });
         let timeout = match (self.plan.nodes[place.node].spec.behaviour.policy(), &task) {
             (Some(policy), Task::Run | Task::Plan(_) | Task::Undo { .. }) => policy.timeout,
             _ => None,
@@ -274,7 +268,7 @@ impl Engine {
             timeout,
             scope,
             notes: details.notes.clone(),
-            answers: answers.collect(),
+            questions: state.questions_of(&place.id).cloned().collect(),
             slots: place.slots.clone(),
         });
         self.wait(id, None, false);

@@ -1,5 +1,6 @@
 //! Plan and journal in, next actions out. No I/O, clock or Python.
 
+mod asking;
 mod audit;
 mod call;
 mod fitting;
@@ -11,7 +12,7 @@ mod planners;
 mod reply;
 
 pub use audit::Audit;
-pub use call::{Call, Draft, Fault, Reply, Task};
+pub use call::{Ask, Call, Draft, Fault, Reply, Task};
 pub use machine::Engine;
 pub use plan::{AgentPolicy, Behaviour, Node, Plan, Spec};
 pub use planner::{Progress, Recorder};

@@ -1,7 +1,7 @@
 //! Turns the host's replies into records.
 
 use super::{
-    Behaviour, Call, Draft, Fault, Node, Plan, Reply, Task, plan::AgentPolicy, planner::Recorder,
+    Behaviour, Call, Fault, Node, Plan, Reply, Task, asking, plan::AgentPolicy, planner::Recorder,
     planners::decision_after_test,
 };
 use crate::{journal::*, value::Blob};
@@ -67,17 +67,12 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
         }
         (Reply::Ask { draft, writes }, _) => {
             if let Some(writes) = admit(log, &step, &lane, writes) {
-                let question = Box::new(word_question(log, plan, call, draft));
-                let is_same = |old: &Question| *old == Question { deadline: old.deadline, ..*question.clone() };
-                let carried = log.state.carried.iter().find(|carried| is_same(&carried.question)).cloned();
-                log.record(Record::Asked { step, lane, question, writes });
-                if let Some(Carried { question, value, by }) = carried {
-                    log.record(Record::Answered { question: question.id, value, by });
-                }
+                asking::ask_for_result(log, plan, call, draft, writes);
             }
         }
+        (Reply::Paused(asks), _) => asking::pause(log, plan, call, asks),
         (Reply::Rejected { reason, again }, _) => {
-            reject(log, call, again.as_ref().and_then(|draft| draft.name.as_ref().filter(|_| draft.reenters)), reason);
+            asking::reject_result(log, call, reason);
             if let Some(draft) = again {
                 record_reply(log, plan, call, Reply::Ask { draft, writes: Vec::new() });
             }
@@ -148,44 +143,4 @@ fn fail(log: &mut Recorder, policy: &AgentPolicy, call: &Call, error: ErrorInfo,
         _ => AfterFailure::Stop,
     };
     log.record(Record::AttemptFailed { failure: Failure { step: call.step.clone(), error }, then });
-}
-
-fn word_question(log: &Recorder, plan: &Plan, call: &Call, draft: Draft) -> Question {
-    let node = &plan.nodes[call.node];
-    let Draft { name, prompt, data, schema, answer_type, reenters } = draft;
-    let is_free = |id: &Name| log.state.questions.get(id).is_none_or(|asked| asked.step == call.step);
-    let is_gate =
-        |name: &Name| plan.nodes.iter().any(|node| node.name == *name && node.spec.behaviour.kind() == Kind::Human);
-    // Two steps may choose one id. The second is told apart by its step's name.
-    let (plain, qualified) = match &name {
-        Some(name) => (
-            Some(format!("{}{name}", node.prefix).into()).filter(|name| !is_gate(name)),
-            format!("{}:{name}", node.name),
-        ),
-        None => (Some(node.name.clone()), format!("{}:gate", node.name)),
-    };
-    let id = plain.map(|name: Name| name.indexed(&call.indices)).filter(is_free);
-    Question {
-        id: id.unwrap_or_else(|| Name::from(qualified).indexed(&call.indices)),
-        prompt,
-        data,
-        schema,
-        answer_type,
-        deadline: deadline(node, log.now),
-        asked_as: name.filter(|_| reenters),
-    }
-}
-
-fn deadline(node: &Node, now: Millis) -> Option<Millis> {
-    match node.spec.behaviour {
-        Behaviour::Human { timeout, .. } => timeout.map(|timeout| now + timeout),
-        _ => None,
-    }
-}
-
-fn reject(log: &mut Recorder, call: &Call, asked_as: Option<&Name>, reason: String) {
-    let asked = log.state.steps.get(&call.step).details().questions.iter().filter_map(|id| log.state.questions.get(id));
-    if let Some(asked) = asked.rev().find(|asked| asked.question.asked_as.as_ref() == asked_as) {
-        log.record(Record::Rejected { question: asked.question.id.clone(), reason });
-    }
 }

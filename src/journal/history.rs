@@ -1,4 +1,5 @@
 use super::{ErrorInfo, Millis, Name, Stored, Tokens};
+use crate::value::Blob;
 
 /// One line of a run's history.
 #[derive(Clone, Debug)]
@@ -23,4 +24,14 @@ pub enum Happening {
     Expired,
     Undone,
     ChangesAccepted,
+}
+
+/// A result or a failure that was recorded inside an agent. These are listed apart from the history.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    pub step: Name,
+    pub name: Name,
+    pub at: Millis,
+    pub attempt: u32,
+    pub value: Blob,
 }

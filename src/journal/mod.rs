@@ -17,7 +17,7 @@ mod stored;
 pub use branches::{Branches, Inconsistent};
 pub use entry::{Entry, Nonce, Unreadable};
 pub use events::Events;
-pub use history::{Event, Happening};
+pub use history::{Checkpoint, Event, Happening};
 pub use keyring::Keyring;
 pub use name::Name;
 pub use questions::{Asked, Questions, Resolution};

@@ -25,6 +25,21 @@ pub enum Resolution {
     Withdrawn,
 }
 
+impl Question {
+    /// Whether a person would be shown the same thing.
+    pub fn reads_like(&self, other: &Question) -> bool {
+        let data = |question: &Question| -> BTreeMap<_, _> {
+            question.data.iter().map(|(key, value)| (key.clone(), value.canonical().ok())).collect()
+        };
+        (&self.prompt, &self.schema, &self.asked_as) == (&other.prompt, &other.schema, &other.asked_as)
+            && data(self) == data(other)
+    }
+
+    pub fn expiry_message(&self) -> String {
+        format!("nobody answered {:?} in time; resume the run to ask again, or give it a default=", self.id)
+    }
+}
+
 impl Asked {
     pub fn is_overdue(&self, now: Millis) -> bool {
         self.question.deadline.is_some_and(|deadline| now >= deadline)

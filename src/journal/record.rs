@@ -35,8 +35,11 @@ pub enum Record {
     },
     #[n(9)] Skipped { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] missing: Option<Name> },
     #[n(10)] AttemptFailed { #[n(0)] failure: Failure, #[n(1)] then: AfterFailure },
-    /// A checkpoint inside an agent.
-    #[n(11)] Noted { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] name: Name, #[n(3)] value: Blob },
+    /// A checkpoint inside an agent. With `is_failure`, the value describes an exception.
+    #[n(11)] Noted {
+        #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] name: Name, #[n(3)] value: Blob,
+        #[n(4)] is_failure: Option<bool>,
+    },
     #[n(12)] Decided { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] choice: Choice },
     #[n(13)] Undone { #[n(0)] step: Name },
 
@@ -53,6 +56,10 @@ pub enum Record {
     #[n(18)] Answered { #[n(0)] question: Name, #[n(1)] value: Blob, #[n(2)] by: Option<String> },
     #[n(19)] Rejected { #[n(0)] question: Name, #[n(1)] reason: String },
     #[n(20)] Expired { #[n(0)] question: Name },
+    /// The agent waits for any of these questions. New ones follow as `Asked`, and leave the others open.
+    #[n(28)] Paused {
+        #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] awaited: Vec<Name>, #[n(3)] withdrawn: Vec<Name>,
+    },
 
     // Timers and events.
     #[n(21)] Waiting { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] wait: Wait },

@@ -45,6 +45,7 @@ pub struct State {
     /// Classes whose misfit was accepted.
     pub opaque: Vec<String>,
     pub history: Vec<Event>,
+    pub checkpoints: Vec<Checkpoint>,
     pub tokens: Tokens,
     /// The run that this is a fork of, and its answers that have not been used yet.
     pub origin: Option<Name>,
@@ -93,6 +94,7 @@ impl State {
             events: Events::default(),
             opaque: Vec::new(),
             history: Vec::new(),
+            checkpoints: Vec::new(),
             tokens: Tokens::default(),
             origin: None,
             carried: Vec::new(),
@@ -113,11 +115,17 @@ impl State {
         self.owner.as_ref().is_some_and(|owner| owner.token == token)
     }
 
+    /// The questions that this step has asked, oldest first.
+    pub fn questions_of(&self, step: &str) -> impl DoubleEndedIterator<Item = &Asked> {
+        self.steps.get(step).details().questions.iter().filter_map(|id| self.questions.get(id))
+    }
+
     /// The summary that an outside writer's entry would lead to. Its cost does not grow with the run's steps.
     pub fn summary_after(&mut self, entry: &Entry) -> Result<Summary, Inconsistent> {
-        let bulk = (take(&mut self.history), take(&mut self.steps), take(&mut self.branches));
+        let bulk =
+            (take(&mut self.history), take(&mut self.checkpoints), take(&mut self.steps), take(&mut self.branches));
         let mut sketch = self.clone();
-        (self.history, self.steps, self.branches) = bulk;
+        (self.history, self.checkpoints, self.steps, self.branches) = bulk;
         sketch.apply_entry(entry).map(|()| sketch.summary())
     }
 
@@ -202,9 +210,23 @@ impl State {
                 details.failures += 1;
                 details.failures_ever += 1;
                 details.failure = Some((error.clone(), *then));
+                // A `ctx.ask` whose expiry has failed the attempt is asked again. Any other expiry stands.
+                let is_cause = |asked: &Asked| {
+                    asked.resolution == Resolution::Expired
+                        && asked.question.asked_as.is_some()
+                        && [&error.message, &error.traceback]
+                            .iter()
+                            .any(|text| text.contains(&asked.question.expiry_message()))
+                };
+                details.questions.retain(|id| !self.questions.get(id).is_some_and(is_cause));
             }
-            Record::Noted { step, lane, name, value } => {
-                self.advance(step, lane).details_mut().notes.insert(name.clone(), value.clone());
+            Record::Noted { step, lane, name, value, is_failure } => {
+                let (name, value) = (name.clone(), value.clone());
+                let entry = if *is_failure == Some(true) { self.steps.entry(step) } else { self.advance(step, lane) };
+                let details = entry.details_mut();
+                details.notes.insert(name.clone(), value.clone());
+                let attempt = details.failures + 1;
+                self.checkpoints.push(Checkpoint { step: step.clone(), name, at, attempt, value });
             }
             Record::Decided { step, lane, choice } => self.decide(step, lane, choice),
             Record::Undone { step } => {
@@ -234,12 +256,19 @@ impl State {
 
             Record::Asked { step, lane, question, writes } => {
                 self.branches.write(lane.as_ref(), writes)?;
-                self.withdraw_questions(step);
+                if question.asked_as.is_none() || !self.steps.get(step).details().awaited.contains(&question.id) {
+                    self.withdraw_questions(step);
+                    self.steps.entry(step).details_mut().awaited = vec![question.id.clone()];
+                }
                 let asked = &mut self.advance(step, lane).details_mut().questions;
                 asked.retain(|id| *id != question.id);
                 asked.push(question.id.clone());
                 self.questions.ask(step, question, at);
                 self.log(step, Happening::Asked { question: question.id.clone(), prompt: question.prompt.clone() });
+            }
+            Record::Paused { step, lane, awaited, withdrawn } => {
+                withdrawn.iter().for_each(|id| self.questions.withdraw_if_open(id));
+                self.advance(step, lane).details_mut().awaited.clone_from(awaited);
             }
             Record::Answered { question, value, by } => {
                 let what = Happening::Answered { value: Stored::Whole(value.clone()), by: by.clone() };
@@ -362,9 +391,11 @@ impl State {
         for step in self.steps.iter_mut().filter(|step| step.has_stopped()) {
             let details = step.details_mut();
             (details.failures, details.failure, details.wait) = (0, None, None);
-            let expired =
-                |id: &Name| self.questions.get(id).is_some_and(|asked| asked.resolution == Resolution::Expired);
-            details.questions.retain(|id| !expired(id));
+            let is_expired_gate =
+                |asked: &Asked| asked.resolution == Resolution::Expired && asked.question.asked_as.is_none();
+            for ids in [&mut details.questions, &mut details.awaited] {
+                ids.retain(|id| !self.questions.get(id).is_some_and(is_expired_gate));
+            }
         }
     }
 

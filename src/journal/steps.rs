@@ -29,6 +29,8 @@ pub struct Details {
     pub failure: Option<(ErrorInfo, AfterFailure)>,
     pub notes: HashMap<Name, Blob>,
     pub questions: Vec<Name>,
+    /// The step goes on when one of these questions is no longer open.
+    pub awaited: Vec<Name>,
     pub wait: Option<Wait>,
     pub choice: Option<Choice>,
     /// A loop's latest pass.

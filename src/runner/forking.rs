@@ -23,7 +23,7 @@ fn step_of(record: &Record) -> Option<&Name> {
         Done { step, .. } | Skipped { step, .. } | Noted { step, .. } | Decided { step, .. } | Forked { step, .. } => {
             Some(step)
         }
-        Asked { step, .. } | Waiting { step, .. } | Planned { step, .. } => Some(step),
+        Asked { step, .. } | Paused { step, .. } | Waiting { step, .. } | Planned { step, .. } => Some(step),
         AttemptFailed { failure, .. } => Some(&failure.step),
         _ => None,
     }
@@ -37,7 +37,7 @@ fn inherited(record: &Record) -> Option<Record> {
         Started(_) | Claimed { .. } | Heartbeat | Released { .. } | Completed { .. } | Failed { .. } | Cancelled => {
             None
         }
-        AttemptFailed { .. } | Undone { .. } | Used { .. } => None,
+        AttemptFailed { .. } | Noted { is_failure: Some(true), .. } | Undone { .. } | Used { .. } => None,
         other => Some(other),
     }
 }

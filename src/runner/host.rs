@@ -56,8 +56,7 @@ pub(super) enum Message {
     },
     Note {
         number: u64,
-        name: Name,
-        value: Blob,
+        record: Record,
         saved: oneshot::Sender<()>,
     },
     Used(Record),
@@ -136,8 +135,10 @@ impl Ticket {
     }
 
     /// Records a checkpoint inside the call. The future ends once it is durable.
-    pub fn note(&self, name: Name, value: Blob) -> Answer<()> {
-        self.request(|saved| Message::Note { number: self.number, name, value, saved })
+    pub fn note(&self, name: Name, value: Blob, is_failure: bool) -> Answer<()> {
+        let (step, lane) = (self.call.step.clone(), self.call.lane.clone());
+        let record = Record::Noted { step, lane, name, value, is_failure: is_failure.then_some(true) };
+        self.request(|saved| Message::Note { number: self.number, record, saved })
     }
 
     /// Waits for the run's turn. With a `reply`, gives the append that records it; asking again renumbers it.

@@ -237,7 +237,7 @@ impl Tenant {
             call: call.clone(),
             tenure: self.tenure.clone(),
             durable_seq: self.saver.journal.len - 1,
-            is_repeat: self.is_recovering || call.failures_ever > 0 || !call.answers.is_empty(),
+            is_repeat: self.is_recovering || call.failures_ever > 0 || !call.questions.is_empty(),
             revoked: revoked.subscribe(),
         };
         // A scope that is still shared when the step's writes arrive has to be copied.
@@ -267,16 +267,9 @@ impl Tenant {
                 // The call may have stopped listening.
                 let _ = settled.send(self.end_turn(|holder| holder == number, committed).await?);
             }
-            Message::Note { number, name, value, saved } => {
-                if let Some(Flight { call, .. }) = self.flights.get(&number).filter(|flight| !*flight.revoked.borrow())
-                {
-                    self.saver.push(Input::Note {
-                        step: call.step.clone(),
-                        lane: call.lane.clone(),
-                        name,
-                        value,
-                        saved,
-                    });
+            Message::Note { number, record, saved } => {
+                if self.flights.get(&number).is_some_and(|flight| !*flight.revoked.borrow()) {
+                    self.saver.push(Input::Note { record, saved });
                 }
             }
             Message::Used(record) => self.saver.push(Input::Record(record)),

@@ -15,9 +15,8 @@ use super::{
 use crate::{
     engine::{Call, Engine, Plan, Recorder, Reply, record_reply},
     error::{Error, Result},
-    journal::{Entry, Lane, Name, Record, State, Summary},
+    journal::{Entry, Record, State, Summary},
     store::Append,
-    value::Blob,
 };
 
 const BURST: Duration = Duration::from_millis(500);
@@ -25,7 +24,7 @@ const SHORTEST_GAP: Duration = Duration::from_millis(10);
 
 pub(super) enum Input {
     Reply(Box<(Call, Reply)>),
-    Note { step: Name, lane: Option<Lane>, name: Name, value: Blob, saved: oneshot::Sender<()> },
+    Note { record: Record, saved: oneshot::Sender<()> },
     Record(Record),
     Release,
 }
@@ -156,15 +155,7 @@ impl Saver {
         for input in &self.inputs[self.applied..] {
             match input {
                 Input::Reply(reply) => record_reply(&mut log, self.engine.plan(), &reply.0, reply.1.clone()),
-                Input::Note { step, lane, name, value, .. } => {
-                    log.record(Record::Noted {
-                        step: step.clone(),
-                        lane: lane.clone(),
-                        name: name.clone(),
-                        value: value.clone(),
-                    });
-                }
-                Input::Record(record) => log.record(record.clone()),
+                Input::Note { record, .. } | Input::Record(record) => log.record(record.clone()),
                 Input::Release => {}
             }
         }

@@ -8,9 +8,9 @@ use super::{
     world::Process,
 };
 use crate::{
-    engine::{AgentPolicy, Behaviour, Draft, Fault, Plan, Reply, Task},
+    engine::{AgentPolicy, Ask, Behaviour, Draft, Fault, Plan, Reply, Task},
     error::{Error, Result},
-    journal::{Change, ErrorInfo, Name, State, Write},
+    journal::{Change, ErrorInfo, Name, Resolution, State, Write},
     runner::{Host, Misfit, Ticket},
     value::{Blob, Value},
 };
@@ -57,8 +57,7 @@ fn done(result: i64) -> Reply {
 }
 
 fn draft(name: Option<Name>) -> Draft {
-    let reenters = name.is_some();
-    Draft { name, prompt: String::new(), data: Vec::new(), schema: "{}".into(), answer_type: None, reenters }
+    Draft { name, prompt: String::new(), data: Vec::new(), schema: "{}".into(), answer_type: None }
 }
 
 impl Process {
@@ -138,14 +137,19 @@ impl Process {
         let failed =
             || Reply::Failed { error: ErrorInfo::new("Flaky", call.attempt.to_string()), fault: Fault::Retryable };
         let missing = step.body.needs.as_deref().filter(|key| call.scope.get(key).is_none());
+        let answer = call.questions.iter().find_map(|asked| match &asked.resolution {
+            Resolution::Answered(answer) => Some(answer),
+            _ => None,
+        });
         let (what, reply) = match &call.task {
             Task::Run if missing.is_some() => ("skip", Reply::Skipped { missing: missing.unwrap().into() }),
-            Task::Run if step.body.asks && call.answers.is_empty() => {
-                ("ask", Reply::Ask { draft: draft(Some("question".into())), writes: Vec::new() })
-            }
+            Task::Run if step.body.asks && answer.is_none() => (
+                "ask",
+                Reply::Paused(vec![Ask::New { draft: draft(Some("question".into())), timeout: None, rejects: None }]),
+            ),
             Task::Run if call.attempt <= step.body.failures => ("failure", failed()),
             Task::Run => {
-                let result = int(code::result(digest, call.answers.get("question").map(Datum::of).as_ref()));
+                let result = int(code::result(digest, answer.map(Datum::of).as_ref()));
                 let change = Change::Append(Blob::list_of(std::slice::from_ref(&result)));
                 let writes = step.body.appends.then(|| Write { key: LOG.into(), change }).into_iter().collect();
                 (if step.body.appends { "append" } else { "result" }, Reply::Done { result, writes })
@@ -181,7 +185,7 @@ impl Process {
         self.spend(if self.sim.chance(8) { 200..2_500 } else { 0..40 }).await;
         if step.body.notes && matches!(call.task, Task::Run) {
             if call.notes.is_empty() {
-                ticket.note("once".into(), int(self.sim.pick(0..1_000))).await?;
+                ticket.note("once".into(), int(self.sim.pick(0..1_000)), false).await?;
                 let is_durable = self.sim.witness.lock().facts.contains_key(&Fact::Noted(call.step.to_string()));
                 assert!(is_durable, "the note of {} returned before it was durable", call.step);
                 self.spend(0..200).await;

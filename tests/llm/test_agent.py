@@ -53,7 +53,7 @@ def test_it_can_be_called_alone():
 @pytest.mark.parametrize(
     "options",
     [
-        {"prompt": '{"a": 1}'},
+        {"prompt": "{a b}"},
         {"model": "gpt"},
         {"retriever": object()},
         {"memory": 5},

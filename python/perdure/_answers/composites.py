@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from .._errors import InvalidAnswer
+from .._fields import default_value
 from .scalars import Scalar
 from .shape import Definitions, Schema, Shape, construct, mismatch
 
@@ -138,7 +139,11 @@ class Entries(Shape):
 class Record(Shape):
     """A dataclass, a named tuple or a `TypedDict`."""
 
-    def __init__(self, cls: type, fields: dict[str, Shape], required: Collection[str]) -> None:
+    def __init__(
+        self, cls: type, fields: dict[str, Shape], required: Collection[str], defaults: dict[str, Any]
+    ) -> None:
+        """`defaults` holds those that are written as a pydantic `Field`, which the class would take literally."""
+        self.defaults = defaults
         self.cls = cls
         self.fields = fields
         self.required = [name for name in fields if name in required]
@@ -160,4 +165,5 @@ class Record(Shape):
         if missing := [name for name in self.required if name not in plain]:
             raise InvalidAnswer(f"{path} must also have {', '.join(missing)}.")
         values = {name: self.fields[name].build(value, f"{path}.{name}") for name, value in plain.items()}
+        values |= {name: default_value(field) for name, field in self.defaults.items() if name not in values}
         return construct(lambda: self.cls(**values), path, self.cls.__name__)

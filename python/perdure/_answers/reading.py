@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import inspect
 from collections import abc
 from typing import Annotated, Any, ForwardRef, Literal, TypeVar, get_args, get_origin
 
+from .. import _fields
+from .._callables import interface_of
 from .._errors import InvalidAnswer, InvalidArgument
 from .._values import ErrorInfo
 from .._values.hints import class_of, field_hints, is_named_tuple, is_typed_dict, is_union, unwrap
@@ -111,20 +112,20 @@ class _Reader:
         raise _unsupported(annotation, field, "It is a dict's key, which in JSON is text: use str or int.")
 
     def _record(self, cls: Any, arguments: tuple[Any, ...]) -> Shape:
-        hints = field_hints(cls)
+        hints, defaults = field_hints(cls), {}
         if is_typed_dict(cls):
             required = {name: _is_required(hint, name in cls.__required_keys__) for name, hint in hints.items()}
         else:
-            required = {
-                parameter.name: parameter.default is parameter.empty
-                for parameter in inspect.signature(cls).parameters.values()
-                if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
-            }
+            parameters = interface_of(cls).signature.parameters.values()
+            named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+            required = {p.name: _fields.is_required(p.default, p.empty) for p in named}
+            hints = {p.name: _fields.with_constraints(hints.get(p.name, Any), p.default) for p in named}
+            defaults = {p.name: p.default for p in named if _fields.is_field(p.default)}
         bound = dict(zip(getattr(cls, "__parameters__", ()), arguments, strict=False))
         fields = {
             name: self.shape(_substitute(hints.get(name, Any), bound), f"{cls.__name__}.{name}") for name in required
         }
-        return Record(cls, fields, [name for name in required if required[name]])
+        return Record(cls, fields, [name for name in required if required[name]], defaults)
 
 
 def _is_required(hint: Any, by_default: bool) -> bool:

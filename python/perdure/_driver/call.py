@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import inspect
 import sys
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .. import _core, _errors
 from .._checks import printable
-from .._context import Context, Pause
+from .._context import Context
 from .._events import Event, tell
 from .._scope import Scope
 from .._values import ErrorInfo, Misfit, decode
+from .pauses import Pause, Pauses
 from .waiters import LoopWaiter, Waiter
 
 if TYPE_CHECKING:
@@ -53,7 +55,9 @@ class Call:
         # None of the user's code runs, so the call can be made wherever it arrives.
         self.is_instant = not callbacks
         self.has_ended = self.has_committed = False
-        self.pause: Pause | None = None
+        self.pauses = Pauses(self._is_abandoned)
+        #: The ids of the earlier questions that `ctx.ask` has come to in this call.
+        self.questions_met: set[str] = set()
         self.tx: Any = None
         self.tokens_used = 0
         self.listeners = host.listeners[plan]
@@ -75,12 +79,18 @@ class Call:
         if self.has_ended or self.ticket.is_revoked:
             raise self.ticket.revoked_error()
 
+    def _is_abandoned(self) -> bool:
+        return self.host.is_stopping or self.ticket.is_revoked
+
     async def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self.pauses.thread = threading.get_ident()
         try:
             result = function(*args, **kwargs)
         except StopIteration as stop:
             raise _Stopped from stop
-        return await self.waiter.resolve(result, self.host.caller_loop) if inspect.isawaitable(result) else result
+        if inspect.isawaitable(result):
+            return await self.waiter.resolve(self.pauses.watch(result), self.host.caller_loop)
+        return result
 
     async def perform(self, waiter: Waiter, lends_thread: bool = False) -> None:
         self.waiter = waiter
@@ -116,6 +126,7 @@ class Call:
                 waiter.send(self.ticket, reply)
         finally:
             self.has_ended = True
+            self.pauses.abandon()
 
     def publish(self, kind: str, data: Any = None) -> None:
         ticket = self.ticket
@@ -138,23 +149,42 @@ class Call:
                 self.passing("inside", self.task)
             return reply
 
-    async def _reply(self) -> _core.Reply:
+    async def _perform_task(self) -> _core.Reply:
         try:
             reply: _core.Reply = await getattr(self.step, f"_{self.task}")(self, *self._arguments)
+        except (Exception, Pause, _GROUP) as error:
+            # The agent will be entered again, and must then find the effects that are under way now.
+            await self.pauses.finish(self.waiter)
+            if not self.pauses.asks:
+                raise
+            self._log_failure_beside_pause(error)
+        else:
+            # An agent that swallowed the pause is paused all the same.
+            if not self.pauses.asks:
+                return reply
+            await self.pauses.finish(self.waiter)
+        return _core.Reply.paused(self.pauses.asks)
+
+    def _log_failure_beside_pause(self, error: BaseException) -> None:
+        if isinstance(error, Exception) or (not isinstance(error, Pause) and cast(Any, error).subgroup(Exception)):
+            import logging
+
+            message = "%r of run %r raised after it had asked a question, and waits for the answer all the same"
+            logging.getLogger("perdure").warning(message, self.ticket.path, self.ticket.run_id, exc_info=error)
+
+    async def _reply(self) -> _core.Reply:
+        try:
+            return await self._perform_task()
         except BaseException as error:
-            if self.pause and isinstance(error, Exception | Pause | _GROUP):
-                return self.pause.reply
             if _is_cancellation(error):
                 if isinstance(self.waiter, LoopWaiter):
                     # A loop that shuts down cancels the agent and its run together; let the run hear of it first.
                     await sys.modules["asyncio"].sleep(0)
-                if self.host.is_stopping or self.ticket.is_revoked:
+                if self._is_abandoned():
                     return _core.Reply.again()
             elif not isinstance(error, Exception) and not self.host.survives(error):
                 raise
             return self._failure(error.__cause__ or error if isinstance(error, _Stopped) else error)
-        # An agent that swallowed the pause is paused all the same.
-        return self.pause.reply if self.pause else reply
 
     def _failure(self, error: BaseException) -> _core.Reply:
         if not self.ticket.is_revoked:

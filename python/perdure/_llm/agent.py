@@ -18,12 +18,14 @@ from .._models import ChatReply, ToolCall
 from .._steps.callback import Callback
 from .._steps.rounds import Decision, InRounds, Round
 from .._steps.template import Template
+from .._text import as_text
 from .._values import encode
 from . import grounding
 from .asking import Messages, ModelSource
 from .memory import ChatMemory
-from .texts import OutputFormat, as_text, without_thoughts
-from .tools import Tool, tool
+from .reasoning import without_reasoning
+from .texts import OutputFormat
+from .tools import Tool, as_tool
 
 if TYPE_CHECKING:
     from .._driver.call import Call
@@ -63,7 +65,7 @@ class LlmAgent(InRounds):
         context_from: Names = (),
         **options: Any,
     ) -> None:
-        self._tools: list[Tool] = [each if isinstance(each, Tool) else tool(each) for each in tools]
+        self._tools: list[Tool] = [as_tool(each) for each in tools]
         super().__init__(lambda: None, self._tools, name=text("name", name), output_key=output_key, **options)
         if retriever is not None and not callable(getattr(retriever, "retrieve", None)):
             raise InvalidArgument(
@@ -167,7 +169,7 @@ class LlmAgent(InRounds):
 
     async def _remember(self, call: Call, prompt: str, answer: str) -> Any:
         if self._memory and self._remembers(call):  # A fork from here has no conversation.
-            said = printable(without_thoughts(answer)).strip() or _NOTHING
+            said = printable(without_reasoning(answer)).strip() or _NOTHING
             exchange = [{"role": "user", "content": prompt or _NOTHING}, {"role": "assistant", "content": said}]
             await self._memory._add(call, self.name, {"messages": exchange}, call.ticket.idempotency_key)
         return self._format.read(answer)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from .._callables import parameter_kinds
 from .._driver import Waiter
 from .._models import ChatReply, Model, ask, check_model
 from .._steps.callback import Callback
-from .texts import without_thoughts
+from .reasoning import without_reasoning
 
 if TYPE_CHECKING:
     from .._driver.call import Call
@@ -25,10 +25,7 @@ class ModelSource:
     def __init__(self, model: Any) -> None:
         check_model(model)
         self._model = model
-        try:
-            names = set(inspect.signature(model).parameters)
-        except (TypeError, ValueError):
-            names = set()
+        names = parameter_kinds(model).keys()
         is_chooser = bool(names & {"scope", "ctx"}) and "messages" not in names
         self._chooser = Callback("model=", model, offers_scope=True) if is_chooser else None
 
@@ -60,7 +57,7 @@ def recording(call: Call, purpose: str) -> Callable[[Waiter, Model, Messages], A
 async def summarise(call: Call, model: Model, purpose: str, text: str) -> str:
     request = "Summarise this briefly. Keep every name, number, decision and open question."
     messages = [{"role": "system", "content": request}, {"role": "user", "content": text}]
-    return without_thoughts((await recording(call, purpose)(call.waiter, model, messages)).text)
+    return without_reasoning((await recording(call, purpose)(call.waiter, model, messages)).text)
 
 
 def transcript(messages: Messages) -> str:

@@ -11,10 +11,10 @@ from .._errors import CannotAnswer
 from .._models.functions import without_blocking
 from .._retriever.results import Retrieval
 from .._retriever.retriever import SqlRetriever
+from .._text import as_text
 from .._values import decode
 from .asking import ModelSource, recording, summarise
 from .earlier import completed_before
-from .texts import as_text
 
 if TYPE_CHECKING:
     from .._driver.call import Call

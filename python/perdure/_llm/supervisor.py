@@ -18,10 +18,12 @@ from .._steps.callback import Callback
 from .._steps.rounds import Decision, InRounds, Round
 from .._steps.step import Step, StepLike
 from .._steps.template import Template
+from .._text import as_text, shortened
 from .._values import encode
 from .asking import Messages, ModelSource
 from .earlier import completed_before
-from .texts import as_text, first_json
+from .reasoning import without_reasoning
+from .texts import json_in
 
 if TYPE_CHECKING:
     from .._driver.call import Call
@@ -159,7 +161,7 @@ class _Supervisor(InRounds):
             arguments = {key: schema_of(hint) for key, hint in self._open_parameters(call, step).items()}
             return f"- {step.name}: {_about(step)} Arguments: {json.dumps(arguments)}"
 
-        known = "\n".join(f"{key}: {as_text(value):.{_SHOWN}}" for key, value in call.scope.items())
+        known = "\n".join(f"{key}: {shortened(as_text(value), _SHOWN)}" for key, value in call.scope.items())
         task = (
             f"{self._task.render(call)}\n\nKnown keys: {', '.join(call.scope)}" if self._task else f"The task:\n{known}"
         )
@@ -177,7 +179,8 @@ class _Supervisor(InRounds):
             if not self._summarises:
                 return results[-1] if results else None
             request = "The work has ended. In plain words, not JSON, sum up its outcome for whoever set the task."
-            return (await self._model.ask(call, [*messages, {"role": "user", "content": request}], streams=True)).text
+            summary = await self._model.ask(call, [*messages, {"role": "user", "content": request}], streams=True)
+            return without_reasoning(summary.text)
         if last.get("is_over"):
             self._check_cap(call, len(results), max_steps, "max_steps")
         bad_picks = last.get("bad_picks", 0)
@@ -208,7 +211,7 @@ class _Supervisor(InRounds):
         return Decision({"messages": [*notes, said], "shown": self._standing_answers(call, step)}, [(step, None)])
 
     def _pick(self, call: Call, reply: str) -> tuple[Step | None, dict[str, Any]]:
-        pick, by_name = first_json(reply), {step.name: step for step in self.steps}
+        pick, by_name = json_in(reply, fits=lambda value: "agent" in value), {step.name: step for step in self.steps}
         name, arguments = str(pick.get("agent")), pick.get("arguments") or {}
         if name.lower() == _DONE:
             return None, {}
@@ -228,7 +231,7 @@ def _messages(rounds: list[Round]) -> Messages:
     for memo, results in rounds:
         messages += memo["messages"]
         said = (
-            f"{step.name if step else 'A removed agent'} returned: {as_text(result):.{_SHOWN}}"
+            f"{step.name if step else 'A removed agent'} returned: {shortened(as_text(result), _SHOWN)}"
             for step, result in results
         )
         messages += [{"role": "user", "content": content} for content in said]

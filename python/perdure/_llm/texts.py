@@ -1,4 +1,4 @@
-"""Values as text for a model, and a model's text as values."""
+"""A model's text as values."""
 
 from __future__ import annotations
 
@@ -6,40 +6,70 @@ import contextlib
 import json
 import math
 import re
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from .._answers import build, from_text, schema_of, to_plain
-from .._checks import printable
+from .._answers import build, from_text, schema_of
 from .._errors import InvalidAnswer
-from .._retriever.results import Retrieval
+from .._text import as_text
+from .reasoning import answer_part, without_reasoning
 
-_THOUGHTS = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?</\1>\s*", re.DOTALL)
 _FENCED = re.compile(r"```(?:[a-zA-Z]\w*(?=\s))?\s*(.*?)(?:```|\Z)", re.DOTALL)
+_CONCLUSION = re.compile(r"\b(final(ly)?|answer|actually|instead|correct(ed|ion)?|wait|therefore|but no)\b", re.I)
+_MOST_CANDIDATES = 50
+_BROKEN = object()
 
 
-def as_text(value: Any) -> str:
-    if not isinstance(value, str | Retrieval):
-        with contextlib.suppress(InvalidAnswer):
-            return printable(json.dumps(to_plain(value), ensure_ascii=False))
-    return printable(str(value))
+class _Candidate(NamedTuple):
+    """A value in a reply, which may be its answer, a draft or an example."""
+
+    start: int
+    end: int
+    value: Any
 
 
-def without_thoughts(reply: str) -> str:
-    return _THOUGHTS.sub("", reply)
+def json_in(reply: str, openers: str = "{", fits: Callable[[Any], bool] = lambda _: True) -> Any:
+    """The JSON value that the reply gives as its answer, whatever is around it. Raises `InvalidAnswer`."""
+    text = answer_part(reply)
+    return _answer_among(text, list(_json_candidates(text, openers)), fits)
 
 
-def first_json(reply: str, openers: str = "{") -> Any:
-    """The first object in the text, whatever is around it. Raises `InvalidAnswer`."""
-    text, resume = without_thoughts(reply), 0
-    for start in [at for at, character in enumerate(text) if character in openers][:20]:
+def _json_candidates(text: str, openers: str) -> Iterator[_Candidate]:
+    resume = 0
+    opener = re.compile(f"[{re.escape(openers)}]")
+    for _ in range(_MOST_CANDIDATES):
+        if not (found := opener.search(text, resume)):
+            return
+        start = found.start()
         try:
-            if start >= resume:
-                return json.JSONDecoder(strict=False).raw_decode(text, start)[0]
+            value, resume = json.JSONDecoder(strict=False).raw_decode(text, start)
         except json.JSONDecodeError as error:
-            resume = error.pos  # A part of a broken object is no answer.
-        except RecursionError:
-            break
-    raise InvalidAnswer("The reply holds no valid JSON.")
+            # A part of a broken object is no answer, and nor is a draft before it.
+            value, resume = _BROKEN, max(error.pos, start + 1)
+            if not re.match(r"""[\[{\s]+["']""", text[start : start + 100]):
+                continue
+        except (RecursionError, ValueError):
+            return
+        yield _Candidate(start, resume, value)
+
+
+def _answer_among(text: str, candidates: list[_Candidate], fits: Callable[[Any], bool]) -> Any:
+    """Where a reply holds several values and does not say which one it means, the model is asked."""
+    if len(candidates) > 1:
+        last = candidates[-1]
+        ends_reply = last.value is _BROKEN or not re.search(r"\w", text[last.end :])
+        is_conclusion = _CONCLUSION.search(text, candidates[-2].end, last.start)
+        if is_conclusion and ends_reply:
+            candidates = [last]
+        else:
+            candidates = [each for each in candidates if each.value is not _BROKEN and fits(each.value)] or [last]
+            if not is_conclusion and re.fullmatch(r"\s*(```\w*\s*)?", text[: candidates[0].start]):
+                candidates = candidates[:1]
+    if not candidates or candidates[0].value is _BROKEN:
+        raise InvalidAnswer("The reply holds no valid JSON.")
+    if any(each.value != candidates[0].value for each in candidates):
+        raise InvalidAnswer("The reply holds several different values. Give only the final one.")
+    return candidates[0].value
 
 
 class OutputFormat:
@@ -60,16 +90,27 @@ class OutputFormat:
 
     def read(self, reply: str) -> Any:
         """Raises `InvalidAnswer`."""
-        text = without_thoughts(reply)
         if not self._schema:
-            return text
+            return without_reasoning(reply)
+        text = answer_part(reply)
         plain = from_text(self._schema, text.strip())
-        if isinstance(plain, str) and (fenced := _FENCED.search(text)):
-            plain = from_text(self._schema, fenced[1].strip())
-        if isinstance(plain, str) and self._openers:
-            plain = first_json(text, self._openers)
-        elif isinstance(plain, str):
-            plain = from_text(self._schema, plain.strip("*`'\". \n"))
+        if isinstance(plain, str):
+            fenced = [_Candidate(*block.span(), self._scalar(block[1])) for block in _FENCED.finditer(text)]
+            found = list(_json_candidates(text, self._openers)) if self._openers else []
+            if found or fenced or self._openers:
+                plain = _answer_among(text, found or fenced, self._fits)
+            else:
+                plain = self._scalar(plain)
         if isinstance(plain, float) and not math.isfinite(plain):
             raise InvalidAnswer("The number must be finite.")
         return build(self._type, plain)
+
+    def _scalar(self, text: str) -> Any:
+        plain = from_text(self._schema, text.strip())
+        return from_text(self._schema, plain.strip("*`'\". \n")) if isinstance(plain, str) else plain
+
+    def _fits(self, plain: Any) -> bool:
+        with contextlib.suppress(InvalidAnswer):
+            build(self._type, plain)
+            return True
+        return False

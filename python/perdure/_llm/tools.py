@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-import inspect
+import json
+import logging
 import re
 import typing
 from collections.abc import Awaitable, Callable
@@ -12,11 +13,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from .. import _core
 from .._answers import build, schema_of
-from .._errors import InvalidWorkflow, ToolError
+from .._callables import docstrings_of
+from .._driver.call import current
+from .._errors import InvalidWorkflow, ToolError, UnstorableValue
+from .._fields import default_value
 from .._steps.agent import Agent
-from .._steps.step import Step
+from .._steps.wrapping import INHERITED, hidden_steps
+from .._text import as_text
 from .._values import encode
-from .texts import as_text
 
 if TYPE_CHECKING:
     from .._driver.call import Call
@@ -30,7 +34,39 @@ _SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters|Returns:|Raises:|:param
 class Tool(Agent[..., Any]):
     """Make one with `tool`."""
 
-    _approval: Approval = False
+    #: None if nobody has said whether it needs approval.
+    _approval: Approval | None
+
+    def __init__(self, fn: Callable[..., Any], *, approval: Approval | None = None, **options: Any) -> None:
+        self._approval = approval
+        super().__init__(fn, **options)
+
+    def _merge_options(self, **options: Any) -> dict[str, Any]:
+        return super()._merge_options(approval=INHERITED if self._approval is None else self._approval, **options)
+
+    def _apply_options(self, *args: Any, approval: Any = None, **options: Any) -> None:
+        super()._apply_options(*args, **options)
+        self._approval = approval
+        for step in hidden_steps(self._body.function) if approval is None else ():
+            if step._options.get("approval"):
+                raise self._approval_lost(step)
+
+    def _approval_lost(self, inner: Tool) -> InvalidWorkflow:
+        return InvalidWorkflow(
+            f"the tool {self.name!r} calls {inner.name!r}, whose approval nobody would be asked for; give "
+            f"{self.name!r} an approval= of its own, or wrap {inner.name!r} with functools.wraps or partial"
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Not every call from another tool can be seen when the workflow is built.
+        call = current.get() if self._approval else None
+        if call and call.task == "run" and isinstance(call.step, Tool) and call.step._approval is None:
+            raise call.step._approval_lost(self)
+        return super().__call__(*args, **kwargs)
+
+    @property
+    def _is_function(self) -> bool:
+        return type(self) is Tool
 
     def _check_name(self) -> None:
         if not re.fullmatch(r"[\w-]{1,64}", self.name, re.ASCII):
@@ -39,11 +75,11 @@ class Tool(Agent[..., Any]):
     @cached_property
     def _arguments_type(self) -> Any:
         parameters = [p for p, is_context in self._body.parameters if not is_context and p.kind is not p.VAR_KEYWORD]
-        fields = {}
+        fields, documentation = {}, "\n\n".join([self.description, *docstrings_of(self._body.function)])
         for name in (parameter.name for parameter in parameters):
             hint = self._body.annotations.get(name, Any)
             entry = rf"^( *)(?::param )?{name}(?: \(.*?\))?: +(.+(?:\n\1 +\S.*)*)"
-            about = re.search(entry, f"{self.description}\n\n{inspect.getdoc(self._body.function)}", re.MULTILINE)
+            about = re.search(entry, documentation, re.MULTILINE)
             fields[name] = Annotated[hint, " ".join(about[2].split())] if about else hint
         arguments: Any = typing.TypedDict(self.name, fields)  # type: ignore[misc]
         arguments.__required_keys__ = frozenset(self._body.required_keys)
@@ -71,14 +107,33 @@ class Tool(Agent[..., Any]):
             raise InvalidWorkflow(f"{self.name!r} is a tool; give it to an LlmAgent in tools=")
         request = call.decode(call.ticket.argument)
         name, arguments = request["name"], request["arguments"]
-        if await call.invoke(self._approval, self._values(arguments)) if callable(self._approval) else self._approval:
-            prompt = f"Allow {name} with these arguments?\n{as_text(arguments)}"
-            if not call.context.ask(self.name, prompt, bool, data={"tool": name, "arguments": arguments}):
+        if await self._needs_approval(call, arguments):
+            prompt = f"Allow {name} with these arguments?\n{json.dumps(arguments, ensure_ascii=False)}"
+            # The arguments are recorded, so no rewording can change what is being approved.
+            data = {"tool": name, "arguments": arguments}
+            if not call.context.ask(self.name, prompt, bool, data=data, if_changed="accept"):
                 return _core.Reply.declined(encode("A person declined this call. Do not try it again.", name))
         try:
             return await super()._run(call)
         except ToolError as error:
             return _core.Reply.declined(encode(f"Error: {error}", name))
+
+    async def _needs_approval(self, call: Call, arguments: dict[str, Any]) -> bool:
+        # Once a person has been asked, their answer counts even if the rule has changed since.
+        if any(dict(asked["data"]).keys() == {"tool", "arguments"} for asked in call.ticket.asked(self.name)):
+            return True
+        if callable(self._approval):
+            bound = {name: value for name, value in self._body.bound.items() if name not in ("self", "cls")}
+            return bool(await call.invoke(self._approval, bound | self._values(arguments)))
+        return bool(self._approval)
+
+    def _stored(self, result: Any) -> _core.Blob:
+        """The tool has had its effect, so a result that cannot be stored is kept as the text that the model sees."""
+        try:
+            return super()._stored(result)
+        except UnstorableValue as error:
+            logging.getLogger("perdure").warning("the result of the tool %r is kept as text. %s", self.name, error)
+            return super()._stored(as_text(result))
 
     async def _work(self, call: Call) -> Any:
         assert call.ticket.argument
@@ -86,11 +141,12 @@ class Tool(Agent[..., Any]):
 
     def _values(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Never from the scope: an argument that the model leaves out gets its default."""
+        values: dict[str, Any] = build(self._arguments_type, arguments)
         parameters = (p for p, is_context in self._body.parameters if not is_context and p.default is not p.empty)
-        return {**{p.name: p.default for p in parameters}, **build(self._arguments_type, arguments)}
+        return {p.name: default_value(p.default) for p in parameters if p.name not in values} | values
 
     async def _use(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
-        args, kwargs = self._body.bind(call, self._values(arguments))
+        args, kwargs = self._body.bind(call, self._values(arguments), passes_rest=False)
         return await call.invoke(self._body.function, *args, **kwargs)
 
 
@@ -101,14 +157,15 @@ def tool(fn: Callable[..., Any] | None = None, *, approval: Approval | None = No
     """
     if fn is None:
         return functools.partial(tool, approval=approval, **options)
-    if isinstance(fn, Step) and type(fn) not in (Agent, Tool):
-        raise InvalidWorkflow(f"{fn!r} cannot be made a tool; give a function, or let a supervisor choose among agents")
-    if isinstance(fn, Tool) and approval is None:
-        approval = fn._approval
-    if isinstance(fn, Agent):
-        options = fn._options | {"name": fn.name} | options
-        fn = fn._body.function
-    made = Tool(fn, **options)
-    made._approval = approval or False
-    made._spec()  # Refuses now what could not be described to a model.
+    made = Tool(fn, approval=approval, **options)
+    # What could not be described to a model is refused now, unless it names a class that may be defined further down.
+    if made._body.has_resolved_annotations():
+        made._spec()
+    return made
+
+
+def as_tool(given: Any) -> Tool:
+    made: Tool = given if issubclass(type(given), Tool) else Tool(given)
+    if made._is_function:
+        made._spec()
     return made

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
+from inspect import Parameter
 from typing import Any
 
+from .._callables import is_async, parameter_kinds
 from .._driver import LoopWaiter, Waiter
 from .._driver.threads import context_for_agents, on_thread
 from .._errors import ModelError
@@ -29,19 +30,13 @@ async def ask_function(waiter: Waiter, function: Callable[..., Any], messages: M
 
 async def without_blocking(waiter: Waiter, call: partial[Any]) -> Any:
     """Calls a user's function, sync or async, that may take long."""
-    is_async = any(map(inspect.iscoroutinefunction, (call.func, type(call.func).__call__)))
-    result = (
-        await _off_the_loop(context_for_agents(), call) if isinstance(waiter, LoopWaiter) and not is_async else call()
-    )
+    is_blocking = isinstance(waiter, LoopWaiter) and not is_async(call)
+    result = await _off_the_loop(context_for_agents(), call) if is_blocking else call()
     return await waiter.resolve(result) if isinstance(result, Awaitable) else result
 
 
 def _takes_tools(function: Callable[..., Any]) -> bool:
-    try:
-        tools = inspect.signature(function).parameters.get("tools")
-    except (TypeError, ValueError):
-        return False
-    return tools is not None and tools.kind in (tools.POSITIONAL_OR_KEYWORD, tools.KEYWORD_ONLY)
+    return parameter_kinds(function).get("tools") in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
 async def _off_the_loop(context: contextvars.Context, call: Callable[[], Any]) -> Any:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
+import types
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from .. import _checks, _core
+from .._callables import docstrings_of
 from .._checks import Duration, Names
 from .._driver.call import revive
 from .._errors import (
@@ -25,8 +26,11 @@ from .._questions import PendingResponse, draft, take_answer
 from .._values import ErrorInfo, encode
 from .callback import Callback
 from .step import Step, StepLike
+from .wrapping import INHERITED, function_name, inherited_options, is_method, is_step, wrapper_name
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from .._driver.call import Call
 
 P = ParamSpec("P")
@@ -72,6 +76,43 @@ class Agent(Step, Generic[P, R]):
         fn: Callable[P, R],
         *,
         name: str | None = None,
+        output_key: str | None = INHERITED,
+        optional: bool = INHERITED,
+        retry: Retry | None = INHERITED,
+        timeout: Duration | None = INHERITED,
+        on_error: Callable[..., Any] | None = INHERITED,
+        transaction: Callable[[], Any] | None = INHERITED,
+        compensate: Callable[..., Any] | None = INHERITED,
+        description: str | None = INHERITED,
+        renamed_from: Names = INHERITED,
+    ) -> None:
+        self._body = Callback("an agent", fn)
+        options = self._merge_options(
+            name=INHERITED if name is None else name,
+            output_key=output_key,
+            optional=optional,
+            retry=retry,
+            timeout=timeout,
+            on_error=on_error,
+            transaction=transaction,
+            compensate=compensate,
+            description=description,
+            renamed_from=renamed_from,
+        )
+        super().__init__(options.pop("name", function_name(fn)), options.pop("renamed_from", None))
+        if name is None and self.name != wrapper_name(fn):
+            self._wrapper_name = wrapper_name(fn)
+        functools.update_wrapper(self, fn, updated=())
+        #: They pass to whatever wraps this agent.
+        self._options = options
+        self._apply_options(**options)
+
+    def _merge_options(self, **options: Any) -> dict[str, Any]:
+        given = {key: value for key, value in options.items() if value is not INHERITED}
+        return inherited_options(self._body.function, given) | given
+
+    def _apply_options(
+        self,
         output_key: str | None = None,
         optional: bool = False,
         retry: Retry | None = None,
@@ -80,8 +121,13 @@ class Agent(Step, Generic[P, R]):
         transaction: Callable[[], Any] | None = None,
         compensate: Callable[..., Any] | None = None,
         description: str | None = None,
-        renamed_from: Names = None,
+        approval: object = None,
     ) -> None:
+        if approval:
+            raise InvalidWorkflow(
+                f"{self.name!r} is a tool that needs approval, which an agent would not ask for; give it to an "
+                "LlmAgent in tools=, or put a human() gate before an agent made of the plain function"
+            )
         if not isinstance(retry, Retry | None):
             raise InvalidArgument(f"retry= takes a Retry, such as Retry(attempts=3), not {retry!r}")
         if transaction is not None and (not callable(transaction) or hasattr(transaction, "cursor")):
@@ -89,20 +135,10 @@ class Agent(Step, Generic[P, R]):
                 f"transaction= takes a function that opens a connection, not a {type(transaction).__name__}; "
                 "try lambda: sqlite3.connect(path), or a sessionmaker"
             )
-        # For making a tool of it.
-        self._options: dict[str, Any] = {
-            "output_key": output_key,
-            "retry": retry,
-            "timeout": timeout,
-            "on_error": on_error,
-        }
-        self._options |= {"transaction": transaction, "compensate": compensate, "description": description}
-        self._transaction = transaction
-        self._body = Callback("an agent", fn)
-        super().__init__(_name_of(fn) if name is None else name, renamed_from, output_key)
-        functools.update_wrapper(self, fn, updated=())
+        self.output_key = _checks.optional_text("output_key", output_key)
         self.optional = optional
-        self.description: str = description or inspect.getdoc(fn) or ""
+        self.description: str = description or next(iter(docstrings_of(self._body.function)), "")
+        self._transaction = transaction
         self._retry = retry or _NO_RETRY
         self._on_error = None if on_error is None else Callback("on_error=", on_error)
         self._compensate = None if compensate is None else Callback("compensate=", compensate)
@@ -118,6 +154,28 @@ class Agent(Step, Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._body.function(*args, **kwargs)
         return result
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Agent[..., R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """A method's agent is bound to the instance from which it is read."""
+        is_bound = instance is not None and self._is_function and is_method(self._body.function)
+        return type(self)(types.MethodType(self, instance)) if is_bound else self
+
+    # With these, `inspect.iscoroutinefunction` knows an async agent, and so decorators such as tenacity's await it.
+    __defaults__ = __kwdefaults__ = None
+
+    @property
+    def __code__(self) -> types.CodeType:
+        if not (self._is_function and self._body.is_async):
+            raise AttributeError("__code__")
+        return _async_function.__code__
+
+    @property
+    def _is_function(self) -> bool:
+        return type(self) is Agent
 
     @property
     def input_keys(self) -> list[str]:
@@ -169,9 +227,12 @@ class Agent(Step, Generic[P, R]):
 
     def _finish(self, call: Call, result: Any) -> _core.Reply:
         if isinstance(result, PendingResponse):
-            question = draft(result.id, result.prompt, result._answer_type, result.data, reenters=False)
+            question = draft(result.id, result.prompt, result._answer_type, result.data)
             return _core.Reply.ask(question, call.scope._writes())
-        return _core.Reply.done(encode(result, self.output_key or self.name), call.scope._writes())
+        return _core.Reply.done(self._stored(result), call.scope._writes())
+
+    def _stored(self, result: Any) -> _core.Blob:
+        return encode(result, self.output_key or self.name)
 
     async def _accept(self, call: Call, answer: _core.Blob, type_name: str | None) -> _core.Reply:
         """The answer to a `PendingResponse` that the agent returned, perhaps in another process."""
@@ -188,11 +249,7 @@ class Agent(Step, Generic[P, R]):
             return _core.Reply.rejected(_checks.printable(str(error)), None)
 
 
-def _name_of(fn: Any) -> str:
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    name: str = fn.name if isinstance(fn, Agent) else getattr(fn, "__name__", type(fn).__name__)
-    return name
+async def _async_function(*args: Any, **kwargs: Any) -> None: ...
 
 
 @overload
@@ -231,14 +288,15 @@ def agent(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
     Its parameters are read from the scope by name, and its result is written under `output_key`. With `optional`
     it is skipped when an argument is missing. `on_error(error, ctx)` supplies a result once the attempts are spent,
     and `compensate(result, ctx)` undoes the step if the run is cancelled. `transaction` opens the connection that the
-    agent gets as `ctx.tx`, whose writes commit together with the step's checkpoint.
+    agent gets as `ctx.tx`, whose writes commit together with the step's checkpoint. Where `fn` wraps another agent,
+    the options that are not given here are that agent's.
     """
     return functools.partial(Agent, **options) if fn is None else Agent(fn, **options)
 
 
 def as_step(step: StepLike) -> Step:
-    if isinstance(step, Step):
-        return step
+    if is_step(step):
+        return cast(Step, step)
     if isinstance(step, functools.partial) and step.func is Agent:
         raise InvalidWorkflow("agent(...) was given no function; pass the function as its first argument")
     if not callable(step):

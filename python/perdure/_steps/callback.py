@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import re
+import types
 import typing
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from .. import _callables, _fields
 from .._context import Context
-from .._errors import InvalidWorkflow, MissingArgument
+from .._errors import InvalidArgument, InvalidWorkflow, MissingArgument
 
 if TYPE_CHECKING:
     from .._driver.call import Call
@@ -30,20 +31,46 @@ class Callback:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidWorkflow(f"{what} is a generator; return a list instead")
         try:
-            self.signature = inspect.signature(function)
+            #: `bound` holds what partials and methods supply, which nothing may replace.
+            self.signature, self.bound = _callables.interface_of(function)
         except (TypeError, ValueError):
             raise InvalidWorkflow(f"the parameters of {what} cannot be read; wrap it in a def or a lambda") from None
         self.function = function
-        self._inner = _innermost(function)
-        self.is_async = any(map(inspect.iscoroutinefunction, (function, self._inner, type(function).__call__)))
+        self.is_async = _callables.is_async(function)
 
     @cached_property
     def annotations(self) -> dict[str, Any]:
         """Resolved on first use, when forward references exist. One that cannot be resolved stays a string."""
-        raw = {name: parameter.annotation for name, parameter in self.signature.parameters.items()}
-        raw["return"] = self.signature.return_annotation
-        namespace = getattr(self._inner, "__globals__", None) or getattr(type(self._inner).__call__, "__globals__", {})
-        return {name: _resolved(hint, namespace) for name, hint in raw.items() if hint is not _Parameter.empty}
+        hints = _callables.annotations_of(self.function)
+        for name, parameter in self.signature.parameters.items():
+            if _fields.is_field(parameter.default):
+                hints[name] = _fields.with_constraints(hints.get(name, Any), parameter.default)
+        return hints
+
+    def has_resolved_annotations(self) -> bool:
+        """Looks without fixing them, since the missing names may yet be defined."""
+        hints = _callables.annotations_of(self.function)
+        return not any(isinstance(hints.get(name), str) for name in self.signature.parameters)
+
+    @cached_property
+    def _checkers(self) -> dict[str, Callable[[Any], str | None]]:
+        return {name: check for name, hint in self.annotations.items() if (check := _fields.checker_for(hint))}
+
+    @cached_property
+    def _takes_keywords(self) -> bool:
+        """A wrapper may pass on only `*args`, or have names of its own for the parameters."""
+        for layer in _callables.layers(self.function)[:-1]:
+            if isinstance(layer, types.FunctionType):
+                code = layer.__code__
+                required = set(code.co_varnames[: code.co_argcount - len(layer.__defaults__ or ())])
+                if not code.co_flags & inspect.CO_VARKEYWORDS or required - self._names:
+                    named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+                    return all(p.name in named for p, _ in self.parameters)
+        return True
+
+    @property
+    def _names(self) -> set[str]:
+        return {*self.signature.parameters, *self.bound}
 
     @cached_property
     def parameters(self) -> list[tuple[inspect.Parameter, bool]]:
@@ -69,14 +96,18 @@ class Callback:
         """The first required key that the scope lacks."""
         return next((key for key in self.required_keys if key not in call.scope), None)
 
-    def bind(self, call: Call, given: dict[str, Any] | None = None) -> tuple[list[Any], dict[str, Any]]:
+    def bind(
+        self, call: Call, given: dict[str, Any] | None = None, *, passes_rest: bool = True
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """With `passes_rest`, a `**rest` parameter gets the scope's other keys."""
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
         scope = call.scope
         for parameter, is_context in self.parameters:
             name = parameter.name
             if parameter.kind is _Parameter.VAR_KEYWORD:
-                kwargs.update({key: scope[key] for key in scope if key not in self.signature.parameters})
+                taken = self._names
+                kwargs.update({key: scope[key] for key in scope if passes_rest and key not in taken})
                 continue
             if given and name in given:
                 value = given[name]
@@ -86,11 +117,18 @@ class Callback:
                 value = scope
             elif name in scope:
                 value = scope[name]
+                if name in self._checkers and value is not None and (problem := self._checkers[name](value)):
+                    raise InvalidArgument(
+                        f"{call.ticket.path!r} cannot take the scope's {name!r}: {problem}; "
+                        "correct the value or the Field"
+                    )
             elif _is_required(parameter):
                 raise missing_argument(call, name)
             else:
-                value = parameter.default
-            if parameter.kind is _Parameter.POSITIONAL_ONLY:
+                value = _fields.default_value(parameter.default)
+            if parameter.kind is _Parameter.POSITIONAL_ONLY or (
+                parameter.kind is _Parameter.POSITIONAL_OR_KEYWORD and not self._takes_keywords
+            ):
                 args.append(value)
             else:
                 kwargs[name] = value
@@ -125,20 +163,4 @@ def _some(keys: Iterable[str], most: int = 50) -> str:
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:
-    return parameter.default is _Parameter.empty and parameter.kind is not _Parameter.VAR_KEYWORD
-
-
-def _innermost(function: Any) -> Any:
-    while isinstance(function := inspect.unwrap(function), functools.partial):
-        function = function.func
-    return function
-
-
-def _resolved(hint: Any, namespace: dict[str, Any]) -> Any:
-    def holder() -> None: ...
-
-    holder.__annotations__ = {"hint": hint}
-    try:
-        return typing.get_type_hints(holder, namespace, include_extras=True)["hint"]
-    except Exception:
-        return hint
+    return _fields.is_required(parameter.default, _Parameter.empty) and parameter.kind is not _Parameter.VAR_KEYWORD

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from .. import _checks
@@ -74,8 +75,12 @@ class Planner(InRounds):
         if isinstance(pick, str):
             found = [step for step in self.steps if step.name == pick]
         else:
-            # Equality, since each reading of a method gives a new object.
-            wrapping = (step for step in self.steps if callable(pick) and getattr(step, "__wrapped__", None) == pick)
+            # Each reading of a method gives a new object, and so does each reading of a method's agent.
+            method = getattr(pick, "__wrapped__", None) if isinstance(pick, Step) else None
+            function = method if isinstance(method, MethodType) else pick
+            wrapping = (
+                step for step in self.steps if callable(pick) and getattr(step, "__wrapped__", None) == function
+            )
             found = [step for step in self.steps if step is pick] or list(wrapping)
         if len(found) == 1:
             return found[0]

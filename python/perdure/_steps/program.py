@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,7 @@ class Program:
             naming = {"name": step.name, "renamed_from": step._renamed_from, "output_key": step.output_key}
             specs.append({"kind": step._kind, "depth": depth, "arm": arm, **naming, **step._settings})
             waiting += [(depth + 1, arm, child, deps) for arm, child in reversed(step._children)]
+        _add_wrapper_names(specs, [step for step, _ in self.steps])
         self.plan = _core.Plan(self.id, specs)
         if any(spec.get("progress") for spec in specs):
             from .._views.progress import ProgressListener
@@ -57,3 +59,21 @@ class Program:
         types = [hint for step, _ in self.steps for hint in step._types]
         callbacks = [callback for step, _ in self.steps for group in step._callbacks.values() for callback in group]
         return classes_in(types + [hint for callback in callbacks for hint in callback.annotations.values()])
+
+
+def _add_wrapper_names(specs: list[dict[str, Any]], steps: list[Step]) -> None:
+    """Lets a wrapper's name lead to its agent as a former name, unless another step could mean it too."""
+    if not any(step._wrapper_name for step in steps):
+        return
+    # Workflows and LLM agents each have names of their own.
+    owners: list[dict[str, Any]] = []
+    keys, uses = [], Counter[tuple[int, str | None]]()
+    for spec, step in zip(specs, steps, strict=True):
+        owners = [owner for owner in owners if owner["depth"] < spec["depth"]]
+        owner = id(owners[-1]) if owners else 0
+        keys.append((owner, step._wrapper_name))
+        uses.update((owner, name) for name in (step.name, step._wrapper_name, *step._renamed_from))
+        owners += [spec] * (spec["kind"] in ("workflow", "llm_agent"))
+    for spec, key in zip(specs, keys, strict=True):
+        if key[1] and uses[key] == 1:
+            spec["renamed_from"] = [*spec["renamed_from"], key[1]]

@@ -49,7 +49,10 @@ class InRounds(Agent[..., Any]):
         from .._stores import MemoryStore
         from .._workflow import Workflow
 
-        return Workflow(self.name, self, store=MemoryStore()).run(inputs).output
+        run = Workflow(self.name, self, store=MemoryStore()).run(inputs)
+        if run.status == "waiting":
+            raise InvalidWorkflow(f"{self.name!r} has to wait, which a plain call cannot do; make it a Workflow's step")
+        return run.output
 
     @property
     def input_keys(self) -> list[str]:

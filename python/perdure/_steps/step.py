@@ -19,6 +19,8 @@ class Step:
 
     _kind: ClassVar[str]
     _deps: Any = None
+    # Runs of format 1 may know a wrapped agent by its wrapper's name instead of its own.
+    _wrapper_name: str | None = None
     # Its own code waits only through the call's waiter, so it needs no thread where there is a loop.
     _can_wait_on_loop: ClassVar[bool] = False
 
@@ -40,6 +42,7 @@ class Step:
         """A copy under another name, to use the step twice in one workflow."""
         other = copy.copy(self)
         other.name, other._renamed_from = text("name", name), texts("renamed_from", renamed_from)
+        other._wrapper_name = None
         return other
 
     @property
@@ -52,6 +55,11 @@ class Step:
             needed += [key for key in child.input_keys if key not in written]
             written.add(child.output_key)
         return list(dict.fromkeys([*filter(None, [self._settings.get("items_key")]), *needed]))
+
+    @property
+    def _is_function(self) -> bool:
+        """Whether calling it does all that the step does, apart from its options."""
+        return False
 
     def _callbacks_for(self, task: str) -> list[Callback]:
         return self._callbacks.get(task, [])

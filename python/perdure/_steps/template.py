@@ -4,30 +4,73 @@ from __future__ import annotations
 
 import re
 import string
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from .._errors import InvalidWorkflow
+from .._errors import InvalidArgument, InvalidWorkflow
 from .callback import missing_argument
 
 if TYPE_CHECKING:
     from .._driver.call import Call
 
+_JSON_START = re.compile(r"""\{(\s*(["'}]|\.\.\.|…|//)|\s+\w+\s*:)""")
+# A field inside a JSON example. Its format has no spaces or quotes, which tells it from `{key: "value"}`.
+_FIELD = re.compile(r"""\{(?!\d+\b)[\w-]+(\.\w+|\[[^][{}]*\])*(![rsa])?(:[^\s"'{}]*)?\}""")
+_ANY_FIELD = re.compile(r"\{[^{}]*(\{[^{}]*\}[^{}]*)*\}")
+
 
 class Template:
-    """`str.format` syntax. Values are put in once, so braces in a user's text stay braces."""
+    """`str.format` syntax, in which JSON needs no escaping. Values are put in once, so their braces stay braces."""
 
     def __init__(self, what: str, text: str) -> None:
-        self.text = text
+        self._what = what
         try:
-            self.keys = list(dict.fromkeys(_keys(text)))
+            try:
+                self._text, keys = text, _keys(text)
+            except ValueError:
+                self._text = _with_json_escaped(text)
+                keys = _keys(self._text)
         except ValueError as error:
             raise InvalidWorkflow(f"{what} is not a template: {error}; write a literal brace as {{{{ or }}}}") from None
+        self.keys = list(dict.fromkeys(keys))
 
     def render(self, call: Call, **given: str) -> str:
         for key in self.keys:
             if key not in call.scope and key not in given:
                 raise missing_argument(call, key)
-        return self.text.format_map({key: given[key] if key in given else call.scope[key] for key in self.keys})
+        return self._filled(self._text, {key: given[key] if key in given else call.scope[key] for key in self.keys})
+
+    def _filled(self, text: str, values: dict[str, Any]) -> str:
+        formatter, parts = string.Formatter(), []
+        for literal, field, spec, conversion in formatter.parse(text):
+            parts.append(literal)
+            if field is not None:
+                value = formatter.get_field(field, (), values)[0]
+                shown = self._shown(field, value, conversion)
+                shown = formatter.convert_field(value, conversion) if shown is None else shown
+                parts.append(format(shown, self._filled(spec or "", values)))
+        return "".join(parts)
+
+    def _shown(self, field: str, value: Any, conversion: str | None) -> str | None:
+        """The text of a value that `format` would shorten or garble, and otherwise None."""
+        if isinstance(value, str | int | float):
+            return None
+        from .._text import BINARY, as_text, is_tabular, values_in
+
+        parts = list(values_in(value))
+        if conversion not in ("r", "a") and any(isinstance(part, BINARY) for part in parts):
+            raise InvalidArgument(
+                f"{{{field}}} in {self._what} holds bytes, which are not text; decode them in an earlier step, "
+                f"or write {{{field}!r}} to show them as Python does"
+            )
+        return (
+            as_text(value) if is_tabular(value) or (any(map(is_tabular, parts)) and not _has_own_text(value)) else None
+        )
+
+
+def _has_own_text(value: Any) -> bool:
+    """Whether the author of its class has chosen how it reads."""
+    writers = (cls for cls in type(value).__mro__[:-1] if {"__str__", "__format__"} & vars(cls).keys())
+    return any(not cls.__module__.startswith("pydantic.") for cls in writers)
 
 
 def _keys(text: str) -> list[str]:
@@ -39,3 +82,28 @@ def _keys(text: str) -> list[str]:
                 raise ValueError(f"{{{field}}} does not name a key")
             keys += [key, *_keys(spec or "")]
     return keys
+
+
+def _with_json_escaped(text: str) -> str:
+    """Doubles the braces of each JSON object, but for those of the fields inside it."""
+    parts, at, depth, in_string = [], 0, 0, False
+    while at < len(text):
+        piece = escaped = text[at]
+        if not depth and text.startswith(("{{", "}}"), at):
+            piece = escaped = piece * 2
+        elif not depth and not _JSON_START.match(text, at):
+            piece = escaped = field[0] if (field := _ANY_FIELD.match(text, at)) else piece
+        elif field := _FIELD.match(text, at):
+            piece = escaped = field[0]
+        elif text.startswith(('\\"', "\\\\"), at):
+            piece = escaped = text[at : at + 2]
+        elif piece in '"\n':
+            in_string = piece == '"' and not in_string
+        elif piece in "{}":
+            escaped = piece * 2
+            depth += 0 if in_string else 1 if piece == "{" else -1
+        parts.append(escaped)
+        at += len(piece)
+    if depth:
+        raise ValueError("a JSON object in it is not closed")
+    return "".join(parts)

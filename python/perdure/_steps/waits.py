@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _checks, _core
 from .._checks import Duration, Names, text
-from .._errors import InvalidAnswer, InvalidWorkflow
-from .._questions import Draft, draft, schema_of, take_answer
-from .._values import encode
+from .._errors import InvalidAnswer
+from .._questions import Draft, draft, schema_of, stored_default, take_answer
 from .callback import Callback, missing_argument
 from .step import Step
 from .template import Template
@@ -22,16 +21,14 @@ class _Timed(Step):
     """A wait that may end with a default."""
 
     output_key: str
-    _default_value: _core.Blob
+    _default_value: _core.Blob | None
 
-    def _set_timeout(self, timeout: Duration | None, default: Any) -> None:
-        if default is not ...:
-            if timeout is None:
-                raise InvalidWorkflow(f"the default of {self.name!r} would never be used; give it a timeout= too")
-            self._default_value = encode(default, self.output_key)
+    def _set_timeout(self, timeout: Duration | None, default: Any, answer_type: Any = None) -> None:
+        self._default_value = stored_default(self.output_key, default, answer_type, timeout)
         self._settings |= {"timeout": _checks.optional_millis("timeout", timeout), "has_default": default is not ...}
 
     async def _default(self, call: Call) -> _core.Reply:
+        assert self._default_value
         return _core.Reply.done(self._default_value, [])
 
 
@@ -53,7 +50,7 @@ class _Human(_Timed):
         for key in self._show:
             if key not in call.scope:
                 raise missing_argument(call, key)
-        return draft(None, prompt, self._answer_type, {key: call.scope[key] for key in self._show}, reenters=False)
+        return draft(None, prompt, self._answer_type, {key: call.scope[key] for key in self._show})
 
     async def _prompt(self, call: Call) -> _core.Reply:
         return _core.Reply.ask(await self._draft(call), [])
@@ -89,14 +86,8 @@ def human(
     else:
         step._wording = Callback(f"the prompt of {output_key!r}", prompt)
         step._callbacks = {"prompt": [step._wording], "accept": [step._wording]}
-    if schema_of(answer_type) and default is not ... and default is not None:
-        from .._answers import build, to_plain
-
-        try:
-            default = build(answer_type, to_plain(default))
-        except InvalidAnswer as error:
-            raise InvalidWorkflow(f"the default of {output_key!r} does not fit its answer_type: {error}") from None
-    step._set_timeout(timeout, default)
+    schema_of(answer_type)  # A type that no form can ask for is refused now.
+    step._set_timeout(timeout, default, answer_type)
     return step
 
 

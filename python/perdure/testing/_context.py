@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 from .. import _core
 from .._context import Context
 from .._driver import Waiter, blocking
-from .._errors import InvalidArgument, NoSuchPending
-from .._questions import take_answer
+from .._errors import InvalidArgument, NoSuchPending, QuestionExpired
+from .._questions import Draft, take_answer
 from .._scope import Scope
 from .._values import decode, encode
+from ._trial import TIMEOUT
 
 T = TypeVar("T")
 
@@ -37,10 +38,19 @@ class _Standalone(Context):
         self._once_names.add(name)
         return decode(blob)
 
-    def ask(self, id: str, prompt: str, answer_type: Any = None, *, data: Mapping[str, Any] | None = None) -> Any:
+    def _answer(
+        self, question: Draft, answer_type: Any, timeout: int | None, default: _core.Blob | None, accepts_changes: bool
+    ) -> Any:
+        id, prompt = question[0] or "", question[1]
         if id not in self._answers:
             raise NoSuchPending(f"the agent asks {prompt!r}; give make_context answers={{{id!r}: ...}}")
-        return decode(take_answer(encode(self._answers[id], id), answer_type, decode, id))
+        if self._answers[id] is not TIMEOUT:
+            return decode(take_answer(encode(self._answers[id], id), answer_type, decode, id))
+        if timeout is None:
+            raise InvalidArgument(f"{id!r} has no timeout=, so TIMEOUT would never come; give it an answer")
+        if default is None:
+            raise QuestionExpired(f"nobody answered {id!r} in time")
+        return decode(default)
 
     def emit(self, event: Any) -> None:
         self.emitted.append(event)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
+from .._callables import interface_of
 from .._driver import blocking
 from .._errors import InvalidArgument, NoSuchRun, RunBusy, RunFailed
 from .._run import Run, Status
@@ -47,7 +48,7 @@ class Scenario:
 
 def _offering(function: Callable[..., Any], value: Any, is_users: bool = False) -> Any:
     """Calls it with the value if it needs one, or if it can take one that the user has made."""
-    signature = inspect.signature(function)
+    signature = interface_of(function).signature
     try:
         signature.bind(*[value] * is_users)
     except TypeError:

@@ -12,6 +12,7 @@ from typing import Any
 
 from .._errors import PerdureError
 from .._retriever.results import Retrieval
+from .._text import as_text, is_tabular, shortened
 from .._values import Opaque
 
 _TEXT, _ITEMS, _ROWS, _COLUMNS, _DEPTH = 10_000, 50, 10, 20, 6
@@ -29,7 +30,7 @@ class Shown:
 
 
 def cut(text: str, most: int = _TEXT) -> str:
-    return text if len(text) <= most else f"{text[:most]}… ({len(text) - most:,} more characters)"
+    return shortened(text, most)
 
 
 def relative(moment: datetime) -> str:
@@ -77,6 +78,8 @@ def _parts(value: Any) -> Any:
 
 def _text(value: Any, depth: int, room: int) -> str:
     """An indented outline. It stops soon after `room` characters, so that a huge value costs little."""
+    if is_tabular(value):
+        return as_text(value)
     value = _parts(value)
     if not isinstance(value, Mapping | list | tuple | set | frozenset) or not value:
         try:

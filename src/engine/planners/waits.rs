@@ -9,29 +9,32 @@ use crate::{
     journal::{Record, Resolution, Wait},
 };
 
-/// What the step's latest question calls for. `None` when the step's own code should run.
+/// What the questions that the step waits for call for. `None` when the step's own code should run.
 pub fn await_answer(turn: &mut Turn) -> Option<Next> {
-    let id = turn.step().details().questions.last()?;
-    let asked = turn.log.state.questions.get(id)?;
-    let question = &asked.question;
-    Some(match &asked.resolution {
-        Resolution::Open if asked.is_overdue(turn.log.now) => turn.record(Record::Expired { question: id.clone() }),
-        Resolution::Open => Next::Wait { until: question.deadline },
-        Resolution::Answered(answer) if question.asked_as.is_none() => Next::Call(Task::Accept {
-            question: id.clone(),
+    let (state, now) = (&*turn.log.state, turn.log.now);
+    let awaited = || turn.step().details().awaited.iter().filter_map(|id| state.questions.get(id));
+    if let Some(overdue) = awaited().find(|asked| asked.resolution == Resolution::Open && asked.is_overdue(now)) {
+        return Some(turn.record(Record::Expired { question: overdue.question.id.clone() }));
+    }
+    let Some(closed) = awaited().find(|asked| asked.resolution != Resolution::Open) else {
+        return awaited()
+            .next()
+            .map(|_| Next::Wait { until: awaited().filter_map(|asked| asked.question.deadline).min() });
+    };
+    let question = &closed.question;
+    if question.asked_as.is_some() {
+        return None;
+    }
+    match (&closed.resolution, &turn.node().spec.behaviour) {
+        (Resolution::Answered(answer), _) => Some(Next::Call(Task::Accept {
+            question: question.id.clone(),
             answer: answer.clone(),
             answer_type: question.answer_type.clone(),
-        }),
-        Resolution::Expired => match turn.node().spec.behaviour {
-            Behaviour::Human { has_default: true, .. } => Next::Call(Task::Default),
-            _ => {
-                let message =
-                    format!("nobody answered {id:?} in time; resume the run to ask again, or give it a default=");
-                turn.stop("QuestionExpired", message)
-            }
-        },
-        Resolution::Answered(_) | Resolution::Withdrawn => return None,
-    })
+        })),
+        (Resolution::Expired, Behaviour::Human { has_default: true, .. }) => Some(Next::Call(Task::Default)),
+        (Resolution::Expired, _) => Some(turn.stop("QuestionExpired", question.expiry_message())),
+        (Resolution::Open | Resolution::Withdrawn, _) => None,
+    }
 }
 
 pub struct Human;

@@ -1,0 +1,58 @@
+"""pydantic's `Field` where pydantic does not read it: on a function's parameter or a plain dataclass's field."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any, get_args, get_origin
+
+
+def is_field(value: Any) -> bool:
+    fields = sys.modules.get("pydantic.fields")
+    return fields is not None and isinstance(value, fields.FieldInfo)
+
+
+def is_required(default: Any, empty: Any) -> bool:
+    """`empty` stands for no default at all."""
+    return bool(default.is_required()) if is_field(default) else default is empty
+
+
+def default_value(default: Any) -> Any:
+    if not is_field(default):
+        return default
+    if getattr(default, "default_factory_takes_validated_data", False):
+        return default.default_factory({})
+    return default.get_default(call_default_factory=True)
+
+
+def with_constraints(hint: Any, default: Any) -> Any:
+    """The annotation, with the constraints and the description of a `Field` that stands as the default."""
+    if not is_field(default):
+        return hint
+    make = sys.modules["pydantic.fields"].Field
+    constraints = make(discriminator=default.discriminator)
+    constraints.metadata = list(default.metadata)
+    extras = [constraints] * bool(default.metadata or default.discriminator) + [default.description] * bool(
+        default.description
+    )
+    return Annotated[(hint, *extras)] if extras else hint
+
+
+def checker_for(hint: Any) -> Callable[[Any], str | None] | None:
+    """A function that says why a value breaks the constraints of a `Field` in this annotation, if it has any."""
+    parts = get_args(hint) if get_origin(hint) is Annotated else ()
+    if not any(is_field(part) and part.metadata for part in parts):
+        return None
+    from pydantic import TypeAdapter, ValidationError
+
+    # pydantic takes no configuration for a model itself, so the value is checked inside a tuple.
+    adapter = TypeAdapter(tuple[hint], config={"arbitrary_types_allowed": True})
+
+    def check(value: Any) -> str | None:
+        try:
+            adapter.validate_python((value,))
+        except ValidationError as error:
+            return error.errors()[0]["msg"]
+        return None
+
+    return check

@@ -1,0 +1,90 @@
+"""Carries an agent's options out through the decorators, partials and bound methods around it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._callables import callees, layers, parameter_kinds
+from .._errors import InvalidWorkflow
+from .step import Step
+
+#: The default of an option, which then comes from the agent that is being wrapped, if there is one.
+INHERITED: Any = ...
+
+
+def is_step(value: Any) -> bool:
+    """A proxy passes `isinstance` for what it wraps, and would be bypassed if it were taken for the step itself."""
+    return issubclass(type(value), Step)
+
+
+def step_inside(function: Any) -> Any:
+    """The outermost step among its layers, or None."""
+    return next(filter(is_step, layers(function)), None)
+
+
+def function_name(function: Any) -> str:
+    """A wrapper around a partial or an object has found no name to copy, so the name is looked for inside it."""
+    for layer in layers(function):
+        is_function = type(layer) is types.FunctionType and layer.__name__ == layer.__code__.co_name
+        is_unnamed = is_function and not hasattr(getattr(layer, "__wrapped__", layer), "__name__")
+        if not is_unnamed and not isinstance(layer, functools.partial):
+            break
+    return wrapper_name(layer)
+
+
+def wrapper_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name: str = function.name if is_step(function) else getattr(function, "__name__", type(function).__name__)
+    return name
+
+
+def is_method(function: Any) -> bool:
+    """Whether it is still waiting for an instance or a class."""
+    return callable(function) and next(iter(parameter_kinds(function)), None) in ("self", "cls")
+
+
+def inherited_options(function: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The options of the agent that the function wraps. Refuses a wrapper through which they would be lost."""
+    if (inner := step_inside(function)) is None:
+        _check_forwarding(function, given)
+        return {}
+    if not inner._is_function:
+        raise InvalidWorkflow(
+            f"{inner!r} cannot be wrapped or made a tool, since it is more than a function; use it as it is, "
+            "give it its options directly, or let a supervisor choose among agents"
+        )
+    options = dict(inner._options)
+    for layer in layers(function):
+        # A `compensate=` that is written in the class's body is a method too.
+        if type(layer) is types.MethodType:
+            options |= {key: types.MethodType(f, layer.__self__) for key, f in options.items() if is_method(f)}
+    was_named = inner.name != function_name(inner._body.function)
+    is_object = not hasattr(function, "__name__")
+    if was_named and (is_object or function_name(function) in (inner.name, getattr(inner, "__name__", None))):
+        options["name"] = inner.name
+    if given.get("name") in (None, inner.name):
+        options["renamed_from"] = inner._renamed_from
+    return options
+
+
+def hidden_steps(function: Callable[..., Any]) -> Iterator[Any]:
+    """The agents that it seems to call, other than one that it declares to wrap."""
+    declared = layers(function)
+    steps = (step_inside(callee) for callee in callees(function))
+    return (step for step in steps if hasattr(step, "_options") and not any(step is layer for layer in declared))
+
+
+def _check_forwarding(function: Callable[..., Any], given: dict[str, Any]) -> None:
+    if list(parameter_kinds(function).values()) != [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]:
+        return
+    for step in hidden_steps(function):
+        if lost := [key for key, value in step._options.items() if value and key not in (*given, "description")]:
+            raise InvalidWorkflow(
+                f"{function_name(function)!r} wraps {step.name!r} without functools.wraps, so its {lost[0]}= would "
+                "be lost; add functools.wraps to the decorator, or put @agent or @tool above the decorator"
+            )

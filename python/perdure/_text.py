@@ -1,0 +1,197 @@
+"""Values as text for a model or a person. Nothing is left out unless the text says so."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, MappingView
+from itertools import chain
+from types import SimpleNamespace
+from typing import Any
+
+from ._answers import to_plain
+from ._checks import one_line, printable
+from ._errors import InvalidAnswer
+from ._retriever.results import Retrieval
+from ._values.hints import is_model, is_named_tuple
+
+#: The most characters that one frame, series, array or iterator is given.
+MAX_CHARACTERS = 200_000
+
+BINARY = (bytes, bytearray, memoryview)
+_MAX_DEPTH = 50
+_COLLECTIONS = (list, tuple, set, frozenset, deque, MappingView)
+
+
+def as_text(value: Any) -> str:
+    """Text stays as it is, a frame becomes a table, and anything else becomes JSON as far as it can."""
+    if isinstance(value, str | Retrieval):
+        return printable(str(value))
+    if is_tabular(value):
+        return printable(_tabular_text(value))
+    with contextlib.suppress(InvalidAnswer):
+        return printable(json.dumps(to_plain(value), ensure_ascii=False))
+    plain = _loosely_plain(value, ())
+    return printable(plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False))
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}… ({len(text) - most:,} more characters)"
+
+
+def is_tabular(value: Any) -> bool:
+    """Whether it is a frame, series or array, all of whose libraries shorten what they print."""
+    if isinstance(value, type):
+        return False
+    if hasattr(type(value), "to_pylist") or hasattr(type(value), "iter_rows"):
+        return hasattr(value, "__len__")
+    can_list = any(hasattr(type(value), method) for method in ("tolist", "to_list", "itertuples"))
+    return can_list and bool(getattr(value, "shape", ()))
+
+
+def values_in(value: Any) -> Iterator[Any]:
+    """The value and all that it holds, through containers and fields."""
+    # The values are kept, so that no id is used again.
+    seen: dict[int, Any] = {}
+    waiting = [value]
+    while waiting:
+        yield (value := waiting.pop())
+        if id(value) not in seen and (parts := _parts(value)) is not None:
+            seen[id(value)] = value
+            waiting.extend(parts.values() if isinstance(parts, Mapping) else parts)
+
+
+def _parts(value: Any) -> Any:
+    """The fields by name, or the items, or None for a single value."""
+    cls = type(value)
+    if isinstance(value, Retrieval):
+        return None
+    if is_model(cls):
+        return dict(value)
+    if is_named_tuple(cls):
+        return dict(value._asdict())
+    if dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__"):
+        fields = getattr(cls, "__attrs_attrs__", None) or dataclasses.fields(cls)
+        # A field that is kept out of the repr may be a secret.
+        return {field.name: getattr(value, field.name, None) for field in fields if field.repr}
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    return value if isinstance(value, (Mapping, *_COLLECTIONS)) else None
+
+
+def _loosely_plain(value: Any, enclosing: tuple[int, ...]) -> Any:
+    """JSON-shaped data, in which each part that JSON cannot hold is text."""
+    if is_tabular(value):
+        return _tabular_text(value)
+    if isinstance(value, Iterator):
+        return _listed((_cell(item) for item in value), "the rest are left out")
+    if (parts := _parts(value)) is None:
+        with contextlib.suppress(InvalidAnswer):
+            if not isinstance(value, Retrieval):
+                return to_plain(value)
+        return _displayed(value)
+    if id(value) in enclosing or len(enclosing) > _MAX_DEPTH:
+        return "(left out: it holds itself, or is nested too deeply)"
+    enclosing = (*enclosing, id(value))
+    if not isinstance(parts, Mapping):
+        items = [_loosely_plain(item, enclosing) for item in parts]
+        return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
+    pairs = [(_displayed(key), _loosely_plain(item, enclosing)) for key, item in parts.items()]
+    # 1 and "1" would become one key.
+    return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
+
+
+def _displayed(value: Any) -> str:
+    if type(value) is int:
+        from decimal import Decimal
+
+        return str(Decimal(value))  # `str` refuses an int of more than 4,300 digits.
+    if isinstance(value, BINARY):
+        return shortened(repr(bytes(value)), MAX_CHARACTERS)
+    try:
+        return str(value)
+    except Exception:
+        import logging
+
+        logging.getLogger("perdure").exception("a %s cannot be shown as text", type(value).__name__)
+        return f"<{type(value).__name__}>"
+
+
+def _cell(value: Any) -> str:
+    return as_text(value) if is_tabular(value) or _parts(value) is not None else _displayed(value)
+
+
+def _tabular_text(value: Any) -> str:
+    if (table := _table(value)) is not None:
+        lines = (" | ".join(one_line(_cell(cell)).replace("|", r"\|") for cell in row) + "\n" for row in table)
+        text, count = _take(lines)
+        if count is None:
+            return text[:-1] + "\n(no rows)" * (len(value) == 0)
+        return f"{text}(cut: only the first {max(count - 1, 0):,} of {len(value):,} rows are shown whole)"
+    if hasattr(value, "to_pylist"):
+        return _listed((_item(item.as_py()) for item in value), f"there are {len(value):,}")
+    return _listed(_elements(value), f"the shape is {tuple(value.shape)}")
+
+
+def _table(value: Any) -> Iterable[Iterable[Any]] | None:
+    """The headings and the rows of a frame, or of a series with its index. None for an array."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(value, pandas.Series):
+        value = value.to_frame("value" if value.name is None else value.name)
+    if pandas and isinstance(value, pandas.DataFrame):
+        index = value.index
+        is_row_number = index.names == [None] and index.equals(pandas.RangeIndex(len(index)))
+        levels = [] if is_row_number else [index.get_level_values(level) for level in range(index.nlevels)]
+        headings = [*("index" if level.name is None else level.name for level in levels), *value.columns]
+        # A column's own array keeps a float32's short digits, and an int beside a float.
+        columns = [column.array for column in (*levels, *(column for _, column in value.items()))]
+        return chain([headings], zip(*columns, strict=True))
+    if hasattr(value, "iter_rows"):
+        return chain([value.columns], value.iter_rows())
+    if hasattr(value, "column_names"):
+        return chain([value.column_names], ([cell.as_py() for cell in row] for row in zip(*value.columns, strict=True)))
+    return None
+
+
+def _item(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else _cell(value)
+
+
+def _elements(array: Any) -> Iterator[str]:
+    """The values in order, with the brackets of the inner dimensions attached."""
+    if numpy := sys.modules.get("numpy"):
+        array = numpy.asarray(array) if isinstance(array, numpy.matrix) else array
+    for row in array:
+        if len(array.shape) == 1:
+            # A tensor's items are tensors without a dimension.
+            yield _item(row.item() if getattr(row, "shape", None) == () and hasattr(row, "detach") else row)
+            continue
+        inner = _elements(row)
+        previous = "[" + next(inner, "")
+        for element in inner:
+            yield previous
+            previous = element
+        yield previous + "]"
+
+
+def _listed(items: Iterable[str], remark: str) -> str:
+    text, count = _take(f"{item}, " for item in items)
+    return (
+        f"[{text[:-2]}]" if count is None else f"[{text}…] (cut: only the first {count:,} values are shown; {remark})"
+    )
+
+
+def _take(pieces: Iterable[str]) -> tuple[str, int | None]:
+    """The text up to the limit, and how many pieces it holds whole, or None if it holds them all."""
+    taken: list[str] = []
+    room = MAX_CHARACTERS
+    for piece in pieces:
+        if len(piece) > room:
+            # Only a piece that would leave the text all but empty is shown in part.
+            return "".join(taken) + (f"{piece[:room]}…\n" if room > MAX_CHARACTERS // 2 else ""), len(taken)
+        taken.append(piece)
+        room -= len(piece)
+    return "".join(taken), None

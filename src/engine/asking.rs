@@ -1,0 +1,120 @@
+//! Records the questions that a step puts to people, and gives each its id.
+
+use std::collections::HashSet;
+
+use super::{Ask, Behaviour, Call, Draft, Plan, planner::Recorder};
+use crate::journal::{Asked, Carried, Kind, Millis, Name, Question, Record, Resolution, State, Write};
+
+/// Records a question whose answer is the step's result: a gate's, or one that an agent returned.
+pub fn ask_for_result(log: &mut Recorder, plan: &Plan, call: &Call, draft: Draft, writes: Vec<Write>) {
+    let timeout = match plan.nodes[call.node].spec.behaviour {
+        Behaviour::Human { timeout, .. } => timeout,
+        _ => None,
+    };
+    let id = base_id(log.state, plan, call, draft.name.as_ref()).indexed(&call.indices);
+    let question = Question { id, ..question_from(draft, timeout, log.now) };
+    record_question(log, call, question, writes);
+}
+
+/// Reopens the question whose answer was to be the step's result.
+pub fn reject_result(log: &mut Recorder, call: &Call, reason: String) {
+    let latest = log.state.questions_of(&call.step).rfind(|asked| asked.question.asked_as.is_none());
+    if let Some(asked) = latest {
+        log.record(Record::Rejected { question: asked.question.id.clone(), reason });
+    }
+}
+
+/// Records that an agent waits at these calls of `ctx.ask`.
+pub fn pause(log: &mut Recorder, plan: &Plan, call: &Call, asks: Vec<Ask>) {
+    let mut names = HashSet::new();
+    let mut awaited = indexmap::IndexSet::new();
+    let mut new = Vec::new();
+    for ask in asks {
+        match ask {
+            Ask::Open(id) => {
+                names.extend(log.state.questions.get(&id).and_then(|asked| asked.question.asked_as.clone()));
+                awaited.insert(id);
+            }
+            Ask::New { draft, timeout, rejects } => {
+                if let Some((question, reason)) = rejects {
+                    log.record(Record::Rejected { question, reason });
+                }
+                names.extend(draft.name.clone());
+                let base = base_id(log.state, plan, call, draft.name.as_ref());
+                let mut question = Question { asked_as: draft.name.clone(), ..question_from(draft, timeout, log.now) };
+                question.id = numbered_ids(&base, &call.indices)
+                    .find(|id| !awaited.contains(id) && can_use_id(log.state, call, id, &question))
+                    .expect("the ids never run out");
+                awaited.insert(question.id.clone());
+                new.push(question);
+            }
+        }
+    }
+
+    let is_left_open = |asked: &&Asked| asked.resolution == Resolution::Open && !awaited.contains(&asked.question.id);
+    let left_open: Vec<_> = log.state.questions_of(&call.step).filter(is_left_open).collect();
+    let awaited_before = &log.state.steps.get(&call.step).details().awaited;
+    // A step that asks one question at a time needs no record beyond the question itself.
+    if new.len() != 1 || awaited.len() != 1 || awaited_before.len() > 1 || !left_open.is_empty() {
+        // A question that the agent did not reach this time stays open, unless it has been reworded.
+        let is_reworded = |asked: &&Asked| asked.question.asked_as.as_ref().is_some_and(|name| names.contains(name));
+        let withdrawn = left_open.into_iter().filter(is_reworded).map(|asked| asked.question.id.clone()).collect();
+        let (step, lane, awaited) = (call.step.clone(), call.lane.clone(), awaited.into_iter().collect());
+        log.record(Record::Paused { step, lane, awaited, withdrawn });
+    }
+    new.into_iter().for_each(|question| record_question(log, call, question, Vec::new()));
+}
+
+/// The question has no id yet.
+fn question_from(
+    Draft { prompt, data, schema, answer_type, .. }: Draft,
+    timeout: Option<Millis>,
+    now: Millis,
+) -> Question {
+    let deadline = timeout.map(|timeout| now + timeout);
+    Question { id: Name::default(), prompt, data, schema, answer_type, deadline, asked_as: None }
+}
+
+/// The id without its indices. Two steps may choose one id, and the second is told apart by its step's name.
+fn base_id(state: &State, plan: &Plan, call: &Call, name: Option<&Name>) -> Name {
+    let node = &plan.nodes[call.node];
+    let is_free =
+        |id: &Name| state.questions.get(&id.indexed(&call.indices)).is_none_or(|asked| asked.step == call.step);
+    let is_gate =
+        |id: &Name| plan.nodes.iter().any(|node| node.name == *id && node.spec.behaviour.kind() == Kind::Human);
+    let plain = match name {
+        Some(name) => Some(format!("{}{name}", node.prefix).into()).filter(|id| !is_gate(id)),
+        None => Some(node.name.clone()),
+    };
+    plain.filter(is_free).unwrap_or_else(|| format!("{}:{}", node.name, name.map_or("gate", |name| name)).into())
+}
+
+/// `ok`, `ok#2`, `ok#3` and so on, each with the step's indices.
+fn numbered_ids(base: &Name, indices: &[u32]) -> impl Iterator<Item = Name> {
+    let later = (2..).map(move |number| Name::from(format!("{base}#{number}")));
+    [base.clone()].into_iter().chain(later).map(|id| id.indexed(indices))
+}
+
+/// An id stands for one wording for ever, so that an answer to an old form cannot reach a new question.
+fn can_use_id(state: &State, call: &Call, id: &Name, question: &Question) -> bool {
+    state.questions.get(id).is_none_or(|earlier| {
+        earlier.step == call.step
+            && !matches!(earlier.resolution, Resolution::Answered(_))
+            && earlier.question.reads_like(question)
+    })
+}
+
+/// A fork's origin may have answered the same question already.
+fn record_question(log: &mut Recorder, call: &Call, question: Question, writes: Vec<Write>) {
+    let is_same = |carried: &&Carried| carried.question.id == question.id && carried.question.reads_like(&question);
+    let carried = log.state.carried.iter().find(is_same).cloned();
+    log.record(Record::Asked {
+        step: call.step.clone(),
+        lane: call.lane.clone(),
+        question: Box::new(question),
+        writes,
+    });
+    if let Some(Carried { question, value, by }) = carried {
+        log.record(Record::Answered { question: question.id, value, by });
+    }
+}

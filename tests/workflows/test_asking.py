@@ -1,0 +1,445 @@
+import asyncio
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Literal
+
+import anyio
+import pytest
+
+from perdure import (
+    InvalidArgument,
+    NoSuchPending,
+    QuestionExpired,
+    Retry,
+    RunFailed,
+    Workflow,
+    agent,
+    for_each,
+)
+from perdure.testing import TIMEOUT, Clock, check_recovery, make_context
+
+
+@dataclass
+class Bill:
+    total: int
+
+
+def open_questions(run):
+    return {question.id: question.prompt for question in run.pending}
+
+
+CHANGES = {
+    "prompt": {"prompt": "Pay 9999?"},
+    "data": {"data": {"bill": Bill(9999)}},
+    "key": {"data": {"invoice": Bill(10)}},
+    "type": {"answer_type": int},
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_an_answer_counts_only_for_what_was_asked(any_store, change, caplog):
+    asked = {"prompt": "Pay 10?", "answer_type": bool, "data": {"bill": Bill(10)}}
+    workflow = Workflow("w", lambda ctx: ctx.ask("ok", **asked), store=any_store)
+    (first,) = workflow.run(run_id="r").pending
+    first.complete(True)
+    asked |= CHANGES[change]
+    assert open_questions(workflow.resume("r")) == {"ok#2": asked["prompt"]}
+    assert "if_changed" in caplog.text
+    first.complete(True)  # A repeated click.
+    assert workflow.resume("r").status == "waiting"
+    any_store.complete("r", "ok#2", 0 if change == "type" else False)
+    assert workflow.resume("r").output == 0
+
+
+def test_the_order_of_data_and_choices_is_no_change(store):
+    asked = {"answer_type": Literal["a", "b"], "data": {"x": {1, 2}, "y": {"p": 1, "q": float("nan")}}}
+    workflow = Workflow("w", lambda ctx: ctx.ask("ok", "?", **asked), store=store)
+    workflow.run(run_id="r").pending[0].complete("a")
+    asked = {"answer_type": Literal["b", "a"], "data": {"y": {"q": float("nan"), "p": 1}, "x": {2, 1}}}
+    assert workflow.resume("r").output == "a"
+
+
+def test_a_change_can_be_accepted(store):
+    prompts = iter(["At noon?", "At one?"])
+    workflow = Workflow("w", lambda ctx: ctx.ask("ok", next(prompts), if_changed="accept"), store=store)
+    workflow.run(run_id="r").pending[0].complete("yes")
+    assert workflow.resume("r").output == "yes"
+
+
+def test_one_id_in_a_loop_asks_about_each_item(store):
+    step = agent(lambda item, ctx: [ctx.ask("ok", f"Pay {amount}?", bool) for amount in item], name="pay")
+    workflow = Workflow("w", for_each("bills", step), store=store)
+    run = workflow.run({"bills": [[10, 20]]}, run_id="r")
+    for id, prompt, answer in [("ok[0]", "Pay 10?", True), ("ok#2[0]", "Pay 20?", False)]:
+        assert open_questions(run) == {id: prompt}
+        store.complete("r", id, answer)
+        run = workflow.resume("r")
+    assert run.output == [[True, False]]
+
+
+async def by_gather(*functions):
+    return await asyncio.gather(*(function() for function in functions))
+
+
+async def by_task_group(*functions):
+    results = [None] * len(functions)
+
+    async def keep(at):
+        results[at] = await functions[at]()
+
+    async with anyio.create_task_group() as group:
+        for at in range(len(functions)):
+            group.start_soon(keep, at)
+    return results
+
+
+async def by_wait(*functions):
+    tasks = [asyncio.ensure_future(function()) for function in functions]
+    await asyncio.wait(tasks)
+    errors = [task.exception() for task in tasks]
+    if error := next(filter(None, errors), None):
+        raise error
+    return [task.result() for task in tasks]
+
+
+async def by_asyncio_group(*functions):
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(function()) for function in functions]
+    return [task.result() for task in tasks]
+
+
+@pytest.fixture(params=[by_gather, by_task_group, by_wait] + [by_asyncio_group] * hasattr(asyncio, "TaskGroup"))
+def together(request):
+    return request.param
+
+
+def asking(ctx, id, prompt="?", **options):
+    async def ask():
+        return ctx.ask(id, prompt, **options)
+
+    return ask
+
+
+def test_concurrent_asks_are_open_together(any_store, call, together):
+    async def step(ctx):
+        return await together(*(asking(ctx, id) for id in "abc"))
+
+    workflow = Workflow("w", step, store=any_store)
+    a, b, c = call(workflow.run, run_id="r").pending
+    b.complete(2)
+    assert call(workflow.resume, "r").pending == [a, c]
+    a.complete(1), c.complete(3)
+    run = call(workflow.resume, "r")
+    assert run.output == [1, 2, 3]
+    assert [record.status for record in run.history].count("asked") == 3
+
+
+def test_asks_on_threads_are_open_together(store):
+    def step(ctx):
+        with ThreadPoolExecutor(2) as pool:
+            futures = [pool.submit(ctx.ask, id, "?") for id in "abc"]
+        return [future.result() for future in futures]
+
+    workflow = Workflow("w", step, store=store)
+    for question in workflow.run(run_id="r").pending:
+        question.complete(question.id)
+    assert workflow.resume("r").output == ["a", "b", "c"]
+
+
+def test_a_task_that_asks_a_little_later_is_waited_for(store, call):
+    async def step(ctx):
+        async def later():
+            for _ in range(50):
+                await asyncio.sleep(0)
+            await ctx.aonce("quote", int)
+            return ctx.ask("b", "?")
+
+        return await by_gather(asking(ctx, "a"), later)
+
+    assert list(open_questions(call(Workflow("w", step, store=store).run))) == ["a", "b"]
+
+
+def test_a_task_that_needs_the_answer_does_not_hold_up_the_question(store):
+    async def step(ctx):
+        answers = asyncio.Queue()
+
+        async def produce():
+            answers.put_nowait(ctx.ask("a", "?"))
+
+        return await by_gather(produce, answers.get)
+
+    workflow = Workflow("w", step, store=store)
+    workflow.run(run_id="r").pending[0].complete(1)
+    assert workflow.resume("r").output == [None, 1]
+
+
+def test_each_answer_moves_its_own_task_on(store):
+    paid, entries = [], []
+
+    async def step(ctx):
+        async def pay(who):
+            if ctx.ask(who, "Pay?", bool):
+                await ctx.aonce(f"pay {who}", paid.append, who)
+
+        entries.append(1)
+        await asyncio.gather(pay("a"), pay("b"))
+
+    workflow = Workflow("w", step, store=store)
+    workflow.run(run_id="r").pending[1].complete(True)
+    for _ in range(2):
+        assert list(open_questions(workflow.resume("r"))) == ["a"]
+    assert (paid, len(entries)) == (["b"], 2)
+
+
+def test_an_open_question_that_has_changed_is_withdrawn(store):
+    prompts = {"a": "Pay 10?", "b": "Ship?"}
+
+    async def step(ctx):
+        return await by_gather(*(asking(ctx, id, prompt) for id, prompt in prompts.items()))
+
+    workflow = Workflow("w", step, store=store)
+    a, b = workflow.run(run_id="r").pending
+    prompts["a"] = "Pay 9999?"
+    b.complete(True)
+    assert open_questions(workflow.resume("r")) == {"a#2": "Pay 9999?"}
+    with pytest.raises(NoSuchPending, match="withdrawn"):
+        a.complete(True)
+
+
+def test_a_refused_answer_reopens_only_its_own_question(store):
+    @dataclass
+    class Positive:
+        n: int
+
+        def __post_init__(self):
+            assert self.n > 0
+
+    async def step(ctx):
+        return await by_gather(asking(ctx, "a", answer_type=Positive), asking(ctx, "b"))
+
+    workflow = Workflow("w", step, store=store)
+    a, b = workflow.run(run_id="r").pending
+    a.complete({"n": 0}), b.complete("kept")
+    (again,) = workflow.resume("r").pending
+    assert again.id == "a" and "Positive" in again.rejected
+    again.complete({"n": 1})
+    assert workflow.resume("r").output == [Positive(1), "kept"]
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_code_that_has_caught_a_pause_can_neither_act_nor_ask(store, is_nested):
+    paid = []
+
+    async def step(ctx):
+        async def careless():
+            await asyncio.gather(asking(ctx, "a")(), return_exceptions=True)
+            await asyncio.gather(ctx.aonce("pay", paid.append, 1), return_exceptions=True)
+            ctx.ask("b", "?")
+
+        await (asyncio.gather(careless()) if is_nested else careless())
+
+    assert list(open_questions(Workflow("w", step, store=store).run())) == ["a"]
+    assert not paid
+
+
+def test_a_failure_beside_a_pause_is_logged(store, caplog):
+    def step(ctx):
+        try:
+            ctx.ask("a", "?")
+        finally:
+            raise OSError("could not tidy up")
+
+    with caplog.at_level(logging.WARNING, "perdure"):
+        assert Workflow("w", step, store=store).run().status == "waiting"
+    assert "could not tidy up" in caplog.text
+
+
+def test_the_default_is_the_answer_past_the_timeout_and_stays_so(store):
+    seen = []
+
+    def step(ctx):
+        seen.append(ctx.ask("bill", "?", Bill, timeout=60, default={"total": 1}))
+        if len(seen) == 1:
+            raise OSError
+
+    workflow = Workflow("w", step, store=store)
+    with Clock() as clock:
+        run = workflow.run(run_id="r")
+        assert run.wake_at == run.pending[0].deadline
+        clock.advance(61)
+        with pytest.raises(RunFailed):
+            workflow.resume("r")
+        with pytest.raises(QuestionExpired):
+            run.pending[0].complete({"total": 2})
+        assert workflow.resume("r").status == "completed"
+    assert seen == [Bill(1), Bill(1)]
+
+
+def test_with_no_default_the_run_fails_and_resuming_asks_that_question_again(store):
+    def step(ctx):
+        try:
+            first = ctx.ask("first", "?", timeout=60)
+        except QuestionExpired:
+            first = "nobody"
+        return first, ctx.ask("second", "?", timeout=60)
+
+    workflow = Workflow("w", step, store=store)
+    with Clock() as clock:
+        workflow.run(run_id="r")
+        clock.advance(61)
+        assert list(open_questions(workflow.resume("r"))) == ["second"]
+        clock.advance(61)
+        with pytest.raises(RunFailed) as caught:
+            workflow.resume("r")
+        assert isinstance(caught.value.__cause__, QuestionExpired)
+        assert list(open_questions(workflow.resume("r"))) == ["second"]
+        store.complete("r", "second", 2)
+        assert workflow.resume("r").output == ("nobody", 2)
+
+
+def test_a_retry_asks_again_after_a_timeout(store):
+    step = agent(lambda ctx: ctx.ask("ok", "?", timeout=60), retry=Retry(2, backoff=0), on_error=lambda error: "nobody")
+    workflow = Workflow("w", step, store=store)
+    with Clock() as clock:
+        statuses = [workflow.run(run_id="r").status]
+        for _ in range(2):
+            clock.advance(61)
+            statuses.append(workflow.resume("r").status)
+    assert statuses == ["waiting", "waiting", "completed"] and store.get("r").output == "nobody"
+
+
+@pytest.mark.parametrize(
+    "options", [{"default": True}, {"timeout": 1, "default": "maybe"}, {"timeout": -1}, {"if_changed": "ignore"}]
+)
+def test_bad_options_are_refused(store, options):
+    with pytest.raises(RunFailed) as caught:
+        Workflow("w", lambda ctx: ctx.ask("ok", "?", bool, **options), store=store).run()
+    assert isinstance(caught.value.__cause__, InvalidArgument)
+
+
+def test_a_test_context_can_time_out():
+    ctx = make_context(answers={"ok": TIMEOUT})
+    assert ctx.ask("ok", "?", bool, timeout=1, default=False) is False
+    with pytest.raises(QuestionExpired):
+        ctx.ask("ok", "?", bool, timeout=1)
+
+
+def test_concurrent_asks_recover_from_a_crash_anywhere():
+    async def step(ctx):
+        async def ask(id, **options):
+            return await ctx.aonce(id, str.upper, id), ctx.ask(id, "?", **options)
+
+        return await asyncio.gather(ask("a"), ask("b", timeout=60, default=0), ask("c"))
+
+    check_recovery(lambda: Workflow("w", step), answers={"a": 1, "b": TIMEOUT, "c": 3})
+
+
+def test_a_fork_keeps_the_answers_to_concurrent_asks(store):
+    async def step(ctx):
+        return await by_gather(asking(ctx, "a"), asking(ctx, "b"))
+
+    workflow = Workflow("w", step, store=store)
+    for question in workflow.run(run_id="r").pending:
+        question.complete(question.id)
+    workflow.resume("r")
+    assert workflow.fork("r", from_step="step", keep_answers=True).output == ["a", "b"]
+
+
+@pytest.mark.parametrize("outcome", ["returns", "raises"])
+def test_an_effect_under_way_is_recorded_before_the_pause(any_store, call, together, outcome):
+    effects = []
+
+    async def step(ctx):
+        began, asked, is_open = asyncio.Event(), asyncio.Event(), True
+
+        async def effect():
+            effects.append(1)
+            began.set()
+            await asked.wait()
+            for _ in range(50):
+                await asyncio.sleep(0)
+            assert is_open, "the agent has closed its client"
+            if outcome == "raises":
+                raise LookupError("gone")
+            return "done"
+
+        async def act():
+            try:
+                return await ctx.aonce("effect", effect)
+            except LookupError as error:
+                return str(error)
+
+        async def ask():
+            if not effects:
+                await began.wait()
+            asked.set()
+            return ctx.ask("ok", "?")
+
+        try:
+            return await together(act, ask)
+        finally:
+            is_open = False
+
+    workflow = Workflow("w", step, store=any_store)
+    call(workflow.run, run_id="r").pending[0].complete(True)
+    assert call(workflow.resume, "r").output == ["done" if outcome == "returns" else "gone", True]
+    assert effects == [1]
+
+
+def test_an_effect_outlasts_a_sync_agents_own_loop(store):
+    effects = []
+
+    async def effect():
+        effects.append(1)
+        for _ in range(50):
+            await asyncio.sleep(0)
+
+    async def main(ctx):
+        return await asyncio.gather(ctx.aonce("effect", effect), asking(ctx, "ok")())
+
+    workflow = Workflow("w", lambda ctx: asyncio.run(main(ctx)), store=store)
+    workflow.run(run_id="r").pending[0].complete(True)
+    assert (workflow.resume("r").output, effects) == ([None, True], [1])
+
+
+def test_an_effect_on_a_thread_is_recorded_before_the_pause(any_store, call):
+    effects, began, left, pool = [], threading.Event(), threading.Event(), ThreadPoolExecutor()
+
+    def effect():
+        effects.append(1)
+        began.set()
+        assert left.wait(30)
+
+    def step(ctx):
+        future = pool.submit(ctx.once, "effect", effect)
+        assert began.wait(30)
+        try:
+            return ctx.ask("ok", "?"), future.result()
+        finally:
+            left.set()
+
+    workflow = Workflow("w", step, store=any_store)
+    with pool:
+        run = call(workflow.run, run_id="r")
+        assert [checkpoint.name for checkpoint in run.checkpoints] == ["effect"]
+        run.pending[0].complete(True)
+        assert (call(workflow.resume, "r").output, effects) == ((True, None), [1])
+
+
+def test_a_timeout_ends_the_wait_for_an_effect(store, call):
+    cancelled = threading.Event()
+
+    async def forever():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    async def step(ctx):
+        await asyncio.gather(ctx.aonce("effect", forever), asking(ctx, "ok")())
+
+    timed = agent(step, timeout=0.3, on_error=lambda error: type(error).__name__)
+    assert call(Workflow("w", timed, store=store).run).output == "StepTimeout"
+    assert cancelled.wait(30)
