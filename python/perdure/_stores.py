@@ -13,6 +13,7 @@ from ._driver.custom_stores import METHODS, Adapter
 from ._errors import InvalidArgument
 from ._keys import Keys, checked_keys
 from ._store import Store
+from ._urls import url_text
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -110,17 +111,6 @@ class SqlStore(_BuiltIn):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-
-def url_text(url: Any) -> str:
-    """Errors here do not show the value, which may hold a password."""
-    url = getattr(url, "url", url)  # SQLAlchemy's Engine
-    if hasattr(url, "render_as_string"):
-        url = url.render_as_string(hide_password=False)
-    url = os.fspath(url) if isinstance(url, os.PathLike) else url
-    if not isinstance(url, str):
-        raise InvalidArgument(f"a database is given by its URL or path, not by a {type(url).__name__}")
-    return url
 
 
 INITIAL_STORE = MemoryStore()

@@ -1,142 +1,69 @@
 //! Database URLs, in the forms that people already have in their settings.
 
-use std::{fmt, path::PathBuf, str::FromStr};
+use std::fmt;
 
-use percent_encoding::percent_decode_str;
-use sqlx::{mysql::MySqlConnectOptions, postgres::PgConnectOptions};
-use url::Url;
-
-use super::Dialect;
+use super::{Dialect, mysql::MySql, postgres::Postgres, sqlite::SqliteFile, url::ServerUrl};
 use crate::error::{Error, Result};
 
 /// Displays without its password, and has no `Debug` that could show it.
 #[derive(Clone)]
 pub enum Address {
-    Sqlite(PathBuf),
-    Postgres(Box<PgConnectOptions>, String),
-    MySql(Box<MySqlConnectOptions>, String),
+    Sqlite(SqliteFile),
+    Postgres(Box<Postgres>),
+    MySql(Box<MySql>),
 }
 
 const FORMS: &str = "use sqlite:///relative.db, sqlite:////absolute.db, a plain path, \
                      postgresql://user:password@host/database or mysql://user:password@host/database";
 
-fn invalid<T>(problem: impl fmt::Display) -> Result<T> {
+fn unknown_form<T>(problem: impl fmt::Display) -> Result<T> {
     Err(Error::InvalidArgument(format!("{problem}; {FORMS}")))
 }
 
 impl Address {
     pub fn parse(text: &str) -> Result<Self> {
-        let Some((scheme, rest)) = text.trim().split_once("://") else {
+        let Some((scheme, rest)) = text.trim().split_once("://").filter(|_| !text.starts_with("file:")) else {
             // A mistyped URL or a libpq string would otherwise become a file, named after a password.
-            let schemes = ["sqlite:", "postgres:", "postgresql:", "mysql:", "mariadb:"];
-            if schemes.iter().any(|scheme| text.starts_with(scheme))
-                || text.contains("dbname=")
-                || text.contains("host=")
+            let scheme = text.trim().split_once(':').and_then(|(scheme, _)| scheme.split('+').next());
+            let scheme = scheme.unwrap_or_default().to_ascii_lowercase();
+            let is_keyword = |keyword: &&str| text.split_whitespace().any(|word| word.starts_with(keyword));
+            if ["sqlite", "postgres", "postgresql", "mysql", "mariadb", "jdbc"].contains(&&*scheme)
+                || ["dbname=", "host=", "password="].iter().any(|keyword| text.contains(keyword))
+                || ["service=", "sslmode=", "hostaddr="].iter().any(is_keyword)
             {
-                return invalid("this is neither a database URL nor a file's path");
+                return unknown_form("this is neither a database URL nor a file's path");
             }
-            return Self::file(text);
+            return SqliteFile::parse(text).map(Self::Sqlite);
         };
         // SQLAlchemy names a driver after the plus.
-        match scheme.split('+').next().unwrap_or_default().to_ascii_lowercase().as_str() {
-            "sqlite" | "sqlite3" => {
-                let path = rest.split('?').next().unwrap_or_default();
-                Self::file(&percent_decode_str(path.strip_prefix('/').unwrap_or(path)).decode_utf8_lossy())
-            }
-            "postgres" | "postgresql" => {
-                let url = server_url("postgresql", rest, &[("ssl", "sslmode")])?;
-                let options = PgConnectOptions::from_str(url.as_str()).or_else(invalid)?;
-                // PgBouncer refuses start-up parameters that it does not know.
-                Ok(Self::Postgres(Box::new(options.extra_float_digits(None)), shown(&url)))
-            }
-            "mysql" | "mariadb" => {
-                let aliases = [
-                    ("ssl_ca", "ssl-ca"),
-                    ("ssl_cert", "ssl-cert"),
-                    ("ssl_key", "ssl-key"),
-                    ("ssl_mode", "ssl-mode"),
-                    ("unix_socket", "socket"),
-                ];
-                let url = server_url("mysql", rest, &aliases)?;
-                let mut options = MySqlConnectOptions::from_str(url.as_str()).or_else(invalid)?;
-                if options.get_database().is_none() {
-                    return invalid("the MySQL URL names no database");
-                }
-                // As in MySQL's own clients, naming a CA asks for it to be checked.
-                let has = |names: &[&str]| url.query_pairs().any(|(key, _)| names.contains(&&*key));
-                if has(&["ssl-ca", "sslca"]) && !has(&["ssl-mode", "sslmode"]) {
-                    options = options.ssl_mode(sqlx::mysql::MySqlSslMode::VerifyIdentity);
-                }
-                Ok(Self::MySql(Box::new(options), shown(&url)))
-            }
+        let lowercase = scheme.to_ascii_lowercase();
+        let (database, driver) = lowercase.split_once('+').unwrap_or((&lowercase, ""));
+        match database {
+            "sqlite" | "sqlite3" => SqliteFile::from_url(rest).map(Self::Sqlite),
+            "postgres" | "postgresql" => Ok(Self::Postgres(Postgres::parse(&ServerUrl::parse(driver, rest)?)?.into())),
+            "mysql" | "mariadb" => Ok(Self::MySql(MySql::parse(&ServerUrl::parse(driver, rest)?)?.into())),
             _ if scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'+') => {
-                invalid(format!("{scheme}:// is not a database that Perdure knows"))
+                unknown_form(format!("{scheme}:// is not a database that Perdure knows"))
             }
-            _ => invalid("this is not a database URL"),
+            _ => unknown_form("this is not a database URL"),
         }
-    }
-
-    fn file(path: &str) -> Result<Self> {
-        if path.is_empty() || path.contains(":memory:") {
-            return invalid(
-                "an in-memory SQLite database cannot be shared or outlive a crash (MemoryStore() is for that)",
-            );
-        }
-        let path = match path.strip_prefix("~/").zip(std::env::home_dir()) {
-            Some((rest, home)) => home.join(rest),
-            None => path.into(),
-        };
-        // Fixed now, so that a later change of directory does not change the database.
-        std::path::absolute(path).map(Self::Sqlite).or_else(invalid)
     }
 
     pub fn dialect(&self) -> Dialect {
         match self {
             Address::Sqlite(_) => Dialect::Sqlite,
-            Address::Postgres(..) => Dialect::Postgres,
-            Address::MySql(..) => Dialect::MySql,
+            Address::Postgres(_) => Dialect::Postgres,
+            Address::MySql(_) => Dialect::MySql,
         }
     }
-}
-
-fn server_url(scheme: &str, rest: &str, aliases: &[(&str, &str)]) -> Result<Url> {
-    const ESCAPE: &str = "percent-encode any '/', '#' or '?' in its password";
-    // libpq allows a user with no host, as in postgresql://me@/db?host=/run/postgresql.
-    let mut url = match Url::parse(&format!("{scheme}://{}", rest.replacen("@/", "@localhost/", 1))) {
-        // An '@' past the host means that a piece of the password was taken for something else.
-        Ok(url)
-            if url.path().contains('@')
-                || url.fragment().is_some()
-                || (url.password().is_none()
-                    && url.path().is_empty()
-                    && rest.contains('@')
-                    && url.query().is_some_and(|query| query.contains('@'))) =>
-        {
-            return invalid(format!("the database URL cannot be read: {ESCAPE}"));
-        }
-        Ok(url) => url,
-        Err(error) => return invalid(format!("the database URL cannot be read ({error}): {ESCAPE}")),
-    };
-    let rename = |key: &str| aliases.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, name)| name).to_owned();
-    let pairs: Vec<_> = url.query_pairs().map(|(key, value)| (rename(&key), value.into_owned())).collect();
-    if !pairs.is_empty() {
-        url.query_pairs_mut().clear().extend_pairs(pairs);
-    }
-    Ok(url)
-}
-
-/// Without the password, or the parameters, which can hold one.
-fn shown(url: &Url) -> String {
-    let user = if url.username().is_empty() { String::new() } else { format!("{}@", url.username()) };
-    let port = url.port().map_or(String::new(), |port| format!(":{port}"));
-    format!("{}://{user}{}{port}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path())
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Address::Sqlite(path) => write!(formatter, "sqlite:///{}", path.display()),
-            Address::Postgres(_, shown) | Address::MySql(_, shown) => formatter.write_str(shown),
+            Address::Postgres(postgres) => formatter.write_str(&postgres.shown),
+            Address::MySql(mysql) => formatter.write_str(&mysql.shown),
         }
     }
 }
@@ -170,6 +97,15 @@ mod tests {
             "postgresql:/me:hunter2@db/shop",
             "oracle://me:hunter2@db/shop",
             "host=db password=hunter2",
+            "user=me password=hunter2",
+            "postgresql://me:12/hun?hunter2@db/shop",
+            "postgresql://db?password=hunter2@x",
+            "postgresql://db:5?password=x@hunter2",
+            "postgresql://me@db/shop?sslmode=hunter2",
+            "postgresql://me@db/shop?sslpasword=hunter2",
+            "postgresql+psycopg:/me:hunter2@db/shop",
+            "mysql://me:hunter2/shop",
+            "sqlite+pysqlcipher://:hunter2@/shop.db",
         ];
         for url in urls {
             assert!(!read(url).contains("hunter2"), "{}", read(url));

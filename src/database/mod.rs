@@ -3,7 +3,15 @@
 mod address;
 mod connection;
 mod dialect;
+mod failure;
+mod mysql;
+mod open;
+mod parameters;
 mod pool;
+mod postgres;
+mod sqlite;
+mod tls;
+mod url;
 
 pub use address::Address;
 pub use connection::{BUSY_TIMEOUT, Cell, Column, Connection, Output, Row};

@@ -57,9 +57,10 @@ impl Inquiry {
             Dialect::Postgres => "PostgreSQL",
             Dialect::MySql => "MySQL",
         };
+        let dialect = &format!("{dialect}{}", known.catalogue.quoting.remark());
         let instructions = settings.instructions.as_deref().unwrap_or_default();
         let values =
-            [("dialect", dialect), ("schema", &schema), ("instructions", instructions), ("question", &question)];
+            [("dialect", &**dialect), ("schema", &schema), ("instructions", instructions), ("question", &question)];
         let prompt = fill(settings.prompt.as_deref().unwrap_or(PROMPT), &values);
         let mut messages = vec![("system", prompt.trim_end().to_owned())];
         for (question, sql) in &settings.examples {

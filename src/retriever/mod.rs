@@ -42,7 +42,7 @@ impl Retriever {
         settings
             .row_filters
             .iter()
-            .try_for_each(|(table, filter)| guard::Filter::parse(address.dialect(), table, filter).map(drop))?;
+            .try_for_each(|(table, filter)| guard::Filter::check(address.dialect(), table, filter))?;
         Ok(Self { settings, database: Database::new(address), known: PerProcess::new() })
     }
 

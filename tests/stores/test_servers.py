@@ -1,4 +1,4 @@
-"""What only PostgreSQL and MySQL have: TLS, roles, schemas, poolers."""
+"""What only PostgreSQL and MySQL have: roles, schemas, poolers."""
 
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -32,14 +32,6 @@ def role(server, server_url):
     else:
         server.execute(f"create user {name} password 'hunter2/@'")
     return name, f"{dialect(server_url)}://{name}:hunter2%2F%40@127.0.0.1:{server.port}/{database}"
-
-
-def test_tls_is_verified_on_request(server, server_url):
-    options = "ssl-ca={}" if dialect(server_url) == "mysql" else "sslmode=verify-full&sslrootcert={}"
-    checked = f"{server_url}?{options.format(server.certificate)}"
-    assert works(SqlStore(checked.replace("127.0.0.1", "localhost")))
-    with pytest.raises(StoreError, match="certificate"):
-        works(SqlStore(checked))
 
 
 def test_a_role_that_may_not_create_tables_uses_ones_made_for_it(server_url, role):

@@ -133,12 +133,21 @@ class Postgres(SqlServer):
     def prepare(self):
         self.make_certificates()
         self.run("initdb", "data", "--username=postgres", "--encoding=UTF8", "--locale=C.UTF-8", "--no-sync")
-        rules = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
-        (self.folder / "data/pg_hba.conf").write_text(rules)
+        rules = [
+            "local all,replication postgres trust",
+            "host all postgres 127.0.0.1/32 trust",
+            "hostssl all by_certificate 127.0.0.1/32 cert map=clients",
+            "hostssl all without_tls 127.0.0.1/32 reject",
+            "hostnossl all by_certificate,with_tls 127.0.0.1/32 reject",
+            "host all all 127.0.0.1/32 scram-sha-256",
+        ]
+        (self.folder / "data/pg_hba.conf").write_text("\n".join(rules))
+        (self.folder / "data/pg_ident.conf").write_text("clients localhost by_certificate")
 
     def arguments(self):
         files = [f"--ssl_cert_file={self.folder}/server.crt", f"--ssl_key_file={self.folder}/server.key"]
-        return ["-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", "", "-N", 300, "--ssl=on", *files]
+        network = ["-h", "127.0.0.1", "-p", self.port, "-k", self.folder]
+        return ["-D", "data", *network, "-N", 300, "--ssl=on", f"--ssl_ca_file={self.certificate}", *files]
 
     def url(self, database):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
@@ -150,6 +159,19 @@ class Postgres(SqlServer):
 
     def drop(self, name):
         self.execute(f"drop database {name} with (force)")
+
+
+class Standby(Postgres):
+    """A read-only copy that follows `primary`. It has no TLS."""
+
+    primary: Postgres
+
+    def prepare(self):
+        source = [f"--host={self.primary.folder}", f"--port={self.primary.port}", "--username=postgres"]
+        self.run("pg_basebackup", *source, "--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+
+    def arguments(self):
+        return [*super().arguments(), "--ssl=off"]
 
 
 class MariaDB(SqlServer):
@@ -166,6 +188,7 @@ class MariaDB(SqlServer):
     def arguments(self):
         files = [f"--ssl-cert={self.folder}/server.crt", f"--ssl-key={self.folder}/server.key"]
         network = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder}/socket"]
+        files.append(f"--ssl-ca={self.certificate}")
         return [*self.storage(), *network, *files, "--max-connections=300", "--character-set-server=utf8mb4"]
 
     def url(self, database):

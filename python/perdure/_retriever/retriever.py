@@ -11,7 +11,8 @@ from .._driver import Waiter, blocking, loop_waiter
 from .._errors import CannotAnswer, InvalidArgument, ReplyCutOff, RetrievalFailed
 from .._models import ask, check_model
 from .._steps.agent import Agent
-from .._stores import SqlStore, url_text
+from .._stores import SqlStore
+from .._urls import url_text
 from . import arguments
 from .results import FailedQuery, Retrieval
 from .step import RetrievalAgent

@@ -9,7 +9,11 @@ use std::collections::HashMap;
 
 pub use text::{Samples, samples_of};
 
-use super::{Settings, execute::Database, guard::Filter};
+use super::{
+    Settings,
+    execute::Database,
+    guard::{Filter, Quoting},
+};
 use crate::{
     database::Dialect,
     error::{Error, Result},
@@ -17,6 +21,7 @@ use crate::{
 
 pub struct Catalogue {
     pub dialect: Dialect,
+    pub quoting: Quoting,
     pub tables: Vec<Table>,
     /// PostgreSQL's functions that take one argument, each with whether that can be a table's row.
     pub unary_functions: HashMap<String, bool>,
@@ -97,12 +102,12 @@ impl Catalogue {
         Ok(catalogue)
     }
 
-    fn new(dialect: Dialect, tables: Vec<Table>, unary_functions: HashMap<String, bool>) -> Self {
+    fn new(dialect: Dialect, quoting: Quoting, tables: Vec<Table>, unary_functions: HashMap<String, bool>) -> Self {
         let mut by_name = HashMap::<_, Vec<_>>::new();
         for (index, table) in tables.iter().enumerate() {
             by_name.entry(table.name.to_lowercase()).or_default().push(index);
         }
-        Self { dialect, tables, unary_functions, by_name }
+        Self { dialect, quoting, tables, unary_functions, by_name }
     }
 
     /// The tables that `table` or `schema.table` could mean.

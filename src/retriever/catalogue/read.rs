@@ -4,11 +4,12 @@ use std::{collections::HashMap, time::Duration};
 
 use super::{Catalogue, Column, Reference, Table};
 use crate::{
-    database::Dialect,
+    database::{Address, Dialect},
     error::{Error, Result},
     retriever::{
         Datum, Settings,
         execute::{Database, Limits},
+        guard::Quoting,
     },
 };
 
@@ -178,9 +179,27 @@ pub async fn everything(database: &Database, settings: &Settings) -> Result<Cata
     }
     tables.retain(|table| !table.columns.is_empty());
 
-    if dialect == Dialect::Postgres {
-        fetch(database, POSTGRES_ZONE).await?.iter().for_each(|row| database.set_zone(row[0].text()));
+    if let Address::Postgres(postgres) = &database.address {
+        let asked = postgres.time_zone.as_ref().map(|zone| format!("SELECT quote_literal({})", dialect.text(zone)));
+        fetch(database, asked.as_deref().unwrap_or(POSTGRES_ZONE))
+            .await?
+            .iter()
+            .for_each(|row| database.set_zone(row[0].text()));
     }
     let functions = if dialect == Dialect::Postgres { fetch(database, POSTGRES_FUNCTIONS).await? } else { Vec::new() };
-    Ok(Catalogue::new(dialect, tables, functions.iter().map(|row| (row[0].text(), row[1].is_true())).collect()))
+    let functions = functions.iter().map(|row| (row[0].text(), row[1].is_true())).collect();
+    Ok(Catalogue::new(dialect, quoting(database).await?, tables, functions))
+}
+
+async fn quoting(database: &Database) -> Result<Quoting> {
+    let setting =
+        async |sql| fetch(database, sql).await.map(|rows| rows.concat().iter().map(Datum::text).collect::<String>());
+    Ok(match database.address.dialect() {
+        Dialect::Sqlite => Quoting::default(),
+        Dialect::Postgres => {
+            let conforms = setting("SELECT current_setting('standard_conforming_strings')").await?;
+            Quoting { nonconforming_strings: conforms == "off", ..Quoting::default() }
+        }
+        Dialect::MySql => Quoting::of_sql_mode(database.keep_sql_mode(setting("SELECT @@sql_mode").await?)),
+    })
 }

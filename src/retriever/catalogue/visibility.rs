@@ -131,7 +131,7 @@ pub fn restrict(mut all: Catalogue, settings: &Settings) -> Result<Catalogue> {
             return unknown("row_filters=", name);
         }
         for index in tables {
-            if all.tables[index].filter.replace(Filter::parse(all.dialect, name, condition)?).is_some() {
+            if all.tables[index].filter.replace(Filter::parse(all.dialect, all.quoting, name, condition)?).is_some() {
                 return Err(Error::InvalidArgument(format!("{name:?} has two row filters; join them with AND")));
             }
             filtered.push(index);
@@ -181,7 +181,8 @@ pub fn restrict(mut all: Catalogue, settings: &Settings) -> Result<Catalogue> {
         .into_iter()
         .enumerate()
         .filter(|(index, table)| visible.contains(index) && !table.columns.is_empty());
-    let mut catalogue = Catalogue::new(all.dialect, tables.map(|(_, table)| table).collect(), all.unary_functions);
+    let mut catalogue =
+        Catalogue::new(all.dialect, all.quoting, tables.map(|(_, table)| table).collect(), all.unary_functions);
     catalogue.drop_broken_keys();
     Ok(catalogue)
 }

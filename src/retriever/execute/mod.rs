@@ -5,7 +5,7 @@ mod mysql;
 mod postgres;
 mod sqlite;
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 pub use sqlite::{CTE_PREFIX, Permit};
 
@@ -112,6 +112,8 @@ pub struct Database {
     pool: PerProcess<Pool>,
     /// PostgreSQL's time zone, as SQL. The driver connects in UTC, which would move every day's boundary.
     zone: parking_lot::Mutex<String>,
+    /// MySQL's, as it was first seen. Strings are quoted for it, so every query sets it, even if the server's changes.
+    sql_mode: OnceLock<String>,
 }
 
 impl Database {
@@ -120,7 +122,12 @@ impl Database {
             // Installs the fork handlers before any thread of ours can be inside SQLite. A failure is reported on use.
             let _ = crate::sqlite::protection();
         }
-        Self { address, pool: PerProcess::new(), zone: String::from("'UTC'").into() }
+        Self { address, pool: PerProcess::new(), zone: String::from("'UTC'").into(), sql_mode: OnceLock::new() }
+    }
+
+    /// Returns the mode that all later queries run in.
+    pub fn keep_sql_mode(&self, mode: String) -> &str {
+        self.sql_mode.get_or_init(|| mode)
     }
 
     pub fn set_zone(&self, literal: String) {
@@ -150,7 +157,7 @@ impl Database {
                     Connection::Direct(_) => unreachable!("only the store opens these"),
                     Connection::Sqlite(connection) => sqlite::run(connection, sql, limits, permit.clone()).await,
                     Connection::Postgres(connection) => postgres::run(connection, sql, limits, &zone).await,
-                    Connection::MySql(connection) => mysql::run(connection, sql, limits).await,
+                    Connection::MySql(connection) => mysql::run(connection, sql, limits, self.sql_mode.get()).await,
                 }
             };
             // After an error the connection is dropped, which ends whatever it was doing.

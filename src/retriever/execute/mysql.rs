@@ -9,11 +9,21 @@ use sqlx::{
 
 use super::{Complaint, Datum, Limits, Rows};
 
-pub async fn run(connection: &mut MySqlConnection, sql: &str, limits: Limits) -> sqlx::Result<(Rows, bool)> {
+pub async fn run(
+    connection: &mut MySqlConnection,
+    sql: &str,
+    limits: Limits,
+    sql_mode: Option<&String>,
+) -> sqlx::Result<(Rows, bool)> {
+    // A mode is a list of the server's own words. Zero is the empty one, even where an empty string is NULL.
+    let mode = sql_mode.map_or(String::new(), |mode| match &**mode {
+        "" => ", sql_mode = 0".into(),
+        mode => format!(", sql_mode = '{mode}'"),
+    });
     // MariaDB and MySQL each read the comment that is meant for it.
     let (seconds, began) = (limits.timeout.as_secs_f64().min(31_536_000.0), Instant::now());
     let begin = format!(
-        "SET /*M! max_statement_time = {seconds}, */ /*!50708 max_execution_time = {}, */ lock_wait_timeout = {}; \
+        "SET /*M! max_statement_time = {seconds}, */ /*!50708 max_execution_time = {}, */ lock_wait_timeout = {}{mode}; \
          START TRANSACTION READ ONLY",
         limits.timeout.as_millis().min(u32::MAX.into()),
         seconds.ceil()

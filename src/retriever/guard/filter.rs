@@ -2,7 +2,10 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::tokens::{Tokens, syntax_error};
+use super::{
+    Quoting,
+    tokens::{Tokens, syntax_error},
+};
 use crate::{
     database::Dialect,
     error::{Error, Result},
@@ -15,13 +18,20 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn parse(dialect: Dialect, table: &str, condition: &str) -> Result<Self> {
+    /// Refuses a condition that no server of this dialect could read.
+    pub fn check(dialect: Dialect, table: &str, condition: &str) -> Result<()> {
+        let outcomes =
+            Quoting::possible(dialect).map(|quoting| Self::parse(dialect, quoting, table, condition).map(drop));
+        outcomes.reduce(|first, next| next.or(first)).unwrap_or(Ok(()))
+    }
+
+    pub fn parse(dialect: Dialect, quoting: Quoting, table: &str, condition: &str) -> Result<Self> {
         let invalid = |cause: String| {
             Error::InvalidArgument(format!(
                 "the row filter of {table:?} is not a condition such as \"customer_id = :customer\": {cause}"
             ))
         };
-        let tokens = Tokens::read(dialect, condition).map_err(|error| invalid(error.to_string()))?;
+        let tokens = Tokens::read(dialect, quoting, condition).map_err(|error| invalid(error.to_string()))?;
         let mut parser = tokens.parser();
         parser
             .parse_expr()

@@ -9,10 +9,12 @@ mod disguises;
 mod filter;
 mod functions;
 mod quotes;
+mod quoting;
 mod tokens;
 mod walk;
 
 pub use filter::Filter;
+pub use quoting::Quoting;
 use sqlparser::ast::{Statement, Visit};
 use tokens::Tokens;
 pub use tokens::is_clause_word;
@@ -40,11 +42,12 @@ fn refuse<T>(reason: impl Into<String>) -> Result<T> {
 }
 
 pub fn parses(dialect: Dialect, sql: &str) -> bool {
-    Tokens::read(dialect, sql).is_ok_and(|tokens| tokens.statement().is_ok())
+    Quoting::possible(dialect)
+        .any(|quoting| Tokens::read(dialect, quoting, sql).is_ok_and(|tokens| tokens.statement().is_ok()))
 }
 
 pub fn check(catalogue: &Catalogue, functions: &[String], sql: &str, params: &Params) -> Result<Checked> {
-    let mut tokens = Tokens::read(catalogue.dialect, sql)?;
+    let mut tokens = Tokens::read(catalogue.dialect, catalogue.quoting, sql)?;
     let Statement::Query(query) = &tokens.statement()? else {
         return refuse("only a read-only query may run; write a SELECT");
     };

@@ -7,10 +7,10 @@ use sqlparser::{
     dialect::{self, MySqlDialect, PostgreSqlDialect, SQLiteDialect},
     keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS},
     parser::{Parser, ParserError},
-    tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Word},
+    tokenizer::{Location, Span, Token, TokenWithSpan, Word},
 };
 
-use super::refuse;
+use super::{Quoting, refuse};
 use crate::{
     database::Dialect,
     error::{Error, Result},
@@ -24,6 +24,7 @@ const MAX_PARENTHESES: usize = 32;
 
 pub struct Tokens {
     pub dialect: Dialect,
+    quoting: Quoting,
     /// Each with whether space came before it.
     tokens: Vec<(Token, bool)>,
     replaced: HashMap<usize, String>,
@@ -59,16 +60,14 @@ pub fn is_clause_word(word: &str) -> bool {
 }
 
 impl Tokens {
-    pub fn read(dialect: Dialect, sql: &str) -> Result<Self> {
+    pub fn read(dialect: Dialect, quoting: Quoting, sql: &str) -> Result<Self> {
         if sql.len() > MAX_BYTES || sql.contains('\0') {
             return refuse(format!("a query must be at most {MAX_BYTES} bytes, without NUL"));
         }
         if dialect == Dialect::MySql && (sql.contains("/*!") || sql.contains("/*M!")) {
             return refuse("executable comments are not allowed; remove them");
         }
-        let all = Tokenizer::new(grammar(dialect), sql)
-            .tokenize_with_location()
-            .or_else(|error| refuse(format!("syntax error: {error}")))?;
+        let all = quoting.tokenize(grammar(dialect), sql).or_else(|error| refuse(format!("syntax error: {error}")))?;
         let (mut tokens, mut is_spaced) = (Vec::<(Token, bool)>::new(), false);
         let (mut parentheses, mut brackets) = (0usize, 0usize);
         for TokenWithSpan { mut token, span } in all {
@@ -107,7 +106,7 @@ impl Tokens {
         }
         while tokens.pop_if(|(token, _)| *token == Token::SemiColon).is_some() {}
         let (replaced, inserted, changes, vetted) = Default::default();
-        Ok(Self { dialect, tokens, replaced, inserted, changes, vetted })
+        Ok(Self { dialect, quoting, tokens, replaced, inserted, changes, vetted })
     }
 
     pub fn parser(&self) -> Parser<'static> {
@@ -253,7 +252,7 @@ impl Tokens {
         })
     }
 
-    /// Whatever the server's settings, the string ends where this one does.
+    /// PostgreSQL reads this form the same under any setting. MySQL is given the `sql_mode` that it is written for.
     fn string(&self, text: &str) -> Result<String> {
         if text.contains('\0') {
             return refuse("a string cannot hold NUL");
@@ -261,7 +260,7 @@ impl Tokens {
         let quoted = format!("'{}'", text.replace('\'', "''"));
         Ok(match self.dialect {
             Dialect::Postgres if text.contains('\\') => format!("E{}", quoted.replace('\\', "\\\\")),
-            Dialect::MySql => quoted.replace('\\', "\\\\"),
+            Dialect::MySql if !self.quoting.no_backslash_escapes => quoted.replace('\\', "\\\\"),
             _ => quoted,
         })
     }

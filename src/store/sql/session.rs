@@ -112,14 +112,12 @@ impl Session {
                 connection.close().await;
                 error
             }
-            other => {
-                self.pool.discard_idle();
-                other
-                    .ok()
-                    .and_then(|(_, output)| output.err())
-                    .unwrap_or(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()))
-            }
+            Ok((_, Err(error))) => error,
+            Err(_) => sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()),
         };
+        if self.address.has_left(&error) {
+            self.pool.discard_idle();
+        }
         Err(self.address.explain("failed", &error))
     }
 

@@ -1,0 +1,112 @@
+//! Opens every connection: to which host, for how long, and with which settings.
+
+use std::{io, time::Duration};
+
+use sqlx::{ConnectOptions, PgConnection, SqliteConnection};
+
+use super::{
+    Address, BUSY_TIMEOUT, Connection,
+    postgres::Postgres,
+    sqlite::{Access, SqliteFile},
+};
+use crate::{error::Result, sqlite::Direct};
+
+const SQLITE_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy)]
+enum Purpose<'a> {
+    /// With the prefix of its tables.
+    Store(&'a str),
+    Retriever,
+}
+
+impl Connection {
+    /// A connection for the store whose tables begin with `prefix`.
+    pub async fn open(address: &Address, prefix: &str) -> Result<Self> {
+        Self::open_for(address, Purpose::Store(prefix)).await
+    }
+
+    /// A connection for the retriever, on which a query means what it means in the database's own client.
+    pub async fn open_reader(address: &Address) -> Result<Self> {
+        Self::open_for(address, Purpose::Retriever).await
+    }
+
+    async fn open_for(address: &Address, purpose: Purpose<'_>) -> Result<Self> {
+        let opened = match (address, purpose) {
+            (Address::Sqlite(file), Purpose::Store(prefix)) => {
+                within(SQLITE_TIMEOUT, store_file(file, prefix)).await.map(Self::Direct)
+            }
+            (Address::Sqlite(file), Purpose::Retriever) => {
+                within(SQLITE_TIMEOUT, read_file(file)).await.map(Self::Sqlite)
+            }
+            (Address::Postgres(postgres), _) => Box::pin(choose_host(address, postgres)).await.map(Self::Postgres),
+            (Address::MySql(mysql), Purpose::Store(_)) => {
+                let connect = async {
+                    let mut connection = mysql.connect(mysql.options.clone()).await?;
+                    // No gap locks, and a row locked by someone's open transaction holds a batch up only briefly.
+                    let settings = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+                                    SET autocommit = 1, innodb_lock_wait_timeout = 2";
+                    sqlx::raw_sql(settings).execute(&mut connection).await?;
+                    Ok(Self::MySql(connection))
+                };
+                within(mysql.timeout, connect).await
+            }
+            (Address::MySql(mysql), Purpose::Retriever) => {
+                let options = mysql.options.clone().pipes_as_concat(false).no_engine_substitution(false).timezone(None);
+                within(mysql.timeout, mysql.connect(options.statement_cache_capacity(1))).await.map(Self::MySql)
+            }
+        };
+        opened.map_err(|error| address.explain("cannot be opened", &error))
+    }
+}
+
+async fn within<T>(timeout: Duration, connect: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    tokio::time::timeout(timeout, Box::pin(connect))
+        .await
+        .unwrap_or(Err(sqlx::Error::Io(io::ErrorKind::TimedOut.into())))
+}
+
+/// Looks for the wanted kind of server anew for each connection, which is what follows a failover.
+///
+/// As in libpq, a host that is down is passed over, and one that refuses the password or fails its check ends the search.
+async fn choose_host(address: &Address, postgres: &Postgres) -> sqlx::Result<PgConnection> {
+    let (hosts, mut failures) = (postgres.hosts(), Vec::new());
+    for &role in postgres.roles {
+        failures.clear();
+        for host in &hosts {
+            let cause = match within(postgres.timeout, postgres.connect(host, role)).await {
+                Ok(Some(connection)) => return Ok(connection),
+                Ok(None) => "it is not the kind of server that target_session_attrs asks for".into(),
+                Err(error) if host.is_guessed || (hosts.len() > 1 && address.may_pass(&error)) => error.to_string(),
+                Err(error) => return Err(error),
+            };
+            failures.push(format!("{}:{}: {cause}", host.name, host.port));
+        }
+    }
+    // In a failover no host may suit for a while, so this counts as an outage.
+    Err(io::Error::other(format!("no host suits ({})", failures.join("; "))).into())
+}
+
+async fn store_file(file: &SqliteFile, prefix: &str) -> sqlx::Result<Direct> {
+    if let Some(namesake) = &file.namesake {
+        let problem = format!(
+            "{} is named like this URL, and may hold its runs; give that path to use it, or move it away",
+            namesake.display()
+        );
+        return Err(sqlx::Error::Configuration(problem.into()));
+    }
+    let connection = match file.access {
+        Access::Immutable | Access::Read => read_file(file).await?,
+        Access::Write if !file.exists() => {
+            return Err(sqlx::Error::Configuration("it does not exist, and mode=rw does not create it".into()));
+        }
+        Access::Write | Access::Create => crate::sqlite::open_writer(file, prefix, BUSY_TIMEOUT).await?,
+    };
+    Direct::new(connection).await
+}
+
+async fn read_file(file: &SqliteFile) -> sqlx::Result<SqliteConnection> {
+    crate::sqlite::protection().map_err(|reason| sqlx::Error::Configuration(reason.into()))?;
+    let options = crate::sqlite::options(file).read_only(true).immutable(file.access == Access::Immutable);
+    options.busy_timeout(BUSY_TIMEOUT).row_buffer_size(4).connect().await
+}
