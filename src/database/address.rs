@@ -82,6 +82,8 @@ mod tests {
         assert_eq!(read("postgresql+psycopg://me:p@w@db/shop"), "postgresql://me@db/shop");
         assert_eq!(read("mariadb+pymysql://me:pw@db/shop?charset=utf8mb4"), "mysql://me@db/shop");
         assert_eq!(read("sqlite+aiosqlite:////data/my%20shop.db?timeout=3"), "sqlite:////data/my shop.db");
+        assert_eq!(read("postgresql://me:p#w?@[::1]:5,db/shop"), "postgresql://me@[::1]:5,db/shop");
+        assert_eq!(read("postgresql://db:5/shop?user=me@corp"), "postgresql://db:5/shop");
         assert_eq!(read("sqlite:///shop.db"), read("shop.db"));
     }
 
@@ -99,6 +101,7 @@ mod tests {
             "host=db password=hunter2",
             "user=me password=hunter2",
             "postgresql://me:12/hun?hunter2@db/shop",
+            "postgresql://me:p@hunter2?a=b@db/shop",
             "postgresql://db?password=hunter2@x",
             "postgresql://db:5?password=x@hunter2",
             "postgresql://me@db/shop?sslmode=hunter2",

@@ -23,13 +23,18 @@ impl Address {
                 "check that its folder exists, is writable and has room, and that it is a SQLite file"
             }
             (true, _) => "check that the server is running and reachable",
+            (false, _) if cause.contains("CaUsedAsEndEntity") || cause.contains("UnsupportedCertVersion") => {
+                "Perdure can check only an X.509 v3 certificate that is not itself a CA's, so give the server one \
+                 with basicConstraints=CA:FALSE"
+            }
+            (false, _) if matches!(error, sqlx::Error::Tls(_)) => "check the server's TLS settings, and the URL's",
             (false, Dialect::Postgres) if is_tls_failure(error) => {
-                "sslmode, sslrootcert, channel_binding or ~/.postgresql/root.crt asks for this check; give the CA of \
-                 the server's certificate as sslrootcert=, and a host that is among its subject alternative names"
+                "sslmode, sslrootcert, channel_binding or ~/.postgresql/root.crt asks for this check; give the \
+                 server's CA as sslrootcert=, and a host that its certificate has as a subject alternative name"
             }
             (false, _) if is_tls_failure(error) => {
-                "the URL asks for this check; give the CA of the server's certificate as ssl-ca=, and a host that is \
-                 among its subject alternative names"
+                "the URL asks for this check; give the server's CA as ssl-ca=, and a host that its certificate has as \
+                 a subject alternative name, or ssl-mode=VERIFY_CA"
             }
             (false, _) => "check the URL and the role's privileges",
         };

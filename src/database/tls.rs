@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::{
-    RootCertStore,
+    AlertDescription, CertificateError, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
@@ -96,6 +96,9 @@ impl Demands {
     }
 }
 
+/// What was read, or why it could not be.
+type Read<T> = std::result::Result<T, String>;
+
 /// Certificates or a key. A file is read for each new connection, so it can be renewed in place.
 #[derive(Clone)]
 pub enum Pem {
@@ -110,7 +113,7 @@ impl Pem {
         if is_inline { Ok(Self::Inline(parameter.value)) } else { absolute(&parameter.value).map(Self::File) }
     }
 
-    fn read(&self, what: &str) -> std::result::Result<Vec<u8>, String> {
+    fn read(&self, what: &str) -> Read<Vec<u8>> {
         let unreadable = |path: &Path, error| format!("the {what} {} cannot be read ({error})", path.display());
         match self {
             Self::File(path) => std::fs::read(path).map_err(|error| unreadable(path, error)),
@@ -141,12 +144,11 @@ pub enum Roots {
 }
 
 impl Roots {
-    fn read(&self) -> std::result::Result<Vec<u8>, String> {
+    fn read(&self) -> Read<Vec<u8>> {
         let system = || rustls_native_certs::load_native_certs().certs;
         let (pem, problem) = match self {
             Self::Given(sources) => {
-                let texts =
-                    sources.iter().map(|source| source.read("CA file")).collect::<std::result::Result<Vec<_>, _>>()?;
+                let texts = sources.iter().map(|source| source.read("CA file")).collect::<Read<Vec<_>>>()?;
                 let certificates = texts.iter().flat_map(|text| CertificateDer::pem_slice_iter(text).flatten());
                 (to_pem(certificates), "the CA file or folder holds no certificate in PEM form")
             }
@@ -191,7 +193,7 @@ impl Tls {
         read.map_err(|problem| sqlx::Error::Configuration(problem.into()))
     }
 
-    fn read(&self) -> std::result::Result<Certificates, String> {
+    fn read(&self) -> Read<Certificates> {
         let roots = if self.mode_when_encrypted() == Mode::Require { Vec::new() } else { self.roots.read()? };
         let Some((certificate, key)) = &self.identity else { return Ok(Certificates { roots, identity: None }) };
         let (certificate, key) = (certificate.read("client certificate")?, key.read("client key")?);
@@ -211,6 +213,22 @@ pub fn identity(certificate: Option<Pem>, key: Option<Pem>, ca_name: &str) -> Re
         )),
         (certificate, key) => Ok(certificate.zip(key)),
     }
+}
+
+/// Whether the server offers no TLS, or one side does not trust the other's certificate.
+///
+/// Other failures may be limits of rustls that libpq does not have, so they are no reason to go without TLS.
+pub fn is_rejection(error: &sqlx::Error) -> bool {
+    use CertificateError::{BadSignature, ExpiredContext, UnknownIssuer};
+
+    let sqlx::Error::Io(error) = error else { return matches!(error, sqlx::Error::Tls(_)) };
+    matches!(
+        error.get_ref().and_then(|cause| cause.downcast_ref()),
+        Some(
+            rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature | ExpiredContext { .. })
+                | rustls::Error::AlertReceived(AlertDescription::UnknownCA | AlertDescription::DecryptError)
+        )
+    )
 }
 
 /// Whether a handshake failed, or the server offered none. rustls reports a bad certificate as invalid data.

@@ -70,11 +70,13 @@ impl<'a> ServerUrl<'a> {
         let (hosts, database) = location.split_once('/').unwrap_or((location, ""));
         let (hosts, query): (Vec<_>, _) = (hosts.split(',').map(split_port).collect(), split_query(query));
 
+        let hides_host = |value: &str| value.split_once('@').is_some_and(|(_, after)| after.contains('/'));
         // Each of these means that a piece of the password was taken for something else, or the reverse.
         if rest.contains('#')
             || database.contains('@')
             || credentials.split_once('?').is_some_and(|(before, after)| !before.contains(':') || after.contains('='))
             || query.iter().any(|(name, _)| name.contains('@'))
+            || (!location.contains('/') && query.iter().any(|(name, value)| *name != "password" && hides_host(value)))
             || hosts.iter().any(|(_, port)| parse_port(port, 0).is_err())
         {
             return invalid(

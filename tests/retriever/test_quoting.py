@@ -5,10 +5,11 @@ from contextlib import closing, contextmanager
 import pytest
 
 from perdure import SqlRetriever, SqlStore, Workflow, agent
+from perdure.testing import ScriptedModel
 from support.databases import connect, dialect, execute
 from support.servers import MariaDB
 
-OWNERS = ["corp\\bob", "corp\\\\bob", "corp\bob", "corpbob", "ends\\", "\\' or 1=1 -- ", "o'neil", "owner"]
+OWNERS = ["corp\\bob", "corp\\\\bob", "corp\bob", "corpbob", "ends\\", "\\' or 1=1 -- ", "o'neil", "owner", "al"]
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +53,7 @@ def test_a_filters_value_finds_its_own_row(url):
 
 def test_text_means_what_it_means_to_the_server(url):
     conditions = [r"owner = 'corp\bob'", r"owner <> 'corp\\bob'", r"owner like 'corp\\b%'", "\"owner\" <> 'owner'"]
+    conditions.append(r"owner <> '\al'")
     if dialect(url) == "mysql" and "NO_BACKSLASH" in execute(url, "select @@sql_mode")[0][0]:
         conditions.append(r"owner in ('ends\', 'o''neil')")
     for condition in conditions:
@@ -62,6 +64,13 @@ def test_text_means_what_it_means_to_the_server(url):
         ):
             found = whole.query(query).rows, filtered.query("select id from files order by id").rows
         assert found == (execute(url, query),) * 2, condition
+
+
+def test_the_model_is_told_of_the_mode(own_mariadb):
+    model = ScriptedModel("select count(*) from files")
+    with in_mode(own_mariadb, "NO_BACKSLASH_ESCAPES") as url, closing(SqlRetriever(add_files(url), model)) as retriever:
+        assert retriever.retrieve("How many?").rows == [(len(OWNERS),)]
+    assert "NO_BACKSLASH_ESCAPES" in str(model.prompts[0])
 
 
 def test_the_store_keeps_any_text(url):

@@ -11,7 +11,8 @@ from perdure import InvalidArgument, SqlRetriever, SqlStore, Workflow
 from support.databases import alchemy_url, execute
 from support.urls import ask, connects, succeeds
 
-SESSION = "select variable_value <> '' as is_encrypted from information_schema.session_status where variable_name = 'SSL_CIPHER'"
+SESSION = """select variable_value <> '' as is_encrypted from information_schema.session_status
+             where variable_name = 'SSL_CIPHER'"""
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +107,6 @@ def test_a_client_certificate_is_sent(fill, mariadb):
     mariadb.execute("create or replace user by_certificate require x509")
     mariadb.execute(fill("grant all on {db}.* to by_certificate"))
     url = fill("{named}").replace("root@", "by_certificate@")
-    mariadb.execute("drop user if exists ''@'localhost'")
     assert not connects(url)
     assert connects(url + fill("?ssl_cert={folder}/server.crt&ssl_key={folder}/server.key"))
 

@@ -10,6 +10,7 @@ import pytest
 
 from perdure import InvalidArgument, SqlRetriever, SqlStore, StoreError, Workflow
 from support.databases import execute
+from support.processes import eventually
 from support.servers import Postgres, Standby, free_port
 from support.urls import ask, connects, succeeds, use_store
 
@@ -193,6 +194,7 @@ def test_a_password_file_is_read(fill, home):
         ("SSL_Mode=VERIFY_FULL", False),
         ("SSL_Mode=VERIFY_FULL&ssl-root-cert={ca}", True),
         ("ssl=require&ssl_ca={other}", False),
+        ("host=localhost:{closed},localhost:{port}", True),
         ("ssl=require&sslaccept=accept_invalid_certs", True),
         ("pgbouncer=true&schema=public&connection_limit=1&prepared_statement_cache_size=0&gsslib=gssapi", True),
         ("keepalives=1&keepalives_idle=30&client_encoding=latin1&supa=base-pooler.x&connectTimeout=3", True),
@@ -265,6 +267,18 @@ def test_pgbouncer_is_reached_with_a_target(pgbouncer, fill):
     assert connects(pgbouncer.before(fill("postgresql://postgres@127.0.0.1:{port}/{db}?target_session_attrs=primary")))
 
 
+class SelfSigned(Postgres):
+    def arguments(self):
+        return [*super().arguments(), f"--ssl_cert_file={self.certificate}", f"--ssl_key_file={self.folder}/ca.key"]
+
+
+def test_a_certificate_that_cannot_be_checked_is_no_reason_to_drop_tls(postgres):
+    with SelfSigned() as server:
+        assert connects(server.url("postgres") + "?sslmode=require")
+        with pytest.raises(StoreError, match="CA:FALSE"):
+            use_store(f"{server.url('postgres')}?sslrootcert={server.certificate}")
+
+
 def test_hosts_are_chosen_again_after_a_failover(postgres):
     standby = Standby()
     with Postgres() as primary:
@@ -275,6 +289,7 @@ def test_hosts_are_chosen_again_after_a_failover(postgres):
             for target in ("any", "read-write", "read-only", "primary", "standby", "prefer-standby"):
                 with psycopg.connect(url := f"{both}?target_session_attrs={target}") as connection:
                     assert ask(url, "select port from server") == connection.info.port
+            eventually(lambda: ask(f"{both}?load_balance_hosts=random", "select port from server") == primary.port)
             only_primary = primary.url("postgres") + "?target_session_attrs="
             assert ask(only_primary + "prefer-standby", "select port from server") == primary.port
             with pytest.raises(StoreError, match="target_session_attrs"):
@@ -286,10 +301,10 @@ def test_hosts_are_chosen_again_after_a_failover(postgres):
             url = f"{both}?target_session_attrs=read-write"
             with SqlStore(url) as store, closing(SqlRetriever(store, None)) as retriever:
                 workflow = Workflow("w", lambda: 1, store=store)
-                primary.execute("alter system set synchronous_standby_names = '*'")
-                primary.execute("select pg_reload_conf()")
                 workflow.run(run_id="before")
                 assert retriever.query("select port from server").rows == [(primary.port,)]
+                ((written,),) = primary.execute("select pg_current_wal_lsn()")
+                eventually(lambda: standby.execute(f"select pg_last_wal_replay_lsn() >= '{written}'")[0][0])
                 primary.stop()
                 standby.execute("select pg_promote()")
                 workflow.run(run_id="after")

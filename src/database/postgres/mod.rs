@@ -16,7 +16,7 @@ use sqlx::{
 
 use super::{
     parameters::{Parameters, normalized},
-    tls::{Certificates, Mode, Tls, is_tls_failure},
+    tls::{Certificates, Mode, Tls, is_rejection},
     url::{ServerUrl, absolute, decode, invalid, parse_port},
 };
 use crate::error::Result;
@@ -91,8 +91,8 @@ impl Postgres {
     pub fn parse(url: &ServerUrl) -> Result<Self> {
         let mut parameters = settings::gather(url)?;
         let hosts = hosts(&mut parameters)?;
-        let named_socket = hosts.iter().any(|host| host.is_socket() && !host.is_guessed);
-        let tls = settings::tls(&mut parameters, named_socket, !hosts.iter().all(Host::is_socket))?;
+        let has_socket = hosts.iter().any(Host::is_socket);
+        let tls = settings::tls(&mut parameters, has_socket, !hosts.iter().all(Host::is_socket))?;
         let jdbc_roles = parameters.choice("targetServerType", JDBC_TARGETS)?;
         let balance = parameters
             .choice("load_balance_hosts", &[("disable", false), ("random", true), ("false", false), ("true", true)])?;
@@ -154,7 +154,7 @@ impl Postgres {
             _ => return encrypted.connect().await,
         };
         let is_refused = |error: &sqlx::Error| {
-            is_tls_failure(error)
+            is_rejection(error)
                 || error.as_database_error().is_some_and(|error| error.code().as_deref() == Some("28000"))
         };
         // That a server has no TLS says less than whatever the other try met.

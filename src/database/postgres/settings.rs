@@ -77,10 +77,11 @@ fn of_url(url: &ServerUrl) -> Result<Parameters> {
         }
     }
     // SQLAlchemy lists hosts as `host=a:5432&host=b:5433`, where libpq takes the last.
-    let has_port = |host: &String| !host.contains('/') && (host.matches(':').count() == 1 || host.contains("]:"));
+    let has_port = |host: &str| !host.contains('/') && (host.matches(':').count() == 1 || host.contains("]:"));
     let mut hosts = url.hosts.clone();
-    if listed.iter().any(has_port) || (listed.len() > 1 && !url.driver.is_empty()) {
-        let split = listed.iter().flat_map(|hosts| hosts.split(',')).map(split_port);
+    let items = || listed.iter().flat_map(|hosts| hosts.split(','));
+    if items().any(has_port) || (listed.len() > 1 && !url.driver.is_empty()) {
+        let split = items().map(|host| if has_port(host) { split_port(host) } else { (host, "") });
         hosts = split.map(|(host, port)| (host.into(), port.into())).collect();
     } else if let Some(host) = listed.pop() {
         parameters.set("host", host)?;

@@ -1,7 +1,7 @@
 //! Server settings that change what quotes and backslashes mean. SQL is read as the server itself would read it.
 
 use sqlparser::{
-    dialect::{Dialect as Grammar, PostgreSqlDialect},
+    dialect::{Dialect as Grammar, MySqlDialect, PostgreSqlDialect},
     tokenizer::{Token, TokenWithSpan, Tokenizer, TokenizerError, Word},
 };
 
@@ -42,6 +42,7 @@ impl Quoting {
     pub fn tokenize(self, grammar: &dyn Grammar, sql: &str) -> Result<Vec<TokenWithSpan>, TokenizerError> {
         let sql = if self.no_backslash_escapes { sql.replace('\\', "\0") } else { sql.into() };
         let mut tokens = Tokenizer::new(grammar, &sql).tokenize_with_location()?;
+        let has_false_escapes = grammar.is::<MySqlDialect>() && !sql.contains(['\x07', '\x0c']);
         for TokenWithSpan { token, .. } in &mut tokens {
             if let Token::SingleQuotedString(text)
             | Token::DoubleQuotedString(text)
@@ -50,6 +51,10 @@ impl Quoting {
                 && self.no_backslash_escapes
             {
                 *text = text.replace('\0', "\\");
+            }
+            // The tokenizer reads `\a` and `\f` as C does, but to MySQL they are plain letters.
+            if has_false_escapes && let Token::SingleQuotedString(text) | Token::DoubleQuotedString(text) = token {
+                *text = text.replace('\x07', "a").replace('\x0c', "f");
             }
             match token {
                 Token::DoubleQuotedString(name) if self.ansi_quotes => *token = Token::make_word(name, Some('`')),
