@@ -94,8 +94,8 @@ fn options(url: &ServerUrl, parameters: &mut Parameters) -> Result<MySqlConnectO
     Ok(options)
 }
 
-/// The connection is always in utf8mb4, whatever `charset` says, since that is the form of Perdure's text and the server
-/// converts to each column's. A collation is kept if utf8mb4 has it.
+/// The connection is always in utf8mb4, whatever `charset` says, since that is the form of Perdure's text and the
+/// server converts to each column's. A collation is kept if utf8mb4 has it.
 fn unicode_collation(name: &str) -> Option<String> {
     let name = name.to_lowercase();
     let (charset, rest) = name.split_once('_')?;

@@ -68,7 +68,7 @@ async fn within<T>(timeout: Duration, connect: impl Future<Output = sqlx::Result
 
 /// Looks for the wanted kind of server anew for each connection, which is what follows a failover.
 ///
-/// As in libpq, a host that is down is passed over, and one that refuses the password or fails its check ends the search.
+/// As in libpq, a host that is down is passed over, and a wrong password or a failed check ends the search.
 async fn choose_host(address: &Address, postgres: &Postgres) -> sqlx::Result<PgConnection> {
     let (hosts, mut failures) = (postgres.hosts(), Vec::new());
     for &role in postgres.roles {

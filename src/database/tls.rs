@@ -209,7 +209,7 @@ pub fn identity(certificate: Option<Pem>, key: Option<Pem>, ca_name: &str) -> Re
     match (certificate, key) {
         // Prisma's `sslcert` is the server's CA.
         (Some(_), None) => invalid(format!(
-            "a client certificate (sslcert) needs its key (sslkey); if the file is the server's CA, give it as {ca_name}"
+            "a client certificate (sslcert) needs its key (sslkey); if it is the server's CA, give it as {ca_name}"
         )),
         (certificate, key) => Ok(certificate.zip(key)),
     }

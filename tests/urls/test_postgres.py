@@ -2,7 +2,7 @@
 
 import shutil
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 from urllib.parse import quote, urlsplit
 
 import psycopg
@@ -24,10 +24,9 @@ def database(postgres):
     roles = ["by_password", "by_certificate", "with_tls", "without_tls"]
     with postgres.database() as url:
         for role in roles:
-            postgres.execute(
-                f"do $$ begin create user {role}; exception when duplicate_object or unique_violation then end $$"
-            )
-            postgres.execute(f"alter user {role} superuser password '{PASSWORD}'")
+            # Another test process may share the server.
+            with suppress(psycopg.errors.DuplicateObject, psycopg.errors.UniqueViolation):
+                postgres.execute(f"create user {role} superuser password '{PASSWORD}'")
         columns = "ssl, current_setting('application_name') as application, inet_client_addr() is null as is_local"
         execute(url, f"create view session as select {columns} from pg_stat_ssl where pid = pg_backend_pid()")
         yield urlsplit(url).path[1:]
