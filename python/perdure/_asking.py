@@ -6,7 +6,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from ._checks import printable
-from ._errors import InvalidAnswer, QuestionExpired, UnstorableValue
+from ._errors import InvalidAnswer, InvalidArgument, QuestionExpired, UnstorableValue
 from ._questions import Draft, take_answer
 from ._values import decode, encode
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ._driver.call import Call
 
 _UNORDERED = ("enum", "required", "anyOf", "oneOf")
+_MOST_REPEATS = 100_000
 
 
 def answer_to(
@@ -35,7 +36,12 @@ def answer_to(
         if earlier and earlier[-1]["id"] not in call.questions_met:
             _report_change(call, earlier[-1], question)
         raise call.pauses.pause((question, timeout, None))
-    call.questions_met.add(found["id"])
+    count = call.questions_met[found["id"]] = call.questions_met.get(found["id"], 0) + 1
+    if count > _MOST_REPEATS:
+        raise InvalidArgument(
+            f"{call.ticket.path!r} has come to {found['id']!r} {_MOST_REPEATS:,} times, and gets the same answer each "
+            "time; to ask again, give the question another id or prompt"
+        )
     if "answer" in found:
         try:
             return call.decode(take_answer(found["answer"], answer_type, call.decode, name))

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
+import itertools
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _MAX_LAYERS = 100
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 # Code that names one of these runs a coroutine to its end, and so cannot be called on an event loop.
 _LOOP_RUNNERS = {"run_until_complete", "run_coroutine_threadsafe", "Runner", "async_to_sync", "AsyncToSync"}
+_STOCK_DOCSTRINGS = {inspect.getdoc(functools.partial), type.__call__.__doc__}
+
+
+def is_partial(function: Any) -> bool:
+    """Other libraries' partials, such as toolz's `curry`, have the same three attributes."""
+    return all(hasattr(type(function), name) for name in ("func", "args", "keywords"))
 
 
 def layers(function: Any) -> list[Any]:
     """The callable and each one that it wraps, outermost first."""
     found = [function]
     while len(found) < _MAX_LAYERS and not isinstance(function, type):
-        if isinstance(function, functools.partial):
+        if is_partial(function):
             function = function.func
         elif type(function) is types.MethodType:
             function = function.__func__
@@ -44,7 +53,7 @@ def interface_of(function: Any, *, as_text: bool = False) -> Interface:
     """Raises `TypeError` or `ValueError` if it cannot be read. With `as_text`, lazy annotations are left as written."""
     binders = []
     for layer in layers(function):
-        if isinstance(layer, functools.partial):
+        if is_partial(layer):
             binders.append((layer.args, layer.keywords))
         elif type(layer) is types.MethodType:
             binders.append(((layer.__self__,), {}))
@@ -112,7 +121,7 @@ def docstrings_of(function: Any) -> list[str]:
         # A method inherits its docstring. Looking for that of an agent's function would bind the agent again.
         is_method = type(layer) is types.MethodType and type(layer.__func__) is types.FunctionType
         text = inspect.getdoc(layer) if is_method or isinstance(layer.__doc__, str) else None
-        if text and layer.__doc__ != functools.partial.__doc__ and not text.startswith(f"{type(layer).__name__}("):
+        if text and text not in _STOCK_DOCSTRINGS and not text.startswith(f"{type(layer).__name__}("):
             texts.append(text)
     return list(dict.fromkeys(texts))
 
@@ -132,21 +141,49 @@ def _runs_a_loop(function: Any, depth: int) -> bool:
     names = {name for code in _code_in(function.__code__) for name in code.co_names}
     if names & _LOOP_RUNNERS or ("run" in names and names & {"asyncio", "anyio", "uvloop"}):
         return True
-    return depth > 0 and any(_runs_a_loop(other, depth - 1) for other in _globals_and_cells(function))
+    return depth > 0 and any(_runs_a_loop(other, depth - 1) for _, other, _ in _variables(function, [], True))
 
 
-def callees(function: Any, depth: int = 4) -> Iterator[Callable[..., Any]]:
-    """The callables that it holds or names, which is how a wrapper without `functools.wraps` knows what it wraps."""
+def callees(function: Any, *, loosely: bool = False, depth: int = 4) -> Iterator[tuple[str, Any]]:
+    """The callables that it uses, each with its variable's name. A wrapper without `functools.wraps` has no other link.
+
+    With `loosely`, also those in collections, and those of which it reads an attribute.
+    """
     found = layers(function)
     inner = found[-1]
     if not isinstance(inner, types.FunctionType):
         return
-    instances = (layer.__self__ for layer in found if type(layer) is types.MethodType)
-    attributes = (getattr(each, "__dict__", {}).get(name) for each in instances for name in inner.__code__.co_names)
-    held = [*filter(callable, [*_cells(inner), *attributes])]
-    yield from filter(callable, [*held, *_globals(inner)])
-    for other in held if depth else ():
-        yield from callees(other, depth - 1)
+    instances = [layer.__self__ for layer in found if type(layer) is types.MethodType]
+    for name, value, is_global in _variables(inner, instances, loosely):
+        members = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+        for callee in filter(callable, [value, *(members if loosely else ())]):
+            yield name, callee
+            if depth and (loosely or not is_global):
+                yield from callees(callee, depth=depth - 1 if not is_global else 0)
+
+
+def _variables(
+    function: types.FunctionType, instances: list[Any], with_owners: bool
+) -> Iterator[tuple[str, Any, bool]]:
+    """The name and value of each global, enclosed variable and attribute of `instances` that the code loads.
+
+    Those that are loaded only to read an attribute are left out, unless `with_owners`.
+    """
+    import dis
+
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    for code in _code_in(function.__code__):
+        for instruction, following in itertools.pairwise(dis.get_instructions(code)):
+            name = instruction.argval
+            if following.opname in _ATTRIBUTE_LOADS and not with_owners:
+                continue
+            if instruction.opname == "LOAD_GLOBAL":
+                yield name, function.__globals__.get(name), True
+            elif instruction.opname == "LOAD_DEREF" and name in cells:
+                with contextlib.suppress(ValueError):  # The variable has not been assigned yet.
+                    yield name, cells[name].cell_contents, False
+            elif instruction.opname in _ATTRIBUTE_LOADS:
+                yield from ((name, inspect.getattr_static(each, name, None), False) for each in instances)
 
 
 def _code_in(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -154,22 +191,3 @@ def _code_in(code: types.CodeType) -> Iterator[types.CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _code_in(constant)
-
-
-def _cells(function: types.FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:  # The variable has not been assigned yet.
-            continue
-
-
-def _globals(function: types.FunctionType) -> Iterator[Any]:
-    import dis
-
-    instructions = (each for code in _code_in(function.__code__) for each in dis.get_instructions(code))
-    return (function.__globals__.get(each.argval) for each in instructions if each.opname == "LOAD_GLOBAL")
-
-
-def _globals_and_cells(function: types.FunctionType) -> list[Any]:
-    return [*_globals(function), *_cells(function)]

@@ -11,6 +11,7 @@ from ._checkpoints import failure_name, result_name
 from ._checks import Duration, one_of, optional_millis, text
 from ._driver import LoopWaiter, Waiter, blocking, loop_waiter
 from ._driver.pauses import Effect
+from ._driver.tasks import Replay
 from ._errors import InvalidArgument, TransactionError
 from ._questions import Draft, draft, stored_default
 from ._recorded_errors import describe_error, restore_error
@@ -30,6 +31,7 @@ class Context:
         self._call = call
         self._once_names: set[str] = set()
         self._failed_tries: dict[str, int] = {}
+        self._replays: dict[Waiter, Replay] = {}
 
     def __repr__(self) -> str:
         return f"<Context of {self.path!r} in run {self.run_id!r}, attempt {self.attempt}>"
@@ -130,13 +132,20 @@ class Context:
         try_number = self._failed_tries.get(name, 0)
         failure = failure_name(name, call.task, call.ticket.failures_ever, try_number)
         try:
-            if (recorded := call.ticket.noted(failure)) is not None:
+            if (recorded := await self._recorded(waiter, failure)) is not None:
                 raise restore_error(decode(recorded, call.program.classes), call.program.classes)
             return await self._checkpoint(waiter, name, produce, failure)
         except Exception:
             self._failed_tries[name] = try_number + 1
             self._once_names.discard(name)
             raise
+
+    async def _recorded(self, waiter: Waiter, name: str) -> _core.Blob | None:
+        if (noted := self._call.ticket.noted(name)) is None:
+            return None
+        if isinstance(waiter, LoopWaiter) and self._call.pauses.is_beside_agent:
+            await self._replays.setdefault(waiter, Replay()).wait_for_turn(noted[0])
+        return noted[1]
 
     async def _checkpoint(
         self, waiter: Waiter, name: str, produce: Callable[[], Awaitable[Any]], failure: str | None = None
@@ -159,7 +168,7 @@ class Context:
             await waiter.call(call.ticket.note, recorded_as, blob, False)
             return blob
 
-        return call.decode(call.ticket.noted(recorded_as) or await call.pauses.perform(waiter, record))
+        return call.decode(await self._recorded(waiter, recorded_as) or await call.pauses.perform(waiter, record))
 
     def ask(
         self,

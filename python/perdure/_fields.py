@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, get_args
 
 
 def is_field(value: Any) -> bool:
@@ -38,10 +38,16 @@ def with_constraints(hint: Any, default: Any) -> Any:
     return Annotated[(hint, *extras)] if extras else hint
 
 
+def _is_constrained(hint: Any) -> bool:
+    """`conint` and `PositiveInt` state their constraints with the package that `Field` uses for its own."""
+    if is_field(hint):
+        return bool(hint.metadata)
+    return type(hint).__module__ == "annotated_types" or any(map(_is_constrained, get_args(hint)))
+
+
 def checker_for(hint: Any) -> Callable[[Any], str | None] | None:
-    """A function that says why a value breaks the constraints of a `Field` in this annotation, if it has any."""
-    parts = get_args(hint) if get_origin(hint) is Annotated else ()
-    if not any(is_field(part) and part.metadata for part in parts):
+    """A function that says why a value breaks the constraints in this annotation, if it has any."""
+    if "pydantic" not in sys.modules or not _is_constrained(hint):
         return None
     from pydantic import TypeAdapter, ValidationError
 

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import json
 import sys
-from collections import deque
+from collections import UserList, deque
 from collections.abc import Iterable, Iterator, Mapping, MappingView
 from itertools import chain
 from types import SimpleNamespace
@@ -16,6 +16,7 @@ from ._answers import to_plain
 from ._checks import one_line, printable
 from ._errors import InvalidAnswer
 from ._retriever.results import Retrieval
+from ._values import ErrorInfo
 from ._values.hints import is_model, is_named_tuple
 
 #: The most characters that one frame, series, array or iterator is given.
@@ -23,7 +24,7 @@ MAX_CHARACTERS = 200_000
 
 BINARY = (bytes, bytearray, memoryview)
 _MAX_DEPTH = 50
-_COLLECTIONS = (list, tuple, set, frozenset, deque, MappingView)
+_COLLECTIONS = (list, tuple, set, frozenset, deque, UserList, MappingView)
 
 
 def as_text(value: Any) -> str:
@@ -87,7 +88,7 @@ def _loosely_plain(value: Any, enclosing: tuple[int, ...]) -> Any:
     if is_tabular(value):
         return _tabular_text(value)
     if isinstance(value, Iterator):
-        return _listed((_cell(item) for item in value), "the rest are left out")
+        return _listed(_remaining(value), "the rest are left out")
     if (parts := _parts(value)) is None:
         with contextlib.suppress(InvalidAnswer):
             if not isinstance(value, Retrieval):
@@ -104,6 +105,21 @@ def _loosely_plain(value: Any, enclosing: tuple[int, ...]) -> Any:
     return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
 
 
+def _remaining(iterator: Iterator[Any]) -> Iterator[str]:
+    """A cursor or a file may have been closed by now, and the tool that returned it has had its effect."""
+    try:
+        yield from map(as_text, iterator)
+    except Exception as error:
+        _log_failure(iterator)
+        yield f"(the rest could not be read: {ErrorInfo.of(error)})"
+
+
+def _log_failure(value: Any) -> None:
+    import logging
+
+    logging.getLogger("perdure").exception("a %s cannot be shown as text", type(value).__name__)
+
+
 def _displayed(value: Any) -> str:
     if type(value) is int:
         from decimal import Decimal
@@ -114,9 +130,7 @@ def _displayed(value: Any) -> str:
     try:
         return str(value)
     except Exception:
-        import logging
-
-        logging.getLogger("perdure").exception("a %s cannot be shown as text", type(value).__name__)
+        _log_failure(value)
         return f"<{type(value).__name__}>"
 
 
@@ -149,8 +163,11 @@ def _table(value: Any) -> Iterable[Iterable[Any]] | None:
         # A column's own array keeps a float32's short digits, and an int beside a float.
         columns = [column.array for column in (*levels, *(column for _, column in value.items()))]
         return chain([headings], zip(*columns, strict=True))
-    if hasattr(value, "iter_rows"):
-        return chain([value.columns], value.iter_rows())
+    if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame | polars.Series):
+        frame = value.to_frame(value.name or "value") if isinstance(value, polars.Series) else value
+        # As Python's values these would lose their nanoseconds, or gain digits.
+        exact = polars.col(polars.Float32, polars.Datetime("ns"), polars.Datetime("ns", "*")).cast(str)
+        return chain([frame.columns], frame.head(MAX_CHARACTERS).with_columns(exact).iter_rows())
     if hasattr(value, "column_names"):
         return chain([value.column_names], ([cell.as_py() for cell in row] for row in zip(*value.columns, strict=True)))
     return None

@@ -264,8 +264,9 @@ impl PyTicket {
         self.ticket.revoked_error().into()
     }
 
-    fn noted(&self, name: &str) -> Option<PyBlob> {
-        self.ticket.call.notes.get(name).cloned().map(PyBlob)
+    /// With its place among the step's checkpoints.
+    fn noted(&self, name: &str) -> Option<(usize, PyBlob)> {
+        self.ticket.call.notes.get_full(name).map(|(place, _, value)| (place, PyBlob(value.clone())))
     }
 
     /// What earlier calls of this step asked under this name and did not withdraw, oldest first.

@@ -58,7 +58,9 @@ pub fn pause(log: &mut Recorder, plan: &Plan, call: &Call, asks: Vec<Ask>) {
     if new.len() != 1 || awaited.len() != 1 || awaited_before.len() > 1 || !left_open.is_empty() {
         // A question that the agent did not reach this time stays open, unless it has been reworded.
         let is_reworded = |asked: &&Asked| asked.question.asked_as.as_ref().is_some_and(|name| names.contains(name));
-        let withdrawn = left_open.into_iter().filter(is_reworded).map(|asked| asked.question.id.clone()).collect();
+        let (reworded, kept): (Vec<_>, Vec<_>) = left_open.into_iter().partition(is_reworded);
+        let withdrawn = reworded.iter().map(|asked| asked.question.id.clone()).collect();
+        awaited.extend(kept.iter().map(|asked| asked.question.id.clone()));
         let (step, lane, awaited) = (call.step.clone(), call.lane.clone(), awaited.into_iter().collect());
         log.record(Record::Paused { step, lane, awaited, withdrawn });
     }

@@ -1,6 +1,8 @@
 //! What the engine asks of its host, and what the host answers.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
 
 use super::{Plan, flights::Slot};
 use crate::{
@@ -28,7 +30,7 @@ pub struct Call {
     pub timeout: Option<Millis>,
     pub scope: Arc<Scope>,
     /// What `ctx.once` recorded, and what `ctx.ask` asked, in earlier calls of this step.
-    pub notes: HashMap<Name, Blob>,
+    pub notes: IndexMap<Name, Blob>,
     pub questions: Vec<Asked>,
     pub(super) slots: Arc<[Slot]>,
 }

@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use indexmap::IndexMap;
+
 use super::{AfterFailure, Choice, ErrorInfo, Lane, Name, Pick, Stored, Tokens, Wait};
 use crate::value::Blob;
 
@@ -27,7 +29,7 @@ pub struct Details {
     /// Resuming does not reset this one.
     pub failures_ever: u32,
     pub failure: Option<(ErrorInfo, AfterFailure)>,
-    pub notes: HashMap<Name, Blob>,
+    pub notes: IndexMap<Name, Blob>,
     pub questions: Vec<Name>,
     /// The step goes on when one of these questions is no longer open.
     pub awaited: Vec<Name>,

@@ -70,6 +70,8 @@ def test_every_value_is_shown(shown, kind):
         (pd.DataFrame({"n": [1], "x": np.float32([0.1]), "note": [LONG]}), f"n | x | note\n1 | 0.1 | {LONG}"),
         (pd.DataFrame({"x": [1234567.123456789, None]}), "x\n1234567.123456789\nnan"),
         (pd.DataFrame({"a": ["x|y\nz"]}, index=pd.Index(["k"], name="id")), "id | a\nk | x\\|y\\nz"),
+        (pl.Series("x", [0.1], pl.Float32), "x\n0.1"),
+        (pl.DataFrame({"t": pl.Series([1]).cast(pl.Datetime("ns"))}), "t\n1970-01-01 00:00:00.000000001"),
         (pd.Series([5], index=[3]), "index | value\n3 | 5"),
         (pd.DataFrame({"a": []}), "a\n(no rows)"),
         (np.array([[1.5, 2], [3, np.nan]]), "[[1.5, 2.0], [3.0, nan]]"),
@@ -96,6 +98,26 @@ def test_the_text_is_exact(shown, value, text):
 )
 def test_other_results_of_tools_are_shown_whole(value, text):
     assert by_tool(value) == text
+
+
+def test_a_cursor_is_read_and_a_closed_one_does_not_fail_the_run(caplog):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        assert by_tool(database.execute("select 1 as id, ? as note", [LONG])) == f'[{{"id": 1, "note": "{LONG}"}}]'
+        cursor = database.execute("select 1")
+    assert "could not be read: ProgrammingError" in by_tool(cursor) and "closed database" in caplog.text
+
+
+@dataclass
+class Upload:
+    content: bytes
+
+    def __str__(self):
+        return "a.pdf"
+
+
+def test_a_class_keeps_its_own_text_in_a_template():
+    assert by_template(Upload(b"%PDF")) == "a.pdf"
 
 
 def test_past_the_limit_the_text_says_what_is_missing(shown):
@@ -130,6 +152,7 @@ def test_bytes_in_a_template_are_refused(value):
         ('{data[n]:>3} {"n": {data[n]}, "s": "{data[s]!r}"}', '  7 {"n": 7, "s": "\'{x}\'"}'),
         ('{{data}} and {"a": {b: "c"}}', '{data} and {"a": {b: "c"}}'),
         ('{{"a": {{"b": {data[n]:{data[n]}}}}}}', '{"a": {"b":       7}}'),
+        ('{"a": "{data[n]: >2} and {{name}}"}', '{"a": " 7 and {name}"}'),
         ("{data}", "{'n': 7, 's': '{x}'}"),
     ],
 )
@@ -157,8 +180,9 @@ YES, NO = '{"approve": true}', '{"approve": false}'
         f"{NO}\n<reasoning>It is not {YES}</reasoning>",
         f"<thought>{YES}</thought><THINK>{YES}</THINK>{NO}",
         f"Not {YES}, as it is late. Final answer: {NO}",
-        f"```json\n{YES}\n```\nWait, it is late.\n```json\n{NO}\n```",
-        f"{NO}\nHad it come earlier, it would be {YES}",
+        f"```json\n{YES}\n```\nIt is late. **Revised:**\n```json\n{NO}\n```\nThat is all.",
+        f"{NO}\nOnce more: {NO}",
+        f"So {YES} or else no </think> {NO}",
         f'By the schema {{"type": "object"}} it is {NO}.',
     ],
 )
@@ -172,6 +196,8 @@ def test_a_draft_is_not_taken_for_the_answer(reply):
     [
         f"<think>Perhaps {YES}",
         f"It is {YES} or {NO}.",
+        f"{NO}\nWith a receipt, the answer would be {YES}.",
+        f"{YES}\nSorry, that is wrong. Here it is:\n{NO}",
         f'Not {YES}. Final answer: {{"approve": False}}',
         f'Not {YES}. Final answer: {{"approve": "no"}}',
     ],
@@ -190,6 +216,10 @@ def test_a_reply_whose_answer_is_unclear_is_sent_back(reply):
         ("Maybe ```3```.\n</think>\n4", int, 4),
         ("Close it with `</think>`.", str, None),
         ("The tag </think> ends the block.", str, None),
+        ("Wrap it in <think>...</think> tags.", str, None),
+        ("The closing tag is </think>", str, None),
+        ("The tag **</think>** ends it.", str, None),
+        ("Like so:\n\n    </think>\n\nThat is all.", str, None),
         ("Like so:\n```\n</think>\n```", str, None),
         ("Yes.\n<reasoning>It is late.</reasoning>", str, None),
         ('{"tag": "a</think>b"}', dict[str, str], {"tag": "a</think>b"}),

@@ -95,6 +95,19 @@ async def by_task_group(*functions):
     return results
 
 
+async def by_task_group_body(first, *others):
+    """The first runs in the task that holds the group."""
+    results = [None]
+
+    async def keep_others():
+        results.extend(await by_gather(*others))
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(keep_others)
+        results[0] = await first()
+    return results
+
+
 async def by_wait(*functions):
     tasks = [asyncio.ensure_future(function()) for function in functions]
     await asyncio.wait(tasks)
@@ -110,9 +123,7 @@ async def by_asyncio_group(*functions):
     return [task.result() for task in tasks]
 
 
-@pytest.fixture(params=[by_gather, by_task_group, by_wait] + [by_asyncio_group] * hasattr(asyncio, "TaskGroup"))
-def together(request):
-    return request.param
+WAYS = [by_gather, by_task_group, by_wait] + [by_asyncio_group] * hasattr(asyncio, "TaskGroup")
 
 
 def asking(ctx, id, prompt="?", **options):
@@ -122,6 +133,7 @@ def asking(ctx, id, prompt="?", **options):
     return ask
 
 
+@pytest.mark.parametrize("together", WAYS)
 def test_concurrent_asks_are_open_together(any_store, call, together):
     async def step(ctx):
         return await together(*(asking(ctx, id) for id in "abc"))
@@ -161,18 +173,36 @@ def test_a_task_that_asks_a_little_later_is_waited_for(store, call):
     assert list(open_questions(call(Workflow("w", step, store=store).run))) == ["a", "b"]
 
 
-def test_a_task_that_needs_the_answer_does_not_hold_up_the_question(store):
+@pytest.mark.parametrize(("is_gathered", "timeout"), [(True, None), (True, 1.9), (False, None)])
+def test_a_task_that_needs_the_answer_does_not_hold_up_the_question(store, is_gathered, timeout):
     async def step(ctx):
         answers = asyncio.Queue()
 
         async def produce():
             answers.put_nowait(ctx.ask("a", "?"))
 
-        return await by_gather(produce, answers.get)
+        if is_gathered:
+            return (await by_gather(produce, answers.get))[1]
+        task = asyncio.create_task(produce())
+        task.add_done_callback(asyncio.Task.exception)
+        return await answers.get()
+
+    workflow = Workflow("w", agent(step, timeout=timeout), store=store)
+    workflow.run(run_id="r").pending[0].complete(1)
+    assert workflow.resume("r").output == 1
+
+
+def test_asking_for_ever_is_an_error(store, monkeypatch):
+    monkeypatch.setattr("perdure._asking._MOST_REPEATS", 10)
+
+    def step(ctx):
+        while ctx.ask("n", "How many?", int) <= 0:
+            pass
 
     workflow = Workflow("w", step, store=store)
-    workflow.run(run_id="r").pending[0].complete(1)
-    assert workflow.resume("r").output == [None, 1]
+    workflow.run(run_id="r").pending[0].complete(0)
+    with pytest.raises(RunFailed, match="another id or prompt"):
+        workflow.resume("r")
 
 
 def test_each_answer_moves_its_own_task_on(store):
@@ -347,6 +377,7 @@ def test_a_fork_keeps_the_answers_to_concurrent_asks(store):
     assert workflow.fork("r", from_step="step", keep_answers=True).output == ["a", "b"]
 
 
+@pytest.mark.parametrize("together", [*WAYS, by_task_group_body])
 @pytest.mark.parametrize("outcome", ["returns", "raises"])
 def test_an_effect_under_way_is_recorded_before_the_pause(any_store, call, together, outcome):
     effects = []

@@ -1,6 +1,7 @@
 import asyncio
 import functools
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
@@ -167,6 +168,15 @@ def refund(amount: int):
     raise AssertionError("nobody has approved")
 
 
+class Till:
+    @tool(approval=True)
+    def refund(self, amount: int):
+        raise AssertionError("nobody has approved")
+
+    def refund_all(self, amounts: list[int]):
+        return list(ThreadPoolExecutor().map(self.refund, amounts))
+
+
 @pytest.mark.parametrize(
     "build",
     [
@@ -174,6 +184,8 @@ def refund(amount: int):
         lambda: using([Holder(refund)]),
         lambda: using([anonymous(anonymous(traced(refund)))]),
         lambda: tool(lambda amount: refund(amount), name="pay"),
+        lambda: using([Till().refund_all]),
+        lambda: flow((lambda fn: lambda ticket: fn(ticket))(agent(lambda ticket: 1, output_key="x"))),
         lambda: agent(refund),
         lambda: flow(traced(refund)),
         lambda: supervisor(ScriptedModel(), partial(refund, amount=1)),
@@ -187,11 +199,12 @@ def test_a_wrapper_that_would_lose_an_option_is_refused(build):
         build()
 
 
-def test_a_call_that_could_not_be_foreseen_does_not_skip_the_approval():
+@pytest.mark.parametrize("on_thread", [False, True])
+def test_a_call_that_could_not_be_foreseen_does_not_skip_the_approval(on_thread):
     actions = {"refund": refund}
 
     def act(action: str):
-        return actions[action](1)
+        return ThreadPoolExecutor().submit(actions[action], 1).result() if on_thread else actions[action](1)
 
     with pytest.raises(RunFailed, match="whose approval nobody would be asked for"):
         using([act], use("act", action="refund")).run()
@@ -202,6 +215,32 @@ def test_a_tool_with_its_own_approval_may_call_another():
     workflow = using([tool(lambda: inner(), name="outer", approval=True)], use("outer"))
     workflow.run(run_id="r").pending[0].complete(True)
     assert workflow.resume("r").output == inner() == "paid"
+
+
+def test_a_tool_may_name_another():
+    assert using([tool(lambda: refund.name, name="help")], use("help")).run().output == "refund"
+
+
+def test_an_approval_outlasts_a_rename_and_a_call_that_no_longer_fits_goes_back_to_the_model(store):
+    def pay(tenant: str, amount: int):
+        return f"{tenant} {amount}"
+
+    def finish(run_id, renamed):
+        replies = [use("pay", tenant="acme", amount=1)]
+        using([tool(pay, approval=True)], *replies, store=store).run(run_id=run_id).pending[0].complete(True)
+        return using([renamed], store=store).resume(run_id).output
+
+    assert finish("a", tool(partial(pay, tenant="acme"), name="new", renamed_from="pay", approval=True)) == "acme 1"
+    assert finish("b", tool(partial(pay, tenant="other"), approval=True)).startswith("Error")
+
+
+def test_what_partial_binds_holds_for_undoing_too():
+    undone = []
+    book = agent(lambda tenant: "seat", name="book", compensate=lambda seat, tenant: undone.append(tenant))
+    workflow = flow(partial(book, tenant="acme"), human("ok", prompt="?"))
+    workflow.run({"tenant": "other"}, run_id="r")
+    workflow.store.cancel("r")
+    assert (workflow.resume("r").status, undone) == ("cancelled", ["acme"])
 
 
 def test_a_refusal_stands_when_the_rule_changes():
@@ -294,6 +333,30 @@ def test_decorated_methods_are_bound_to_their_instance():
     assert flow(desk.write.named("again")).run({"ticket": "x"}).output == "north: x"
 
 
+class Bound:
+    """A decorator for methods that binds them in a way of its own."""
+
+    def __init__(self, function):
+        self.function = function
+
+    def __get__(self, instance, owner):
+        return functools.wraps(self.function)(lambda **arguments: self.function(instance, **arguments))
+
+
+def test_a_decorator_may_bind_a_method_itself():
+    class Shop:
+        @Bound
+        def stock(self, sku: str):
+            return sku
+
+        def __call__(self):
+            pass
+
+    assert flow(Shop().stock).run({"sku": "A"}).output == "A"
+    assert list(spec_of(Shop().stock)["parameters"]["properties"]) == ["sku"]
+    assert spec_of(Shop())["description"] == ""
+
+
 def test_a_planner_picks_a_decorated_method():
     desk = Desk("north")
 
@@ -379,9 +442,12 @@ def test_a_field_gives_an_agents_bounds_and_default():
     def annotated(limit: Annotated[int, Field(le=50)]):
         return limit
 
+    def nested(limit: pydantic.conint(le=50) | None):
+        return limit
+
     assert flow(search, annotated).run({"limit": 5}).history[0].result == "(5, [], 1)"
     assert flow(agent(search, optional=True)).run().history[0].missing == "limit"
-    for step in (search, annotated):
+    for step in (search, annotated, nested):
         with pytest.raises(RunFailed, match="less than or equal to 50") as caught:
             flow(step).run({"limit": 51})
         assert isinstance(caught.value.__cause__, InvalidArgument)

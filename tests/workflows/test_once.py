@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import json
 import sqlite3
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 from perdure import RecordedError, Retry, RunFailed, Workflow, agent, for_each
 from perdure.testing import check_recovery
+from support.stores import DictStore
 
 
 class Declined(Exception):
@@ -35,6 +37,16 @@ class NeedsItsClient(Exception):
 
     def __str__(self):
         return f"locked: {self.client.locked()}"
+
+
+class Order(pydantic.BaseModel):
+    count: int
+    size: int
+    note: str
+
+    @pydantic.field_validator("note")
+    def has_words(cls, note):
+        raise ValueError("say something")
 
 
 def throw(error):
@@ -68,6 +80,7 @@ FAILURES = {
     "process": (lambda: subprocess.run([sys.executable, "-c", "exit(3)"], check=True), ["returncode", "cmd"]),
     "slots": (lambda: throw(OutOfStock("tea")), ["sku"]),
     "http": (lambda: httpx.Response(404, request=httpx.Request("GET", "http://127.0.0.1")).raise_for_status(), []),
+    "validation": (lambda: Order(count="many", note=""), ["title"]),
     "unstorable argument": (lambda: throw(RuntimeError(threading.Lock())), []),
     "unstorable result": (threading.Lock, ["args"]),
 }
@@ -95,13 +108,23 @@ def test_a_group_keeps_its_members(store):
     assert [type(member) for member in again.exceptions] == [KeyError, OutOfStock]
 
 
-@pytest.mark.parametrize(
-    "function", [lambda: throw(NeedsItsClient()), lambda: pydantic.TypeAdapter(int).validate_python("many")]
-)
-def test_a_failure_that_cannot_be_rebuilt_is_a_recorded_error(store, function):
-    first, again = caught_on_each_entry(store, function)
-    assert type(again) is RecordedError
-    assert (again.info.type, again.info.message) == (type(first).__name__, str(first))
+def test_a_failure_that_cannot_be_rebuilt_is_a_recorded_error_that_the_same_handler_catches(store):
+    first, again = caught_on_each_entry(store, lambda: throw(NeedsItsClient()))
+    assert isinstance(again, RecordedError) and isinstance(again, NeedsItsClient)
+    assert (again.info.type, again.info.message, str(again)) == ("NeedsItsClient", str(first), str(first))
+
+
+def test_an_http_error_keeps_its_status_and_its_cause_but_no_header():
+    def fetch():
+        request = httpx.Request("GET", "http://127.0.0.1", headers={"Authorization": "not-for-storage"})
+        try:
+            httpx.Response(404, request=request).raise_for_status()
+        except httpx.HTTPStatusError as error:
+            raise LookupError("no order") from error
+
+    _, again = caught_on_each_entry(store := DictStore(), fetch)
+    assert again.__cause__.response.status_code == 404
+    assert b"not-for-storage" not in b"".join(store.journals["r"])
 
 
 def test_a_class_that_is_not_loaded_is_not_imported(tmp_path):
@@ -187,6 +210,39 @@ def test_an_effect_under_way_is_recorded_before_a_retry(store, call):
 
     run = call(Workflow("w", agent(step, retry=Retry(backoff=0)), store=store).run)
     assert (run.output, effects) == ([None, 1], [1])
+
+
+def test_an_effect_shares_its_callers_task_and_context(store, call):
+    variable = contextvars.ContextVar("variable")
+
+    async def step(ctx):
+        async def effect():
+            variable.set("set")
+            return id(asyncio.current_task())
+
+        async def look(name):
+            return await ctx.aonce(name, effect) == id(asyncio.current_task()), variable.get(None)
+
+        in_gather, in_other_task = await asyncio.gather(look("a")), asyncio.create_task(look("b"))
+        await asyncio.wait([in_other_task])
+        return in_gather[0], in_other_task.result()[1], await look("c")
+
+    assert call(Workflow("w", step, store=store).run).output == ((True, "set"), "set", (True, "set"))
+
+
+def test_a_race_has_the_same_winner_on_each_entry(store, call):
+    async def step(ctx):
+        go = asyncio.Event()
+        slow = asyncio.create_task(ctx.aonce("slow", go.wait))
+        fast = asyncio.create_task(ctx.aonce("fast", str, "fast"))
+        done, _ = await asyncio.wait([slow, fast], return_when=asyncio.FIRST_COMPLETED)
+        go.set()
+        await slow
+        return [task.result() for task in done], ctx.ask("ok", "?")
+
+    workflow = Workflow("w", step, store=store)
+    call(workflow.run, run_id="r").pending[0].complete(True)
+    assert call(workflow.resume, "r").output == (["fast"], True)
 
 
 def test_the_agent_can_still_cancel_an_effect(store):

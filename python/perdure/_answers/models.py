@@ -18,7 +18,7 @@ class Validated(Shape):
     def __init__(self, annotation: Any) -> None:
         from pydantic import TypeAdapter
 
-        self.name = getattr(annotation, "__name__", "value")
+        self.name = annotation.__name__ if isinstance(annotation, type) else "value"
         self.adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         self.own_schema = json.dumps(self.adapter.json_schema())
 

@@ -55,9 +55,10 @@ class Call:
         # None of the user's code runs, so the call can be made wherever it arrives.
         self.is_instant = not callbacks
         self.has_ended = self.has_committed = False
-        self.pauses = Pauses(self._is_abandoned)
-        #: The ids of the earlier questions that `ctx.ask` has come to in this call.
-        self.questions_met: set[str] = set()
+        timeout = self.step._settings.get("timeout")
+        self.pauses = Pauses(self._is_abandoned, timeout and timeout / 1000)
+        #: How often `ctx.ask` has come to each earlier question in this call.
+        self.questions_met: dict[str, int] = {}
         self.tx: Any = None
         self.tokens_used = 0
         self.listeners = host.listeners[plan]

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 import types
 from collections.abc import Awaitable, Callable, Generator, Iterable
 from contextvars import ContextVar
-from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .tasks import as_coroutine, current_task, futures_under, is_in_task_group, lasting_task_class, outcome_of
 from .waiters import LoopWaiter, Waiter
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 # The longest wait for tasks that are doing something other than a `ctx.once`. They may depend on the task that asked.
 _GRACE_SECONDS = 2.0
+_WARNING_SECONDS = 30.0
 
 
 class Pause(BaseException):
@@ -32,12 +34,12 @@ class Pause(BaseException):
 
 
 class Effect:
-    """A `ctx.once` that is under way."""
+    """A `ctx.once` that is under way. On a loop, `task` runs it: that is its caller's, or one of its own."""
 
     def __init__(self) -> None:
         from concurrent.futures import Future
 
-        self.caller = _current_task()
+        self.caller = current_task()
         self.task: asyncio.Task[Any] | None = None
         self.ended: Future[None] = Future()
         #: Its own code has met a pause, so its outcome must not be recorded.
@@ -48,9 +50,10 @@ _enclosing: ContextVar[tuple[Effect, ...]] = ContextVar("perdure_effects", defau
 
 
 class Pauses:
-    """The questions and the effects under way of one call. `is_abandoned` tells whether its reply is still wanted."""
+    """The questions and the effects under way of one call. `is_abandoned` is true once no reply is wanted."""
 
-    def __init__(self, is_abandoned: Callable[[], bool]) -> None:
+    def __init__(self, is_abandoned: Callable[[], bool], timeout: float | None) -> None:
+        self._deadline = None if timeout is None else time.monotonic() + timeout
         #: The call is paused once this holds anything.
         self.asks: list[Ask] = []
         self._is_abandoned = is_abandoned
@@ -67,6 +70,9 @@ class Pauses:
         # The agent's own code has run since the pause or has failed, so nothing more may begin.
         self._is_closed = False
         self._settling: asyncio.Future[None] | None = None
+        self._gathered: dict[Any, Any] = {}
+        # An async agent that has not heard of the pause is interrupted, as it may be waiting for the task that asked.
+        self._is_unaware = self._was_interrupted = False
 
     def check(self, *, starts_effect: bool = False) -> None:
         """Raises `Pause` unless the code that calls may use the context."""
@@ -75,7 +81,7 @@ class Pauses:
         if enclosing := self._enclosing():
             may_go_on = not enclosing[-1].was_paused
         else:
-            task = _current_task()
+            task = current_task()
             is_agent = task is self._task if task else threading.get_ident() == self.thread
             is_stopped = self._is_closed or is_agent or task in self._stopped
             may_go_on = not is_stopped and (not starts_effect or task in self._unaffected)
@@ -86,12 +92,15 @@ class Pauses:
         """Adds the question, and returns the exception for the caller to raise."""
         if ask is not None and not self._is_closed and ask not in self.asks:
             if not self.asks:
-                self._parents = _futures_under(self._awaited)
+                self._parents = futures_under(self._awaited)
                 self._unaffected = set(self._parents)
+                if self._task and self._is_unaware:
+                    self._task.get_loop().call_soon_threadsafe(self._interrupt_later)
             self.asks.append(ask)
         for effect in self._enclosing():
             effect.was_paused = True
-        future = _current_task()
+        future = current_task()
+        self._is_unaware &= future is not self._task
         if future not in self._parents:
             self._unaffected.clear()
         while future is not None:
@@ -99,6 +108,26 @@ class Pauses:
             self._unaffected.discard(future)
             future = self._parents.get(future)
         return Pause("waiting for an answer")
+
+    def _grace(self) -> float:
+        """The wait never uses up the agent's own timeout."""
+        left = _GRACE_SECONDS if self._deadline is None else (self._deadline - time.monotonic()) / 4
+        return max(min(_GRACE_SECONDS, left), 0)
+
+    def _interrupt_later(self) -> None:
+        def interrupt() -> None:
+            if self._is_unaware and self._effects:
+                self._interrupt_later()
+            elif self._is_unaware and self._task:
+                self._was_interrupted = self._task.cancel()
+
+        if self._task and self._is_unaware:
+            self._task.get_loop().call_later(self._grace(), interrupt)
+
+    @property
+    def is_beside_agent(self) -> bool:
+        """Whether the code that calls is in another task than the agent's own."""
+        return current_task() not in (None, self._task)
 
     def _enclosing(self) -> list[Effect]:
         return [effect for effect in _enclosing.get() if effect in self._effects]
@@ -123,13 +152,27 @@ class Pauses:
             self.check(starts_effect=True)
             if not isinstance(waiter, LoopWaiter):
                 return await enclosed()
-            effect.task = _task_class()(_outcome(enclosed), self)
+            if self._enclosing() or not self._may_be_cancelled(effect.caller):
+                effect.task = effect.caller
+                return await enclosed()
+            effect.task = lasting_task_class()(outcome_of(enclosed), lambda: bool(self.asks))
             effect.task.add_done_callback(end)
         finally:
-            if effect.task is None:
+            if effect.task in (None, effect.caller):
                 end()
         result: T = await self._join(effect.task)
         return result
+
+    def _may_be_cancelled(self, task: object) -> bool:
+        """Whether a pause elsewhere may cancel this task, as a task group does and `gather` does not.
+
+        Only then does an effect get a task of its own, since libraries tie sessions and scopes to the current one.
+        """
+        if task is self._task:
+            return is_in_task_group(Pauses._drive.__code__)
+        if task not in self._gathered:
+            self._gathered = futures_under(self._awaited)
+        return task not in self._gathered
 
     async def _join(self, task: asyncio.Task[Any]) -> Any:
         import asyncio
@@ -142,7 +185,9 @@ class Pauses:
                 task.cancel()
                 await asyncio.wait([task])
             raise
-        result, error = task.result()
+        result, error, context = task.result()
+        for variable, value in context.items():
+            variable.set(value)
         if error is not None:
             raise self.pause() if isinstance(error, Pause) else error
         return result
@@ -153,8 +198,15 @@ class Pauses:
 
         The agent would otherwise leave its `async with` blocks, and close the clients that those tasks are using.
         """
-        self._task = _current_task()
-        coroutine = awaitable if isinstance(awaitable, types.CoroutineType) else _await(awaitable)
+        self._task = current_task()
+        self._is_unaware = True
+        try:
+            return (yield from self._drive(awaitable))
+        finally:
+            self._is_unaware = False
+
+    def _drive(self, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
+        coroutine = awaitable if isinstance(awaitable, types.CoroutineType) else as_coroutine(awaitable)
         resume: Callable[[Any], Any] = coroutine.send
         value: Any = None
         while True:
@@ -168,6 +220,9 @@ class Pauses:
             except BaseException as error:
                 resume, value = coroutine.throw, error
             if isinstance(value, BaseException) and not isinstance(value, GeneratorExit) and self.asks:
+                self._is_unaware = False
+                if self._was_interrupted and not self._is_abandoned():
+                    self._was_interrupted, value = False, Pause("waiting for an answer")
                 try:
                     yield from self._settle().__await__()
                 except BaseException as interruption:
@@ -209,64 +264,24 @@ class Pauses:
             others = {future for future in futures if future not in (None, self._task)}
             others = {future for future in others if future.get_loop() is asyncio.get_running_loop()}
             if others and self.asks:
-                await asyncio.wait(others, timeout=_GRACE_SECONDS)
+                await asyncio.wait(others, timeout=self._grace())
 
         await give_time([*self._parents, *(effect.caller for effect in list(self._effects))])
         self._unaffected.clear()
-        # An effect whose loop the agent has stopped can never end.
-        effects = [effect for effect in list(self._effects) if not effect.task or effect.task.get_loop().is_running()]
+        # An effect can never end if its loop has been stopped, or if it is the one that is waiting here.
+        effects = [
+            effect
+            for effect in list(self._effects)
+            if not effect.task or (effect.task is not self._task and effect.task.get_loop().is_running())
+        ]
         if effects:
-            await asyncio.wait([asyncio.wrap_future(effect.ended) for effect in effects])
+            ended = [asyncio.wrap_future(effect.ended) for effect in effects]
+            if (await asyncio.wait(ended, timeout=_WARNING_SECONDS))[1]:
+                import logging
+
+                logging.getLogger("perdure").warning(
+                    "an agent that has asked or failed is still waiting for a ctx.once; if that needs the rest of the "
+                    "agent in order to end, it never will"
+                )
+                await asyncio.wait(ended)
             await give_time(effect.caller for effect in effects)
-
-
-def _current_task() -> asyncio.Task[Any] | None:
-    module = sys.modules.get("asyncio")
-    return module.current_task() if module and module._get_running_loop() else None
-
-
-def _futures_under(root: object) -> dict[Any, Any]:
-    """The futures that `root` waits for through tasks and `gather`, and itself, each with the one that waits for it.
-
-    asyncio has no public way to this on every version. What is not found here only waits until after the answer.
-    """
-    parents: dict[Any, Any] = {}
-    waiting: list[tuple[Any, Any]] = [(root, None)]
-    while waiting:
-        future, parent = waiting.pop()
-        if future is not None and future not in parents:
-            parents[future] = parent
-            children = getattr(future, "_children", None) or [getattr(future, "_fut_waiter", None)]
-            waiting += [(child, future) for child in children]
-    return parents
-
-
-async def _await(awaitable: Awaitable[T]) -> T:
-    return await awaitable
-
-
-async def _outcome(work: Callable[[], Awaitable[T]]) -> tuple[T | None, BaseException | None]:
-    """The result or the exception. A task would raise `SystemExit` out of its loop instead of to its caller."""
-    try:
-        return await work(), None
-    except sys.modules["asyncio"].CancelledError:
-        raise
-    except BaseException as error:
-        return None, error
-
-
-@cache
-def _task_class() -> Callable[[Any, Pauses], asyncio.Task[Any]]:
-    import asyncio
-
-    class EffectTask(asyncio.Task):  # type: ignore[type-arg]
-        """It outlasts the end of an `asyncio.run` inside a sync agent, which cancels all tasks of its stopped loop."""
-
-        def __init__(self, coroutine: Any, pauses: Pauses) -> None:
-            super().__init__(coroutine)
-            self._pauses = pauses
-
-        def cancel(self, msg: Any = None) -> bool:
-            return (not self._pauses.asks or self.get_loop().is_running()) and super().cancel(msg)
-
-    return EffectTask

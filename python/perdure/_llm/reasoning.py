@@ -18,8 +18,9 @@ def without_reasoning(reply: str) -> str:
     """
     while (rest := _LEADING.sub("", reply)) != reply:
         reply = rest
-    while (first := next(iter(_tags(reply)), None)) and _closes(first):
-        reply = reply[first.end() :].lstrip()
+    first = _TAG.search(reply)
+    if first and _closes(first) and not _is_quoted(reply, first) and not _is_in_sentence(reply, first):
+        return without_reasoning(reply[first.end() :].lstrip())
     return reply
 
 
@@ -28,7 +29,7 @@ def answer_part(reply: str) -> str:
     text = without_reasoning(reply)
     parts: list[str] = []
     start: int | None = 0
-    for tag in _tags(text):
+    for tag in (tag for tag in _TAG.finditer(text) if not _is_quoted(text, tag)):
         if start is not None:
             parts = [] if _closes(tag) else [*parts, text[start : tag.start()]]
         start = tag.end() if _closes(tag) else None
@@ -41,12 +42,8 @@ def _closes(tag: re.Match[str]) -> bool:
     return bool(tag[1] or tag[3])
 
 
-def _tags(text: str) -> list[re.Match[str]]:
-    return [tag for tag in _TAG.finditer(text) if not _is_mentioned(text, tag)]
-
-
-def _is_mentioned(text: str, tag: re.Match[str]) -> bool:
-    """Whether the tag is being quoted or talked about: in code, in a string, or in the middle of a sentence."""
+def _is_quoted(text: str, tag: re.Match[str]) -> bool:
+    """Whether the tag is in code or in a string."""
     before, after = text[: tag.start()], text[tag.end() :]
     if before.count("```") % 2 and after.count("```") % 2:
         return True
@@ -54,6 +51,11 @@ def _is_mentioned(text: str, tag: re.Match[str]) -> bool:
     for quote in '`"':
         if all(len(re.findall(rf"(?<!\\){quote}", side)) % 2 for side in (before, after)):
             return True
-    if before.endswith("'") and after.startswith("'"):
-        return True
-    return bool(re.search(r"[\w,:] \(?\Z", before) and re.match(r" [a-z]+ |[.,;)?!]", after))
+    return before.endswith("'") and after.startswith("'")
+
+
+def _is_in_sentence(text: str, tag: re.Match[str]) -> bool:
+    """Whether the tag is being talked about. One that ends reasoning stands between a sentence and an answer."""
+    before, after = text[: tag.start()].rpartition("\n")[2], text[tag.end() :]
+    is_indented = before.startswith(("    ", "\t"))
+    return is_indented or not after.strip() or bool(re.search(r"([\w,:] |[*_(]|\A[-*>] )\Z", before))

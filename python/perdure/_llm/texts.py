@@ -15,7 +15,11 @@ from .._text import as_text
 from .reasoning import answer_part, without_reasoning
 
 _FENCED = re.compile(r"```(?:[a-zA-Z]\w*(?=\s))?\s*(.*?)(?:```|\Z)", re.DOTALL)
-_CONCLUSION = re.compile(r"\b(final(ly)?|answer|actually|instead|correct(ed|ion)?|wait|therefore|but no)\b", re.I)
+# What introduces the value that counts, as in "Final answer:".
+_CONCLUSION = re.compile(
+    r"(\b(final|corrected|revised)( \w+)?|\bcorrection|(\A|[\n.!?])\W*(so,? )?(the |my )?answer)( is)?\W*(json\s*)?\Z",
+    re.IGNORECASE,
+)
 _MOST_CANDIDATES = 50
 _BROKEN = object()
 
@@ -57,14 +61,11 @@ def _answer_among(text: str, candidates: list[_Candidate], fits: Callable[[Any],
     """Where a reply holds several values and does not say which one it means, the model is asked."""
     if len(candidates) > 1:
         last = candidates[-1]
-        ends_reply = last.value is _BROKEN or not re.search(r"\w", text[last.end :])
-        is_conclusion = _CONCLUSION.search(text, candidates[-2].end, last.start)
-        if is_conclusion and ends_reply:
+        if _CONCLUSION.search(text[candidates[-2].end : last.start][-200:]):
             candidates = [last]
-        else:
-            candidates = [each for each in candidates if each.value is not _BROKEN and fits(each.value)] or [last]
-            if not is_conclusion and re.fullmatch(r"\s*(```\w*\s*)?", text[: candidates[0].start]):
-                candidates = candidates[:1]
+        elif any(each.value is _BROKEN or each.value != last.value for each in candidates):
+            # A broken value may be the one that was meant.
+            candidates = [each for each in candidates if each.value is _BROKEN or fits(each.value)] or [last]
     if not candidates or candidates[0].value is _BROKEN:
         raise InvalidAnswer("The reply holds no valid JSON.")
     if any(each.value != candidates[0].value for each in candidates):

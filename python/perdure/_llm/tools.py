@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from .. import _core
 from .._answers import build, schema_of
-from .._callables import docstrings_of
+from .._callables import docstrings_of, layers
+from .._checks import printable
 from .._driver.call import current
-from .._errors import InvalidWorkflow, ToolError, UnstorableValue
+from .._errors import InvalidAnswer, InvalidWorkflow, ToolError, UnstorableValue
 from .._fields import default_value
 from .._steps.agent import Agent
 from .._steps.wrapping import INHERITED, hidden_steps
@@ -29,6 +30,8 @@ Spec = dict[str, Any]
 Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 
 _SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters|Returns:|Raises:|:param|:return)", re.MULTILINE)
+# The calls under way of tools for which nobody has said whether they need approval.
+_unapproved: dict[Call, Tool] = {}
 
 
 class Tool(Agent[..., Any]):
@@ -47,7 +50,7 @@ class Tool(Agent[..., Any]):
     def _apply_options(self, *args: Any, approval: Any = None, **options: Any) -> None:
         super()._apply_options(*args, **options)
         self._approval = approval
-        for step in hidden_steps(self._body.function) if approval is None else ():
+        for _, step in hidden_steps(self._body.function) if approval is None else ():
             if step._options.get("approval"):
                 raise self._approval_lost(step)
 
@@ -58,11 +61,20 @@ class Tool(Agent[..., Any]):
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        # Not every call from another tool can be seen when the workflow is built.
-        call = current.get() if self._approval else None
-        if call and call.task == "run" and isinstance(call.step, Tool) and call.step._approval is None:
-            raise call.step._approval_lost(self)
+        if self._approval and (caller := self._unapproved_caller()):
+            raise caller._approval_lost(self)
         return super().__call__(*args, **kwargs)
+
+    def _unapproved_caller(self) -> Tool | None:
+        """The tool that is calling this one in a way that could not be seen when the workflow was built."""
+        if call := current.get():
+            return _unapproved.get(call)
+        # A thread that a tool has started does not know its call.
+        for caller in list(_unapproved.values()):
+            reachable = (step for _, step in hidden_steps(caller._body.function, loosely=True))
+            if any(each is layer for each in reachable for layer in layers(self)):
+                return caller
+        return None
 
     @property
     def _is_function(self) -> bool:
@@ -107,24 +119,33 @@ class Tool(Agent[..., Any]):
             raise InvalidWorkflow(f"{self.name!r} is a tool; give it to an LlmAgent in tools=")
         request = call.decode(call.ticket.argument)
         name, arguments = request["name"], request["arguments"]
-        if await self._needs_approval(call, arguments):
+        try:
+            values = self._values(arguments)
+        except InvalidAnswer as error:  # The tool has changed since the model asked for it.
+            return _core.Reply.declined(encode(printable(f"Error: {error}"), name))
+        # Once a person has been asked, their answer counts even if the rule or the tool's name has changed since.
+        asked_as = self._approval_asked_as(call)
+        if asked_as or await self._needs_approval(call, values):
             prompt = f"Allow {name} with these arguments?\n{json.dumps(arguments, ensure_ascii=False)}"
             # The arguments are recorded, so no rewording can change what is being approved.
             data = {"tool": name, "arguments": arguments}
-            if not call.context.ask(self.name, prompt, bool, data=data, if_changed="accept"):
+            if not call.context.ask(asked_as or self.name, prompt, bool, data=data, if_changed="accept"):
                 return _core.Reply.declined(encode("A person declined this call. Do not try it again.", name))
         try:
             return await super()._run(call)
         except ToolError as error:
             return _core.Reply.declined(encode(f"Error: {error}", name))
 
-    async def _needs_approval(self, call: Call, arguments: dict[str, Any]) -> bool:
-        # Once a person has been asked, their answer counts even if the rule has changed since.
-        if any(dict(asked["data"]).keys() == {"tool", "arguments"} for asked in call.ticket.asked(self.name)):
-            return True
+    def _approval_asked_as(self, call: Call) -> str | None:
+        for name in filter(None, (self.name, self._wrapper_name, *self._renamed_from)):
+            if any(dict(asked["data"]).keys() == {"tool", "arguments"} for asked in call.ticket.asked(name)):
+                return name
+        return None
+
+    async def _needs_approval(self, call: Call, values: dict[str, Any]) -> bool:
         if callable(self._approval):
             bound = {name: value for name, value in self._body.bound.items() if name not in ("self", "cls")}
-            return bool(await call.invoke(self._approval, bound | self._values(arguments)))
+            return bool(await call.invoke(self._approval, bound | values))
         return bool(self._approval)
 
     def _stored(self, result: Any) -> _core.Blob:
@@ -141,13 +162,23 @@ class Tool(Agent[..., Any]):
 
     def _values(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Never from the scope: an argument that the model leaves out gets its default."""
+        # A call that format 1 recorded may repeat what a partial binds.
+        bound = self._body.bound
+        arguments = {
+            key: value for key, value in arguments.items() if key not in bound or (bound[key] == value) is not True
+        }
         values: dict[str, Any] = build(self._arguments_type, arguments)
         parameters = (p for p, is_context in self._body.parameters if not is_context and p.default is not p.empty)
         return {p.name: default_value(p.default) for p in parameters if p.name not in values} | values
 
     async def _use(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
         args, kwargs = self._body.bind(call, self._values(arguments), passes_rest=False)
-        return await call.invoke(self._body.function, *args, **kwargs)
+        if self._approval is None:
+            _unapproved[call] = self
+        try:
+            return await call.invoke(self._body.function, *args, **kwargs)
+        finally:
+            _unapproved.pop(call, None)
 
 
 def tool(fn: Callable[..., Any] | None = None, *, approval: Approval | None = None, **options: Any) -> Any:

@@ -215,12 +215,12 @@ class Agent(Step, Generic[P, R]):
     async def _recover(self, call: Call, recorded: dict[str, str]) -> _core.Reply:
         assert self._on_error
         error = revive(ErrorInfo(**recorded), call.host.errors.get(call.ticket.run_id, {}).get(call.ticket.step))
-        return self._finish(call, await self._on_error.about(call, error))
+        return self._finish(call, await self._on_error.about(call, error, self._body.bound))
 
     async def _undo(self, call: Call, result: _core.Blob) -> _core.Reply:
         async def work() -> _core.Reply:
             assert self._compensate
-            await self._compensate.about(call, call.decode(result))
+            await self._compensate.about(call, call.decode(result), self._body.bound)
             return _core.Reply.done(encode(None, self.name), [])
 
         return await self._transacting(call, work)

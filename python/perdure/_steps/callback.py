@@ -85,7 +85,9 @@ class Callback:
             return hint is Context or (typing.get_origin(hint) is not type and Context in typing.get_args(hint))
 
         named = (p for p in self.signature.parameters.values() if p.kind is not _Parameter.VAR_POSITIONAL)
-        return [(parameter, takes_context(parameter.name)) for parameter in named]
+        # Decorators such as cachetools' supply `self` without making a bound method.
+        is_wrapped = len(_callables.layers(self.function)) > 1
+        return [(p, takes_context(p.name)) for p in named if not (is_wrapped and p.name == "self")]
 
     @cached_property
     def required_keys(self) -> list[str]:
@@ -117,7 +119,7 @@ class Callback:
                 value = scope
             elif name in scope:
                 value = scope[name]
-                if name in self._checkers and value is not None and (problem := self._checkers[name](value)):
+                if name in self._checkers and (problem := self._problem(parameter, value)):
                     raise InvalidArgument(
                         f"{call.ticket.path!r} cannot take the scope's {name!r}: {problem}; "
                         "correct the value or the Field"
@@ -134,18 +136,27 @@ class Callback:
                 kwargs[name] = value
         return args, kwargs
 
+    def _problem(self, parameter: inspect.Parameter, value: Any) -> str | None:
+        is_default = value is None and getattr(parameter.default, "default", parameter.default) is None
+        return None if is_default else self._checkers[parameter.name](value)
+
     async def __call__(self, call: Call) -> Any:
         args, kwargs = self.bind(call)
         return await call.invoke(self.function, *args, **kwargs)
 
-    async def about(self, call: Call, subject: Any) -> Any:
-        """For `on_error(error, ctx)` and `compensate(result, ctx)`, whose first two parameters may have any name."""
+    async def about(self, call: Call, subject: Any, bound: dict[str, Any] | None = None) -> Any:
+        """For `on_error(error, ctx)` and `compensate(result, ctx)`, whose first two parameters may have any name.
+
+        `bound` is what a partial has fixed for the agent itself, and so for these too.
+        """
         plain = [p.name for p, is_context in self.parameters if not is_context and p.kind is not p.VAR_KEYWORD]
         if not plain and any(p.kind is p.VAR_POSITIONAL for p in self.signature.parameters.values()):
             return await call.invoke(self.function, subject, call.context)
-        given = dict.fromkeys(plain[:1], subject)
+        given = {name: value for name, value in (bound or {}).items() if name in plain} | dict.fromkeys(
+            plain[:1], subject
+        )
         if len(plain) > 1 and plain[1] not in call.scope and not any(is_context for _, is_context in self.parameters):
-            given[plain[1]] = call.context
+            given.setdefault(plain[1], call.context)
         args, kwargs = self.bind(call, given)
         return await call.invoke(self.function, *args, **kwargs)
 

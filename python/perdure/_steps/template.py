@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from .._driver.call import Call
 
 _JSON_START = re.compile(r"""\{(\s*(["'}]|\.\.\.|…|//)|\s+\w+\s*:)""")
-# A field inside a JSON example. Its format has no spaces or quotes, which tells it from `{key: "value"}`.
-_FIELD = re.compile(r"""\{(?!\d+\b)[\w-]+(\.\w+|\[[^][{}]*\])*(![rsa])?(:[^\s"'{}]*)?\}""")
+# Fields in a JSON example. Outside its strings a format has no spaces or quotes, unlike `{key: "value"}`.
+_KEY = r"(?!\d+\b)[\w-]+(\.\w+|\[[^][{}]*\])*(![rsa])?"
+_FIELD = re.compile(r"\{" + _KEY + r"""(:[^\s"'{}]*)?\}""")
+_QUOTED_FIELD = re.compile(r"\{" + _KEY + r"""(:[^"{}]*)?\}""")
+_ESCAPED_FIELD = re.compile(r"\{\{[\w .-]*\}\}")
 _ANY_FIELD = re.compile(r"\{[^{}]*(\{[^{}]*\}[^{}]*)*\}")
 
 
@@ -56,15 +59,15 @@ class Template:
             return None
         from .._text import BINARY, as_text, is_tabular, values_in
 
+        if not isinstance(value, BINARY) and not is_tabular(value) and _has_own_text(value):
+            return None
         parts = list(values_in(value))
         if conversion not in ("r", "a") and any(isinstance(part, BINARY) for part in parts):
             raise InvalidArgument(
                 f"{{{field}}} in {self._what} holds bytes, which are not text; decode them in an earlier step, "
                 f"or write {{{field}!r}} to show them as Python does"
             )
-        return (
-            as_text(value) if is_tabular(value) or (any(map(is_tabular, parts)) and not _has_own_text(value)) else None
-        )
+        return as_text(value) if any(map(is_tabular, parts)) else None
 
 
 def _has_own_text(value: Any) -> bool:
@@ -93,7 +96,7 @@ def _with_json_escaped(text: str) -> str:
             piece = escaped = piece * 2
         elif not depth and not _JSON_START.match(text, at):
             piece = escaped = field[0] if (field := _ANY_FIELD.match(text, at)) else piece
-        elif field := _FIELD.match(text, at):
+        elif field := _ESCAPED_FIELD.match(text, at) or (_QUOTED_FIELD if in_string else _FIELD).match(text, at):
             piece = escaped = field[0]
         elif text.startswith(('\\"', "\\\\"), at):
             piece = escaped = text[at : at + 2]

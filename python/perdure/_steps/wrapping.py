@@ -14,6 +14,8 @@ from .step import Step
 
 #: The default of an option, which then comes from the agent that is being wrapped, if there is one.
 INHERITED: Any = ...
+# What decorators usually call the function that they wrap.
+_WRAPPED_NAMES = {"f", "fn", "fun", "func", "function", "method", "wrapped"}
 
 
 def is_step(value: Any) -> bool:
@@ -72,17 +74,26 @@ def inherited_options(function: Callable[..., Any], given: dict[str, Any]) -> di
     return options
 
 
-def hidden_steps(function: Callable[..., Any]) -> Iterator[Any]:
-    """The agents that it seems to call, other than one that it declares to wrap."""
+def hidden_steps(function: Callable[..., Any], *, loosely: bool = False) -> Iterator[tuple[str, Any]]:
+    """The agents that it seems to call, other than one that it declares to wrap, each with its variable's name."""
     declared = layers(function)
-    steps = (step_inside(callee) for callee in callees(function))
-    return (step for step in steps if hasattr(step, "_options") and not any(step is layer for layer in declared))
+    for name, callee in callees(function, loosely=loosely):
+        step = step_inside(callee)
+        if hasattr(step, "_options") and not any(step is layer for layer in declared):
+            yield name, step
 
 
 def _check_forwarding(function: Callable[..., Any], given: dict[str, Any]) -> None:
-    if list(parameter_kinds(function).values()) != [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]:
+    """An agent may call another as a plain function, so only what looks like a decorator's wrapper is refused."""
+    inner = layers(function)[-1]
+    forwards_all = {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD} <= {
+        *parameter_kinds(function).values()
+    }
+    if not forwards_all and _WRAPPED_NAMES.isdisjoint(getattr(getattr(inner, "__code__", None), "co_freevars", ())):
         return
-    for step in hidden_steps(function):
+    for name, step in hidden_steps(function):
+        if not forwards_all and name not in _WRAPPED_NAMES:
+            continue
         if lost := [key for key, value in step._options.items() if value and key not in (*given, "description")]:
             raise InvalidWorkflow(
                 f"{function_name(function)!r} wraps {step.name!r} without functools.wraps, so its {lost[0]}= would "
