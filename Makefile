@@ -1,10 +1,10 @@
 # Builds and the virtual environment live outside the checkout, so that every clone shares them.
-CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/perdure
+export CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/perdure
 export CARGO_TARGET_DIR ?= $(CACHE)/target
 export VIRTUAL_ENV := $(CACHE)/venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
-.PHONY: demo test lint format develop test-install test-models bench-retriever bench soak
+.PHONY: demo test lint format develop test-upgrade test-pythons test-install test-models bench-retriever bench soak
 
 demo: $(VIRTUAL_ENV)
 	pip install --quiet 'maturin>=1.9.4,<2'
@@ -13,7 +13,26 @@ demo: $(VIRTUAL_ENV)
 
 test: develop
 	cargo test --lib
-	scripts/with-servers pytest -n 3
+	scripts/with-servers pytest -n 3 --ignore tests/upgrade
+
+# Each release writes runs, and today's code finishes them. No public name of a release may have gone.
+test-upgrade: export PERDURE_RELEASES := $(CACHE)/releases
+test-upgrade: develop
+	scripts/build-releases
+	pytest tests/upgrade
+
+# The core tests on the oldest and the newest Python, from one wheel.
+PYTHONS ?= 3.10 3.14
+TESTS ?= tests/formats tests/llm tests/testing tests/values tests/workflows
+test-pythons: develop
+	rm -rf $(CACHE)/wheel
+	maturin build --quiet --auditwheel skip --compression-method stored --out $(CACHE)/wheel
+	set -e; for version in $(PYTHONS); do \
+		scripts/python-env $$version; \
+		export VIRTUAL_ENV=$(CACHE)/venv-$$version PATH="$(CACHE)/venv-$$version/bin:$$PATH"; \
+		pip install --quiet --force-reinstall --no-deps $(CACHE)/wheel/*.whl; \
+		scripts/with-servers pytest -n 3 $(TESTS); \
+	done
 
 lint: develop
 	cargo fmt --check
