@@ -19,7 +19,7 @@ test: develop
 test-upgrade: export PERDURE_RELEASES := $(CACHE)/releases
 test-upgrade: develop
 	scripts/build-releases
-	pytest tests/upgrade
+	pytest -n 3 --dist loadgroup tests/upgrade
 
 # The core tests on the oldest and the newest Python, from one wheel.
 PYTHONS ?= 3.10 3.14

@@ -81,9 +81,11 @@ def python_names():
 
 
 def command_names(command, parser):
-    """A command's parameters are its arguments and flags. A flag's parameter is its value."""
+    """A command's parameters are its arguments and flags. A flag's parameter is its value. Hidden flags are private."""
     positional, flags = [], []
     for action in parser._actions:
+        if action.help == argparse.SUPPRESS:
+            continue
         if isinstance(action, argparse._SubParsersAction):
             for name, inner in action.choices.items():
                 yield from command_names(f"{command} {name}", inner)

@@ -11,7 +11,8 @@ from upgrade.interpreters import output_of
 from upgrade.scenarios import SCENARIOS
 from upgrade.views import listing_view, question_view, run_view, value_view, without_additions
 
-DATABASES = ["sqlite", "postgres", "mariadb"]
+# One process of xdist takes all the tests of a database, so that the release writes it once.
+DATABASES = [pytest.param(kind, marks=pytest.mark.xdist_group(kind)) for kind in ("sqlite", "postgres", "mariadb")]
 KEY = bytes(range(32)).hex()
 
 
@@ -150,18 +151,19 @@ def test_runs_are_listed_taken_up_by_a_worker_and_pruned(request, release, kind)
 
         # Workers leave failed runs alone.
         scenarios = [written.scenario(name) for name, each in SCENARIOS.items() if each.status != "failed"]
-        finishings = list(map(Finishing, scenarios))
+        finishings = {scenario.id: Finishing(scenario) for scenario in scenarios}
         worker = Worker(store, [scenario.workflow for scenario in scenarios])
         while True:
             taken = worker.run_until_idle()
-            if not (taken or store.pending()):
+            asking = {question.run_id for question in store.pending()}
+            if not (taken or asking):
                 break
-            for finishing in finishings:
-                finishing.answer()
+            for run_id in asking:
+                finishings[run_id].answer()
             # Past the sleeps and the killed owners' leases, and short of the gate's deadline.
             clock.advance(2 * 86400)
         assert worker.changed == {}
-        for finishing in finishings:
+        for finishing in finishings.values():
             finishing.assert_finished()
 
         clock.advance(1)

@@ -36,7 +36,7 @@ class ValuesCompleted(Values):
 class LongValue(Scenario):
     """Its entry spans several rows."""
 
-    inputs = {"text": "0123456789" * 300_000}
+    inputs = {"text": "0123456789" * 110_000}
     status, open_answers, output = "waiting", {"ok": True}, True
 
     def steps(self):
