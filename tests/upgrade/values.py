@@ -116,7 +116,7 @@ VALUES = OWN_VALUES | {
     "frame": pandas.DataFrame(
         {
             "n": range(100),
-            "text": ["word " * 30] * 100,
+            "text": ["word " * 12] * 100,
             "kind": pandas.Categorical(["a", "b"] * 50),
             "objects": [Decimal(1), Usage(1, 2)] * 50,
             "arrow": pandas.array([1, None] * 50, "int32[pyarrow]"),

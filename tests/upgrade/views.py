@@ -58,11 +58,12 @@ def run_view(run):
 
 def listing_view(store):
     runs = store.runs()
-    filters = [{}, {"newest_first": True}, {"limit": 5, "after": runs[2].id}]
+    filters = [{"limit": 5, "newest_first": True}, {"limit": 5, "after": runs[2].id}]
     filters += [{"status": status} for status in sorted({run.status.value for run in runs})]
     filters += [each for run in runs for each in ({"workflow": run.workflow}, {"labels": run.labels})]
     return {
-        "runs": [[str(each), [run.id for run in store.runs(**each)]] for each in filters],
+        "all": [run.id for run in runs],
+        "filtered": [[str(each), [run.id for run in store.runs(**each)]] for each in filters],
         "pending": [[question.run_id, question.id] for question in store.pending()],
     }
 

@@ -10,7 +10,6 @@ from upgrade.scenarios.agents import logged
 from upgrade.values import FOUND, Order, Size
 
 COST = Usage(10, 1)
-REFUND = {"amount": 40, "size": "large", "reason": 'Zoë said "twice"\n' * 2000, "items": [{"b": 1.0, "a": None}]}
 
 
 def calling(**arguments):
@@ -27,6 +26,7 @@ class ToolLoop(Scenario):
 
     inputs = {"ticket": "I paid twice"}
     approval = "clerk/refund[2]"
+    refund = {"amount": 40, "size": "large", "reason": 'Zoë said "twice"\n', "items": [{"b": 1.0, "a": None}]}
     output = ["order 7", "Error: no such user", "refunded 40"]
 
     def tools(self):
@@ -44,7 +44,7 @@ class ToolLoop(Scenario):
     def steps(self):
         def model(messages, tools):
             said = json.dumps([message["content"] for message in messages if message["role"] == "tool"])
-            replies = [calling(look_up={"order": 7}, greet={}), calling(refund=REFUND), ChatReply(said, COST)]
+            replies = [calling(look_up={"order": 7}, greet={}), calling(refund=self.refund), ChatReply(said, COST)]
             return self.did(f"model {turn_of(messages)}", replies[turn_of(messages)])
 
         return [LlmAgent("clerk", model, "{ticket}", tools=self.tools(), output_type=list[str])]
@@ -59,6 +59,12 @@ class ApprovalOpen(ToolLoop):
 
 class ApprovalGiven(ToolLoop):
     status, release_answers, left = "waiting", [{ToolLoop.approval: True}], ["refund", "model 2"]
+
+
+class ApprovalGivenForLongArguments(ApprovalGiven):
+    """The release's prompt has them whole."""
+
+    status, refund = "waiting", ToolLoop.refund | {"reason": "twice " * 20_000}
 
 
 class ApprovalDeclined(ToolLoop):
