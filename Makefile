@@ -21,9 +21,10 @@ test-upgrade: develop
 	scripts/build-releases
 	pytest -n 3 --dist loadgroup tests/upgrade
 
-# The core tests on the oldest and the newest Python, from one wheel.
+# The core tests on the oldest and the newest Python, from one wheel. The servers' clients are in Rust, so their
+# cases would show nothing new.
 PYTHONS ?= 3.10 3.14
-TESTS ?= tests/formats tests/llm tests/testing tests/values tests/workflows
+TESTS ?= tests/formats tests/llm tests/testing tests/values tests/workflows -k 'not postgres and not mariadb'
 test-pythons: develop
 	rm -rf $(CACHE)/wheel
 	maturin build --quiet --auditwheel skip --compression-method stored --out $(CACHE)/wheel
@@ -31,7 +32,7 @@ test-pythons: develop
 		scripts/python-env $$version; \
 		export VIRTUAL_ENV=$(CACHE)/venv-$$version PATH="$(CACHE)/venv-$$version/bin:$$PATH"; \
 		pip install --quiet --force-reinstall --no-deps $(CACHE)/wheel/*.whl; \
-		scripts/with-servers pytest -n 3 $(TESTS); \
+		pytest -n 3 $(TESTS); \
 	done
 
 lint: develop
