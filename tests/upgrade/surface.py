@@ -31,6 +31,16 @@ def parameters(function):
     return [[p.name, p.kind.name, p.default is p.empty and not p.kind.name.startswith("VAR")] for p in found]
 
 
+def constructor(cls):
+    """A constructor with `**options` is taken to pass them to its base class."""
+    own = parameters(cls)
+    if not (own and own[-1][1] == "VAR_KEYWORD" and is_ours(cls.__base__)):
+        return own
+    names = {name for name, _, _ in own}
+    inherited = constructor(cls.__base__) or []
+    return [*own[:-1], *(p for p in inherited if p[1] == "KEYWORD_ONLY" and not p[2] and p[0] not in names), own[-1]]
+
+
 def is_ours(cls):
     return cls.__module__.partition(".")[0] == "perdure"
 
@@ -62,9 +72,11 @@ def python_names():
     for module in map(importlib.import_module, MODULES):
         for export in module.__all__:
             name, value = f"{module.__name__}.{export}", getattr(module, export)
-            yield name, parameters(value) if callable(value) else None
             if inspect.isclass(value):
+                yield name, constructor(value)
                 yield from members(name, value)
+            else:
+                yield name, parameters(value) if callable(value) else None
 
     # The classes of these results are not exported, but their members are public.
     store = perdure.MemoryStore()
