@@ -13,7 +13,7 @@ from .decoding import decode
 from .instances import CLASS_KINDS, REGISTERED, flattener_of
 from .kinds import kind_for
 from .limits import Refusal, limits, too_deep, too_large
-from .registry import in_modules, name_of, remember
+from .registry import in_modules, is_own, name_of, remember
 from .standins import ErrorInfo, Failed, Misfit, Opaque
 
 Trail = list[tuple[Any, int]]
@@ -64,6 +64,8 @@ class _Flattener:
         if cls not in (Failed, ErrorInfo) and (own := flattener_of(cls)):
             kind, flatten = own
             name = name_of(cls)
+            if is_own(name) and kind != REGISTERED and in_modules(name) is not cls:
+                raise Refusal(f"it is a {cls.__qualname__}, which is internal to Perdure. Store plain data instead.")
             remember(cls)
             # Reading these runs the user's code, or makes an instance of a newer definition. Either may fail.
             self.needs_trial |= kind == REGISTERED or in_modules(name) not in (None, cls)

@@ -1,7 +1,8 @@
-"""Finds a class by its stored name, without importing anything."""
+"""Finds a class by its stored name, without importing anything but Perdure itself."""
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -12,6 +13,7 @@ T = TypeVar("T")
 
 _PLAIN = (type(None), bool, int, float, str, bytes, list, tuple, set, frozenset, dict)
 _MAIN = "__main__"
+_OWN_PACKAGES = ("perdure", "perdure.testing")
 # Factories such as `DataFrame.itertuples` make any number of classes of one name.
 _MAX_NAMESAKES = 32
 
@@ -45,7 +47,21 @@ def codec_of(cls: type) -> Codec | None:
 def name_of(cls: type) -> str:
     # multiprocessing runs the main script again under this other name.
     module = _MAIN if cls.__module__ == "__mp_main__" else cls.__module__
-    return f"{module}.{cls.__qualname__}"
+    return public_name(f"{module}.{cls.__qualname__}")
+
+
+def is_own(name: str) -> bool:
+    return name.startswith("perdure.")
+
+
+def public_name(name: str) -> str:
+    """Perdure's own classes go by the package that exports them, whichever private module defines them.
+
+    Stores also hold names with the private module in them, such as `perdure._usage.Usage` for `perdure.Usage`.
+    """
+    if not is_own(name) or "._" not in name:
+        return name
+    return f"{name.partition('._')[0]}.{name.rpartition('.')[2]}"
 
 
 def remember(cls: type) -> None:
@@ -58,6 +74,7 @@ def remember(cls: type) -> None:
 
 def find_classes(name: str, classes: Mapping[str, type]) -> tuple[type, ...]:
     """The classes that `name` may mean, best first."""
+    name = public_name(name)
     given = classes.get(name)
     if given is not None:
         # An annotation can be older than the definition that a notebook's module now holds.
@@ -71,6 +88,9 @@ def find_classes(name: str, classes: Mapping[str, type]) -> tuple[type, ...]:
 
 def in_modules(name: str) -> type | None:
     """The class that an imported module now holds under `name`."""
+    package, _, exported = name.rpartition(".")
+    if package in _OWN_PACKAGES and exported in (module := importlib.import_module(package)).__all__:
+        getattr(module, exported)  # The package loads some of its classes on first use.
     plain_name, bracket, _ = name.partition("[")
     parts = plain_name.split(".")
     for split in range(len(parts) - 1, 0, -1):
