@@ -43,7 +43,7 @@ from ._errors import (
 )
 from ._events import Event
 from ._questions import PendingResponse
-from ._retriever.results import Content, FailedQuery, Retrieval
+from ._retriever.results import Content, FailedQuery, Retrieval, Row
 from ._run import Run, Status, StepRecord
 from ._scope import Scope
 from ._steps.agent import Agent, Retry, agent
@@ -128,6 +128,7 @@ __all__ = [
     "RetrievalFailed",
     "Retry",
     "RoundsExhausted",
+    "Row",
     "Run",
     "RunBusy",
     "RunConflict",

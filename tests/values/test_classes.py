@@ -193,7 +193,7 @@ def test_stored_bytes_import_nothing_and_call_nothing(monkeypatch):
 
 
 SCRIPT = """
-import sys
+import multiprocessing, os, sys
 from dataclasses import dataclass
 from perdure._core import Blob
 from perdure._values import classes_in, decode, encode
@@ -208,7 +208,9 @@ def write():
 def read(text):
     print(decode(Blob(bytes.fromhex(text)), classes_in([Ticket]), strict=True) == Ticket(7))
 
-if __name__ == "__main__":
+if __name__ == "__main__" and "SPAWN" in os.environ:
+    multiprocessing.get_context("spawn").Process(target=write).start()
+elif __name__ == "__main__":
     read(sys.argv[1]) if sys.argv[1:] else write()
 """
 
@@ -217,8 +219,7 @@ def test_a_script_finds_its_classes_whether_run_or_imported(tmp_path):
     (tmp_path / "desk.py").write_text(SCRIPT)
     from_main = python("desk.py", cwd=tmp_path)
     imported = python("-c", "import desk; desk.write()", cwd=tmp_path)
-    spawned = python("-c", "import runpy; runpy.run_path('desk.py', run_name='__mp_main__')['write']()", cwd=tmp_path)
-    assert spawned == from_main
+    assert python("desk.py", cwd=tmp_path, SPAWN="1") == from_main
     assert python("-c", f"import desk; desk.read({from_main!r})", cwd=tmp_path) == "True"
     assert python("desk.py", imported, cwd=tmp_path) == "True"
 

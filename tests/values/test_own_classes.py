@@ -9,6 +9,7 @@ from perdure._answers import describe_type, find_type
 from perdure._steps.rounds import Round
 from perdure._values import decode, encode
 from perdure._values.instances import flattener_of
+from perdure._values.limits import Refusal
 from perdure._values.registry import name_of
 from values.support import canonical, python, refusal
 
@@ -36,9 +37,16 @@ def own_classes():
             yield from (cls for cls in members if isinstance(cls, type) and cls.__module__.split(".")[0] == "perdure")
 
 
+def is_stored_by_name(cls):
+    try:
+        return cls not in (Opaque, perdure.ErrorInfo, perdure.Failed) and flattener_of(cls) is not None
+    except Refusal:
+        return False
+
+
 def test_each_own_class_is_stored_under_a_public_name_or_refused():
     stored = set()
-    for cls in {cls for cls in own_classes() if flattener_of(cls)} - {Opaque, perdure.ErrorInfo, perdure.Failed}:
+    for cls in {cls for cls in own_classes() if is_stored_by_name(cls)}:
         package = next((p for p in (perdure, perdure.testing) if getattr(p, cls.__name__, None) is cls), None)
         if package:
             assert cls.__name__ in package.__all__

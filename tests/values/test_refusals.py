@@ -1,8 +1,9 @@
+import io
 import threading
 import time
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict
 from dataclasses import dataclass
-from datetime import date, datetime, tzinfo
+from datetime import datetime, tzinfo
 from typing import Any
 
 import pytest
@@ -40,19 +41,14 @@ def test_the_path_leads_into_keys_and_sets():
     assert "at value<key>[1]<member>:" in refusal({(1, frozenset({object()})): 2})
 
 
-@pytest.mark.parametrize("base", [int, float, str, bytes, list, tuple, set, frozenset, dict, deque, OrderedDict])
-def test_a_subclass_is_not_stored_as_its_base(base):
-    assert f"subclass of {base.__name__}" in refusal(type("Mine", (base,), {})())
-
-
 def test_state_that_would_be_lost_is_refused():
     tagged = OrderedDict()
     tagged.source = "api"
     assert "'source'" in refusal(tagged)
     assert "factory" in refusal(defaultdict(lambda: 1))
-    assert "subclass of date" in refusal(type("Day", (date,), {})(2020, 1, 1))
+    assert "subclass of tuple" in refusal(time.gmtime(0))
     assert "at value.tzinfo" in refusal(datetime(2020, 1, 1, tzinfo=type("Zone", (tzinfo,), {})()))
-    assert "extends a built-in" in refusal(dataclass(type("Rows", (list,), {}))())
+    assert "extends a built-in" in refusal(dataclass(type("Lines", (io.StringIO,), {}))())
 
 
 def test_an_iterator_is_refused_unread():

@@ -4,7 +4,9 @@ from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, User
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
+from ipaddress import ip_address, ip_interface, ip_network
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from types import SimpleNamespace
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -31,6 +33,9 @@ SAMPLES = [
     datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin")),
     datetime(2024, 1, 1, tzinfo=timezone.utc),
     datetime(2024, 1, 1, tzinfo=timezone(timedelta(hours=-3, seconds=1), "Odd")),
+    *(ip_address("192.0.2.1"), ip_address("fe80::1%eth0"), ip_address("::ffff:192.0.2.1"), ip_network("192.0.2.1/32")),
+    *(ip_network("2001:db8::/32"), ip_interface("192.0.2.1/24"), ip_interface("fe80::1%eth0/64")),
+    *(SimpleNamespace(), SimpleNamespace(b=SimpleNamespace(c=(1,)), **{"not a name": 2})),
     Failed({"id": 1}, ErrorInfo("ValueError", "no")),
 ]
 
@@ -148,12 +153,6 @@ def test_comparison_ignores_order_and_the_bits_of_nan():
 def test_importing_loads_no_heavy_module():
     script = "import sys, perdure._values, perdure._answers; print(*sys.modules)"
     assert not {"numpy", "pandas", "polars", "pyarrow", "pydantic"} & set(python("-c", script).split())
-
-
-def test_third_party_time_zones():
-    tz = pytest.importorskip("dateutil.tz")
-    for zone in (tz.tzutc(), tz.tzoffset("X", 3600)):
-        assert repr(round_trip(datetime(2024, 1, 1, tzinfo=zone)).tzinfo) == repr(zone)
 
 
 def test_pytz_zones_keep_their_offset():

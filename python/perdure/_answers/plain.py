@@ -7,11 +7,14 @@ import enum
 import math
 import reprlib
 import sys
+from collections import UserList, UserString, deque
 from collections.abc import Mapping
 from typing import Any
 
 from .._errors import InvalidAnswer
+from .._values import Opaque
 from .._values.hints import is_model, is_named_tuple
+from .._values.records import record_fields
 
 _MAX_DEPTH = 100
 _MAX_PARTS = 1_000_000
@@ -40,7 +43,7 @@ class _Converter:
             return {name: self.plain(field, f"{path}.{name}", depth + 1) for name, field in fields.items()}
         if isinstance(value, Mapping):
             return self._entries(value, path, depth + 1)
-        if isinstance(value, (list, tuple, set, frozenset)):
+        if isinstance(value, (list, tuple, set, frozenset, deque, UserList)):
             items = [self.plain(item, f"{path}[{at}]", depth + 1) for at, item in enumerate(value)]
             # Sorted, so that the same set is the same answer in every process.
             return sorted(items, key=repr) if isinstance(value, (set, frozenset)) else items
@@ -59,23 +62,25 @@ class _Converter:
 def _scalar(value: str | float | None, path: str) -> Any:
     if isinstance(value, str):
         try:
-            return value.encode().decode()
+            return str.encode(value).decode()
         except UnicodeEncodeError:
             raise InvalidAnswer(f"{path} has a lone surrogate, which JSON cannot hold. Remove it.") from None
     if isinstance(value, float):
         if not math.isfinite(value):
             raise InvalidAnswer(f"{path} is {value}, which JSON cannot hold. Give a finite number.")
-        return float(value)
+        return float.__float__(value)
     if value is None or isinstance(value, bool):
         return value
     if not -(2**63) <= value < 2**64:
         raise InvalidAnswer(f"{path} is an integer of more than 64 bits. Ask for a Decimal or text instead.")
-    return int(value)
+    return int.__int__(value)
 
 
 def _fields(value: Any) -> dict[str, Any] | None:
     """An instance's fields, under the names by which its class takes them."""
     cls = type(value)
+    if cls is Opaque:
+        return {"type_name": value.type_name, "data": value.data}
     if is_model(cls):
         fields = {_alias(name, info): getattr(value, name) for name, info in cls.model_fields.items()}
         return fields | (value.__pydantic_extra__ or {})
@@ -83,7 +88,7 @@ def _fields(value: Any) -> dict[str, Any] | None:
         infos = getattr(cls, "__pydantic_fields__", {})
         names = [field.name for field in dataclasses.fields(cls) if field.init]
         return {_alias(name, infos.get(name)): getattr(value, name) for name in names}
-    return dict(value._asdict()) if is_named_tuple(cls) else None
+    return dict(value._asdict()) if is_named_tuple(cls) else record_fields(value)
 
 
 def _alias(name: str, info: Any) -> str:
@@ -94,12 +99,14 @@ def _alias(name: str, info: Any) -> str:
 def _simpler(value: Any, path: str) -> Any:
     from datetime import date, time, timedelta
     from decimal import Decimal
+    from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
     from pathlib import PurePath
     from uuid import UUID
 
     if isinstance(value, (date, time)):
         return value.isoformat()
-    if isinstance(value, (UUID, PurePath)) or (isinstance(value, Decimal) and value.is_finite()):
+    textual = (UUID, PurePath, UserString, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
+    if isinstance(value, textual) or (isinstance(value, Decimal) and value.is_finite()):
         return str(value)
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic) and value.dtype.kind in "biuf":
         return value.item()

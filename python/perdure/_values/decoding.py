@@ -7,11 +7,12 @@ from typing import Any
 
 from .. import _core
 from .._errors import StoreError
-from .instances import REGISTERED, restore_instance
+from .instances import REGISTERED, has_exactly, restore_instance
 from .kinds import kind_named
-from .layouts import Unfit
-from .registry import codec_of, find_classes
-from .standins import ErrorInfo, Misfit, Opaque
+from .lookup import classes_for
+from .references import split
+from .registry import codec_of
+from .standins import ErrorInfo, Misfit, Opaque, Unfit
 
 
 def decode(
@@ -41,21 +42,23 @@ class _Restorer:
         self.found: dict[str, tuple[type, ...]] = {}
 
     def __call__(self, kind: str, class_name: str | None, payload: Any, hashed: bool) -> Any:
-        name = class_name or kind
+        name = split(class_name)[1] if class_name else kind
         try:
-            value = _built_in(kind, payload) if class_name is None else self._instance(kind, name, payload)
+            value = _built_in(kind, payload) if class_name is None else self._instance(kind, class_name, name, payload)
             if hashed:
                 _check_hashable(name, value)
         except Misfit:
             if self.strict and name not in self.lenient:
                 raise
-            return Opaque(name, payload, kind)
+            return Opaque(name, payload, kind, class_name or "")
         return value
 
-    def _instance(self, kind: str, name: str, payload: Any) -> Any:
-        if name not in self.found:
-            self.found[name] = find_classes(name, self.classes)
-        candidates = self.found[name]
+    def _instance(self, kind: str, stored: str, name: str, payload: Any) -> Any:
+        if stored not in self.found:
+            self.found[stored] = _classes(stored, name, self.classes)
+        candidates = self.found[stored]
+        if len(candidates) > 1:
+            candidates = tuple(sorted(candidates, key=lambda cls: not has_exactly(cls, payload)))
         if not candidates:
             raise Misfit(name, "its class is not loaded in this process", loaded=False)
         if kind == REGISTERED and not codec_of(candidates[0]):
@@ -67,6 +70,13 @@ class _Restorer:
             except Exception as error:
                 errors.append(error)
         raise _misfit(name, errors[0]) from errors[0]
+
+
+def _classes(stored: str, name: str, classes: Mapping[str, type]) -> tuple[type, ...]:
+    try:
+        return classes_for(stored, classes)
+    except Exception as error:
+        raise Misfit(name, f"its class could not be made again ({ErrorInfo.of(error)})", loaded=False) from error
 
 
 def _own_copy(payload: Any) -> Any:

@@ -10,9 +10,11 @@ from typing import Any
 from .. import _core
 from .._errors import UnstorableValue
 from .decoding import decode
+from .hints import has_fields
 from .instances import CLASS_KINDS, REGISTERED, flattener_of
 from .kinds import kind_for
 from .limits import Refusal, limits, too_deep, too_large
+from .references import copies, is_named, stored_name
 from .registry import in_modules, is_own, name_of, remember
 from .standins import ErrorInfo, Failed, Misfit, Opaque
 
@@ -54,7 +56,8 @@ class _Flattener:
         cls = type(value)
         if cls is Opaque:
             self.opaque_names.add(value.type_name)
-            return value._kind, value.type_name if value._kind in CLASS_KINDS else None, value.data
+            class_name = (value._stored_name or value.type_name) if value._kind in CLASS_KINDS else None
+            return value._kind, class_name, value.data
         if cls not in self.ways:
             self.ways[cls] = self._choose(cls)
         kind, class_name, flatten = self.ways[cls]
@@ -66,10 +69,11 @@ class _Flattener:
             name = name_of(cls)
             if is_own(name) and kind != REGISTERED and in_modules(name) is not cls:
                 raise Refusal(f"it is a {cls.__qualname__}, which is internal to Perdure. Store plain data instead.")
-            remember(cls)
+            if cls not in copies:
+                remember(cls)
             # Reading these runs the user's code, or makes an instance of a newer definition. Either may fail.
-            self.needs_trial |= kind == REGISTERED or in_modules(name) not in (None, cls)
-            return kind, name, flatten
+            self.needs_trial |= kind == REGISTERED or (in_modules(name) not in (None, cls) and is_named(cls))
+            return kind, name if kind == REGISTERED else stored_name(cls), flatten
         if built_in := kind_for(cls):
             return built_in.name, None, built_in.flatten
         raise _unsupported(cls)
@@ -84,6 +88,11 @@ def _unsupported(cls: type) -> Refusal:
                 f"it is a {name}, a subclass of {base.__name__} that would not come back as itself. "
                 f"Convert it to a plain {base.__name__}, {register}."
             )
+    if has_fields(cls):
+        return Refusal(
+            f"{cls.__qualname__} extends a built-in type, whose contents are not among its fields. "
+            f"Hold that in a field instead, {register}."
+        )
     if hasattr(cls, "__next__") or name in ("dict_keys", "dict_values", "dict_items"):
         return Refusal(f"it is a {name}, which does not hold its items. Store list(...) of it instead.")
     if hasattr(cls, "__await__"):

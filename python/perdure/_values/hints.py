@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from .registry import codec_of, name_of
+from .subclasses import base_of
 
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 
@@ -24,6 +25,18 @@ def is_named_tuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_field_defaults")
 
 
+def is_attrs(cls: type) -> bool:
+    return hasattr(cls, "__attrs_attrs__")
+
+
+def generic_parts(cls: Any) -> tuple[Any, ...]:
+    """`(Page, Order)` for the pydantic model `Page[Order]`, and nothing for any other class."""
+    generic = (
+        cls.__pydantic_generic_metadata__ if is_model(cls) and hasattr(cls, "__pydantic_generic_metadata__") else {}
+    )
+    return (generic["origin"], *generic["args"]) if generic.get("origin") else ()
+
+
 def is_typed_dict(cls: type) -> bool:
     # Unlike typing.is_typeddict, this knows those of typing_extensions.
     return issubclass(cls, dict) and hasattr(cls, "__required_keys__")
@@ -32,7 +45,7 @@ def is_typed_dict(cls: type) -> bool:
 def has_fields(cls: type) -> bool:
     if issubclass(cls, BaseException):
         return False  # Stored as plain data even when it is a dataclass.
-    return dataclasses.is_dataclass(cls) or is_named_tuple(cls) or is_model(cls)
+    return dataclasses.is_dataclass(cls) or is_named_tuple(cls) or is_model(cls) or is_attrs(cls)
 
 
 def is_union(annotation: Any) -> bool:
@@ -99,7 +112,10 @@ def _own_annotations(cls: type) -> dict[str, Any]:
 
 
 def classes_in(annotations: Iterable[Any]) -> dict[str, type]:
-    """The user's classes that these annotations lead to, through generics, unions and fields, by stored name."""
+    """The user's classes that these annotations lead to, through generics, unions and fields, by stored name.
+
+    Further classes of one name have a number after it.
+    """
     found: dict[str, type] = {}
     seen: dict[int, Any] = {}
     waiting = list(annotations)
@@ -116,8 +132,9 @@ def classes_in(annotations: Iterable[Any]) -> dict[str, type]:
             waiting.extend((get_origin(annotation), *get_args(annotation)))
         elif cls := class_of(annotation):
             if has_fields(cls) or is_typed_dict(cls):
-                found.setdefault(name_of(cls), cls)
-                waiting.extend(field_hints(cls).values())
-            elif issubclass(cls, enum.Enum) or codec_of(cls):
-                found.setdefault(name_of(cls), cls)
+                waiting.extend((*field_hints(cls).values(), *generic_parts(cls)))
+            elif not (issubclass(cls, enum.Enum) or codec_of(cls) or base_of(cls)):
+                continue
+            name = name_of(cls)
+            found[f"{name} {len(found)}" if name in found else name] = cls
     return found

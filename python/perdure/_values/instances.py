@@ -6,12 +6,21 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
-from .hints import has_fields
-from .layouts import Unfit, layout_of
+from .kinds import kind_for
+from .layouts import layout_of
 from .limits import Refusal
+from .references import is_named
 from .registry import codec_of
+from .standins import Unfit
+from .subclasses import overridden, subclass_of
 
-OBJECT, ENUM, REGISTERED = CLASS_KINDS = ("object", "enum", "registered")
+OBJECT, ENUM, REGISTERED, SUBCLASS = CLASS_KINDS = ("object", "enum", "registered", "subclass")
+
+_EXPECTED = {
+    OBJECT: "a dataclass, attrs class, named tuple or pydantic model",
+    ENUM: "an enum",
+    SUBCLASS: "a subclass of a storable type",
+}
 
 
 def flattener_of(cls: Any) -> tuple[str, Callable[[Any], Any]] | None:
@@ -20,12 +29,23 @@ def flattener_of(cls: Any) -> tuple[str, Callable[[Any], Any]] | None:
         return REGISTERED, codec.encode
     if issubclass(cls, enum.Enum):
         return ENUM, _flatten_member
-    return (OBJECT, layout_of(cls).flatten) if has_fields(cls) else None
+    if layout := layout_of(cls):
+        return OBJECT, layout.flatten
+    if kind_for(cls) or not (subclass := subclass_of(cls)):
+        return None
+    if not is_named(cls) and (methods := overridden(cls, subclass.base)):
+        raise Refusal(
+            f"it is a {cls.__qualname__}, which has its own {methods[0]} and which another process could not find. "
+            f"Define the class at the top level of a module, or convert it to a plain {subclass.base.__name__}."
+        )
+    return SUBCLASS, subclass.flatten
 
 
 def restore_instance(kind: str, cls: type, payload: Any) -> Any:
-    if kind == OBJECT and has_fields(cls):
-        return layout_of(cls).restore(payload)
+    if kind == OBJECT and (layout := layout_of(cls)):
+        return layout.restore(payload)
+    if kind == SUBCLASS and (subclass := subclass_of(cls)):
+        return subclass.restore(payload)
     if kind == ENUM and issubclass(cls, enum.Enum):
         return _restore_member(cls, payload)
     if kind == REGISTERED and (codec := codec_of(cls)):
@@ -33,8 +53,13 @@ def restore_instance(kind: str, cls: type, payload: Any) -> Any:
         if not any(base.__qualname__ == cls.__qualname__ for base in type(instance).__mro__):
             raise Unfit(f"the function given to register_type decoded it as a {type(instance).__qualname__}")
         return instance
-    expected = {OBJECT: "a dataclass, named tuple or pydantic model", ENUM: "an enum"}.get(kind, kind)
-    raise Unfit(f"the class is no longer {expected}")
+    raise Unfit(f"the class is no longer {_EXPECTED.get(kind, kind)}")
+
+
+def has_exactly(cls: type, fields: Any) -> bool:
+    """Whether the class's fields are those that were stored."""
+    layout = layout_of(cls)
+    return layout is not None and isinstance(fields, dict) and layout.checks.keys() == fields.keys() - {None}
 
 
 def _flatten_member(member: enum.Enum) -> str | int:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections import UserString
 from collections.abc import Sequence
 from typing import Any
+
+from .records import is_a
 
 
 def as_items(value: Any) -> list[Any] | None:
@@ -14,22 +15,16 @@ def as_items(value: Any) -> list[Any] | None:
         return None
     if isinstance(value, Sequence):
         return list(value)
-    if _is_a(value, "numpy", "ndarray"):
+    if is_a(value, "numpy", "ndarray"):
         return list(value) if value.ndim else None
-    if _is_a(value, "pandas", "DataFrame"):
+    if is_a(value, "pandas", "DataFrame"):
         if not value.columns.is_unique:
             return None  # A dict would lose all but one of the columns that share a name.
         return list(value.to_dict("records")) if len(value.columns) else [{} for _ in value.index]
-    if _is_a(value, "pandas", "Series", "Index") or _is_a(value, "pandas.api.extensions", "ExtensionArray"):
+    if is_a(value, "pandas", "Series", "Index") or is_a(value, "pandas.api.extensions", "ExtensionArray"):
         return list(value)
-    if _is_a(value, "polars", "DataFrame"):
+    if is_a(value, "polars", "DataFrame"):
         return list(value.to_dicts())
-    if _is_a(value, "polars", "Series"):
+    if is_a(value, "polars", "Series"):
         return list(value.to_list())
     return None
-
-
-def _is_a(value: Any, library: str, *class_names: str) -> bool:
-    # A library that was never imported has made no values.
-    module = sys.modules.get(library)
-    return any(isinstance(value, getattr(module, name, ())) for name in class_names)

@@ -1,4 +1,4 @@
-"""Instances of dataclasses, named tuples and pydantic models, as dicts of their fields.
+"""Instances of dataclasses, attrs classes, named tuples and pydantic models, as dicts of their fields.
 
 State is read and written directly, so that no `__init__`, `__post_init__` or validator changes a value on its way
 back. Whatever an instance holds besides its fields goes in a dict of notes under the key `None`, which no field
@@ -9,19 +9,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Iterable
-from types import MemberDescriptorType
 from typing import Any
 
+from .attributes import Attributes, State
 from .conformance import check_for
-from .hints import field_hints, is_model, is_named_tuple
-from .limits import Refusal
-
-State = dict[str, Any]
-
-
-class Unfit(Exception):
-    """The stored data does not fit the class as it is now."""
+from .hints import field_hints, has_fields, is_model, is_named_tuple
+from .standins import Unfit
 
 
 class Layout:
@@ -31,14 +26,7 @@ class Layout:
         self.cls: Any = cls
         hints = field_hints(cls)
         self.checks = {name: check_for(hints.get(name, Any)) for name in names}
-        members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
-        self.slots = {name: member for name, member in members.items() if isinstance(member, MemberDescriptorType)}
-        # These are worked out again, or are bookkeeping of `typing` and pydantic.
-        self.ignored = {"__orig_class__", "__dict__", "__weakref__"} | {
-            name
-            for name, member in members.items()
-            if isinstance(member, functools.cached_property) or name.startswith("__pydantic_")
-        }
+        self.attributes = Attributes(cls)
 
     def flatten(self, instance: Any) -> dict[str | None, Any]:
         state, notes = self.read(instance)
@@ -51,7 +39,7 @@ class Layout:
             if not fits(data[name]):
                 # Python does not enforce annotations, so this is no sign that the class has changed.
                 notes.setdefault("unchecked", []).append(name)
-        if attributes := {name: value for name, value in state.items() if name not in self.ignored}:
+        if attributes := {name: value for name, value in state.items() if name not in self.attributes.ignored}:
             notes["attributes"] = attributes
         if notes:
             data[None] = notes
@@ -77,42 +65,20 @@ class Layout:
 
     def read(self, instance: Any) -> tuple[State, State]:
         """The instance's attributes, and notes on any other state."""
-        state = dict(getattr(instance, "__dict__", ()))
-        for name, slot in self.slots.items():
-            if name not in self.ignored:
-                try:
-                    state[name] = slot.__get__(instance)
-                except AttributeError:
-                    continue
-        return state, {}
-
-    def write(self, instance: Any, state: State) -> Any:
-        for name, value in state.items():
-            if name in self.slots:
-                self.slots[name].__set__(instance, value)
-            else:
-                instance.__dict__[name] = value
-        return instance
+        return self.attributes.read(instance), {}
 
     def default(self, name: str, state: State) -> Any:
         """The value for a field that was added after the instance was stored, or `MISSING`."""
         raise NotImplementedError
 
     def create(self, state: State, notes: State, stored: State) -> Any:
-        raise NotImplementedError
+        return self.attributes.write(object.__new__(self.cls), state)
 
 
 class _DataclassLayout(Layout):
     def __init__(self, cls: type) -> None:
         self.fields = {field.name: field for field in dataclasses.fields(cls)}
         super().__init__(cls, self.fields)
-        try:
-            object.__new__(cls)
-        except TypeError:
-            raise Refusal(
-                f"{cls.__qualname__} extends a built-in type, whose contents are not among its fields. Hold that in "
-                "a field instead, or call perdure.register_type(cls, encode, decode)."
-            ) from None
 
     def default(self, name: str, state: State) -> Any:
         field = self.fields[name]
@@ -120,8 +86,28 @@ class _DataclassLayout(Layout):
             return _pydantic_default(field.default, state)
         return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
 
+
+class _AttrsLayout(Layout):
+    def __init__(self, cls: Any) -> None:
+        self.fields = {field.name: field for field in cls.__attrs_attrs__}
+        super().__init__(cls, self.fields)
+        # attrs expects its cache of the hash to exist before the first use.
+        hashing = getattr(cls.__hash__, "__code__", None)
+        self.cache = {name: None for name in getattr(hashing, "co_names", ()) if name == "_attrs_cached_hash"}
+
+    def default(self, name: str, state: State) -> Any:
+        attr, field = sys.modules["attr"], self.fields[name]
+        value, converter, so_far = field.default, field.converter, self.create(state, {}, {})
+        if value is attr.NOTHING:
+            return dataclasses.MISSING
+        if isinstance(value, attr.Factory):
+            value = value.factory(so_far) if value.takes_self else value.factory()
+        if hasattr(converter, "takes_field"):
+            return converter.converter(value, *[so_far] * converter.takes_self, *[field] * converter.takes_field)
+        return converter(value) if converter else value
+
     def create(self, state: State, notes: State, stored: State) -> Any:
-        return self.write(object.__new__(self.cls), state)
+        return super().create(state | self.cache, notes, stored)
 
 
 class _NamedTupleLayout(Layout):
@@ -136,7 +122,7 @@ class _NamedTupleLayout(Layout):
         return self.cls._field_defaults.get(name, dataclasses.MISSING)
 
     def create(self, state: State, notes: State, stored: State) -> Any:
-        return self.write(tuple.__new__(self.cls, [state.pop(name) for name in self.checks]), state)
+        return self.attributes.write(tuple.__new__(self.cls, [state.pop(name) for name in self.checks]), state)
 
 
 class _ModelLayout(Layout):
@@ -155,7 +141,7 @@ class _ModelLayout(Layout):
         return _pydantic_default(self.cls.model_fields[name], state)
 
     def create(self, state: State, notes: State, stored: State) -> Any:
-        instance = self.write(object.__new__(self.cls), state)
+        instance = super().create(state, notes, stored)
         extra, allows_extra = notes.get("extra", {}), self.cls.model_config.get("extra") == "allow"
         given = {name for name in (*stored, *extra) if name is not None}.difference(notes.get("unset", ()))
         object.__setattr__(instance, "__pydantic_fields_set__", given)
@@ -180,8 +166,16 @@ def _pydantic_default(field: Any, state: State) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def layout_of(cls: type) -> Layout:
-    """`cls` must be a class for which `has_fields` holds."""
+def layout_of(cls: type) -> Layout | None:
+    """`None` unless the class has fields, and holds nothing outside its attributes."""
+    if not has_fields(cls):
+        return None
     if is_model(cls):
         return _ModelLayout(cls)
-    return _NamedTupleLayout(cls) if is_named_tuple(cls) else _DataclassLayout(cls)
+    if is_named_tuple(cls):
+        return _NamedTupleLayout(cls)
+    try:
+        object.__new__(cls)
+    except TypeError:
+        return None  # It extends a built-in type.
+    return _DataclassLayout(cls) if dataclasses.is_dataclass(cls) else _AttrsLayout(cls)

@@ -83,7 +83,30 @@ def find_classes(name: str, classes: Mapping[str, type]) -> tuple[type, ...]:
         return (found,)
     if name in _codecs:
         return (_codecs[name].cls,)
-    return _remembered.get(name) or _script_class(name, classes)
+    return remembered_classes(name) or _script_class(name, classes)
+
+
+def remembered_classes(name: str) -> tuple[type, ...]:
+    return _remembered.get(name, ())
+
+
+def annotated_classes(name: str, classes: Mapping[str, type]) -> tuple[type, ...]:
+    return tuple(cls for cls in classes.values() if name_of(cls) == name) or _script_class(name, classes)
+
+
+def loaded_classes(name: str) -> list[type]:
+    """Every class of this name in the process, whatever holds it. Of those with one base, the newest is first."""
+    if name.partition(".")[0] not in sys.modules:
+        return []
+    found: dict[int, type] = {}
+    waiting: list[type] = [object]
+    while waiting:
+        cls = waiting.pop()
+        if id(cls) not in found:
+            found[id(cls)] = cls
+            waiting += type.__subclasses__(cls)
+    qualified_name = vars(type)["__qualname__"].__get__  # A metaclass is not asked.
+    return [cls for cls in found.values() if name.endswith(qualified_name(cls)) and name_of(cls) == name]
 
 
 def in_modules(name: str) -> type | None:

@@ -18,6 +18,7 @@ class Opaque:
     type_name: str
     data: Any
     _kind: str = field(default="object", repr=False, compare=False)
+    _stored_name: str = field(default="", repr=False, compare=False)
 
     def __hash__(self) -> int:
         # It may stand in for a set's member or a dict's key, though `data` is usually a dict.
@@ -52,6 +53,10 @@ class Failed:
 
     item: Any
     error: ErrorInfo
+
+
+class Unfit(Exception):
+    """The stored data does not fit the class as it is now."""
 
 
 class Misfit(Exception):

@@ -27,6 +27,8 @@ _FAMILIES = {
     "pydantic": "pydantic_scalars",
     "pydantic_core": "pydantic_scalars",
     "pytz": "pytz_zones",
+    "sqlalchemy": "sqlalchemy_rows",
+    "sqlite3": "sqlite_rows",
 }
 
 
@@ -45,6 +47,8 @@ def kind_for(cls: type) -> Kind | None:
         return kind_named("error")
     if cls.__module__ == "pytz.tzfile":
         return kind_named("pytz.zone")  # pytz makes a class for each zone.
+    if (cls.__module__, cls.__name__) == ("dateutil.zoneinfo", "tzfile"):
+        return kind_named("dateutil.tzfile")  # dateutil 2 has this subclass for the zones that it bundles.
     return _family_of(cls.__module__)[1].get(cls)
 
 

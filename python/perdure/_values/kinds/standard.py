@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import pathlib
 from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, UserString, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from ..bases import ADDRESSES, PATHS
 from ..limits import Refusal, check_size
 from ..standins import ErrorInfo, Failed
 from . import Kind
@@ -46,12 +47,24 @@ def _restore_defaultdict(data: dict[str, Any]) -> defaultdict[Any, Any]:
     return defaultdict(_FACTORIES[data["factory"]] if data["factory"] else None, data["items"])
 
 
+def _check_attributes(value: Any, own: Iterable[str]) -> None:
+    if added := vars(value).keys() - own:
+        raise Refusal(f"the attribute {min(added)!r} set on this {type(value).__name__} would be lost. Store it apart.")
+
+
+def _flatten_address(address: Any) -> str:
+    cls, text = type(address), str(address)
+    if hasattr(address, "__dict__"):
+        # Networks and interfaces also keep the values of their cached properties.
+        _check_attributes(address, [*vars(cls(text)), *dir(cls)])
+    return text
+
+
 def _collection(cls: type, contents: Callable[[Any], Any], restore: Callable[[Any], Any] | None = None) -> Kind:
     own_attributes = vars(cls("") if cls is UserString else cls()).keys()
 
     def flatten(collection: Any) -> Any:
-        if added := vars(collection).keys() - own_attributes:
-            raise Refusal(f"the attribute {min(added)!r} set on this {cls.__name__} would be lost. Store it apart.")
+        _check_attributes(collection, own_attributes)
         return contents(collection)
 
     return Kind(cls.__name__, (cls,), flatten, restore or cls)
@@ -79,7 +92,11 @@ def _spread(cls: Callable[..., Any]) -> Callable[[Any], Any]:
     return lambda arguments: cls(*arguments)
 
 
-_PATHS = (pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath)
+def _restore_namespace(attributes: dict[str, Any]) -> SimpleNamespace:
+    namespace = SimpleNamespace()
+    vars(namespace).update(attributes)
+    return namespace
+
 
 KINDS = [
     Kind("error", (ErrorInfo,), _flatten_error, lambda data: ErrorInfo(**data)),
@@ -96,7 +113,9 @@ KINDS = [
     Kind("timedelta", (timedelta,), lambda span: [span.days, span.seconds, span.microseconds], _spread(timedelta)),
     Kind("timezone", (timezone,), lambda zone: list(zone.__getinitargs__()), _spread(timezone)),
     Kind("zoneinfo", (ZoneInfo,), _flatten_zone, ZoneInfo),
-    *(Kind(cls.__name__, (cls,), str, cls) for cls in _PATHS),
+    *(Kind(cls.__name__, (cls,), str, cls) for cls in PATHS),
+    *(Kind(cls.__name__, (cls,), _flatten_address, cls) for cls in ADDRESSES),
+    Kind("SimpleNamespace", (SimpleNamespace,), lambda namespace: dict(vars(namespace)), _restore_namespace),
     Kind(
         "deque",
         (deque,),

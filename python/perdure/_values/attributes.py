@@ -1,0 +1,59 @@
+"""Reads and writes an instance's attributes directly, so that none of its class's code runs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from types import MemberDescriptorType
+from typing import Any
+
+State = dict[str, Any]
+
+
+class Attributes:
+    """The `__dict__` and the slots of one class's instances, without the slots that it inherits from `base`."""
+
+    def __init__(self, cls: type, base: type = object) -> None:
+        members = {name: member for each in reversed(cls.__mro__) for name, member in vars(each).items()}
+        # These are worked out again, or are bookkeeping of `typing`, pydantic and attrs.
+        self.ignored = {"__orig_class__", "__dict__", "__weakref__", "_attrs_cached_hash", *_cached_in_slots(cls)} | {
+            name
+            for name, member in members.items()
+            if isinstance(member, functools.cached_property) or name.startswith("__pydantic_")
+        }
+        self.slots = {
+            name: member
+            for name, member in members.items()
+            if isinstance(member, MemberDescriptorType) and member.__objclass__ not in base.__mro__
+        }
+
+    def read(self, instance: Any) -> State:
+        state = dict(dict_of(instance) or ())
+        for name, slot in self.slots.items():
+            if name not in self.ignored:
+                with contextlib.suppress(AttributeError):
+                    state[name] = slot.__get__(instance)
+        return state
+
+    def write(self, instance: Any, state: State) -> Any:
+        for name, value in state.items():
+            if name in self.slots:
+                self.slots[name].__set__(instance, value)
+            else:
+                object.__getattribute__(instance, "__dict__")[name] = value
+        return instance
+
+
+def dict_of(instance: Any) -> State | None:
+    # Not `vars`, which a class without a `__dict__` answers through its `__getattr__`.
+    try:
+        attributes: State = object.__getattribute__(instance, "__dict__")
+    except AttributeError:
+        return None
+    return attributes
+
+
+def _cached_in_slots(cls: type) -> list[str]:
+    """attrs turns the cached properties of a class with slots into slots, which its `__getattr__` fills."""
+    fillers = (vars(each).get("__getattr__") for each in cls.__mro__ if "__attrs_attrs__" in vars(each))
+    return [name for filler in fillers for name in getattr(filler, "__globals__", {}).get("cached_properties", ())]

@@ -1,0 +1,43 @@
+"""The fields of attrs classes, namespaces and database rows, for whatever shows a value or turns it into JSON."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from .hints import is_attrs
+
+
+def record_fields(value: Any) -> dict[str, Any] | None:
+    """`None` for any other value."""
+    if is_attrs(type(value)):
+        # The alias is the name that the constructor takes, which has no leading underscore.
+        fields = [field for field in value.__attrs_attrs__ if hasattr(value, field.name)]
+        return {getattr(field, "alias", None) or field.name: getattr(value, field.name) for field in fields}
+    if isinstance(value, SimpleNamespace):
+        return dict(vars(value))
+    if is_a(value, "sqlite3", "Row"):
+        return _by_column(value.keys(), value)
+    if is_a(value, "sqlalchemy.engine", "Row", "RowMapping"):
+        return _by_column(value._parent.keys, value._data)
+    return None
+
+
+def _by_column(columns: Sequence[str | None], values: Sequence[Any]) -> dict[str, Any]:
+    """A repeated name gets a number, as in `id` and `id_2`, so that no value is lost."""
+    fields: dict[str, Any] = {}
+    for column, value in zip(map(str, columns), values, strict=True):
+        name, number = column, 1
+        while name in fields or (number > 1 and name in columns):
+            number += 1
+            name = f"{column}_{number}"
+        fields[name] = value
+    return fields
+
+
+def is_a(value: Any, library: str, *class_names: str) -> bool:
+    # A library that was never imported has made no values.
+    module = sys.modules.get(library)
+    return any(isinstance(value, getattr(module, name, ())) for name in class_names)
