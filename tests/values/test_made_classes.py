@@ -7,7 +7,7 @@ import pydantic
 import pytest
 
 from perdure import Opaque
-from perdure._values import Misfit, decode, encode
+from perdure._values import Misfit, classes_in, decode, encode
 from values.support import canonical, resume_elsewhere, round_trip
 
 T = TypeVar("T")
@@ -204,6 +204,16 @@ def test_a_class_with_code_is_found_if_it_was_made_and_is_never_copied(tmp_path)
 def test_created_models_of_one_name_are_told_apart_in_one_process():
     made = [pydantic.create_model("Order", id=(int, ...), **more)(id=1) for more in ({}, {"paid": (bool, False)})]
     assert round_trip([*made, Order(id=1)]) == [*made, Order(id=1)]
+
+
+def test_an_annotation_has_the_newest_definition_but_does_not_take_a_namesakes_values():
+    old, new = (pydantic.create_model("Line", **{field: (int, 0)}) for field in ("total", "amount"))
+    blob = encode([old()], "lines")
+    assert decode(blob, classes_in([new, old]), strict=True) == [old()]
+    with pytest.raises(Misfit, match="no longer has the field 'total'"):
+        decode(blob, classes_in([new]), strict=True)
+    namesakes = [pydantic.create_model(name, id=(int, 0))() for name in ("Extracted", "Order")]
+    assert decode(encode(namesakes, "values"), classes_in([Extraction, Order]), strict=True) == namesakes
 
 
 def test_models_that_refer_to_each_other_stay_small():

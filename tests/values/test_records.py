@@ -44,8 +44,7 @@ class Basket:
 
 
 class Label(str):
-    def encode(self):
-        raise NotImplementedError
+    pass
 
 
 def alchemy_rows(query):

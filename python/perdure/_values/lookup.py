@@ -12,7 +12,7 @@ from types import GenericAlias
 from typing import Any, Generic, Literal, TypeVar, Union
 
 from .hints import generic_parts, is_model
-from .references import FACTORIES, Reference, copies, digest_of, split
+from .references import FACTORIES, Reference, copies, digest_of, split, variable_of
 from .registry import annotated_classes, find_classes, in_modules, loaded_classes, name_of, remember, remembered_classes
 
 # pydantic loads these on first use, and they are all that a created model may need of it.
@@ -48,7 +48,7 @@ class _Lookup:
     def _named(self, name: str) -> tuple[type, ...]:
         if name in _PYDANTIC:
             importlib.import_module(name.rpartition(".")[0])
-        if found := find_classes(name, self.classes) or _originals(loaded_classes(name)):
+        if found := find_classes(name, self.classes) or loaded_originals(name):
             return found
         # A generic model that was stored without its arguments reads as the model that it was made from.
         origin, bracket, _ = name.partition("[")
@@ -74,15 +74,17 @@ class _Lookup:
 
         held = _held(name, reference["variable"]) if "variable" in reference else ()
         annotated = annotated_classes(name, self.classes)
+        # An annotation has the class's newest definition, unless only one of the two is held by a variable.
+        is_held = "variable" in reference
+        newer = tuple(cls for cls in annotated if cls is not in_modules(name) and bool(variable_of(cls)) == is_held)
         return (
             same((*held, *annotated))
-            # The workflow's annotations have the newest definition of a class that a function defines.
-            or (annotated if "<locals>" in name else ())
+            or (() if is_held else newer)
             or same(remembered_classes(name))
             # Going through all classes takes milliseconds, so it stops once a copy stands in.
-            or same(() if (name, reference["digest"]) in _copies_made else loaded_classes(name))
+            or same(() if (name, reference["digest"]) in _copies_made else loaded_originals(name))
             or held
-            or tuple(cls for cls in annotated if cls is not in_modules(name))
+            or newer
         )
 
     def _type(self, description: Any) -> Any:
@@ -140,6 +142,11 @@ class _Lookup:
             generic: Any = Generic
             bases, namespace["__orig_bases__"] = (*bases, generic), (*bases, generic[parameters])
         return type(name, bases, namespace)
+
+
+def loaded_originals(name: str) -> tuple[type, ...]:
+    """The process's classes of this name, without the copies that were made here."""
+    return _originals(loaded_classes(name))
 
 
 def _originals(found: Iterable[type]) -> tuple[type, ...]:

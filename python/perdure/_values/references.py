@@ -98,9 +98,13 @@ def _details(cls: type, enclosing: tuple[type, ...]) -> dict[str, Any]:
     if parts := generic_parts(cls):
         origin, *arguments = map(types.describe, parts)
         return {"origin": origin, "arguments": arguments, "approximate": types.is_approximate}
+    return {"digest": digest_of(cls), "variable": variable_of(cls), "copy": _copy(cls, types.describe)}
+
+
+def variable_of(cls: type) -> str | None:
+    """A name under which the class's module holds it."""
     module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
-    variable = next((name for name, member in list(module.items()) if member is cls), None)
-    return {"digest": digest_of(cls), "variable": variable, "copy": _copy(cls, types.describe)}
+    return next((name for name, member in list(module.items()) if member is cls), None)
 
 
 class _Types:
