@@ -23,6 +23,7 @@ class Page(pydantic.BaseModel, Generic[T]):
 
 
 Extraction = pydantic.create_model("Extracted", id=(int, ...))
+Summary = pydantic.create_model("Summarized", id=(int, ...))
 
 MODELS = """
     import enum
@@ -227,11 +228,11 @@ def test_models_that_refer_to_each_other_stay_small():
 
 
 def test_a_model_stored_by_its_name_alone_is_read_and_is_the_same_value():
-    created = Opaque(f"{__name__}.Extracted", {"id": 1})
+    created = Opaque(f"{__name__}.Summarized", {"id": 1})
     generic = Opaque(f"{__name__}.Page[bytes]", {"items": [b"a"]})
     gc.collect()
-    assert decode(encode([created, generic], "old"), strict=True) == [Extraction(id=1), Page(items=[b"a"])]
-    assert canonical([created, generic]) == canonical([Extraction(id=1), Page[bytes](items=[b"a"])])
+    assert decode(encode([created, generic], "old"), strict=True) == [Summary(id=1), Page(items=[b"a"])]
+    assert canonical([created, generic]) == canonical([Summary(id=1), Page[bytes](items=[b"a"])])
 
 
 @pytest.mark.parametrize(
