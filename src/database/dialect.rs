@@ -34,6 +34,14 @@ impl Dialect {
         }
     }
 
+    /// Bytes of any length. In a `UNION`, MariaDB silently cuts a bare hex literal of 64 KiB or more.
+    pub fn blob(self, bytes: &[u8]) -> String {
+        match self {
+            Dialect::MySql => format!("_binary x'{}'", to_hex(bytes)),
+            Dialect::Sqlite | Dialect::Postgres => self.bytes(bytes),
+        }
+    }
+
     /// Text that needs any quoting is sent as hex, whose meaning no server setting or client encoding can change.
     pub fn text(self, text: &str) -> String {
         let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));

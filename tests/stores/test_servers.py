@@ -1,5 +1,6 @@
 """What only PostgreSQL and MySQL have: roles, schemas, poolers."""
 
+import asyncio
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
@@ -104,3 +105,16 @@ def test_eight_clients_behind_pgbouncer_see_only_their_own_data(pgbouncer, new_d
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(client, "abcdefgh"))
     assert execute(url, "select count(*), count(distinct note) from sales") == [(120, 120)]
+
+
+def test_long_entries_that_commit_together_are_stored_whole(server_url):
+    async def run_all(workflow):
+        return await asyncio.gather(*(workflow.arun({"text": text}, run_id=text[0]) for text in texts))
+
+    async def echo(text):
+        return text
+
+    texts = [letter * 70_000 for letter in "abcdefghijklmnop"]
+    with SqlStore(server_url) as store:
+        asyncio.run(run_all(Workflow("echo", echo, store=store)))
+        assert [store.get(text[0]).output for text in texts] == texts

@@ -60,7 +60,7 @@ impl Tables {
         let bodies = append.bytes.chunks(size).chain(append.bytes.is_empty().then_some(&[][..]));
         bodies.enumerate().map(|(part, body)| {
             let (run, stamp) = (self.dialect.bytes(&append.nonce.0), append.stamp);
-            vec![run, append.seq.to_string(), part.to_string(), stamp.to_string(), self.dialect.bytes(body)]
+            vec![run, append.seq.to_string(), part.to_string(), stamp.to_string(), self.dialect.blob(body)]
         })
     }
 
