@@ -154,6 +154,21 @@ def test_a_model_that_a_library_wrapped_resumes_without_the_library(tmp_path):
     resume_elsewhere(tmp_path, MODELS + source)
 
 
+def test_an_answer_may_be_of_a_generic_or_created_model(tmp_path):
+    source = """
+    from perdure._answers import describe_type, find_type
+
+    Held = create_model("Created", id=(int, ...))
+
+    def make():
+        return describe_type(Page[Order]), describe_type(Held)
+
+    def check(value):
+        assert list(map(find_type, value)) == [Page[Order], Held]
+    """
+    resume_elsewhere(tmp_path, MODELS + source)
+
+
 CHANGING = """
     from pydantic import create_model
 

@@ -17,7 +17,9 @@ from sqlalchemy import orm
 
 from perdure import MemoryStore, Workflow, agent, for_each, human
 from perdure._answers import to_plain
+from perdure._cli.json_form import json_form
 from perdure._values import Misfit, decode, encode
+from perdure.ui._showing import shown
 from values.support import refusal, resume_elsewhere, round_trip
 
 ORDERS = sa.Table("orders", sa.MetaData(), sa.Column("id", sa.Integer), sa.Column("Total", sa.Numeric(5, 2)))
@@ -182,6 +184,12 @@ def samples():
 def test_they_become_json():
     for value, expected in samples():
         assert encode(to_plain(value), "plain") == encode(expected, "plain")
+
+
+def test_the_command_line_and_the_inbox_show_their_fields():
+    for value, expected in samples():
+        assert json_form(value) == expected
+        assert all(f"{name}:" in shown("value", value).text for name in expected)
 
 
 def test_they_are_items_and_answers():

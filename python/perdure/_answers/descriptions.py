@@ -10,7 +10,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
-from .._values.hints import class_of, is_union, unwrap
+from .._values.hints import class_of, generic_parts, is_union, unwrap
+from .._values.lookup import loaded_originals
 from .._values.registry import find_classes, name_of, remember
 from .reading import COLLECTIONS, shape_of
 from .scalars import scalars
@@ -51,6 +52,8 @@ def _describe(annotation: Any, aliases: tuple[Any, ...]) -> Any:
         return [name, *arguments] if hasattr(annotation, "__args__") else name
     if cls in scalars():
         return cls.__name__
+    if parts := generic_parts(cls):
+        cls, arguments = parts[0], [_describe(argument, aliases) for argument in parts[1:]]
     remember(cls)
     return ["class", name_of(cls), *arguments]
 
@@ -71,7 +74,8 @@ def _find(description: Any, classes: Mapping[str, type]) -> Any:
     if constructor != "class":
         return _find(constructor, classes)[tuple(_find(argument, classes) for argument in arguments)]
     name, *arguments = arguments
-    if not (found := find_classes(name, classes)):
+    # A created model may be held under another name. One of several could be the wrong one.
+    if not (found := find_classes(name, classes)) and len(found := loaded_originals(name)) != 1:
         raise LookupError(f"The class {name} is not loaded. Import its module in this process.")
     cls: Any = found[0]
     return cls[tuple(_find(argument, classes) for argument in arguments)] if arguments else cls

@@ -16,6 +16,7 @@ from typing import Any
 from .._checks import printable
 from .._values import ErrorInfo, Opaque
 from .._values.hints import is_model, is_named_tuple
+from .._values.records import record_fields
 
 # Python can be set to refuse integers of more than 640 digits.
 _LONGEST_INT_BITS = 2000
@@ -34,6 +35,8 @@ def json_form(value: Any) -> Any:
         return value if math.isfinite(value) else json.dumps(value)
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
+    if (fields := record_fields(value)) is not None:
+        return _entries(fields)
     if isinstance(value, Mapping):
         return _entries(value)
     if is_named_tuple(type(value)):

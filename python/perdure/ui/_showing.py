@@ -14,6 +14,7 @@ from .._errors import PerdureError
 from .._retriever.results import Retrieval
 from .._text import as_text, is_tabular, shortened
 from .._values import Opaque
+from .._values.records import record_fields
 
 _TEXT, _ITEMS, _ROWS, _COLUMNS, _DEPTH = 10_000, 50, 10, 20, 6
 
@@ -73,6 +74,8 @@ def _parts(value: Any) -> Any:
         return value.data
     if dataclasses.is_dataclass(value):
         return {part.name: getattr(value, part.name, None) for part in dataclasses.fields(value)}
+    if (fields := record_fields(value)) is not None:
+        return fields
     return dict(value) if hasattr(type(value), "model_fields") else value
 
 
