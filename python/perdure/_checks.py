@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from datetime import datetime, timedelta, timezone
 from typing import Any, TypeAlias
 
@@ -36,6 +36,14 @@ def count(what: str, value: int, lowest: int = 1) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or not lowest <= value < 2**31:
         raise InvalidArgument(f"{what} must be a whole number from {lowest} to 2**31 - 1, not {value!r}")
     return value
+
+
+def flag(what: str, value: Any) -> bool:
+    """An id, a list or a function is true as well, but whoever gives one means something narrower than True."""
+    is_word = isinstance(value, str) and value.lower() in ("1", "true", "yes", "on")
+    if callable(value) or (isinstance(value, Sized) and len(value) and not is_word):
+        raise InvalidArgument(f"{what} must be True or False, not {value!r:.80}")
+    return bool(value)
 
 
 def text(what: str, value: Any) -> str:

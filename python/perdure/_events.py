@@ -10,6 +10,7 @@ from typing import Any
 
 from ._checks import one_line
 from ._driver.threads import private_loop
+from ._log import log_exception, name_of
 
 
 @dataclass(frozen=True)
@@ -49,21 +50,22 @@ def tell(listeners: Iterable[Listener], event: Event) -> None:
                 asyncio.run_coroutine_threadsafe(
                     _finish(listener, result), asyncio._get_running_loop() or private_loop()
                 )
-        except Exception:
-            _log_failure(listener)
+        except Exception as error:
+            _log_failure(listener, error)
 
 
 async def _finish(listener: Listener, result: Awaitable[Any]) -> None:
     try:
         await result
-    except Exception:
-        _log_failure(listener)
+    except BaseException as error:
+        # Nobody reads this task's outcome. A cancellation means that the loop ended before the listener did.
+        _log_failure(listener, error)
+        if not isinstance(error, Exception):
+            raise
 
 
-def _log_failure(listener: Listener) -> None:
-    import logging
-
-    logging.getLogger("perdure").exception("the listener %r failed, and the run goes on", listener)
+def _log_failure(listener: Listener, error: BaseException) -> None:
+    log_exception(f"the listener {name_of(listener)} failed, and the run goes on", error)
 
 
 def logging_listeners() -> list[Listener]:

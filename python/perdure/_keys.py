@@ -13,14 +13,17 @@ Keys = str | bytes | Iterable[str | bytes] | None
 
 def checked_keys(given: Keys) -> list[bytes]:
     """Errors here never show a key."""
-    keys = [] if given is None else [given] if isinstance(given, str | bytes) else list(given)
+    if isinstance(given, str):
+        given = [key for key in given.split(",") if key.strip()]
+    keys = [] if given is None else [given] if isinstance(given, bytes) else list(given)
     if given is not None and not keys:
         raise InvalidArgument("encryption_keys is empty; give it a key, or None to store plain entries")
     return [_key(key) for key in keys]
 
 
 def _key(key: str | bytes) -> bytes:
-    if isinstance(key, str):
+    # The decoder would pass over whatever follows the padding, such as a second key.
+    if isinstance(key, str) and not key.partition("=")[2].strip("=\"' \t\r\n"):
         with contextlib.suppress(ValueError):
             text = key.strip().replace("-", "+").replace("_", "/")
             key = bytes.fromhex(text) if len(text) == 64 else binascii.a2b_base64(text + "==")

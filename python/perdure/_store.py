@@ -5,21 +5,26 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _checks, _core
-from ._checks import Duration, Names, optional_text, text
+from ._checks import Duration, Names, flag, optional_text, text
 from ._driver import Handler, Waiter, blocking, loop_waiter
 from ._driver.custom_stores import METHODS, Adapter
 from ._errors import InvalidAnswer, InvalidArgument, StoreError, UnstorableValue
 from ._keys import Keys, checked_keys
+from ._log import log
 from ._questions import PendingResponse
 from ._run import Run, Runs, Status
 from ._values import encode
 
 Labels = Mapping[str, str] | None
 Updates = Mapping[str, Any] | None
+# What Rust selects runs by. None selects nothing.
+_Filter = dict[str, Any] | None
 _CONVERSATION = "perdure/conversation"
+_LONGEST_ID = 512
+_ENDED = "completed", "failed", "cancelled"
 
 
 class Store:
@@ -29,6 +34,15 @@ class Store:
     lease: Duration = 30
     #: The first encrypts new entries, and the others open older ones.
     encryption_keys: Keys = None
+
+    if not TYPE_CHECKING:  # A type checker that saw this would accept any attribute.
+
+        def __setattr__(self, name, value):
+            if name == "lease":
+                self._configure(lambda ledger: ledger.leased(_checks.millis("lease", value, positive=True)))
+            elif name == "encryption_keys":
+                self._configure(lambda ledger: ledger.encrypted(checked_keys(value)))
+            super().__setattr__(name, value)
 
     def append(self, run_id: str, seq: int, entry: bytes) -> bool | Awaitable[bool]:
         """Adds an entry, atomically and durably. False unless the run has exactly `seq` entries."""
@@ -137,9 +151,10 @@ class Store:
     ) -> int:
         """Deletes the runs that ended at least this long ago, and returns how many. A live run is never deleted.
 
-        With `conversations` it deletes chat memories that have been idle for that long, instead of runs.
+        With `conversations` it deletes chat memories that have been idle for that long, instead of runs. `workflow`
+        and `labels` then select those in which one run matches, and no run has another workflow or label value.
         """
-        return int(blocking(self._call, *_pruning(older_than, status, workflow, labels, conversations), dry_run))
+        return blocking(self._prune, older_than, status, workflow, labels, conversations, dry_run)
 
     async def aprune(
         self,
@@ -151,9 +166,34 @@ class Store:
         conversations: bool = False,
         dry_run: bool = False,
     ) -> int:
-        return int(
-            await self._call(loop_waiter(), *_pruning(older_than, status, workflow, labels, conversations), dry_run)
-        )
+        return await self._prune(loop_waiter(), older_than, status, workflow, labels, conversations, dry_run)
+
+    async def _prune(
+        self,
+        waiter: Waiter,
+        older_than: Duration,
+        status: Names,
+        workflow: Names,
+        labels: Labels,
+        conversations: bool,
+        dry_run: bool,
+    ) -> int:
+        age, dry_run = _checks.millis("older_than", older_than), flag("dry_run", dry_run)
+        if not flag("conversations", conversations):
+            which = _filter(_ENDED if status is None else _ended_statuses(status), workflow, labels)
+            return 0 if which is None else int(await self._call(waiter, _core.Ledger.prune, which, age, dry_run))
+        if status is not None:
+            raise InvalidArgument("a conversation has no status; leave that out, or prune runs instead")
+        if (which := _conversation_filter(workflow, labels)) is None:
+            return 0
+        count, undecided = await self._call(waiter, _core.Ledger.prune_conversations, which, age, dry_run)
+        if undecided:
+            log(
+                "WARNING",
+                f"prune keeps {undecided} idle conversation(s), which runs that do not match have used too, or whose "
+                "runs are not known; delete those by their ids, or prune without a filter",
+            )
+        return int(count)
 
     def fork(
         self,
@@ -187,7 +227,7 @@ class Store:
         fork = {
             "run_id": id_or_new(new_id),
             "from_step": text("from_step", from_step),
-            "keeps_answers": bool(keep_answers),
+            "keeps_answers": flag("keep_answers", keep_answers),
         }
         writes = encoded("updates", updates) or []
         return Run(await self._call(waiter, _core.Ledger.fork, text("run_id", run_id), fork, writes), self)
@@ -202,7 +242,9 @@ class Store:
     async def _get(self, waiter: Waiter, run_id: str) -> Run:
         return Run(await self._call(waiter, _core.Ledger.get, text("run_id", run_id)), self)
 
-    async def _runs(self, waiter: Waiter, which: dict[str, Any], limit: int | None, after: Run | str | None) -> Runs:
+    async def _runs(self, waiter: Waiter, which: _Filter, limit: int | None, after: Run | str | None) -> Runs:
+        if which is None:
+            return Runs()
         if after is not None and not isinstance(after, Run):
             after = await self._get(waiter, after)
         cursor = after._snapshot.cursor if after else None
@@ -210,8 +252,12 @@ class Store:
         return Runs(Run(snapshot, self) for snapshot in snapshots)
 
     async def _pending(
-        self, waiter: Waiter, which: dict[str, Any], limit: int | None, after: PendingResponse | str | None
+        self, waiter: Waiter, which: _Filter, limit: int | None, after: PendingResponse | str | None
     ) -> list[PendingResponse]:
+        if which is None:
+            return []
+        if isinstance(after, PendingResponse) and after._cursor is None:
+            raise InvalidArgument(f"{after.id!r} has not been asked; give after= a question that pending() returned")
         if after is None or isinstance(after, PendingResponse):
             cursor = after._cursor if after else None
         else:
@@ -251,6 +297,15 @@ class Store:
         ledger = _core.Ledger.memory(_checks.millis("lease", self.lease, positive=True))
         return ledger.encrypted(checked_keys(self.encryption_keys))
 
+    def _configure(self, change: Callable[[_core.Ledger], _core.Ledger]) -> None:
+        """Applies a setting that is assigned after the settings were first read."""
+        if adapter := vars(self).get("_adapter"):
+            adapter.settings = change(adapter.settings)
+
+    def _is_like(self, other: Store) -> bool:
+        """Whether the two may hold the same runs. Of custom stores only the class is known."""
+        return type(self) is type(other)
+
     def _own_ledger(self) -> _core.Ledger:
         raise NotImplementedError
 
@@ -274,7 +329,13 @@ class _Requests:
 
 
 def conversation_run_id(conversation_id: str) -> str:
-    return f"{_CONVERSATION}/{text('conversation_id', conversation_id)}"
+    """The id of the conversation's journal. It holds a digest where the conversation's own id would not fit."""
+    run_id = f"{_CONVERSATION}/{text('conversation_id', conversation_id)}"
+    if len(run_id.encode()) <= _LONGEST_ID:
+        return run_id
+    import hashlib
+
+    return f"{_CONVERSATION}#{hashlib.sha256(run_id.encode()).hexdigest()}"
 
 
 def id_or_new(run_id: str | None) -> str:
@@ -287,28 +348,34 @@ def encoded(what: str, values: Updates) -> list[tuple[str, _core.Blob]] | None:
     return None if values is None else [(text(f"a key of the {what}", key), encode(values[key], key)) for key in values]
 
 
-def _pruning(
-    older_than: Duration, status: Names, workflow: Names, labels: Labels, conversations: bool
-) -> tuple[Callable[..., None], dict[str, Any], int]:
-    ended = "completed", "failed", "cancelled"
-    statuses = [_checks.one_of("the status to prune", name, *ended) for name in _checks.texts("status", status)]
-    which = _filter(None, _CONVERSATION, None) if conversations else _filter(statuses or ended, workflow, labels)
-    return _core.Ledger.prune, which, _checks.millis("older_than", older_than)
+def _ended_statuses(status: Names) -> list[str]:
+    return [_checks.one_of("the status to prune", name, *_ENDED) for name in _checks.texts("status", status)]
 
 
 def _limit(limit: int | None) -> int | None:
     return None if limit is None else _checks.count("limit", limit, 0)
 
 
-def _filter(status: Names, workflow: Names, labels: Labels, newest_first: bool = False) -> dict[str, Any]:
+def _filter(status: Names, workflow: Names, labels: Labels, newest_first: bool = False) -> _Filter:
+    """Only None stands for any status or workflow. An empty list matches no run."""
     statuses = [_checks.one_of("status", name, *(s.value for s in Status)) for name in _checks.texts("status", status)]
-    workflows = _checks.texts("workflow", workflow)
-    return {
+    # No workflow's name has a NUL, and PostgreSQL would refuse to look for one.
+    workflows = [name for name in _checks.texts("workflow", workflow) if "\0" not in name]
+    which = {
         "statuses": statuses,
         "workflows": workflows,
         "labels": _checks.labels(labels),
-        "newest_first": newest_first,
+        "newest_first": flag("newest_first", newest_first),
     }
+    return which if (statuses or status is None) and (workflows or workflow is None) else None
+
+
+def _conversation_filter(workflow: Names, labels: Labels) -> _Filter:
+    """The label `conversation_id` selects by the journal's id, which is known even if none of its runs is."""
+    others = dict(_checks.labels(labels))
+    ids = [conversation_run_id(others.pop("conversation_id"))] if "conversation_id" in others else []
+    which = _filter(None, workflow, others)
+    return None if which is None else which | {"ids": ids}
 
 
 def _answer(pending_id: str, value: Any, by: str | None) -> _core.Action:

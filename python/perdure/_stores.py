@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,11 @@ class _BuiltIn(Store):
     def _settings(self) -> _core.Ledger:
         return self._ledger
 
+    def _configure(self, change: Callable[[_core.Ledger], _core.Ledger]) -> None:
+        super()._configure(change)
+        if "_ledger" in vars(self):
+            self._ledger = change(self._ledger)
+
 
 class MemoryStore(_BuiltIn):
     """Keeps runs for as long as this object lives. For tests and first tries."""
@@ -58,6 +64,9 @@ class MemoryStore(_BuiltIn):
     def __repr__(self) -> str:
         return "MemoryStore()"
 
+    def _is_like(self, other: Store) -> bool:
+        return self is other
+
 
 class SqlStore(_BuiltIn):
     """Keeps runs in SQLite, PostgreSQL or MySQL/MariaDB, beside your own tables. It connects on first use."""
@@ -66,7 +75,7 @@ class SqlStore(_BuiltIn):
         self,
         url: str | os.PathLike[str],
         *,
-        lease: Duration = 30,
+        lease: Duration | None = None,
         table_prefix: str = "perdure_",
         schema: str | None = None,
         pool_size: int = 8,
@@ -77,9 +86,9 @@ class SqlStore(_BuiltIn):
             "table_prefix": text("table_prefix", table_prefix),
             "schema": _checks.optional_text("schema", schema),
             "pool_size": _checks.count("pool_size", pool_size),
-            "create_tables": bool(create_tables),
+            "create_tables": _checks.flag("create_tables", create_tables),
         }
-        self.lease = lease
+        self.lease = lease = self.lease if lease is None else lease
         ledger = _core.Ledger.sql(url_text(url), _checks.millis("lease", lease, positive=True), options)
         self._ledger = ledger.encrypted(
             checked_keys(self.encryption_keys if encryption_keys is None else encryption_keys)
@@ -87,6 +96,13 @@ class SqlStore(_BuiltIn):
 
     def __repr__(self) -> str:
         return f"SqlStore({self._ledger.address()!r})"
+
+    def _is_like(self, other: Store) -> bool:
+        # The statements name the schema and the tables.
+        return isinstance(other, SqlStore) and all(
+            describe(self._ledger) == describe(other._ledger)
+            for describe in (_core.Ledger.address, _core.Ledger.schema_sql)
+        )
 
     def schema_sql(self) -> str:
         """The statements that create the tables, for a role that may. It does not connect."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from queue import SimpleQueue
@@ -12,6 +11,7 @@ from ._driver import Waiter, finish, loop_waiter, thread_waiter
 from ._driver.host import Host
 from ._driver.threads import context_for_agents
 from ._events import Event, Listener
+from ._log import log_exception
 from ._run import Run
 
 # When the consumer leaves, steps in flight get this long to finish. The run is then released, ready to resume.
@@ -23,6 +23,10 @@ Begin = Callable[[Waiter, Listener], tuple[Host, Coroutine[Any, Any, Run]]]
 def _last(run: Run) -> Event:
     """It comes from the call's result, since a run with nothing to do has no events of its own."""
     return Event("run_ended", run.id, run.workflow, run._snapshot.cursor.hex(), data=run)
+
+
+def _log_unread(error: BaseException) -> None:
+    log_exception("a run ended with an error after its stream had been left", error)
 
 
 def stream(begin: Begin) -> Iterator[Event]:
@@ -51,6 +55,9 @@ def stream(begin: Begin) -> Iterator[Event]:
         if isinstance(host, Host):
             host.job.stop(_GRACE)
             thread.join(2 * _GRACE)
+            while not items.empty():
+                if isinstance(unread := items.get(), BaseException):
+                    _log_unread(unread)
     yield _last(item)
 
 
@@ -72,7 +79,9 @@ async def astream(begin: Begin) -> AsyncIterator[Event]:
                 yield event
     except BaseException:
         host.job.stop(_GRACE)
-        with contextlib.suppress(Exception):  # It is recorded, and nobody is left to tell.
+        try:
             await task
+        except Exception as error:
+            _log_unread(error)
         raise
     yield _last(task.result())

@@ -15,6 +15,7 @@ from ._driver.host import Host
 from ._driver.threads import context_for_agents
 from ._driver.waiters import finish
 from ._errors import InvalidArgument, RunBusy, RunFailed, WorkflowChanged
+from ._log import log
 from ._run import Run
 from ._store import Store
 from ._stores import checked_store
@@ -32,24 +33,24 @@ class _WorkerHost(Host):
         return isinstance(error, SystemExit) and threading.current_thread() is not threading.main_thread()
 
     def on_report(self, run_id: str | None, outcome: _core.Snapshot | Exception) -> None:
-        import logging
-
-        log, errors = logging.getLogger("perdure"), self.errors.pop(run_id or "", {})
         if run_id is None:
-            log.warning("the worker cannot reach its store, and keeps trying: %s", outcome)
-        elif isinstance(outcome, Exception):
+            return log("WARNING", f"the worker cannot reach its store, and keeps trying: {outcome}")
+        errors = self.take_errors(run_id, None if isinstance(outcome, Exception) else outcome)
+        if isinstance(outcome, Exception):
             if isinstance(outcome, WorkflowChanged):
                 self.changed[run_id] = str(outcome)
             # Losing a race for a run is the normal course of things.
-            level = logging.DEBUG if isinstance(outcome, RunBusy) else logging.WARNING
-            log.log(level, "the worker passes over run %r: %s", run_id, outcome)
+            log(
+                "DEBUG" if isinstance(outcome, RunBusy) else "WARNING",
+                f"the worker passes over run {run_id!r}: {outcome}",
+            )
         else:
             self.changed.pop(run_id, None)
             try:
                 if outcome.has_failed():
                     Run(outcome, self.store)._raise_if_failed(errors)
             except RunFailed as failed:
-                log.error("%s", failed, exc_info=failed.__cause__)
+                log("ERROR", str(failed), failed.__cause__)
 
 
 class Worker:
@@ -75,6 +76,8 @@ class Worker:
         kinds = [(workflow.name, workflow.version) for workflow in self.workflows]
         if twice := next((kind for kind in kinds if kinds.count(kind) > 1), None):
             raise InvalidArgument(f"two workflows are named {twice[0]!r}; give each its own version=")
+        for workflow in self.workflows:
+            workflow._warn_of_unused_options(self.store)
         self.concurrency = _checks.count("concurrency", concurrency)
         self.max_recoveries = _checks.count("max_recoveries", max_recoveries, 0)
         #: The runs that this worker's code no longer fits, by id, each with the reason.
@@ -83,6 +86,7 @@ class Worker:
         self._host: Host | None = None
         self._stops_before_start = False
         self._has_started = False
+        self._is_stopping = False
 
     def run(self) -> None:
         """Works until `stop()` or SIGTERM."""
@@ -107,7 +111,13 @@ class Worker:
         seconds = self._grace if grace is None else _checks.millis("grace", grace) / 1000
         self._stops_before_start = not self._has_started
         if host := self._host:
+            self._is_stopping = True
             host.job.stop(seconds)
+
+    def _stop_for_exit(self) -> None:
+        """Another stop would cut short the grace that an earlier one has given."""
+        if not self._is_stopping:
+            self.stop()
 
     def __enter__(self) -> Self:
         def work() -> None:
@@ -135,7 +145,7 @@ class Worker:
 
     def __exit__(self, *_: object) -> None:
         with self._exits:
-            self.stop()
+            self._stop_for_exit()
             self._thread.join()
         if self._errors:
             raise self._errors.pop()
@@ -151,7 +161,7 @@ class Worker:
 
     async def __aexit__(self, *_: object) -> None:
         with self._exits:
-            self.stop()
+            self._stop_for_exit()
             await self._task
 
     def _check_idle(self) -> None:
@@ -160,6 +170,7 @@ class Worker:
 
     def _begin(self, waiter: Waiter) -> Host:
         self._check_idle()
+        self._is_stopping = False
         host = self._host = _WorkerHost(waiter, self.store, [workflow._program for workflow in self.workflows])
         host.lends_thread, host.changed, self._has_started = False, self.changed, True
         # A thread that has just been told to call run() may be overtaken by stop().
@@ -176,10 +187,8 @@ class Worker:
         try:
             return int(await host.serve(waiter, _core.Ledger.work, plans, *limits, until_idle))
         except Exception as error:
-            import logging
-
             # In a `with` block nobody would hear of it until the block ends.
-            logging.getLogger("perdure").error("the worker has stopped: %s", error)
+            log("ERROR", f"the worker has stopped: {error}")
             raise
         finally:
             self._host = None

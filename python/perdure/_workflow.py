@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from . import _checks, _core
-from ._checks import Names, text
+from ._checks import Names, flag, text
 from ._driver import Waiter, blocking, loop_waiter
 from ._driver.host import Host, Probe
 from ._errors import InvalidArgument
 from ._events import Event, Listener
+from ._log import warn
 from ._run import Run, Status
 from ._steps.composition import Composite
+from ._steps.nesting import unused_options
 from ._steps.program import Program
 from ._steps.step import StepLike
 from ._store import Labels, Store, Updates, encoded, id_or_new
@@ -44,6 +45,8 @@ class Workflow(Composite):
 
     _kind = "workflow"
     name: str
+    # The store for which it has last warned of options that cannot apply.
+    _checked_on: Store | None = None
 
     def __init__(
         self,
@@ -66,7 +69,10 @@ class Workflow(Composite):
         self._token_budget = None if token_budget is None else _checks.count("token_budget", token_budget)
         self.version = _checks.optional_text("version", str(version) if isinstance(version, int) else version)
         self._store = None if store is None else checked_store(store)
-        self._settings = {"version": self.version, "compensate_on_failure": bool(compensate_on_failure)}
+        self._settings = {
+            "version": self.version,
+            "compensate_on_failure": flag("compensate_on_failure", compensate_on_failure),
+        }
         self._program = Program(self)
 
     def named(self, name: str, *, renamed_from: Names = None) -> Self:
@@ -78,6 +84,17 @@ class Workflow(Composite):
         other = copy.copy(self)
         other._store = store
         return other
+
+    def _warn_of_unused_options(self, store: Store) -> None:
+        """On first use, since a workflow that is being built may yet become a step of another."""
+        if self._checked_on is store:
+            return
+        # A store that `_on` has replaced was replaced for the nested workflows too.
+        built_with = getattr(self._program.steps[0][0], "_store", None)
+        stores = [store] if built_with is None else [store, built_with]
+        for message in unused_options(self, self._program.nested, stores):
+            warn(message)
+        self._checked_on = store
 
     @property
     def deps(self) -> Any:
@@ -97,7 +114,8 @@ class Workflow(Composite):
     ) -> Run:
         """Runs until the workflow completes or waits. With a known id it goes on with that run, never starting over.
 
-        Raises `RunFailed` if a step fails, `RunConflict` if the id has other inputs, and `RunBusy` if it has an owner.
+        Raises `RunFailed` if a step fails, `RunConflict` if the id has other inputs or labels, and `RunBusy` if it has
+        an owner.
         """
         return blocking(self._drive, _core.Ledger.run, *_new_run(inputs, run_id, labels, conversation_id))
 
@@ -146,10 +164,14 @@ class Workflow(Composite):
 
         Raises `WorkflowChanged` if the code no longer fits what the run has recorded, unless `accept_changes`.
         """
-        return blocking(self._drive, _core.Ledger.resume, text("run_id", run_id), bool(accept_changes))
+        return blocking(self._resume, run_id, accept_changes)
 
     async def aresume(self, run_id: str, *, accept_changes: bool = False) -> Run:
-        return await self._drive(loop_waiter(), _core.Ledger.resume, text("run_id", run_id), bool(accept_changes))
+        return await self._resume(loop_waiter(), run_id, accept_changes)
+
+    async def _resume(self, waiter: Waiter, run_id: str, accept_changes: bool) -> Run:
+        accepts = flag("accept_changes", accept_changes)
+        return await self._drive(waiter, _core.Ledger.resume, text("run_id", run_id), accepts)
 
     def start(
         self,
@@ -179,6 +201,7 @@ class Workflow(Composite):
 
     async def _start(self, waiter: Waiter, tx: Any, run_id: str, *arguments: Any) -> Run:
         store, action = self.store, _core.Action.start(self._program.plan, *arguments)
+        self._warn_of_unused_options(store)
         return Run(await store._act(waiter, run_id, action, tx), store, self._program)
 
     def fork(
@@ -224,6 +247,7 @@ class Workflow(Composite):
 
     async def _check(self, waiter: Waiter) -> list[ChangedRun]:
         host = Host(waiter, self.store, [self._program])
+        self._warn_of_unused_options(host.store)
         changed = await host.serve(waiter, _core.Ledger.check, self._program.plan)
         return [ChangedRun(**fields) for fields in changed]
 
@@ -234,20 +258,29 @@ class Workflow(Composite):
         host.probe = probe
         return await self._serve(waiter, host, method, run_id, *arguments)
 
-    async def _serve(self, waiter: Waiter, host: Host, method: Callable[..., None], *arguments: Any) -> Run:
-        run = Run(await host.serve(waiter, method, self._program.plan, *arguments), host.store, self._program)
-        run._raise_if_failed(host.errors.get(run.id, {}))
+    async def _serve(
+        self, waiter: Waiter, host: Host, method: Callable[..., None], run_id: str, *arguments: Any
+    ) -> Run:
+        self._warn_of_unused_options(host.store)
+        try:
+            snapshot = await host.serve(waiter, method, self._program.plan, run_id, *arguments)
+        except Exception:
+            host.take_errors(run_id, None)
+            raise
+        run = Run(snapshot, host.store, self._program)
+        run._raise_if_failed(host.take_errors(run_id, snapshot))
         if run.status is Status.WAITING and host.store is INITIAL_STORE:
-            warnings.warn(
+            warn(
                 f"run {run.id!r} waits in memory and will be lost when this process ends; "
-                "give the workflow store=SqlStore('sqlite:///runs.db'), or call set_default_store",
-                stacklevel=4 if host.caller_loop else 6,
+                "give the workflow store=SqlStore('sqlite:///runs.db'), or call set_default_store"
             )
         return run
 
 
 def _new_run(inputs: Inputs, run_id: str | None, labels: Labels, conversation_id: str | None) -> tuple[str, Any, Any]:
-    given = _checks.labels(labels)
+    given = dict(_checks.labels(labels))
     if conversation_id is not None:
-        given = list((dict(given) | {"conversation_id": text("conversation_id", conversation_id)}).items())
-    return id_or_new(run_id), encoded("inputs", inputs), given
+        conversation_id = text("conversation_id", conversation_id)
+        if given.setdefault("conversation_id", conversation_id) != conversation_id:
+            raise InvalidArgument("conversation_id= and the label 'conversation_id' differ; give only one of them")
+    return id_or_new(run_id), encoded("inputs", inputs), list(given.items())

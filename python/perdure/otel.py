@@ -9,6 +9,7 @@ from typing import Any
 
 from opentelemetry import context, trace
 
+from ._checks import flag
 from ._driver.call import current
 from ._events import Event
 from ._llm.texts import as_text
@@ -25,12 +26,24 @@ class TracingListener:
     Prompts, results and errors' texts are left out unless `capture_content`.
     """
 
+    # Steps' spans need the run's, also when it is given to a nested workflow.
+    _hears_whole_run = True
+
     def __init__(self, tracer_provider: trace.TracerProvider | None = None, *, capture_content: bool = False) -> None:
         self._tracer = trace.get_tracer("perdure", tracer_provider=tracer_provider)
-        self._captures = capture_content
+        self._provider, self._captures = tracer_provider, flag("capture_content", capture_content)
         # By trace, then by path. The run's own span has the empty path.
         self._open: dict[str, dict[str, trace.Span]] = {}
         self._lock = threading.Lock()
+
+    def __eq__(self, other: object) -> bool:
+        """Equal listeners would make the same spans, so a workflow and one nested in it share one."""
+        if not isinstance(other, TracingListener) or type(other) is not type(self):
+            return NotImplemented
+        return (self._provider, self._captures) == (other._provider, other._captures)
+
+    def __hash__(self) -> int:
+        return hash((id(self._provider), self._captures))
 
     def __call__(self, event: Event) -> None:
         with self._lock:

@@ -15,7 +15,8 @@ use super::{
 use crate::{
     database::Lease,
     error::Result,
-    runner::{BRIEFLY, Ledger, check_text, persist},
+    journal::check_text,
+    runner::{BRIEFLY, Ledger, persist},
     store::{Store, sql::SqlStore},
 };
 

@@ -20,7 +20,7 @@ use crate::{
     engine::Plan,
     error::{Error, Result},
     journal::{Keyring, Millis, Name, Nonce},
-    runner::{Action, BRIEFLY, Intent, Ledger, Limits, NewRun, Worker, persist},
+    runner::{Action, BRIEFLY, Intent, Ledger, Limits, NewRun, Participant, Worker, persist},
     store::{Filter, MemoryStore, sql::SqlStore},
     value::Blob,
     world::RealWorld,
@@ -81,8 +81,9 @@ impl PyAction {
     }
 
     #[staticmethod]
-    fn remember(memory: &str, value: &PyBlob, key: String) -> Self {
-        Self(Arc::new(Action::Remember { memory: memory.into(), value: value.0.clone(), key }))
+    fn remember(memory: &str, value: &PyBlob, key: String, workflow: String, labels: Labels) -> Self {
+        let by = Participant { workflow, labels };
+        Self(Arc::new(Action::Remember { memory: memory.into(), value: value.0.clone(), key, by }))
     }
 
     #[staticmethod]
@@ -94,6 +95,10 @@ impl PyAction {
 impl PyLedger {
     pub fn sql_store(&self) -> Result<&Arc<SqlStore>> {
         self.sql.as_ref().ok_or_else(|| Error::InvalidArgument("this needs a SqlStore".into()))
+    }
+
+    fn older_than(&self, filter: &Bound<'_, PyAny>, age: Millis) -> PyResult<Filter> {
+        Ok(Filter { updated_before: Some(self.ledger.world.now() - age), ..parse(filter)? })
     }
 
     fn drive(&self, job: &Job, plan: &PyPlan, run_id: &str, intent: Intent) {
@@ -119,6 +124,12 @@ impl PyLedger {
     fn encrypted(&self, keys: Vec<[u8; 32]>) -> Self {
         let mut ledger = self.ledger.clone();
         ledger.keys = Arc::new(Keyring::new(keys));
+        Self { ledger, sql: self.sql.clone() }
+    }
+
+    fn leased(&self, lease: Millis) -> Self {
+        let mut ledger = self.ledger.clone();
+        ledger.lease = lease;
         Self { ledger, sql: self.sql.clone() }
     }
 
@@ -241,9 +252,14 @@ impl PyLedger {
     }
 
     fn prune(&self, job: &Job, filter: &Bound<'_, PyAny>, age: Millis, dry_run: bool) -> PyResult<()> {
-        let ledger = self.ledger.clone();
-        let filter = Filter { updated_before: Some(ledger.world.now() - age), ..parse(filter)? };
+        let (ledger, filter) = (self.ledger.clone(), self.older_than(filter, age)?);
         job.run(job.abandonable(async move { ledger.prune(filter, dry_run).await }));
+        Ok(())
+    }
+
+    fn prune_conversations(&self, job: &Job, filter: &Bound<'_, PyAny>, age: Millis, dry_run: bool) -> PyResult<()> {
+        let (ledger, filter) = (self.ledger.clone(), self.older_than(filter, age)?);
+        job.run(job.abandonable(async move { ledger.prune_conversations(filter, dry_run).await }));
         Ok(())
     }
 

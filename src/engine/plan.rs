@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::{
     error::{Error, Result},
-    journal::{Kind, Millis, Name, OutlineNode},
+    journal::{Kind, Millis, Name, OutlineNode, check_text},
 };
 
 const MAX_DEPTH: u16 = 64;
@@ -169,6 +169,9 @@ impl Plan {
                     spec.name.unwrap_or_default(),
                     plan.workflow()
                 ));
+            }
+            if let Behaviour::WaitFor { event, .. } = &spec.behaviour {
+                check_text("an event's name", event)?;
             }
             ancestors.truncate(spec.depth.into());
             if let Some(&parent) = ancestors.last() {

@@ -13,6 +13,7 @@ mod state;
 mod status;
 mod steps;
 mod stored;
+mod text;
 
 pub use branches::{Branches, Inconsistent};
 pub use entry::{Entry, Nonce, Unreadable};
@@ -27,3 +28,4 @@ pub use state::{State, Undo};
 pub use status::{Owner, Status, Summary};
 pub use steps::{Round, Step, Steps};
 pub use stored::Stored;
+pub use text::{MAX_INDEXED_BYTES, check_labels, check_text, is_indexable};

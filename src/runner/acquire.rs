@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Host, Journal, Ledger, Stopper,
-    ledger::{BRIEFLY, Refusals, check_text, persist},
+    ledger::{BRIEFLY, Refusals, persist},
     owner::Tenant,
 };
 use crate::{
     engine::{Audit, Plan},
     error::{Error, Result},
-    journal::{Entry, ErrorInfo, Failure, Name, Owner, Record, Start, State, Status},
+    journal::{Entry, ErrorInfo, Failure, Name, Owner, Record, Start, State, Status, check_labels, check_text},
     store::Append,
     value::Blob,
 };
@@ -20,6 +20,7 @@ const MAX_LABELS: usize = 32;
 pub struct NewRun {
     /// `None` matches whatever inputs a known run has.
     pub inputs: Option<Vec<(Name, Blob)>>,
+    /// A known run must have these, and may have more.
     pub labels: Vec<(String, String)>,
 }
 
@@ -83,9 +84,7 @@ impl Ledger {
                 "a run can have {MAX_LABELS} labels; put other data in its inputs"
             )));
         }
-        new.labels.iter().try_for_each(|(name, value)| {
-            check_text("a label's name", name).and(check_text("a label's value", value))
-        })?;
+        check_labels(&new.labels)?;
         let start = Start {
             run_id: run_id.clone(),
             workflow: plan.workflow().into(),
@@ -159,7 +158,7 @@ impl Ledger {
         intent: &Intent,
         host: &dyn Host,
     ) -> Result<Vec<Record>> {
-        check_same_run(plan, state, if let Intent::Run(new) = intent { new.inputs.as_deref() } else { None })?;
+        check_same_run(plan, state, if let Intent::Run(new) = intent { Some(new) } else { None })?;
         let (run_id, status) = (&state.start.run_id, state.status());
         let has_failed = (status == Status::Failed && !state.is_unwinding()) || state.undo_failure.is_some();
         let retry = has_failed && matches!(intent, Intent::Resume { .. });
@@ -254,27 +253,37 @@ fn changed(run_id: &str, problems: &[String]) -> Error {
     ))
 }
 
-pub(super) fn check_same_run(plan: &Plan, state: &State, inputs: Option<&[(Name, Blob)]>) -> Result<()> {
-    let Start { run_id, workflow, inputs: recorded, .. } = &*state.start;
+pub(super) fn check_same_run(plan: &Plan, state: &State, new: Option<&NewRun>) -> Result<()> {
+    let Start { run_id, workflow, inputs, labels, .. } = &*state.start;
     if !plan.workflow_names().any(|name| *name == **workflow) {
         return Err(Error::RunConflict(format!(
             "run {run_id:?} belongs to the workflow {workflow:?}, not {:?}; use another run_id",
             plan.workflow()
         )));
     }
-    let Some(inputs) = inputs else { return Ok(()) };
-    let (old, new): (BTreeMap<_, _>, BTreeMap<_, _>) =
-        (recorded.iter().cloned().collect(), inputs.iter().cloned().collect());
-    let is_same = |key: &&Name| match (old.get(*key), new.get(*key)) {
+    let Some(new) = new else { return Ok(()) };
+    let (what, name) = match new.inputs.as_ref().and_then(|new| differing_key(inputs, new)) {
+        Some(key) => ("inputs", &**key),
+        None => match new.labels.iter().find(|label| !labels.contains(label)) {
+            Some((name, _)) => ("labels", name.as_str()),
+            None => return Ok(()),
+        },
+    };
+    Err(Error::RunConflict(format!(
+        "run {run_id:?} was started with other {what} ({name:?} differs); use another run_id, or resume({run_id:?}) to go on with it"
+    )))
+}
+
+/// A key that only one side has, or whose values differ.
+pub(super) fn differing_key<'a>(old: &'a [(Name, Blob)], new: &'a [(Name, Blob)]) -> Option<&'a Name> {
+    let by_key =
+        |values: &'a [(Name, Blob)]| values.iter().map(|(key, value)| (key, value)).collect::<BTreeMap<_, _>>();
+    let (old, new) = (by_key(old), by_key(new));
+    let is_same = |key: &&Name| match (old.get(key), new.get(key)) {
         (Some(old), Some(new)) => {
             old == new || old.canonical().is_ok_and(|old| new.canonical().is_ok_and(|new| old == new))
         }
         _ => false,
     };
-    match old.keys().chain(new.keys()).find(|key| !is_same(key)) {
-        Some(key) => Err(Error::RunConflict(format!(
-            "run {run_id:?} was started with other inputs ({key:?} differs); use another run_id, or resume({run_id:?}) to go on with it"
-        ))),
-        None => Ok(()),
-    }
+    old.keys().chain(new.keys()).copied().find(|key| !is_same(key))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{BRIEFLY, Ledger, check_text, persist};
+use super::{BRIEFLY, Ledger, acquire::differing_key, conversations::CONVERSATION_LABEL, persist};
 use crate::{
     error::{Error, Result},
     journal::*,
@@ -95,8 +95,28 @@ fn answers_after(records: &[Record], cut: usize) -> (Vec<Record>, Vec<Carried>) 
     (to_inherited, carried.into_values().collect())
 }
 
+/// Whether two first entries make the same fork: of one run, from one step, with the same updates and answers.
+fn is_same_fork(old: &[Record], new: &[Record]) -> bool {
+    let (
+        [_, old_records @ .., Record::Branched { origin: old_origin, writes: old_writes, answers: old_answers, .. }],
+        [_, new_records @ .., Record::Branched { origin: new_origin, writes: new_writes, answers: new_answers, .. }],
+    ) = (old, new)
+    else {
+        return false;
+    };
+    let updates = |writes: &[Write]| -> Vec<_> {
+        let set = |Write { key, change }: &Write| match change {
+            Change::Set(value) => Some((key.clone(), value.clone())),
+            _ => None,
+        };
+        writes.iter().filter_map(set).collect()
+    };
+    (old_origin, old_records, old_answers) == (new_origin, new_records, new_answers)
+        && differing_key(&updates(old_writes), &updates(new_writes)).is_none()
+}
+
 impl Ledger {
-    /// The new run is queued. Forking to the same id again changes nothing.
+    /// The new run is queued. Making the same fork under the same id again changes nothing.
     pub async fn fork(&self, origin: &Name, fork: Fork, updates: Vec<(Name, Blob)>) -> Result<State> {
         check_text("a run's id", origin).and(check_text("a run's id", &fork.run_id))?;
         let entries = persist(BRIEFLY, || self.store.load(origin, 0)).await?;
@@ -118,7 +138,7 @@ impl Ledger {
 
         let mut start = Start { run_id: fork.run_id.clone(), ..Start::clone(&source.start) };
         // An experiment must not add to the real conversation's memory.
-        start.labels.retain(|(name, _)| name != "conversation_id");
+        start.labels.retain(|(name, _)| name != CONVERSATION_LABEL);
         let writes = updates.into_iter().map(|(key, value)| Write { key, change: Change::Set(value) }).collect();
         let (answered, answers) = if fork.keeps_answers { answers_after(&records, cut) } else { Default::default() };
         let branched = Record::Branched { origin: origin.clone(), lane, writes, answers };
@@ -134,16 +154,26 @@ impl Ledger {
                 fork.from_step
             ))
         })?;
-        let (journal, append) = self.new_journal(self.world.token(), new);
-        let state =
-            if self.append(&append, BRIEFLY).await? { journal.state } else { self.get(&fork.run_id).await?.state };
-        if state.origin.as_ref() != Some(origin) {
-            return Err(Error::RunConflict(format!(
-                "there is already a run {:?}; give the fork another id",
-                fork.run_id
-            )));
-        }
+        let (journal, append) = self.new_journal(self.world.token(), new.clone());
+        let state = if self.append(&append, BRIEFLY).await? {
+            journal.state
+        } else {
+            self.same_fork(&fork.run_id, &new).await?
+        };
         self.announce(&state);
         Ok(state)
+    }
+
+    /// The run that has this id already, if it began with the same fork as `records`.
+    async fn same_fork(&self, run_id: &Name, records: &[Record]) -> Result<State> {
+        let entries = persist(BRIEFLY, || self.store.load(run_id, 0)).await?;
+        let journal = self.fold(run_id, &entries)?.ok_or_else(|| Error::NoSuchRun(run_id.to_string()))?;
+        if self.decode(run_id, 0, &entries[0], None)?.is_some_and(|first| is_same_fork(&first.records, records)) {
+            return Ok(journal.state);
+        }
+        Err(Error::RunConflict(format!(
+            "there is already a run {run_id:?}, which is not a fork from this step with these updates and answers; \
+             give the fork another id"
+        )))
     }
 }

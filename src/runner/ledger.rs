@@ -8,14 +8,13 @@ use tokio::time::Instant;
 use super::signals::Signals;
 use crate::{
     error::{Error, Result},
-    journal::{Entry, Keyring, Millis, Name, Nonce, Record, Start, State, Summary, Unreadable},
+    journal::{Entry, Keyring, Millis, Name, Nonce, Record, Start, State, Summary, Unreadable, check_text},
     store::{Append, Store},
     world::World,
 };
 
 /// How long a call that owns no run keeps trying an unavailable store.
 pub const BRIEFLY: Duration = Duration::from_secs(2);
-const MAX_ID_BYTES: usize = 512;
 
 #[derive(Clone)]
 pub struct Ledger {
@@ -31,17 +30,6 @@ pub struct Ledger {
 pub struct Journal {
     pub state: State,
     pub len: u64,
-}
-
-/// Ids, labels and event names are indexed text in every database.
-pub fn check_text(what: &str, text: &str) -> Result<()> {
-    if text.is_empty() || text.len() > MAX_ID_BYTES || text.contains('\0') {
-        let shown: String = text.chars().take(40).collect();
-        return Err(Error::InvalidArgument(format!(
-            "{what} must be 1 to {MAX_ID_BYTES} bytes of text without NUL, not {shown:?}"
-        )));
-    }
-    Ok(())
 }
 
 /// Tries again, with growing pauses, while the store is unavailable.

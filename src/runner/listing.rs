@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use super::{
     Host, Ledger,
-    ledger::{BRIEFLY, check_text, persist},
+    ledger::{BRIEFLY, persist},
 };
 use crate::{
     engine::Plan,
     error::Result,
-    journal::{Asked, Name, Nonce, Start, State, Status},
+    journal::{Asked, Name, Nonce, Start, State, Status, check_labels},
     store::Filter,
 };
 
-const PAGE: usize = 200;
+pub(super) const PAGE: usize = 200;
 
 /// A run that today's code no longer fits.
 #[derive(serde::Serialize)]
@@ -33,9 +33,7 @@ impl Pages<'_> {
     /// About `wanted` more runs, or `None` at the end.
     pub async fn next(&mut self, wanted: usize) -> Result<Option<Vec<State>>> {
         let (Some(mut filter), ledger) = (self.filter.take(), self.ledger) else { return Ok(None) };
-        filter.labels.iter().try_for_each(|(name, value)| {
-            check_text("a label's name", name).and(check_text("a label's value", value))
-        })?;
+        check_labels(&filter.labels)?;
         let mut states = Vec::new();
         match ledger.store.index() {
             Some(index) => {
@@ -110,6 +108,7 @@ impl Ledger {
 
     /// Deletes the matching runs a batch at a time, so that no other writer waits long. Returns how many.
     pub async fn prune(&self, filter: Filter, dry_run: bool) -> Result<u64> {
+        check_labels(&filter.labels)?;
         let mut count = 0;
         let Some(index) = self.store.index() else {
             for state in self.runs(filter.clone(), usize::MAX).await? {

@@ -1,6 +1,7 @@
 //! The engine and a store together: owning runs, and acting on them from outside.
 
 mod acquire;
+mod conversations;
 mod forking;
 mod host;
 mod ledger;
@@ -16,8 +17,9 @@ mod waiting;
 mod worker;
 
 pub use acquire::{Intent, NewRun};
+pub use conversations::Participant;
 pub use host::{Host, Misfit, News, Stopper, Tenure, Ticket};
-pub use ledger::{BRIEFLY, Journal, Ledger, check_text, persist};
+pub use ledger::{BRIEFLY, Journal, Ledger, persist};
 pub use listing::Changed;
 pub use outside::Action;
 pub use worker::{Limits, Worker};

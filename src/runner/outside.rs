@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    Journal, Ledger, NewRun,
+    Journal, Ledger, NewRun, Participant,
     acquire::check_same_run,
-    ledger::{BRIEFLY, Refusals, check_text, unreadable},
+    ledger::{BRIEFLY, Refusals, unreadable},
 };
 use crate::{
     engine::Plan,
     error::{Error, Result},
-    journal::{CONVERSATION, Entry, Millis, Name, Record, Resolution, Start, State, Status},
+    journal::{CONVERSATION, Entry, Millis, Name, Record, Resolution, Start, State, Status, check_text},
     store::Append,
     value::Blob,
 };
@@ -35,6 +35,7 @@ pub enum Action {
         memory: Name,
         value: Blob,
         key: String,
+        by: Participant,
     },
 }
 
@@ -77,18 +78,22 @@ impl Ledger {
                 let (journal, append) = self.first_entry(plan, run_id, new, None)?;
                 return Ok((journal, Some(Proposal { append, entry: None })));
             }
-            (None, Action::Remember { memory, value, key }) => {
+            (None, Action::Remember { memory, value, key, by }) => {
                 let start = Start { run_id: run_id.clone(), workflow: CONVERSATION.into(), ..Start::default() };
                 let sent = Record::Sent { event: memory.clone(), value: value.clone(), key: Some(key.clone()) };
-                let (journal, append) =
-                    self.new_journal(self.world.token(), vec![Record::Started(Box::new(start)), sent]);
+                let records = [Record::Started(Box::new(start)), sent].into_iter().chain(by.note(None)).collect();
+                let (journal, append) = self.new_journal(self.world.token(), records);
                 return Ok((journal, Some(Proposal { append, entry: None })));
             }
             (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
         };
         let (Journal { state, len }, at) = (&mut journal, self.world.now());
         let Some(record) = action.record(state, at)? else { return Ok((journal, None)) };
-        let entry = Entry { nonce: state.nonce, at, writer: self.world.token(), records: vec![record] };
+        let mut records = vec![record];
+        if let Action::Remember { by, .. } = action {
+            records.extend(by.note(Some(state)));
+        }
+        let entry = Entry { nonce: state.nonce, at, writer: self.world.token(), records };
         let summary = state.summary_after(&entry).map_err(|cause| unreadable(run_id, *len, cause))?;
         // A conversation's status never changes, but the index has to know when it was last used.
         let is_memory = matches!(action, Action::Remember { .. });
@@ -109,7 +114,7 @@ impl Action {
     /// `None` when it has been done already.
     fn record(&self, state: &State, now: Millis) -> Result<Option<Record>> {
         match self {
-            Action::Start(plan, new) => check_same_run(plan, state, new.inputs.as_deref()).map(|()| None),
+            Action::Start(plan, new) => check_same_run(plan, state, Some(new)).map(|()| None),
             Action::Answer { question, exact, plain, by } => {
                 let value = admit_answer(state, question, exact, plain, now)?;
                 Ok(value.map(|value| Record::Answered { question: question.clone(), value, by: by.clone() }))
@@ -127,9 +132,8 @@ impl Action {
                 }
                 Ok(Some(Record::Sent { event: event.clone(), value: value.clone(), key: key.clone() }))
             }
-            Action::Remember { memory, value, key } => {
-                Action::Send { event: memory.clone(), value: value.clone(), key: Some(key.clone()) }.record(state, now)
-            }
+            Action::Remember { memory, value, key, .. } => Ok((!state.events.has_seen(memory, key))
+                .then(|| Record::Sent { event: memory.clone(), value: value.clone(), key: Some(key.clone()) })),
             Action::Cancel => {
                 Ok((state.status() != Status::Completed && !state.is_unwinding()).then_some(Record::Cancelled))
             }

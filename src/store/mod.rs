@@ -109,8 +109,9 @@ pub struct Held {
 #[derive(Clone, Debug, Default, serde::Deserialize)]
 #[serde(default)]
 pub struct Filter {
-    /// Any, when empty. So too for `workflows`.
+    /// Any, when empty. So too for `ids` and `workflows`.
     pub statuses: Vec<Status>,
+    pub ids: Vec<Name>,
     pub workflows: Vec<String>,
     pub labels: Vec<(String, String)>,
     pub asking: bool,
@@ -123,6 +124,7 @@ pub struct Filter {
 impl Filter {
     pub fn matches(&self, state: &State) -> bool {
         (self.statuses.is_empty() || self.statuses.contains(&state.status()))
+            && (self.ids.is_empty() || self.ids.contains(&state.start.run_id))
             && match self.workflows.is_empty() {
                 true => *state.start.workflow != *CONVERSATION,
                 false => self.workflows.iter().any(|name| *name == *state.start.workflow),

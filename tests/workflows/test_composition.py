@@ -117,7 +117,8 @@ def test_a_decision_is_made_once(store, build):
 def test_a_nested_workflow_shares_its_parents_scope_and_store(store):
     other = MemoryStore()
     inner = Workflow("inner", bump, store=other)
-    run = Workflow("w", bump, inner, inner.named("again"), store=store).run({"n": 0})
+    with pytest.warns(UserWarning, match="a run has one store"):
+        run = Workflow("w", bump, inner, inner.named("again"), store=store).run({"n": 0})
     assert (run.output, other.runs()) == (3, [])
     assert [r.path for r in run.history if r.kind == "agent"] == ["bump", "inner/bump", "again/bump"]
 

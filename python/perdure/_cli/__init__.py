@@ -82,7 +82,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dispatch(arguments: Sequence[str] | None) -> int:
     defaults = argparse.Namespace(store=None, table_prefix=None, schema=None, json=False)
     try:
-        options = _parser().parse_args(arguments, defaults)
+        parser = _parser()
+        options = parser.parse_args(arguments, defaults)
+        # The common options are accepted before any command, also before one that has no use for them.
+        for name, advice in getattr(options, "refused", {}).items():
+            if getattr(options, name) not in (None, False):
+                parser.error(f"--{name.replace('_', '-')} does not apply to this command; {advice}")
     except SystemExit as stop:
         return int(stop.code or 0)
     return int(options.handle(options) or 0)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+STORE_OPTIONS = "store", "table_prefix", "schema"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -29,9 +30,22 @@ def add_workflow(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workflow", action="append", metavar="NAME", help="may be repeated")
 
 
+class _AddLabel(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        name, value = values
+        if namespace.label.get(name, value) != value:
+            raise argparse.ArgumentError(self, f"a run has one value for {name!r}; give each value its own command")
+        namespace.label = namespace.label | {name: value}
+
+
 def add_label(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--label", action="append", type=label, default=[], metavar="NAME=VALUE", help="may be repeated; all must match"
+        "--label",
+        action=_AddLabel,
+        type=label,
+        default={},
+        metavar="NAME=VALUE",
+        help="may be repeated; all must match",
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import SqlRetriever
 from . import models
+from .arguments import STORE_OPTIONS
 from .output import report
 
 
@@ -17,7 +18,7 @@ def register(commands: Any) -> None:
     parser.add_argument("--max-rows", type=int, default=200)
     parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
     models.add_options(parser, required=True)
-    parser.set_defaults(handle=ask)
+    parser.set_defaults(handle=ask, refused=dict.fromkeys(STORE_OPTIONS, "name the database with --db"))
 
 
 def ask(options: argparse.Namespace) -> None:

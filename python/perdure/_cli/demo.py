@@ -15,7 +15,9 @@ from typing import Any
 
 from .. import Context, Retrieval, SqlRetriever, SqlStore, Workflow, agent, human, when
 from .._checks import one_line
+from .._errors import InvalidArgument
 from . import models
+from .arguments import STORE_OPTIONS
 
 TICKET = "Hello, where is my order 1042? It was due last week. - Ada"
 SHOP = """
@@ -35,7 +37,8 @@ def register(commands: Any) -> None:
     parser.add_argument("--stage", choices=["first", "second"], help=argparse.SUPPRESS)
     parser.add_argument("--database", help=argparse.SUPPRESS)
     models.add_options(parser, required=False)
-    parser.set_defaults(handle=lambda options: stage(options) if options.stage else direct(options))
+    refused = dict.fromkeys([*STORE_OPTIONS, "json"], "the demo makes a temporary store, and prints text")
+    parser.set_defaults(handle=lambda options: stage(options) if options.stage else direct(options), refused=refused)
 
 
 def say(text: str = "") -> None:
@@ -112,6 +115,8 @@ def stage(options: argparse.Namespace) -> None:
 
 
 def direct(options: argparse.Namespace) -> int:
+    if not options.model and (options.base_url is not None or options.api):
+        raise InvalidArgument("--base-url and --api are for a model; name it with --model")
     with tempfile.TemporaryDirectory(prefix="perdure-demo-") as folder:
         database = str(Path(folder) / "shop.db")
         with closing(sqlite3.connect(database)) as shop:

@@ -54,11 +54,7 @@ def resume(options: argparse.Namespace) -> None:
 def worker(options: argparse.Namespace) -> None:
     with _users_code(options):
         found = [item for target in options.targets for item in load(target)]
-        settings: dict[str, Any] = {}
-        if model := next((item for item in found if isinstance(item, Worker)), None):
-            settings = {"concurrency": model.concurrency, "grace": model._grace, "max_recoveries": model.max_recoveries}
-        if options.concurrency:
-            settings["concurrency"] = options.concurrency
+        settings = _worker_settings(found, options)
         with _store_of(found, options, may_create=True) as store:
             working = Worker(store, [workflow._on(store) for workflow in _workflows(found)], **settings)
             if isinstance(store, SqlStore):
@@ -71,6 +67,18 @@ def worker(options: argparse.Namespace) -> None:
                 return
             taken = working.run_until_idle()
     report(options, {"taken": taken, "changed": working.changed}, [f"Runs taken up: {taken}."])
+
+
+def _worker_settings(found: list[Workflow | Worker], options: argparse.Namespace) -> dict[str, Any]:
+    given = {"concurrency": options.concurrency} if options.concurrency else {}
+    settings = [
+        {"concurrency": item.concurrency, "grace": item._grace, "max_recoveries": item.max_recoveries} | given
+        for item in found
+        if isinstance(item, Worker)
+    ] or [given]
+    if differing := next((name for name in settings[0] if len({each[name] for each in settings}) > 1), None):
+        raise InvalidArgument(f"these workers differ in {differing}; give each its own command")
+    return settings[0]
 
 
 def _workflows(found: list[Workflow | Worker]) -> list[Workflow]:
@@ -88,7 +96,7 @@ def _store_of(found: list[Workflow | Worker], options: argparse.Namespace, *, ma
                     "give it store=SqlStore(url), or give --store URL, or set PERDURE_STORE"
                 )
             stores.append(named_store(options, create_tables=may_create))
-        elif options.table_prefix or options.schema:
+        elif options.table_prefix is not None or options.schema is not None:
             raise InvalidArgument("--table-prefix and --schema cannot change a workflow's own store; give --store too")
         else:
             stores.append(item.store)

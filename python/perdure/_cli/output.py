@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import argparse
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
 from .._checks import one_line
+from .._log import without_passwords
 from .json_form import json_form
-
-_PASSWORD = re.compile(r"(:/+[^\s:/]*:)\S*(?=@)|((?:password|pwd)=)[^\s&]+", re.IGNORECASE)
 
 
 def redacted(message: str) -> str:
     """Errors from argparse and from users' modules may quote a URL."""
-    return one_line(_PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", message))
+    return one_line(without_passwords(message))
 
 
 def note(message: str) -> None:

@@ -33,7 +33,7 @@ def runs(options: argparse.Namespace) -> None:
         found = store.runs(
             options.status,
             workflow=options.workflow,
-            labels=dict(options.label),
+            labels=options.label,
             limit=options.limit + 1,
             after=options.after,
             newest_first=True,
@@ -56,6 +56,6 @@ def show(options: argparse.Namespace) -> None:
 
 def pending(options: argparse.Namespace) -> None:
     with open_store(options) as store:
-        questions = store.pending(workflow=options.workflow, labels=dict(options.label), limit=options.limit)
+        questions = store.pending(workflow=options.workflow, labels=options.label, limit=options.limit)
     lines = (line for question in questions for line in views.question_lines(question))
     report(options, [views.question_data(q) for q in questions], lines if questions else ["No open questions."])

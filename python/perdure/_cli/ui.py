@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 from typing import Any
 
 from .._errors import PerdureError
-from .output import note
+from .output import note, report
 from .stores import open_store
 
 
@@ -45,6 +46,8 @@ def _serve(options: argparse.Namespace) -> int:
         if not address.is_loopback:
             note("this is plain HTTP and open to other machines; put it behind TLS")
         host = "localhost" if address.is_unspecified else f"[{host}]" if address.version == 6 else host
-        print(f"http://{host}:{port}/?{urlencode({'token': app.token})}", flush=True)
+        url = f"http://{host}:{port}/?{urlencode({'token': app.token})}"
+        report(options, {"url": url}, [url])
+        sys.stdout.flush()
         uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
     return 0

@@ -18,6 +18,8 @@ def register(commands: Any, common: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only count them")
     arguments.add_status(parser, ["completed", "failed", "cancelled"])
     arguments.add_workflow(parser)
+    arguments.add_label(parser)
+    parser.add_argument("--conversations", action="store_true", help="delete idle chat memories instead of runs")
 
     arguments.add_command(commands, common, schema, "print the SQL that creates the tables, without connecting")
 
@@ -25,9 +27,15 @@ def register(commands: Any, common: argparse.ArgumentParser) -> None:
 def prune(options: argparse.Namespace) -> None:
     with open_store(options) as store:
         count = store.prune(
-            options.older_than, status=options.status, workflow=options.workflow, dry_run=options.dry_run
+            options.older_than,
+            status=options.status,
+            workflow=options.workflow,
+            labels=options.label,
+            conversations=options.conversations,
+            dry_run=options.dry_run,
         )
-    line = f"{'Would delete' if options.dry_run else 'Deleted'} {count} run{'' if count == 1 else 's'}."
+    what = "conversation" if options.conversations else "run"
+    line = f"{'Would delete' if options.dry_run else 'Deleted'} {count} {what}{'' if count == 1 else 's'}."
     report(options, {"count": count, "dry_run": options.dry_run}, [line])
 
 

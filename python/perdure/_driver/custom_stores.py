@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import _core
 from .._checks import printable
+from .._log import log_exception
 from .threads import blocked_loops, on_thread, private_loop
 from .waiters import LoopWaiter, Waiter, finish, loop_waiter, thread_waiter
 
@@ -33,18 +34,20 @@ class Adapter:
 
     def __init__(self, store: Any, ledger: _core.Ledger) -> None:
         self._store = store
-        self._ledger = ledger  # Only its settings and signals are used.
+        self.settings = ledger  # Only its settings and signals are used.
         self._key = next(_keys)
         methods = [getattr(store, name) for name in METHODS]
         self.is_async = any(inspect.iscoroutinefunction(m) or inspect.isasyncgenfunction(m) for m in methods)
         self.last_error: BaseException | None = None
+        # What each method has raised since it last succeeded. The retries during an outage are logged once.
+        self._logged: dict[str, type] = {}
         _adapters[self._key] = self
 
     def ledger(self, waiter: Waiter, job: _core.Job) -> _core.Ledger:
         if isinstance(waiter, LoopWaiter) != self.is_async:
-            return self._ledger.through(self._key, job, _service_port(), None)
+            return self.settings.through(self._key, job, _service_port(), None)
         # Heartbeats are due while the caller's thread is inside an agent.
-        return self._ledger.through(self._key, job, waiter.port, None if self.is_async else _service_port())
+        return self.settings.through(self._key, job, waiter.port, None if self.is_async else _service_port())
 
     def serve_here(self, request: _core.Request) -> None:
         if self.is_async:
@@ -73,10 +76,16 @@ class Adapter:
                 result = await waiter.resolve(result)
             if isinstance(result, AsyncIterable):
                 result = [item async for item in result]
-            request.answer(_checked(method, result))
+            result = _checked(method, result)
+            self._logged.pop(method, None)
+            request.answer(result)
         except BaseException as error:
             self.last_error = error
             where = f"{type(self._store).__name__}.{method}"
+            if isinstance(error, Exception):
+                # A call that is tried again, or a heartbeat, would otherwise fail unseen.
+                is_repeat, self._logged[method] = self._logged.get(method) is type(error), type(error)
+                log_exception(f"{where} failed", error, "DEBUG" if is_repeat else "WARNING")
             cause = str(error) if isinstance(error, _WrongResult) else f"raised {error!r}; mend the store, then resume"
             request.fail(printable(f"{where} {cause}"), not isinstance(error, _WrongResult))
             if not isinstance(error, Exception):

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from .. import _core
 from .._checks import printable
 from .._events import Event, Listener, logging_listeners, tell
-from .._values import Misfit, decode
+from .._log import log_exception
+from .._values import ErrorInfo, Misfit, decode
 from .call import Call, Crash
 from .threads import context_for_agents, on_thread, private_loop
 from .waiters import LoopWaiter, Waiter, finish, loop_waiter, thread_waiter
@@ -130,6 +131,20 @@ class Host:
         else:
             request.answer(None)
 
+    def take_errors(self, run_id: str, outcome: _core.Snapshot | None) -> dict[str, BaseException]:
+        """The exceptions of a run whose turn has ended. It logs those that the run's history does not show.
+
+        A step's failure is not recorded if the run was cancelled, stopped or taken over meanwhile.
+        """
+        errors = self.errors.pop(run_id, {})
+        failures = (line.get("error") for line in outcome.history()) if errors and outcome else ()
+        recorded = {(failure["type"], failure["message"]) for failure in failures if failure}
+        for step, error in list(errors.items()):
+            info = ErrorInfo.of(error)
+            if (info.type, info.message) not in recorded:
+                log_exception(f"{step!r} of run {run_id!r} raised, and the run's history may not show it", error)
+        return errors
+
     def survives(self, error: BaseException) -> bool:
         """Whether this, though no `Exception`, is only the step's failure."""
         return False
@@ -143,6 +158,8 @@ class Host:
             self._cancel(number)
 
     def abort(self, fatal: BaseException) -> None:
+        if isinstance(fatal, Exception | SystemExit) and (self.fatal or self.job.is_finished()):
+            log_exception("a step raised after its run had been stopped", fatal)
         self.fatal, self.is_stopping = self.fatal or fatal, True
         self.job.stop(0)
 

@@ -13,6 +13,7 @@ from .._checks import Names
 from .._driver import LoopWaiter, finish, thread_waiter
 from .._driver.threads import private_loop
 from .._errors import InvalidAnswer, InvalidArgument, ToolError
+from .._log import log_exception
 from .tools import Approval, Spec, Tool
 
 if TYPE_CHECKING:
@@ -44,14 +45,17 @@ class _Session:
                 self.client.set_result(client)
                 await self.closing.wait()
         except Exception as error:
-            if not self.client.done():
+            if self.client.done():
+                log_exception("the connection to an MCP server ended badly", error, "WARNING")
+            else:
                 self.client.set_exception(error)
 
 
 class McpTools(Tool):
     """Put it in `tools=`. `server` is a URL, a command as a list, or anything that `mcp.Client` takes.
 
-    `only` names the tools to offer. It connects on first use, and takes the options of `tool`.
+    `only` names the tools to offer. It connects on first use, and takes the options of `tool`; a `description`
+    goes before each tool's own.
     """
 
     _can_wait_on_loop = True
@@ -111,7 +115,7 @@ class McpTools(Tool):
             self._known = {
                 name: {
                     "name": _for_models(name),
-                    "description": tool.description or "",
+                    "description": "\n\n".join(filter(None, [self.description, tool.description])),
                     "parameters": tool.input_schema,
                 }
                 for name, tool in offered.items()

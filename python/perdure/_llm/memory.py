@@ -28,6 +28,7 @@ class ChatMemory:
 
     def __post_init__(self) -> None:
         _checks.count("window", self.window, 2)
+        _checks.flag("summarize", self.summarize)
         _checks.optional_text("a memory's name", self.name)
 
     async def _recall(self, call: Call, agent: str, model: ModelSource) -> tuple[str, Messages]:
@@ -59,5 +60,6 @@ class ChatMemory:
     async def _add(self, call: Call, agent: str, entry: dict[str, Any], key: str) -> None:
         """An entry with a key that is already there is dropped."""
         assert call.context.conversation_id
-        action = _core.Action.remember(self.name or agent, encode(entry, "the chat memory"), key)
+        run = call.program.name, sorted(call.context.labels.items())
+        action = _core.Action.remember(self.name or agent, encode(entry, "the chat memory"), key, *run)
         await call.host.store._act(call.waiter, conversation_run_id(call.context.conversation_id), action, None)

@@ -11,6 +11,7 @@ from .. import _core
 from .._checks import Duration, count, millis, text
 from .._driver import Waiter, blocking, loop_waiter
 from .._errors import InvalidArgument
+from .._log import warn
 from .._usage import Usage
 from .messages import Messages, Tools, checked, copied
 from .metering import metered
@@ -109,6 +110,8 @@ class Client:
         job = waiter.job()
         handler = None if on_token is None else TokenHandler(job, on_token)
         prompt = {"messages": checked(messages), "tools": copied(tools), "schema": copied(schema)}
+        for key in sorted({key for message in prompt["messages"] for key in _unsent_keys(message)}):
+            warn(f"a message's {key!r} is not sent to the model; put it in the content, or use a function as the model")
         self._client.ask(job, prompt, handler is not None)
         try:
             said, usage, calls, model = await waiter.wait(job, handler)
@@ -136,6 +139,12 @@ class AnthropicChat(Client):
     """
 
     _api = "anthropic"
+
+
+def _unsent_keys(message: Mapping[str, Any]) -> list[str]:
+    # A tool's result is matched to its call by the id, so its name adds nothing.
+    known = "role", "content", "tool_calls", "tool_call_id", *["name"] * (message["role"] == "tool")
+    return [str(key) for key, value in message.items() if key not in known and value not in (None, "", [], {})]
 
 
 def _number(what: str, value: float, lowest: float) -> float:

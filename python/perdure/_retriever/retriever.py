@@ -74,6 +74,8 @@ class SqlRetriever:
             "instructions": _checks.optional_text("instructions", instructions or None),
             "examples": arguments.examples(examples),
         }
+        if prompt is not None and instructions and "{instructions}" not in prompt:
+            settings["prompt"] = prompt + "\n{instructions}"
         if prompt is not None and "{schema}" not in prompt:
             raise InvalidArgument("prompt= has no {schema}, so the model would not see the tables; add it")
         self._core = _core.Retriever(

@@ -204,7 +204,7 @@ def for_each(
     """
     each = _ForEach([_one_step(step)], name, renamed_from, output_key)
     each._settings = {
-        "progress": bool(progress),
+        "progress": _checks.flag("progress", progress),
         "items_key": text("items_key", items_key),
         "item_key": text("item_key", item_key),
         "collect": _checks.optional_text("collect", collect),

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .. import _core
 from .._errors import InvalidWorkflow
 from .._values import classes_in
+from .nesting import with_nested_listeners
 from .step import Step
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ class Program:
     """Rust gets plain descriptions and refers to steps by index, so it holds none of the user's objects."""
 
     def __init__(self, root: Workflow) -> None:
-        self.name, self.listeners, self.token_budget = root.name, root._listeners, root._token_budget
+        self.name, self.token_budget = root.name, root._token_budget
         self.id = next(_ids)
         # Each with the `deps` of the innermost workflow around it that has any.
         self.steps: list[tuple[Step, Any]] = []
@@ -39,6 +40,9 @@ class Program:
             specs.append({"kind": step._kind, "depth": depth, "arm": arm, **naming, **step._settings})
             waiting += [(depth + 1, arm, child, deps) for arm, child in reversed(step._children)]
         self.plan = _core.Plan(self.id, specs)
+        self.nested = [cast("Workflow", step) for step, _ in self.steps[1:] if step._kind == "workflow"]
+        paths = [node["name"] for node in self.plan.outline() if node["kind"] == "workflow"] if self.nested else []
+        self.listeners = with_nested_listeners(root._listeners, zip(paths, self.nested, strict=True))
         if any(spec.get("progress") for spec in specs):
             from .._views.progress import ProgressListener
 

@@ -7,11 +7,12 @@ import contextvars
 import inspect
 import random
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._errors import ContextRevoked, PerdureError, TransactionError
+from .._log import log_exception
 from .checks import check_kind, elsewhere, execute, guest_of
 from .connections import Connection, adapt, in_use, is_conflict, looks_like_connection, needs_loop
 
@@ -42,9 +43,12 @@ async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.
             await attempt.run(body)
         except Exception as error:
             if await call.waiter.call(guest.settle, call.ticket, False):
+                log_exception(f"{_step(call)} is committed, although its commit raised", error)
                 break
             if not (cause := attempt.passing_cause(error)) or not left[cause]:
                 raise
+            level = "WARNING" if left[cause] == _REPEATS[cause] else "DEBUG"
+            log_exception(f"the transaction of {_step(call)} was not committed, and is tried again", error, level)
             left[cause] -= 1
             await call.waiter.call(guest.await_database, random.uniform(0, pause := min(pause * 2, 1)))
             call.start_over()
@@ -54,6 +58,10 @@ async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.
             raise TransactionError(f"the transaction of {call.ticket.path!r} was rolled back by other code; {_OWN}")
     # The step is recorded, so there is nothing left to say.
     return _core.Reply.again()
+
+
+def _step(call: Call) -> str:
+    return f"{call.ticket.path!r} of run {call.ticket.run_id!r}"
 
 
 class _Attempt:
@@ -202,12 +210,24 @@ class _Attempt:
 
     async def _close(self, error: BaseException | None) -> None:
         """Whatever fails here, the server ends the transaction when the connection goes."""
-        if error and self._connection:
-            with contextlib.suppress(Exception):
+        if error is not None and self._connection:
+            with self._logging("the rollback", error):
                 await self._connection.rollback()
-        with contextlib.suppress(Exception):
-            if self._manager:
-                leave = getattr(self._manager, "__exit__", None) or self._manager.__aexit__
-                await self._result(leave(error and type(error), error, None))
-            elif self._connection:
+        if self._manager is not None:
+            leave = getattr(self._manager, "__exit__", None) or self._manager.__aexit__
+            info = (None, None, None) if error is None else (type(error), error, error.__traceback__)
+            with self._logging("leaving the context manager", error):
+                await self._result(leave(*info))
+        elif self._connection:
+            with self._logging("closing the connection", error):
                 await self._connection.close()
+
+    @contextlib.contextmanager
+    def _logging(self, what: str, error: BaseException | None) -> Iterator[None]:
+        """Raising instead would fail a step that is committed, or hide the `error` that has ended it."""
+        try:
+            yield
+        except Exception as later:
+            if later is not error:
+                outcome = "the step is committed" if self._call.has_committed else "the attempt had already failed"
+                log_exception(f"{what} of {_step(self._call)} raised; {outcome}", later)

@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
-import inspect
 import random
 import sys
 import threading
-from collections.abc import AsyncIterable, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from .._driver import blocking
 from .._steps.waits import human
 from .._store import Store
 from .._stores import checked_store
 from .._workflow import Workflow
+from ._settling import settled
 
 _THREADS = 8
 _SUBTLE_IDS = ["a", "A", "a ", " a", "é", "e\u0301", "e", "a/b", "a%2Fb", "a_b", "a%b", "a*", "../a", "1", "01", "1.0"]
 _SUBTLE_IDS += ["a'; --", "a\\", "a\nb", "😀", "😁", "x" * 511 + "a", "x" * 511 + "b", "a:1", "a:"]
-
-
-def _settled(result: Any) -> Any:
-    async def settle() -> Any:
-        value = await result if inspect.isawaitable(result) else result
-        return [item async for item in value] if isinstance(value, AsyncIterable) else value
-
-    is_async = inspect.isawaitable(result) or isinstance(result, AsyncIterable)
-    return blocking(lambda waiter: waiter.resolve(settle())) if is_async else result
 
 
 class _Subject:
@@ -39,17 +29,17 @@ class _Subject:
 
     def append(self, run_id: str, seq: int, entry: bytes) -> Any:
         self.used.add(run_id)
-        return _settled(self.store.append(run_id, seq, entry))
+        return settled(self.store.append(run_id, seq, entry))
 
     def load(self, run_id: str, start: int = 0) -> list[Any]:
-        entries = _settled(self.store.load(run_id, start))
+        entries = settled(self.store.load(run_id, start))
         return [bytes(entry) if isinstance(entry, bytearray | memoryview) else entry for entry in entries]
 
     def delete(self, run_id: str) -> None:
-        _settled(self.store.delete(run_id))
+        settled(self.store.delete(run_id))
 
     def run_ids(self) -> list[str]:
-        return sorted(id for id in _settled(self.store.run_ids()) if id in self.used)
+        return sorted(id for id in settled(self.store.run_ids()) if id in self.used)
 
     def fill(self, run_id: str, entries: list[bytes]) -> None:
         for seq, entry in enumerate(entries):
@@ -146,7 +136,7 @@ def check_store(factory: Callable[[], Any]) -> None:
     """Checks the stores that `factory` makes, one for each rule. Raises `AssertionError` naming the rule."""
     __tracebackhide__ = True
     for rule in (_order, _compare, _deletion, _exact_ids, _exact_bytes, _atomic, _workflow):
-        subject = _Subject(checked_store(_settled(factory())))
+        subject = _Subject(checked_store(settled(factory())))
         try:
             rule(subject)
             for id in subject.used:

@@ -113,6 +113,8 @@ def crash_at(
     `step` is a name, a path such as `review/draft[2]`, or a point from `check_recovery`. Resuming takes over at once.
     """
     _checks.one_of("when", when, "before", "inside", "before_write", "after_write")
+    if isinstance(step, CrashPoint) and when not in ("inside", step.when):
+        raise InvalidArgument(f"that crash point is {step}, not {when!r}; leave out when=")
 
     def is_target(point: CrashPoint) -> bool:
         if isinstance(step, CrashPoint):

@@ -57,6 +57,10 @@ def check_recovery(
         raise InvalidArgument("mode='kill' needs os.fork, which this system lacks; use mode='simulate'")
     nonce = (time.time_ns() // 1000).to_bytes(7, "big") + os.urandom(9)
     sent = list(events.items() if isinstance(events, Mapping) else events)
+    if not all(isinstance(event, tuple | list) and len(event) == 2 for event in sent):
+        raise InvalidArgument(f"events must be a dict from names to values, or a list of such pairs, not {events!r}")
+    if not isinstance(answers, Mapping | None):
+        raise InvalidArgument(f"answers must be a dict from questions' ids to answers, not {answers!r}")
     scenario = Scenario(build, inputs, setup, answers or {}, sent, observe, nonce, kills)
 
     def outcome(target: CrashPoint | None) -> _Outcome:

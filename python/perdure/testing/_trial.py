@@ -20,6 +20,7 @@ from .._stores import MemoryStore, SqlStore
 from .._workflow import Inputs, Workflow
 from ._clock import Clock
 from ._crashes import CrashPoint, Probe
+from ._settling import settled
 
 RUN_ID = "check-recovery"
 _MOST_WAITS = 1000
@@ -47,12 +48,13 @@ class Scenario:
 
 def _offering(function: Callable[..., Any], value: Any, is_users: bool = False) -> Any:
     """Calls it with the value if it needs one, or if it can take one that the user has made."""
-    signature = inspect.signature(function)
+    signature, takes_value = inspect.signature(function), is_users
     try:
         signature.bind(*[value] * is_users)
     except TypeError:
-        return function() if is_users else function(value)
-    return function(value) if is_users else function()
+        takes_value = not is_users
+    result = function(value) if takes_value else function()
+    return settled(result) if inspect.iscoroutine(result) else result
 
 
 class Trial:
@@ -67,11 +69,15 @@ class Trial:
         with self._exits as exits:
             self._folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="perdure-trial-")))
             setup = self.scenario.setup
-            self.world = _offering(setup, self._folder) if setup else self._spare_store()
-            if inspect.isgenerator(self.world):
-                generator = self.world
-                self.world = next(generator)
+            world: Any = _offering(setup, self._folder) if setup else self._spare_store()
+            if inspect.isgenerator(generator := world):
+                world = next(generator)
                 exits.callback(next, generator, None)
+            elif setup and inspect.isgeneratorfunction(inspect.unwrap(setup)):  # Under `contextmanager`.
+                world = exits.enter_context(world)
+            elif setup and inspect.isasyncgenfunction(inspect.unwrap(setup)):
+                raise InvalidArgument("setup= cannot both be async and yield; make it a plain generator")
+            self.world = world
             self.store = self.workflow().store
             # A store that outlasts the trial may hold the run of an earlier one.
             self._delete_run()

@@ -33,6 +33,10 @@ def _same(given: str, expected: str) -> bool:
     return hmac.compare_digest(_bytes(given), _bytes(expected))
 
 
+def _without_token(request: Request) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in request.query_params.multi_items() if name != "token"]
+
+
 def _is_cross_site(request: Request) -> bool:
     headers = request.headers
     if "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host"):
@@ -78,10 +82,10 @@ class Guard:
 
     async def _admit(self, request: Request) -> ASGIApp:
         offered = request.query_params.get("token")
-        query = {name: value for name, value in request.query_params.items() if name != "token"}
+        query = urlencode(_without_token(request))
         if offered is not None:
             # In place, because servers write their access logs from this very scope.
-            request.scope["query_string"] = urlencode(query).encode()
+            request.scope["query_string"] = query.encode()
         if _is_cross_site(request):
             return PlainTextResponse("Requests from other sites are refused.", 403)
         path = route(request)
@@ -90,7 +94,8 @@ class Guard:
         if offered is not None and request.method == "GET":
             if not _same(offered.strip(), self.token.strip()):
                 return await self._ask_for_token(request, was_wrong=True)
-            response = RedirectResponse(link(request, path if path in ("/run", "/runs") else "/", **query), 303)
+            target = link(request, path if path in ("/run", "/runs") else "/")
+            response = RedirectResponse(f"{target}?{query}" if query else target, 303)
             set_cookie(request, response, self._cookie, self._session)
             return response
         scheme, _, credential = request.headers.get("authorization", "").partition(" ")
@@ -101,7 +106,6 @@ class Guard:
         return self._app
 
     async def _ask_for_token(self, request: Request, was_wrong: bool) -> Response:
-        kept = {name: value for name, value in request.query_params.items() if name != "token"}
-        response = await page(request, "token.html", 401, was_wrong=was_wrong, kept=kept)
+        response = await page(request, "token.html", 401, was_wrong=was_wrong, kept=_without_token(request))
         response.headers["www-authenticate"] = "Bearer"
         return response

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from typing import Any
 
@@ -22,6 +23,7 @@ from ._pages import link, page
 from ._timeline import Timeline
 
 QUESTIONS, RUNS = 20, 50
+_FILTERS = "status", "workflow", "label", "after"
 
 
 class Routes:
@@ -49,7 +51,7 @@ class Routes:
         return await page(request, "inbox.html", status, query=query, following=following, **context)
 
     async def runs(self, request: Request) -> Response:
-        query = _query(request, "status", "workflow", "label", "after")
+        query = _query(request, *_FILTERS)
         found = await self._store.aruns(
             query["status"] or None, **_filter(query), limit=RUNS + 1, after=query["after"] or None, newest_first=True
         )
@@ -87,7 +89,16 @@ def _describe(run: Run, end: int | None) -> dict[str, Any]:
 
 
 def _query(request: Request, *names: str) -> dict[str, str]:
-    return {name: request.query_params.get(name, "") for name in names}
+    """Parameters that look like no filter pass, since mail programs and proxies add their own to links."""
+    query = dict.fromkeys(names, "")
+    for name, value in request.query_params.multi_items():
+        if name in query and value:
+            if query[name] not in ("", value):
+                raise HTTPException(400, f"This page takes one {name}. Give it once.")
+            query[name] = value
+        elif value and difflib.get_close_matches(name.lower(), [*_FILTERS, "limit"], cutoff=0.8):
+            raise HTTPException(400, f"This page has no parameter {name!r}. It takes {', '.join(names)}.")
+    return query
 
 
 def _filter(query: dict[str, str]) -> dict[str, Any]:

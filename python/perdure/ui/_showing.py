@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 from .._errors import PerdureError
+from .._log import log_exception
 from .._retriever.results import Retrieval
 from .._values import Opaque
 
@@ -81,7 +82,8 @@ def _text(value: Any, depth: int, room: int) -> str:
     if not isinstance(value, Mapping | list | tuple | set | frozenset) or not value:
         try:
             return str(value.name if isinstance(value, enum.Enum) else value)
-        except Exception:  # A class's own __str__, or an int too long to print.
+        except Exception as error:  # A class's own __str__, or an int too long to print.
+            log_exception(f"a {type(value).__name__} cannot be shown", error, "WARNING")
             return f"<{type(value).__name__}>"
     if depth == _DEPTH:
         return "…"

@@ -1,7 +1,7 @@
 //! The statements that append entries. Each is conditional, so a batch needs no round trip to decide anything,
 //! and sending one twice changes nothing.
 
-use super::schema::Tables;
+use super::schema::{Tables, indexed_version};
 use crate::{database::Dialect, journal::Summary, store::Append};
 
 /// Entries span rows of this size, to stay well below MariaDB's 16 MiB packet even in hex.
@@ -111,7 +111,7 @@ impl Tables {
             None => "NULL".into(),
         };
         [
-            ("version", nullable(summary.version.as_ref().map(|version| dialect.text(version)))),
+            ("version", nullable(summary.version.as_ref().map(|version| dialect.text(&indexed_version(version))))),
             ("status", dialect.text(summary.status.label())),
             ("asking", u8::from(summary.asking).to_string()),
             ("wake_at", nullable(summary.wake_at.map(|at| if at == 0 { dialect.now() } else { at.to_string() }))),

@@ -20,6 +20,7 @@ impl Tables {
         let beyond = if filter.newest_first { "<" } else { ">" };
         let conditions = [
             one_of("status", filter.statuses.iter().map(|status| dialect.text(status.label())).collect()),
+            one_of("id", filter.ids.iter().map(|id| dialect.text(id)).collect()),
             one_of("workflow", filter.workflows.iter().map(|workflow| dialect.text(workflow)).collect())
                 .or_else(|| Some(format!("workflow <> '{CONVERSATION}'"))),
             filter.asking.then(|| "asking = 1".into()),

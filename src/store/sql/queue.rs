@@ -1,26 +1,48 @@
 //! Finding the runs that a worker should take up.
 
-use super::{SqlStore, schema::Tables};
+use super::{
+    SqlStore,
+    schema::{Tables, indexed_version},
+};
 use crate::{
     database::{Column, Dialect, Row},
     error::Result,
-    journal::{Millis, Owner},
+    journal::{MAX_INDEXED_BYTES, Millis, Owner},
     store::{Candidate, Held, Wanted},
 };
 
 /// How long other workers keep away from a run that one is about to claim.
 const RESERVATION: Millis = 2_000;
 
-fn candidate(row: &Row) -> Candidate {
-    let version = Some(row.text(2)).filter(|version| !version.is_empty()).map(Into::into);
-    let (id, seq) = (row.text(0).into(), row.int(3).unwrap_or(0) as u64);
-    Candidate { id, kind: Wanted { workflow: row.text(1).into(), version }, seq }
+/// A kind of run, with a text that its rows may have in the `version` column. No version is the empty text.
+type IndexedKind<'a> = (&'a Wanted, String);
+
+/// `None` if the row is of none of the kinds.
+fn candidate(row: &Row, kinds: &[IndexedKind]) -> Option<Candidate> {
+    let (kind, _) = kinds.iter().find(|(kind, version)| *kind.workflow == *row.text(1) && version == row.text(2))?;
+    Some(Candidate { id: row.text(0).into(), kind: Wanted::clone(kind), seq: row.int(3).unwrap_or(0) as u64 })
 }
 
 impl Tables {
-    fn is_of(&self, Wanted { workflow, version }: &Wanted) -> String {
-        let version = version.as_ref().map_or("IS NULL".into(), |version| format!("= {}", self.dialect.text(version)));
-        format!("workflow = {} AND version {version}", self.dialect.text(workflow))
+    /// Rows that Perdure 0.1.0 wrote hold as much of a long version as the column took, instead of its digest.
+    fn indexed_kinds<'a>(&self, wanted: &'a [Wanted]) -> Vec<IndexedKind<'a>> {
+        let forms = |kind: &'a Wanted| {
+            let version = kind.version.as_deref().unwrap_or_default();
+            let indexed = indexed_version(version);
+            let as_written = match self.dialect {
+                Dialect::Sqlite => Some(version),
+                Dialect::Postgres => Some(version).filter(|version| !version.contains('\0')),
+                Dialect::MySql => version.get(..version.len().min(MAX_INDEXED_BYTES)),
+            };
+            let as_written = as_written.filter(|text| *text != indexed).map(String::from);
+            [indexed].into_iter().chain(as_written).map(move |version| (kind, version))
+        };
+        wanted.iter().flat_map(forms).collect()
+    }
+
+    fn is_of(&self, (kind, version): &IndexedKind) -> String {
+        let version = if version.is_empty() { "IS NULL".into() } else { format!("= {}", self.dialect.text(version)) };
+        format!("workflow = {} AND version {version}", self.dialect.text(&kind.workflow))
     }
 
     fn is_unreserved(&self) -> String {
@@ -41,18 +63,19 @@ impl SqlStore {
         let now = format!("{}({now}, {})", if *dialect == Dialect::Sqlite { "MAX" } else { "GREATEST" }, dialect.now());
         let is_free = if reserved_too { "1 = 1".into() } else { self.tables.is_unreserved() };
         // One range of the index for each, so that nothing has to be sorted but the few rows that are returned.
-        let oldest = |wanted| {
+        let oldest = |kind| {
             format!(
                 "SELECT * FROM (SELECT id, workflow, version, seq, wake_at FROM {runs} \
                  WHERE {} AND wake_at <= {now} AND {is_free} ORDER BY wake_at LIMIT {limit}) AS due",
-                self.tables.is_of(wanted)
+                self.tables.is_of(kind)
             )
         };
-        let sql = wanted.iter().map(oldest).collect::<Vec<_>>().join(" UNION ALL ");
+        let kinds = self.tables.indexed_kinds(wanted);
+        let sql = kinds.iter().map(oldest).collect::<Vec<_>>().join(" UNION ALL ");
         let columns = [Column::Text, Column::Text, Column::Text, Column::Int, Column::Int];
         let mut rows = self.session().read(sql, &columns).await?.rows;
         rows.sort_by_key(|row| row.int(4));
-        Ok(rows.iter().map(candidate).collect())
+        Ok(rows.iter().filter_map(|row| candidate(row, &kinds)).collect())
     }
 
     pub(super) async fn reserve_runs(&self, mut runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>> {
@@ -95,12 +118,15 @@ impl SqlStore {
             dialect.now()
         );
         let columns = [Column::Text, Column::Text, Column::Text, Column::Int, Column::Int, Column::Text, Column::Int];
-        let held = |row: &Row| Held {
-            run: candidate(row),
-            owner: Owner { token: row.int(4).unwrap_or(0) as u64, process: row.text(5).into(), lease: 0 },
-            lease_has_ended: row.int(6).is_none_or(|left| left <= 0),
+        let kinds = self.tables.indexed_kinds(wanted);
+        let held = |row: &Row| {
+            Some(Held {
+                run: candidate(row, &kinds)?,
+                owner: Owner { token: row.int(4).unwrap_or(0) as u64, process: row.text(5).into(), lease: 0 },
+                lease_has_ended: row.int(6).is_none_or(|left| left <= 0),
+            })
         };
         let rows = self.session().read(sql, &columns).await?.rows;
-        Ok(rows.iter().map(held).filter(|held| wanted.contains(&held.run.kind)).collect())
+        Ok(rows.iter().filter_map(held).collect())
     }
 }

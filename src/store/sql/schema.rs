@@ -1,8 +1,11 @@
 //! The tables. `docs/stores.md` describes them for people who query them.
 
+use xxhash_rust::xxh3::xxh3_128;
+
 use crate::{
     database::{Address, Dialect},
     error::{Error, Result},
+    journal::is_indexable,
 };
 
 /// Each takes the tables from the version at its index to the next. Add to the list; never change one.
@@ -30,6 +33,11 @@ fn check_identifier(what: &str, name: &str, longest: usize) -> Result<()> {
         )));
     }
     Ok(())
+}
+
+/// A workflow's version as the runs table holds it: itself, or a digest if it would not fit every database's column.
+pub fn indexed_version(version: &str) -> String {
+    if is_indexable(version) { version.into() } else { format!("xxh3:{:032x}", xxh3_128(version.as_bytes())) }
 }
 
 /// Whether tables of this version can be used, once migrated.

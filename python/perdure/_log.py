@@ -1,0 +1,54 @@
+"""Logs the exceptions that nobody is left to catch, and warns of options that cannot apply."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import warnings
+from typing import Any
+
+_PASSWORD = re.compile(r"(:/+[^\s:/]*:)\S*(?=@)|((?:password|pwd)=)[^\s&]+", re.IGNORECASE)
+
+
+def without_passwords(message: str) -> str:
+    """Drivers and users' modules may quote a URL or a connection string in their errors."""
+    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", message)
+
+
+def log(level: str, message: str, error: BaseException | None = None) -> None:
+    """Writes to the `perdure` logger, with the traceback of `error`. `level` is a name such as `WARNING`."""
+    import logging
+    import traceback
+
+    logger, number = logging.getLogger("perdure"), getattr(logging, level)
+    if not logger.isEnabledFor(number):
+        return
+    path, line, function, _ = logger.findCaller(stacklevel=2)
+    info = None if error is None else (type(error), error, error.__traceback__)
+    record = logger.makeRecord(logger.name, number, path, line, without_passwords(message), (), info, function)
+    if error is not None:
+        # Formatters print this text instead of making their own.
+        record.exc_text = without_passwords("".join(traceback.format_exception(error))).rstrip()
+    logger.handle(record)
+
+
+def log_exception(what: str, error: BaseException, level: str = "ERROR") -> None:
+    """The message ends with the exception, for handlers that print no traceback."""
+    import traceback
+
+    log(level, f"{what}: {''.join(traceback.format_exception_only(error)).strip():.1000}", error)
+
+
+def warn(message: str) -> None:
+    """The warning points at the nearest caller outside this package."""
+    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def name_of(function: Any) -> str:
+    """Not its repr, which for a `partial` or an object may show a secret."""
+    function = getattr(function, "func", function)
+    return str(getattr(function, "__qualname__", type(function).__qualname__))

@@ -1,0 +1,28 @@
+//! The limit on text that a store may index.
+
+use crate::error::{Error, Result};
+
+/// The width of MySQL's text columns.
+pub const MAX_INDEXED_BYTES: usize = 512;
+
+/// Whether every database can hold this text in an indexed column. PostgreSQL's text cannot hold NUL.
+pub fn is_indexable(text: &str) -> bool {
+    text.len() <= MAX_INDEXED_BYTES && !text.contains('\0')
+}
+
+/// Checks an id, a label or an event's name.
+pub fn check_text(what: &str, text: &str) -> Result<()> {
+    if text.is_empty() || !is_indexable(text) {
+        let shown: String = text.chars().take(40).collect();
+        return Err(Error::InvalidArgument(format!(
+            "{what} must be 1 to {MAX_INDEXED_BYTES} bytes of text without NUL, not {shown:?}"
+        )));
+    }
+    Ok(())
+}
+
+pub fn check_labels(labels: &[(String, String)]) -> Result<()> {
+    labels
+        .iter()
+        .try_for_each(|(name, value)| check_text("a label's name", name).and(check_text("a label's value", value)))
+}

@@ -1,0 +1,129 @@
+//! Whose a conversation is.
+//!
+//! A conversation has no workflow or labels of its own. Its journal notes those of each run that adds to it, so they
+//! are known after the runs have been pruned. Journals without such notes go by the runs that are still stored.
+
+use std::collections::HashMap;
+
+use minicbor::{Decode, Encode};
+
+use super::{Ledger, listing::PAGE};
+use crate::{
+    error::Result,
+    journal::{CONVERSATION, Millis, Name, Record, State, check_labels},
+    store::Filter,
+    value::Blob,
+};
+
+/// The label that puts a run in a conversation.
+pub const CONVERSATION_LABEL: &str = "conversation_id";
+/// The event whose values are the participants. No memory can have this name.
+const PARTICIPANTS: &str = "\0participants";
+
+/// The workflow and labels of a run in a conversation.
+#[derive(Clone, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Participant {
+    #[n(0)] pub workflow: String,
+    #[n(1)] pub labels: Vec<(String, String)>,
+}
+
+impl Participant {
+    fn of(run: &State) -> Self {
+        Self { workflow: run.start.workflow.to_string(), labels: run.start.labels.clone() }
+    }
+
+    /// The record that notes it in a conversation, unless that has been done.
+    pub(super) fn note(&self, conversation: Option<&State>) -> Option<Record> {
+        let value = Blob::new(minicbor::to_vec(self).expect("writing to memory cannot fail"));
+        let is_known = conversation.is_some_and(|state| state.events.unused(PARTICIPANTS).any(|known| *known == value));
+        (!is_known).then(|| Record::Sent { event: PARTICIPANTS.into(), value, key: None })
+    }
+
+    fn label(&self, name: &str) -> Option<&String> {
+        self.labels.iter().find(|(own, _)| own == name).map(|(_, value)| value)
+    }
+
+    /// It is of another workflow, or has another value for one of the labels. Lacking a label is no contradiction.
+    fn contradicts(&self, filter: &Filter) -> bool {
+        !(filter.workflows.is_empty() || filter.workflows.contains(&self.workflow))
+            || filter.labels.iter().any(|(name, value)| self.label(name).is_some_and(|own| own != value))
+    }
+
+    fn matches(&self, filter: &Filter) -> bool {
+        !self.contradicts(filter) && filter.labels.iter().all(|label| self.labels.contains(label))
+    }
+}
+
+/// Stored runs by their conversation's id, each with the time of its last change.
+type RunsByConversation = HashMap<String, Vec<(Participant, Millis)>>;
+
+impl Ledger {
+    /// Deletes the conversations that `filter.ids` and `filter.updated_before` select, if one of their runs matches the
+    /// filter's workflows and labels and none contradicts them.
+    ///
+    /// Returns how many it deleted, and how many it kept because they are shared or none of their runs is known.
+    pub async fn prune_conversations(&self, filter: Filter, dry_run: bool) -> Result<(u64, u64)> {
+        check_labels(&filter.labels)?;
+        let idle = Filter { workflows: vec![CONVERSATION.into()], labels: Vec::new(), ..filter.clone() };
+        if filter.workflows.is_empty() && filter.labels.is_empty() {
+            return Ok((self.prune(idle, dry_run).await?, 0));
+        }
+        // Without an index every search reads all runs, so one search serves all conversations.
+        let all_runs = match self.store.index() {
+            Some(_) => None,
+            None => Some(self.runs_by_conversation(Vec::new()).await?),
+        };
+        let (mut pages, mut deleted, mut undecided) = (self.pages(idle.clone()), 0, 0);
+        while let Some(page) = pages.next(PAGE).await? {
+            let mut ids: Vec<Name> = Vec::new();
+            for conversation in &page {
+                let participants = self.participants(conversation, all_runs.as_ref()).await?;
+                let matches = participants.iter().any(|participant| participant.matches(&filter));
+                if matches && !participants.iter().any(|participant| participant.contradicts(&filter)) {
+                    ids.push(conversation.start.run_id.clone());
+                } else if matches || participants.is_empty() {
+                    undecided += 1;
+                }
+            }
+            // The age is checked again as they are deleted, so one that has been added to meanwhile stays.
+            if !ids.is_empty() {
+                deleted += self.prune(Filter { ids, ..idle.clone() }, dry_run).await?;
+            }
+        }
+        Ok((deleted, undecided))
+    }
+
+    async fn participants(
+        &self,
+        conversation: &State,
+        all_runs: Option<&RunsByConversation>,
+    ) -> Result<Vec<Participant>> {
+        let noted = conversation.events.unused(PARTICIPANTS).filter_map(|value| minicbor::decode(value.bytes()).ok());
+        let mut participants: Vec<Participant> = noted.collect();
+        // An id that was too long is stored as a digest, and its journal always has notes.
+        if let Some(id) = conversation.start.run_id.strip_prefix(CONVERSATION).and_then(|rest| rest.strip_prefix('/')) {
+            let runs = match all_runs {
+                Some(runs) => runs,
+                None => &self.runs_by_conversation(vec![(CONVERSATION_LABEL.into(), id.into())]).await?,
+            };
+            // Older runs belong to a deleted conversation that had the same id.
+            let since = runs.get(id).into_iter().flatten().filter(|(_, at)| *at >= conversation.created_at);
+            participants.extend(since.map(|(participant, _)| participant.clone()));
+        }
+        Ok(participants)
+    }
+
+    async fn runs_by_conversation(&self, labels: Vec<(String, String)>) -> Result<RunsByConversation> {
+        let (mut pages, mut runs) = (self.pages(Filter { labels, ..Filter::default() }), RunsByConversation::new());
+        while let Some(page) = pages.next(PAGE).await? {
+            for run in &page {
+                let participant = Participant::of(run);
+                if let Some(id) = participant.label(CONVERSATION_LABEL) {
+                    runs.entry(id.clone()).or_default().push((participant, run.updated_at));
+                }
+            }
+        }
+        Ok(runs)
+    }
+}

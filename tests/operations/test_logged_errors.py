@@ -1,0 +1,115 @@
+"""An exception from the user's code that is neither raised nor recorded is logged."""
+
+import asyncio
+import logging
+import threading
+from functools import partial
+from logging.handlers import QueueHandler
+from queue import SimpleQueue
+
+import pytest
+
+from perdure import MemoryStore, Retry, RunFailed, Worker, Workflow, agent
+from support.stores import DictStore
+
+
+@pytest.fixture
+def next_message():
+    """Waits for what another thread logs."""
+    logger, handler = logging.getLogger("perdure"), QueueHandler(SimpleQueue())
+    logger.addHandler(handler)
+    yield lambda: handler.queue.get(timeout=60).getMessage()
+    logger.removeHandler(handler)
+
+
+def logged(caplog):
+    return [record.exc_info[1] for record in caplog.records if record.exc_info]
+
+
+@pytest.mark.parametrize("driver", ["caller", "worker"])
+def test_a_step_that_fails_after_its_run_was_cancelled(store, caplog, driver):
+    error = ConnectionError("the payment may have gone through")
+
+    def pay(ctx):
+        store.cancel(ctx.run_id)
+        raise error
+
+    workflow = Workflow("w", agent(pay, compensate=lambda result: None), store=store)
+    run = workflow.start()
+    workflow.resume(run.id) if driver == "caller" else Worker(store, workflow).run_until_idle()
+    assert store.get(run.id).status == "cancelled" and logged(caplog) == [error]
+
+
+def test_failures_that_the_history_shows_are_not_logged_again(caplog):
+    failing = agent(lambda: 1 / 0, retry=Retry(backoff=0), on_error=lambda error: "substitute")
+    assert Workflow("w", failing).run().output == "substitute" and not caplog.records
+
+
+def test_a_custom_stores_error_that_a_retry_overcomes_is_logged_once_without_its_password(caplog):
+    class Flaky(DictStore):
+        failures = 3
+
+        def append(self, run_id, seq, entry):
+            if self.failures:
+                self.failures -= 1
+                raise ConnectionError("no answer from " + "redis://me:{}@cache".format("hunter" + "2"))
+            return super().append(run_id, seq, entry)
+
+    assert Workflow("w", lambda: 1, store=Flaky()).run().output == 1
+    assert len(logged(caplog)) == 1 and "Flaky.append failed" in caplog.text
+    assert "redis://me:***@cache" in caplog.text and "hunter2" not in caplog.text
+
+
+def test_a_failing_listener_is_named_without_what_it_binds(caplog):
+    def notify(token, event):
+        raise ValueError("no channel")
+
+    Workflow("w", listeners=[partial(notify, "hunter2")]).run()
+    assert "notify failed, and the run goes on: ValueError: no channel" in caplog.text and "hunter2" not in caplog.text
+
+
+def test_an_async_listener_that_its_loop_cuts_off(caplog):
+    async def main():
+        begun = asyncio.Event()
+
+        async def slow(event):
+            if event.kind == "run_ended":
+                begun.set()
+                await asyncio.Event().wait()
+
+        await Workflow("w", listeners=[slow]).arun()
+        await begun.wait()
+
+    asyncio.run(main())
+    assert [type(error) for error in logged(caplog)] == [asyncio.CancelledError]
+
+
+def test_a_failure_after_a_stream_was_left(caplog):
+    has_ended = threading.Event()
+    listeners = [lambda event: event.kind == "run_ended" and has_ended.set()]
+    workflow = Workflow("w", lambda: 1 / 0, store=MemoryStore(), listeners=listeners)
+
+    async def leave_async():
+        await anext(events := workflow.astream())
+        await asyncio.to_thread(has_ended.wait, 60)
+        await events.aclose()
+
+    next(events := workflow.stream())
+    assert has_ended.wait(60)
+    events.close()
+    has_ended.clear()
+    asyncio.run(leave_async())
+    assert [type(error) for error in logged(caplog)] == [RunFailed] * 2
+
+
+def test_an_exit_in_a_thread_that_outlived_its_run(next_message):
+    may_exit = threading.Event()
+
+    def slow():
+        may_exit.wait(60)
+        raise SystemExit("too late")
+
+    with pytest.raises(RunFailed, match="StepTimeout"):
+        Workflow("w", agent(slow, timeout=0.01)).run()
+    may_exit.set()
+    assert "SystemExit: too late" in next_message()
