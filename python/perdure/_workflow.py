@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -66,6 +67,8 @@ class Workflow(Composite):
         self._listeners = list(listeners) if isinstance(listeners, Iterable) else [listeners]
         if not all(map(callable, self._listeners)):
             raise InvalidArgument(f"listeners must be functions that take an Event, not {listeners!r}")
+        if any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in self._listeners):
+            raise InvalidArgument("a listener that yields would never run; remove the yield, or iterate over stream()")
         self._token_budget = None if token_budget is None else _checks.count("token_budget", token_budget)
         self.version = _checks.optional_text("version", str(version) if isinstance(version, int) else version)
         self._store = None if store is None else checked_store(store)

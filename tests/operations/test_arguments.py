@@ -77,6 +77,11 @@ def test_a_list_is_not_taken_for_true(store):
     assert workflow.resume("r", accept_changes=1).output == "a"
 
 
+def test_a_listener_that_would_never_run_is_refused():
+    with pytest.raises(InvalidArgument, match="yields"):
+        Workflow("w", listeners=[lambda event: (yield event)])
+
+
 def test_a_nested_workflows_listeners_hear_its_steps_once():
     own, shared = [], []
     deepest = Workflow("deepest", step("c"), listeners=[own.append])
