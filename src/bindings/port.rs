@@ -1,8 +1,10 @@
 //! A mailbox from Rust's threads to one Python thread or event loop.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
-use parking_lot::{Condvar, Mutex};
 use pyo3::{IntoPyObjectExt, prelude::*};
 use tokio::sync::Notify;
 
@@ -24,6 +26,8 @@ pub enum Letter {
     Report(Option<Name>, Box<crate::error::Result<State>>),
 }
 
+/// It waits with the standard library's types. parking_lot queues waiting threads in a global table, where a forked
+/// child would inherit links to threads that it does not have.
 #[derive(Default)]
 pub struct Port {
     letters: Mutex<Vec<(u64, Letter)>>,
@@ -32,8 +36,12 @@ pub struct Port {
 }
 
 impl Port {
+    fn letters(&self) -> MutexGuard<'_, Vec<(u64, Letter)>> {
+        self.letters.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn post(&self, job: u64, letter: Letter) {
-        self.letters.lock().push((job, letter));
+        self.letters().push((job, letter));
         self.arrived.notify_one();
         self.arrived_async.notify_one();
     }
@@ -52,19 +60,15 @@ impl PyPort {
 
     /// All waiting letters as `(job, kind, content)`. With none, waits up to `timeout` seconds for the first.
     fn take(&self, py: Python<'_>, timeout: f64) -> PyResult<Vec<(u64, &'static str, Py<PyAny>)>> {
-        if timeout > 0.0 && self.0.letters.lock().is_empty() {
+        if timeout > 0.0 && self.0.letters().is_empty() {
             py.detach(|| {
-                let mut letters = self.0.letters.lock();
-                self.0.arrived.wait_while_for(
-                    &mut letters,
-                    |letters| letters.is_empty(),
-                    Duration::from_secs_f64(timeout),
-                );
+                let timeout = Duration::from_secs_f64(timeout);
+                drop(self.0.arrived.wait_timeout_while(self.0.letters(), timeout, |letters| letters.is_empty()));
             });
         }
         // Before the letters are taken, so that Ctrl-C loses none.
         py.check_signals()?;
-        let letters = std::mem::take(&mut *self.0.letters.lock());
+        let letters = std::mem::take(&mut *self.0.letters());
         let open = |(job, letter)| {
             Ok(match letter {
                 Letter::Finished => (job, "finished", py.None()),
@@ -89,7 +93,7 @@ impl PyPort {
     fn ready<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let port = self.0.clone();
         wakeup::future(py, async move {
-            while port.letters.lock().is_empty() {
+            while port.letters().is_empty() {
                 port.arrived_async.notified().await;
             }
             // This wait may have been cancelled, and have taken the notice that was meant for its successor.
