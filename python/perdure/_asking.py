@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._checks import printable
 from ._errors import InvalidAnswer, InvalidArgument, QuestionExpired, UnstorableValue
+from ._log import log
 from ._questions import Draft, take_answer
 from ._values import decode, encode
 
@@ -88,12 +89,8 @@ def _normalised(schema: Any, keyword: str = "") -> str:
 
 
 def _report_change(call: Call, asked: dict[str, Any], question: Draft) -> None:
-    import logging
-
-    logging.getLogger("perdure").warning(
-        "run %r asks %r again, because its %s has changed. If that differs on each entry, work it out in ctx.once, "
-        'or pass if_changed="accept"',
-        call.ticket.run_id,
-        asked["id"],
-        _difference(call, asked, question),
+    log(
+        "WARNING",
+        f"run {call.ticket.run_id!r} asks {asked['id']!r} again, because its {_difference(call, asked, question)} has "
+        'changed. If that differs on each entry, work it out in ctx.once, or pass if_changed="accept"',
     )

@@ -9,15 +9,16 @@ import sys
 from collections import UserList, deque
 from collections.abc import Iterable, Iterator, Mapping, MappingView
 from itertools import chain
-from types import SimpleNamespace
 from typing import Any
 
 from ._answers import to_plain
 from ._checks import one_line, printable
 from ._errors import InvalidAnswer
+from ._log import log_exception
 from ._retriever.results import Retrieval
 from ._values import ErrorInfo
 from ._values.hints import is_model, is_named_tuple
+from ._values.records import record_fields
 
 #: The most characters that one frame, series, array or iterator is given.
 MAX_CHARACTERS = 200_000
@@ -74,12 +75,11 @@ def _parts(value: Any) -> Any:
         return dict(value)
     if is_named_tuple(cls):
         return dict(value._asdict())
-    if dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__"):
-        fields = getattr(cls, "__attrs_attrs__", None) or dataclasses.fields(cls)
+    if dataclasses.is_dataclass(cls):
         # A field that is kept out of the repr may be a secret.
-        return {field.name: getattr(value, field.name, None) for field in fields if field.repr}
-    if isinstance(value, SimpleNamespace):
-        return vars(value)
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(cls) if field.repr}
+    if (fields := record_fields(value)) is not None:
+        return fields
     return value if isinstance(value, (Mapping, *_COLLECTIONS)) else None
 
 
@@ -110,14 +110,8 @@ def _remaining(iterator: Iterator[Any]) -> Iterator[str]:
     try:
         yield from map(as_text, iterator)
     except Exception as error:
-        _log_failure(iterator)
+        log_exception(f"a {type(iterator).__name__} could not be read to its end", error)
         yield f"(the rest could not be read: {ErrorInfo.of(error)})"
-
-
-def _log_failure(value: Any) -> None:
-    import logging
-
-    logging.getLogger("perdure").exception("a %s cannot be shown as text", type(value).__name__)
 
 
 def _displayed(value: Any) -> str:
@@ -129,8 +123,8 @@ def _displayed(value: Any) -> str:
         return shortened(repr(bytes(value)), MAX_CHARACTERS)
     try:
         return str(value)
-    except Exception:
-        _log_failure(value)
+    except Exception as error:
+        log_exception(f"a {type(value).__name__} cannot be shown as text", error)
         return f"<{type(value).__name__}>"
 
 

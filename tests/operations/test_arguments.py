@@ -15,6 +15,8 @@ from perdure import (
     InvalidArgument,
     MemoryStore,
     OpenAIChat,
+    Planner,
+    Retry,
     RunConflict,
     SqlRetriever,
     SqlStore,
@@ -24,6 +26,9 @@ from perdure import (
     agent,
     for_each,
     human,
+    supervisor,
+    tool,
+    when,
 )
 from perdure.otel import TracingListener
 from perdure.testing import ScriptedModel, check_recovery, crash_at
@@ -75,6 +80,11 @@ def test_a_list_is_not_taken_for_true(store):
     with pytest.raises(InvalidArgument, match="accept_changes must be True or False"):
         workflow.resume("r", accept_changes="false")
     assert workflow.resume("r", accept_changes=1).output == "a"
+
+
+def test_a_first_pause_longer_than_the_default_limit_applies(store):
+    run = Workflow("w", agent(lambda: 1 / 0, retry=Retry(backoff=300)), store=store).run()
+    assert (run.wake_at - run.history[0].at).total_seconds() == 300
 
 
 def test_a_listener_that_would_never_run_is_refused():
@@ -206,3 +216,26 @@ def test_the_testing_kit_refuses_what_it_would_pass_over(store):
     point = next(point for point in check_recovery(workflow).crash_points if point.when == "before")
     with pytest.raises(InvalidArgument, match="leave out when="):
         crash_at(workflow, point, when="after_write")
+
+
+class Idle(Planner):
+    def plan(self, turn):
+        return None
+
+
+@pytest.mark.parametrize(
+    ("build", "option"),
+    [
+        (lambda: tool(lambda: 1, name="t", optional=True), "optional="),
+        (lambda: Idle(optional=True), "optional="),
+        (lambda: supervisor(lambda messages: "", agent(lambda tenant: 1, name="a"), protect="tenent"), "tenent"),
+    ],
+)
+def test_an_option_that_cannot_apply_gives_a_warning(build, option):
+    with pytest.warns(UserWarning, match=option):
+        build()
+
+
+def test_a_predicates_dropped_write_is_logged(store, caplog):
+    step = when(lambda ctx: ctx.scope.update(seen=True), lambda: 1)
+    assert Workflow("w", step, store=store).run().scope == {} and "wrote 'seen'" in caplog.text

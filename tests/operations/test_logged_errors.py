@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 import pytest
 
-from perdure import MemoryStore, Retry, RunFailed, Worker, Workflow, agent
+from perdure import LlmAgent, MemoryStore, NoSuchRun, Retry, RunFailed, Worker, Workflow, agent
 from support.stores import DictStore
 
 
@@ -38,6 +38,46 @@ def test_a_step_that_fails_after_its_run_was_cancelled(store, caplog, driver):
     run = workflow.start()
     workflow.resume(run.id) if driver == "caller" else Worker(store, workflow).run_until_idle()
     assert store.get(run.id).status == "cancelled" and logged(caplog) == [error]
+
+
+def test_a_step_that_fails_after_its_run_was_deleted(store, caplog):
+    def pay(ctx):
+        store.delete(ctx.run_id)
+        raise ConnectionError("lost")
+
+    with pytest.raises(NoSuchRun):
+        Workflow("w", pay, store=store).run()
+    assert [str(error) for error in logged(caplog)] == ["lost"]
+
+
+@pytest.mark.parametrize("where", ["agent", "model"])
+def test_a_thread_that_raises_after_its_timeout(next_message, where):
+    may_raise = threading.Event()
+
+    def slow(messages=None):
+        may_raise.wait(60)
+        raise ConnectionError("too late")
+
+    step = agent(slow, timeout=0.2) if where == "agent" else LlmAgent("a", slow, "?", timeout=0.2)
+
+    async def main():
+        with pytest.raises(RunFailed, match="StepTimeout"):
+            await Workflow("w", step).arun()
+
+    asyncio.run(main())
+    may_raise.set()
+    assert "ConnectionError: too late" in next_message()
+
+
+def test_an_error_that_a_question_overrides(store, caplog):
+    def ask(ctx):
+        try:
+            ctx.ask("ok", "?")
+        finally:
+            raise ValueError("clean-up failed")
+
+    assert Workflow("w", ask, store=store).run().status == "waiting"
+    assert [str(error) for error in logged(caplog)] == ["clean-up failed"]
 
 
 def test_failures_that_the_history_shows_are_not_logged_again(caplog):

@@ -14,6 +14,7 @@ from .. import _core, _errors
 from .._checks import printable
 from .._context import Context
 from .._events import Event, tell
+from .._log import log, log_exception
 from .._scope import Scope
 from .._values import ErrorInfo, Misfit, decode
 from .pauses import Pause, Pauses
@@ -162,16 +163,22 @@ class Call:
         else:
             # An agent that swallowed the pause is paused all the same.
             if not self.pauses.asks:
+                self._report_dropped_writes()
                 return reply
             await self.pauses.finish(self.waiter)
         return _core.Reply.paused(self.pauses.asks)
 
+    def _report_dropped_writes(self) -> None:
+        if self.task not in ("run", "plan", "recover") and (writes := self.scope._writes()):
+            log(
+                "WARNING",
+                f"a callback of {self.ticket.path!r} wrote {writes[0][0]!r} to ctx.scope, which keeps only the writes "
+                "of agents and of on_error; move that write into an agent",
+            )
+
     def _log_failure_beside_pause(self, error: BaseException) -> None:
         if isinstance(error, Exception) or (not isinstance(error, Pause) and cast(Any, error).subgroup(Exception)):
-            import logging
-
-            message = "%r of run %r raised after it had asked a question, and waits for the answer all the same"
-            logging.getLogger("perdure").warning(message, self.ticket.path, self.ticket.run_id, exc_info=error)
+            self._log_unrecorded(error, "while it was pausing for a question")
 
     async def _reply(self) -> _core.Reply:
         try:
@@ -187,8 +194,18 @@ class Call:
                 raise
             return self._failure(error.__cause__ or error if isinstance(error, _Stopped) else error)
 
+    def _log_unrecorded(self, error: BaseException, when: str) -> None:
+        log_exception(f"{self.ticket.path!r} of run {self.ticket.run_id!r} raised {when}", error)
+
     def _failure(self, error: BaseException) -> _core.Reply:
-        if not self.ticket.is_revoked:
+        if self.ticket.is_revoked:
+            # A revoked context is expected to raise, but it may have cut short the handling of another error.
+            cause: BaseException | None = error
+            while isinstance(cause, _errors.ContextRevoked):
+                cause = cause.__context__
+            if isinstance(cause, Exception | SystemExit):
+                self._log_unrecorded(cause, "after it had timed out or been stopped")
+        else:
             self.host.errors.setdefault(self.ticket.run_id, {})[self.ticket.step] = error
         return _core.Reply.failed(asdict(ErrorInfo.of(error)), self.step._fault(error))
 

@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Generator, Iterable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._log import log
 from .tasks import as_coroutine, current_task, futures_under, is_in_task_group, lasting_task_class, outcome_of
 from .waiters import LoopWaiter, Waiter
 
@@ -277,11 +278,10 @@ class Pauses:
         if effects:
             ended = [asyncio.wrap_future(effect.ended) for effect in effects]
             if (await asyncio.wait(ended, timeout=_WARNING_SECONDS))[1]:
-                import logging
-
-                logging.getLogger("perdure").warning(
+                log(
+                    "WARNING",
                     "an agent that has asked or failed is still waiting for a ctx.once; if that needs the rest of the "
-                    "agent in order to end, it never will"
+                    "agent in order to end, it never will",
                 )
                 await asyncio.wait(ended)
             await give_time(effect.caller for effect in effects)

@@ -13,6 +13,7 @@ from .. import _checks
 from .._answers import build, schema_of
 from .._checks import Names, printable
 from .._errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, UnstorableValue
+from .._log import warn
 from .._steps.agent import Agent
 from .._steps.callback import Callback
 from .._steps.rounds import Decision, InRounds, Round
@@ -76,6 +77,13 @@ def _parameters(step: Step) -> dict[str, Any]:
         if step._kind == "for_each":
             types[step._settings["items_key"]] = list
     return types
+
+
+def _argument_names(step: Step) -> list[str]:
+    """Unlike `_parameters` it reads no annotations, which may name classes that are not defined yet."""
+    if type(step) is Agent:
+        return list(step._body.signature.parameters)
+    return [] if step._kind == "planner" else step.input_keys
 
 
 async def _overtaken(call: Call, step: Step | None) -> list[Step]:
@@ -261,6 +269,8 @@ def supervisor(
     if not agents or any(agent.name is None or agent.name.lower() == _DONE for agent in step.steps):
         raise InvalidWorkflow(f"supervisor() needs agents that have names, other than {_DONE!r}; give them name=")
     step._model, step._protected = ModelSource(model), set(_checks.texts("protect", protect))
+    if unknown := step._protected.difference(*(_argument_names(each) for each in _within(step))):
+        warn(f"protect= of {name!r} names {sorted(unknown)}, which none of its agents takes; check the spelling")
     step._task = None if prompt is None else Template(f"the prompt of {name!r}", prompt)
     step._limits = _checks.count("max_steps", max_steps), _checks.count("max_repairs", max_repairs, 0)
     step._summarises = _checks.one_of("result", result, "last", "summary") == "summary"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import logging
 import re
 import typing
 from collections.abc import Awaitable, Callable
@@ -18,6 +17,7 @@ from .._checks import printable
 from .._driver.call import current
 from .._errors import InvalidAnswer, InvalidWorkflow, ToolError, UnstorableValue
 from .._fields import default_value
+from .._log import log, warn
 from .._steps.agent import Agent
 from .._steps.wrapping import INHERITED, hidden_steps
 from .._text import as_text
@@ -43,6 +43,8 @@ class Tool(Agent[..., Any]):
     def __init__(self, fn: Callable[..., Any], *, approval: Approval | None = None, **options: Any) -> None:
         self._approval = approval
         super().__init__(fn, **options)
+        if options.get("optional"):
+            warn(f"optional= does nothing for the tool {self.name!r}, which runs when a model calls it; leave it out")
 
     def _merge_options(self, **options: Any) -> dict[str, Any]:
         return super()._merge_options(approval=INHERITED if self._approval is None else self._approval, **options)
@@ -153,7 +155,7 @@ class Tool(Agent[..., Any]):
         try:
             return super()._stored(result)
         except UnstorableValue as error:
-            logging.getLogger("perdure").warning("the result of the tool %r is kept as text. %s", self.name, error)
+            log("WARNING", f"the result of the tool {self.name!r} is kept as text. {error}")
             return super()._stored(as_text(result))
 
     async def _work(self, call: Call) -> Any:

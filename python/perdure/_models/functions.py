@@ -13,6 +13,7 @@ from .._callables import is_async, parameter_kinds
 from .._driver import LoopWaiter, Waiter
 from .._driver.threads import context_for_agents, on_thread
 from .._errors import ModelError
+from .._log import log_exception
 from .messages import Messages, Tools, checked, copied
 from .replies import ChatReply
 
@@ -42,24 +43,31 @@ def _takes_tools(function: Callable[..., Any]) -> bool:
 async def _off_the_loop(context: contextvars.Context, call: Callable[[], Any]) -> Any:
     """Not `asyncio.to_thread`, whose pool is bounded and holds the interpreter's exit for a call that hangs."""
     import asyncio
+    from concurrent.futures import Future
 
     loop = asyncio.get_running_loop()
     done = asyncio.Event()
-    result: Any = None
-    failure: BaseException | None = None
+    outcome: Future[Any] = Future()
+
+    def log_failure(ended: Future[Any]) -> None:
+        if (error := ended.exception()) is not None:
+            log_exception("a model or retriever raised after its caller had been cancelled", error)
 
     def work() -> None:
-        nonlocal result, failure
         try:
-            result = context.run(call)
+            outcome.set_result(context.run(call))
         except BaseException as error:
-            failure = error
+            outcome.set_exception(error)
         # The loop may have closed since its caller gave up.
         with contextlib.suppress(RuntimeError):
             loop.call_soon_threadsafe(done.set)
 
     on_thread(work)
-    await done.wait()
-    if failure is not None:
+    try:
+        await done.wait()
+    except BaseException:
+        outcome.add_done_callback(log_failure)
+        raise
+    if (failure := outcome.exception()) is not None:
         raise failure
-    return result
+    return outcome.result()

@@ -37,6 +37,8 @@ P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
 
+_MAX_BACKOFF = 60
+
 
 @dataclass(frozen=True)
 class Retry:
@@ -44,7 +46,7 @@ class Retry:
 
     attempts: int = 3
     backoff: Duration = 0.5
-    max_backoff: Duration = 60
+    max_backoff: Duration = _MAX_BACKOFF
     on: type[BaseException] | tuple[type[BaseException], ...] = Exception
 
     def __post_init__(self) -> None:
@@ -54,10 +56,12 @@ class Retry:
         classes = self.on if isinstance(self.on, tuple) else (self.on,)
         if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
             raise InvalidArgument(f"Retry's on= must be an exception class or a tuple of them, not {self.on!r}")
+        backoff, longest = _checks.millis("backoff", self.backoff), _checks.millis("max_backoff", self.max_backoff)
         return {
             "retries": _checks.count("attempts", self.attempts) - 1,
-            "backoff": _checks.millis("backoff", self.backoff),
-            "max_backoff": _checks.millis("max_backoff", self.max_backoff),
+            "backoff": backoff,
+            # The default limit must not shorten a longer first pause.
+            "max_backoff": max(longest, backoff) if self.max_backoff == _MAX_BACKOFF else longest,
             "retry_timeouts": issubclass(StepTimeout, classes),
         }
 
@@ -136,7 +140,7 @@ class Agent(Step, Generic[P, R]):
                 "try lambda: sqlite3.connect(path), or a sessionmaker"
             )
         self.output_key = _checks.optional_text("output_key", output_key)
-        self.optional = optional
+        self.optional = _checks.flag("optional", optional)
         self.description: str = description or next(iter(docstrings_of(self._body.function)), "")
         self._transaction = transaction
         self._retry = retry or _NO_RETRY

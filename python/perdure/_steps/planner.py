@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _checks
 from .._context import Context
 from .._errors import InvalidArgument
+from .._log import warn
 from .._questions import PendingResponse
 from .._scope import Scope
 from .rounds import Decision, InRounds, Round
@@ -53,6 +54,8 @@ class Planner(InRounds):
             raise InvalidArgument(f"{type(self).__name__} has no plan(self, turn) method; write one")
         super().__init__(self.plan, steps, name=name or type(self).__name__, **options)
         self.max_rounds = _checks.count("max_rounds", max_rounds)
+        if self.optional and type(self).input_keys is Planner.input_keys:
+            warn(f"optional= does nothing for {self.name!r}, which declares no inputs; put it in when() instead")
 
     def plan(self, turn: Turn) -> Any:
         """One of `self.steps` or its name, a list of them to run in order, `Done(result)`, or None to end with the
