@@ -52,7 +52,9 @@ def answer_to(
     if "expiry" not in found:
         raise call.pauses.pause(found["id"])
     if default is None:
-        raise QuestionExpired(found["expiry"])
+        expired = QuestionExpired(found["expiry"])
+        vars(expired)["_question"] = found["id"]
+        raise expired
     return call.decode(default)
 
 

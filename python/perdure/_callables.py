@@ -5,31 +5,30 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import itertools
 import sys
 import types
 import typing
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _MAX_LAYERS = 100
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
-# Code that names one of these runs a coroutine to its end, and so cannot be called on an event loop.
-_LOOP_RUNNERS = {"run_until_complete", "run_coroutine_threadsafe", "Runner", "async_to_sync", "AsyncToSync"}
 _STOCK_DOCSTRINGS = {inspect.getdoc(functools.partial), type.__call__.__doc__}
 
 
-def is_partial(function: Any) -> bool:
-    """Other libraries' partials, such as toolz's `curry`, have the same three attributes."""
-    return all(hasattr(type(function), name) for name in ("func", "args", "keywords"))
+def _partial_parts(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
+    """The function and the arguments of a partial, also of toolz's `curry` and wrapt's `partial`."""
+    if all(hasattr(type(function), name) for name in ("func", "args", "keywords")):
+        return function.func, function.args, function.keywords
+    if type(function).__name__ == "PartialCallableObjectProxy":
+        return function.__wrapped__, function._self_args, function._self_kwargs
+    return None
 
 
 def layers(function: Any) -> list[Any]:
     """The callable and each one that it wraps, outermost first."""
     found = [function]
     while len(found) < _MAX_LAYERS and not isinstance(function, type):
-        if is_partial(function):
-            function = function.func
+        if parts := _partial_parts(function):
+            function = parts[0]
         elif type(function) is types.MethodType:
             function = function.__func__
         elif hasattr(function, "__wrapped__"):
@@ -51,13 +50,16 @@ class Interface(NamedTuple):
 
 def interface_of(function: Any, *, as_text: bool = False) -> Interface:
     """Raises `TypeError` or `ValueError` if it cannot be read. With `as_text`, lazy annotations are left as written."""
-    binders = []
-    for layer in layers(function):
-        if is_partial(layer):
-            binders.append((layer.args, layer.keywords))
+    binders, found, bound = [], layers(function), {}
+    for at, layer in enumerate(found, 1):
+        if parts := _partial_parts(layer):
+            binders.append(parts[1:])
         elif type(layer) is types.MethodType:
             binders.append(((layer.__self__,), {}))
         elif isinstance(getattr(layer, "__signature__", None), inspect.Signature):
+            # A wrapper that states its own signature may have copied into it what a partial further in binds.
+            with contextlib.suppress(TypeError, ValueError):
+                bound = interface_of(found[at]).bound if at < len(found) else {}
             break
     if sys.version_info >= (3, 14):
         from annotationlib import Format
@@ -65,7 +67,8 @@ def interface_of(function: Any, *, as_text: bool = False) -> Interface:
         signature = inspect.signature(layer, annotation_format=Format.STRING if as_text else Format.FORWARDREF)
     else:
         signature = inspect.signature(layer)
-    interface = Interface(signature, {})
+    left = [parameter for name, parameter in signature.parameters.items() if name not in bound]
+    interface = Interface(signature.replace(parameters=left), bound)
     for args, keywords in reversed(binders):
         interface = _bind(interface, args, keywords)
     return interface
@@ -124,70 +127,3 @@ def docstrings_of(function: Any) -> list[str]:
         if text and text not in _STOCK_DOCSTRINGS and not text.startswith(f"{type(layer).__name__}("):
             texts.append(text)
     return list(dict.fromkeys(texts))
-
-
-def is_async(function: Any) -> bool:
-    """Whether to call it on an event loop: it leads to an `async def`, and no wrapper runs that to its end."""
-    found = layers(function)
-    first = next((at for at, layer in enumerate(found) if inspect.iscoroutinefunction(layer)), None)
-    return first is not None and not any(_runs_a_loop(layer, 2) for layer in found[:first])
-
-
-def _runs_a_loop(function: Any, depth: int) -> bool:
-    if not isinstance(function, types.FunctionType):
-        function = inspect.getattr_static(type(function), "__call__", None)
-    if not isinstance(function, types.FunctionType) or inspect.iscoroutinefunction(function):
-        return False
-    names = {name for code in _code_in(function.__code__) for name in code.co_names}
-    if names & _LOOP_RUNNERS or ("run" in names and names & {"asyncio", "anyio", "uvloop"}):
-        return True
-    return depth > 0 and any(_runs_a_loop(other, depth - 1) for _, other, _ in _variables(function, [], True))
-
-
-def callees(function: Any, *, loosely: bool = False, depth: int = 4) -> Iterator[tuple[str, Any]]:
-    """The callables that it uses, each with its variable's name. A wrapper without `functools.wraps` has no other link.
-
-    With `loosely`, also those in collections, and those of which it reads an attribute.
-    """
-    found = layers(function)
-    inner = found[-1]
-    if not isinstance(inner, types.FunctionType):
-        return
-    instances = [layer.__self__ for layer in found if type(layer) is types.MethodType]
-    for name, value, is_global in _variables(inner, instances, loosely):
-        members = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-        for callee in filter(callable, [value, *(members if loosely else ())]):
-            yield name, callee
-            if depth and (loosely or not is_global):
-                yield from callees(callee, depth=depth - 1 if not is_global else 0)
-
-
-def _variables(
-    function: types.FunctionType, instances: list[Any], with_owners: bool
-) -> Iterator[tuple[str, Any, bool]]:
-    """The name and value of each global, enclosed variable and attribute of `instances` that the code loads.
-
-    Those that are loaded only to read an attribute are left out, unless `with_owners`.
-    """
-    import dis
-
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    for code in _code_in(function.__code__):
-        for instruction, following in itertools.pairwise(dis.get_instructions(code)):
-            name = instruction.argval
-            if following.opname in _ATTRIBUTE_LOADS and not with_owners:
-                continue
-            if instruction.opname == "LOAD_GLOBAL":
-                yield name, function.__globals__.get(name), True
-            elif instruction.opname == "LOAD_DEREF" and name in cells:
-                with contextlib.suppress(ValueError):  # The variable has not been assigned yet.
-                    yield name, cells[name].cell_contents, False
-            elif instruction.opname in _ATTRIBUTE_LOADS:
-                yield from ((name, inspect.getattr_static(each, name, None), False) for each in instances)
-
-
-def _code_in(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _code_in(constant)

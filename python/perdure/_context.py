@@ -10,8 +10,8 @@ from . import _core
 from ._checkpoints import failure_name, result_name
 from ._checks import Duration, one_of, optional_millis, text
 from ._driver import LoopWaiter, Waiter, blocking, loop_waiter
+from ._driver.ordering import RecordedOrder
 from ._driver.pauses import Effect
-from ._driver.tasks import Replay
 from ._errors import InvalidArgument, TransactionError
 from ._questions import Draft, draft, stored_default
 from ._recorded_errors import describe_error, restore_error
@@ -31,7 +31,7 @@ class Context:
         self._call = call
         self._once_names: set[str] = set()
         self._failed_tries: dict[str, int] = {}
-        self._replays: dict[Waiter, Replay] = {}
+        self._orders: dict[Waiter, RecordedOrder] = {}
 
     def __repr__(self) -> str:
         return f"<Context of {self.path!r} in run {self.run_id!r}, attempt {self.attempt}>"
@@ -144,7 +144,7 @@ class Context:
         if (noted := self._call.ticket.noted(name)) is None:
             return None
         if isinstance(waiter, LoopWaiter) and self._call.pauses.is_beside_agent:
-            await self._replays.setdefault(waiter, Replay()).wait_for_turn(noted[0])
+            await self._orders.setdefault(waiter, RecordedOrder()).wait_for_turn(noted[0])
         return noted[1]
 
     async def _checkpoint(

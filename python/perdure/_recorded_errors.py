@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
-from types import MemberDescriptorType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 from ._errors import RecordedError, UnstorableValue
 from ._values import ErrorInfo, decode, encode
+from ._values.attributes import Attributes, dict_of
 from ._values.registry import find_classes, name_of, remember
 
 # An exception can hold others, as a group does. They are followed this deep.
 _MAX_DEPTH = 4
+_SECRET = re.compile(r"header|cookie|auth|token|secret|passw|credential|api_?key|^params$", re.IGNORECASE)
 _VALIDATION_ERROR = "pydantic_core._pydantic_core.ValidationError"
 
 
@@ -22,13 +25,14 @@ def describe_error(error: BaseException, depth: int = 0) -> dict[str, Any]:
     """Holds the exception's state only if an instance made from the storable part of that has the same message."""
     cls, info = type(error), ErrorInfo.of(error)
     remember(cls)
-    described = {"info": asdict(info), "class": name_of(cls), "cause": _describe(error.__cause__, depth)}
+    described: dict[str, Any] = {
+        "info": asdict(info),
+        "class": name_of(cls),
+        "cause": _describe(error.__cause__, depth),
+    }
     if described["class"] == _VALIDATION_ERROR:
         return described | {"validation": _describe_validation(error, depth)}
-    attributes = {name: data for name, value in _attributes(error).items() if (data := _describe(value, depth))}
-    attributes |= {
-        name: data for name, value in vars(error).items() if name not in attributes and (data := _numbers(value))
-    }
+    attributes = described["attributes"] = _describe_attributes(error, depth)
     arguments = _describe(error.args, depth)
     for args in (*[arguments] * bool(arguments), {"value": (info.message,)}):
         with contextlib.suppress(Exception):
@@ -48,6 +52,10 @@ def restore_error(data: dict[str, Any], classes: Mapping[str, type]) -> BaseExce
             break
     if error is None:
         error = _stand_in(found[0] if found else Exception, info)
+        if type(error) is not RecordedError:
+            _set_attributes(
+                error, {name: data for name, data in data.get("attributes", {}).items() if name != "info"}, classes
+            )
     vars(BaseException)["__cause__"].__set__(error, data["cause"] and _restore(data["cause"], classes))
     return error
 
@@ -66,22 +74,43 @@ def _stand_in(cls: type, info: ErrorInfo) -> RecordedError:
     return RecordedError(info)
 
 
-def _numbers(value: Any) -> dict[str, Any] | None:
+def _describe_attributes(error: BaseException, depth: int) -> dict[str, Any]:
+    described = {}
+    for name, value in _attributes(error).items():
+        is_secret = _SECRET.search(name) and not isinstance(value, int | float | None)
+        if not is_secret and (data := _describe(value, depth) or _describe_numbers(value)):
+            described[name] = data
+    return described
+
+
+def _describe_numbers(value: Any) -> dict[str, Any] | None:
     """An object's public numbers, such as a response's status. Its text is left out, since that may hold a secret."""
-    fields = getattr(value, "__dict__", {}).items()
+    fields = (dict_of(value) or {}).items()
     numbers = {name: field for name, field in fields if isinstance(field, int | float) and not name.startswith("_")}
     return {"numbers": numbers} if numbers and _describe(numbers, 0) else None
+
+
+class _Numbers(SimpleNamespace):
+    """Stands in for an attribute of which only the numbers were recorded."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"ctx.once recorded this failure without {name!r}; catch the error inside the function that you give to "
+            "ctx.once, and return what you need of it"
+        )
 
 
 def _describe_validation(error: Any, depth: int) -> dict[str, Any]:
     """pydantic's error keeps its state in Rust, and gives it out as a list of problems."""
 
+    hides_input = "input_value=" not in str(error)
+
     def problem(fields: dict[str, Any]) -> dict[str, Any]:
         context = {name: data for name, value in fields.get("ctx", {}).items() if (data := _describe(value, depth))}
-        given = _describe(fields["input"], depth) or {"value": None}
+        given = (not hides_input and _describe(fields["input"], depth)) or {"value": None}
         return {name: fields[name] for name in ("type", "loc", "msg")} | {"input": given, "ctx": context}
 
-    return {"title": error.title, "problems": list(map(problem, error.errors()))}
+    return {"title": error.title, "hides_input": hides_input, "problems": list(map(problem, error.errors()))}
 
 
 def _rebuild_validation(cls: Any, data: dict[str, Any], classes: Mapping[str, type]) -> BaseException:
@@ -94,9 +123,9 @@ def _rebuild_validation(cls: Any, data: dict[str, Any], classes: Mapping[str, ty
             restored["type"] = sys.modules["pydantic_core"].PydanticCustomError(fields["type"], fields["msg"], context)
         return restored
 
-    error: BaseException = cls.from_exception_data(
-        data["validation"]["title"], list(map(problem, data["validation"]["problems"]))
-    )
+    described = data["validation"]
+    problems = list(map(problem, described["problems"]))
+    error: BaseException = cls.from_exception_data(described["title"], problems, hide_input=described["hides_input"])
     return error
 
 
@@ -106,20 +135,19 @@ def _built_in_base(cls: Any) -> Any:
     return cls
 
 
-def _slots(cls: type) -> dict[str, MemberDescriptorType]:
-    """Built-in exceptions keep fields such as `errno` in slots too."""
-    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
-    return {name: member for name, member in members.items() if isinstance(member, MemberDescriptorType)}
-
-
 def _attributes(error: BaseException) -> dict[str, Any]:
-    attributes = dict(vars(error))
-    for name, slot in _slots(type(error)).items():
+    """A built-in's empty slot reads as None, and would print as None if it were set to that, so it is left out."""
+    layout = Attributes(type(error), BaseException)
+    built_in = {name for name, slot in layout.slots.items() if slot.__objclass__.__module__ == "builtins"}
+    return {name: value for name, value in layout.read(error).items() if value is not None or name not in built_in}
+
+
+def _set_attributes(error: BaseException, described: dict[str, Any], classes: Mapping[str, type]) -> None:
+    layout = Attributes(type(error), BaseException)
+    for name, data in described.items():
+        # A group's slots are read-only, and were filled from its arguments.
         with contextlib.suppress(AttributeError):
-            # A built-in's empty slot reads as None, and would print as None if it were set to that.
-            if (value := slot.__get__(error)) is not None or slot.__objclass__.__module__ != "builtins":
-                attributes[name] = value
-    return attributes
+            layout.write(error, {name: _restore(data, classes)})
 
 
 def _describe(value: Any, depth: int) -> dict[str, Any] | None:
@@ -140,7 +168,7 @@ def _describe(value: Any, depth: int) -> dict[str, Any] | None:
 
 def _restore(data: dict[str, Any], classes: Mapping[str, type]) -> Any:
     if "numbers" in data:
-        return SimpleNamespace(**data["numbers"])
+        return _Numbers(**data["numbers"])
     if "items" in data:
         return type(data["items"])(_restore(item, classes) for item in data["items"])
     return restore_error(data["error"], classes) if "error" in data else data["value"]
@@ -148,17 +176,12 @@ def _restore(data: dict[str, Any], classes: Mapping[str, type]) -> Any:
 
 def _rebuild(cls: type, data: dict[str, Any], classes: Mapping[str, type]) -> BaseException:
     """Calls none of the class's own code. Raises for a class that cannot be made without it."""
+    if not issubclass(cls, BaseException):
+        raise TypeError(f"{cls} is not an exception")
     args = _restore(data["args"], classes)
-    error = _built_in_base(cls).__new__(cls, *args)
-    if not isinstance(error, BaseException) or type(error) is not cls:
-        raise TypeError(f"{cls} is not the exception that was recorded")
+    error: BaseException = _built_in_base(cls).__new__(cls, *args)
+    if type(error) is not cls:
+        raise TypeError(f"{cls} has become another class")
     vars(BaseException)["args"].__set__(error, args)
-    slots = _slots(cls)
-    for name, value in data["attributes"].items():
-        if name not in slots:
-            vars(error)[name] = _restore(value, classes)
-        else:
-            # A group's slots are read-only, and were filled from its arguments.
-            with contextlib.suppress(AttributeError):
-                slots[name].__set__(error, _restore(value, classes))
+    _set_attributes(error, data["attributes"], classes)
     return error

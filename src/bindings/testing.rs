@@ -40,7 +40,7 @@ fn label(record: &Record) -> (&'static str, Name) {
         Record::Decided { step, .. } | Record::Planned { step, .. } | Record::Forked { step, .. } => {
             ("decision", Some(step))
         }
-        Record::Asked { step, .. } | Record::Paused { step, .. } => ("question", Some(step)),
+        Record::Asked { step, .. } => ("question", Some(step)),
         Record::Undone { step } => ("undoing", Some(step)),
         _ => ("status", None),
     };

@@ -83,8 +83,12 @@ impl PyReply {
     }
 
     #[staticmethod]
-    fn failed(error: &Bound<'_, PyAny>, fault: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(Reply::Failed { error: parse(error)?, fault: parse(fault)? }))
+    fn failed(error: &Bound<'_, PyAny>, fault: &Bound<'_, PyAny>, expired: Vec<String>) -> PyResult<Self> {
+        Ok(Self(Reply::Failed {
+            error: parse(error)?,
+            fault: parse(fault)?,
+            expired: expired.into_iter().map(Into::into).collect(),
+        }))
     }
 
     #[staticmethod]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Ask, Behaviour, Call, Draft, Plan, planner::Recorder};
-use crate::journal::{Asked, Carried, Kind, Millis, Name, Question, Record, Resolution, State, Write};
+use crate::journal::{Asked, Awaited, Carried, Kind, Millis, Name, Question, Record, Resolution, State, Wait, Write};
 
 /// Records a question whose answer is the step's result: a gate's, or one that an agent returned.
 pub fn ask_for_result(log: &mut Recorder, plan: &Plan, call: &Call, draft: Draft, writes: Vec<Write>) {
@@ -11,8 +11,15 @@ pub fn ask_for_result(log: &mut Recorder, plan: &Plan, call: &Call, draft: Draft
         Behaviour::Human { timeout, .. } => timeout,
         _ => None,
     };
-    let id = base_id(log.state, plan, call, draft.name.as_ref()).indexed(&call.indices);
-    let question = Question { id, ..question_from(draft, timeout, log.now) };
+    let base = base_id(log.state, plan, call, draft.name.as_ref());
+    let mut question = question_from(draft, timeout, log.now);
+    // A question that was reopened for a refused answer keeps its id, under which people are answering it.
+    let can_use = |earlier: &Asked| {
+        earlier.step == call.step && (earlier.resolution == Resolution::Open || earlier.question.reads_like(&question))
+    };
+    question.id = numbered_ids(&base, &call.indices)
+        .find(|id| log.state.questions.get(id).is_none_or(can_use))
+        .expect("the ids never run out");
     record_question(log, call, question, writes);
 }
 
@@ -61,8 +68,9 @@ pub fn pause(log: &mut Recorder, plan: &Plan, call: &Call, asks: Vec<Ask>) {
         let (reworded, kept): (Vec<_>, Vec<_>) = left_open.into_iter().partition(is_reworded);
         let withdrawn = reworded.iter().map(|asked| asked.question.id.clone()).collect();
         awaited.extend(kept.iter().map(|asked| asked.question.id.clone()));
-        let (step, lane, awaited) = (call.step.clone(), call.lane.clone(), awaited.into_iter().collect());
-        log.record(Record::Paused { step, lane, awaited, withdrawn });
+        let questions = Some(Awaited { open: awaited.into_iter().collect(), withdrawn });
+        let wait = Wait { until: None, event: None, questions };
+        log.record(Record::Waiting { step: call.step.clone(), lane: call.lane.clone(), wait });
     }
     new.into_iter().for_each(|question| record_question(log, call, question, Vec::new()));
 }
@@ -97,7 +105,7 @@ fn numbered_ids(base: &Name, indices: &[u32]) -> impl Iterator<Item = Name> {
     [base.clone()].into_iter().chain(later).map(|id| id.indexed(indices))
 }
 
-/// An id stands for one wording for ever, so that an answer to an old form cannot reach a new question.
+/// A reworded question gets a new id, so that an answer to an old form cannot reach a new question.
 fn can_use_id(state: &State, call: &Call, id: &Name, question: &Question) -> bool {
     state.questions.get(id).is_none_or(|earlier| {
         earlier.step == call.step

@@ -98,6 +98,8 @@ pub enum Reply {
     Failed {
         error: ErrorInfo,
         fault: Fault,
+        /// The questions whose expiry led to the error.
+        expired: Vec<Name>,
     },
     TimedOut,
     Chose(Name),

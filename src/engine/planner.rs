@@ -102,7 +102,11 @@ impl Recorder<'_> {
     }
 
     pub fn stop(&mut self, step: &Name, error: ErrorInfo) {
-        self.record(Record::AttemptFailed { failure: Failure { step: step.clone(), error }, then: AfterFailure::Stop });
+        self.record(Record::AttemptFailed {
+            failure: Failure { step: step.clone(), error },
+            then: AfterFailure::Stop,
+            expired: None,
+        });
     }
 }
 

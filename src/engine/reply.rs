@@ -43,7 +43,7 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
             }
         }
         (Reply::Skipped { missing }, _) => log.record(Record::Skipped { step: subject, lane, missing: Some(missing) }),
-        (Reply::Failed { error, fault }, _) => fail(log, policy, call, error, fault),
+        (Reply::Failed { error, fault, expired }, _) => fail(log, policy, call, error, fault, expired),
         (Reply::TimedOut, _) => {
             let seconds = call.timeout.unwrap_or(0) as f64 / 1000.0;
             let message = format!(
@@ -51,7 +51,7 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
                 node.name
             );
             let fault = if policy.retry_timeouts { Fault::Retryable } else { Fault::Final };
-            fail(log, policy, call, ErrorInfo::new("StepTimeout", message), fault);
+            fail(log, policy, call, ErrorInfo::new("StepTimeout", message), fault, Vec::new());
         }
         (Reply::Chose(arm), _) => log.record(Record::Decided { step, lane, choice: Choice::Arm(arm) }),
         (Reply::Tested(met), Task::Test { pass, after, ends_pass }) => {
@@ -131,7 +131,7 @@ fn admit(log: &mut Recorder, step: &Name, lane: &Option<Lane>, writes: Vec<Write
     Some(writes.into_iter().map(shrink).collect())
 }
 
-fn fail(log: &mut Recorder, policy: &AgentPolicy, call: &Call, error: ErrorInfo, fault: Fault) {
+fn fail(log: &mut Recorder, policy: &AgentPolicy, call: &Call, error: ErrorInfo, fault: Fault, expired: Vec<Name>) {
     let then = match call.task {
         Task::Run | Task::Plan(_) | Task::Undo { .. }
             if fault == Fault::Retryable && call.attempt <= policy.retries =>
@@ -142,5 +142,6 @@ fn fail(log: &mut Recorder, policy: &AgentPolicy, call: &Call, error: ErrorInfo,
         Task::Run | Task::Plan(_) if fault != Fault::Fatal && policy.recovers => AfterFailure::Recover,
         _ => AfterFailure::Stop,
     };
-    log.record(Record::AttemptFailed { failure: Failure { step: call.step.clone(), error }, then });
+    let expired = Some(expired).filter(|ids| !ids.is_empty());
+    log.record(Record::AttemptFailed { failure: Failure { step: call.step.clone(), error }, then, expired });
 }

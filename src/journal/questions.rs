@@ -29,7 +29,11 @@ impl Question {
     /// Whether a person would be shown the same thing.
     pub fn reads_like(&self, other: &Question) -> bool {
         let data = |question: &Question| -> BTreeMap<_, _> {
-            question.data.iter().map(|(key, value)| (key.clone(), value.canonical().ok())).collect()
+            question
+                .data
+                .iter()
+                .map(|(key, value)| (key.clone(), value.canonical().unwrap_or_else(|_| value.bytes().to_vec())))
+                .collect()
         };
         (&self.prompt, &self.schema, &self.asked_as) == (&other.prompt, &other.schema, &other.asked_as)
             && data(self) == data(other)

@@ -34,7 +34,8 @@ pub enum Record {
         #[n(4)] undoable: bool,
     },
     #[n(9)] Skipped { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] missing: Option<Name> },
-    #[n(10)] AttemptFailed { #[n(0)] failure: Failure, #[n(1)] then: AfterFailure },
+    /// `expired` holds the questions of `ctx.ask` whose expiry caused it. The next attempt asks them again.
+    #[n(10)] AttemptFailed { #[n(0)] failure: Failure, #[n(1)] then: AfterFailure, #[n(2)] expired: Option<Vec<Name>> },
     /// A checkpoint inside an agent. With `is_failure`, the value describes an exception.
     #[n(11)] Noted {
         #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] name: Name, #[n(3)] value: Blob,
@@ -56,10 +57,6 @@ pub enum Record {
     #[n(18)] Answered { #[n(0)] question: Name, #[n(1)] value: Blob, #[n(2)] by: Option<String> },
     #[n(19)] Rejected { #[n(0)] question: Name, #[n(1)] reason: String },
     #[n(20)] Expired { #[n(0)] question: Name },
-    /// The agent waits for any of these questions. New ones follow as `Asked`, and leave the others open.
-    #[n(28)] Paused {
-        #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] awaited: Vec<Name>, #[n(3)] withdrawn: Vec<Name>,
-    },
 
     // Timers and events.
     #[n(21)] Waiting { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] wait: Wait },
@@ -324,4 +321,13 @@ pub struct Question {
 pub struct Wait {
     #[n(0)] pub until: Option<Millis>,
     #[n(1)] pub event: Option<Name>,
+    #[n(2)] pub questions: Option<Awaited>,
+}
+
+/// An agent waits for any of the `open` questions. The new ones among them follow as `Asked`, and withdraw no other.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Awaited {
+    #[n(0)] pub open: Vec<Name>,
+    #[n(1)] pub withdrawn: Vec<Name>,
 }

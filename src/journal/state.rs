@@ -203,22 +203,14 @@ impl State {
                 // A step passed over by an accepted change is recorded late, so its place says nothing.
                 step.displaced |= missing.is_none();
             }
-            Record::AttemptFailed { failure: Failure { step, error }, then } => {
+            Record::AttemptFailed { failure: Failure { step, error }, then, expired } => {
                 self.log(step, Happening::Failed(Box::new(error.clone())));
                 self.recoveries = 0;
                 let details = self.steps.entry(step).details_mut();
                 details.failures += 1;
                 details.failures_ever += 1;
                 details.failure = Some((error.clone(), *then));
-                // A `ctx.ask` whose expiry has failed the attempt is asked again. Any other expiry stands.
-                let is_cause = |asked: &Asked| {
-                    asked.resolution == Resolution::Expired
-                        && asked.question.asked_as.is_some()
-                        && [&error.message, &error.traceback]
-                            .iter()
-                            .any(|text| text.contains(&asked.question.expiry_message()))
-                };
-                details.questions.retain(|id| !self.questions.get(id).is_some_and(is_cause));
+                details.questions.retain(|id| !expired.iter().flatten().any(|expired| expired == id));
             }
             Record::Noted { step, lane, name, value, is_failure } => {
                 let (name, value) = (name.clone(), value.clone());
@@ -266,10 +258,6 @@ impl State {
                 self.questions.ask(step, question, at);
                 self.log(step, Happening::Asked { question: question.id.clone(), prompt: question.prompt.clone() });
             }
-            Record::Paused { step, lane, awaited, withdrawn } => {
-                withdrawn.iter().for_each(|id| self.questions.withdraw_if_open(id));
-                self.advance(step, lane).details_mut().awaited.clone_from(awaited);
-            }
             Record::Answered { question, value, by } => {
                 let what = Happening::Answered { value: Stored::Whole(value.clone()), by: by.clone() };
                 self.resolve(question, Resolution::Answered(value.clone()), what)?;
@@ -285,6 +273,10 @@ impl State {
             Record::Waiting { step, lane, wait } => {
                 if let Some(event) = &wait.event {
                     *self.events.awaited.entry(event.clone()).or_default() += 1;
+                }
+                if let Some(Awaited { open, withdrawn }) = &wait.questions {
+                    withdrawn.iter().for_each(|id| self.questions.withdraw_if_open(id));
+                    self.steps.entry(step).details_mut().awaited.clone_from(open);
                 }
                 self.advance(step, lane).details_mut().wait = Some(wait.clone());
             }

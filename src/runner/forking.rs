@@ -23,7 +23,7 @@ fn step_of(record: &Record) -> Option<&Name> {
         Done { step, .. } | Skipped { step, .. } | Noted { step, .. } | Decided { step, .. } | Forked { step, .. } => {
             Some(step)
         }
-        Asked { step, .. } | Paused { step, .. } | Waiting { step, .. } | Planned { step, .. } => Some(step),
+        Asked { step, .. } | Waiting { step, .. } | Planned { step, .. } => Some(step),
         AttemptFailed { failure, .. } => Some(&failure.step),
         _ => None,
     }

@@ -46,7 +46,7 @@ impl Saver {
         match records.first() {
             None => Offer::Refused(Reply::Again),
             Some(Record::AttemptFailed { failure, .. }) => {
-                Offer::Refused(Reply::Failed { error: failure.error.clone(), fault: Fault::Fatal })
+                Offer::Refused(Reply::Failed { error: failure.error.clone(), fault: Fault::Fatal, expired: Vec::new() })
             }
             Some(_) => {
                 let entry = Entry { nonce: self.state().nonce, at: now, writer, records };

@@ -134,8 +134,11 @@ impl Process {
 
     fn reply(&self, ticket: &Ticket, digest: i64) -> Reply {
         let (call, step) = (&ticket.call, &self.sim.program.0[ticket.call.node]);
-        let failed =
-            || Reply::Failed { error: ErrorInfo::new("Flaky", call.attempt.to_string()), fault: Fault::Retryable };
+        let failed = || Reply::Failed {
+            error: ErrorInfo::new("Flaky", call.attempt.to_string()),
+            fault: Fault::Retryable,
+            expired: Vec::new(),
+        };
         let missing = step.body.needs.as_deref().filter(|key| call.scope.get(key).is_none());
         let answer = call.questions.iter().find_map(|asked| match &asked.resolution {
             Resolution::Answered(answer) => Some(answer),

@@ -103,7 +103,7 @@ impl Witness {
             Record::Decided { step, choice: Choice::Continue { pass, after }, .. } => {
                 return Ok(Some(Fact::Continued(step.to_string(), *pass, after.clone())));
             }
-            Record::AttemptFailed { failure, then } => {
+            Record::AttemptFailed { failure, then, .. } => {
                 let step = failure.step.to_string();
                 self.met.extend(matches!(then, AfterFailure::Retry(_)).then_some("retry"));
                 if let Some((_, until)) = self.awaited.remove(&step) {

@@ -1,5 +1,4 @@
 import asyncio
-import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from perdure import (
     Workflow,
     agent,
     for_each,
+    human,
 )
 from perdure.testing import TIMEOUT, Clock, check_recovery, make_context
 
@@ -106,6 +106,17 @@ async def by_task_group_body(first, *others):
         group.start_soon(keep_others)
         results[0] = await first()
     return results
+
+
+async def by_gather_in_group(first, *others):
+    async def gathered():
+        return (await by_gather(first))[0]
+
+    return await by_task_group_body(gathered, *others)
+
+
+async def by_group_in_gather(*functions):
+    return (await asyncio.gather(by_task_group_body(*functions)))[0]
 
 
 async def by_wait(*functions):
@@ -274,18 +285,6 @@ def test_code_that_has_caught_a_pause_can_neither_act_nor_ask(store, is_nested):
     assert not paid
 
 
-def test_a_failure_beside_a_pause_is_logged(store, caplog):
-    def step(ctx):
-        try:
-            ctx.ask("a", "?")
-        finally:
-            raise OSError("could not tidy up")
-
-    with caplog.at_level(logging.WARNING, "perdure"):
-        assert Workflow("w", step, store=store).run().status == "waiting"
-    assert "could not tidy up" in caplog.text
-
-
 def test_the_default_is_the_answer_past_the_timeout_and_stays_so(store):
     seen = []
 
@@ -327,6 +326,37 @@ def test_with_no_default_the_run_fails_and_resuming_asks_that_question_again(sto
         assert list(open_questions(workflow.resume("r"))) == ["second"]
         store.complete("r", "second", 2)
         assert workflow.resume("r").output == ("nobody", 2)
+
+
+def test_an_error_that_replaces_the_expiry_asks_again_too(store):
+    def step(ctx):
+        try:
+            return ctx.ask("ok", "?", timeout=60)
+        except QuestionExpired:
+            raise LookupError("nobody") from None
+
+    workflow = Workflow("w", step, store=store)
+    with Clock() as clock:
+        workflow.run(run_id="r")
+        clock.advance(61)
+        with pytest.raises(RunFailed, match="nobody"):
+            workflow.resume("r")
+        assert list(open_questions(workflow.resume("r"))) == ["ok"]
+
+
+def test_a_gate_that_is_asked_again_in_other_words_has_another_id(store):
+    prompts = iter(["Pay 10?", "Pay 9999?"])
+    workflow = Workflow("w", human("ok", prompt=lambda: next(prompts), timeout=60), store=store)
+    with Clock() as clock:
+        (old,) = workflow.run(run_id="r").pending
+        clock.advance(61)
+        with pytest.raises(RunFailed):
+            workflow.resume("r")
+        assert open_questions(workflow.resume("r")) == {"ok#2": "Pay 9999?"}
+        with pytest.raises(QuestionExpired):
+            old.complete(True)
+        store.complete("r", "ok#2", False)
+        assert workflow.resume("r").output is False
 
 
 def test_a_retry_asks_again_after_a_timeout(store):
@@ -377,7 +407,7 @@ def test_a_fork_keeps_the_answers_to_concurrent_asks(store):
     assert workflow.fork("r", from_step="step", keep_answers=True).output == ["a", "b"]
 
 
-@pytest.mark.parametrize("together", [*WAYS, by_task_group_body])
+@pytest.mark.parametrize("together", [*WAYS, by_task_group_body, by_gather_in_group, by_group_in_gather])
 @pytest.mark.parametrize("outcome", ["returns", "raises"])
 def test_an_effect_under_way_is_recorded_before_the_pause(any_store, call, together, outcome):
     effects = []

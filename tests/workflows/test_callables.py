@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import inspect
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -186,6 +187,7 @@ class Till:
         lambda: tool(lambda amount: refund(amount), name="pay"),
         lambda: using([Till().refund_all]),
         lambda: flow((lambda fn: lambda ticket: fn(ticket))(agent(lambda ticket: 1, output_key="x"))),
+        lambda: tool(partial(lambda action, amount: action(amount), refund), name="t"),
         lambda: agent(refund),
         lambda: flow(traced(refund)),
         lambda: supervisor(ScriptedModel(), partial(refund, amount=1)),
@@ -243,6 +245,15 @@ def test_what_partial_binds_holds_for_undoing_too():
     assert (workflow.resume("r").status, undone) == ("cancelled", ["acme"])
 
 
+def test_the_answer_to_a_tools_own_question_is_no_approval():
+    rule = [False]
+    wire = tool(lambda ctx: ctx.ask("wire", "Send a receipt?", bool), name="wire", approval=lambda arguments: rule[0])
+    workflow = using([wire], use("wire"))
+    workflow.run(run_id="r").pending[0].complete(True)
+    rule[0] = True
+    assert workflow.resume("r").pending[0].prompt.startswith("Allow wire")
+
+
 def test_a_refusal_stands_when_the_rule_changes():
     rule, paid = [True], []
     workflow = using([tool(lambda: paid.append(1), name="pay", approval=lambda arguments: rule[0])], use("pay"))
@@ -262,11 +273,19 @@ def orders(tenant: str, status: str, **rest):
     return f"{tenant}/{status}/{sorted(rest)}"
 
 
+def with_signature(function):
+    wrapper = traced(function)
+    wrapper.__signature__ = inspect.signature(function)
+    return wrapper
+
+
 BOUND = {
     "position": partial(orders, "acme"),
     "keyword": partial(orders, tenant="acme"),
     "wrapped": traced(partial(orders, tenant="acme")),
     "named": functools.update_wrapper(partial(orders, tenant="acme"), orders),
+    "wrapt": wrapt.partial(orders, tenant="acme"),
+    "signature": with_signature(partial(orders, tenant="acme")),
     "twice": partial(traced(partial(orders, tenant="first")), tenant="acme"),
 }
 

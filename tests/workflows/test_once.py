@@ -33,7 +33,7 @@ class OutOfStock(Exception):
 
 class NeedsItsClient(Exception):
     def __init__(self):
-        self.client = threading.Lock()
+        self.client, self.code = threading.Lock(), 7
 
     def __str__(self):
         return f"locked: {self.client.locked()}"
@@ -110,7 +110,7 @@ def test_a_group_keeps_its_members(store):
 
 def test_a_failure_that_cannot_be_rebuilt_is_a_recorded_error_that_the_same_handler_catches(store):
     first, again = caught_on_each_entry(store, lambda: throw(NeedsItsClient()))
-    assert isinstance(again, RecordedError) and isinstance(again, NeedsItsClient)
+    assert isinstance(again, RecordedError) and isinstance(again, NeedsItsClient) and again.code == 7
     assert (again.info.type, again.info.message, str(again)) == ("NeedsItsClient", str(first), str(first))
 
 
@@ -125,6 +125,17 @@ def test_an_http_error_keeps_its_status_and_its_cause_but_no_header():
     _, again = caught_on_each_entry(store := DictStore(), fetch)
     assert again.__cause__.response.status_code == 404
     assert b"not-for-storage" not in b"".join(store.journals["r"])
+
+
+def test_what_an_error_keeps_out_of_its_message_is_not_stored():
+    class Login(pydantic.BaseModel, hide_input_in_errors=True):
+        pin: int
+
+    refused = PermissionError("refused")
+    refused.headers = {"Authorization": "not-for-storage"}
+    for function in (lambda: throw(refused), lambda: Login(pin="-".join(["not", "for", "storage"]))):
+        first, again = caught_on_each_entry(store := DictStore(), function)
+        assert str(again) == str(first) and b"not-for-storage" not in b"".join(store.journals["r"])
 
 
 def test_a_class_that_is_not_loaded_is_not_imported(tmp_path):

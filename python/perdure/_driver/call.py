@@ -207,7 +207,17 @@ class Call:
                 self._log_unrecorded(cause, "after it had timed out or been stopped")
         else:
             self.host.errors.setdefault(self.ticket.run_id, {})[self.ticket.step] = error
-        return _core.Reply.failed(asdict(ErrorInfo.of(error)), self.step._fault(error))
+        return _core.Reply.failed(asdict(ErrorInfo.of(error)), self.step._fault(error), self._expiries_behind(error))
+
+    def _expiries_behind(self, error: BaseException) -> list[str]:
+        """The ids of the questions whose `QuestionExpired` led to this error, or was being handled when it came."""
+        found, waiting = {}, [error]
+        while waiting:
+            if id(each := waiting.pop()) not in found:
+                found[id(each)] = each
+                members = each.exceptions if isinstance(each, _GROUP) and _GROUP is not Pause else ()
+                waiting += filter(None, (each.__cause__, each.__context__, *members))
+        return [vars(each)["_question"] for each in found.values() if "_question" in vars(each)]
 
 
 _GROUP: Any = getattr(sys.modules["builtins"], "BaseExceptionGroup", Pause)

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._log import log
-from .tasks import as_coroutine, current_task, futures_under, is_in_task_group, lasting_task_class, outcome_of
+from .tasks import as_coroutine, current_task, futures_under, holds_task_group, lasting_task_class, outcome_of
 from .waiters import LoopWaiter, Waiter
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ class Pauses:
         #: The thread of a sync agent. An async agent has a task instead, and what that task is waiting for.
         self.thread: int | None = None
         self._task: asyncio.Task[Any] | None = None
+        self._coroutine: object = None
         self._awaited: object = None
         # Each future that the agent was waiting for when it paused, with the future that waits for it.
         self._parents: dict[Any, Any] = {}
@@ -164,16 +165,23 @@ class Pauses:
         result: T = await self._join(effect.task)
         return result
 
-    def _may_be_cancelled(self, task: object) -> bool:
+    def _may_be_cancelled(self, task: Any) -> bool:
         """Whether a pause elsewhere may cancel this task, as a task group does and `gather` does not.
 
         Only then does an effect get a task of its own, since libraries tie sessions and scopes to the current one.
         """
-        if task is self._task:
-            return is_in_task_group(Pauses._drive.__code__)
-        if task not in self._gathered:
+        if self._task is None:
+            # A sync agent's `asyncio.run` ends by cancelling whatever its main task has started.
+            return len(sys.modules["asyncio"].all_tasks()) > 1
+        if task is not self._task and task not in self._gathered:
             self._gathered = futures_under(self._awaited)
-        return task not in self._gathered
+            if task not in self._gathered:
+                return True
+        coroutines = [self._coroutine]
+        while task is not None and task is not self._task:
+            coroutines.append(task.get_coro() if hasattr(task, "get_coro") else None)
+            task = self._gathered[task]
+        return any(map(holds_task_group, coroutines))
 
     async def _join(self, task: asyncio.Task[Any]) -> Any:
         import asyncio
@@ -204,10 +212,12 @@ class Pauses:
         try:
             return (yield from self._drive(awaitable))
         finally:
-            self._is_unaware = False
+            self._is_unaware, self._coroutine = False, None
 
     def _drive(self, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
-        coroutine = awaitable if isinstance(awaitable, types.CoroutineType) else as_coroutine(awaitable)
+        coroutine = self._coroutine = (
+            awaitable if isinstance(awaitable, types.CoroutineType) else as_coroutine(awaitable)
+        )
         resume: Callable[[Any], Any] = coroutine.send
         value: Any = None
         while True:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import heapq
 import sys
 import types
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import Context, copy_context
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,9 +13,6 @@ if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
-
-# Enough turns of the loop for the end of a task to reach whatever waits for it, through a few layers.
-_TURNS = 8
 
 
 def current_task() -> asyncio.Task[Any] | None:
@@ -40,14 +36,27 @@ def futures_under(root: object) -> dict[Any, Any]:
     return parents
 
 
-def is_in_task_group(outermost: types.CodeType) -> bool:
-    """Whether a caller below `outermost` holds a task group of asyncio or anyio."""
-    frame: types.FrameType | None = sys._getframe()
-    while frame and frame.f_code is not outermost:
-        if any(type(value).__name__ == "TaskGroup" for value in list(frame.f_locals.values())):
-            return True
-        frame = frame.f_back
-    return False
+def holds_task_group(coroutine: Any) -> bool:
+    """Whether a variable of this coroutine, or of one that it awaits, holds a task group of asyncio or anyio."""
+    return any(type(value).__name__ == "TaskGroup" for frame in _frames(coroutine) for value in _variables(frame))
+
+
+def _frames(coroutine: Any) -> Iterator[types.FrameType]:
+    if getattr(coroutine, "cr_running", False):
+        frame: types.FrameType | None = sys._getframe()
+        while frame and frame is not coroutine.cr_frame.f_back:
+            yield frame
+            frame = frame.f_back
+        return
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame
+        coroutine = coroutine.cr_await
+
+
+def _variables(frame: types.FrameType) -> list[Any]:
+    """With the attributes of `self`."""
+    variables = frame.f_locals
+    return [*variables.values(), *getattr(variables.get("self"), "__dict__", {}).values()]
 
 
 async def as_coroutine(awaitable: Awaitable[T]) -> T:
@@ -79,23 +88,3 @@ def lasting_task_class() -> Callable[[Any, Callable[[], bool]], asyncio.Task[Any
             return (not self._must_last() or self.get_loop().is_running()) and super().cancel(msg)
 
     return LastingTask
-
-
-class Replay:
-    """Lets concurrent tasks go on in a recorded order, so that a race among them has the same winner each time."""
-
-    def __init__(self) -> None:
-        self._waiting: list[tuple[int, asyncio.Future[None]]] = []
-
-    async def wait_for_turn(self, place: int) -> None:
-        loop = sys.modules["asyncio"].get_running_loop()
-        if not self._waiting:
-            loop.call_soon(self._release, loop, _TURNS)
-        heapq.heappush(self._waiting, (place, turn := loop.create_future()))
-        await turn
-
-    def _release(self, loop: asyncio.AbstractEventLoop, turns: int) -> None:
-        if not turns and not (turn := heapq.heappop(self._waiting)[1]).done():
-            turn.set_result(None)
-        if self._waiting:
-            loop.call_soon(self._release, loop, turns - 1 if turns else _TURNS)

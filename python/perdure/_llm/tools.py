@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import json
 import re
+import threading
 import typing
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from .. import _core
 from .._answers import build, schema_of
-from .._callables import docstrings_of, layers
+from .._callables import docstrings_of
 from .._checks import printable
 from .._driver.call import current
 from .._errors import InvalidAnswer, InvalidWorkflow, ToolError, UnstorableValue
@@ -71,12 +72,9 @@ class Tool(Agent[..., Any]):
         """The tool that is calling this one in a way that could not be seen when the workflow was built."""
         if call := current.get():
             return _unapproved.get(call)
-        # A thread that a tool has started does not know its call.
-        for caller in list(_unapproved.values()):
-            reachable = (step for _, step in hidden_steps(caller._body.function, loosely=True))
-            if any(each is layer for each in reachable for layer in layers(self)):
-                return caller
-        return None
+        # A thread does not know who started it, so any tool that is under way may have.
+        is_started = threading.current_thread() is not threading.main_thread()
+        return next(iter(list(_unapproved.values())), None) if is_started else None
 
     @property
     def _is_function(self) -> bool:
@@ -131,7 +129,8 @@ class Tool(Agent[..., Any]):
             prompt = f"Allow {name} with these arguments?\n{json.dumps(arguments, ensure_ascii=False)}"
             # The arguments are recorded, so no rewording can change what is being approved.
             data = {"tool": name, "arguments": arguments}
-            if not call.context.ask(asked_as or self.name, prompt, bool, data=data, if_changed="accept"):
+            if_changed: Literal["ask", "accept"] = "accept" if asked_as else "ask"
+            if not call.context.ask(asked_as or self.name, prompt, bool, data=data, if_changed=if_changed):
                 return _core.Reply.declined(encode("A person declined this call. Do not try it again.", name))
         try:
             return await super()._run(call)

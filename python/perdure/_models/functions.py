@@ -9,7 +9,8 @@ from functools import partial
 from inspect import Parameter
 from typing import Any
 
-from .._callables import is_async, parameter_kinds
+from .._callables import parameter_kinds
+from .._callees import is_async
 from .._driver import LoopWaiter, Waiter
 from .._driver.threads import context_for_agents, on_thread
 from .._errors import ModelError

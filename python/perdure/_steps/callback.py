@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .. import _callables, _fields
+from .._callees import is_async
 from .._context import Context
 from .._errors import InvalidArgument, InvalidWorkflow, MissingArgument
 
@@ -36,7 +37,7 @@ class Callback:
         except (TypeError, ValueError):
             raise InvalidWorkflow(f"the parameters of {what} cannot be read; wrap it in a def or a lambda") from None
         self.function = function
-        self.is_async = _callables.is_async(function)
+        self.is_async = is_async(function)
 
     @cached_property
     def annotations(self) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._callables import callees, layers, parameter_kinds
+from .._callables import interface_of, layers, parameter_kinds
+from .._callees import callees, passes_on_arguments
 from .._errors import InvalidWorkflow
 from .step import Step
 
@@ -74,10 +75,10 @@ def inherited_options(function: Callable[..., Any], given: dict[str, Any]) -> di
     return options
 
 
-def hidden_steps(function: Callable[..., Any], *, loosely: bool = False) -> Iterator[tuple[str, Any]]:
+def hidden_steps(function: Callable[..., Any]) -> Iterator[tuple[str, Any]]:
     """The agents that it seems to call, other than one that it declares to wrap, each with its variable's name."""
     declared = layers(function)
-    for name, callee in callees(function, loosely=loosely):
+    for name, callee in callees(function):
         step = step_inside(callee)
         if hasattr(step, "_options") and not any(step is layer for layer in declared):
             yield name, step
@@ -85,14 +86,11 @@ def hidden_steps(function: Callable[..., Any], *, loosely: bool = False) -> Iter
 
 def _check_forwarding(function: Callable[..., Any], given: dict[str, Any]) -> None:
     """An agent may call another as a plain function, so only what looks like a decorator's wrapper is refused."""
-    inner = layers(function)[-1]
-    forwards_all = {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD} <= {
-        *parameter_kinds(function).values()
-    }
-    if not forwards_all and _WRAPPED_NAMES.isdisjoint(getattr(getattr(inner, "__code__", None), "co_freevars", ())):
-        return
-    for name, step in hidden_steps(function):
-        if not forwards_all and name not in _WRAPPED_NAMES:
+    forwards = inspect.Parameter.VAR_POSITIONAL in parameter_kinds(function).values() and passes_on_arguments(function)
+    code = getattr(layers(function)[-1], "__code__", None)
+    names = {*getattr(code, "co_freevars", ()), *interface_of(function).bound}
+    for name, step in hidden_steps(function) if forwards or names & _WRAPPED_NAMES else ():
+        if not forwards and name not in _WRAPPED_NAMES:
             continue
         if lost := [key for key, value in step._options.items() if value and key not in (*given, "description")]:
             raise InvalidWorkflow(

@@ -116,6 +116,8 @@ class _Lookup:
         if Any in bases:
             # Libraries wrap a user's model in one of the same name, with a base of their own.
             return tuple(base for base in bases if base is not Any and name_of(base) == reference["name"])
+        if any(map(_has_subclass_hook, bases)):
+            return ()
         module, name = _module_in(reference["name"]), reference["name"].rpartition(".")[2]
         make = {"model": self._model, "enum": _enum, "named tuple": _named_tuple, "subclass": _subclass}
         cls = make[recipe["kind"]](name, module, bases, recipe)
@@ -147,6 +149,14 @@ class _Lookup:
 def loaded_originals(name: str) -> tuple[type, ...]:
     """The process's classes of this name, without the copies that were made here."""
     return _originals(loaded_classes(name))
+
+
+def _has_subclass_hook(cls: type) -> bool:
+    """Whether making a subclass would run the user's code, which may enter the copy in a registry."""
+    theirs = (
+        each for each in cls.__mro__ if each.__module__.partition(".")[0] not in ("builtins", "typing", "pydantic")
+    )
+    return any({"__init_subclass__", "__pydantic_init_subclass__"} & vars(each).keys() for each in theirs)
 
 
 def _originals(found: Iterable[type]) -> tuple[type, ...]:

@@ -55,7 +55,7 @@ impl Planner for Sleep {
         let (step, lane) = turn.address();
         match turn.step().details().wait.as_ref().and_then(|wait| wait.until) {
             None => {
-                let wait = Wait { until: Some(turn.log.now + duration), event: None };
+                let wait = Wait { until: Some(turn.log.now + duration), event: None, questions: None };
                 turn.record(Record::Waiting { step, lane, wait })
             }
             Some(until) if until > turn.log.now => Next::Nap(until),
@@ -75,7 +75,7 @@ impl Planner for WaitFor {
         let ((step, lane), now) = (turn.address(), turn.log.now);
         let recorded = turn.step().details().wait.as_ref();
         let until = recorded.map_or(timeout.map(|timeout| now + timeout), |wait| wait.until);
-        let wait = Wait { until, event: Some(event.clone()) };
+        let wait = Wait { until, event: Some(event.clone()), questions: None };
         if recorded != Some(&wait) {
             return turn.record(Record::Waiting { step, lane, wait });
         }

@@ -24,7 +24,7 @@ fn candidate(row: &Row, kinds: &[IndexedKind]) -> Option<Candidate> {
 }
 
 impl Tables {
-    /// Rows that Perdure 0.1.0 wrote hold as much of a long version as the column took, instead of its digest.
+    /// Rows of format 1 may hold as much of a long version as the column took, instead of its digest.
     fn indexed_kinds<'a>(&self, wanted: &'a [Wanted]) -> Vec<IndexedKind<'a>> {
         let forms = |kind: &'a Wanted| {
             let version = kind.version.as_deref().unwrap_or_default();
