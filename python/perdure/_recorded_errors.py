@@ -7,16 +7,16 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
-from types import SimpleNamespace
 from typing import Any
 
 from ._errors import RecordedError, UnstorableValue
 from ._values import ErrorInfo, decode, encode
 from ._values.attributes import Attributes, dict_of
-from ._values.registry import find_classes, name_of, remember
+from ._values.registry import find_classes, in_modules, loaded_classes, name_of, remember
 
 # An exception can hold others, as a group does. They are followed this deep.
 _MAX_DEPTH = 4
+_MAX_NAMESAKES = 32
 _SECRET = re.compile(r"header|cookie|auth|token|secret|passw|credential|api_?key|^params$", re.IGNORECASE)
 _VALIDATION_ERROR = "pydantic_core._pydantic_core.ValidationError"
 
@@ -30,6 +30,7 @@ def describe_error(error: BaseException, depth: int = 0) -> dict[str, Any]:
         "class": name_of(cls),
         "cause": _describe(error.__cause__, depth),
     }
+    described["bases"] = [name_of(base) for base in cls.__mro__[1:] if issubclass(base, Exception)][:-1]
     if described["class"] == _VALIDATION_ERROR:
         return described | {"validation": _describe_validation(error, depth)}
     attributes = described["attributes"] = _describe_attributes(error, depth)
@@ -44,32 +45,40 @@ def describe_error(error: BaseException, depth: int = 0) -> dict[str, Any]:
 
 def restore_error(data: dict[str, Any], classes: Mapping[str, type]) -> BaseException:
     """An instance of the class if that is loaded and can be rebuilt, or else a `RecordedError`."""
-    info, found = ErrorInfo(**data["info"]), find_classes(data["class"], classes)
+    info, found = ErrorInfo(**data["info"]), _classes_named(data["class"], classes)
     error: BaseException | None = None
-    for cls in found:
+    if len(found) == 1:
         with contextlib.suppress(Exception):
-            error = _rebuild_validation(cls, data, classes) if "validation" in data else _rebuild(cls, data, classes)
-            break
+            error = (_rebuild_validation if "validation" in data else _rebuild)(found[0], data, classes)
     if error is None:
-        error = _stand_in(found[0] if found else Exception, info)
+        error = _stand_in([found, *(_classes_named(name, classes) for name in data["bases"])], info)
         if type(error) is not RecordedError:
-            _set_attributes(
-                error, {name: data for name, data in data.get("attributes", {}).items() if name != "info"}, classes
-            )
+            _set_attributes(error, data.get("attributes", {}), classes)
+        vars(error)["info"] = info
     vars(BaseException)["__cause__"].__set__(error, data["cause"] and _restore(data["cause"], classes))
     return error
 
 
-def _stand_in(cls: type, info: ErrorInfo) -> RecordedError:
-    """It is of the exception's class too where Python allows that, so that the same `except` catches it."""
-    for base in cls.__mro__[: cls.__mro__.index(Exception)] if issubclass(cls, Exception) else ():
-        has_hooks = type(base) is not type or any("__init_subclass__" in vars(each) for each in base.__mro__[:-1])
+def _classes_named(name: str, classes: Mapping[str, type]) -> list[type]:
+    """Several, if a function or a client has made the class anew and a handler could mean any of them."""
+    found = list(find_classes(name, classes)[:1])
+    if found and in_modules(name_of(found[0])) is found[0]:
+        return found
+    namesakes = loaded_classes(name)[:_MAX_NAMESAKES]
+    return namesakes[: namesakes.index(found[0]) + 1] if found and found[0] in namesakes else namesakes or found
+
+
+def _stand_in(candidates: list[list[type]], info: ErrorInfo) -> RecordedError:
+    """It also extends the first of these groups of classes that Python allows, so that the same `except` catches it."""
+    for bases in filter(None, candidates):
+        hooked = (
+            type(base) is not type or "__init_subclass__" in vars(each) for base in bases for each in base.__mro__[:-1]
+        )
         with contextlib.suppress(TypeError):
-            if not has_hooks:
+            if not any(hooked) and all(issubclass(base, Exception) for base in bases):
                 members = {"__str__": lambda self: info.message, "__repr__": Exception.__repr__}
-                both = type(RecordedError.__name__, (RecordedError, base), members)
+                both = type(RecordedError.__name__, (RecordedError, *bases), members)
                 error: RecordedError = _built_in_base(both).__new__(both, info)
-                vars(error)["info"] = info
                 return error
     return RecordedError(info)
 
@@ -78,26 +87,39 @@ def _describe_attributes(error: BaseException, depth: int) -> dict[str, Any]:
     described = {}
     for name, value in _attributes(error).items():
         is_secret = _SECRET.search(name) and not isinstance(value, int | float | None)
-        if not is_secret and (data := _describe(value, depth) or _describe_numbers(value)):
-            described[name] = data
+        described[name] = (not is_secret and _describe(value, depth)) or _describe_numbers(value)
     return described
 
 
-def _describe_numbers(value: Any) -> dict[str, Any] | None:
+def _describe_numbers(value: Any) -> dict[str, Any]:
     """An object's public numbers, such as a response's status. Its text is left out, since that may hold a secret."""
     fields = (dict_of(value) or {}).items()
-    numbers = {name: field for name, field in fields if isinstance(field, int | float) and not name.startswith("_")}
-    return {"numbers": numbers} if numbers and _describe(numbers, 0) else None
+    numbers = {name: field for name, field in fields if type(field) in (bool, int, float) and not name.startswith("_")}
+    try:
+        return {"numbers": numbers, "is_true": bool(value)}
+    except Exception:  # An array has no truth value.
+        return {"numbers": numbers, "is_true": True}
 
 
-class _Numbers(SimpleNamespace):
-    """Stands in for an attribute of which only the numbers were recorded."""
+class _Unrecorded:
+    """Stands in for an attribute of which only the numbers and the truth value were recorded."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __init__(self, numbers: dict[str, Any], is_true: bool) -> None:
+        vars(self).update(numbers, _is_true=is_true)
+
+    def __repr__(self) -> str:
+        return "<not recorded>"
+
+    def __bool__(self) -> bool:
+        return bool(self._is_true)
+
+    def __getattr__(self, name: object) -> Any:
         raise AttributeError(
             f"ctx.once recorded this failure without {name!r}; catch the error inside the function that you give to "
             "ctx.once, and return what you need of it"
         )
+
+    __getitem__ = __getattr__
 
 
 def _describe_validation(error: Any, depth: int) -> dict[str, Any]:
@@ -168,7 +190,7 @@ def _describe(value: Any, depth: int) -> dict[str, Any] | None:
 
 def _restore(data: dict[str, Any], classes: Mapping[str, type]) -> Any:
     if "numbers" in data:
-        return _Numbers(**data["numbers"])
+        return _Unrecorded(**data)
     if "items" in data:
         return type(data["items"])(_restore(item, classes) for item in data["items"])
     return restore_error(data["error"], classes) if "error" in data else data["value"]

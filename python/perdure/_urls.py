@@ -45,6 +45,8 @@ def _as_parameters(name: str, value: Any) -> Iterator[tuple[str, str]]:
         # PyMySQL and mysqlclient take `ssl={"ca": ...}`, and any such dictionary asks for TLS.
         yield from [("requiressl", "true")] if value else []
         for key, item in value.items():
+            if item is True and not re.search("verif|check|cert", key, re.IGNORECASE):
+                continue  # Any key switches TLS on, so people make one up.
             yield from _as_parameters("ssl_verify_cert" if key == "verify_mode" else f"{name}_{key}", item)
     elif value is True and name == "ssl":
         # asyncpg checks the certificate and the host's name for this.

@@ -92,13 +92,17 @@ impl Parameter {
 pub struct Parameters(HashMap<String, Parameter>);
 
 impl Parameters {
-    /// Of two with one name, the later counts.
+    /// Of two that are spelt alike the later counts, as in libpq. Two spellings of a TLS parameter must agree.
     pub fn set(&mut self, name: &str, value: String) -> Result<()> {
         // In `?a=b?sslmode=require` the second parameter would be lost in the first one's value.
         let mut inner_names = value.split(['?', ';', ',']).skip(1).filter_map(|piece| Some(piece.split_once('=')?.0));
         let is_password = ["password", "passwd"].contains(&&*normalized(name));
         if !is_password && inner_names.any(|inner| !inner.contains(['/', ' ']) && may_be_about_tls(inner)) {
             return invalid(format!("the value of {name} holds a TLS parameter; separate a URL's parameters with '&'"));
+        }
+        let differs = |earlier: &&Parameter| earlier.name != name && normalized(&earlier.value) != normalized(&value);
+        if let Some(earlier) = self.0.get(&normalized(name)).filter(differs).filter(|_| may_be_about_tls(name)) {
+            return invalid(format!("{} and {name} are one parameter, but have two values; remove one", earlier.name));
         }
         self.0.insert(normalized(name), Parameter { name: name.into(), value });
         Ok(())

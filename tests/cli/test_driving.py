@@ -89,3 +89,8 @@ def test_a_worker_logs_failures_and_stops_on_sigterm(app):
             assert (worker.wait(30), worker.stderr.read()) == (0, "")
         finally:
             worker.kill()
+
+
+def test_keys_in_the_environment_are_refused_for_a_plain_store_of_the_workflows_own(cli, app, monkeypatch):
+    monkeypatch.setenv("PERDURE_ENCRYPTION_KEYS", "00" * 32)
+    assert "encryption_keys=" in cli("worker", "app:own", "--until-idle", code=2).err

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from perdure import InvalidWorkflow, LlmAgent, RunFailed, SqlStore, human, supervisor, tool
+from perdure import InvalidWorkflow, LlmAgent, RunFailed, SqlStore, human, set_value_limits, supervisor, tool
 from perdure.testing import ScriptedModel, check_recovery
 from support.agents import flow, tell, use
 
@@ -104,6 +104,7 @@ def test_a_cursor_is_read_and_a_closed_one_does_not_fail_the_run(caplog):
     with closing(sqlite3.connect(":memory:")) as database:
         database.row_factory = sqlite3.Row
         assert by_tool(database.execute("select 1 as id, ? as note", [LONG])) == f'[{{"id": 1, "note": "{LONG}"}}]'
+        assert by_gate(database.execute("select 1 as id").fetchall()) == '[{"id": 1}]'
         cursor = database.execute("select 1")
     assert "could not be read: ProgrammingError" in by_tool(cursor) and "closed database" in caplog.text
 
@@ -260,6 +261,14 @@ def test_a_result_that_cannot_be_stored_is_kept_as_text(tmp_path, caplog):
         assert run.output == '{"paid": "receipt 7"}'
         assert shop.execute("select count(*) from payments").fetchone() == (1,)
     assert "'pay' is kept as text" in caplog.text
+
+
+def test_a_result_over_the_size_limit_is_kept_in_part():
+    set_value_limits(max_bytes=10_000)
+    try:
+        assert by_tool("a" * 20_000) == "a" * 2450 + "… (17,550 more characters)"
+    finally:
+        set_value_limits(max_bytes=64 * 2**20)
 
 
 def test_a_result_kept_as_text_survives_a_crash_anywhere():

@@ -2,9 +2,10 @@
 
 import base64
 import secrets
+import sqlite3
 import threading
 import warnings
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -239,3 +240,11 @@ def test_an_option_that_cannot_apply_gives_a_warning(build, option):
 def test_a_predicates_dropped_write_is_logged(store, caplog):
     step = when(lambda ctx: ctx.scope.update(seen=True), lambda: 1)
     assert Workflow("w", step, store=store).run().scope == {} and "wrote 'seen'" in caplog.text
+
+
+def test_a_parameter_that_no_row_filter_uses_gives_a_warning(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
+        shop.execute("create table orders (tenant)")
+    retriever = SqlRetriever(tmp_path / "shop.db", lambda messages: "select * from orders")
+    with pytest.warns(UserWarning, match="'tenant', so it limits nothing"):
+        retriever.retrieve("Which orders?", {"tenant": 1})

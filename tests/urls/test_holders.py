@@ -72,3 +72,8 @@ def test_the_command_makes_the_same_checks(server_url, ca, other_ca):
         assert done.returncode != 0
         assert cause in done.stderr
         assert "hunter2" not in done.stderr
+
+
+def test_a_made_up_key_in_pymysqls_ssl_asks_for_tls(new_database):
+    url = alchemy_url(new_database("mariadb"))
+    assert connects(sqlalchemy.create_engine(url, connect_args={"ssl": {"fake_flag_to_enable_tls": True}}))

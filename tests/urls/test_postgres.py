@@ -216,6 +216,7 @@ def test_channel_binding_gets_the_name_checked(fill):
         *("sslcrl=a", "sslcrldir=a", "require_auth=scram-sha-256", "gssencmode=require", "sslcertmode=require"),
         *("ssl_min_protocol_version=TLSv1.3", "sslfactory=a.B", "sslidentity=a.p12", "ssl_context=a", "sslcert=ca.pem"),
         *("target_session_attr=primary", "application_name=a?sslmode=require", "connect_timeout=soon"),
+        "sslmode=verify-full&ssl_mode=prefer",
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(fill, parameter):

@@ -321,3 +321,33 @@ OPENAI = """
 
 def test_the_openai_sdks_parsed_replies_resume(tmp_path):
     resume_elsewhere(tmp_path, OPENAI)
+
+
+@pytest.mark.parametrize(
+    "made",
+    ["Page[Base64Str](items=['aGk='])", "create_model('File', body=(list[Base64Str], ...))(body=['aGk='])"],
+)
+def test_a_class_is_not_made_again_without_its_serializer(tmp_path, made):
+    source = f"""
+    from pydantic import Base64Str
+
+    def make():
+        return {made}
+
+    def check(value):
+        assert "aGk=" in value.model_dump_json()
+    """
+    with pytest.raises(AssertionError, match="not loaded"):
+        resume_elsewhere(tmp_path, MODELS + source)
+    (again := tmp_path / "again").mkdir()
+    resume_elsewhere(again, MODELS + source + "\n    KEPT = make()\n")
+
+
+def test_attributes_behind_a_property_named_dict_are_kept():
+    class Settings(dict):
+        __dict__ = property(dict.copy)
+
+    settings = Settings(a=1)
+    settings.default = 0
+    again = round_trip(settings)
+    assert (again, again.default) == ({"a": 1}, 0)

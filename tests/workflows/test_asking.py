@@ -285,6 +285,18 @@ def test_code_that_has_caught_a_pause_can_neither_act_nor_ask(store, is_nested):
     assert not paid
 
 
+def test_a_task_that_fails_beside_a_question_is_logged(store, caplog):
+    async def step(ctx):
+        async def fail():
+            await asyncio.sleep(0)
+            raise OSError("could not tidy up")
+
+        await by_gather(asking(ctx, "a"), fail)
+
+    assert Workflow("w", step, store=store).run().status == "waiting"
+    assert "could not tidy up" in caplog.text
+
+
 def test_the_default_is_the_answer_past_the_timeout_and_stays_so(store):
     seen = []
 

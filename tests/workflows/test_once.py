@@ -98,7 +98,8 @@ def test_a_failure_is_rebuilt_without_its_code(any_store):
     made = Declined.made
     _, again = caught_on_each_entry(any_store, lambda: throw(Declined(402, shop="Acme")))
     assert (type(again), again.code, Declined.made) == (Declined, 402, made + 1)
-    assert not hasattr(again, "lock")
+    with pytest.raises(AttributeError, match="recorded this failure without 'acquire'"):
+        again.lock.acquire()
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="exception groups came with Python 3.11")
@@ -156,6 +157,52 @@ def test_a_class_that_is_not_loaded_is_not_imported(tmp_path):
     """
     said = [subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) for _ in range(2)]
     assert said == ["NetrcParseError True\n", "RecordedError False\n"]
+
+
+def test_a_scripts_failure_is_caught_by_a_worker_that_imports_it(tmp_path):
+    (tmp_path / "shop.py").write_text(
+        """if True:
+        from perdure import SqlStore, Workflow
+        class Declined(Exception): ...
+        def fail(lazily):
+            if lazily:
+                import urllib.error
+                raise urllib.error.URLError("down")
+            raise Declined()
+        def step(ctx):
+            caught = []
+            for name in ("", "lazily"):
+                try:
+                    ctx.once(f"try {name}", fail, name)
+                except Declined:
+                    caught.append("declined")
+                except OSError:
+                    caught.append("down")
+            return caught, ctx.ask("ok", "?")
+        flow = Workflow("w", step, store=SqlStore("runs.db"))
+        if __name__ == "__main__":
+            flow.run(run_id="r").pending[0].complete(True)
+        """
+    )
+    subprocess.run([sys.executable, "shop.py"], cwd=tmp_path, check=True)
+    resume = "import shop; print(shop.flow.resume('r').output)"
+    said = subprocess.check_output([sys.executable, "-c", resume], cwd=tmp_path, text=True)
+    assert said == "(['declined', 'down'], True)\n"
+
+
+def test_a_class_that_each_entry_defines_anew_is_caught(store):
+    def step(ctx):
+        class Missing(Exception):
+            pass
+
+        try:
+            ctx.once("try", throw, Missing())
+        except Missing:
+            return ctx.ask("ok", "?")
+
+    workflow = Workflow("w", step, store=store)
+    workflow.run(run_id="r").pending[0].complete("yes")
+    assert workflow.resume("r").output == "yes"
 
 
 def test_each_try_is_replayed_in_order(any_store, call):

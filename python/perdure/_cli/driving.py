@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -98,6 +99,11 @@ def _store_of(found: list[Workflow | Worker], options: argparse.Namespace, *, ma
             stores.append(named_store(options, create_tables=may_create))
         elif options.table_prefix is not None or options.schema is not None:
             raise InvalidArgument("--table-prefix and --schema cannot change a workflow's own store; give --store too")
+        elif os.environ.get("PERDURE_ENCRYPTION_KEYS") and not item.store.encryption_keys:
+            raise InvalidArgument(
+                "PERDURE_ENCRYPTION_KEYS cannot encrypt a workflow's own store; give that store encryption_keys=, "
+                "or give --store too"
+            )
         else:
             stores.append(item.store)
     # The statements name the schema and the tables.

@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable, Generator, Iterable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._log import log
+from .._log import log, log_exception
 from .tasks import as_coroutine, current_task, futures_under, holds_task_group, lasting_task_class, outcome_of
 from .waiters import LoopWaiter, Waiter
 
@@ -96,6 +96,8 @@ class Pauses:
             if not self.asks:
                 self._parents = futures_under(self._awaited)
                 self._unaffected = set(self._parents)
+                for each in self._parents:
+                    each.get_loop().call_soon_threadsafe(each.add_done_callback, self._log_failure)
                 if self._task and self._is_unaware:
                     self._task.get_loop().call_soon_threadsafe(self._interrupt_later)
             self.asks.append(ask)
@@ -110,6 +112,12 @@ class Pauses:
             self._unaffected.discard(future)
             future = self._parents.get(future)
         return Pause("waiting for an answer")
+
+    def _log_failure(self, future: asyncio.Future[Any]) -> None:
+        """`gather` passes on only the pause, and would drop what its other tasks raise."""
+        is_gathered = hasattr(self._parents.get(future), "_children")
+        if is_gathered and not future.cancelled() and isinstance(error := future.exception(), Exception):
+            log_exception("a task raised while its agent was pausing for a question", error)
 
     def _grace(self) -> float:
         """The wait never uses up the agent's own timeout."""

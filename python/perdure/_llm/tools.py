@@ -21,8 +21,9 @@ from .._fields import default_value
 from .._log import log, warn
 from .._steps.agent import Agent
 from .._steps.wrapping import INHERITED, hidden_steps
-from .._text import as_text
+from .._text import as_text, shortened
 from .._values import encode
+from .._values.limits import limits
 
 if TYPE_CHECKING:
     from .._driver.call import Call
@@ -155,7 +156,8 @@ class Tool(Agent[..., Any]):
             return super()._stored(result)
         except UnstorableValue as error:
             log("WARNING", f"the result of the tool {self.name!r} is kept as text. {error}")
-            return super()._stored(as_text(result))
+            # A character takes up to four bytes, and the note on what is cut takes some too.
+            return super()._stored(shortened(as_text(result), max(limits.max_bytes // 4 - 50, 0)))
 
     async def _work(self, call: Call) -> Any:
         assert call.ticket.argument

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from .. import _checks, _core
 from .._checks import Duration, Names, text
 from .._driver import Waiter, blocking, loop_waiter
 from .._errors import CannotAnswer, InvalidArgument, ReplyCutOff, RetrievalFailed
+from .._log import warn
 from .._models import ask, check_model
 from .._steps.agent import Agent
 from .._stores import SqlStore
@@ -79,6 +81,7 @@ class SqlRetriever:
             settings["prompt"] = prompt + "\n{instructions}"
         if prompt is not None and "{schema}" not in prompt:
             raise InvalidArgument("prompt= has no {schema}, so the model would not see the tables; add it")
+        self._filter_names = set(re.findall(r":(\w+)", " ".join((row_filters or {}).values())))
         self._core = _core.Retriever(
             database._ledger if isinstance(database, SqlStore) else url_text(database), settings
         )
@@ -164,6 +167,8 @@ class SqlRetriever:
     async def _retrieve(self, waiter: Waiter, question: str, params: Params, ask: Any = ask) -> Retrieval:
         if self.model is None:
             raise InvalidArgument("this retriever has no model, so it can only run query(sql); give it one")
+        if isinstance(params, Mapping) and (unused := [name for name in params if name not in self._filter_names]):
+            warn(f"no row filter uses the parameter {unused[0]!r}, so it limits nothing; add one to row_filters=")
         messages, inquiry = await waiter.call(self._core.inquire, text("question", question), arguments.params(params))
         while True:
             try:

@@ -8,8 +8,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 from .. import _core
+from .._callables import layers
 from .._errors import InvalidWorkflow
 from .._values import classes_in
+from .._values.registry import step_modules
 from .nesting import with_nested_listeners
 from .step import Step
 
@@ -62,6 +64,7 @@ class Program:
         """The classes that the steps' annotations name."""
         types = [hint for step, _ in self.steps for hint in step._types]
         callbacks = [callback for step, _ in self.steps for group in step._callbacks.values() for callback in group]
+        step_modules.update(getattr(layers(each.function)[-1], "__module__", None) or "" for each in callbacks)
         return classes_in(types + [hint for callback in callbacks for hint in callback.annotations.values()])
 
 

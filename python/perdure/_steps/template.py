@@ -7,6 +7,7 @@ import string
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InvalidArgument, InvalidWorkflow
+from .._values.records import is_a
 from .callback import missing_argument
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ class Template:
                 f"{{{field}}} in {self._what} holds bytes, which are not text; decode them in an earlier step, "
                 f"or write {{{field}!r}} to show them as Python does"
             )
-        return as_text(value) if any(map(is_tabular, parts)) else None
+        # A sqlite3 row prints as its address.
+        return as_text(value) if any(is_tabular(part) or is_a(part, "sqlite3", "Row") for part in parts) else None
 
 
 def _has_own_text(value: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, cast
 
 State = dict[str, Any]
 
@@ -40,17 +40,32 @@ class Attributes:
             if name in self.slots:
                 self.slots[name].__set__(instance, value)
             else:
-                object.__getattribute__(instance, "__dict__")[name] = value
+                _own_dict(instance)[name] = value
         return instance
 
 
 def dict_of(instance: Any) -> State | None:
-    # Not `vars`, which a class without a `__dict__` answers through its `__getattr__`.
     try:
-        attributes: State = object.__getattribute__(instance, "__dict__")
+        return _own_dict(instance)
     except AttributeError:
         return None
-    return attributes
+
+
+def _own_dict(instance: Any) -> State:
+    # Not `vars`, which a class without a `__dict__` answers through its `__getattr__`.
+    cls: Any = type(instance)
+    if _hides_dict(cls):
+        import ctypes
+
+        prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_char_p)
+        return cast(State, prototype(("PyObject_GenericGetDict", ctypes.pythonapi))(ctypes.py_object(instance), None))
+    return cast(State, object.__getattribute__(instance, "__dict__"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _hides_dict(cls: type) -> bool:
+    """Munch and its like have a property of that name, which shows their items instead of their attributes."""
+    return any(isinstance(vars(each).get("__dict__"), property) for each in cls.__mro__)
 
 
 def _cached_in_slots(cls: type) -> list[str]:

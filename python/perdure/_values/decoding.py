@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._errors import StoreError
+from .._log import log_exception
 from .instances import REGISTERED, has_exactly, restore_instance
 from .kinds import kind_named
 from .lookup import classes_for
@@ -47,9 +48,13 @@ class _Restorer:
             value = _built_in(kind, payload) if class_name is None else self._instance(kind, class_name, name, payload)
             if hashed:
                 _check_hashable(name, value)
-        except Misfit:
+        except Misfit as misfit:
             if self.strict and name not in self.lenient:
                 raise
+            if kind == REGISTERED and misfit.__cause__ and not self.strict:
+                log_exception(
+                    f"a stored {name} reads as Opaque, because its decoder raised", misfit.__cause__, "WARNING"
+                )
             return Opaque(name, payload, kind, class_name or "")
         return value
 

@@ -13,7 +13,16 @@ from typing import Any, Generic, Literal, TypeVar, Union
 
 from .hints import generic_parts, is_model
 from .references import FACTORIES, Reference, copies, digest_of, split, variable_of
-from .registry import annotated_classes, find_classes, in_modules, loaded_classes, name_of, remember, remembered_classes
+from .registry import (
+    annotated_classes,
+    find_classes,
+    in_modules,
+    in_scripts,
+    loaded_classes,
+    name_of,
+    remember,
+    remembered_classes,
+)
 
 # pydantic loads these on first use, and they are all that a created model may need of it.
 _PYDANTIC = ("pydantic.main.BaseModel", "pydantic.root_model.RootModel")
@@ -62,6 +71,8 @@ class _Lookup:
             for cls in reversed(type.__subclasses__(origin)):
                 if generic_parts(cls) and reference["name"].endswith(f".{cls.__qualname__}"):
                     return (cls,)
+        if reference.get("has_code"):
+            return ()
         cls = origin[tuple(map(self._type, reference["arguments"]))]
         remember(cls)  # pydantic holds it weakly, and would make it again for each read.
         return (cls,)
@@ -170,6 +181,7 @@ def _module_in(name: str) -> str:
 def _held(name: str, variable: str) -> tuple[type, ...]:
     """What the module holds in the class's place, which may be a newer definition."""
     found = in_modules(f"{_module_in(name)}.{variable}") or in_modules(name)
+    found = found or in_scripts(f"{_module_in(name)}.{variable}")
     return (found,) if found and name.endswith(f".{found.__qualname__}") else ()
 
 

@@ -2,7 +2,8 @@
 
 A reference is the class's name, or a dict of its `name` and some of these:
 
-- `origin` and `arguments`, for a generic model such as `Page[Order]`; `approximate` if the arguments lack something.
+- `origin` and `arguments`, for a generic model such as `Page[Order]`; `approximate` if the arguments lack something,
+  and `has_code` if that is a serializer, without which the class must not be made again.
 - `digest`, which tells apart classes of one name that their module does not hold under it.
 - `variable`, the other name under which its module holds it.
 - `copy`, all that it takes to make the class again, if it has no code that its instances need.
@@ -17,7 +18,7 @@ import sys
 import weakref
 from collections.abc import Callable, Container
 from types import FunctionType
-from typing import Any, Generic, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin
 
 from .hints import (
     class_of,
@@ -97,7 +98,8 @@ def _details(cls: type, enclosing: tuple[type, ...]) -> dict[str, Any]:
     types = _Types(describe_class)
     if parts := generic_parts(cls):
         origin, *arguments = map(types.describe, parts)
-        return {"origin": origin, "arguments": arguments, "approximate": types.is_approximate}
+        has_code = any(map(_changes_dumps, parts))
+        return {"origin": origin, "arguments": arguments, "approximate": types.is_approximate, "has_code": has_code}
     return {"digest": digest_of(cls), "variable": variable_of(cls), "copy": _copy(cls, types.describe)}
 
 
@@ -201,7 +203,8 @@ def _model_copy(cls: Any, describe: Callable[[Any], Any]) -> dict[str, Any] | No
     # Validators are never run on stored values, so a copy can do without them.
     decorators = cls.__pydantic_decorators__
     dispensable = {*decorators.field_validators, *decorators.model_validators, *decorators.validators}
-    dumps_with_code = cls.model_config.get("json_encoders") or re.search(r"Serializer\(|exclude_if=", repr(own))
+    dumps_with_code = cls.model_config.get("json_encoders") or "exclude_if=" in repr(own)
+    dumps_with_code = dumps_with_code or any(_changes_dumps(field.rebuild_annotation()) for field in own.values())
     if dumps_with_code or _has_code(cls, {"model_config", "model_fields", "model_computed_fields", *dispensable}):
         return None
     return {
@@ -211,6 +214,18 @@ def _model_copy(cls: Any, describe: Callable[[Any], Any]) -> dict[str, Any] | No
         "config": _config(cls),
         "fields": {name: [describe(field.annotation), _options(field)] for name, field in own.items()},
     }
+
+
+def _changes_dumps(annotation: Any, aliases: tuple[Any, ...] = ()) -> bool:
+    """Whether anything in an `Annotated` here may change how pydantic dumps the value, as `Base64Str` does."""
+    if get_origin(annotation) is Annotated:
+        for extra in annotation.__metadata__:
+            for part in getattr(extra, "metadata", [extra]):
+                if hasattr(part, "__get_pydantic_core_schema__") and not type(part).__name__.endswith("Validator"):
+                    return True
+    if (inner := unwrap(annotation)) is not annotation:
+        return annotation not in aliases and _changes_dumps(inner, (*aliases, annotation))
+    return any(_changes_dumps(argument, aliases) for argument in get_args(annotation))
 
 
 def _config(cls: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -26,6 +27,8 @@ class Codec(NamedTuple):
 
 _codecs: dict[str, Codec] = {}
 _remembered: dict[str, tuple[type, ...]] = {}
+#: The modules that define steps. Another process may have run one of them as its script.
+step_modules: set[str] = set()
 
 
 def register_type(cls: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]) -> None:
@@ -83,7 +86,7 @@ def find_classes(name: str, classes: Mapping[str, type]) -> tuple[type, ...]:
         return (found,)
     if name in _codecs:
         return (_codecs[name].cls,)
-    return remembered_classes(name) or _script_class(name, classes)
+    return remembered_classes(name) or _script_class(name, classes) or tuple(filter(None, [in_scripts(name)]))
 
 
 def remembered_classes(name: str) -> tuple[type, ...]:
@@ -126,6 +129,18 @@ def in_modules(name: str) -> type | None:
             # pydantic makes `Page[Order]` a subclass of `Page`.
             return next((cls for cls in reversed(type.__subclasses__(found)) if name_of(cls) == name), None)
     return None
+
+
+def in_scripts(name: str) -> type | None:
+    """The class of a script that one process has run and another imports, whichever of the two this is."""
+    if name.startswith(f"{_MAIN}."):
+        found = {in_modules(module + name.removeprefix(_MAIN)) for module in step_modules.copy()} - {None}
+        return found.pop() if len(found) == 1 else None
+    main = _namespace(sys.modules.get(_MAIN))
+    module = getattr(main.get("__spec__"), "name", None) or os.path.basename(main.get("__file__", "")).removesuffix(
+        ".py"
+    )
+    return in_modules(_MAIN + name.removeprefix(module)) if name.startswith(f"{module}.") else None
 
 
 def _namespace(holder: object) -> Mapping[str, Any]:
