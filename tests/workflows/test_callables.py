@@ -191,7 +191,7 @@ class Till:
         lambda: agent(refund),
         lambda: flow(traced(refund)),
         lambda: supervisor(ScriptedModel(), partial(refund, amount=1)),
-        lambda: flow(anonymous(agent(lambda: 1, compensate=print))),
+        lambda: flow(anonymous(agent(lambda: 1, compensate=lambda result: None))),
         lambda: flow(Holder(agent(lambda: 1, output_key="x"))),
         lambda: flow(traced(LlmAgent("a", ScriptedModel(), "?"))),
     ],

@@ -154,7 +154,9 @@ class Call:
     async def _perform_task(self) -> _core.Reply:
         try:
             reply: _core.Reply = await getattr(self.step, f"_{self.task}")(self, *self._arguments)
-        except (Exception, Pause, _GROUP) as error:
+        except BaseException as error:
+            if not all(isinstance(leaf, Exception | Pause) for leaf in _leaves(error)):
+                raise
             # The agent will be entered again, and must then find the effects that are under way now.
             await self.pauses.finish(self.waiter)
             if not self.pauses.asks:
@@ -177,7 +179,7 @@ class Call:
             )
 
     def _log_failure_beside_pause(self, error: BaseException) -> None:
-        if isinstance(error, Exception) or (not isinstance(error, Pause) and cast(Any, error).subgroup(Exception)):
+        if any(isinstance(leaf, Exception) for leaf in _leaves(error)):
             self._log_unrecorded(error, "while it was pausing for a question")
 
     async def _reply(self) -> _core.Reply:
@@ -215,12 +217,15 @@ class Call:
         while waiting:
             if id(each := waiting.pop()) not in found:
                 found[id(each)] = each
-                members = each.exceptions if isinstance(each, _GROUP) and _GROUP is not Pause else ()
-                waiting += filter(None, (each.__cause__, each.__context__, *members))
+                waiting += filter(None, (each.__cause__, each.__context__, *_leaves(each)))
         return [vars(each)["_question"] for each in found.values() if "_question" in vars(each)]
 
 
-_GROUP: Any = getattr(sys.modules["builtins"], "BaseExceptionGroup", Pause)
+def _leaves(error: BaseException) -> list[BaseException]:
+    """The exceptions in a group, or else the exception itself. On Python 3.10 a library supplies the groups."""
+    if any(cls.__name__ == "BaseExceptionGroup" for cls in type(error).__mro__):
+        return [leaf for member in cast(Any, error).exceptions for leaf in _leaves(member)]
+    return [error]
 
 
 def _is_cancellation(error: BaseException) -> bool:
