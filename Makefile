@@ -3,6 +3,8 @@ export CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/perdure
 export CARGO_TARGET_DIR ?= $(CACHE)/target
 export VIRTUAL_ENV := $(CACHE)/venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
+# The tests start thousands of Python processes, each of which would otherwise compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format develop test-upgrade test-pythons test-install test-models bench-retriever bench soak
 
@@ -13,7 +15,7 @@ demo: $(VIRTUAL_ENV)
 
 test: develop
 	cargo test --lib
-	scripts/with-servers pytest -n 3 --ignore tests/upgrade
+	scripts/with-servers pytest -n 3 --dist worksteal --ignore tests/upgrade
 
 # Each release writes runs, and today's code finishes them. No public name of a release may have gone.
 test-upgrade: export PERDURE_RELEASES := $(CACHE)/releases
@@ -32,7 +34,7 @@ test-pythons: develop
 		scripts/python-env $$version; \
 		export VIRTUAL_ENV=$(CACHE)/venv-$$version PATH="$(CACHE)/venv-$$version/bin:$$PATH"; \
 		pip install --quiet --force-reinstall --no-deps $(CACHE)/wheel/*.whl; \
-		pytest -n 3 $(TESTS); \
+		pytest -n 3 --dist worksteal $(TESTS); \
 	done
 
 lint: develop

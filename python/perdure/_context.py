@@ -14,7 +14,6 @@ from ._driver.ordering import RecordedOrder
 from ._driver.pauses import Effect
 from ._errors import InvalidArgument, TransactionError
 from ._questions import Draft, draft, stored_default
-from ._recorded_errors import describe_error, restore_error
 from ._scope import Scope
 from ._values import decode, encode
 
@@ -133,6 +132,8 @@ class Context:
         failure = failure_name(name, call.task, call.ticket.failures_ever, try_number)
         try:
             if (recorded := await self._recorded(waiter, failure)) is not None:
+                from ._recorded_errors import restore_error
+
                 raise restore_error(decode(recorded, call.program.classes), call.program.classes)
             return await self._checkpoint(waiter, name, produce, failure)
         except Exception:
@@ -161,6 +162,8 @@ class Context:
                 if effect.was_paused:
                     raise call.pauses.pause() from error
                 if failure:
+                    from ._recorded_errors import describe_error
+
                     await waiter.call(call.ticket.note, failure, encode(describe_error(error), name), True)
                 raise
             if effect.was_paused:
