@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Annotated, Any, get_args
 
+from ._values.layouts import pydantic_default
+
 
 def is_field(value: Any) -> bool:
     fields = sys.modules.get("pydantic.fields")
@@ -18,23 +20,20 @@ def is_required(default: Any, empty: Any) -> bool:
 
 
 def default_value(default: Any) -> Any:
-    if not is_field(default):
-        return default
-    if getattr(default, "default_factory_takes_validated_data", False):
-        return default.default_factory({})
-    return default.get_default(call_default_factory=True)
+    return pydantic_default(default, {}) if is_field(default) else default
 
 
 def with_constraints(hint: Any, default: Any) -> Any:
     """The annotation, with the constraints and the description of a `Field` that stands as the default."""
     if not is_field(default):
         return hint
-    make = sys.modules["pydantic.fields"].Field
-    constraints = make(discriminator=default.discriminator)
-    constraints.metadata = list(default.metadata)
-    extras = [constraints] * bool(default.metadata or default.discriminator) + [default.description] * bool(
-        default.description
-    )
+    extras = []
+    if default.metadata or default.discriminator:
+        constraints = sys.modules["pydantic.fields"].Field(discriminator=default.discriminator)
+        constraints.metadata = list(default.metadata)
+        extras.append(constraints)
+    if default.description:
+        extras.append(default.description)
     return Annotated[(hint, *extras)] if extras else hint
 
 

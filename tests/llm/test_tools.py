@@ -8,7 +8,7 @@ import pytest
 import perdure
 from perdure import Context, LlmAgent, Retry, RunFailed, SqlStore, ToolError, agent, tool
 from perdure.testing import ScriptedModel, check_recovery
-from support.agents import flow, results, tell, use, uses
+from support.agents import flow, results, spec_of, tell, use, uses, using
 
 
 @dataclass
@@ -18,16 +18,6 @@ class Place:
 
 def add(a: int, b: int = 1):
     return a + b
-
-
-def using(tools, *replies, store=None, **options):
-    return flow(LlmAgent("a", ScriptedModel(*replies, tell), "?", tools=tools, **options), store=store)
-
-
-def spec_of(given):
-    seen = []
-    LlmAgent("a", lambda messages, tools: seen.extend(tools) or "", "?", tools=[given])()
-    return seen[0]
 
 
 def forecast(place: Place, ctx: Context, days: Annotated[int, "How many"] = 1, unit: Literal["C", "F"] = "C"):

@@ -2,7 +2,8 @@
 
 import json
 
-from perdure import ChatReply, MemoryStore, ToolCall, Workflow
+from perdure import ChatReply, LlmAgent, MemoryStore, ToolCall, Workflow
+from perdure.testing import ScriptedModel
 
 
 def use(name, /, **arguments):
@@ -29,3 +30,17 @@ def said(messages):
 
 def flow(*steps, store=None, **options):
     return Workflow("w", *steps, store=store or MemoryStore(), **options)
+
+
+def using(tools, *replies, store=None, **options):
+    return flow(LlmAgent("a", ScriptedModel(*replies, tell), "?", tools=tools, **options), store=store)
+
+
+def spec_of(given):
+    seen = []
+    LlmAgent("a", lambda messages, tools: seen.extend(tools) or "", "?", tools=[given])()
+    return seen[0]
+
+
+def open_questions(run):
+    return {question.id: question.prompt for question in run.pending}

@@ -66,6 +66,11 @@ class Call:
         self.scope = Scope(ticket.take_scope(), self.decode, self.check_live)
         self.context = Context(self)
 
+    @property
+    def label(self) -> str:
+        """The step and its run, for messages."""
+        return f"{self.ticket.path!r} of run {self.ticket.run_id!r}"
+
     def start_over(self) -> None:
         """For another run of the same code, after the database has rolled the last one back."""
         self.check_live()
@@ -110,7 +115,7 @@ class Call:
             run_id = self.ticket.run_id
             self.ticket.refuse(
                 printable(
-                    f"{self.ticket.path!r} of run {run_id!r} cannot go on: {unreadable}. Import or restore the class, "
+                    f"{self.label} cannot go on: {unreadable}. Import or restore the class, "
                     f"or call resume({run_id!r}, accept_changes=True) to read it as Opaque"
                 )
             )
@@ -155,13 +160,15 @@ class Call:
         try:
             reply: _core.Reply = await getattr(self.step, f"_{self.task}")(self, *self._arguments)
         except BaseException as error:
-            if not all(isinstance(leaf, Exception | Pause) for leaf in _leaves(error)):
+            leaves = _leaves(error)
+            if not all(isinstance(leaf, Exception | Pause) for leaf in leaves):
                 raise
             # The agent will be entered again, and must then find the effects that are under way now.
             await self.pauses.finish(self.waiter)
             if not self.pauses.asks:
                 raise
-            self._log_failure_beside_pause(error)
+            if any(isinstance(leaf, Exception) for leaf in leaves):
+                log_exception(f"{self.label} raised while it was pausing for a question", error)
         else:
             # An agent that swallowed the pause is paused all the same.
             if not self.pauses.asks:
@@ -178,10 +185,6 @@ class Call:
                 "of agents and of on_error; move that write into an agent",
             )
 
-    def _log_failure_beside_pause(self, error: BaseException) -> None:
-        if any(isinstance(leaf, Exception) for leaf in _leaves(error)):
-            self._log_unrecorded(error, "while it was pausing for a question")
-
     async def _reply(self) -> _core.Reply:
         try:
             return await self._perform_task()
@@ -196,9 +199,6 @@ class Call:
                 raise
             return self._failure(error.__cause__ or error if isinstance(error, _Stopped) else error)
 
-    def _log_unrecorded(self, error: BaseException, when: str) -> None:
-        log_exception(f"{self.ticket.path!r} of run {self.ticket.run_id!r} raised {when}", error)
-
     def _failure(self, error: BaseException) -> _core.Reply:
         if self.ticket.is_revoked:
             # A revoked context is expected to raise, but it may have cut short the handling of another error.
@@ -206,7 +206,7 @@ class Call:
             while isinstance(cause, _errors.ContextRevoked):
                 cause = cause.__context__
             if isinstance(cause, Exception | SystemExit):
-                self._log_unrecorded(cause, "after it had timed out or been stopped")
+                log_exception(f"{self.label} raised after it had timed out or been stopped", cause)
         else:
             self.host.errors.setdefault(self.ticket.run_id, {})[self.ticket.step] = error
         return _core.Reply.failed(asdict(ErrorInfo.of(error)), self.step._fault(error), self._expiries_behind(error))

@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from .. import _core
+from .tasks import as_coroutine
 from .threads import private_loop
 
 if TYPE_CHECKING:
@@ -113,10 +114,7 @@ class ThreadWaiter(Waiter):
     async def resolve(self, awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop | None = None) -> T:
         import asyncio
 
-        async def await_it() -> T:
-            return await awaitable
-
-        future = asyncio.run_coroutine_threadsafe(await_it(), loop or private_loop())
+        future = asyncio.run_coroutine_threadsafe(as_coroutine(awaitable), loop or private_loop())
         future.add_done_callback(lambda _: self.port.nudge())
         try:
             self._pump(future.done)

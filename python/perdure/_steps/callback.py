@@ -69,7 +69,7 @@ class Callback:
                     return all(p.name in named for p, _ in self.parameters)
         return True
 
-    @property
+    @cached_property
     def _names(self) -> set[str]:
         return {*self.signature.parameters, *self.bound}
 
@@ -109,8 +109,8 @@ class Callback:
         for parameter, is_context in self.parameters:
             name = parameter.name
             if parameter.kind is _Parameter.VAR_KEYWORD:
-                taken = self._names
-                kwargs.update({key: scope[key] for key in scope if passes_rest and key not in taken})
+                if passes_rest:
+                    kwargs.update({key: scope[key] for key in scope if key not in self._names})
                 continue
             if given and name in given:
                 value = given[name]
@@ -153,9 +153,8 @@ class Callback:
         plain = [p.name for p, is_context in self.parameters if not is_context and p.kind is not p.VAR_KEYWORD]
         if not plain and any(p.kind is p.VAR_POSITIONAL for p in self.signature.parameters.values()):
             return await call.invoke(self.function, subject, call.context)
-        given = {name: value for name, value in (bound or {}).items() if name in plain} | dict.fromkeys(
-            plain[:1], subject
-        )
+        given = {name: value for name, value in (bound or {}).items() if name in plain}
+        given |= dict.fromkeys(plain[:1], subject)
         if len(plain) > 1 and plain[1] not in call.scope and not any(is_context for _, is_context in self.parameters):
             given.setdefault(plain[1], call.context)
         args, kwargs = self.bind(call, given)

@@ -43,12 +43,12 @@ async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.
             await attempt.run(body)
         except Exception as error:
             if await call.waiter.call(guest.settle, call.ticket, False):
-                log_exception(f"{_step(call)} is committed, although its commit raised", error)
+                log_exception(f"{call.label} is committed, although its commit raised", error)
                 break
             if not (cause := attempt.passing_cause(error)) or not left[cause]:
                 raise
             level = "WARNING" if left[cause] == _REPEATS[cause] else "DEBUG"
-            log_exception(f"the transaction of {_step(call)} was not committed, and is tried again", error, level)
+            log_exception(f"the transaction of {call.label} was not committed, and is tried again", error, level)
             left[cause] -= 1
             await call.waiter.call(guest.await_database, random.uniform(0, pause := min(pause * 2, 1)))
             call.start_over()
@@ -58,10 +58,6 @@ async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.
             raise TransactionError(f"the transaction of {call.ticket.path!r} was rolled back by other code; {_OWN}")
     # The step is recorded, so there is nothing left to say.
     return _core.Reply.again()
-
-
-def _step(call: Call) -> str:
-    return f"{call.ticket.path!r} of run {call.ticket.run_id!r}"
 
 
 class _Attempt:
@@ -230,4 +226,4 @@ class _Attempt:
         except Exception as later:
             if later is not error:
                 outcome = "the step is committed" if self._call.has_committed else "the attempt had already failed"
-                log_exception(f"{what} of {_step(self._call)} raised; {outcome}", later)
+                log_exception(f"{what} of {self._call.label} raised; {outcome}", later)

@@ -83,7 +83,7 @@ class _DataclassLayout(Layout):
     def default(self, name: str, state: State) -> Any:
         field = self.fields[name]
         if type(field.default).__module__ == "pydantic.fields":
-            return _pydantic_default(field.default, state)
+            return pydantic_default(field.default, state)
         return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
 
 
@@ -138,7 +138,7 @@ class _ModelLayout(Layout):
         return super().read(instance)[0], {name: note for name, note in notes.items() if note}
 
     def default(self, name: str, state: State) -> Any:
-        return _pydantic_default(self.cls.model_fields[name], state)
+        return pydantic_default(self.cls.model_fields[name], state)
 
     def create(self, state: State, notes: State, stored: State) -> Any:
         instance = super().create(state, notes, stored)
@@ -147,7 +147,7 @@ class _ModelLayout(Layout):
         object.__setattr__(instance, "__pydantic_fields_set__", given)
         private = dict(notes.get("private", ()))
         for name, attribute in self.cls.__private_attributes__.items():
-            if name not in private and (value := _pydantic_default(attribute, state)) is not dataclasses.MISSING:
+            if name not in private and (value := pydantic_default(attribute, state)) is not dataclasses.MISSING:
                 private[name] = value
         is_root = self.cls.__pydantic_root_model__
         if self.cls.__private_attributes__ or not is_root:
@@ -157,7 +157,7 @@ class _ModelLayout(Layout):
         return instance
 
 
-def _pydantic_default(field: Any, state: State) -> Any:
+def pydantic_default(field: Any, state: State) -> Any:
     if field.default_factory is not None:
         takes_data = getattr(field, "default_factory_takes_validated_data", False)
         return field.default_factory(state) if takes_data else field.default_factory()
