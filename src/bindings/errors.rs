@@ -25,8 +25,9 @@ impl From<Error> for PyErr {
             Error::Internal(_) => "PerdureError",
         };
         Python::attach(|py| {
-            let class =
-                py.import("perdure._errors").and_then(|errors| Ok(errors.getattr(class)?.cast_into::<PyType>()?));
+            let class = py
+                .import("perdure._base.errors")
+                .and_then(|errors| Ok(errors.getattr(class)?.cast_into::<PyType>()?));
             class.map_or_else(
                 |failed| failed,
                 |class| match error {

@@ -93,7 +93,7 @@ impl Request {
             ),
             Question::Misfits(plan, values, accepted) => {
                 let values: Vec<_> = values.iter().map(|(key, value)| (&**key, PyBlob(value.clone()))).collect();
-                ("misfits", (plan, values, accepted).into_py_any(py)?)
+                ("mismatches", (plan, values, accepted).into_py_any(py)?)
             }
         }))
     }
@@ -111,8 +111,8 @@ impl Request {
         Ok(())
     }
 
-    fn fail(&self, message: String, may_pass: bool) {
-        self.send(Err(if may_pass { Error::Unavailable(message) } else { Error::Store(message) }));
+    fn fail(&self, message: String, is_transient: bool) {
+        self.send(Err(if is_transient { Error::Unavailable(message) } else { Error::Store(message) }));
     }
 }
 

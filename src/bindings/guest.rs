@@ -20,7 +20,7 @@ use crate::{
     store::{Store, sql::SqlStore},
 };
 
-#[pyclass(frozen, module = "perdure._core")]
+#[pyclass(frozen, name = "ExternalTransaction", module = "perdure._core")]
 pub struct Guest {
     pub ledger: Ledger,
     pub store: Arc<SqlStore>,
@@ -91,13 +91,13 @@ impl Guest {
         Ok((Snapshot(Ledger::state_after(journal, proposal)), statements.unwrap_or_default()))
     }
 
-    fn ownership_query(&self, ticket: &PyTicket) -> String {
-        self.store.ownership_query(ticket.ticket.tenure.nonce, ticket.ticket.tenure.token)
+    fn ownership_query(&self, task: &PyTicket) -> String {
+        self.store.ownership_query(task.ticket.tenure.nonce, task.ticket.tenure.token)
     }
 
     /// SQLite's: the run's turn, and then the right to write.
-    fn lock(&self, job: &Job, ticket: &PyTicket) {
-        let (store, turn) = (self.store.clone(), ticket.ticket.take_turn(None));
+    fn lock(&self, job: &Job, task: &PyTicket) {
+        let (store, turn) = (self.store.clone(), task.ticket.take_turn(None));
         job.run(job.abandonable(async move {
             turn.await?;
             Ok(WriteLock(store.lend_write_lock().await.into()))
@@ -105,13 +105,13 @@ impl Guest {
     }
 
     /// Takes the run's turn, and gives the statements that record the reply.
-    fn checkpoint(&self, job: &Job, ticket: &PyTicket, reply: &PyReply) {
-        let (store, visible) = (self.store.clone(), ticket.ticket.durable_seq);
-        let turn = ticket.ticket.take_turn(Some(reply.0.clone()));
+    fn checkpoint(&self, job: &Job, task: &PyTicket, reply: &PyReply) {
+        let (store, visible) = (self.store.clone(), task.ticket.durable_seq);
+        let turn = task.ticket.take_turn(Some(reply.0.clone()));
         job.run(async move { Ok(store.guest_statements(&turn.await?.expect("a reply was given"), visible)) });
     }
 
-    fn settle(&self, job: &Job, ticket: &PyTicket, committed: bool) {
-        job.run(ticket.ticket.end_turn(committed));
+    fn settle(&self, job: &Job, task: &PyTicket, committed: bool) {
+        job.run(task.ticket.end_turn(committed));
     }
 }

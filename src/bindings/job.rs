@@ -75,11 +75,11 @@ impl Job {
 #[pymethods]
 impl Job {
     #[new]
-    fn new(port: &PyPort) -> Self {
+    fn new(channel: &PyPort) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(1);
         Self {
             id: IDS.fetch_add(1, Ordering::Relaxed),
-            port: port.0.clone(),
+            port: channel.0.clone(),
             stopper: Stopper::default(),
             listens: AtomicBool::new(false),
             work: Arc::default(),
@@ -106,12 +106,14 @@ impl Job {
         self.work.give_back();
     }
 
-    /// Promises a call of `work`. Only a job that was lent when it started can be lent again.
-    fn lend(&self) {
+    /// Keeps the runtime from polling the job until `run_on_caller`. A job that is to be polled by its caller at all
+    /// must be reserved before it starts.
+    pub fn reserve_for_caller(&self) {
         self.work.lend();
     }
 
-    fn work(&self, py: Python<'_>) {
+    /// Takes the job as far as it goes without waiting, on this thread, and then hands it back to the runtime.
+    pub fn run_on_caller(&self, py: Python<'_>) {
         py.detach(|| self.work.work());
     }
 }

@@ -41,7 +41,7 @@ impl PyPlan {
     }
 }
 
-#[pyclass(frozen, name = "Ledger", module = "perdure._core")]
+#[pyclass(frozen, name = "StoreClient", module = "perdure._core")]
 pub struct PyLedger {
     pub ledger: Ledger,
     sql: Option<Arc<SqlStore>>,
@@ -121,26 +121,27 @@ impl PyLedger {
         Ok(Self { ledger: Ledger::new(store.clone(), Arc::new(RealWorld), lease), sql: Some(store) })
     }
 
-    fn encrypted(&self, keys: Vec<[u8; 32]>) -> Self {
+    fn with_keys(&self, keys: Vec<[u8; 32]>) -> Self {
         let mut ledger = self.ledger.clone();
         ledger.keys = Arc::new(Keyring::new(keys));
         Self { ledger, sql: self.sql.clone() }
     }
 
-    fn leased(&self, lease: Millis) -> Self {
+    fn with_lease(&self, lease: Millis) -> Self {
         let mut ledger = self.ledger.clone();
         ledger.lease = lease;
         Self { ledger, sql: self.sql.clone() }
     }
 
     /// This ledger over the custom store `key`, whose methods are asked for at `port`.
-    fn through(&self, key: u64, job: &Job, port: &PyPort, spare: Option<&PyPort>) -> Self {
-        let store = ForeignStore { key, job: job.id, port: port.0.clone(), spare: spare.map(|spare| spare.0.clone()) };
+    fn with_custom_store(&self, key: u64, job: &Job, channel: &PyPort, fallback: Option<&PyPort>) -> Self {
+        let store =
+            ForeignStore { key, job: job.id, port: channel.0.clone(), spare: fallback.map(|spare| spare.0.clone()) };
         Self { ledger: self.ledger.through(Arc::new(store)), sql: None }
     }
 
     /// This ledger, telling the job's handler of each write. New runs get `nonce`, if there is one.
-    fn watched(&self, job: &Job, nonce: Option<[u8; 16]>) -> Self {
+    fn with_probe(&self, job: &Job, nonce: Option<[u8; 16]>) -> Self {
         let mut ledger = self.ledger.through(Arc::new(Watched(
             self.ledger.store.clone(),
             PyHost::of(job),
@@ -212,7 +213,7 @@ impl PyLedger {
     }
 
     /// `None` unless the store is a SQL database.
-    fn guest(&self) -> Option<Guest> {
+    fn external_transaction(&self) -> Option<Guest> {
         Some(Guest { ledger: self.ledger.clone(), store: self.sql.clone()? })
     }
 

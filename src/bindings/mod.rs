@@ -1,6 +1,7 @@
 //! The `perdure._core` extension module. Rust's threads never run the user's code: they post letters to a
 //! [`port::Port`], and a Python thread or event loop picks them up.
 
+mod descriptor;
 mod errors;
 mod foreign;
 mod guest;
@@ -37,6 +38,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<snapshot::Snapshot>()?;
     module.add_class::<snapshot::PyScope>()?;
     module.add_class::<ticket::PyTicket>()?;
+    module.add_class::<ticket::ReplyBatch>()?;
     module.add_function(wrap_pyfunction!(testing::set_clock, module)?)?;
     module.add_function(wrap_pyfunction!(testing::advance_clock, module)?)?;
     module.add_function(wrap_pyfunction!(wakeup::close_gate, module)?)?;

@@ -1,14 +1,17 @@
 //! A mailbox from Rust's threads to one Python thread or event loop.
 
 use std::{
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
-use pyo3::{IntoPyObjectExt, prelude::*};
+use pyo3::{IntoPyObjectExt, intern, prelude::*, types::PyString};
 use tokio::sync::Notify;
 
-use super::{foreign::Request, news, snapshot::Snapshot, ticket::PyTicket, wakeup};
+use super::{descriptor::Descriptor, foreign::Request, news, snapshot::Snapshot, ticket::PyTicket, wakeup};
 use crate::{
     journal::{Name, State},
     runner::{Tenure, Ticket},
@@ -30,9 +33,14 @@ pub enum Letter {
 /// child would inherit links to threads that it does not have.
 #[derive(Default)]
 pub struct Port {
+    id: u64,
     letters: Mutex<Vec<(u64, Letter)>>,
     arrived: Condvar,
     arrived_async: Notify,
+    descriptor: OnceLock<Descriptor>,
+    /// The parent gets a message with this channel's id whenever this one stops being empty. Many greenlets can so
+    /// share one descriptor.
+    parent: Option<Arc<Port>>,
 }
 
 impl Port {
@@ -40,56 +48,97 @@ impl Port {
         self.letters.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Only the first message of a batch wakes the reader.
     pub fn post(&self, job: u64, letter: Letter) {
-        self.letters().push((job, letter));
-        self.arrived.notify_one();
-        self.arrived_async.notify_one();
+        let mut letters = self.letters();
+        letters.push((job, letter));
+        if letters.len() > 1 {
+            return;
+        }
+        drop(letters);
+        if let Some(parent) = &self.parent {
+            parent.post(self.id, Letter::Finished);
+        } else if let Some(descriptor) = self.descriptor.get() {
+            descriptor.set_readable();
+        } else {
+            self.arrived.notify_one();
+            self.arrived_async.notify_one();
+        }
     }
 }
 
-#[pyclass(frozen, name = "Port", module = "perdure._core")]
-#[derive(Default)]
+type Delivery<'py> = (u64, Bound<'py, PyString>, Py<PyAny>);
+
+impl Letter {
+    /// The name of the handler's method that takes the message, and the argument for it.
+    fn into_python(self, py: Python<'_>) -> PyResult<(&Bound<'_, PyString>, Py<PyAny>)> {
+        Ok(match self {
+            Letter::Finished => (intern!(py, "finished"), py.None()),
+            Letter::Call(ticket) => (intern!(py, "on_task"), PyTicket::with_routing(py, *ticket)?),
+            Letter::Revoke(number) => (intern!(py, "on_revoke"), number.into_py_any(py)?),
+            Letter::Token(text) => (intern!(py, "on_token"), text.into_py_any(py)?),
+            Letter::News(tenure, kept) => (intern!(py, "on_event"), news::present(py, &tenure, kept)?),
+            Letter::Request(request) => (intern!(py, "on_request"), request.into_py_any(py)?),
+            Letter::Report(run_id, outcome) => {
+                let outcome = match *outcome {
+                    Ok(state) => Snapshot(state).into_py_any(py)?,
+                    Err(error) => PyErr::from(error).into_value(py).into_any(),
+                };
+                (intern!(py, "on_report"), (run_id.as_deref(), outcome).into_py_any(py)?)
+            }
+        })
+    }
+}
+
+#[pyclass(frozen, name = "Channel", module = "perdure._core")]
 pub struct PyPort(pub Arc<Port>);
 
 #[pymethods]
 impl PyPort {
     #[new]
-    fn new() -> Self {
-        Self::default()
+    #[pyo3(signature = (parent=None))]
+    fn new(parent: Option<&PyPort>) -> Self {
+        static IDS: AtomicU64 = AtomicU64::new(1);
+        let (id, parent) = (IDS.fetch_add(1, Ordering::Relaxed), parent.map(|parent| parent.0.clone()));
+        Self(Arc::new(Port { id, parent, ..Port::default() }))
     }
 
-    /// All waiting letters as `(job, kind, content)`. With none, waits up to `timeout` seconds for the first.
-    fn take(&self, py: Python<'_>, timeout: f64) -> PyResult<Vec<(u64, &'static str, Py<PyAny>)>> {
+    #[getter]
+    fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// All waiting messages as `(job, kind, content)`. With none, waits up to `timeout` seconds for the first.
+    ///
+    /// A message that cannot be converted arrives as the kind `error`, so that the rest of the batch is not lost.
+    fn take<'py>(&self, py: Python<'py>, timeout: f64) -> PyResult<Vec<Delivery<'py>>> {
         if timeout > 0.0 && self.0.letters().is_empty() {
             py.detach(|| {
                 let timeout = Duration::from_secs_f64(timeout);
                 drop(self.0.arrived.wait_timeout_while(self.0.letters(), timeout, |letters| letters.is_empty()));
             });
         }
-        // Before the letters are taken, so that Ctrl-C loses none.
+        // Signals are checked first, so that Ctrl-C loses neither a message nor its wake-up.
         py.check_signals()?;
+        if let Some(descriptor) = self.0.descriptor.get() {
+            descriptor.clear();
+        }
         let letters = std::mem::take(&mut *self.0.letters());
-        let open = |(job, letter)| {
-            Ok(match letter {
-                Letter::Finished => (job, "finished", py.None()),
-                Letter::Call(ticket) => (job, "call", PyTicket::new(*ticket).into_py_any(py)?),
-                Letter::Revoke(number) => (job, "revoke", number.into_py_any(py)?),
-                Letter::Token(text) => (job, "token", text.into_py_any(py)?),
-                Letter::News(tenure, kept) => (job, "news", news::present(py, &tenure, kept)?),
-                Letter::Request(request) => (job, "request", request.into_py_any(py)?),
-                Letter::Report(run_id, outcome) => {
-                    let outcome = match *outcome {
-                        Ok(state) => Snapshot(state).into_py_any(py)?,
-                        Err(error) => PyErr::from(error).into_value(py).into_any(),
-                    };
-                    (job, "report", (run_id.as_deref(), outcome).into_py_any(py)?)
-                }
-            })
+        let deliver = |(job, letter): (u64, Letter)| match letter.into_python(py) {
+            Ok((kind, content)) => (job, kind.clone(), content),
+            Err(error) => (job, intern!(py, "error").clone(), error.into_value(py).into_any()),
         };
-        letters.into_iter().map(open).collect()
+        Ok(letters.into_iter().map(deliver).collect())
     }
 
-    /// A future of the running loop that ends when there are letters, or `None` once the interpreter is exiting.
+    /// A descriptor that is readable while there are messages, or `None` where the platform has none.
+    ///
+    /// Call it before the first job. From then on only the descriptor announces messages.
+    fn descriptor(&self) -> PyResult<Option<i32>> {
+        Ok(Descriptor::new()?.map(|made| self.0.descriptor.get_or_init(|| made).number()))
+    }
+
+    /// A future of the running loop that ends when there are messages, or `None` once the interpreter is exiting.
     fn ready<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let port = self.0.clone();
         wakeup::future(py, async move {
@@ -101,8 +150,8 @@ impl PyPort {
         })
     }
 
-    /// Ends a wait in `take`.
-    fn nudge(&self) {
+    /// Ends the reader's wait, from any thread.
+    fn wake(&self) {
         self.0.post(0, Letter::Finished);
     }
 }

@@ -39,7 +39,7 @@ fn native(datum: &Datum, read_spelled: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>>
 
 /// `(columns, rows, truncated)`
 fn present(py: Python<'_>, rows: Rows) -> PyResult<Py<PyAny>> {
-    let read_spelled = py.import("perdure._retriever.spelled")?.getattr("read")?;
+    let read_spelled = py.import("perdure._retriever.text_encoded")?.getattr("read")?;
     let row = |row: &Vec<Datum>| {
         PyTuple::new(py, row.iter().map(|datum| native(datum, &read_spelled)).collect::<PyResult<Vec<_>>>()?)
     };

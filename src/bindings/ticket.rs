@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
-use pyo3::{IntoPyObjectExt, prelude::*, types::PyDict};
+use pyo3::{
+    IntoPyObjectExt,
+    prelude::*,
+    types::{PyDict, PyString, PyTuple},
+};
 
 use super::{
     errors::parse,
     job::Job,
     ledger::{Keyed, keyed},
     snapshot::PyScope,
-    value::PyBlob,
+    value::{PyBlob, decode_with, encode_plain},
 };
 use crate::{
     engine::{Ask, Draft, Reply, Task},
@@ -18,7 +22,7 @@ use crate::{
     runner::Ticket,
 };
 
-#[pyclass(frozen, name = "Ticket", module = "perdure._core")]
+#[pyclass(frozen, name = "Task", module = "perdure._core")]
 pub struct PyTicket {
     pub ticket: Ticket,
     /// Let go of before the reply, since a scope that is still shared has to be copied to be changed.
@@ -26,9 +30,94 @@ pub struct PyTicket {
 }
 
 impl PyTicket {
-    pub fn new(mut ticket: Ticket) -> Self {
-        Self { scope: std::mem::take(&mut ticket.call.scope).into(), ticket }
+    /// `(task, number, plan, node, kind, arguments, needs_thread)`, which is all that the dispatcher needs to start it.
+    ///
+    /// A call needs a thread if it is timed, or if other calls of its run may be in flight beside it.
+    pub fn with_routing(py: Python<'_>, mut ticket: Ticket) -> PyResult<Py<PyAny>> {
+        let this = Self { scope: std::mem::take(&mut ticket.call.scope).into(), ticket };
+        let (kind, arguments) = this.kind(py)?;
+        let Ticket { number, tenure, call, .. } = &this.ticket;
+        let (number, plan, node) = (*number, tenure.plan.id, call.node);
+        let needs_thread = call.concurrent || call.timeout.is_some();
+        (this, number, plan, node, kind, arguments, needs_thread).into_py_any(py)
     }
+
+    /// What the step is asked to do, and the arguments for that.
+    fn kind(&self, py: Python<'_>) -> PyResult<(&'static str, Vec<Py<PyAny>>)> {
+        Ok(match &self.ticket.call.task {
+            Task::Run => ("run", vec![]),
+            Task::Plan(rounds) => {
+                let Ticket { tenure, call, .. } = &self.ticket;
+                let round = |round: &Arc<Round>| {
+                    let children = round.picks.iter().map(|pick| tenure.plan.child_at(call.node, &pick.step));
+                    let results =
+                        round.results.iter().map(|result| result.as_ref().map(|result| PyBlob(result.blob())));
+                    (PyBlob(round.memo.clone()), children.zip(results).collect::<Vec<_>>())
+                };
+                ("plan", vec![rounds.iter().map(round).collect::<Vec<_>>().into_py_any(py)?])
+            }
+            Task::Recover(error) => ("recover", vec![pythonize::pythonize(py, error)?.unbind()]),
+            Task::Undo { result, .. } => {
+                ("undo", vec![result.as_ref().map(|result| PyBlob(result.blob())).into_py_any(py)?])
+            }
+            Task::Choose => ("choose", vec![]),
+            Task::Test { .. } => ("test", vec![]),
+            Task::Items => ("items", vec![]),
+            Task::Prompt => ("prompt", vec![]),
+            Task::Accept { answer, answer_type, .. } => {
+                ("accept", vec![PyBlob(answer.clone()).into_py_any(py)?, answer_type.into_py_any(py)?])
+            }
+            Task::Default => ("default", vec![]),
+        })
+    }
+}
+
+/// Holds the replies of one turn of an event loop, so that they wake the runtime once and share a commit.
+#[pyclass(frozen, module = "perdure._core")]
+#[derive(Default)]
+pub struct ReplyBatch(parking_lot::Mutex<Vec<(Py<PyTicket>, Reply)>>);
+
+#[pymethods]
+impl ReplyBatch {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    fn flush(&self) {
+        let replies = std::mem::take(&mut *self.0.lock());
+        replies.into_iter().for_each(|(task, reply)| task.get().ticket.reply(reply));
+    }
+}
+
+/// How a reply travels. Without a route it goes to the runtime at once.
+#[derive(FromPyObject)]
+enum Route<'py> {
+    /// The batch is flushed when the running loop has finished its turn.
+    Batch(Bound<'py, ReplyBatch>),
+    /// The calling thread runs this job, and so makes the commit that follows.
+    CallerRuns(Bound<'py, Job>),
+}
+
+fn send(task: &Bound<'_, PyTicket>, reply: Reply, route: Option<Route<'_>>) -> PyResult<()> {
+    let (py, this) = (task.py(), task.get());
+    *this.scope.lock() = Arc::default();
+    match route {
+        None => this.ticket.reply(reply),
+        Some(Route::CallerRuns(job)) => {
+            job.get().reserve_for_caller();
+            this.ticket.reply(reply);
+            job.get().run_on_caller(py);
+        }
+        Some(Route::Batch(batch)) => {
+            if batch.get().0.lock().is_empty() {
+                let running = py.import("asyncio")?.call_method0("get_running_loop")?;
+                running.call_method1("call_soon", (batch.getattr("flush")?,))?;
+            }
+            batch.get().0.lock().push((task.clone().unbind(), reply));
+        }
+    }
+    Ok(())
 }
 
 /// `(key, value, appends)`; no value deletes the key.
@@ -136,47 +225,6 @@ impl PyReply {
 #[pymethods]
 impl PyTicket {
     #[getter]
-    fn number(&self) -> u64 {
-        self.ticket.number
-    }
-
-    /// The plan's number, and the step's index in it.
-    #[getter]
-    fn node(&self) -> (u64, usize) {
-        (self.ticket.tenure.plan.id, self.ticket.call.node)
-    }
-
-    /// The name of the step's method to call, and its arguments.
-    #[getter]
-    fn task(&self, py: Python<'_>) -> PyResult<(&'static str, Vec<Py<PyAny>>)> {
-        Ok(match &self.ticket.call.task {
-            Task::Run => ("run", vec![]),
-            Task::Plan(rounds) => {
-                let Ticket { tenure, call, .. } = &self.ticket;
-                let round = |round: &Arc<Round>| {
-                    let children = round.picks.iter().map(|pick| tenure.plan.child_at(call.node, &pick.step));
-                    let results =
-                        round.results.iter().map(|result| result.as_ref().map(|result| PyBlob(result.blob())));
-                    (PyBlob(round.memo.clone()), children.zip(results).collect::<Vec<_>>())
-                };
-                ("plan", vec![rounds.iter().map(round).collect::<Vec<_>>().into_py_any(py)?])
-            }
-            Task::Recover(error) => ("recover", vec![pythonize::pythonize(py, error)?.unbind()]),
-            Task::Undo { result, .. } => {
-                ("undo", vec![result.as_ref().map(|result| PyBlob(result.blob())).into_py_any(py)?])
-            }
-            Task::Choose => ("choose", vec![]),
-            Task::Test { .. } => ("test", vec![]),
-            Task::Items => ("items", vec![]),
-            Task::Prompt => ("prompt", vec![]),
-            Task::Accept { answer, answer_type, .. } => {
-                ("accept", vec![PyBlob(answer.clone()).into_py_any(py)?, answer_type.into_py_any(py)?])
-            }
-            Task::Default => ("default", vec![]),
-        })
-    }
-
-    #[getter]
     fn run_id(&self) -> &str {
         &self.ticket.tenure.start.run_id
     }
@@ -220,12 +268,6 @@ impl PyTicket {
         self.ticket.idempotency_key()
     }
 
-    /// The call cannot have the caller's thread to itself.
-    #[getter]
-    fn needs_thread(&self) -> bool {
-        self.ticket.call.concurrent || self.ticket.call.timeout.is_some()
-    }
-
     #[getter]
     fn is_revoked(&self) -> bool {
         self.ticket.is_revoked()
@@ -237,7 +279,7 @@ impl PyTicket {
     }
 
     #[getter]
-    fn failures_ever(&self) -> u32 {
+    fn total_failures(&self) -> u32 {
         self.ticket.call.failures_ever
     }
 
@@ -256,12 +298,36 @@ impl PyTicket {
         self.ticket.call.tokens.input.saturating_add(self.ticket.call.tokens.output)
     }
 
-    fn used(&self, model: String, input: u64, output: u64) {
+    fn record_usage(&self, model: String, input: u64, output: u64) {
         self.ticket.used(model, Tokens { input, output });
     }
 
-    fn take_scope(&self) -> PyScope {
-        PyScope(std::mem::take(&mut self.scope.lock()))
+    fn scope(&self) -> PyScope {
+        PyScope(self.scope.lock().clone())
+    }
+
+    /// The values of those keys that the scope has, decoded.
+    ///
+    /// `new_restorer(opaque)` makes the `restore` function of `decode_value`, once a value needs one.
+    fn read<'py>(&self, keys: &Bound<'py, PyTuple>, new_restorer: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, scope) = (keys.py(), self.scope().0);
+        let mut made = None;
+        let mut restorer = || match &made {
+            Some(restorer) => Ok(Bound::clone(restorer)),
+            None => Ok(made.insert(new_restorer.call1((self.opaque(),))?).clone()),
+        };
+        let values = PyDict::new(py);
+        for key in keys {
+            if let Some(value) = scope.get(key.cast::<PyString>()?.to_str()?) {
+                values.set_item(key, decode_with(py, &value.blob(), &mut restorer)?)?;
+            }
+        }
+        Ok(values)
+    }
+
+    /// Stops or restarts the clock of the call's timeout, which does not run while the call waits for a thread.
+    fn set_queued(&self, is_queued: bool) {
+        self.ticket.set_queued(is_queued);
     }
 
     fn revoked_error(&self) -> PyErr {
@@ -269,12 +335,12 @@ impl PyTicket {
     }
 
     /// With its place among the step's checkpoints.
-    fn noted(&self, name: &str) -> Option<(usize, PyBlob)> {
+    fn checkpoint(&self, name: &str) -> Option<(usize, PyBlob)> {
         self.ticket.call.notes.get_full(name).map(|(place, _, value)| (place, PyBlob(value.clone())))
     }
 
     /// What earlier calls of this step asked under this name and did not withdraw, oldest first.
-    fn asked<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Vec<Bound<'py, PyDict>>> {
+    fn questions<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Vec<Bound<'py, PyDict>>> {
         let describe = |Asked { question, resolution, .. }: &Asked| {
             let fields = PyDict::new(py);
             let data: Vec<_> = question.data.iter().map(|(key, value)| (&**key, PyBlob(value.clone()))).collect();
@@ -295,12 +361,25 @@ impl PyTicket {
         self.ticket.call.questions.iter().filter(is_wanted).map(describe).collect()
     }
 
-    fn note(&self, job: &Job, name: &str, value: &PyBlob, is_failure: bool) {
+    fn record_checkpoint(&self, job: &Job, name: &str, value: &PyBlob, is_failure: bool) {
         job.run(self.ticket.note(name.into(), value.0.clone(), is_failure));
     }
 
-    fn reply(&self, reply: &PyReply) {
-        self.ticket.reply(reply.0.clone());
+    fn reply(this: &Bound<'_, Self>, reply: &PyReply, route: Option<Route<'_>>) -> PyResult<()> {
+        send(this, reply.0.clone(), route)
+    }
+
+    /// Encodes the result and replies with it. False means that it is not plain data within the limits, and that
+    /// nothing was sent.
+    fn finish(
+        this: &Bound<'_, Self>,
+        result: &Bound<'_, PyAny>,
+        max_bytes: usize,
+        max_depth: usize,
+        route: Option<Route<'_>>,
+    ) -> PyResult<bool> {
+        let Some(result) = encode_plain(result, max_bytes, max_depth)? else { return Ok(false) };
+        send(this, Reply::Done { result, writes: Vec::new() }, route).map(|()| true)
     }
 
     /// Hands the run back untouched, because the code cannot read what it holds.

@@ -60,6 +60,11 @@ pub(super) enum Message {
         saved: oneshot::Sender<()>,
     },
     Used(Record),
+    /// The call has begun or ceased to wait for a thread.
+    Queued {
+        number: u64,
+        is_queued: bool,
+    },
     TakeTurn(Request),
     /// Answers whether the step was recorded.
     EndTurn {
@@ -128,6 +133,13 @@ impl Ticket {
     /// Recorded whatever becomes of the call, since the tokens are spent.
     pub fn used(&self, model: String, tokens: Tokens) {
         self.send(Message::Used(Record::Used { step: self.call.subject(&self.tenure.plan), model, tokens }));
+    }
+
+    /// The time that a call spends waiting for a thread does not count against its timeout.
+    pub fn set_queued(&self, is_queued: bool) {
+        if self.call.timeout.is_some() {
+            self.send(Message::Queued { number: self.number, is_queued });
+        }
     }
 
     pub fn give_up(&self, error: Error) {

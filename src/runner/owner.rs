@@ -35,6 +35,18 @@ struct Flight {
     call: Call,
     revoked: watch::Sender<bool>,
     deadline: Option<Instant>,
+    /// What remains of the timeout while the call waits for a thread, and has no deadline.
+    time_left: Option<Duration>,
+}
+
+impl Flight {
+    fn set_queued(&mut self, is_queued: bool) {
+        if let Some(deadline) = self.deadline.take_if(|_| is_queued) {
+            self.time_left = Some(deadline.saturating_duration_since(Instant::now()));
+        } else if let Some(left) = self.time_left.take_if(|_| !is_queued) {
+            self.deadline = Some(Instant::now() + left);
+        }
+    }
 }
 
 pub(super) struct Tenant {
@@ -243,7 +255,7 @@ impl Tenant {
         // A scope that is still shared when the step's writes arrive has to be copied.
         call.scope = Arc::default();
         let deadline = call.timeout.map(|timeout| Instant::now() + Duration::from_millis(timeout as u64));
-        self.flights.insert(number, Flight { call, revoked, deadline });
+        self.flights.insert(number, Flight { call, revoked, deadline, time_left: None });
         self.host.call(ticket);
     }
 
@@ -273,6 +285,11 @@ impl Tenant {
                 }
             }
             Message::Used(record) => self.saver.push(Input::Record(record)),
+            Message::Queued { number, is_queued } => {
+                if let Some(flight) = self.flights.get_mut(&number) {
+                    flight.set_queued(is_queued);
+                }
+            }
             Message::GiveUp(error) => self.gave_up = Some(error),
         }
         Ok(())

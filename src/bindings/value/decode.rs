@@ -4,28 +4,35 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
 
 use super::{PyBlob, damaged};
-use crate::value::{Collection, Reader, Token};
+use crate::value::{Blob, Collection, Reader, Token};
 
 type Object<'py> = Bound<'py, PyAny>;
+type Restorer<'a, 'py> = &'a mut dyn FnMut() -> PyResult<Object<'py>>;
 
 /// `restore(kind, class name or None, payload, hashed)` makes each object that is not plain, innermost first.
 /// `hashed` says that it is going into a set or a dict's key.
 #[pyfunction]
 pub fn decode_value<'py>(blob: &PyBlob, restore: Object<'py>) -> PyResult<Object<'py>> {
-    let mut decoder = Decoder { reader: Reader::new(blob.0.bytes()), restore };
+    decode_with(restore.py(), &blob.0, &mut || Ok(restore.clone()))
+}
+
+/// `restorer` gives the `restore` function, and is called only for an object that is not plain.
+pub fn decode_with<'py>(py: Python<'py>, blob: &Blob, restorer: Restorer<'_, 'py>) -> PyResult<Object<'py>> {
+    let mut decoder = Decoder { py, reader: Reader::new(blob.bytes()), restorer };
     let value = decoder.value(0, false)?;
     decoder.reader.finish().map_err(damaged)?;
     Ok(value)
 }
 
 struct Decoder<'a, 'py> {
+    py: Python<'py>,
     reader: Reader<'a>,
-    restore: Object<'py>,
+    restorer: Restorer<'a, 'py>,
 }
 
 impl<'py> Decoder<'_, 'py> {
     fn value(&mut self, nesting: usize, hashed: bool) -> PyResult<Object<'py>> {
-        let py = self.restore.py();
+        let py = self.py;
         Ok(match self.reader.read(nesting).map_err(damaged)? {
             Token::None => py.None().into_bound(py),
             Token::Bool(value) => PyBool::new(py, value).to_owned().into_any(),
@@ -41,7 +48,7 @@ impl<'py> Decoder<'_, 'py> {
             Token::Dict(count) => return self.dict(count, nesting + 1),
             Token::Extension { kind, class } => {
                 let payload = self.value(nesting + 1, false)?;
-                return self.restore.call1((kind, class, payload, hashed));
+                return (self.restorer)()?.call1((kind, class, payload, hashed));
             }
         })
     }
@@ -51,11 +58,11 @@ impl<'py> Decoder<'_, 'py> {
         for _ in 0..count {
             items.push(self.value(nesting, hashed || collection.is_unordered())?);
         }
-        collect(self.restore.py(), collection, items)
+        collect(self.py, collection, items)
     }
 
     fn dict(&mut self, count: usize, nesting: usize) -> PyResult<Object<'py>> {
-        let dict = PyDict::new(self.restore.py());
+        let dict = PyDict::new(self.py);
         for _ in 0..count {
             dict.set_item(self.value(nesting, true)?, self.value(nesting, false)?)?;
         }

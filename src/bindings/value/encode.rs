@@ -31,12 +31,12 @@ pub fn encode_value<'py>(
     max_depth: usize,
 ) -> PyResult<PyBlob> {
     let py = value.py();
-    let mut encoder =
-        Encoder { writer: Writer::default(), flatten, max_bytes, written: IndexMap::new(), trail: Vec::new() };
+    let mut encoder = Encoder::new(Some(flatten), max_bytes);
     let cause = match encoder.value(&value, max_depth) {
-        Ok(()) => return Ok(PyBlob(Blob::new(encoder.writer.into_bytes().into_boxed_slice()))),
+        Ok(()) => return Ok(PyBlob(encoder.into_blob())),
         Err(Stop::Size) => PyString::new(py, "size").into_any(),
         Err(Stop::Depth) => PyString::new(py, "depth").into_any(),
+        Err(Stop::NotPlain) => unreachable!("this encoder can flatten"),
         Err(Stop::Raised(error)) if error.is_instance_of::<PyException>(py) => {
             error.into_value(py).into_bound(py).into_any()
         }
@@ -46,7 +46,18 @@ pub fn encode_value<'py>(
     Err(EncodingStopped::new_err((cause.unbind(), trail.unbind())))
 }
 
+/// `None` unless the value is plain data within the limits. No Python code of the user's runs.
+pub fn encode_plain(value: &Object<'_>, max_bytes: usize, max_depth: usize) -> PyResult<Option<Blob>> {
+    let mut encoder = Encoder::new(None, max_bytes);
+    match encoder.value(value, max_depth) {
+        Ok(()) => Ok(Some(encoder.into_blob())),
+        Err(Stop::Raised(interrupt)) if !interrupt.is_instance_of::<PyException>(value.py()) => Err(*interrupt),
+        Err(_) => Ok(None),
+    }
+}
+
 enum Stop {
+    NotPlain,
     Size,
     Depth,
     // Boxed to keep the frames of the recursion small.
@@ -70,7 +81,7 @@ struct Written<'py> {
 
 struct Encoder<'py> {
     writer: Writer,
-    flatten: Object<'py>,
+    flatten: Option<Object<'py>>,
     max_bytes: usize,
     written: IndexMap<usize, Written<'py>>,
     /// Filled while a stop unwinds, innermost first. A dict's children are its keys and values in turn.
@@ -78,6 +89,14 @@ struct Encoder<'py> {
 }
 
 impl<'py> Encoder<'py> {
+    fn new(flatten: Option<Object<'py>>, max_bytes: usize) -> Self {
+        Self { writer: Writer::default(), flatten, max_bytes, written: IndexMap::new(), trail: Vec::new() }
+    }
+
+    fn into_blob(self) -> Blob {
+        Blob::new(self.writer.into_bytes().into_boxed_slice())
+    }
+
     fn value(&mut self, value: &Object<'py>, levels_left: usize) -> Result<(), Stop> {
         if !self.scalar(value)? {
             self.compound(value, levels_left)?;
@@ -185,8 +204,9 @@ impl<'py> Encoder<'py> {
         .inspect_err(|_| self.trail.push((value.clone(), 0)))
     }
 
-    fn extension_header(&mut self, value: &Object<'py>) -> PyResult<Object<'py>> {
-        let (kind, class, payload): (String, Option<String>, Object<'py>) = self.flatten.call1((value,))?.extract()?;
+    fn extension_header(&mut self, value: &Object<'py>) -> Result<Object<'py>, Stop> {
+        let (kind, class, payload): (String, Option<String>, Object<'py>) =
+            self.flatten.as_ref().ok_or(Stop::NotPlain)?.call1((value,))?.extract()?;
         self.writer.write(Token::Extension { kind: &kind, class: class.as_deref() });
         Ok(payload)
     }

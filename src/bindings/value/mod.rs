@@ -7,6 +7,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
+pub use self::{decode::decode_with, encode::encode_plain};
 use crate::value::{Blob, ValueError};
 
 #[pyclass(frozen, eq, hash, name = "Blob", module = "perdure._core")]
