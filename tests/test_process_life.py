@@ -14,7 +14,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from perdure import ContextRevoked, MemoryStore, SqlStore, Workflow, agent, for_each, human, parallel, when
-from perdure._driver import loop_waiter
+from perdure._bridge import loop_waiter
 from support import lives
 from support.processes import PATIENCE, Child, eventually, in_child
 

@@ -2,10 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from ._checkpoints import Checkpoint
-from ._context import Context
-from ._core import __version__
-from ._errors import (
+from ._base.error_info import ErrorInfo
+from ._base.errors import (
     AlreadyAnswered,
     BudgetExceeded,
     CannotAnswer,
@@ -31,7 +29,6 @@ from ._errors import (
     RoundsExhausted,
     RunBusy,
     RunConflict,
-    RunFailed,
     StepTimeout,
     StoreError,
     ToolError,
@@ -42,38 +39,44 @@ from ._errors import (
     WorkflowChanged,
     WriteConflict,
 )
-from ._events import Event
-from ._questions import PendingResponse
-from ._retriever.results import Content, FailedQuery, Retrieval, Row
-from ._run import Run, Status, StepRecord
-from ._scope import Scope
+from ._base.retrievals import Content, FailedQuery, Retrieval, Row
+from ._base.usage import Usage
+from ._bridge.threads import set_thread_limit
+from ._calls.context import Context
+from ._core import __version__
+from ._runs.checkpoints import Checkpoint
+from ._runs.events import Event
+from ._runs.questions import PendingResponse
+from ._runs.records import Status, StepRecord
+from ._runs.run import Run, RunFailed
+from ._runs.scope import Scope
+from ._runtime.workflow import ChangedRun, Workflow
 from ._steps.agent import Agent, Retry, agent
 from ._steps.composition import for_each, loop, parallel, sequence, switch, when
 from ._steps.step import Step
 from ._steps.waits import human, sleep, wait_for
-from ._store import Store
-from ._stores import MemoryStore, SqlStore, set_default_store
-from ._usage import Usage
-from ._values import ErrorInfo, Failed, Opaque, register_type, set_value_limits
-from ._workflow import ChangedRun, Workflow
+from ._stores.builtin import MemoryStore, SqlStore, set_default_store
+from ._stores.store import Store
+from ._values import Failed, Opaque, register_type, set_value_limits
 
 if TYPE_CHECKING:
     from ._llm.agent import LlmAgent
     from ._llm.mcp import McpTools
     from ._llm.memory import ChatMemory
     from ._llm.supervisor import supervisor
-    from ._llm.tools import Tool, tool
     from ._models import AnthropicChat, ChatReply, ModelCall, OpenAIChat, ToolCall
+    from ._planners.planner import Done, Planner, Turn
     from ._retriever.retriever import SqlRetriever
-    from ._steps.planner import Done, Planner, Turn
-    from ._worker import Worker
+    from ._runtime.worker import Worker
+    from ._steps.tools import Tool, tool
 else:
 
     def __getattr__(name: str) -> object:
         """Loads the parts that not every program needs when they are first used."""
         from importlib import import_module
 
-        modules = "_worker _steps.planner _models _retriever.retriever _llm.tools _llm.agent _llm.supervisor _llm.mcp"
+        modules = "_runtime.worker _planners.planner _models _retriever.retriever _steps.tools"
+        modules += " _llm.agent _llm.supervisor _llm.mcp"
         for module in modules.split() if name in __all__ else ():
             if found := getattr(import_module(f".{module}", __name__), name, None):
                 return globals().setdefault(name, found)
@@ -166,6 +169,7 @@ __all__ = [
     "register_type",
     "sequence",
     "set_default_store",
+    "set_thread_limit",
     "set_value_limits",
     "sleep",
     "supervisor",

@@ -12,11 +12,11 @@ from itertools import chain
 from typing import Any
 
 from ._answers import to_plain
-from ._checks import one_line, printable
-from ._errors import InvalidAnswer
-from ._log import log_exception
-from ._retriever.results import Retrieval
-from ._values import ErrorInfo
+from ._base.error_info import ErrorInfo
+from ._base.errors import InvalidAnswer
+from ._base.escaping import one_line, printable
+from ._base.log import log_exception
+from ._base.retrievals import Retrieval
 from ._values.hints import is_model, is_named_tuple
 from ._values.records import record_fields
 

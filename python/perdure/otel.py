@@ -9,10 +9,10 @@ from typing import Any
 
 from opentelemetry import context, trace
 
-from ._checks import flag
-from ._driver.call import current
-from ._events import Event
-from ._llm.tools import Tool
+from ._base.checks import flag
+from ._calls.call import current_call
+from ._runs.events import Event
+from ._steps.tools import Tool
 from ._text import as_text, shortened
 
 __all__ = ["TracingListener"]
@@ -87,14 +87,14 @@ class TracingListener:
         )
 
     def _start_step(self, event: Event, spans: dict[str, trace.Span]) -> None:
-        call = current.get()
+        call = current_call.get()
         assert call
         if event.path not in spans:
-            name, is_tool = str(call.step.name), isinstance(call.step, Tool)
+            name, is_tool = str(call.procedure.step.name), isinstance(call.procedure.step, Tool)
             agent = event.path.rpartition("/")[0]
             parent = next((span for path, span in spans.items() if path.partition("[")[0] == agent), spans[""])
             attributes = {"gen_ai.tool.name" if is_tool else "gen_ai.agent.name": name, "perdure.step.path": event.path}
-            attributes |= {"gen_ai.conversation.id": call.context.conversation_id or ""}
+            attributes |= {"gen_ai.conversation.id": call.conversation_id or ""}
             spans[event.path] = self._span("execute_tool" if is_tool else "invoke_agent", name, parent, attributes)
             spans[event.path].set_attributes(
                 {"perdure.step.attempt": event.attempt, "perdure.step.is_repeat": event.is_repeat}

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from perdure import _models
-from perdure._driver import blocking, loop_waiter
+from perdure._bridge import blocking, loop_waiter
 from support.chat_server import ChatServer
 
 collect_ignore_glob = [] if os.environ.get("PERDURE_LOCAL_MODEL") else ["test_local_*.py"]

@@ -5,7 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
-from perdure._errors import InvalidArgument, ModelError
+from perdure._base.errors import InvalidArgument, ModelError
 from support.chat_server import ChatServer, Raw, hang_up, hold
 
 AT_ONCE = {"retry-after-ms": "0"}

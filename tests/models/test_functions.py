@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from perdure import _models
-from perdure._driver import blocking, loop_waiter
-from perdure._errors import InvalidArgument, ModelError
+from perdure._base.errors import InvalidArgument, ModelError
+from perdure._bridge import blocking, loop_waiter
 from perdure._models import ChatReply, OpenAIChat, Usage, check_model
 
 variable = contextvars.ContextVar("variable")

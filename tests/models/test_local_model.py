@@ -7,8 +7,8 @@ from functools import partial
 
 import pytest
 
-from perdure._driver import blocking
-from perdure._errors import ModelError, ReplyCutOff
+from perdure._base.errors import ModelError, ReplyCutOff
+from perdure._bridge import blocking
 from perdure._models import ask
 
 QUESTION = "What is the capital of France? Answer in one word."

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from perdure._errors import ModelError, ReplyCutOff, ReplyRefused
+from perdure._base.errors import ModelError, ReplyCutOff, ReplyRefused
 from perdure._models import AnthropicChat, ChatReply, OpenAIChat, ToolCall, Usage
 from support.chat_server import Raw, Say, anthropic_body, hold, openai_body
 

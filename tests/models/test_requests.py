@@ -1,6 +1,6 @@
 import pytest
 
-from perdure._errors import InvalidArgument, ModelError
+from perdure._base.errors import InvalidArgument, ModelError
 from perdure._models import AnthropicChat, ChatReply, OpenAIChat, Usage
 from support.chat_server import Raw
 

@@ -232,7 +232,7 @@ def test_stricter_isolation_beside_siblings(shop, level):
 
 @pytest.mark.parametrize("commits", [True, False])
 def test_an_uncertain_commit_is_settled_before_any_retry(shop, commits, monkeypatch):
-    from perdure._transactions.connections import Connection
+    from perdure._stores.transactions.connections import Connection
 
     real, calls = Connection.commit, []
 

@@ -1,7 +1,7 @@
 from xml.etree import ElementTree
 
 from perdure import Workflow, agent, for_each, human, loop, parallel, switch, when
-from perdure._views.diagram import mermaid, statuses_of, svg
+from perdure._runs.views.diagram import mermaid, statuses_of, svg
 
 
 def step(name):
@@ -20,7 +20,7 @@ def test_every_step_is_drawn_with_its_status(store):
     run = workflow.run({"key": "x", "items": [1, 2]})
     run.pending[-1].complete(True)
     outline = run._snapshot.outline()
-    picture = ElementTree.fromstring(svg(outline, statuses_of(store.get(run.id))))
+    picture = ElementTree.fromstring(svg(outline, statuses_of(store.get(run.id)._snapshot)))
     titles = {title.text for title in picture.findall(".//{*}title")}
     assert {'<a>" : completed', "unreached", "c: completed", "d: skipped", "inner/ok: waiting"} <= titles
     chart = mermaid(outline)

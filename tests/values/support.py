@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import perdure
-from perdure._errors import UnstorableValue
+from perdure._base.errors import UnstorableValue
 from perdure._values import decode, encode
 
 

@@ -14,7 +14,7 @@ import pytest
 from typing_extensions import NotRequired, TypedDict
 
 from perdure._answers import build, describe_type, find_type, schema_of, to_plain
-from perdure._errors import InvalidAnswer, InvalidArgument
+from perdure._base.errors import InvalidAnswer, InvalidArgument
 from values.support import round_trip
 
 T = TypeVar("T")

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, TypedDict, Type
 import pydantic
 import pytest
 
+from perdure._base.errors import InvalidArgument, UnstorableValue
 from perdure._core import Blob
-from perdure._errors import InvalidArgument, UnstorableValue
-from perdure._values import Misfit, Opaque, classes_in, decode, encode, register_type
+from perdure._values import Opaque, SchemaMismatch, classes_in, decode, encode, register_type
 from values.support import python, refusal, round_trip
 
 T = TypeVar("T")
@@ -152,25 +152,25 @@ def test_the_newest_definition_is_used_and_may_add_a_default(define, head):
         ("a: Optional[list[str]]", "'a' is not of that field's type"),
     ],
 )
-def test_a_misfit_is_opaque_or_raises(define, head, fields, reason):
+def test_a_mismatch_is_opaque_or_raises(define, head, fields, reason):
     item = define(f"{head}\n a: list[int]")(a=[1])
     blob = encode([item], "items")
     define(f"{head}\n {fields}")
     assert decode(blob) == decode(blob, strict=True, lenient={"notebook.Item"}) == [Opaque("notebook.Item", {"a": [1]})]
     assert encode(decode(blob), "items") == blob
-    with pytest.raises(Misfit, match=reason) as raised:
+    with pytest.raises(SchemaMismatch, match=reason) as raised:
         decode(blob, strict=True)
     assert (raised.value.type_name, raised.value.loaded) == ("notebook.Item", True)
     assert "redefined" in refusal(item)
 
 
-def test_a_removed_member_is_a_misfit(define):
+def test_a_removed_member_is_a_mismatch(define):
     blob = encode(define("Item = enum.Enum('Item', 'A B', module='notebook')").B, "item")
     define("Item = enum.Enum('Item', 'A')")
     assert decode(blob) == Opaque("notebook.Item", "B")
 
 
-def test_a_class_that_is_no_longer_hashable_is_a_misfit(define):
+def test_a_class_that_is_no_longer_hashable_is_a_mismatch(define):
     item = define("@dataclass(frozen=True)\nclass Item:\n a: int")
     blob = encode({item(1), item(2)}, "items")
     define("@dataclass\nclass Item:\n a: int")
@@ -226,7 +226,7 @@ def test_a_script_finds_its_classes_whether_run_or_imported(tmp_path):
     blob = Blob(bytes.fromhex(imported))
     assert blob.canonical() == Blob(bytes.fromhex(from_main)).canonical()
     assert decode(blob) == Opaque("desk.Ticket", {"id": 7})
-    with pytest.raises(Misfit) as raised:
+    with pytest.raises(SchemaMismatch) as raised:
         decode(blob, strict=True)
     assert not raised.value.loaded
 

@@ -7,7 +7,7 @@ import pydantic
 import pytest
 
 from perdure import Opaque
-from perdure._values import Misfit, classes_in, decode, encode
+from perdure._values import SchemaMismatch, classes_in, decode, encode
 from values.support import canonical, resume_elsewhere, round_trip
 
 T = TypeVar("T")
@@ -226,7 +226,7 @@ def test_an_annotation_has_the_newest_definition_but_does_not_take_a_namesakes_v
     old, new = (pydantic.create_model("Line", **{field: (int, 0)}) for field in ("total", "amount"))
     blob = encode([old()], "lines")
     assert decode(blob, classes_in([new, old]), strict=True) == [old()]
-    with pytest.raises(Misfit, match="no longer has the field 'total'"):
+    with pytest.raises(SchemaMismatch, match="no longer has the field 'total'"):
         decode(blob, classes_in([new]), strict=True)
     namesakes = [pydantic.create_model(name, id=(int, 0))() for name in ("Extracted", "Order")]
     assert decode(encode(namesakes, "values"), classes_in([Extraction, Order]), strict=True) == namesakes
@@ -263,7 +263,7 @@ def test_a_reference_that_makes_no_sense_makes_no_class(details):
     blob = encode(Opaque("shop.Thing", {}, "object", f"{details}\nshop.Thing"), "thing")
     assert decode(blob) == Opaque("shop.Thing", {})
     assert encode(decode(blob), "thing") == blob
-    with pytest.raises(Misfit):
+    with pytest.raises(SchemaMismatch):
         decode(blob, strict=True)
 
 

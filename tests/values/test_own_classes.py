@@ -6,7 +6,7 @@ import pytest
 import perdure
 from perdure import ChatReply, MemoryStore, ModelCall, Opaque, Status, ToolCall, Usage, Workflow, human
 from perdure._answers import describe_type, find_type
-from perdure._steps.rounds import Round
+from perdure._planners.rounds import Round
 from perdure._values import decode, encode
 from perdure._values.instances import flattener_of
 from perdure._values.limits import Refusal

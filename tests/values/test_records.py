@@ -18,7 +18,7 @@ from sqlalchemy import orm
 from perdure import MemoryStore, Workflow, agent, for_each, human
 from perdure._answers import to_plain
 from perdure._cli.json_form import json_form
-from perdure._values import Misfit, decode, encode
+from perdure._values import SchemaMismatch, decode, encode
 from perdure.ui._showing import shown
 from values.support import refusal, resume_elsewhere, round_trip
 
@@ -92,7 +92,7 @@ def test_an_attrs_class_may_gain_a_default(monkeypatch):
     )
     assert decode(blob, strict=True) == item(1)
     define(a=attrs.field(), b=attrs.field())
-    with pytest.raises(Misfit, match="'b' has no default"):
+    with pytest.raises(SchemaMismatch, match="'b' has no default"):
         decode(blob, strict=True)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from perdure._errors import InvalidArgument, UnstorableValue
+from perdure._base.errors import InvalidArgument, UnstorableValue
 from perdure._values import decode, encode, set_value_limits
 from values.support import refusal, round_trip
 

@@ -14,9 +14,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from perdure import ErrorInfo
+from perdure._base.errors import StoreError
 from perdure._core import Blob
-from perdure._errors import StoreError
-from perdure._values import ErrorInfo, Failed, Opaque, decode, encode
+from perdure._values import Failed, Opaque, decode, encode
 from values.support import canonical, python, round_trip
 
 SAMPLES = [

@@ -20,7 +20,7 @@ from langchain_core.output_parsers import StrOutputParser
 
 from perdure import LlmAgent, MemoryStore, Opaque, Retrieval, Workflow
 from perdure._core import Blob
-from perdure._values import Misfit, decode, encode
+from perdure._values import SchemaMismatch, decode, encode
 from values.support import canonical, python, refusal, resume_elsewhere, round_trip
 
 T = TypeVar("T")
@@ -185,7 +185,7 @@ def test_what_would_not_come_back_is_refused():
 
 
 def test_a_class_that_changed_its_base_no_longer_fits():
-    with pytest.raises(Misfit, match="no longer extends tuple"):
+    with pytest.raises(SchemaMismatch, match="no longer extends tuple"):
         decode(encode(Opaque(f"{__name__}.Bag", {"value": (1,)}, "subclass"), "bag"), strict=True)
 
 

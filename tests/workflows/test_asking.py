@@ -72,7 +72,7 @@ def test_one_id_in_a_loop_asks_about_each_item(store):
 
 
 def test_asking_for_ever_is_an_error(store, monkeypatch):
-    monkeypatch.setattr("perdure._asking._MOST_REPEATS", 10)
+    monkeypatch.setattr("perdure._calls.asking._MOST_REPEATS", 10)
 
     def step(ctx):
         while ctx.ask("n", "How many?", int) <= 0:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._errors import InvalidAnswer
+from .._base.errors import InvalidAnswer
 from .descriptions import describe_type, find_type
 from .plain import to_plain
 from .reading import shape_of

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from .._errors import InvalidAnswer
-from .._fields import default_value
+from .._base.errors import InvalidAnswer
+from .._values.pydantic_fields import default_value
 from .scalars import Scalar
 from .shape import Definitions, Schema, Shape, construct, mismatch
 

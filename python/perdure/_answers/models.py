@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from .._errors import InvalidAnswer
+from .._base.errors import InvalidAnswer
 from .scalars import TIME_PATTERNS
 from .shape import Definitions, Schema, Shape, construct
 

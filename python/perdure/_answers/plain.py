@@ -11,7 +11,7 @@ from collections import UserList, UserString, deque
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import InvalidAnswer
+from .._base.errors import InvalidAnswer
 from .._values import Opaque
 from .._values.hints import is_model, is_named_tuple
 from .._values.records import record_fields

@@ -7,10 +7,10 @@ import enum
 from collections import abc
 from typing import Annotated, Any, ForwardRef, Literal, TypeVar, get_args, get_origin
 
-from .. import _fields
-from .._callables import interface_of
-from .._errors import InvalidAnswer, InvalidArgument
-from .._values import ErrorInfo
+from .._base.callables import interface_of
+from .._base.error_info import ErrorInfo
+from .._base.errors import InvalidAnswer, InvalidArgument
+from .._values import pydantic_fields
 from .._values.hints import class_of, field_hints, is_named_tuple, is_typed_dict, is_union, unwrap
 from .composites import Described, Either, Entries, FixedTuple, IntegerKey, Items, Named, Record
 from .models import Validated
@@ -118,9 +118,9 @@ class _Reader:
         else:
             parameters = interface_of(cls).signature.parameters.values()
             named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-            required = {p.name: _fields.is_required(p.default, p.empty) for p in named}
-            hints = {p.name: _fields.with_constraints(hints.get(p.name, Any), p.default) for p in named}
-            defaults = {p.name: p.default for p in named if _fields.is_field(p.default)}
+            required = {p.name: pydantic_fields.is_required(p.default, p.empty) for p in named}
+            hints = {p.name: pydantic_fields.with_constraints(hints.get(p.name, Any), p.default) for p in named}
+            defaults = {p.name: p.default for p in named if pydantic_fields.is_field(p.default)}
         bound = dict(zip(getattr(cls, "__parameters__", ()), arguments, strict=False))
         fields = {
             name: self.shape(_substitute(hints.get(name, Any), bound), f"{cls.__name__}.{name}") for name in required

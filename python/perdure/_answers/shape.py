@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import InvalidAnswer
-from .._values import ErrorInfo
+from .._base.error_info import ErrorInfo
+from .._base.errors import InvalidAnswer
 
 Schema = dict[str, Any]
 

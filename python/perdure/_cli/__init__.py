@@ -11,9 +11,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from .._base.error_info import ErrorInfo
+from .._base.errors import PerdureError
 from .._core import __version__
-from .._errors import PerdureError
-from .._values import ErrorInfo
 from . import acting, ask, demo, driving, exits, reading, ui, upkeep
 from .output import note, redacted
 

@@ -6,9 +6,10 @@ import argparse
 import contextlib
 from typing import Any
 
-from .._errors import AlreadyAnswered, InvalidAnswer
-from .._run import Run, Status
-from .._store import Store
+from .._base.errors import AlreadyAnswered, InvalidAnswer
+from .._runs.records import Status
+from .._runs.run import Run
+from .._stores.store import Store
 from . import exits, views
 from .arguments import add_command
 from .json_form import json_form

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import Context, Retrieval, SqlRetriever, SqlStore, Workflow, agent, human, when
-from .._checks import one_line
-from .._errors import InvalidArgument
+from .._base.errors import InvalidArgument
+from .._base.escaping import one_line
 from . import models
 from .arguments import STORE_OPTIONS
 

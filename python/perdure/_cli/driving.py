@@ -9,11 +9,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .._errors import InvalidArgument, RunFailed
-from .._store import Store
-from .._stores import MemoryStore, SqlStore
-from .._worker import Worker
-from .._workflow import Workflow
+from .._base.errors import InvalidArgument
+from .._runs.run import RunFailed
+from .._runtime.worker import Worker
+from .._runtime.workflow import Workflow
+from .._stores.builtin import MemoryStore, SqlStore
+from .._stores.store import Store
 from . import views
 from .arguments import add_command, count
 from .loading import load

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from .. import _errors as errors
+from .._base import errors
+from .._runs.run import RunFailed
 
 ERROR = 1
 BAD_INPUT = 2
@@ -24,7 +25,7 @@ _CLASSES: dict[int, tuple[type[Exception], ...]] = {
         errors.WorkflowChanged,
     ),
     STORE: (errors.StoreError,),
-    RUN_FAILED: (errors.RunFailed,),
+    RUN_FAILED: (RunFailed,),
 }
 
 

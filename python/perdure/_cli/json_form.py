@@ -13,8 +13,9 @@ from datetime import date, time
 from functools import partial
 from typing import Any
 
-from .._checks import printable
-from .._values import ErrorInfo, Opaque
+from .._base.error_info import ErrorInfo
+from .._base.escaping import printable
+from .._values import Opaque
 from .._values.hints import is_model, is_named_tuple
 from .._values.records import record_fields
 

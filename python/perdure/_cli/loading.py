@@ -12,10 +12,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._errors import InvalidArgument
-from .._values import ErrorInfo
-from .._worker import Worker
-from .._workflow import Workflow
+from .._base.error_info import ErrorInfo
+from .._base.errors import InvalidArgument
+from .._runtime.worker import Worker
+from .._runtime.workflow import Workflow
 
 
 def load(target: str) -> list[Workflow | Worker]:

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from .._checks import one_line
-from .._log import without_passwords
+from .._base.escaping import one_line
+from .._base.log import without_passwords
 from .json_form import json_form
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from .._run import Status
+from .._runs.records import Status
 from . import arguments, views
 from .output import clock, note, report, table
 from .stores import open_store

@@ -7,9 +7,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .._errors import InvalidArgument, StoreError
-from .._store import Store
-from .._stores import SqlStore
+from .._base.errors import InvalidArgument, StoreError
+from .._stores.builtin import SqlStore
+from .._stores.store import Store
 from .output import note
 
 
@@ -41,7 +41,7 @@ def open_store(options: argparse.Namespace) -> SqlStore:
 
 def check_file(store: Store, *, may_create: bool = False) -> None:
     """SQLite would make an empty database of a mistyped path."""
-    address = store._ledger.address() if isinstance(store, SqlStore) else ""
+    address = store._client.address() if isinstance(store, SqlStore) else ""
     if not address.startswith("sqlite:///"):
         return
     path = Path(address.removeprefix("sqlite:///"))

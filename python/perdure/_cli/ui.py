@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from .._errors import PerdureError
+from .._base.errors import PerdureError
 from .output import note, report
 from .stores import open_store
 

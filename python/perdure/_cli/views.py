@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from .._questions import PendingResponse
-from .._run import Run, Status, StepRecord
+from .._runs.questions import PendingResponse
+from .._runs.records import Status, StepRecord
+from .._runs.run import Run
 from .json_form import readable
 from .output import brief, clock, table
 

@@ -9,15 +9,18 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import _checks
-from .._checks import Names, printable, text
-from .._errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, UnstorableValue
+from .._base import checks
+from .._base.checks import Names, text
+from .._base.errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, UnstorableValue
+from .._base.escaping import printable
+from .._calls.call import Call
+from .._calls.callback import Callback
+from .._calls.template import Template
 from .._models import ChatReply, ToolCall
-from .._steps.callback import Callback
-from .._steps.rounds import Decision, InRounds, Round
-from .._steps.template import Template
+from .._planners.rounds import Decision, InRounds, Round
+from .._steps.tools import Tool, as_tool
 from .._text import as_text
 from .._values import encode
 from . import grounding
@@ -25,10 +28,6 @@ from .asking import Messages, ModelSource
 from .memory import ChatMemory
 from .reasoning import without_reasoning
 from .texts import OutputFormat
-from .tools import Tool, as_tool
-
-if TYPE_CHECKING:
-    from .._driver.call import Call
 
 _OWN_MEMORY = ChatMemory()
 # Some APIs refuse an empty message.
@@ -82,9 +81,9 @@ class LlmAgent(InRounds):
         self._params = None if params is None else Callback("params=", params, offers_scope=True)
         self._validate = None if validate is None else Callback("validate=", validate, offers_scope=True)
         self._format, self._types = OutputFormat(output_type), [output_type]
-        self._max_repairs = _checks.count("max_repairs", max_repairs, 0)
-        self._max_rounds = _checks.count("max_rounds", max_rounds)
-        self._context_from = _checks.texts("context_from", context_from)
+        self._max_repairs = checks.count("max_repairs", max_repairs, 0)
+        self._max_rounds = checks.count("max_rounds", max_rounds)
+        self._context_from = checks.texts("context_from", context_from)
 
     @property
     def input_keys(self) -> list[str]:
@@ -114,7 +113,7 @@ class LlmAgent(InRounds):
         return Decision({"answer": reply.text}) if self._remembers(call) else output
 
     def _remembers(self, call: Call) -> bool:
-        return self._memory is not None and call.context.conversation_id is not None
+        return self._memory is not None and call.conversation_id is not None
 
     async def _prepare(self, call: Call) -> dict[str, Any]:
         blank = {} if self._retriever is None else {"context": ""}
@@ -134,7 +133,7 @@ class LlmAgent(InRounds):
             if self._memory and self._remembers(call)
             else ("", [])
         )
-        if unknown := set(self._context_from) - {step.name for step, _ in call.program.steps}:
+        if unknown := set(self._context_from) - {step.name for step in call.workflow.steps}:
             raise InvalidWorkflow(f"context_from= of {self.name!r} names {sorted(unknown)}, which the workflow lacks")
         others = await grounding.summary_of_others(call, self._model, self._context_from) if self._context_from else ""
         parts = [system, summary and f"The conversation so far: {summary}", others and f"Other agents' work: {others}"]
@@ -146,7 +145,7 @@ class LlmAgent(InRounds):
     def _check_caps(self, call: Call, rounds: list[Round]) -> None:
         if complaint := rounds[-1].memo.get("complaint"):
             spoiled = sum("complaint" in round.memo for round in rounds)
-            if spoiled % (self._max_repairs + 1) == 0 and not call.ticket.failures_ever:
+            if spoiled % (self._max_repairs + 1) == 0 and not call.task.total_failures:
                 raise InvalidReply(f"{self.name!r} got no usable reply in {spoiled} tries. The last: {complaint}")
         else:
             self._check_cap(call, sum("calls" in round.memo for round in rounds), self._max_rounds, "max_rounds")
@@ -171,7 +170,7 @@ class LlmAgent(InRounds):
         if self._memory and self._remembers(call):  # A fork from here has no conversation.
             said = printable(without_reasoning(answer)).strip() or _NOTHING
             exchange = [{"role": "user", "content": prompt or _NOTHING}, {"role": "assistant", "content": said}]
-            await self._memory._add(call, self.name, {"messages": exchange}, call.ticket.idempotency_key)
+            await self._memory._add(call, self.name, {"messages": exchange}, call.task.idempotency_key)
         return self._format.read(answer)
 
 

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._callables import parameter_kinds
-from .._driver import Waiter
+from .._base.callables import parameter_kinds
+from .._calls.call import Call
+from .._calls.callback import Callback
 from .._models import ChatReply, Model, ask, check_model
-from .._steps.callback import Callback
+from .._models.recording import recording
 from .reasoning import without_reasoning
-
-if TYPE_CHECKING:
-    from .._driver.call import Call
 
 Messages = list[dict[str, Any]]
 
@@ -35,23 +31,8 @@ class ModelSource:
         return model
 
     async def ask(self, call: Call, messages: Messages, *, streams: bool = False, **options: Any) -> ChatReply:
-        on_token = partial(call.publish, "token") if streams and call.host.streams else None
+        on_token = partial(call.publish, "token") if streams and call.streams else None
         return await ask(call.waiter, await self.chosen(call), messages, on_token=on_token, **options)
-
-
-def recording(call: Call, purpose: str) -> Callable[[Waiter, Model, Messages], Awaitable[ChatReply]]:
-    """An `ask` whose replies are checkpoints. After a failure the model is asked anew, lest it fail the same way."""
-    numbers = itertools.count()
-
-    async def recorded(waiter: Waiter, model: Model, messages: Messages) -> ChatReply:
-        async def text() -> str:
-            return (await ask(waiter, model, messages)).text
-
-        return ChatReply(
-            await call.context._checkpoint(waiter, f"\0{purpose} {call.ticket.failures_ever} {next(numbers)}", text)
-        )
-
-    return recorded
 
 
 async def summarise(call: Call, model: Model, purpose: str, text: str) -> str:

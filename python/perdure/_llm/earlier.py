@@ -6,8 +6,9 @@ import re
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .._driver.call import Call
-    from .._run import Run, StepRecord
+    from .._calls.call import Call
+    from .._runs.records import StepRecord
+    from .._runs.run import Run
 
 _ADD_AN_INDEX = ("loop", "for_each", "planner", "llm_agent")
 
@@ -16,13 +17,13 @@ def completed_before(call: Call, run: Run) -> list[StepRecord]:
     """Completed steps, less those of other items and of parallel branches that have not joined the caller's."""
     lineages: dict[str, list[dict[str, Any]]] = {}
     stack: list[dict[str, Any]] = []
-    for node in call.program.plan.outline():
+    for node in call.workflow.plan.outline():
         stack = lineages[node["name"]] = [*(above for above in stack if above["depth"] < node["depth"]), node]
 
     def place(path: str) -> tuple[list[dict[str, Any]], list[str]]:
         return lineages.get(path.partition("[")[0], []), re.findall(r"\[(\d+)\]", path)
 
-    own_lineage, own_indices = place(call.context.path)
+    own_lineage, own_indices = place(call.task.path)
 
     def is_visible(record: StepRecord) -> bool:
         lineage, indices = place(record.path)

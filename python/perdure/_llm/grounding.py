@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._driver import LoopWaiter
-from .._errors import CannotAnswer
+from .._base.errors import CannotAnswer
+from .._base.retrievals import Retrieval
+from .._bridge import LoopWaiter
+from .._calls.call import Call
 from .._models.functions import without_blocking
-from .._retriever.results import Retrieval
+from .._models.recording import recording
 from .._retriever.retriever import SqlRetriever
 from .._text import as_text
 from .._values import decode
-from .asking import ModelSource, recording, summarise
+from .asking import ModelSource, summarise
 from .earlier import completed_before
-
-if TYPE_CHECKING:
-    from .._driver.call import Call
 
 
 async def retrieve(call: Call, retriever: Any, question: str, params: Any) -> Any:
@@ -35,7 +34,7 @@ async def retrieve(call: Call, retriever: Any, question: str, params: Any) -> An
 
 
 async def summary_of_others(call: Call, model: ModelSource, names: list[str]) -> str:
-    run, lines = await call.host.store._get(call.waiter, call.ticket.run_id), []
+    run, lines = await call.load_run(), []
     for record in (record for record in completed_before(call, run) if record.name in names):
         if record.kind == "llm_agent":
             asked = [decode(memo).get("prompt") for memo in run._snapshot.memos(record.path)[:1]]

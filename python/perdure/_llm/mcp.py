@@ -6,18 +6,16 @@ import asyncio
 import os
 import re
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from .. import _checks
-from .._checks import Names
-from .._driver import LoopWaiter, finish, thread_waiter
-from .._driver.threads import private_loop
-from .._errors import InvalidAnswer, InvalidArgument, ToolError
-from .._log import log_exception
-from .tools import Approval, Spec, Tool
-
-if TYPE_CHECKING:
-    from .._driver.call import Call
+from .._base import checks
+from .._base.checks import Names
+from .._base.errors import InvalidAnswer, InvalidArgument, ToolError
+from .._base.log import log_exception
+from .._bridge import LoopWaiter, run_sync, thread_waiter
+from .._bridge.private_loops import private_loop
+from .._calls.call import Call
+from .._steps.tools import Approval, Spec, Tool
 
 T = TypeVar("T")
 
@@ -73,7 +71,7 @@ class McpTools(Tool):
         self._server = (
             StdioServerParameters(command=str(server[0]), args=list(map(str, server[1:]))) if is_command else server
         )
-        self._only, self._approval = None if only is None else _checks.texts("only", only), approval
+        self._only, self._approval = None if only is None else checks.texts("only", only), approval
         self._sessions: dict[int, _Session] = {}
         #: By their names on the server.
         self._known: dict[str, Spec] = {}
@@ -82,7 +80,7 @@ class McpTools(Tool):
         """Ends the connection, and a server that it started."""
         if session := self._sessions.pop(os.getpid(), None):
             session.task.get_loop().call_soon_threadsafe(session.closing.set)
-            finish(thread_waiter().resolve(asyncio.wait([session.task]), session.task.get_loop()))
+            run_sync(thread_waiter().resolve(asyncio.wait([session.task]), session.task.get_loop()))
 
     async def _with_client(self, call: Call, use: Callable[[Any], Awaitable[T]]) -> T:
         """On the private loop, which outlasts any one run."""

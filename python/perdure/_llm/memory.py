@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import _checks, _core
-from .._errors import NoSuchRun
-from .._store import conversation_run_id
+from .. import _core
+from .._base import checks
+from .._base.errors import NoSuchRun
+from .._calls.call import Call
+from .._stores.store import conversation_run_id
 from .._values import decode, encode
 from .asking import Messages, ModelSource, summarise, transcript
-
-if TYPE_CHECKING:
-    from .._driver.call import Call
 
 
 @dataclass(frozen=True)
@@ -27,15 +26,15 @@ class ChatMemory:
     name: str | None = None
 
     def __post_init__(self) -> None:
-        _checks.count("window", self.window, 2)
-        _checks.flag("summarize", self.summarize)
-        _checks.optional_text("a memory's name", self.name)
+        checks.count("window", self.window, 2)
+        checks.flag("summarize", self.summarize)
+        checks.optional_text("a memory's name", self.name)
 
     async def _recall(self, call: Call, agent: str, model: ModelSource) -> tuple[str, Messages]:
         """The summary, and the messages after it."""
-        assert call.context.conversation_id
+        assert call.conversation_id
         try:
-            run = await call.host.store._get(call.waiter, conversation_run_id(call.context.conversation_id))
+            run = await call.load_run(conversation_run_id(call.conversation_id))
         except NoSuchRun:
             return "", []
         entries = [decode(blob) for blob in run._snapshot.events(self.name or agent)]
@@ -59,7 +58,7 @@ class ChatMemory:
 
     async def _add(self, call: Call, agent: str, entry: dict[str, Any], key: str) -> None:
         """An entry with a key that is already there is dropped."""
-        assert call.context.conversation_id
-        run = call.program.name, sorted(call.context.labels.items())
+        assert call.conversation_id
+        run = call.workflow.name, sorted(call.task.labels)
         action = _core.Action.remember(self.name or agent, encode(entry, "the chat memory"), key, *run)
-        await call.host.store._act(call.waiter, conversation_run_id(call.context.conversation_id), action, None)
+        await call.act_on(conversation_run_id(call.conversation_id), action)

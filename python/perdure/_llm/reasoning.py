@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .._errors import InvalidAnswer
+from .._base.errors import InvalidAnswer
 
 _NAMES = "think|thinking|reasoning"
 _LEADING = re.compile(rf"\A\s*(<({_NAMES})>.*?</\2>|\[THINK\].*?\[/THINK\])\s*", re.DOTALL)

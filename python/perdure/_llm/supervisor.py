@@ -7,27 +7,26 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from .. import _checks
 from .._answers import build, schema_of
-from .._checks import Names, printable
-from .._errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, UnstorableValue
-from .._log import warn
+from .._base import checks
+from .._base.checks import Names
+from .._base.errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, UnstorableValue
+from .._base.escaping import printable
+from .._base.log import warn
+from .._calls.call import Call
+from .._calls.callback import Callback
+from .._calls.template import Template
+from .._planners.rounds import Decision, InRounds, Round
 from .._steps.agent import Agent
-from .._steps.callback import Callback
-from .._steps.rounds import Decision, InRounds, Round
 from .._steps.step import Step, StepLike
-from .._steps.template import Template
 from .._text import as_text, shortened
 from .._values import encode
 from .asking import Messages, ModelSource
 from .earlier import completed_before
 from .reasoning import without_reasoning
 from .texts import json_in
-
-if TYPE_CHECKING:
-    from .._driver.call import Call
 
 _DONE = "done"
 _SHOWN = 2000
@@ -89,7 +88,7 @@ def _argument_names(step: Step) -> list[str]:
 async def _overtaken(call: Call, step: Step | None) -> list[Step]:
     """The gates in this step after whose answer the step itself wrote what they showed."""
     gates = _answered(call, _within(step)) if step and step._kind != "human" else []
-    history = completed_before(call, await call.host.store._get(call.waiter, call.ticket.run_id)) if gates else []
+    history = completed_before(call, await call.load_run()) if gates else []
 
     def is_overtaken(gate: Step) -> bool:
         later = takewhile(lambda record: gate.output_key not in record.writes, reversed(history))
@@ -113,8 +112,8 @@ class _Supervisor(InRounds):
 
     def _open_parameters(self, call: Call, step: Step) -> dict[str, Any]:
         """The model may not forge an answer or another step's result, nor choose whose rows a retriever reads."""
-        closed, own = self._protected | call.program.gate_keys, list(_within(step))
-        for other, _ in call.program.steps:
+        closed, own = self._protected | call.workflow.gate_keys, list(_within(step))
+        for other in call.workflow.steps:
             if other not in own:
                 closed.add(other.output_key)
             if isinstance(params := getattr(other, "_params", None), Callback):
@@ -134,7 +133,7 @@ class _Supervisor(InRounds):
             if key not in call.scope or given != encode(call.scope[key], key).canonical():
                 changed.add(key)
 
-        gates = _answered(call, (other for other, _ in call.program.steps))
+        gates = _answered(call, call.workflow.steps)
         outdated = [gate for gate in gates if changed.intersection(gate.input_keys)]
         asked_again = {gate.output_key for gate in _answered(call, _within(step))}
         for gate in outdated:
@@ -192,7 +191,7 @@ class _Supervisor(InRounds):
         if last.get("is_over"):
             self._check_cap(call, len(results), max_steps, "max_steps")
         bad_picks = last.get("bad_picks", 0)
-        if bad_picks and bad_picks % (max_repairs + 1) == 0 and not call.ticket.failures_ever:
+        if bad_picks and bad_picks % (max_repairs + 1) == 0 and not call.task.total_failures:
             raise InvalidReply(f"{self.name!r} got no usable pick in {bad_picks} tries. The last: {last['complaint']}")
 
         reply = (await self._model.ask(call, messages)).text
@@ -268,11 +267,11 @@ def supervisor(
     step = _Supervisor(lambda: None, agents, name=name, output_key=output_key, **options)
     if not agents or any(agent.name is None or agent.name.lower() == _DONE for agent in step.steps):
         raise InvalidWorkflow(f"supervisor() needs agents that have names, other than {_DONE!r}; give them name=")
-    step._model, step._protected = ModelSource(model), set(_checks.texts("protect", protect))
+    step._model, step._protected = ModelSource(model), set(checks.texts("protect", protect))
     if unknown := step._protected.difference(*(_argument_names(each) for each in _within(step))):
         warn(f"protect= of {name!r} names {sorted(unknown)}, which none of its agents takes; check the spelling")
     step._task = None if prompt is None else Template(f"the prompt of {name!r}", prompt)
-    step._limits = _checks.count("max_steps", max_steps), _checks.count("max_repairs", max_repairs, 0)
-    step._summarises = _checks.one_of("result", result, "last", "summary") == "summary"
-    step._goes_on = _checks.one_of("on_exhausted", on_exhausted, "fail", "continue") == "continue"
+    step._limits = checks.count("max_steps", max_steps), checks.count("max_repairs", max_repairs, 0)
+    step._summarises = checks.one_of("result", result, "last", "summary") == "summary"
+    step._goes_on = checks.one_of("on_exhausted", on_exhausted, "fail", "continue") == "continue"
     return step

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .._answers import build, from_text, schema_of
-from .._errors import InvalidAnswer
+from .._base.errors import InvalidAnswer
 from .._text import as_text
 from .reasoning import answer_part, without_reasoning
 

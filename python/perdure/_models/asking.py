@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
-from .._driver import Waiter
-from .._errors import InvalidArgument
+from .._base.errors import InvalidArgument
+from .._bridge import Waiter
 from .clients import Client
 from .functions import ask_function
 from .messages import Messages, Tools

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NoReturn
 
 from .. import _core
-from .._checks import Duration, count, millis, text
-from .._driver import Waiter, blocking, loop_waiter
-from .._errors import InvalidArgument
-from .._log import warn
-from .._usage import Usage
+from .._base.checks import Duration, count, millis, text
+from .._base.errors import InvalidArgument
+from .._base.log import warn
+from .._base.usage import Usage
+from .._bridge import Waiter, blocking, loop_waiter
 from .messages import Messages, Tools, checked, copied
 from .metering import metered
 from .replies import ChatReply, ToolCall
@@ -108,16 +108,12 @@ class Client:
         on_token: Callable[[str], object] | None,
     ) -> ChatReply:
         job = waiter.job()
-        handler = None if on_token is None else TokenHandler(job, on_token)
+        handler = None if on_token is None else TokenHandler(on_token)
         prompt = {"messages": checked(messages), "tools": copied(tools), "schema": copied(schema)}
         for key in sorted({key for message in prompt["messages"] for key in _unsent_keys(message)}):
             warn(f"a message's {key!r} is not sent to the model; put it in the content, or use a function as the model")
         self._client.ask(job, prompt, handler is not None)
-        try:
-            said, usage, calls, model = await waiter.wait(job, handler)
-        finally:
-            if handler and handler.error is not None:
-                raise handler.error from handler.error.__cause__
+        said, usage, calls, model = await waiter.wait(job, handler)
         return ChatReply(said, Usage(*usage), tuple(ToolCall(*call) for call in calls), model)
 
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 from collections.abc import Awaitable, Callable
 from functools import partial
 from inspect import Parameter
 from typing import Any
 
-from .._callables import parameter_kinds
-from .._callees import is_async
-from .._driver import LoopWaiter, Waiter
-from .._driver.threads import context_for_agents, on_thread
-from .._errors import ModelError
-from .._log import log_exception
+from .._base.callables import parameter_kinds
+from .._base.callees import is_async
+from .._base.errors import ModelError
+from .._base.log import log_exception
+from .._bridge import LoopWaiter, Waiter
+from .._bridge.private_loops import context_for_agents
+from .._bridge.threads import ThreadWork, enclosing_limit
+from .._calls.call import current_call
 from .messages import Messages, Tools, checked, copied
 from .replies import ChatReply
 
@@ -33,7 +34,7 @@ async def ask_function(waiter: Waiter, function: Callable[..., Any], messages: M
 async def without_blocking(waiter: Waiter, call: partial[Any]) -> Any:
     """Calls a user's function, sync or async, that may take long."""
     is_blocking = isinstance(waiter, LoopWaiter) and not is_async(call)
-    result = await _off_the_loop(context_for_agents(), call) if is_blocking else call()
+    result = await _off_the_loop(waiter, call) if is_blocking else call()
     return await waiter.resolve(result) if isinstance(result, Awaitable) else result
 
 
@@ -41,12 +42,13 @@ def _takes_tools(function: Callable[..., Any]) -> bool:
     return parameter_kinds(function).get("tools") in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
-async def _off_the_loop(context: contextvars.Context, call: Callable[[], Any]) -> Any:
-    """Not `asyncio.to_thread`, whose pool is bounded and holds the interpreter's exit for a call that hangs."""
+async def _off_the_loop(waiter: Waiter, call: Callable[[], Any]) -> Any:
+    """Not `asyncio.to_thread`, whose pool holds the interpreter's exit for a call that hangs."""
     import asyncio
     from concurrent.futures import Future
 
-    loop = asyncio.get_running_loop()
+    loop, context, limit = asyncio.get_running_loop(), context_for_agents(), waiter.thread_limit()
+    context.run(enclosing_limit.set, limit)
     done = asyncio.Event()
     outcome: Future[Any] = Future()
 
@@ -63,10 +65,13 @@ async def _off_the_loop(context: contextvars.Context, call: Callable[[], Any]) -
         with contextlib.suppress(RuntimeError):
             loop.call_soon_threadsafe(done.set)
 
-    on_thread(work)
+    step = current_call.get()
+    thread = ThreadWork(work, limit, step.task if step else None)
+    thread.start()
     try:
         await done.wait()
     except BaseException:
+        thread.abandon()
         outcome.add_done_callback(log_failure)
         raise
     if (failure := outcome.exception()) is not None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from .._checks import one_of, text
-from .._errors import InvalidArgument
+from .._base.checks import one_of, text
+from .._base.errors import InvalidArgument
 
 Messages: TypeAlias = str | Sequence[Mapping[str, Any]]
 Tools: TypeAlias = Sequence[Mapping[str, Any]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from .._usage import Usage
+from .._base.usage import Usage
 
 _NOTHING = Usage()
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from datetime import date, time
 from typing import Any
 
-from .._checks import text, texts
-from .._errors import InvalidArgument
+from .._base.checks import text, texts
+from .._base.errors import InvalidArgument
 
 Tables = Iterable[str] | Mapping[str, Iterable[str] | None] | None
 

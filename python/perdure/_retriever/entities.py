@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any, NamedTuple
 
-from .._errors import InvalidArgument
+from .._base.errors import InvalidArgument
 
 
 class Entities(NamedTuple):

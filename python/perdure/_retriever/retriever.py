@@ -6,23 +6,26 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .. import _checks, _core
-from .._checks import Duration, Names, text
-from .._driver import Waiter, blocking, loop_waiter
-from .._errors import CannotAnswer, InvalidArgument, ReplyCutOff, RetrievalFailed
-from .._log import warn
+from .. import _core
+from .._base import checks
+from .._base.checks import Duration, Names, text
+from .._base.errors import CannotAnswer, InvalidArgument, ReplyCutOff, RetrievalFailed
+from .._base.escaping import printable
+from .._base.log import warn
+from .._base.retrievals import FailedQuery, Retrieval
+from .._base.urls import url_text
+from .._bridge import Waiter, blocking, loop_waiter
 from .._models import ask, check_model
 from .._steps.agent import Agent
-from .._stores import SqlStore
-from .._urls import url_text
+from .._stores.builtin import SqlStore
 from . import arguments
-from .results import FailedQuery, Retrieval
 from .step import RetrievalAgent
+from .tool import SqlTool
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from .._llm.tools import Tool
+    from .._steps.tools import Tool
 
 Params = Mapping[str, Any] | None
 
@@ -60,21 +63,21 @@ class SqlRetriever:
         self.model = model
         settings = {
             "tables": arguments.tables(tables),
-            "exclude": _checks.texts("exclude", exclude),
+            "exclude": checks.texts("exclude", exclude),
             "row_filters": arguments.pairs("row_filters", row_filters),
-            "schemas": None if schemas is None else _checks.texts("schemas", schemas),
-            "functions": _checks.texts("functions", functions),
+            "schemas": None if schemas is None else checks.texts("schemas", schemas),
+            "functions": checks.texts("functions", functions),
             "descriptions": arguments.pairs("descriptions", descriptions),
             "relationships": _relationships or [],
             "from_model": _relationships is not None,
-            "samples": _checks.count("samples", 3 if samples is True else samples or 0, 0),
-            "schema_budget": _checks.count("schema_budget", schema_budget),
-            "max_retries": _checks.count("max_retries", max_retries, 0),
-            "max_rows": _checks.count("max_rows", max_rows),
-            "max_bytes": _checks.count("max_bytes", max_bytes),
-            "timeout": _checks.millis("timeout", timeout, positive=True),
-            "prompt": _checks.optional_text("prompt", prompt),
-            "instructions": _checks.optional_text("instructions", instructions or None),
+            "samples": checks.count("samples", 3 if samples is True else samples or 0, 0),
+            "schema_budget": checks.count("schema_budget", schema_budget),
+            "max_retries": checks.count("max_retries", max_retries, 0),
+            "max_rows": checks.count("max_rows", max_rows),
+            "max_bytes": checks.count("max_bytes", max_bytes),
+            "timeout": checks.millis("timeout", timeout, positive=True),
+            "prompt": checks.optional_text("prompt", prompt),
+            "instructions": checks.optional_text("instructions", instructions or None),
             "examples": arguments.examples(examples),
         }
         if prompt is not None and instructions and "{instructions}" not in prompt:
@@ -83,7 +86,7 @@ class SqlRetriever:
             raise InvalidArgument("prompt= has no {schema}, so the model would not see the tables; add it")
         self._filter_names = set(re.findall(r":(\w+)", " ".join((row_filters or {}).values())))
         self._core = _core.Retriever(
-            database._ledger if isinstance(database, SqlStore) else url_text(database), settings
+            database._client if isinstance(database, SqlStore) else url_text(database), settings
         )
 
     @classmethod
@@ -152,12 +155,10 @@ class SqlRetriever:
 
     def as_tool(self, params: Callable[..., Params] | None = None, **options: Any) -> Tool:
         """A tool for an `LlmAgent`. `params` binds from the scope, and is never the model's choice."""
-        from .._llm.sql_tool import SqlTool
-
         return SqlTool(self, params, **options)
 
     async def _describe(self, waiter: Waiter, question: str | None, params: Params) -> str:
-        question = _checks.optional_text("question", question)
+        question = checks.optional_text("question", question)
         return str(await waiter.call(self._core.describe, question, arguments.params(params)))
 
     async def _query(self, waiter: Waiter, sql: str, params: Params) -> Retrieval:
@@ -173,7 +174,7 @@ class SqlRetriever:
         while True:
             try:
                 reply = await ask(waiter, self.model, [{"role": role, "content": said} for role, said in messages])
-                said = _checks.printable(reply.text)
+                said = printable(reply.text)
             except ReplyCutOff:
                 said = None
             outcome, detail, failed = await waiter.call(inquiry.attempt, said)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._checks import text
-from .._llm.asking import recording
+from .._base.checks import text
+from .._base.retrievals import Retrieval
+from .._calls.call import Call
+from .._calls.callback import Callback, missing_argument
+from .._models.recording import recording
 from .._steps.agent import Agent
-from .._steps.callback import Callback, missing_argument
-from .results import Retrieval
-
-if TYPE_CHECKING:
-    from .._driver.call import Call
-    from .retriever import SqlRetriever
+from .protocols import Retriever
 
 
 class RetrievalAgent(Agent[..., Retrieval]):
@@ -21,7 +19,7 @@ class RetrievalAgent(Agent[..., Retrieval]):
 
     def __init__(
         self,
-        retriever: SqlRetriever,
+        retriever: Retriever,
         input_key: str,
         output_key: str,
         params: Callable[..., Any] | None,

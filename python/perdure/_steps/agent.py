@@ -6,13 +6,14 @@ import functools
 import types
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, cast, overload
 
-from .. import _checks, _core
-from .._callables import docstrings_of
-from .._checks import Duration, Names
-from .._driver.call import revive
-from .._errors import (
+from .. import _core
+from .._base import checks
+from .._base.callables import docstrings_of
+from .._base.checks import Duration, Names
+from .._base.error_info import ErrorInfo
+from .._base.errors import (
     BudgetExceeded,
     InvalidAnswer,
     InvalidArgument,
@@ -21,17 +22,20 @@ from .._errors import (
     StepTimeout,
     TransactionError,
     UnstorableValue,
+    revive,
 )
-from .._questions import PendingResponse, draft, take_answer
-from .._values import ErrorInfo, encode
-from .callback import Callback
+from .._base.escaping import printable
+from .._calls.call import Call
+from .._calls.callback import Callback
+from .._calls.failures import CannotRead
+from .._calls.host import PlainAgent
+from .._runs.questions import PendingResponse, draft, take_answer
+from .._values import encode
 from .step import Step, StepLike
 from .wrapping import INHERITED, function_name, inherited_options, is_method, is_step, wrapper_name
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-    from .._driver.call import Call
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -56,9 +60,9 @@ class Retry:
         classes = self.on if isinstance(self.on, tuple) else (self.on,)
         if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
             raise InvalidArgument(f"Retry's on= must be an exception class or a tuple of them, not {self.on!r}")
-        backoff, longest = _checks.millis("backoff", self.backoff), _checks.millis("max_backoff", self.max_backoff)
+        backoff, longest = checks.millis("backoff", self.backoff), checks.millis("max_backoff", self.max_backoff)
         return {
-            "retries": _checks.count("attempts", self.attempts) - 1,
+            "retries": checks.count("attempts", self.attempts) - 1,
             "backoff": backoff,
             # The default limit must not shorten a longer first pause.
             "max_backoff": max(longest, backoff) if self.max_backoff == _MAX_BACKOFF else longest,
@@ -73,6 +77,7 @@ class Agent(Step, Generic[P, R]):
     """A function as a step. Make one with `agent`; it stays callable as that function."""
 
     _kind = "agent"
+    _call_kinds: ClassVar[tuple[str, ...]] = ("run", "recover", "undo", "accept")
     name: str
 
     def __init__(
@@ -139,17 +144,17 @@ class Agent(Step, Generic[P, R]):
                 f"transaction= takes a function that opens a connection, not a {type(transaction).__name__}; "
                 "try lambda: sqlite3.connect(path), or a sessionmaker"
             )
-        self.output_key = _checks.optional_text("output_key", output_key)
-        self.optional = _checks.flag("optional", optional)
+        self.output_key = checks.optional_text("output_key", output_key)
+        self.optional = checks.flag("optional", optional)
         self.description: str = description or next(iter(docstrings_of(self._body.function)), "")
         self._transaction = transaction
         self._retry = retry or _NO_RETRY
         self._on_error = None if on_error is None else Callback("on_error=", on_error)
         self._compensate = None if compensate is None else Callback("compensate=", compensate)
-        tasks = {"run": self._body, "recover": self._on_error, "undo": self._compensate}
-        self._callbacks = {task: [callback] for task, callback in tasks.items() if callback}
+        by_kind = {"run": self._body, "recover": self._on_error, "undo": self._compensate}
+        self._callbacks = {kind: [callback] for kind, callback in by_kind.items() if callback}
         self._settings = self._retry._settings() | {
-            "timeout": None if timeout is None else _checks.millis("timeout", timeout, positive=True),
+            "timeout": None if timeout is None else checks.millis("timeout", timeout, positive=True),
             "recovers": on_error is not None,
             "undoable": compensate is not None,
             "transactional": transaction is not None,
@@ -186,6 +191,10 @@ class Agent(Step, Generic[P, R]):
         """The keys that it cannot do without."""
         return self._body.required_keys
 
+    def _plain_agent(self) -> PlainAgent | None:
+        defaults = self._body.plain_defaults() if type(self) is Agent and self._transaction is None else None
+        return None if defaults is None else PlainAgent(self._body.function, self._body.keys, defaults, self._finish)
+
     def _reason_to_skip(self, call: Call) -> str | None:
         return next((key for key in self.input_keys if key not in call.scope), None) if self.optional else None
 
@@ -201,8 +210,6 @@ class Agent(Step, Generic[P, R]):
     async def _run(self, call: Call) -> _core.Reply:
         if missing := self._reason_to_skip(call):
             return _core.Reply.skipped(missing)
-        if self._transaction is None:
-            return self._finish(call, await self._work(call))
 
         async def work() -> _core.Reply:
             return self._finish(call, await self._work(call))
@@ -212,13 +219,13 @@ class Agent(Step, Generic[P, R]):
     async def _transacting(self, call: Call, work: Callable[[], Awaitable[_core.Reply]]) -> _core.Reply:
         if self._transaction is None:
             return await work()
-        from .._transactions.steps import transact
+        from .._calls.transactions import transact
 
         return await transact(call, self._transaction, work)
 
     async def _recover(self, call: Call, recorded: dict[str, str]) -> _core.Reply:
         assert self._on_error
-        error = revive(ErrorInfo(**recorded), call.host.errors.get(call.ticket.run_id, {}).get(call.ticket.step))
+        error = revive(ErrorInfo(**recorded), call.last_error)
         return self._finish(call, await self._on_error.about(call, error, self._body.bound))
 
     async def _undo(self, call: Call, result: _core.Blob) -> _core.Reply:
@@ -232,8 +239,8 @@ class Agent(Step, Generic[P, R]):
     def _finish(self, call: Call, result: Any) -> _core.Reply:
         if isinstance(result, PendingResponse):
             question = draft(result.id, result.prompt, result._answer_type, result.data)
-            return _core.Reply.ask(question, call.scope._writes())
-        return _core.Reply.done(self._stored(result), call.scope._writes())
+            return _core.Reply.ask(question, call.writes())
+        return _core.Reply.done(self._stored(result), call.writes())
 
     def _stored(self, result: Any) -> _core.Blob:
         return encode(result, self.output_key or self.name)
@@ -241,16 +248,15 @@ class Agent(Step, Generic[P, R]):
     async def _accept(self, call: Call, answer: _core.Blob, type_name: str | None) -> _core.Reply:
         """The answer to a `PendingResponse` that the agent returned, perhaps in another process."""
         from .._answers import find_type
-        from .._driver.call import CannotRead
 
         try:
-            answer_type = None if type_name is None else find_type(type_name, call.program.classes)
+            answer_type = None if type_name is None else find_type(type_name, call.workflow.classes)
         except LookupError as error:
             raise CannotRead(error) from None
         try:
             return _core.Reply.done(take_answer(answer, answer_type, call.decode, self.output_key or self.name), [])
         except InvalidAnswer as error:
-            return _core.Reply.rejected(_checks.printable(str(error)), None)
+            return _core.Reply.rejected(printable(str(error)), None)
 
 
 async def _async_function(*args: Any, **kwargs: Any) -> None: ...

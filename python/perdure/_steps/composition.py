@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from .. import _checks, _core
-from .._checks import Names, text
-from .._errors import InvalidArgument, InvalidWorkflow, NoMatchingCase
+from .. import _core
+from .._base import checks
+from .._base.checks import Names, text
+from .._base.errors import InvalidArgument, InvalidWorkflow, NoMatchingCase
+from .._calls.call import Call
+from .._calls.callback import Callback, missing_argument
 from .._values import as_items, encode
 from .agent import as_step
-from .callback import Callback, missing_argument
 from .step import Step, StepLike
-
-if TYPE_CHECKING:
-    from .._driver.call import Call
 
 _OTHERWISE = "otherwise"
 
@@ -59,6 +58,7 @@ def parallel(*steps: StepLike, name: str | None = None, renamed_from: Names = No
 
 class _Loop(Composite):
     _kind = "loop"
+    _call_kinds = ("test",)
 
     async def _test(self, call: Call) -> _core.Reply:
         (until,) = self._callbacks["test"]
@@ -83,15 +83,16 @@ def loop(
     step._callbacks = {} if until is None else {"test": [Callback("until=", until)]}
     step._settings = {
         "until": until is not None,
-        "max_iterations": _checks.count("max_iterations", max_iterations),
-        "stepwise": _checks.one_of("check", check, "pass", "step") == "step",
-        "fail_when_exhausted": _checks.one_of("on_exhausted", on_exhausted, "fail", "continue") == "fail",
+        "max_iterations": checks.count("max_iterations", max_iterations),
+        "stepwise": checks.one_of("check", check, "pass", "step") == "step",
+        "fail_when_exhausted": checks.one_of("on_exhausted", on_exhausted, "fail", "continue") == "fail",
     }
     return step
 
 
 class _When(Composite):
     _kind = "when"
+    _call_kinds = ("choose",)
 
     async def _choose(self, call: Call) -> _core.Reply:
         (predicate,) = self._callbacks["choose"]
@@ -115,6 +116,7 @@ def when(
 
 class _Switch(Composite):
     _kind = "switch"
+    _call_kinds = ("choose",)
     _key: str | None = None
     _labels: dict[Any, str]
 
@@ -125,7 +127,7 @@ class _Switch(Composite):
         if len(self._children) > len(self._labels):
             return _core.Reply.chose(_OTHERWISE)
         raise NoMatchingCase(
-            f"{call.ticket.path!r} has no case for {value!r:.200}, only for {list(self._labels)!r}; "
+            f"{call.task.path!r} has no case for {value!r:.200}, only for {list(self._labels)!r}; "
             "add one, or a default="
         )
 
@@ -174,6 +176,7 @@ def _read(call: Call, key: str) -> Any:
 
 class _ForEach(Composite):
     _kind = "for_each"
+    _call_kinds = ("items",)
 
     async def _items(self, call: Call) -> _core.Reply:
         key = self._settings["items_key"]
@@ -204,11 +207,11 @@ def for_each(
     """
     each = _ForEach([_one_step(step)], name, renamed_from, output_key)
     each._settings = {
-        "progress": _checks.flag("progress", progress),
+        "progress": checks.flag("progress", progress),
         "items_key": text("items_key", items_key),
         "item_key": text("item_key", item_key),
-        "collect": _checks.optional_text("collect", collect),
-        "concurrency": _checks.count("concurrency", concurrency),
-        "collect_failures": _checks.one_of("on_failure", on_failure, "fail", "collect") == "collect",
+        "collect": checks.optional_text("collect", collect),
+        "concurrency": checks.count("concurrency", concurrency),
+        "collect_failures": checks.one_of("on_failure", on_failure, "fail", "collect") == "collect",
     }
     return each

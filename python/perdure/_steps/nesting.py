@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
-from .._events import Event, Listener
+from .._runs.events import Event, Listener
+from .._stores.store import Store
+from .composition import Composite
 
-if TYPE_CHECKING:
-    from .._store import Store
-    from .._workflow import Workflow
+
+class WorkflowStep(Composite):
+    """A workflow as a step, with the options that apply to a whole run. `Workflow` adds the means to run it."""
+
+    _kind = "workflow"
+    name: str
+    version: str | None
+    _store: Store | None
+    _listeners: list[Listener]
+    _token_budget: int | None
 
 
 class _Within:
@@ -24,7 +32,7 @@ class _Within:
         return self.func(event) if f"{event.path.partition('[')[0]}/".startswith(self.prefixes) else None
 
 
-def with_nested_listeners(own: Iterable[Listener], nested: Iterable[tuple[str, Workflow]]) -> list[Listener]:
+def with_nested_listeners(own: Iterable[Listener], nested: Iterable[tuple[str, WorkflowStep]]) -> list[Listener]:
     """`nested` has each workflow with its path. A listener that is given to several hears each event once."""
     listeners = list(own)
     partial: list[_Within] = []
@@ -39,7 +47,7 @@ def with_nested_listeners(own: Iterable[Listener], nested: Iterable[tuple[str, W
     return [*listeners, *partial]
 
 
-def unused_options(root: Workflow, nested: Iterable[Workflow], stores: list[Store]) -> Iterator[str]:
+def unused_options(root: WorkflowStep, nested: Iterable[WorkflowStep], stores: list[Store]) -> Iterator[str]:
     """A warning for each option that cannot apply to the runs of `root`, which are kept in the first of `stores`."""
     if root._store is not None and not root._store._is_like(stores[0]):
         yield (

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from .. import _core
-from .._callables import layers
-from .._errors import InvalidWorkflow
+from .._base.callables import layers
+from .._base.errors import InvalidWorkflow
+from .._calls.host import Procedure
 from .._values import classes_in
 from .._values.registry import step_modules
-from .nesting import with_nested_listeners
+from .nesting import WorkflowStep, with_nested_listeners
 from .step import Step
-
-if TYPE_CHECKING:
-    from .._workflow import Workflow
 
 _ids = itertools.count(1)
 
@@ -24,11 +23,13 @@ _ids = itertools.count(1)
 class Program:
     """Rust gets plain descriptions and refers to steps by index, so it holds none of the user's objects."""
 
-    def __init__(self, root: Workflow) -> None:
+    def __init__(self, root: WorkflowStep) -> None:
         self.name, self.token_budget = root.name, root._token_budget
         self.id = next(_ids)
-        # Each with the `deps` of the innermost workflow around it that has any.
-        self.steps: list[tuple[Step, Any]] = []
+        steps: list[Step] = []
+        self.steps: Sequence[Step] = steps
+        #: For each step, how it answers each kind of call.
+        self.procedures: list[dict[str, Procedure]] = []
         specs = []
         waiting: list[tuple[int, str | None, Step, Any]] = [(0, None, root, None)]
         while waiting:
@@ -38,32 +39,52 @@ class Program:
                 raise InvalidWorkflow(
                     f"a budget is for a whole run: move token_budget= from {step.name!r} to {root.name!r}"
                 )
-            self.steps.append((step, deps))
+            steps.append(step)
+            self.procedures.append({kind: self._procedure(step, kind, deps) for kind in step._call_kinds})
             naming = {"name": step.name, "renamed_from": step._renamed_from, "output_key": step.output_key}
             specs.append({"kind": step._kind, "depth": depth, "arm": arm, **naming, **step._settings})
             waiting += [(depth + 1, arm, child, deps) for arm, child in reversed(step._children)]
-        _add_wrapper_names(specs, [step for step, _ in self.steps])
+        _add_wrapper_names(specs, steps)
         self.plan = _core.Plan(self.id, specs)
-        self.nested = [cast("Workflow", step) for step, _ in self.steps[1:] if step._kind == "workflow"]
+        self.nested = [step for step in steps[1:] if isinstance(step, WorkflowStep)]
         paths = [node["name"] for node in self.plan.outline() if node["kind"] == "workflow"] if self.nested else []
         self.listeners = with_nested_listeners(root._listeners, zip(paths, self.nested, strict=True))
         if any(spec.get("progress") for spec in specs):
-            from .._views.progress import ProgressListener
+            from .._runs.views.progress import ProgressListener
 
             names = {
                 node["name"] for node, spec in zip(self.plan.outline(), specs[1:], strict=True) if spec.get("progress")
             }
             self.listeners = [*self.listeners, ProgressListener(names)]
 
+    def _procedure(self, step: Step, kind: str, deps: Any) -> Procedure:
+        """`deps` are those of the innermost workflow around the step that has any."""
+        callbacks, timeout = step._callbacks.get(kind, ()), step._settings.get("timeout")
+        is_async = any(callback.is_async for callback in callbacks)
+        procedure = Procedure(
+            self,
+            step,
+            kind,
+            getattr(step, f"_{kind}"),
+            deps,
+            timeout=timeout and timeout / 1000,
+            runs_user_code=bool(callbacks),
+            is_async=is_async,
+            prefers_loop=is_async or (kind in ("run", "plan") and step._can_wait_on_loop),
+        )
+        if all(callback.prepare() for callback in callbacks):
+            procedure.plain  # noqa: B018
+        return procedure
+
     @cached_property
     def gate_keys(self) -> set[str | None]:
-        return {step.output_key for step, _ in self.steps if step._kind in ("human", "wait_for")}
+        return {step.output_key for step in self.steps if step._kind in ("human", "wait_for")}
 
     @cached_property
     def classes(self) -> dict[str, type]:
         """The classes that the steps' annotations name."""
-        types = [hint for step, _ in self.steps for hint in step._types]
-        callbacks = [callback for step, _ in self.steps for group in step._callbacks.values() for callback in group]
+        types = [hint for step in self.steps for hint in step._types]
+        callbacks = [callback for step in self.steps for group in step._callbacks.values() for callback in group]
         step_modules.update(getattr(layers(each.function)[-1], "__module__", None) or "" for each in callbacks)
         return classes_in(types + [hint for callback in callbacks for hint in callback.annotations.values()])
 

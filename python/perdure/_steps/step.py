@@ -6,18 +6,20 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
-from .._checks import Names, optional_text, text, texts
+from .._base.checks import Names, optional_text, text, texts
+from .._calls.callback import Callback
+from .._calls.host import PlainAgent
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-    from .callback import Callback
 
 
 class Step:
     """A part of a workflow: an agent, a gate, or a composition of other steps."""
 
     _kind: ClassVar[str]
+    #: The kinds of call that Rust may make of it. The method `_run` answers the kind `run`, and so on.
+    _call_kinds: ClassVar[tuple[str, ...]] = ()
     _deps: Any = None
     # Runs of format 1 may know a wrapped agent by its wrapper's name instead of its own.
     _wrapper_name: str | None = None
@@ -31,7 +33,7 @@ class Step:
         # Each with the choice that leads to it, if one does.
         self._children: Sequence[tuple[str | None, Step]] = ()
         self._settings: dict[str, Any] = {}
-        # The user's functions that each task calls.
+        # The user's functions that each kind of call runs.
         self._callbacks: dict[str, list[Callback]] = {}
         self._types: list[Any] = []
 
@@ -48,7 +50,7 @@ class Step:
     @property
     def input_keys(self) -> list[str]:
         """The keys that it needs from earlier steps, as far as they are declared."""
-        own = (callback for task in ("choose", "prompt") for callback in self._callbacks_for(task))
+        own = (callback for kind in ("choose", "prompt") for callback in self._callbacks.get(kind, ()))
         needed = [key for callback in own for key in callback.required_keys]
         written = {self._settings.get("item_key")}
         for _, child in self._children:
@@ -61,11 +63,11 @@ class Step:
         """Whether calling it does all that the step does, apart from its options."""
         return False
 
-    def _callbacks_for(self, task: str) -> list[Callback]:
-        return self._callbacks.get(task, [])
-
     def _fault(self, error: BaseException) -> str:
         return "fatal"
+
+    def _plain_agent(self) -> PlainAgent | None:
+        return None
 
 
 StepLike: TypeAlias = Step | Callable[..., Any]

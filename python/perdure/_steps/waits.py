@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import _checks, _core
-from .._checks import Duration, Names, text
-from .._errors import InvalidAnswer
-from .._questions import Draft, draft, schema_of, stored_default, take_answer
-from .callback import Callback, missing_argument
+from .. import _core
+from .._base import checks
+from .._base.checks import Duration, Names, text
+from .._base.errors import InvalidAnswer
+from .._base.escaping import printable
+from .._calls.call import Call
+from .._calls.callback import Callback, missing_argument
+from .._calls.template import Template
+from .._runs.questions import QuestionDraft, draft, schema_of, stored_default, take_answer
 from .step import Step
-from .template import Template
-
-if TYPE_CHECKING:
-    from .._driver.call import Call
 
 
 class _Timed(Step):
@@ -25,7 +25,7 @@ class _Timed(Step):
 
     def _set_timeout(self, timeout: Duration | None, default: Any, answer_type: Any = None) -> None:
         self._default_value = stored_default(self.output_key, default, answer_type, timeout)
-        self._settings |= {"timeout": _checks.optional_millis("timeout", timeout), "has_default": default is not ...}
+        self._settings |= {"timeout": checks.optional_millis("timeout", timeout), "has_default": default is not ...}
 
     async def _default(self, call: Call) -> _core.Reply:
         assert self._default_value
@@ -34,6 +34,7 @@ class _Timed(Step):
 
 class _Human(_Timed):
     _kind = "human"
+    _call_kinds = ("prompt", "accept", "default")
     _wording: Template | Callback
     _answer_type: Any
     _show: list[str]
@@ -45,7 +46,7 @@ class _Human(_Timed):
             *self._show,
         ]
 
-    async def _draft(self, call: Call) -> Draft:
+    async def _draft(self, call: Call) -> QuestionDraft:
         prompt = self._wording.render(call) if isinstance(self._wording, Template) else await self._wording(call)
         for key in self._show:
             if key not in call.scope:
@@ -59,7 +60,7 @@ class _Human(_Timed):
         try:
             return _core.Reply.done(take_answer(answer, self._answer_type, call.decode, self.output_key), [])
         except InvalidAnswer as error:
-            return _core.Reply.rejected(_checks.printable(str(error)), await self._draft(call))
+            return _core.Reply.rejected(printable(str(error)), await self._draft(call))
 
 
 def human(
@@ -80,7 +81,7 @@ def human(
     """
     output_key = text("output_key", output_key)
     step = _Human(output_key if name is None else name, renamed_from, output_key)
-    step._answer_type, step._types, step._show = answer_type, [answer_type], _checks.texts("show", show)
+    step._answer_type, step._types, step._show = answer_type, [answer_type], checks.texts("show", show)
     if isinstance(prompt, str):
         step._wording = Template(f"the prompt of {output_key!r}", prompt)
     else:
@@ -98,12 +99,13 @@ class _Sleep(Step):
 def sleep(duration: Duration, *, name: str | None = None, renamed_from: Names = None) -> Step:
     """A timer that survives restarts. Up to five seconds are waited in place; longer parks the run."""
     step = _Sleep("sleep" if name is None else name, renamed_from)
-    step._settings = {"duration": _checks.millis("sleep()'s duration", duration)}
+    step._settings = {"duration": checks.millis("sleep()'s duration", duration)}
     return step
 
 
 class _WaitFor(_Timed):
     _kind = "wait_for"
+    _call_kinds = ("default",)
 
 
 def wait_for(

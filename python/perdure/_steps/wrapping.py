@@ -8,9 +8,9 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._callables import interface_of, layers, parameter_kinds
-from .._callees import callees, passes_on_arguments
-from .._errors import InvalidWorkflow
+from .._base.callables import interface_of, layers, parameter_kinds
+from .._base.callees import callees, passes_on_arguments
+from .._base.errors import InvalidWorkflow
 from .step import Step
 
 #: The default of an option, which then comes from the agent that is being wrapped, if there is one.

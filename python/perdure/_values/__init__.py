@@ -5,14 +5,13 @@ from .encoding import encode
 from .hints import classes_in
 from .items import as_items
 from .limits import set_value_limits
+from .placeholders import Failed, Opaque, SchemaMismatch
 from .registry import register_type
-from .standins import ErrorInfo, Failed, Misfit, Opaque
 
 __all__ = [
-    "ErrorInfo",
     "Failed",
-    "Misfit",
     "Opaque",
+    "SchemaMismatch",
     "as_items",
     "classes_in",
     "decode",

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any, Literal, get_args, get_origin
 
+from .._base.error_info import ErrorInfo
 from .hints import class_of, is_typed_dict, is_union, unwrap
-from .standins import ErrorInfo, Opaque
+from .placeholders import Opaque
 
 Check = Callable[[Any], bool]
 

@@ -8,15 +8,16 @@ from itertools import islice
 from typing import Any
 
 from .. import _core
-from .._errors import UnstorableValue
+from .._base.error_info import ErrorInfo
+from .._base.errors import UnstorableValue
 from .decoding import decode
 from .hints import has_fields
 from .instances import CLASS_KINDS, REGISTERED, flattener_of
 from .kinds import kind_for
 from .limits import Refusal, limits, too_deep, too_large
+from .placeholders import Failed, Opaque, SchemaMismatch
 from .references import copies, is_named, stored_name
 from .registry import in_modules, is_own, name_of, remember
-from .standins import ErrorInfo, Failed, Misfit, Opaque
 
 Trail = list[tuple[Any, int]]
 
@@ -36,11 +37,11 @@ def encode(value: Any, key: str, depth: int = 0) -> _core.Blob:
     if flatten.needs_trial:
         try:
             decode(blob, strict=True, lenient=flatten.opaque_names)
-        except Misfit as misfit:
+        except SchemaMismatch as mismatch:
             raise UnstorableValue(
-                f"Cannot store {key!r}: its {misfit.type_name} could not be read back, because {misfit.reason}. "
+                f"Cannot store {key!r}: its {mismatch.type_name} could not be read back, because {mismatch.reason}. "
                 "Check the functions given to register_type; if the class was redefined, make the object again."
-            ) from misfit.__cause__
+            ) from mismatch.__cause__
     return blob
 
 

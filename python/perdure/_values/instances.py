@@ -9,9 +9,9 @@ from typing import Any
 from .kinds import kind_for
 from .layouts import layout_of
 from .limits import Refusal
+from .placeholders import DataMismatch
 from .references import is_named
 from .registry import codec_of
-from .standins import Unfit
 from .subclasses import overridden, subclass_of
 
 OBJECT, ENUM, REGISTERED, SUBCLASS = CLASS_KINDS = ("object", "enum", "registered", "subclass")
@@ -51,9 +51,9 @@ def restore_instance(kind: str, cls: type, payload: Any) -> Any:
     if kind == REGISTERED and (codec := codec_of(cls)):
         instance = codec.decode(payload)
         if not any(base.__qualname__ == cls.__qualname__ for base in type(instance).__mro__):
-            raise Unfit(f"the function given to register_type decoded it as a {type(instance).__qualname__}")
+            raise DataMismatch(f"the function given to register_type decoded it as a {type(instance).__qualname__}")
         return instance
-    raise Unfit(f"the class is no longer {_EXPECTED.get(kind, kind)}")
+    raise DataMismatch(f"the class is no longer {_EXPECTED.get(kind, kind)}")
 
 
 def has_exactly(cls: type, fields: Any) -> bool:
@@ -75,4 +75,4 @@ def _restore_member(cls: type[enum.Enum], payload: str | int) -> enum.Enum:
         return cls(payload)
     if isinstance(payload, str) and payload in cls.__members__:
         return cls.__members__[payload]
-    raise Unfit(f"the enum no longer has the member {payload!r}")
+    raise DataMismatch(f"the enum no longer has the member {payload!r}")

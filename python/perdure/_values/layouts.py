@@ -16,7 +16,7 @@ from typing import Any
 from .attributes import Attributes, State
 from .conformance import check_for
 from .hints import field_hints, has_fields, is_model, is_named_tuple
-from .standins import Unfit
+from .placeholders import DataMismatch
 
 
 class Layout:
@@ -49,18 +49,20 @@ class Layout:
         notes = data.get(None, {})
         for name in data:
             if name is not None and name not in self.checks:
-                raise Unfit(f"the class no longer has the field {name!r}")
+                raise DataMismatch(f"the class no longer has the field {name!r}")
         attributes = notes.get("attributes", {})
         state: State = {}
         for name, fits in self.checks.items():
             if name in data:
                 state[name] = data[name]
                 if name not in notes.get("unchecked", ()) and not fits(data[name]):
-                    raise Unfit(f"the stored {type(data[name]).__name__} in {name!r} is not of that field's type")
+                    raise DataMismatch(
+                        f"the stored {type(data[name]).__name__} in {name!r} is not of that field's type"
+                    )
             elif name not in attributes and name not in notes.get("absent", ()):
                 state[name] = self.default(name, state)
                 if state[name] is dataclasses.MISSING:
-                    raise Unfit(f"the new field {name!r} has no default")
+                    raise DataMismatch(f"the new field {name!r} has no default")
         return self.create(state | attributes, notes, stored=data)
 
     def read(self, instance: Any) -> tuple[State, State]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import InvalidArgument
+from .._base.errors import InvalidArgument
 
 # Readers refuse deeper nesting whatever the writer's limit was, to protect their stack.
 DEPTH_CEILING = 500

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from .._errors import InvalidArgument
+from .._base.errors import InvalidArgument
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .attributes import Attributes, dict_of
 from .limits import Refusal
-from .standins import Unfit
+from .placeholders import DataMismatch
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -85,7 +85,7 @@ class Subclass:
 
     def restore(self, data: dict[str, Any]) -> Any:
         if type(data["value"]) is not self.base:
-            raise Unfit(f"the class no longer extends {type(data['value']).__name__}")
+            raise DataMismatch(f"the class no longer extends {type(data['value']).__name__}")
         instance = self.create(self.cls, data["value"])
         if data.get("is_own_dict"):
             object.__setattr__(instance, "__dict__", instance)

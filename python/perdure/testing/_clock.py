@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from .. import _core
-from .._checks import Duration, millis, moment
-from .._errors import InvalidArgument
+from .._base.checks import Duration, millis, moment
+from .._base.errors import InvalidArgument
 
 if TYPE_CHECKING:
     from typing_extensions import Self

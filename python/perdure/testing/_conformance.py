@@ -9,10 +9,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from .._runtime.workflow import Workflow
 from .._steps.waits import human
-from .._store import Store
-from .._stores import checked_store
-from .._workflow import Workflow
+from .._stores.builtin import checked_store
+from .._stores.store import Store
 from ._settling import settled
 
 _THREADS = 8

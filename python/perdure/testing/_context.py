@@ -9,11 +9,11 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from .. import _core
-from .._context import Context
-from .._driver import Waiter, blocking
-from .._errors import InvalidArgument, NoSuchPending, QuestionExpired
-from .._questions import Draft, take_answer
-from .._scope import Scope
+from .._base.errors import InvalidArgument, NoSuchPending, QuestionExpired
+from .._bridge import Waiter, blocking
+from .._calls.context import Context
+from .._runs.questions import QuestionDraft, take_answer
+from .._runs.scope import Scope
 from .._values import decode, encode
 from ._trial import TIMEOUT
 
@@ -39,7 +39,12 @@ class _Standalone(Context):
         return decode(blob)
 
     def _answer(
-        self, question: Draft, answer_type: Any, timeout: int | None, default: _core.Blob | None, accepts_changes: bool
+        self,
+        question: QuestionDraft,
+        answer_type: Any,
+        timeout: int | None,
+        default: _core.Blob | None,
+        accepts_changes: bool,
     ) -> Any:
         id, prompt = question[0] or "", question[1]
         if id not in self._answers:
@@ -71,10 +76,11 @@ def make_context(
     """A `Context` without a run. Read the agent's writes from its `scope`, and its events from `emitted`."""
     place = {"run_id": run_id, "labels": labels or {}, "path": path, "attempt": attempt, "iteration": iteration}
     call: Any = SimpleNamespace(
-        ticket=SimpleNamespace(**place, idempotency_key=os.urandom(16).hex()),
+        task=SimpleNamespace(**place, idempotency_key=os.urandom(16).hex()),
         scope=Scope(_core.Scope(), decode, lambda: None),
         check_live=lambda: None,
-        deps=deps,
+        procedure=SimpleNamespace(deps=deps),
+        conversation_id=(labels or {}).get("conversation_id"),
         tx=tx,
     )
     call.scope.update(scope or {})

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from .. import _checks, _core
-from .._driver import blocking
-from .._driver.call import Crash
-from .._errors import InvalidArgument, PerdureError
-from .._run import Run
-from .._store import encoded, id_or_new
-from .._workflow import Inputs, Workflow
+from .. import _core
+from .._base import checks
+from .._base.errors import InvalidArgument, PerdureError
+from .._bridge import blocking
+from .._calls.host import Crash
+from .._runs.run import Run
+from .._runtime.workflow import Inputs, Workflow
+from .._stores.store import encoded, id_or_new
 
 When = Literal["before", "inside", "before_write", "after_write"]
 _CODE = {"recover": "on_error of ", "undo": "", "choose": "the choice of ", "test": "the test of "}
@@ -59,7 +60,7 @@ class Probe:
         self._busy = 0
         self._change = threading.Condition()
 
-    def passing(self, when: str, labels: list[tuple[str, str]]) -> None:
+    def on_crash_point(self, when: str, labels: list[tuple[str, str]]) -> None:
         with self._change:
             points = []
             for what, step in dict.fromkeys(labels) if when != "refused" else ():
@@ -88,7 +89,7 @@ class Probe:
     def drive(self, workflow: Workflow, run_id: str, inputs: Inputs) -> Run | None:
         """`workflow.run`. None if it crashed."""
         try:
-            run = blocking(workflow._drive, _core.Ledger.run, run_id, encoded("inputs", inputs), [], probe=self)
+            run = blocking(workflow._drive, _core.StoreClient.run, run_id, encoded("inputs", inputs), [], probe=self)
         except PerdureError:
             if not self.has_crashed:
                 raise
@@ -112,7 +113,7 @@ def crash_at(
 
     `step` is a name, a path such as `review/draft[2]`, or a point from `check_recovery`. Resuming takes over at once.
     """
-    _checks.one_of("when", when, "before", "inside", "before_write", "after_write")
+    checks.one_of("when", when, "before", "inside", "before_write", "after_write")
     if isinstance(step, CrashPoint) and when not in ("inside", step.when):
         raise InvalidArgument(f"that crash point is {step}, not {when!r}; leave out when=")
 

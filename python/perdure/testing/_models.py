@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-from .._driver.call import current
-from .._errors import ModelError
+from .._base.errors import ModelError
+from .._calls.call import current_call
 from .._models import ChatReply
 
 
@@ -21,15 +21,15 @@ class ScriptedModel:
         self.prompts: list[list[dict[str, Any]]] = []
         self._replies = list(replies[0] if len(replies) == 1 and isinstance(replies[0], list | tuple) else replies)
         self._used = 0
-        self._given: dict[Any, tuple[int, Any]] = {}
+        self._given: dict[Any, tuple[object, Any]] = {}
         self._lock = threading.Lock()
 
     def __call__(self, messages: list[dict[str, Any]]) -> str | ChatReply:
-        call = current.get()
-        place = call and (call.ticket.idempotency_key, call.ticket.attempt, repr(messages))
+        call = current_call.get()
+        place = call and (call.task.idempotency_key, call.task.attempt, repr(messages))
         with self._lock:
             self.prompts.append(messages)
-            if call and place in self._given and self._given[place][0] != call.ticket.number:
+            if call and place in self._given and self._given[place][0] is not call.task:
                 reply = self._given[place][1]
             elif self._used < len(self._replies):
                 reply, self._used = self._replies[self._used], self._used + 1
@@ -38,7 +38,7 @@ class ScriptedModel:
                     f"the script has only {self._used} replies; add one for {messages[-1]['content']!r:.200}"
                 )
             if call and not isinstance(reply, BaseException):
-                self._given[place] = call.ticket.number, reply
+                self._given[place] = call.task, reply
         if isinstance(reply, BaseException):
             raise reply
         said: str | ChatReply = reply(messages) if callable(reply) else reply

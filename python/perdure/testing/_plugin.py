@@ -7,18 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from .. import SqlStore, _stores
+from .. import SqlStore
+from .._stores import builtin
 from ._clock import Clock
 
 
 @pytest.fixture
 def perdure_store(tmp_path: Path) -> Iterator[SqlStore]:
     """A store in `tmp_path / "perdure.db"`, which is also the default store for this test."""
-    before = _stores.default_store()
+    before = builtin.default_store()
     with SqlStore(tmp_path / "perdure.db") as store:
-        _stores.set_default_store(store)
+        builtin.set_default_store(store)
         yield store
-        _stores.set_default_store(before)
+        builtin.set_default_store(before)
 
 
 @pytest.fixture

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .. import _checks
-from .._errors import InvalidArgument, UnstorableValue
-from .._run import Status
+from .._base import checks
+from .._base.errors import InvalidArgument, UnstorableValue
+from .._runs.records import Status
+from .._runtime.workflow import Inputs, Workflow
 from .._values import encode
-from .._workflow import Inputs, Workflow
 from ._crashes import CrashPoint
-from ._lives import Life, in_child, in_process
+from ._incarnations import Life, in_child, in_process
 from ._trial import Scenario, Trial
 
 
@@ -52,7 +52,7 @@ def check_recovery(
     `observe(world)` returns the state that must come out the same. Raises `AssertionError` at the first difference.
     """
     __tracebackhide__ = True
-    kills = _checks.one_of("mode", mode, "simulate", "kill") == "kill"
+    kills = checks.one_of("mode", mode, "simulate", "kill") == "kill"
     if kills and not hasattr(os, "fork"):
         raise InvalidArgument("mode='kill' needs os.fork, which this system lacks; use mode='simulate'")
     nonce = (time.time_ns() // 1000).to_bytes(7, "big") + os.urandom(9)

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import AsyncIterable
 from typing import Any
 
-from .._driver import blocking
+from .._bridge import blocking
 
 
 def settled(result: Any) -> Any:

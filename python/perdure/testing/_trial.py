@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from .._callables import interface_of
-from .._driver import blocking
-from .._errors import InvalidArgument, NoSuchRun, RunBusy, RunFailed
-from .._run import Run, Status
-from .._store import Store
-from .._stores import MemoryStore, SqlStore
-from .._workflow import Inputs, Workflow
+from .._base.callables import interface_of
+from .._base.errors import InvalidArgument, NoSuchRun, RunBusy
+from .._bridge import blocking
+from .._runs.records import Status
+from .._runs.run import Run, RunFailed
+from .._runtime.workflow import Inputs, Workflow
+from .._stores.builtin import MemoryStore, SqlStore
+from .._stores.store import Store
 from ._clock import Clock
 from ._crashes import CrashPoint, Probe
 from ._settling import settled
@@ -90,7 +91,7 @@ class Trial:
         self._exits.close()
 
     def _delete_run(self) -> None:
-        blocking(self.store._call, _core.Ledger.delete, RUN_ID)
+        blocking(self.store._call, _core.StoreClient.delete, RUN_ID)
 
     def _spare_store(self) -> Store:
         if self._own_store is None:
@@ -128,11 +129,11 @@ class Trial:
                     continue
                 if run is None or run.status is not Status.WAITING:
                     return
-                self._move_on(run, clock)
+                self._move_on(workflow.store, run, clock)
         raise InvalidArgument(f"the run still waits after {_MOST_WAITS} answers and timers; give it a way to end")
 
-    def _move_on(self, run: Run, clock: Clock) -> None:
-        store, answers, has_answered = run._store, self.scenario.answers, False
+    def _move_on(self, store: Store, run: Run, clock: Clock) -> None:
+        answers, has_answered = self.scenario.answers, False
         for number, (event, value) in enumerate(self.scenario.events):
             store.send(RUN_ID, event, value, key=str(number))
         for question in run.pending:

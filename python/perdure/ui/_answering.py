@@ -11,9 +11,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from .._errors import InvalidAnswer, InvalidArgument, PerdureError, StoreError
-from .._questions import PendingResponse
-from .._store import Store
+from .._base.errors import InvalidAnswer, InvalidArgument, PerdureError, StoreError
+from .._runs.questions import PendingResponse
+from .._stores.store import Store
 from ._forms import answer_of, fields_of
 from ._guard import read_form
 from ._pages import set_cookie

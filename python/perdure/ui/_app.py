@@ -12,8 +12,8 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from .._errors import InvalidArgument, NoSuchRun, PerdureError
-from .._store import Store
+from .._base.errors import InvalidArgument, NoSuchRun, PerdureError
+from .._stores.store import Store
 from ._guard import Guard
 from ._pages import problem
 from ._routes import Routes

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._answers import from_text
 from .._answers.shape import Schema
-from .._errors import InvalidAnswer
+from .._base.errors import InvalidAnswer
 
 _EXAMPLES = {"date-time": "2030-01-31T09:00:00+00:00", "time": "09:00:00"}
 

@@ -12,11 +12,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from .._errors import StoreError
-from .._questions import PendingResponse
-from .._run import Run, Status
-from .._store import Store
-from .._views import diagram
+from .._base.errors import StoreError
+from .._runs.questions import PendingResponse
+from .._runs.records import Status
+from .._runs.run import Run
+from .._runs.views import diagram
+from .._stores.store import Store
 from ._answering import Refusal, form_context, take_answer
 from ._guard import read_form
 from ._pages import link, page
@@ -80,7 +81,7 @@ class Routes:
 
 
 def _describe(run: Run, end: int | None) -> dict[str, Any]:
-    picture = Markup(diagram.svg(run._snapshot.outline(), diagram.statuses_of(run)))
+    picture = Markup(diagram.svg(run._snapshot.outline(), diagram.statuses_of(run._snapshot)))
     try:
         output = {} if run.output is None else {"output": run.output}
     except StoreError as error:

@@ -10,9 +10,9 @@ from datetime import datetime, timezone
 from itertools import islice
 from typing import Any
 
-from .._errors import PerdureError
-from .._log import log_exception
-from .._retriever.results import Retrieval
+from .._base.errors import PerdureError
+from .._base.log import log_exception
+from .._base.retrievals import Retrieval
 from .._text import as_text, is_tabular, shortened
 from .._values import Opaque
 from .._values.records import record_fields

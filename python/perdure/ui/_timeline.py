@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from .._errors import PerdureError
-from .._run import Run, StepRecord, step_record
+from .._base.errors import PerdureError
+from .._runs.records import StepRecord, step_record
+from .._runs.run import Run
 from .._values import decode
 from ._showing import Shown, entries
 

@@ -12,9 +12,10 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from ..._base.error_info import ErrorInfo
 from ..bases import ADDRESSES, PATHS
 from ..limits import Refusal, check_size
-from ..standins import ErrorInfo, Failed
+from ..placeholders import Failed
 from . import Kind
 
 _FACTORIES = {

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, argument checks, logging, and small records."""

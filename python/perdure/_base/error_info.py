@@ -1,0 +1,48 @@
+"""An exception in the form in which it is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+_MAX_TYPE = 200
+_MAX_MESSAGE = 8_000
+_MAX_TRACEBACK = 32_000
+
+
+@dataclass(frozen=True)
+class ErrorInfo:
+    """An exception as plain data."""
+
+    type: str
+    message: str
+    traceback: str = field(default="", repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}"
+
+    @classmethod
+    def of(cls, exception: BaseException) -> ErrorInfo:
+        """Describes any exception, even one whose own `__str__` fails."""
+        return cls(
+            _text(lambda: type(exception).__name__, _MAX_TYPE),
+            _text(lambda: str(exception), _MAX_MESSAGE),
+            _text(lambda: _traceback(exception), _MAX_TRACEBACK),
+        )
+
+
+def _traceback(exception: BaseException) -> str:
+    import traceback
+
+    return "".join(traceback.format_exception(exception)) if exception.__traceback__ else ""
+
+
+def _text(produce: Callable[[], str], limit: int) -> str:
+    try:
+        text = produce()
+        if len(text) > limit:
+            # Both ends matter: a traceback finishes with the place that raised.
+            text = f"{text[: limit // 2]} [... {len(text) - limit} characters cut ...] {text[-(limit // 2) :]}"
+        return text.encode("utf-8", "backslashreplace").decode()
+    except Exception:
+        return "<unprintable>"

@@ -1,0 +1,96 @@
+"""`ctx.ask`: finds the earlier question that a call of it means, and acts on what became of that."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from .. import _core
+from .._base.errors import InvalidAnswer, InvalidArgument, QuestionExpired, UnstorableValue
+from .._base.escaping import printable
+from .._base.log import log
+from .._runs.questions import QuestionDraft, take_answer
+from .._values import decode, encode
+from .call import Call
+
+_UNORDERED = ("enum", "required", "anyOf", "oneOf")
+_MOST_REPEATS = 100_000
+
+
+def answer_to(
+    call: Call,
+    question: QuestionDraft,
+    answer_type: Any,
+    timeout: int | None,
+    default: _core.Blob | None,
+    accepts_changes: bool,
+) -> Any:
+    """Raises `Pause` while there is none."""
+    name = question[0] or ""
+    earlier = call.task.questions(name)
+    found = next((asked for asked in reversed(earlier) if not _difference(call, asked, question)), None)
+    if found is None and accepts_changes and earlier:
+        found = earlier[-1]
+    if found is None:
+        if earlier and earlier[-1]["id"] not in call.pauses.questions_met:
+            _report_change(call, earlier[-1], question)
+        raise call.pauses.pause((question, timeout, None))
+    count = call.pauses.questions_met[found["id"]] = call.pauses.questions_met.get(found["id"], 0) + 1
+    if count > _MOST_REPEATS:
+        raise InvalidArgument(
+            f"{call.task.path!r} has come to {found['id']!r} {_MOST_REPEATS:,} times, and gets the same answer each "
+            "time; to ask again, give the question another id or prompt"
+        )
+    if "answer" in found:
+        try:
+            return call.decode(take_answer(found["answer"], answer_type, call.decode, name))
+        except InvalidAnswer as error:
+            rejection = found["id"], printable(str(error))
+        raise call.pauses.pause((question, timeout, rejection))
+    if "expiry" not in found:
+        raise call.pauses.pause(found["id"])
+    if default is None:
+        expired = QuestionExpired(found["expiry"])
+        vars(expired)["_question"] = found["id"]
+        raise expired
+    return call.decode(default)
+
+
+def _difference(call: Call, asked: dict[str, Any], question: QuestionDraft) -> str | None:
+    """The part of what a person is shown that differs, if any does."""
+    _, prompt, data, schema, _ = question
+    if asked["prompt"] != prompt:
+        return "prompt"
+    if asked["schema"] != schema and _normalised(json.loads(asked["schema"])) != _normalised(json.loads(schema)):
+        return "answer type"
+    before, now = dict(asked["data"]), dict(data)
+    is_same = before.keys() == now.keys() and all(_is_same(call, before[key], now[key]) for key in now)
+    return None if is_same else "data"
+
+
+def _is_same(call: Call, before: _core.Blob, now: _core.Blob) -> bool:
+    try:
+        # An earlier version of Perdure or of a class may have stored the same value in another form.
+        return before.canonical() == now.canonical() or (
+            encode(decode(before, call.workflow.classes), "data").canonical() == now.canonical()
+        )
+    except UnstorableValue:
+        return False
+
+
+def _normalised(schema: Any, keyword: str = "") -> str:
+    """Choices that were made from a set have another order in each process."""
+    if isinstance(schema, dict):
+        return str(sorted((key, _normalised(value, key)) for key, value in schema.items()))
+    if isinstance(schema, list):
+        items = [_normalised(item) for item in schema]
+        return str(sorted(items) if keyword in _UNORDERED else items)
+    return json.dumps(schema)
+
+
+def _report_change(call: Call, asked: dict[str, Any], question: QuestionDraft) -> None:
+    log(
+        "WARNING",
+        f"run {call.task.run_id!r} asks {asked['id']!r} again, because its {_difference(call, asked, question)} has "
+        'changed. If that differs on each entry, work it out in ctx.once, or pass if_changed="accept"',
+    )

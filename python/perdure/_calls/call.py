@@ -1,0 +1,301 @@
+"""One entry into a step's code, from the task that Rust sends to the reply."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import asdict
+from functools import partial
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any
+
+from .. import _core
+from .._base.error_info import ErrorInfo
+from .._base.escaping import printable
+from .._base.log import log, log_exception
+from .._bridge import LoopWaiter, Waiter
+from .._bridge.loop_waiters import is_cancellation
+from .._runs.events import Event, notify
+from .._runs.run import Run
+from .._runs.scope import ENDED, Scope
+from .._stores.store import Store
+from .._values import SchemaMismatch, decode
+from .._values.decoding import Restorer, damaged
+from .._values.limits import limits
+from . import failures
+from .failures import CannotRead, StopIterationRaised
+from .host import Crash, Host, Procedure, WorkflowInfo
+from .pauses import Pause, Pauses
+
+if TYPE_CHECKING:
+    import asyncio
+
+#: The call whose code is running.
+current_call: ContextVar[Call | None] = ContextVar("perdure_call", default=None)
+
+Route = _core.ReplyBatch | _core.Job | None
+
+
+class Call:
+    """What a step's code sees of its run.
+
+    The dispatcher sets the first four attributes itself, because an `__init__` would add to the cost of every step.
+    The scope, the context and the pauses are made only if the step asks for them.
+    """
+
+    host: Host
+    procedure: Procedure
+    task: _core.Task
+    #: What this kind of call is given, such as the error for `on_error`.
+    arguments: Sequence[Any]
+
+    waiter: Waiter
+    has_ended = has_committed = False
+    tx: Any = None
+    tokens_used = 0
+    #: The `Context`, once `context_of` has made it.
+    context: Any = None
+    _scope: Scope | None = None
+    _pauses: Pauses | None = None
+    _deadline: float | None = None
+
+    async def perform(self, waiter: Waiter, route: Route, on_end: Callable[[], object] | None = None) -> None:
+        """Runs the step's code and replies. A plain agent takes a short path, with one crossing each way."""
+        self.waiter = waiter
+        current_call.set(self)
+        host, procedure, task = self.host, self.procedure, self.task
+        try:
+            if procedure.timeout:
+                self._deadline = time.monotonic() + procedure.timeout
+            if host.listeners:
+                self._publish_start()
+            plain = None if host.probe else procedure.plain
+            try:
+                values = plain.defaults | self.read(plain.keys) if plain and plain.keys else {}
+                if plain and len(values) == len(plain.keys):
+                    result = plain.function(**values)
+                    if type(result) is CoroutineType and isinstance(waiter, LoopWaiter):
+                        result = await result
+                    if task.finish(result, limits.max_bytes, limits.max_depth, route):
+                        return
+                    reply = plain.finish(self, await self._awaited(result))
+                else:
+                    reply = await (self._probed_reply() if host.probe else self._reply())
+            except BaseException as error:
+                reply = await self._reply_to(error)
+            if self._scope is not None:
+                self._scope._end()
+            task.reply(reply, route)
+        except BaseException as error:
+            self._give_up(error)
+        finally:
+            self.has_ended = True
+            if self._pauses:
+                self._pauses.abandon()
+            # Each of these refers to the call, and would make it cyclic garbage.
+            self.context = self._scope = self._pauses = None
+            if on_end:
+                on_end()
+
+    @property
+    def kind(self) -> str:
+        return self.procedure.kind
+
+    @property
+    def workflow(self) -> WorkflowInfo:
+        return self.procedure.workflow
+
+    @property
+    def label(self) -> str:
+        """The step and its run, for messages."""
+        return f"{self.task.path!r} of run {self.task.run_id!r}"
+
+    @property
+    def conversation_id(self) -> str | None:
+        return dict(self.task.labels).get("conversation_id")
+
+    @property
+    def store(self) -> Store:
+        return self.host.store
+
+    @property
+    def caller_loop(self) -> asyncio.AbstractEventLoop | None:
+        return self.host.caller_loop
+
+    @property
+    def streams(self) -> bool:
+        """Whether someone wants a model's tokens as they come."""
+        return self.host.streams
+
+    @property
+    def last_error(self) -> BaseException | None:
+        """The exception of this step's last attempt, if that was made in this process."""
+        return self.host.errors_of(self.task.run_id).get(self.task.step)
+
+    @property
+    def scope(self) -> Scope:
+        if (scope := self._scope) is None:
+            scope = self._scope = self._new_scope()
+        return scope
+
+    @property
+    def pauses(self) -> Pauses:
+        if (pauses := self._pauses) is None:
+            pauses = self._pauses = Pauses(self._is_abandoned, self._deadline)
+        return pauses
+
+    def share_with(self, context: object) -> None:
+        """Makes the scope and the pauses now, because the agent's threads could otherwise each make their own."""
+        self.context, self._scope, self._pauses = context, self.scope, self.pauses
+
+    def writes(self) -> list[tuple[str, _core.Blob | None, bool]]:
+        return [] if self._scope is None else self._scope._writes()
+
+    def read(self, keys: tuple[str, ...]) -> dict[str, Any]:
+        """The values of those keys that the scope has."""
+        if (scope := self._scope) is not None:
+            return {key: scope[key] for key in keys if key in scope}
+        try:
+            return self.task.read(keys, partial(Restorer, self.procedure.workflow.classes, True))
+        except SchemaMismatch as mismatch:
+            raise CannotRead(mismatch) from None
+        except (ValueError, TypeError) as error:
+            raise damaged(error) from error
+
+    def decode(self, blob: _core.Blob) -> Any:
+        try:
+            return decode(blob, self.workflow.classes, strict=True, lenient=self.task.opaque)
+        except SchemaMismatch as mismatch:
+            raise CannotRead(mismatch) from None
+
+    async def load_run(self, run_id: str | None = None) -> Run:
+        """Reads a run from the store: by default the one that this call belongs to."""
+        return await self.store._get(self.waiter, run_id or self.task.run_id)
+
+    async def act_on(self, run_id: str, action: _core.Action) -> None:
+        await self.store._act(self.waiter, run_id, action, None)
+
+    async def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a user's function, and awaits its result if it is async."""
+        if self.context:
+            self.pauses.thread = threading.get_ident()
+        try:
+            result = function(*args, **kwargs)
+        except StopIteration as stop:
+            raise StopIterationRaised from stop
+        return await self._awaited(result)
+
+    def discard_writes(self) -> None:
+        """Prepares for another run of the same code, after the database has rolled the last one back."""
+        self.check_live()
+        self._scope = self._new_scope()
+
+    def check_live(self) -> None:
+        if self.has_ended or self.task.is_revoked:
+            raise self.task.revoked_error()
+
+    def publish(self, kind: str, data: Any = None) -> None:
+        task, workflow = self.task, self.workflow
+        if (listeners := self.host.listeners.get(workflow.id)) and not task.is_revoked:
+            # A planner's rounds are one step to whoever listens.
+            path = task.path.rpartition("[")[0] if self.kind == "plan" else task.path
+            place = task.run_id, workflow.name, task.nonce, path
+            notify(listeners, Event(kind, *place, data, task.attempt, task.is_repeat))
+
+    def crash_point(self, when: str, what: str) -> None:
+        """Marks a place at which a test may crash the run."""
+        if probe := self.host.probe:
+            probe.on_crash_point(when, [(what, self.task.step)])
+
+    def _new_scope(self) -> Scope:
+        return Scope(ENDED if self.has_ended else self.task.scope(), self.decode, self.check_live)
+
+    def _is_abandoned(self) -> bool:
+        return self.host.is_stopping or self.task.is_revoked
+
+    def _publish_start(self) -> None:
+        if self.kind == "run" or (self.kind == "plan" and (self.task.is_repeat or not self.arguments[0])):
+            self.publish("started")
+
+    async def _awaited(self, result: Any) -> Any:
+        if not inspect.isawaitable(result):
+            return result
+        # Only code that has a context can pause.
+        return await self.waiter.resolve(self.pauses.watch(result) if self.context else result, self.caller_loop)
+
+    async def _probed_reply(self) -> _core.Reply:
+        assert self.host.probe
+        with self.host.probe.busy():
+            self.crash_point("before", self.kind)
+            try:
+                reply = await self._reply()
+            except BaseException as error:
+                reply = await self._reply_to(error)
+            if not self.has_committed:
+                self.crash_point("inside", self.kind)
+            return reply
+
+    async def _reply(self) -> _core.Reply:
+        """The procedure's reply, or the questions at which it has paused."""
+        try:
+            reply = await self.procedure.perform(self, *self.arguments)
+        except BaseException as error:
+            leaves = failures.leaves(error)
+            if not (pauses := self._pauses) or not all(isinstance(leaf, Exception | Pause) for leaf in leaves):
+                raise
+            # The agent will be entered again, and must then find the effects that are under way now.
+            await pauses.finish(self.waiter)
+            if not pauses.asks:
+                raise
+            if any(isinstance(leaf, Exception) for leaf in leaves):
+                log_exception(f"{self.label} raised while it was pausing for a question", error)
+        else:
+            # An agent that swallowed the pause is paused all the same.
+            if not (pauses := self._pauses) or not pauses.asks:
+                self._warn_of_dropped_writes()
+                return reply
+            await pauses.finish(self.waiter)
+        return _core.Reply.paused(pauses.asks)
+
+    def _warn_of_dropped_writes(self) -> None:
+        if self.kind not in ("run", "plan", "recover") and (writes := self.writes()):
+            log(
+                "WARNING",
+                f"a callback of {self.task.path!r} wrote {writes[0][0]!r} to ctx.scope, which keeps only the writes "
+                "of agents and of on_error; move that write into an agent",
+            )
+
+    async def _reply_to(self, error: BaseException) -> _core.Reply:
+        """The reply of a step that raised. An exception that is not the step's own failure is raised again."""
+        if is_cancellation(error):
+            if isinstance(self.waiter, LoopWaiter):
+                # A loop that shuts down cancels the agent and its run together, and the run must hear of it first.
+                await sys.modules["asyncio"].sleep(0)
+            if self._is_abandoned():
+                return _core.Reply.again()
+        elif not isinstance(error, Exception) and not self.host.is_step_failure(error):
+            raise error
+        error = failures.as_the_user_raised_it(error)
+        if not self.task.is_revoked:
+            self.host.errors_of(self.task.run_id)[self.task.step] = error
+        elif cause := failures.cause_other_than_revocation(error):
+            log_exception(f"{self.label} raised after it had timed out or been stopped", cause)
+        fault = self.procedure.step._fault(error)
+        return _core.Reply.failed(asdict(ErrorInfo.of(error)), fault, failures.expired_questions(error))
+
+    def _give_up(self, error: BaseException) -> None:
+        """Ends the call without recording anything of it."""
+        if isinstance(error, Crash):
+            self.task.reply(_core.Reply.again(), None)
+            self.host.abort(None)
+        elif isinstance(error, CannotRead):
+            fix = f"or call resume({self.task.run_id!r}, accept_changes=True) to read it as Opaque"
+            self.task.refuse(printable(f"{self.label} cannot go on: {error}. Import or restore the class, {fix}"))
+        else:
+            self.host.abort(error)
+            if isinstance(error, GeneratorExit):
+                raise error

@@ -1,0 +1,229 @@
+"""What an agent can know and do beyond its arguments."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, TypeVar, overload
+
+from .. import _core
+from .._base.checks import Duration, one_of, optional_millis, text
+from .._base.errors import InvalidArgument, TransactionError
+from .._bridge import LoopWaiter, Waiter, blocking, loop_waiter
+from .._bridge.private_loops import running_loop
+from .._runs.checkpoints import failure_name, result_name
+from .._runs.questions import QuestionDraft, draft, stored_default
+from .._runs.scope import Scope
+from .._values import decode, encode
+from .call import Call
+from .ordering import RecordedOrder
+from .pauses import Effect
+
+T = TypeVar("T")
+
+
+class Context:
+    """Given to a parameter annotated `Context`, or to an unannotated one named `ctx`. It is valid for one call."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._once_names: set[str] = set()
+        self._failed_tries: dict[str, int] = {}
+        self._orders: dict[Waiter, RecordedOrder] = {}
+
+    def __repr__(self) -> str:
+        return f"<Context of {self.path!r} in run {self.run_id!r}, attempt {self.attempt}>"
+
+    @property
+    def run_id(self) -> str:
+        return self._call.task.run_id
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self._call.task.labels)
+
+    @property
+    def path(self) -> str:
+        """The step's name, with its enclosing workflows and indices: `review/draft[2]`."""
+        return self._call.task.path
+
+    @property
+    def attempt(self) -> int:
+        """From 1."""
+        return self._call.task.attempt
+
+    @property
+    def iteration(self) -> int:
+        """The pass or item of the innermost `loop` or `for_each`, from 0."""
+        return self._call.task.iteration
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same whenever this step of this run repeats. Give it to outside services that accept one."""
+        return self._call.task.idempotency_key
+
+    @property
+    def scope(self) -> Scope:
+        return self._call.scope
+
+    @property
+    def deps(self) -> Any:
+        """The workflow's `deps`, which are never stored."""
+        return self._call.procedure.deps
+
+    @property
+    def tx(self) -> Any:
+        """The connection or session of an agent with `transaction=`, and otherwise None."""
+        self._call.check_live()
+        return self._call.tx
+
+    @property
+    def conversation_id(self) -> str | None:
+        return self._call.conversation_id
+
+    def emit(self, event: Any) -> None:
+        """Sends a value to listeners and streams, at once. It is not stored."""
+        self._call.check_live()
+        self._call.publish("emitted", event)
+
+    def once(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Calls `fn` and records its result, or returns the result recorded by an earlier attempt.
+
+        A failure is recorded too, and is raised again when the same attempt is entered again. Using the name after a
+        failure is the next try. An async agent may pass an async function, and await the result.
+        """
+        call = self._call
+        if isinstance(call.waiter, LoopWaiter) and running_loop():
+            if inspect.iscoroutinefunction(fn):
+                return self.aonce(name, fn, *args, **kwargs)  # type: ignore[return-value]
+            if call.store._is_async():
+                raise InvalidArgument(
+                    "ctx.once would block the loop that the async store needs; await ctx.aonce instead"
+                )
+        result: T = blocking(self._once, name, fn, args, kwargs)
+        return result
+
+    @overload
+    async def aonce(self, name: str, fn: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any) -> T: ...
+    @overload
+    async def aonce(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
+    async def aonce(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """`once`, for async agents. `fn` may be sync or async."""
+        return await self._once(loop_waiter(), name, fn, args, kwargs)
+
+    async def _once(self, waiter: Waiter, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        call, name = self._call, text("the name given to ctx.once", name)
+        self._check_can_record("once")
+        if name in self._once_names:
+            raise InvalidArgument(
+                f"{self.path!r} used ctx.once({name!r}) twice in one call; "
+                f"give each use its own name, such as f'{name}{{i}}'"
+            )
+        self._once_names.add(name)
+
+        async def produce() -> Any:
+            result = fn(*args, **kwargs)
+            if inspect.isawaitable(result):
+                return await waiter.resolve(result, None if running_loop() else call.caller_loop)
+            return result
+
+        try_number = self._failed_tries.get(name, 0)
+        failure = failure_name(name, call.kind, call.task.total_failures, try_number)
+        try:
+            if (recorded := await self._recorded(waiter, failure)) is not None:
+                from .recorded_errors import restore_error
+
+                raise restore_error(decode(recorded, call.workflow.classes), call.workflow.classes)
+            return await self._checkpoint(waiter, name, produce, failure)
+        except Exception:
+            self._failed_tries[name] = try_number + 1
+            self._once_names.discard(name)
+            raise
+
+    async def _recorded(self, waiter: Waiter, name: str) -> _core.Blob | None:
+        if (noted := self._call.task.checkpoint(name)) is None:
+            return None
+        if isinstance(waiter, LoopWaiter) and self._call.pauses.is_beside_agent:
+            await self._orders.setdefault(waiter, RecordedOrder()).wait_for_turn(noted[0])
+        return noted[1]
+
+    async def _checkpoint(
+        self, waiter: Waiter, name: str, produce: Callable[[], Awaitable[Any]], failure: str | None = None
+    ) -> Any:
+        """An exception is recorded only if `failure` names a place for it."""
+        call = self._call
+        recorded_as = result_name(name, call.kind)
+
+        async def record(effect: Effect) -> _core.Blob:
+            try:
+                blob = encode(await produce(), name)
+            except Exception as error:
+                if effect.was_paused:
+                    raise call.pauses.pause() from error
+                if failure:
+                    from .recorded_errors import describe_error
+
+                    await waiter.call(call.task.record_checkpoint, failure, encode(describe_error(error), name), True)
+                raise
+            if effect.was_paused:
+                raise call.pauses.pause()
+            await waiter.call(call.task.record_checkpoint, recorded_as, blob, False)
+            return blob
+
+        return call.decode(await self._recorded(waiter, recorded_as) or await call.pauses.perform(waiter, record))
+
+    def ask(
+        self,
+        id: str,
+        prompt: str,
+        answer_type: Any = None,
+        *,
+        data: Mapping[str, Any] | None = None,
+        timeout: Duration | None = None,
+        default: Any = ...,
+        if_changed: Literal["ask", "accept"] = "ask",
+    ) -> Any:
+        """A person's answer. Until there is one the agent is left here, and it is entered again from its top.
+
+        An answer counts only for the prompt, data and type that it was given to. If they have changed, the question is
+        asked again under a new id, unless `if_changed="accept"`. Past `timeout` the default is the answer; with no
+        default, `QuestionExpired` is raised.
+        """
+        id = text("the id given to ctx.ask", id)
+        question = draft(id, prompt, answer_type, data)
+        millis, stored = optional_millis("timeout", timeout), stored_default(id, default, answer_type, timeout)
+        accepts_changes = one_of("if_changed", if_changed, "ask", "accept") == "accept"
+        return self._answer(question, answer_type, millis, stored, accepts_changes)
+
+    def _answer(
+        self,
+        question: QuestionDraft,
+        answer_type: Any,
+        timeout: int | None,
+        default: _core.Blob | None,
+        accepts_changes: bool,
+    ) -> Any:
+        from .asking import answer_to
+
+        self._check_can_record("ask")
+        return answer_to(self._call, question, answer_type, timeout, default, accepts_changes)
+
+    def _check_can_record(self, what: str) -> None:
+        call = self._call
+        call.check_live()
+        call.pauses.check()
+        if call.tx is not None:
+            raise TransactionError(
+                f"ctx.{what} cannot be used with transaction=, since a rollback would undo what it recorded; "
+                "move it into an agent of its own"
+            )
+        if call.kind not in ("run", "plan", "recover", *["undo"] * (what == "once")):
+            raise InvalidArgument(f"ctx.{what} is for agents, not for this callback; move it into an agent")
+
+
+def context_of(call: Call) -> Context:
+    """The call's one context, which is made when something first asks for it."""
+    if call.context is None:
+        call.share_with(Context(call))
+    context: Context = call.context
+    return context

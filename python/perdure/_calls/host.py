@@ -1,0 +1,122 @@
+"""What a call needs to know of the layers above it: its step, its workflow, and the host that drives its run."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from .. import _core
+from .._runs.events import Listener
+from .._stores.store import Store
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class Crash(BaseException):
+    """Stands for the death of the process, in a test."""
+
+
+class Probe(Protocol):
+    """Hears of each place where a crash could matter, and may raise `Crash` there."""
+
+    nonce: bytes | None
+
+    def on_crash_point(self, when: str, labels: list[tuple[str, str]]) -> None:
+        """Each label is the kind of call or record, and its step."""
+
+    def busy(self) -> AbstractContextManager[None]:
+        """Encloses each call of a step."""
+
+
+class Host(Protocol):
+    """Drives runs, and makes their calls."""
+
+    store: Store
+    #: The loop of an async caller. It is None under a blocking call.
+    caller_loop: asyncio.AbstractEventLoop | None
+    probe: Probe | None
+    #: Someone reads the run's events as they come, so models are asked to stream.
+    streams: bool
+    #: No more replies are wanted.
+    is_stopping: bool
+    #: The listeners of each workflow, by its id.
+    listeners: Mapping[int, Sequence[Listener]]
+
+    def errors_of(self, run_id: str) -> dict[str, BaseException]:
+        """The latest exception of each step of the run. Calls add to it."""
+
+    def is_step_failure(self, error: BaseException) -> bool:
+        """Whether this, though no `Exception`, only fails its step."""
+
+    def abort(self, fatal: BaseException | None) -> None:
+        """Releases the runs at once, and raises `fatal` to whoever waits for them."""
+
+
+class WorkflowInfo(Protocol):
+    """The outermost workflow of a run."""
+
+    id: int
+    name: str
+    plan: _core.Plan
+    token_budget: int | None
+    #: Every `Step` in it, outermost first.
+    steps: Sequence[Any]
+
+    @property
+    def classes(self) -> dict[str, type]:
+        """The classes that the steps' annotations name."""
+
+    @property
+    def gate_keys(self) -> set[str | None]:
+        """The keys that only a person or an event writes."""
+
+
+class PlainAgent(NamedTuple):
+    """An agent that only takes keys of the scope by name and returns a result, as most do."""
+
+    function: Callable[..., Any]
+    keys: tuple[str, ...]
+    defaults: dict[str, Any]
+    #: It takes the call and a result that Rust could not encode alone, and makes the reply.
+    finish: Callable[[Any, Any], _core.Reply]
+
+
+class StepInfo(Protocol):
+    """What a call needs of its step."""
+
+    @property
+    def name(self) -> str | None: ...
+
+    def _fault(self, error: BaseException) -> str:
+        """Whether the exception is `retryable`, `final` or `fatal`."""
+
+    def _plain_agent(self) -> PlainAgent | None: ...
+
+
+@dataclass(eq=False, repr=False)
+class Procedure:
+    """How one step answers one kind of call. It is worked out when the workflow is built."""
+
+    workflow: WorkflowInfo
+    step: StepInfo
+    #: Such as `run`, `plan`, `undo` or `choose`. `CallKind` in the Rust core lists them.
+    kind: str
+    #: It takes the call, and the arguments of that kind of call.
+    perform: Callable[..., Awaitable[_core.Reply]]
+    deps: Any
+    #: In seconds.
+    timeout: float | None
+    #: A call that runs none of the user's functions is made wherever its message arrives.
+    runs_user_code: bool
+    is_async: bool
+    #: It is async, or it waits only through its waiter. Either way it needs no thread where there is a loop.
+    prefers_loop: bool
+
+    @cached_property
+    def plain(self) -> PlainAgent | None:
+        """It waits for the first call only if an annotation names a class that is defined after the workflow."""
+        return self.step._plain_agent() if self.kind == "run" else None

@@ -1,0 +1,112 @@
+"""Text with the scope's keys in braces."""
+
+from __future__ import annotations
+
+import re
+import string
+from typing import Any
+
+from .._base.errors import InvalidArgument, InvalidWorkflow
+from .._values.records import is_a
+from .call import Call
+from .callback import missing_argument
+
+_JSON_START = re.compile(r"""\{(\s*(["'}]|\.\.\.|…|//)|\s+\w+\s*:)""")
+# Fields in a JSON example. Outside its strings a format has no spaces or quotes, unlike `{key: "value"}`.
+_KEY = r"(?!\d+\b)[\w-]+(\.\w+|\[[^][{}]*\])*(![rsa])?"
+_FIELD = re.compile(r"\{" + _KEY + r"""(:[^\s"'{}]*)?\}""")
+_QUOTED_FIELD = re.compile(r"\{" + _KEY + r"""(:[^"{}]*)?\}""")
+_ESCAPED_FIELD = re.compile(r"\{\{[\w .-]*\}\}")
+_ANY_FIELD = re.compile(r"\{[^{}]*(\{[^{}]*\}[^{}]*)*\}")
+
+
+class Template:
+    """`str.format` syntax, in which JSON needs no escaping. Values are put in once, so their braces stay braces."""
+
+    def __init__(self, what: str, text: str) -> None:
+        self._what = what
+        try:
+            try:
+                self._text, keys = text, _keys(text)
+            except ValueError:
+                self._text = _with_json_escaped(text)
+                keys = _keys(self._text)
+        except ValueError as error:
+            raise InvalidWorkflow(f"{what} is not a template: {error}; write a literal brace as {{{{ or }}}}") from None
+        self.keys = list(dict.fromkeys(keys))
+
+    def render(self, call: Call, **given: str) -> str:
+        for key in self.keys:
+            if key not in call.scope and key not in given:
+                raise missing_argument(call, key)
+        return self._filled(self._text, {key: given[key] if key in given else call.scope[key] for key in self.keys})
+
+    def _filled(self, text: str, values: dict[str, Any]) -> str:
+        formatter, parts = string.Formatter(), []
+        for literal, field, spec, conversion in formatter.parse(text):
+            parts.append(literal)
+            if field is not None:
+                value = formatter.get_field(field, (), values)[0]
+                shown = self._shown(field, value, conversion)
+                shown = formatter.convert_field(value, conversion) if shown is None else shown
+                parts.append(format(shown, self._filled(spec or "", values)))
+        return "".join(parts)
+
+    def _shown(self, field: str, value: Any, conversion: str | None) -> str | None:
+        """The text of a value that `format` would shorten or garble, and otherwise None."""
+        if isinstance(value, str | int | float):
+            return None
+        from .._text import BINARY, as_text, is_tabular, values_in
+
+        if not isinstance(value, BINARY) and not is_tabular(value) and _has_own_text(value):
+            return None
+        parts = list(values_in(value))
+        if conversion not in ("r", "a") and any(isinstance(part, BINARY) for part in parts):
+            raise InvalidArgument(
+                f"{{{field}}} in {self._what} holds bytes, which are not text; decode them in an earlier step, "
+                f"or write {{{field}!r}} to show them as Python does"
+            )
+        # A sqlite3 row prints as its address.
+        return as_text(value) if any(is_tabular(part) or is_a(part, "sqlite3", "Row") for part in parts) else None
+
+
+def _has_own_text(value: Any) -> bool:
+    """Whether the author of its class has chosen how it reads."""
+    writers = (cls for cls in type(value).__mro__[:-1] if {"__str__", "__format__"} & vars(cls).keys())
+    return any(not cls.__module__.startswith("pydantic.") for cls in writers)
+
+
+def _keys(text: str) -> list[str]:
+    keys = []
+    for _, field, spec, _ in string.Formatter().parse(text):
+        if field is not None:
+            key = re.split(r"[.\[]", field)[0]
+            if not re.fullmatch(r"[\w-]+", key) or key.isdigit():
+                raise ValueError(f"{{{field}}} does not name a key")
+            keys += [key, *_keys(spec or "")]
+    return keys
+
+
+def _with_json_escaped(text: str) -> str:
+    """Doubles the braces of each JSON object, but for those of the fields inside it."""
+    parts, at, depth, in_string = [], 0, 0, False
+    while at < len(text):
+        piece = escaped = text[at]
+        if not depth and text.startswith(("{{", "}}"), at):
+            piece = escaped = piece * 2
+        elif not depth and not _JSON_START.match(text, at):
+            piece = escaped = field[0] if (field := _ANY_FIELD.match(text, at)) else piece
+        elif field := _ESCAPED_FIELD.match(text, at) or (_QUOTED_FIELD if in_string else _FIELD).match(text, at):
+            piece = escaped = field[0]
+        elif text.startswith(('\\"', "\\\\"), at):
+            piece = escaped = text[at : at + 2]
+        elif piece in '"\n':
+            in_string = piece == '"' and not in_string
+        elif piece in "{}":
+            escaped = piece * 2
+            depth += 0 if in_string else 1 if piece == "{" else -1
+        parts.append(escaped)
+        at += len(piece)
+    if depth:
+        raise ValueError("a JSON object in it is not closed")
+    return "".join(parts)

@@ -1,0 +1,28 @@
+"""Model calls that a step records, so that a crash does not repeat them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Awaitable, Callable
+
+from .._bridge import Waiter
+from .._calls.call import Call
+from .._calls.context import context_of
+from .asking import Model, ask
+from .messages import Messages
+from .replies import ChatReply
+
+
+def recording(call: Call, purpose: str) -> Callable[[Waiter, Model, Messages], Awaitable[ChatReply]]:
+    """An `ask` whose replies are checkpoints. After a failure the model is asked anew, lest it fail the same way."""
+    numbers = itertools.count()
+
+    async def recorded(waiter: Waiter, model: Model, messages: Messages) -> ChatReply:
+        async def text() -> str:
+            return (await ask(waiter, model, messages)).text
+
+        return ChatReply(
+            await context_of(call)._checkpoint(waiter, f"\0{purpose} {call.task.total_failures} {next(numbers)}", text)
+        )
+
+    return recorded

@@ -1,0 +1,92 @@
+"""The base of users' own planners."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+from .._base import checks
+from .._base.errors import InvalidArgument
+from .._base.log import warn
+from .._calls.call import Call
+from .._calls.context import Context, context_of
+from .._runs.questions import PendingResponse
+from .._runs.scope import Scope
+from .._steps.step import Step, StepLike
+from .rounds import Decision, InRounds, Round
+
+
+@dataclass(frozen=True)
+class Done:
+    """Ends a planner, with this as its result."""
+
+    result: Any = None
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What a planner knows when it decides."""
+
+    #: From 0.
+    round: int
+    #: The planner's own. It is recorded with each decision.
+    state: dict[str, Any]
+    #: The name and result of every step that it has picked, in order.
+    results: list[tuple[str | None, Any]]
+    ctx: Context
+
+    @property
+    def scope(self) -> Scope:
+        return self.ctx.scope
+
+
+class Planner(InRounds):
+    """Subclass it and write `plan`. Keep what must last in `turn.state`, not on `self`, which all runs share.
+
+    It takes the options of `agent`, and is named after its class.
+    """
+
+    def __init__(self, *steps: StepLike, name: str | None = None, max_rounds: int = 100, **options: Any) -> None:
+        if type(self).plan is Planner.plan:
+            raise InvalidArgument(f"{type(self).__name__} has no plan(self, turn) method; write one")
+        super().__init__(self.plan, steps, name=name or type(self).__name__, **options)
+        self.max_rounds = checks.count("max_rounds", max_rounds)
+        if self.optional and type(self).input_keys is Planner.input_keys:
+            warn(f"optional= does nothing for {self.name!r}, which declares no inputs; put it in when() instead")
+
+    def plan(self, turn: Turn) -> Any:
+        """One of `self.steps` or its name, a list of them to run in order, `Done(result)`, or None to end with the
+        last result. It may be async. Each decision is recorded, and made once."""
+        raise NotImplementedError
+
+    async def _decide(self, call: Call, rounds: list[Round]) -> Any:
+        results = [(step.name if step else None, result) for round in rounds for step, result in round.results]
+        turn = Turn(len(rounds), rounds[-1].memo if rounds else {}, results, context_of(call))
+        chosen = await call.invoke(self.plan, turn)
+        if chosen is None:
+            return results[-1][1] if results else None
+        if isinstance(chosen, Done | PendingResponse):
+            return chosen.result if isinstance(chosen, Done) else chosen
+        self._check_cap(call, len(rounds), self.max_rounds, "max_rounds")
+        picks = chosen if isinstance(chosen, list | tuple) else [chosen]
+        return Decision(turn.state, [(self._step(pick), None) for pick in picks])
+
+    def _step(self, pick: Any) -> Step:
+        if isinstance(pick, str):
+            found = [step for step in self.steps if step.name == pick]
+        else:
+            # Each reading of a method gives a new object, and so does each reading of a method's agent.
+            method = getattr(pick, "__wrapped__", None) if isinstance(pick, Step) else None
+            function = method if isinstance(method, MethodType) else pick
+            wrapping = (
+                step for step in self.steps if callable(pick) and getattr(step, "__wrapped__", None) == function
+            )
+            found = [step for step in self.steps if step is pick] or list(wrapping)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise InvalidArgument(f"{self.name!r} picked {pick!r}, which could be any of {found}; pick it by name")
+        raise InvalidArgument(
+            f"{self.name!r} picked {pick!r}, which is none of {self.steps}; to end, return Done(result)"
+        )

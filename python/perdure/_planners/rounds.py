@@ -1,0 +1,85 @@
+"""Steps that choose their children at run time, one recorded round after another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .. import _core
+from .._base.errors import InvalidReply, InvalidWorkflow, RoundsExhausted
+from .._calls.call import Call
+from .._runtime.workflow import Workflow
+from .._steps.agent import Agent, as_step
+from .._steps.step import Step, StepLike
+from .._stores.builtin import MemoryStore
+from .._values import encode
+
+
+class Round(NamedTuple):
+    memo: Any
+    #: Each pick with its result. The step is None if the workflow no longer has it.
+    results: list[tuple[Step | None, Any]]
+
+
+@dataclass
+class Decision:
+    """`memo` comes back in later rounds. Each pick is a step and an argument for it."""
+
+    memo: Any
+    picks: Sequence[tuple[Step, Any]] = field(default=())
+
+
+class InRounds(Agent[..., Any]):
+    """`_decide` returns a `Decision`, or anything else as the result. The agent's options apply to each round."""
+
+    _kind = "planner"
+    _call_kinds = ("plan", "recover", "undo", "accept")
+
+    def __init__(self, body: Any, steps: Iterable[StepLike], **options: Any) -> None:
+        if options.get("transaction"):
+            raise InvalidWorkflow(f"{options['name']!r} takes no transaction=; give that to a tool or an agent of it")
+        super().__init__(body, **options)
+        self.description = options.get("description") or ""
+        self.steps = [as_step(step) for step in steps]
+        self._children = [(None, step) for step in self.steps]
+        self._callbacks["plan"] = self._callbacks.pop("run")
+
+    def __call__(self, /, **inputs: Any) -> Any:
+        """Runs it alone, in memory."""
+        run = Workflow(self.name, self, store=MemoryStore()).run(inputs)
+        if run.status == "waiting":
+            raise InvalidWorkflow(f"{self.name!r} has to wait, which a plain call cannot do; make it a Workflow's step")
+        return run.output
+
+    @property
+    def input_keys(self) -> list[str]:
+        return []
+
+    def _fault(self, error: BaseException) -> str:
+        # Another attempt would be granted more rounds, so with retry= no cap would hold.
+        return "final" if isinstance(error, RoundsExhausted | InvalidReply) else super()._fault(error)
+
+    async def _decide(self, call: Call, rounds: list[Round]) -> Any:
+        raise NotImplementedError
+
+    async def _plan(self, call: Call, stored: list[tuple[_core.Blob, list[Any]]]) -> _core.Reply:
+        if not stored and (missing := self._reason_to_skip(call)):
+            return _core.Reply.skipped(missing)
+
+        def outcome(child: int | None, result: _core.Blob | None) -> tuple[Step | None, Any]:
+            return None if child is None else self.steps[child], None if result is None else call.decode(result)
+
+        rounds = [Round(call.decode(memo), [outcome(*pick) for pick in picks]) for memo, picks in stored]
+        decision = await self._decide(call, rounds)
+        if not isinstance(decision, Decision):
+            return self._finish(call, decision)
+        picks = [(self.steps.index(step), given and encode(given, self.name)) for step, given in decision.picks]
+        return _core.Reply.planned(encode(decision.memo, f"the state of {self.name}"), picks, call.writes())
+
+    def _check_cap(self, call: Call, used: int, cap: int, option: str) -> None:
+        """Raises at each multiple of the cap, once: trying that round again grants as many more."""
+        if used and used % cap == 0 and not call.task.total_failures:
+            raise RoundsExhausted(
+                f"{self.name!r} has not finished within {option}={cap}; resume it to allow as many more"
+            )

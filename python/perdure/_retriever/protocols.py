@@ -1,0 +1,15 @@
+"""What a retriever's step and tool need of it."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from .._base.retrievals import Retrieval
+from .._bridge import Waiter
+
+
+class Retriever(Protocol):
+    def retrieve(self, question: str) -> Retrieval: ...
+
+    async def _retrieve(self, waiter: Waiter, question: str, params: Any, ask: Any) -> Retrieval:
+        """`ask(waiter, model, messages)` makes each model call."""

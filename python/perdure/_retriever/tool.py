@@ -1,0 +1,41 @@
+"""A retriever as a tool."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._base.errors import RetrievalFailed, ToolError
+from .._calls.call import Call
+from .._calls.callback import Callback
+from .._models.recording import recording
+from .._steps.tools import Approval, Tool
+from .protocols import Retriever
+
+
+class SqlTool(Tool):
+    _can_wait_on_loop = True
+
+    def __init__(
+        self, retriever: Retriever, params: Callable[..., Any] | None, approval: Approval = False, **options: Any
+    ) -> None:
+        def ask_database(question: str) -> Any:
+            """Answers a question from the database, with rows.
+
+            Args:
+                question: In plain language, not SQL.
+            """
+            return retriever.retrieve(question)
+
+        super().__init__(ask_database, **options)
+        self._retriever, self._approval = retriever, approval
+        self._params = None if params is None else Callback("params=", params, offers_scope=True)
+
+    async def _use(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
+        params = await self._params(call) if self._params else None
+        try:
+            return await self._retriever._retrieve(
+                call.waiter, arguments["question"] or "?", params, recording(call, "sql")
+            )
+        except RetrievalFailed as failed:
+            raise ToolError(str(failed)) from failed

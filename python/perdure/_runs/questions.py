@@ -1,0 +1,129 @@
+"""Questions put to people, and their answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, TypeAlias
+
+from .. import _core
+from .._base.checks import Duration, moment, text
+from .._base.errors import InvalidAnswer, InvalidArgument, InvalidWorkflow, NoSuchPending
+from .._base.escaping import printable
+from .._values import decode, encode
+from .protocols import RunStore
+from .scope import StoredValues
+
+# (name, prompt, data, schema, answer_type)
+QuestionDraft: TypeAlias = tuple[str | None, str, list[tuple[str, _core.Blob]], str, str | None]
+# The id of a question that is still open, or (draft, timeout, (id, reason) of an answer that could not be used).
+Ask: TypeAlias = str | tuple[QuestionDraft, int | None, tuple[str, str] | None]
+
+
+def schema_of(answer_type: Any) -> dict[str, Any]:
+    if answer_type is None:
+        return {}
+    from .. import _answers
+
+    return _answers.schema_of(answer_type)
+
+
+def draft(name: str | None, prompt: str, answer_type: Any, data: Mapping[str, Any] | None) -> QuestionDraft:
+    import json
+
+    from .._answers import describe_type
+
+    if not isinstance(prompt, str):
+        raise InvalidArgument(
+            f"a question's prompt must be a str, not {type(prompt).__name__}; attach other things as data"
+        )
+    schema = schema_of(answer_type)
+    attached = [(text("a key of a question's data", key), encode(value, key)) for key, value in (data or {}).items()]
+    return name, printable(prompt), attached, json.dumps(schema), describe_type(answer_type) if schema else None
+
+
+def stored_default(name: str, default: Any, answer_type: Any, timeout: Duration | None) -> _core.Blob | None:
+    """The value of a wait that times out, as an instance of its type. `...` stands for no default."""
+    if default is ...:
+        return None
+    if timeout is None:
+        raise InvalidWorkflow(f"the default of {name!r} would never be used; give it a timeout= too")
+    if default is not None and schema_of(answer_type):
+        from .._answers import build, to_plain
+
+        try:
+            default = build(answer_type, to_plain(default))
+        except InvalidAnswer as error:
+            raise InvalidWorkflow(f"the default of {name!r} does not fit its answer_type: {error}") from None
+    return encode(default, name)
+
+
+def take_answer(answer: _core.Blob, answer_type: Any, read: Callable[[_core.Blob], Any], key: str) -> _core.Blob:
+    """The stored answer as an instance of its type. Raises `InvalidAnswer`."""
+    if not schema_of(answer_type):
+        return answer
+    from .._answers import build, to_plain
+
+    return encode(build(answer_type, to_plain(read(answer))), key)
+
+
+class PendingResponse:
+    """A question that waits for a person.
+
+    Stores and runs hand these out. An agent may also return a new one: the run waits, and the answer becomes the
+    agent's result.
+    """
+
+    def __init__(
+        self, id: str, prompt: str = "", answer_type: Any = None, *, data: Mapping[str, Any] | None = None
+    ) -> None:
+        self.id: str = text("a question's id", id)
+        self.prompt: str = prompt
+        self.data: Mapping[str, Any] = {} if data is None else data
+        self.schema: dict[str, Any] = schema_of(answer_type)
+        self.run_id: str = ""
+        self.workflow: str = ""
+        self.asked_at: datetime | None = None
+        self.deadline: datetime | None = None
+        #: Why the last answer could not be used, if the question is being asked again.
+        self.rejected: str | None = None
+        self._answer_type = answer_type
+        self._store: RunStore | None = None
+        self._cursor: tuple[bytes, int] | None = None
+
+    @classmethod
+    def _stored(cls, store: RunStore, fields: dict[str, Any]) -> PendingResponse:
+        import json
+
+        self = cls(fields["id"], fields["prompt"], data=StoredValues(fields["data"], decode))
+        self.run_id, self.workflow, self.rejected = fields["run_id"], fields["workflow"], fields["rejected"]
+        self.schema = json.loads(fields["schema"])
+        self.asked_at = moment(fields["asked_at"])
+        self.deadline = None if fields["deadline"] is None else moment(fields["deadline"])
+        self._store, self._cursor = store, fields["cursor"]
+        return self
+
+    def __repr__(self) -> str:
+        return f"PendingResponse(id={self.id!r}, run_id={self.run_id!r}, prompt={self.prompt!r})"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, PendingResponse):
+            return NotImplemented
+        return (self.id, self._cursor, self.prompt) == (other.id, other._cursor, other.prompt)
+
+    def __hash__(self) -> int:
+        return hash((self.id, self._cursor))
+
+    def complete(self, value: Any, by: str | None = None, *, tx: Any = None) -> None:
+        """Records the answer. The run goes on when it is resumed, or when a worker takes it up."""
+        self._bound_store().complete(self.run_id, self.id, value, by, tx=tx)
+
+    async def acomplete(self, value: Any, by: str | None = None, *, tx: Any = None) -> None:
+        await self._bound_store().acomplete(self.run_id, self.id, value, by, tx=tx)
+
+    def _bound_store(self) -> RunStore:
+        if self._store is None:
+            raise NoSuchPending(
+                f"{self.id!r} has not been asked yet; return it from an agent, then answer run.pending[0]"
+            )
+        return self._store

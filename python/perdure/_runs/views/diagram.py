@@ -1,0 +1,249 @@
+"""A workflow's outline as an SVG picture or a Mermaid flowchart."""
+
+from __future__ import annotations
+
+import itertools
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from types import MappingProxyType
+from typing import Any
+
+from ... import _core
+
+Outline = Iterable[Mapping[str, Any]]
+
+_CAPTIONS = {"human": "person", "llm_agent": "model", "wait_for": "event", "for_each": "for each", "agent": ""}
+_CHOICES = ("when", "switch")
+_FANS = ("parallel", "planner", "llm_agent")
+# (fill, outline, mark). Text always sits on a fill, and lines are mid-grey, so any background will do.
+_LOOKS = {
+    None: ("#ffffff", "#8792a2", ""),
+    "completed": ("#e3f6e9", "#2f9155", "✓ "),
+    "skipped": ("#eceef2", "#8792a2", "» "),
+    "failed": ("#fde7e5", "#d0392e", "✕ "),
+    "waiting": ("#fff2cf", "#c48408", "… "),
+}
+_LINE, _INK, _FAINT = "#8792a2", "#1c2430", "#566173"
+_GAP, _PAD = 20, 14
+
+
+@dataclass
+class _Node:
+    kind: str
+    name: str = ""
+    arm: str | None = None
+    children: list[_Node] = field(default_factory=list)
+
+    @property
+    def caption(self) -> str:
+        return _CAPTIONS.get(self.kind, self.kind)
+
+    @property
+    def label(self) -> str:
+        """Empty for a name that was made up from the kind and the first step."""
+        own = self.name.rpartition("/")[2]
+        return "" if self.children and own.startswith(f"{self.kind}:") else own
+
+    @property
+    def heading(self) -> str:
+        return ": ".join(filter(None, (self.caption, self.label)))
+
+    @property
+    def arms(self) -> list[_Node]:
+        """A `when` without `otherwise` can still be passed by."""
+        is_open = self.kind == "when" and len(self.children) == 1
+        return [*self.children, _Node("sequence", arm="otherwise")] if is_open else self.children
+
+
+def _tree(outline: Outline) -> _Node:
+    open_nodes = [(-1, root := _Node("sequence"))]
+    for fields in outline:
+        while open_nodes[-1][0] >= fields["depth"]:
+            open_nodes.pop()
+        node = _Node(fields["kind"], fields["name"], fields.get("arm"))
+        open_nodes[-1][1].children.append(node)
+        open_nodes.append((fields["depth"], node))
+    return root
+
+
+def statuses_of(run: _core.Snapshot) -> dict[str, str]:
+    """Each reached node's state. Among the passes or items of one node, a failure or a wait shows first."""
+    states = {"skipped": "skipped", "undone": "skipped", "failed": "failed", "expired": "failed"}
+    states |= dict.fromkeys(("completed", "decided", "answered"), "completed")
+    if run.status not in ("completed", "cancelled"):
+        states |= dict.fromkeys(("asked", "rejected"), "waiting")
+    # The raw records, since a long history need not be decoded for this.
+    latest = {record["path"]: states.get(record["status"]) for record in run.history()}
+    order = ["skipped", "completed", "waiting", "failed"]
+    statuses: dict[str, str] = {}
+    for path, state in latest.items():
+        name = path.partition("[")[0]
+        if name and state:
+            statuses[name] = max(state, statuses.get(name, state), key=order.index)
+    return statuses
+
+
+@dataclass
+class _Block:
+    """A drawing around x = 0, entered at its top and left at its bottom."""
+
+    width: float
+    height: float
+    body: str = ""
+
+    def at(self, x: float, y: float) -> str:
+        return f'<g transform="translate({x:g} {y:g})">{self.body}</g>'
+
+
+def svg(outline: Outline, statuses: Mapping[str, str] = MappingProxyType({})) -> str:
+    """An inline picture without styles or ids, so that it passes a strict CSP and can appear twice on a page."""
+    dot = _Block(8, 8, f'<circle cy="4" r="4" fill="{_LINE}"/>')
+    whole = _stack([dot, *(_draw(node, statuses) for node in _tree(outline).children), dot])
+    width, height = whole.width + 8, whole.height + 8
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="Workflow diagram" width="{width:g}" '
+        f'height="{height:g}" viewBox="0 0 {width:g} {height:g}" font-family="system-ui, sans-serif" font-size="13" '
+        f'text-anchor="middle">{whole.at(width / 2, 4)}</svg>'
+    )
+
+
+def _draw(node: _Node, statuses: Mapping[str, str]) -> _Block:
+    status = statuses.get(node.name)
+    if not node.children and node.kind != "sequence":
+        return _box(node, status)
+    if node.kind in _CHOICES:
+        arms = [_stack([_pill(arm.arm or ""), _draw(arm, statuses)]) for arm in node.arms]
+        return _stack([_pill(node.heading, node.name, status), _fan(arms)], gap=0)
+    parts = [_draw(child, statuses) for child in node.children]
+    if node.kind == "parallel":
+        return _stack([_pill(node.heading, node.name, status), _fan(parts)], gap=0)
+    inside = _fan(parts) if node.kind in _FANS else _stack(parts)
+    return _frame(node, status, inside) if node.heading != "sequence" else inside
+
+
+def _line(path: str) -> str:
+    return f'<path d="{path}" fill="none" stroke="{_LINE}" stroke-width="1.3" stroke-linejoin="round"/>'
+
+
+def _clean(text: str, most: int) -> str:
+    text = text if len(text) <= most else text[: most - 1] + "…"
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _width(text: str, size: int) -> int:
+    """An estimate, on the generous side: the font is the reader's."""
+    wide = sum(unicodedata.east_asian_width(letter) in "WF" or letter in "MWmw@" for letter in text)
+    return 2 * round(size * (0.6 * len(text) + 0.4 * wide) / 2)
+
+
+def _shape(width: int, height: int, radius: int, name: str, status: str | None, text: str) -> _Block:
+    fill, stroke, _ = _LOOKS.get(status, _LOOKS[None])
+    title = f"<title>{escape(_clean(f'{name}: {status}' if status else name, 300))}</title>" if name else ""
+    rect = f'<rect x="{-width / 2:g}" width="{width}" height="{height}" rx="{radius}" fill="{fill}" stroke="{stroke}"/>'
+    return _Block(width, height, f"<g>{title}{rect}{text}</g>")
+
+
+def _marked(text: str, status: str | None) -> str:
+    return _LOOKS.get(status, _LOOKS[None])[2] + _clean(text, 32)
+
+
+def _box(node: _Node, status: str | None) -> _Block:
+    label, caption = _marked(node.label, status), _clean(node.caption, 32)
+    text = f'<text y="{31 if caption else 20}" fill="{_INK}">{escape(label)}</text>'
+    if caption:
+        text += f'<text y="15" font-size="10" fill="{_FAINT}">{escape(caption)}</text>'
+    return _shape(max(96, _width(label, 13) + 20), 40 if caption else 31, 6, node.name, status, text)
+
+
+def _pill(label: str, name: str = "", status: str | None = None) -> _Block:
+    label = _marked(label, status)
+    text = f'<text y="14" font-size="11" fill="{_FAINT}">{escape(label)}</text>'
+    return _shape(_width(label, 11) + 18, 20, 10, name, status, text)
+
+
+def _stack(blocks: Sequence[_Block], gap: int = _GAP) -> _Block:
+    y, body = 0.0, []
+    for block in (block for block in blocks if block.height):
+        if y and gap:
+            body.append(_line(f"M0 {y:g}v{gap - 1}m-3.5 -5l3.5 5l3.5 -5"))
+            y += gap
+        body.append(block.at(0, y))
+        y += block.height
+    return _Block(max((block.width for block in blocks), default=0), y, "".join(body))
+
+
+def _fan(blocks: Sequence[_Block]) -> _Block:
+    width = sum(block.width for block in blocks) + _PAD * (len(blocks) - 1)
+    height = max(block.height for block in blocks) + 2 * _GAP
+    left, body = -width / 2, []
+    for block in blocks:
+        x, bend = left + block.width / 2, _GAP / 2
+        body.append(_line(f"M0 0V{bend:g}H{x:g}V{_GAP}m0 {block.height:g}V{height - bend:g}H0V{height:g}"))
+        body.append(block.at(x, _GAP))
+        left += block.width + _PAD
+    return _Block(width, height, "".join(body))
+
+
+def _frame(node: _Node, status: str | None, inside: _Block) -> _Block:
+    heading = _pill(node.heading, node.name, status)
+    content = _stack([heading, inside], gap=0 if node.kind in _FANS else _GAP)
+    width, height = content.width + 2 * _PAD, content.height + _PAD
+    body = (
+        f'<rect x="{-width / 2:g}" y="10" width="{width:g}" height="{height - 10:g}" rx="10" fill="{_LINE}" '
+        f'fill-opacity="0.08" stroke="{_LINE}" stroke-dasharray="4 3"/>'
+    )
+    if node.kind in ("loop", "planner"):
+        body += _line(f"M{width / 2 - 4:g} {height / 2 + 8:g}l4 -6l4 6")
+    return _Block(width + 8, height, body + _line(f"M0 {content.height:g}V{height:g}") + content.body)
+
+
+def mermaid(outline: Outline) -> str:
+    """The source of a flowchart."""
+    lines, numbers = ["flowchart TD"], itertools.count()
+    edges: list[str] = []
+    Ends = list[tuple[str, str | None]]  # The nodes that lead on, each with its edge's label.
+
+    def quoted(text: str) -> str:
+        safe = "".join(c if c.isalnum() or c in " _-.,:/" else f"#{ord(c)};" for c in _clean(text, 200))
+        return f'"{safe or " "}"'
+
+    def link(ends: Ends, to: str, arrow: str = "-->") -> None:
+        edges.extend(f"    {end} {arrow}{f'|{quoted(label)}|' if label else ''} {to}" for end, label in ends)
+
+    def add(text: str, brackets: tuple[str, str], ends: Ends) -> str:
+        key = f"n{next(numbers)}"
+        lines.append(f"    {key}{brackets[0]}{quoted(text)}{brackets[1]}")
+        link(ends, key)
+        return key
+
+    def chain(nodes: list[_Node], ends: Ends) -> Ends:
+        for node in nodes:
+            ends = walk(node, ends)
+        return ends
+
+    def walk(node: _Node, ends: Ends) -> Ends:
+        if node.heading == "sequence":
+            return chain(node.children, ends)
+        if not node.children:
+            return [(add(node.heading, ("[/", "/]") if node.kind == "human" else ("[", "]"), ends), None)]
+        if node.kind in ("workflow", "sequence"):
+            lines.append(f"    subgraph n{next(numbers)} [{quoted(node.label)}]")
+            ends = chain(node.children, ends)
+            lines.append("    end")
+            return ends
+        key = add(node.heading, ("{", "}") if node.kind in _CHOICES else ("{{", "}}"), ends)
+        if node.kind in (*_CHOICES, "parallel"):
+            return [end for arm in node.arms for end in walk(arm, [(key, arm.arm)])]
+        if node.kind in _FANS:
+            for child in node.children:
+                link(walk(child, [(key, None)]), key, "-.->")
+            return [(key, "done")]
+        ends = chain(node.children, [(key, None)])
+        if node.kind == "loop":
+            link([(end, label or "again") for end, label in ends], key, "-.->")
+        return ends
+
+    add("end", ("([", "])"), walk(_tree(outline), [(add("start", ("([", "])"), []), None)]))
+    return "\n".join(lines + edges) + "\n"

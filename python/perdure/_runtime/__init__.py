@@ -1,0 +1,1 @@
+"""Drives runs: the dispatcher, workflows, workers and streams."""

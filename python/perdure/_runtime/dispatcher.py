@@ -1,0 +1,226 @@
+"""Takes the tasks that Rust sends for a run, and starts each on the thread or loop where it belongs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .. import _core
+from .._base.error_info import ErrorInfo
+from .._base.escaping import printable
+from .._base.log import log_exception
+from .._bridge import Handler, LoopWaiter, ThreadWaiter, Waiter, loop_waiter, run_sync
+from .._bridge.loop_waiters import wait_through_cancellation
+from .._bridge.private_loops import context_for_agents, private_loop
+from .._bridge.threads import ThreadLimit, ThreadWork, enclosing_limit
+from .._calls.call import Call
+from .._calls.host import Crash, Probe
+from .._runs.events import Listener, logging_listeners, notify
+from .._steps.program import Program
+from .._stores.store import Store
+from .lifecycle import lifecycle_events
+from .mismatches import find_mismatches
+
+if TYPE_CHECKING:
+    import asyncio
+
+# How long cancelled agents get to clean up before their caller goes on.
+_CLEAN_UP_SECONDS = 1.0
+
+
+class Dispatcher(Handler):
+    """Handles one job: a run, or a worker with all of its runs. It is the `Host` of their calls."""
+
+    #: Whether a sync agent that runs alone may have the thread of a blocking call.
+    _uses_callers_thread = True
+
+    def __init__(
+        self,
+        waiter: Waiter,
+        store: Store,
+        programs: Iterable[Program],
+        *,
+        accepts_changes: bool = False,
+        stream: Listener | None = None,
+        probe: Probe | None = None,
+        thread_limit: ThreadLimit | None = None,
+    ) -> None:
+        self.job = waiter.job()
+        self.store = store
+        self.probe = probe
+        self.streams = stream is not None
+        self.is_stopping = False
+        self._waiter = waiter
+        self._programs = {program.id: program for program in programs}
+        self._accepts_changes = accepts_changes
+        shared = [*([stream] if stream else []), *logging_listeners()]
+        self.listeners: Mapping[int, Sequence[Listener]] = {
+            id: [*program.listeners, *shared] for id, program in self._programs.items() if program.listeners or shared
+        }
+        if self.listeners:
+            self.job.listen()
+        self._errors: dict[str, dict[str, BaseException]] = {}
+        # SystemExit or the like, which an agent has raised and the caller is to get.
+        self._fatal: BaseException | None = None
+        self._thread_limit = thread_limit or waiter.thread_limit()
+        self._context = context_for_agents()
+        self._context.run(enclosing_limit.set, self._thread_limit)
+        # The calls that are under way elsewhere, by their numbers, and the cancelled ones that are still cleaning up.
+        self._running: dict[int, asyncio.Task[None] | ThreadWork] = {}
+        self._cancelled: set[asyncio.Task[None]] = set()
+        self.caller_loop = waiter.loop if isinstance(waiter, LoopWaiter) else None
+        self._create_task = _task_maker(self.caller_loop) if self.caller_loop else None
+        self._has_thread = self._uses_callers_thread and isinstance(waiter, ThreadWaiter)
+        # The caller's thread makes the commit that follows its own agent, which spares two wake-ups.
+        self._commits_here = self._has_thread and isinstance(waiter, ThreadWaiter) and waiter.can_block
+
+    async def serve(self, method: Callable[..., None], *arguments: Any) -> Any:
+        """Starts a method of `_core.StoreClient` as the job, makes the calls it asks for, and returns its result."""
+
+        def start(client: _core.StoreClient, job: _core.Job) -> None:
+            if self._commits_here:
+                job.reserve_for_caller()
+            method(client.with_probe(job, self.probe.nonce) if self.probe else client, job, *arguments)
+            if self._commits_here:
+                job.run_on_caller()
+
+        try:
+            return await self.store._perform(self._waiter, self.job, self, start)
+        finally:
+            try:
+                if self.is_stopping and (tasks := list(self._cancelled)):
+                    clean_up = wait_through_cancellation(tasks, _CLEAN_UP_SECONDS)
+                    await self._waiter.resolve(clean_up, tasks[0].get_loop())
+            finally:
+                if self._fatal:
+                    raise self._fatal
+
+    def on_task(self, message: tuple[_core.Task, int, int, int, str, list[Any], bool]) -> None:
+        if self.is_stopping:
+            return
+        call = Call()
+        call.task, number, plan, node, kind, call.arguments, needs_thread = message
+        call.host, call.procedure = self, (procedure := self._programs[plan].procedures[node][kind])
+        context, waiter, on_end = self._context.copy(), self._waiter, partial(self._running.pop, number, None)
+        if procedure.prefers_loop and self._create_task:
+            task = context.run(self._create_task, call.perform(waiter, waiter.reply_route, on_end))
+            # A loop that starts its tasks eagerly may have finished this one.
+            if not task.done():
+                self._running[number] = task
+        elif procedure.is_async:
+            context.run(private_loop).call_soon_threadsafe(self._start_on_private_loop, call, number, context=context)
+        elif self._has_thread and not (needs_thread and procedure.runs_user_code):
+            context.run(run_sync, call.perform(waiter, self.job if self._commits_here else None))
+        elif not procedure.runs_user_code:
+            context.run(_perform_blocking, call, on_end)
+        else:
+            work = ThreadWork(partial(context.run, _perform_blocking, call, on_end), self._thread_limit, call.task)
+            self._running[number] = work
+            work.start()
+
+    def _start_on_private_loop(self, call: Call, number: int) -> None:
+        try:
+            waiter, on_end = loop_waiter(), partial(self._running.pop, number, None)
+            self._running[number] = waiter.loop.create_task(call.perform(waiter, waiter.reply_route, on_end))
+        except Exception as error:
+            return self.abort(error)
+        # The call may have been revoked while it was on its way to this loop.
+        if call.task.is_revoked or self.is_stopping:
+            self.on_revoke(number)
+
+    def on_revoke(self, number: int) -> None:
+        """Cancels a call, once only: a second cancellation would interrupt the agent's own clean-up."""
+
+        def cancel(task: asyncio.Task[None]) -> None:
+            task.add_done_callback(self._cancelled.discard)
+            task.cancel()
+
+        running = self._running.pop(number, None)
+        if isinstance(running, ThreadWork):
+            running.abandon()
+        elif running:
+            self._cancelled.add(running)
+            running.get_loop().call_soon_threadsafe(cancel, running)
+
+    def on_event(self, message: tuple[int, str, str, Any]) -> None:
+        plan, *details = message
+        context = self._context.copy()
+        for event in lifecycle_events(self._programs[plan], self.store, *details):
+            context.run(notify, self.listeners[plan], event)
+
+    def on_request(self, request: _core.Request) -> None:
+        if request.store:
+            assert self.store._adapter
+            self.store._adapter.on_request(request)
+        elif claimed := request.claim():
+            method, arguments = claimed
+            if method == "write":
+                self._tell_probe(request, *arguments)
+            else:
+                self._report_mismatches(request, *arguments)
+
+    def _report_mismatches(self, request: _core.Request, plan: int, values: list[Any], accepted: list[str]) -> None:
+        try:
+            request.answer(find_mismatches(self._programs[plan], values, accepted, self._accepts_changes))
+        except Exception as error:
+            # A worker passes over this run, and goes on with the others.
+            request.fail(printable(str(error)), False)
+
+    def _tell_probe(self, request: _core.Request, when: str, labels: list[tuple[str, str]]) -> None:
+        assert self.probe
+        try:
+            self.probe.on_crash_point(when, labels)
+        except Crash:
+            request.fail("a crash was simulated", False)
+        else:
+            request.answer(None)
+
+    def interrupt(self) -> None:
+        self.is_stopping = True
+        # The latest go first, so that a place which an earlier call frees is not given to a later one.
+        for number in reversed(list(self._running)):
+            self.on_revoke(number)
+
+    def abort(self, fatal: BaseException | None) -> None:
+        if isinstance(fatal, Exception | SystemExit) and (self._fatal or self.job.is_finished()):
+            log_exception("a step raised after its run had been stopped", fatal)
+        if fatal:
+            self._fatal, self.is_stopping = self._fatal or fatal, True
+        self.job.stop(0)
+
+    def is_step_failure(self, error: BaseException) -> bool:
+        return False
+
+    def errors_of(self, run_id: str) -> dict[str, BaseException]:
+        return self._errors.setdefault(run_id, {})
+
+    def take_errors(self, run_id: str, outcome: _core.Snapshot | None) -> dict[str, BaseException]:
+        """The exceptions of a run that this dispatcher has stopped driving. It logs those that the history lacks.
+
+        A step's failure is not recorded if the run was cancelled, stopped or taken over meanwhile.
+        """
+        errors = self._errors.pop(run_id, {})
+        failures = (line.get("error") for line in outcome.history()) if errors and outcome else ()
+        recorded = {(failure["type"], failure["message"]) for failure in failures if failure}
+        for step, error in list(errors.items()):
+            info = ErrorInfo.of(error)
+            if (info.type, info.message) not in recorded:
+                log_exception(f"{step!r} of run {run_id!r} raised, and the run's history may not show it", error)
+        return errors
+
+
+def _perform_blocking(call: Call, on_end: Callable[[], object]) -> None:
+    """Makes a sync call on this thread, unless it was revoked while it waited for the thread."""
+    if call.task.is_revoked or call.host.is_stopping:
+        on_end()
+    else:
+        run_sync(call.perform(ThreadWaiter(), None, on_end))
+
+
+def _task_maker(loop: asyncio.AbstractEventLoop) -> Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]:
+    """`loop.create_task`, less the Python calls that it spends on finding that nobody has customised it."""
+    asyncio = sys.modules["asyncio"]
+    is_stock = getattr(loop.create_task, "__func__", None) is asyncio.BaseEventLoop.create_task
+    return partial(asyncio.Task, loop=loop) if is_stock and loop.get_task_factory() is None else loop.create_task

@@ -1,0 +1,203 @@
+"""Tools: agents whose arguments come from a model."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+import threading
+import typing
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from .. import _core
+from .._answers import build, schema_of
+from .._base.callables import docstrings_of
+from .._base.errors import InvalidAnswer, InvalidWorkflow, ToolError, UnstorableValue
+from .._base.escaping import printable
+from .._base.log import log, warn
+from .._calls.call import Call, current_call
+from .._calls.context import context_of
+from .._text import as_text, shortened
+from .._values import encode
+from .._values.limits import limits
+from .._values.pydantic_fields import default_value
+from .agent import Agent
+from .wrapping import INHERITED, hidden_steps
+
+Spec = dict[str, Any]
+Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
+
+_SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters|Returns:|Raises:|:param|:return)", re.MULTILINE)
+# The calls under way of tools for which nobody has said whether they need approval.
+_unapproved: dict[Call, Tool] = {}
+
+
+class Tool(Agent[..., Any]):
+    """Make one with `tool`."""
+
+    #: None if nobody has said whether it needs approval.
+    _approval: Approval | None
+
+    def __init__(self, fn: Callable[..., Any], *, approval: Approval | None = None, **options: Any) -> None:
+        self._approval = approval
+        super().__init__(fn, **options)
+        if options.get("optional"):
+            warn(f"optional= does nothing for the tool {self.name!r}, which runs when a model calls it; leave it out")
+
+    def _merge_options(self, **options: Any) -> dict[str, Any]:
+        return super()._merge_options(approval=INHERITED if self._approval is None else self._approval, **options)
+
+    def _apply_options(self, *args: Any, approval: Any = None, **options: Any) -> None:
+        super()._apply_options(*args, **options)
+        self._approval = approval
+        for _, step in hidden_steps(self._body.function) if approval is None else ():
+            if step._options.get("approval"):
+                raise self._approval_lost(step)
+
+    def _approval_lost(self, inner: Tool) -> InvalidWorkflow:
+        return InvalidWorkflow(
+            f"the tool {self.name!r} calls {inner.name!r}, whose approval nobody would be asked for; give "
+            f"{self.name!r} an approval= of its own, or wrap {inner.name!r} with functools.wraps or partial"
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._approval and (caller := self._unapproved_caller()):
+            raise caller._approval_lost(self)
+        return super().__call__(*args, **kwargs)
+
+    def _unapproved_caller(self) -> Tool | None:
+        """The tool that is calling this one in a way that could not be seen when the workflow was built."""
+        if call := current_call.get():
+            return _unapproved.get(call)
+        # A thread does not know who started it, so any tool that is under way may have.
+        is_started = threading.current_thread() is not threading.main_thread()
+        return next(iter(list(_unapproved.values())), None) if is_started else None
+
+    @property
+    def _is_function(self) -> bool:
+        return type(self) is Tool
+
+    def _check_name(self) -> None:
+        if not re.fullmatch(r"[\w-]{1,64}", self.name, re.ASCII):
+            raise InvalidWorkflow(f"{self.name!r} cannot name a tool; give it name= of letters, digits, '_' and '-'")
+
+    @cached_property
+    def _arguments_type(self) -> Any:
+        parameters = [p for p, is_context in self._body.parameters if not is_context and p.kind is not p.VAR_KEYWORD]
+        fields, documentation = {}, "\n\n".join([self.description, *docstrings_of(self._body.function)])
+        for name in (parameter.name for parameter in parameters):
+            hint = self._body.annotations.get(name, Any)
+            entry = rf"^( *)(?::param )?{name}(?: \(.*?\))?: +(.+(?:\n\1 +\S.*)*)"
+            about = re.search(entry, documentation, re.MULTILINE)
+            fields[name] = Annotated[hint, " ".join(about[2].split())] if about else hint
+        arguments: Any = typing.TypedDict(self.name, fields)  # type: ignore[misc]
+        arguments.__required_keys__ = frozenset(self._body.required_keys)
+        return arguments
+
+    def _spec(self) -> Spec:
+        self._check_name()
+        description = _SECTION.split(self.description)[0].strip()
+        return {"name": self.name, "description": description, "parameters": schema_of(self._arguments_type)}
+
+    async def _specs(self, call: Call) -> list[Spec]:
+        """What the model can call through this step."""
+        return [self._spec()]
+
+    def _check(self, name: str, arguments: dict[str, Any]) -> None:
+        """Raises `InvalidAnswer`."""
+        build(self._arguments_type, arguments)
+
+    @property
+    def input_keys(self) -> list[str]:
+        return []
+
+    async def _run(self, call: Call) -> _core.Reply:
+        if call.task.argument is None:
+            raise InvalidWorkflow(f"{self.name!r} is a tool; give it to an LlmAgent in tools=")
+        request = call.decode(call.task.argument)
+        name, arguments = request["name"], request["arguments"]
+        try:
+            values = self._values(arguments)
+        except InvalidAnswer as error:  # The tool has changed since the model asked for it.
+            return _core.Reply.declined(encode(printable(f"Error: {error}"), name))
+        # Once a person has been asked, their answer counts even if the rule or the tool's name has changed since.
+        asked_as = self._approval_asked_as(call)
+        if asked_as or await self._needs_approval(call, values):
+            prompt = f"Allow {name} with these arguments?\n{json.dumps(arguments, ensure_ascii=False)}"
+            # The arguments are recorded, so no rewording can change what is being approved.
+            data = {"tool": name, "arguments": arguments}
+            if_changed: Literal["ask", "accept"] = "accept" if asked_as else "ask"
+            if not context_of(call).ask(asked_as or self.name, prompt, bool, data=data, if_changed=if_changed):
+                return _core.Reply.declined(encode("A person declined this call. Do not try it again.", name))
+        try:
+            return await super()._run(call)
+        except ToolError as error:
+            return _core.Reply.declined(encode(f"Error: {error}", name))
+
+    def _approval_asked_as(self, call: Call) -> str | None:
+        for name in filter(None, (self.name, self._wrapper_name, *self._renamed_from)):
+            if any(dict(asked["data"]).keys() == {"tool", "arguments"} for asked in call.task.questions(name)):
+                return name
+        return None
+
+    async def _needs_approval(self, call: Call, values: dict[str, Any]) -> bool:
+        if callable(self._approval):
+            bound = {name: value for name, value in self._body.bound.items() if name not in ("self", "cls")}
+            return bool(await call.invoke(self._approval, bound | values))
+        return bool(self._approval)
+
+    def _stored(self, result: Any) -> _core.Blob:
+        """The tool has had its effect, so a result that cannot be stored is kept as the text that the model sees."""
+        try:
+            return super()._stored(result)
+        except UnstorableValue as error:
+            log("WARNING", f"the result of the tool {self.name!r} is kept as text. {error}")
+            # A character takes up to four bytes, and the note on what is cut takes some too.
+            return super()._stored(shortened(as_text(result), max(limits.max_bytes // 4 - 50, 0)))
+
+    async def _work(self, call: Call) -> Any:
+        assert call.task.argument
+        return await self._use(call, **call.decode(call.task.argument))
+
+    def _values(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Never from the scope: an argument that the model leaves out gets its default."""
+        # A call that format 1 recorded may repeat what a partial binds.
+        bound = self._body.bound
+        arguments = {
+            key: value for key, value in arguments.items() if key not in bound or (bound[key] == value) is not True
+        }
+        values: dict[str, Any] = build(self._arguments_type, arguments)
+        parameters = (p for p, is_context in self._body.parameters if not is_context and p.default is not p.empty)
+        return {p.name: default_value(p.default) for p in parameters if p.name not in values} | values
+
+    async def _use(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
+        args, kwargs = self._body.bind(call, self._values(arguments), passes_rest=False)
+        if self._approval is None:
+            _unapproved[call] = self
+        try:
+            return await call.invoke(self._body.function, *args, **kwargs)
+        finally:
+            _unapproved.pop(call, None)
+
+
+def tool(fn: Callable[..., Any] | None = None, *, approval: Approval | None = None, **options: Any) -> Any:
+    """Makes a typed function a tool, as a decorator or a plain call. It takes the options of `agent`.
+
+    With `approval`, or where that function of the arguments is true, a person is asked before each call.
+    """
+    if fn is None:
+        return functools.partial(tool, approval=approval, **options)
+    made = Tool(fn, approval=approval, **options)
+    # What could not be described to a model is refused now, unless it names a class that may be defined further down.
+    if made._body.has_resolved_annotations():
+        made._spec()
+    return made
+
+
+def as_tool(given: Any) -> Tool:
+    made: Tool = given if issubclass(type(given), Tool) else Tool(given)
+    if made._is_function:
+        made._spec()
+    return made

@@ -1,0 +1,1 @@
+"""Where runs are kept, and the user's own connections to the same database."""

@@ -1,0 +1,150 @@
+"""The built-in stores, and the default one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from .. import _core
+from .._base import checks
+from .._base.checks import Duration, text
+from .._base.errors import InvalidArgument
+from .._base.keys import Keys, checked_keys
+from .._base.urls import url_text
+from .._bridge import blocking, loop_waiter
+from .custom import METHODS, Adapter
+from .store import Store
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class _BuiltIn(Store):
+    _client: _core.StoreClient
+
+    def append(self, run_id: str, seq: int, entry: bytes) -> bool:
+        return bool(self._directly(self._client.append, text("run_id", run_id), seq, entry))
+
+    def load(self, run_id: str, start: int) -> list[bytes]:
+        return list(self._directly(self._client.load, text("run_id", run_id), start))
+
+    def delete(self, run_id: str) -> None:
+        self._directly(self._client.delete, text("run_id", run_id))
+
+    def run_ids(self) -> list[str]:
+        return list(self._directly(self._client.run_ids))
+
+    def _directly(self, method: Any, *arguments: Any) -> Any:
+        return blocking(lambda waiter: waiter.call(method, *arguments))
+
+    @cached_property
+    def _adapter(self) -> Adapter | None:
+        # A subclass that overrides one of the four methods expects it to be called.
+        is_custom = any(getattr(type(self), name) is not getattr(_BuiltIn, name) for name in METHODS)
+        return super()._adapter if is_custom else None
+
+    def _own_client(self) -> _core.StoreClient:
+        return self._client
+
+    def _settings(self) -> _core.StoreClient:
+        return self._client
+
+    def _configure(self, change: Callable[[_core.StoreClient], _core.StoreClient]) -> None:
+        super()._configure(change)
+        if "_client" in vars(self):
+            self._client = change(self._client)
+
+
+class MemoryStore(_BuiltIn):
+    """Keeps runs for as long as this object lives. For tests and first tries."""
+
+    def __init__(self) -> None:
+        self._client = Store._settings(self)
+
+    def __repr__(self) -> str:
+        return "MemoryStore()"
+
+    def _is_like(self, other: Store) -> bool:
+        return self is other
+
+
+class SqlStore(_BuiltIn):
+    """Keeps runs in SQLite, PostgreSQL or MySQL/MariaDB, beside your own tables. It connects on first use."""
+
+    def __init__(
+        self,
+        url: str | os.PathLike[str],
+        *,
+        lease: Duration | None = None,
+        table_prefix: str = "perdure_",
+        schema: str | None = None,
+        pool_size: int = 8,
+        create_tables: bool = True,
+        encryption_keys: Keys = None,
+    ) -> None:
+        options = {
+            "table_prefix": text("table_prefix", table_prefix),
+            "schema": checks.optional_text("schema", schema),
+            "pool_size": checks.count("pool_size", pool_size),
+            "create_tables": checks.flag("create_tables", create_tables),
+        }
+        self.lease = lease = self.lease if lease is None else lease
+        client = _core.StoreClient.sql(url_text(url), checks.millis("lease", lease, positive=True), options)
+        self._client = client.with_keys(
+            checked_keys(self.encryption_keys if encryption_keys is None else encryption_keys)
+        )
+
+    def __repr__(self) -> str:
+        return f"SqlStore({self._client.address()!r})"
+
+    def _is_like(self, other: Store) -> bool:
+        # The statements name the schema and the tables.
+        return isinstance(other, SqlStore) and all(
+            describe(self._client) == describe(other._client)
+            for describe in (_core.StoreClient.address, _core.StoreClient.schema_sql)
+        )
+
+    def schema_sql(self) -> str:
+        """The statements that create the tables, for a role that may. It does not connect."""
+        return self._client.schema_sql()
+
+    def close(self) -> None:
+        """Closes the connections. They open again if the store is used again."""
+        self._directly(self._client.close)
+
+    async def aclose(self) -> None:
+        await loop_waiter().call(self._client.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+INITIAL_STORE = MemoryStore()
+_default: Store = INITIAL_STORE
+
+
+def set_default_store(store: Store | None) -> None:
+    """Sets the store of workflows that name none. None goes back to the initial `MemoryStore`."""
+    global _default
+    _default = INITIAL_STORE if store is None else checked_store(store)
+
+
+def default_store() -> Store:
+    return _default
+
+
+def checked_store(store: Any) -> Store:
+    if not isinstance(store, Store):
+        raise InvalidArgument(f"a store must be a Store, such as SqlStore(url), not a {type(store).__name__}")
+    return store

@@ -1,0 +1,99 @@
+"""`tx=`: starting, answering or signalling a run inside the caller's transaction."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, NamedTuple
+
+from ... import _core
+from ..._base.errors import PerdureError, StoreError, TransactionError
+from ..._bridge import Waiter
+from .checks import check_kind, execute, wrong_database
+from .connections import Connection, adapt, in_use, needs_loop
+
+_MARK = "SAVEPOINT perdure_join"
+_TRIES = 100
+
+
+class JoinedStore(NamedTuple):
+    """The store whose tables the caller's transaction is to write."""
+
+    #: Its repr, for messages.
+    name: str
+    external: _core.ExternalTransaction
+    client: _core.StoreClient
+
+
+async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.Action, tx: Any) -> _core.Snapshot:
+    external, connection = store.external, adapt(tx, waiter, "tx=")
+    if needs_loop(connection, waiter):
+        raise TransactionError("tx= is async; await astart, acomplete or asend instead")
+    try:
+        await connection.prepare()
+        if in_use.get(id(connection.driver)) == run_id:
+            raise TransactionError(
+                f"tx=ctx.tx cannot act on the agent's own run, {run_id!r}; use a later step for that"
+            )
+        await check_kind(connection, external, store.name, "tx=")
+        await _mark(connection)
+        try:
+            await _find_tables(waiter, connection, store)
+            snapshot = await _act(waiter, connection, store, run_id, action)
+        except Exception:
+            with contextlib.suppress(Exception):  # The database may have rolled everything back.
+                await connection.run(f"ROLLBACK TO {_MARK}")
+            raise
+        await connection.run(f"RELEASE {_MARK}")
+    except PerdureError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "orig", error)  # SQLAlchemy's own text repeats the whole statement.
+        raise StoreError(f"a statement in your transaction failed: {cause}; roll it back and try again") from error
+    return snapshot
+
+
+async def _mark(connection: Connection) -> None:
+    refusal = TransactionError("tx= is in autocommit, so there is no transaction to join; begin one first")
+    if connection.dialect == "sqlite":
+        if not connection.in_sqlite_transaction:
+            if connection.sqlite_autocommits:
+                raise refusal
+            await connection.run("BEGIN IMMEDIATE")
+        await connection.run(_MARK)
+        return
+    try:
+        await connection.run(_MARK)
+        if connection.dialect == "mysql":  # It accepts a savepoint outside a transaction, and forgets it at once.
+            await connection.run(f"ROLLBACK TO {_MARK}")
+    except Exception as error:
+        if ("transaction block" in str(error) and "aborted" not in str(error)) or "does not exist" in str(error):
+            raise refusal from None
+        raise
+
+
+async def _find_tables(waiter: Waiter, connection: Connection, store: JoinedStore) -> None:
+    external = store.external
+    if external.dialect != "sqlite":
+        if await waiter.call(external.identity) != await connection.value(external.identity_query()):
+            raise wrong_database(store.name, "tx=")
+        return
+    # The caller may hold the write lock, so our own connection could not create them.
+    has_tables, version = external.version_queries()
+    for statement in external.migration((await connection.value(has_tables) and await connection.value(version)) or 0):
+        await connection.run(statement)
+
+
+async def _act(
+    waiter: Waiter, connection: Connection, store: JoinedStore, run_id: str, action: _core.Action
+) -> _core.Snapshot:
+    external = store.external
+    for _ in range(_TRIES):
+        # The caller's snapshot may be old, and ours lacks what the caller has not committed.
+        entries = [] if external.dialect == "sqlite" else await waiter.call(store.client.load, run_id, 0)
+        _, rows = await connection.run(external.entries_query(run_id, len(entries)))
+        for _, part, body in sorted(rows, key=lambda row: row[:2]):
+            entries.append(entries.pop() + bytes(body) if part else bytes(body))
+        snapshot, statements = external.act(run_id, action, entries)
+        if not statements or await execute(connection, statements):
+            return snapshot
+    raise StoreError(f"run {run_id!r} is newer than your transaction's snapshot, or too busy; roll back and try again")

@@ -1,0 +1,48 @@
+"""What a reader gets in place of an object that cannot be rebuilt."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._base.error_info import ErrorInfo
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A stored object whose class is not loaded, or no longer fits `data`. Storing it again changes nothing."""
+
+    type_name: str
+    data: Any
+    _kind: str = field(default="object", repr=False, compare=False)
+    _stored_name: str = field(default="", repr=False, compare=False)
+
+    def __hash__(self) -> int:
+        # It may stand in for a set's member or a dict's key, though `data` is usually a dict.
+        parts = self.data.values() if isinstance(self.data, dict) else [self.data]
+        return hash((self.type_name, frozenset(part for part in parts if isinstance(part, (str, bytes, int, float)))))
+
+
+@dataclass(frozen=True)
+class Failed:
+    """An item of a `for_each(..., on_failure="collect")` whose branch failed."""
+
+    item: Any
+    error: ErrorInfo
+
+
+class DataMismatch(Exception):
+    """The stored data does not fit the class as it is now."""
+
+
+class SchemaMismatch(Exception):
+    """A strict read met data that it cannot make an instance of. `loaded` is false if the class was not found."""
+
+    def __init__(self, type_name: str, reason: str, loaded: bool) -> None:
+        super().__init__(type_name, reason, loaded)
+        self.type_name = type_name
+        self.reason = reason
+        self.loaded = loaded
+
+    def __str__(self) -> str:
+        return f"a stored {self.type_name} cannot be rebuilt: {self.reason}"
