@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from .public import public
+
 _MAX_TYPE = 200
 _MAX_MESSAGE = 8_000
 _MAX_TRACEBACK = 32_000
 
 
+@public
 @dataclass(frozen=True)
 class ErrorInfo:
     """An exception as plain data."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, overload
 
 from .escaping import one_line
+from .public import public
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class FailedQuery:
     error: str
 
 
+@public
 class Row(tuple[Any, ...]):
     """A tuple that can also be read by column name, and made a dict."""
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from .public import public
 
+
+@public
 @dataclass(frozen=True)
 class Usage:
     """Tokens, as the server counted them. Cached input counts as input."""

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar, overload
 from .. import _core
 from .._base.checks import Duration, one_of, optional_millis, text
 from .._base.errors import InvalidArgument, TransactionError
+from .._base.public import public
 from .._bridge import LoopWaiter, Waiter, blocking, loop_waiter
 from .._bridge.private_loops import running_loop
 from .._runs.checkpoints import failure_name, result_name
@@ -22,6 +23,7 @@ from .pauses import Effect
 T = TypeVar("T")
 
 
+@public
 class Context:
     """Given to a parameter annotated `Context`, or to an unannotated one named `ctx`. It is valid for one call."""
 

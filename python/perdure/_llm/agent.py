@@ -15,6 +15,7 @@ from .._base import checks
 from .._base.checks import Names, text
 from .._base.errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, UnstorableValue
 from .._base.escaping import printable
+from .._base.public import public
 from .._calls.call import Call
 from .._calls.callback import Callback
 from .._calls.template import Template
@@ -35,6 +36,7 @@ _NOTHING = "(nothing)"
 _REMOVED = "Error: This tool has been removed, and gave no result."
 
 
+@public
 class LlmAgent(InRounds):
     """An agent that asks a model. Its inputs are the keys in its templates. It also takes the options of `agent`.
 

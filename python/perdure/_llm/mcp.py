@@ -12,6 +12,7 @@ from .._base import checks
 from .._base.checks import Names
 from .._base.errors import InvalidAnswer, InvalidArgument, ToolError
 from .._base.log import log_exception
+from .._base.public import public
 from .._bridge import LoopWaiter, run_sync, thread_waiter
 from .._bridge.private_loops import private_loop
 from .._calls.call import Call
@@ -49,6 +50,7 @@ class _Session:
                 self.client.set_exception(error)
 
 
+@public
 class McpTools(Tool):
     """Put it in `tools=`. `server` is a URL, a command as a list, or anything that `mcp.Client` takes.
 

@@ -8,12 +8,14 @@ from typing import Any
 from .. import _core
 from .._base import checks
 from .._base.errors import NoSuchRun
+from .._base.public import public
 from .._calls.call import Call
 from .._stores.store import conversation_run_id
 from .._values import decode, encode
 from .asking import Messages, ModelSource, summarise, transcript
 
 
+@public
 @dataclass(frozen=True)
 class ChatMemory:
     """The last `window` messages of the conversation, and with `summarize` a summary of the earlier ones.

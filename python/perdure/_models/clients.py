@@ -11,6 +11,7 @@ from .. import _core
 from .._base.checks import Duration, count, millis, text
 from .._base.errors import InvalidArgument
 from .._base.log import warn
+from .._base.public import public
 from .._base.usage import Usage
 from .._bridge import Waiter, blocking, loop_waiter
 from .messages import Messages, Tools, checked, copied
@@ -117,6 +118,7 @@ class Client:
         return ChatReply(said, Usage(*usage), tuple(ToolCall(*call) for call in calls), model)
 
 
+@public
 class OpenAIChat(Client):
     """A model behind OpenAI's Chat Completions API, which Ollama, vLLM and llama.cpp also serve.
 
@@ -127,6 +129,7 @@ class OpenAIChat(Client):
     _api = "openai"
 
 
+@public
 class AnthropicChat(Client):
     """A model behind Anthropic's Messages API.
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from .._base.public import public
 from .._base.usage import Usage
 
 _NOTHING = Usage()
 
 
+@public
 @dataclass(frozen=True)
 class ToolCall:
     """A model's request for a tool. `arguments` is JSON text as the model wrote it, so it may not parse."""
@@ -19,6 +21,7 @@ class ToolCall:
     arguments: str
 
 
+@public
 @dataclass(frozen=True)
 class ChatReply:
     """A whole reply. `model` is the name that the server reported."""
@@ -29,6 +32,7 @@ class ChatReply:
     model: str = ""
 
 
+@public
 @dataclass(frozen=True)
 class ModelCall:
     """The data of a `model_call` event. `provider` is `openai` or `anthropic` for those APIs, and else empty."""

@@ -9,6 +9,7 @@ from typing import Any
 from .._base import checks
 from .._base.errors import InvalidArgument
 from .._base.log import warn
+from .._base.public import public
 from .._calls.call import Call
 from .._calls.context import Context, context_of
 from .._runs.questions import PendingResponse
@@ -17,6 +18,7 @@ from .._steps.step import Step, StepLike
 from .rounds import Decision, InRounds, Round
 
 
+@public
 @dataclass(frozen=True)
 class Done:
     """Ends a planner, with this as its result."""
@@ -24,6 +26,7 @@ class Done:
     result: Any = None
 
 
+@public
 @dataclass(frozen=True)
 class Turn:
     """What a planner knows when it decides."""
@@ -41,6 +44,7 @@ class Turn:
         return self.ctx.scope
 
 
+@public
 class Planner(InRounds):
     """Subclass it and write `plan`. Keep what must last in `turn.state`, not on `self`, which all runs share.
 

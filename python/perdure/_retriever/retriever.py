@@ -12,6 +12,7 @@ from .._base.checks import Duration, Names, text
 from .._base.errors import CannotAnswer, InvalidArgument, ReplyCutOff, RetrievalFailed
 from .._base.escaping import printable
 from .._base.log import warn
+from .._base.public import public
 from .._base.retrievals import FailedQuery, Retrieval
 from .._base.urls import url_text
 from .._bridge import Waiter, blocking, loop_waiter
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 Params = Mapping[str, Any] | None
 
 
+@public
 class SqlRetriever:
     """Has a model write SQL for a question, checks it, and runs it read-only. It connects on first use.
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from .. import _core
 from .._base.checks import moment
 from .._base.error_info import ErrorInfo
+from .._base.public import public
 from .scope import Decoder
 
 # These prefixes are part of the stored format. Any other name that begins with NUL is one of Perdure's own.
@@ -27,6 +28,7 @@ def failure_name(name: str, task: str, attempt: int, try_number: int) -> str:
     return f"{_FAILURE}{attempt} {try_number} {result_name(name, task)}"
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
     """One call of a function that an agent gave to `ctx.once`."""

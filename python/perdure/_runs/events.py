@@ -10,10 +10,12 @@ from typing import Any
 
 from .._base.escaping import one_line
 from .._base.log import log_exception, name_of
+from .._base.public import public
 from .._bridge.loop_waiters import is_cancellation
 from .._bridge.private_loops import private_loop, running_loop
 
 
+@public
 @dataclass(frozen=True)
 class Event:
     """One thing that happened in a run.

@@ -10,6 +10,7 @@ from .. import _core
 from .._base.checks import Duration, moment, text
 from .._base.errors import InvalidAnswer, InvalidArgument, InvalidWorkflow, NoSuchPending
 from .._base.escaping import printable
+from .._base.public import public
 from .._values import decode, encode
 from .protocols import RunStore
 from .scope import StoredValues
@@ -67,6 +68,7 @@ def take_answer(answer: _core.Blob, answer_type: Any, read: Callable[[_core.Blob
     return encode(build(answer_type, to_plain(read(answer))), key)
 
 
+@public
 class PendingResponse:
     """A question that waits for a person.
 

@@ -10,10 +10,12 @@ from typing import Any, Literal
 
 from .._base.checks import moment
 from .._base.error_info import ErrorInfo
+from .._base.public import public
 from .._base.usage import Usage
 from .scope import Decoder, StoredValues
 
 
+@public
 class Status(str, enum.Enum):
     QUEUED = "queued"
     RUNNING = "running"
@@ -44,6 +46,7 @@ StepStatus = Literal[
 ]
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class StepRecord:
     """One thing that happened to one step."""

@@ -11,6 +11,7 @@ from .. import _core
 from .._base.checks import Duration, moment, optional_millis
 from .._base.error_info import ErrorInfo
 from .._base.errors import PerdureError, WaitTimeout, revive
+from .._base.public import public
 from .._base.usage import Usage
 from .._bridge import Waiter, blocking, loop_waiter
 from .._values import decode
@@ -21,6 +22,7 @@ from .records import History, Status, step_record
 from .scope import StoredValues
 
 
+@public
 class RunFailed(PerdureError):
     """A step failed. `run` is the failed run, and `__cause__` the step's exception."""
 
@@ -40,6 +42,7 @@ class Runs(list["Run"]):
         return frame_of(self, ["id", "workflow", "version", "labels", "created_at", "updated_at", "output"])
 
 
+@public
 class Run:
     """A snapshot, readable without the workflow's code. Values are decoded when they are read."""
 

@@ -8,6 +8,7 @@ from typing import Any
 from .. import _core
 from .._base.checks import text
 from .._base.errors import InvalidArgument
+from .._base.public import public
 from .._values import encode
 
 Decoder = Callable[[_core.Blob], Any]
@@ -39,6 +40,7 @@ class StoredValues(Mapping[str, Any]):
         return repr(dict(self))
 
 
+@public
 class Scope(StoredValues, MutableMapping[str, Any]):
     """An agent's view of the scope. Its writes commit with the step, or not at all.
 

@@ -13,6 +13,7 @@ from .._base import checks
 from .._base.checks import Duration
 from .._base.errors import InvalidArgument, RunBusy, WorkflowChanged
 from .._base.log import log
+from .._base.public import public
 from .._bridge import Waiter, blocking, loop_waiter, run_sync, thread_waiter
 from .._bridge.private_loops import context_for_agents
 from .._bridge.threads import ThreadLimit
@@ -58,6 +59,7 @@ class _WorkerDispatcher(Dispatcher):
                 log("ERROR", str(failed), failed.__cause__)
 
 
+@public
 class Worker:
     """Takes up the queued, answered, due and orphaned runs of these workflows, up to `concurrency` at a time.
 

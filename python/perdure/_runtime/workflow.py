@@ -14,6 +14,7 @@ from .._base import checks
 from .._base.checks import Names, flag, text
 from .._base.errors import InvalidArgument
 from .._base.log import warn
+from .._base.public import public
 from .._bridge import Waiter, blocking, loop_waiter
 from .._calls.host import Probe
 from .._runs.events import Event, Listener
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 Inputs = Mapping[str, Any] | None
 
 
+@public
 @dataclass(frozen=True)
 class ChangedRun:
     """A run that resuming would refuse, and why."""
@@ -40,6 +42,7 @@ class ChangedRun:
     problems: list[str]
 
 
+@public
 class Workflow(WorkflowStep):
     """Steps that run in order over a shared scope, with a checkpoint after each.
 

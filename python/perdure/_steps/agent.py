@@ -25,6 +25,7 @@ from .._base.errors import (
     revive,
 )
 from .._base.escaping import printable
+from .._base.public import public
 from .._calls.call import Call
 from .._calls.callback import Callback
 from .._calls.failures import CannotRead
@@ -44,6 +45,7 @@ T = TypeVar("T")
 _MAX_BACKOFF = 60
 
 
+@public
 @dataclass(frozen=True)
 class Retry:
     """Up to `attempts` calls in all. The pause starts at `backoff` and doubles up to `max_backoff`."""
@@ -73,6 +75,7 @@ class Retry:
 _NO_RETRY = Retry(attempts=1)
 
 
+@public
 class Agent(Step, Generic[P, R]):
     """A function as a step. Make one with `agent`; it stays callable as that function."""
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from .._base.checks import Names, optional_text, text, texts
+from .._base.public import public
 from .._calls.callback import Callback
 from .._calls.host import PlainAgent
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+@public
 class Step:
     """A part of a workflow: an agent, a gate, or a composition of other steps."""
 

@@ -17,6 +17,7 @@ from .._base.callables import docstrings_of
 from .._base.errors import InvalidAnswer, InvalidWorkflow, ToolError, UnstorableValue
 from .._base.escaping import printable
 from .._base.log import log, warn
+from .._base.public import public
 from .._calls.call import Call, current_call
 from .._calls.context import context_of
 from .._text import as_text, shortened
@@ -34,6 +35,7 @@ _SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters|Returns:|Raises:|:param
 _unapproved: dict[Call, Tool] = {}
 
 
+@public
 class Tool(Agent[..., Any]):
     """Make one with `tool`."""
 

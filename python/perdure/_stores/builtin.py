@@ -12,6 +12,7 @@ from .._base import checks
 from .._base.checks import Duration, text
 from .._base.errors import InvalidArgument
 from .._base.keys import Keys, checked_keys
+from .._base.public import public
 from .._base.urls import url_text
 from .._bridge import blocking, loop_waiter
 from .custom import METHODS, Adapter
@@ -57,6 +58,7 @@ class _BuiltIn(Store):
             self._client = change(self._client)
 
 
+@public
 class MemoryStore(_BuiltIn):
     """Keeps runs for as long as this object lives. For tests and first tries."""
 
@@ -70,6 +72,7 @@ class MemoryStore(_BuiltIn):
         return self is other
 
 
+@public
 class SqlStore(_BuiltIn):
     """Keeps runs in SQLite, PostgreSQL or MySQL/MariaDB, beside your own tables. It connects on first use."""
 

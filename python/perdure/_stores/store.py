@@ -14,6 +14,7 @@ from .._base.errors import InvalidAnswer, InvalidArgument, StoreError, Transacti
 from .._base.escaping import printable
 from .._base.keys import Keys, checked_keys
 from .._base.log import log
+from .._base.public import public
 from .._bridge import Handler, Waiter, blocking, loop_waiter
 from .._runs.questions import PendingResponse
 from .._runs.records import Status
@@ -30,6 +31,7 @@ _LONGEST_ID = 512
 _ENDED = "completed", "failed", "cancelled"
 
 
+@public
 class Store:
     """Where runs are kept. A custom store subclasses this and writes the first four methods, sync or async."""
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._base.error_info import ErrorInfo
+from .._base.public import public
 
 
+@public
 @dataclass(frozen=True)
 class Opaque:
     """A stored object whose class is not loaded, or no longer fits `data`. Storing it again changes nothing."""
@@ -23,6 +25,7 @@ class Opaque:
         return hash((self.type_name, frozenset(part for part in parts if isinstance(part, (str, bytes, int, float)))))
 
 
+@public
 @dataclass(frozen=True)
 class Failed:
     """An item of a `for_each(..., on_failure="collect")` whose branch failed."""

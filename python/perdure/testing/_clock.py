@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from .. import _core
 from .._base.checks import Duration, millis, moment
 from .._base.errors import InvalidArgument
+from .._base.public import public
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+@public
 class Clock:
     """Inside its `with` block, Perdure's time in this process is the real time plus what has been advanced.
 

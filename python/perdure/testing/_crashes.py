@@ -12,6 +12,7 @@ from typing import Literal
 from .. import _core
 from .._base import checks
 from .._base.errors import InvalidArgument, PerdureError
+from .._base.public import public
 from .._bridge import blocking
 from .._calls.host import Crash
 from .._runs.run import Run
@@ -24,6 +25,7 @@ _CODE = {"recover": "on_error of ", "undo": "", "choose": "the choice of ", "tes
 _STRAGGLING = 60
 
 
+@public
 @dataclass(frozen=True)
 class CrashPoint:
     """`inside` is after the step's code has run, and before anything of it is committed."""

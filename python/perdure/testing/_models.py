@@ -6,10 +6,12 @@ import threading
 from typing import Any
 
 from .._base.errors import ModelError
+from .._base.public import public
 from .._calls.call import current_call
 from .._models import ChatReply
 
 
+@public
 class ScriptedModel:
     """Gives its replies in order, and keeps each list of messages in `prompts`.
 

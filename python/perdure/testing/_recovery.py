@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from .._base import checks
 from .._base.errors import InvalidArgument, UnstorableValue
+from .._base.public import public
 from .._runs.records import Status
 from .._runtime.workflow import Inputs, Workflow
 from .._values import encode
@@ -20,6 +21,7 @@ from ._incarnations import Life, in_child, in_process
 from ._trial import Scenario, Trial
 
 
+@public
 @dataclass(frozen=True)
 class RecoveryReport:
     """The places at which the run was crashed, and recovered."""
