@@ -42,6 +42,7 @@ lint: develop
 	cargo clippy --all-targets --features python -- -D warnings
 	ruff check
 	ruff format --check
+	lint-imports --no-cache
 	mypy
 	python -m mypy.stubtest perdure._core
 

@@ -14,8 +14,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from perdure import ContextRevoked, MemoryStore, SqlStore, Workflow, agent, for_each, human, parallel, when
-from perdure._bridge import loop_waiter
-from support import lives
+from support import programs
 from support.processes import PATIENCE, Child, eventually, in_child
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, CPU affinity or /proc")
@@ -28,7 +27,7 @@ def url(tmp_path):
 
 @pytest.fixture(params=["memory", "sqlite", "custom", "custom-async"])
 def kind(request, url):
-    """What `lives.make_store` takes."""
+    """What `programs.make_store` takes."""
     return url if request.param == "sqlite" else request.param
 
 
@@ -38,7 +37,7 @@ def kind(request, url):
 def test_exit_is_clean(what, pinned, url):
     with ExitStack() as stack:
         kinds = ["memory", url, "custom", "custom-async"]
-        children = [stack.enter_context(Child(lives.exit_after, what, kind, pinned)) for kind in kinds]
+        children = [stack.enter_context(Child(programs.exit_after, what, kind, pinned)) for kind in kinds]
         for child in children:
             child.expect(6)
             child.finish()
@@ -63,7 +62,7 @@ def test_an_exit_handler_that_runs_after_ours_can_use_workflows(url):
 
 @linux
 def test_parent_and_child_both_work_after_a_fork(kind, url):
-    with Child(lives.use_and_fork, kind) as child:
+    with Child(programs.use_and_fork, kind) as child:
         # Only a database shows the parent its children's four runs.
         child.expect([[6, 6]] * 4 + [9 if kind == url else 5])
         assert child.wait() == 0, child.stderr
@@ -72,8 +71,8 @@ def test_parent_and_child_both_work_after_a_fork(kind, url):
 @pytest.mark.parametrize("is_async", [False, True], ids=["run", "arun"])
 @pytest.mark.parametrize("where", ["sync", "threaded", "async", "sleep"])
 def test_ctrl_c_releases_the_run(where, is_async, url):
-    workflow = lives.interruptible(where, url, hangs=False)
-    with Child(lives.await_ctrl_c, where, url, is_async) as child:
+    workflow = programs.interruptible(where, url, hangs=False)
+    with Child(programs.await_ctrl_c, where, url, is_async) as child:
         child.expect("first")
         if where == "sleep":
             eventually(lambda: workflow.store.get("run").history)
@@ -167,20 +166,8 @@ def test_ctrl_c_that_reaches_another_thread_ends_an_async_run():
     assert in_child(script) == "interrupted"
 
 
-def test_a_cancelled_wait_leaves_nothing_that_would_wake_a_closed_loop():
-    async def give_up():
-        waiter = loop_waiter()
-        waiting = asyncio.ensure_future(waiter.wait(waiter.job()))
-        await asyncio.sleep(0)
-        wake_up = waiter._ready
-        waiting.cancel()
-        return wake_up
-
-    assert asyncio.run(give_up()).cancelled()
-
-
 def test_a_task_cancelled_at_any_moment_leaves_the_run_resumable(any_store):
-    workflow = lives.mixed(any_store)
+    workflow = programs.mixed(any_store)
 
     async def cancel_after(turns):
         task = asyncio.create_task(workflow.arun(run_id=str(turns)))
@@ -195,7 +182,7 @@ def test_a_task_cancelled_at_any_moment_leaves_the_run_resumable(any_store):
 
 
 def test_arun_is_an_ordinary_coroutine(any_store):
-    workflow = lives.mixed(any_store)
+    workflow = programs.mixed(any_store)
 
     async def main():
         task = asyncio.create_task(workflow.arun())
@@ -270,7 +257,7 @@ def test_sync_agents_can_use_the_callers_sqlite3_connection(any_store):
 
 def test_a_blocking_call_works_in_a_running_loop(any_store):
     async def main():
-        return any_store.get(lives.mixed(any_store).run().id).output
+        return any_store.get(programs.mixed(any_store).run().id).output
 
     assert asyncio.run(main()) == 6
 
@@ -294,11 +281,11 @@ def test_a_notebook_can_block_and_await(url, tmp_path, monkeypatch):
 
 
 def test_blocking_runs_nest_inside_every_kind_of_agent(kind):
-    assert in_child(lives.nest_in_every_way, kind) == [8] * 18
+    assert in_child(programs.nest_in_every_way, kind) == [8] * 18
 
 
 def test_system_exit_in_an_agent_reaches_the_caller_and_is_no_failure(url):
-    with Child(lives.exit_in_agents, url) as child:
+    with Child(programs.exit_in_agents, url) as child:
         outcomes = child.read()
         assert child.wait() == 0, child.stderr
     names = ["sync", "threaded", "async", "subtask", "awaitable"]
@@ -310,7 +297,7 @@ def test_workflows_stores_and_deps_are_collected(kind, call):
         """Refers to itself through its workflow's agents."""
 
         def __init__(self):
-            self.store = lives.make_store(kind)
+            self.store = programs.make_store(kind)
             steps = parallel(self.plain, self.coroutine), agent(self.failing, on_error=lambda error: None)
             self.workflow = Workflow("w", *steps, human("ok", prompt="Fine?"), store=self.store, deps=self)
 
@@ -337,7 +324,7 @@ def test_workflows_stores_and_deps_are_collected(kind, call):
 
 def test_a_finished_loop_is_collected():
     async def main():
-        await lives.mixed(MemoryStore()).arun()
+        await programs.mixed(MemoryStore()).arun()
         return weakref.ref(asyncio.get_running_loop())
 
     loop = asyncio.run(main())
@@ -350,7 +337,7 @@ def test_a_dropped_store_closes_its_connections(tmp_path):
         return len(os.listdir("/proc/self/fd"))
 
     def use():
-        assert lives.mixed(SqlStore(tmp_path / "runs.db")).run().output == 6
+        assert programs.mixed(SqlStore(tmp_path / "runs.db")).run().output == 6
         gc.collect()
 
     use()

@@ -192,7 +192,7 @@ def test_a_run_that_is_cancelled_or_deleted_meanwhile_commits_nothing(shop, acti
 
 def test_a_thread_that_timed_out_never_commits(shop):
     def outlast(ctx):
-        eventually(lambda: ctx._call.ticket.is_revoked)
+        eventually(lambda: ctx._call.task.is_revoked)
 
     assert isinstance(failure(Workflow("w", shop.seller(then=outlast, timeout=0.5), store=shop.store)), StepTimeout)
     # Waits for the thread's transaction, where there is one to wait for.

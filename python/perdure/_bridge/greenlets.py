@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from .. import _core
@@ -28,10 +29,15 @@ def current_thread() -> object:
     return sys.modules["greenlet"].getcurrent() if is_patched() else _thread.get_ident()
 
 
+def unpatched(module: ModuleType, name: str) -> Any:
+    """The standard library's own function or class, which works on the threads of the operating system."""
+    return sys.modules["gevent.monkey"].get_original(module.__name__, name) if is_patched() else getattr(module, name)
+
+
 def start_native_thread(work: Callable[[], None], name: str) -> None:
     """Starts a daemon thread of the operating system, also where `threading` would start a greenlet."""
     if is_patched():
-        sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")(work, ())
+        unpatched(_thread, "start_new_thread")(work, ())
     else:
         threading.Thread(target=work, name=name, daemon=True).start()
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import os
+import queue
 import sys
 import threading
 from collections.abc import Awaitable
-from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from .greenlets import start_native_thread
+from .greenlets import start_native_thread, unpatched
 
 if TYPE_CHECKING:
     import asyncio
@@ -61,23 +61,33 @@ def private_loop(level: int | None = None) -> asyncio.AbstractEventLoop:
     It lasts as long as the process, so that async clients work across runs. A blocking call made from this loop
     gets the next one, or it would wait for the thread that it blocks.
     """
-    import asyncio
-
     level = blocked_loops() if level is None else level
     with _lock:
         while len(_loops) <= level:
-            loop = asyncio.new_event_loop()
-            # asyncio allows one running loop on each thread of the operating system, so a greenlet would not do.
-            start_native_thread(partial(_run_forever, loop), "perdure-loop")
-            _loops.append(loop)
+            _loops.append(_start_loop())
     return _loops[level]
 
 
-def _run_forever(loop: asyncio.AbstractEventLoop) -> None:
-    while True:
-        # asyncio lets these out of the loop as well as handing them to whoever awaits the task.
-        with contextlib.suppress(SystemExit, KeyboardInterrupt):
-            loop.run_forever()
+def _start_loop() -> asyncio.AbstractEventLoop:
+    """asyncio allows one running loop on each thread of the operating system, so a greenlet would not do."""
+    import asyncio
+
+    def serve() -> None:
+        try:
+            # gevent ties a loop's selector to the thread that makes it.
+            made.put(loop := asyncio.new_event_loop())
+        except Exception as error:
+            return made.put(error)
+        while True:
+            # asyncio lets these out of the loop as well as handing them to whoever awaits the task.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+    made: queue.SimpleQueue[asyncio.AbstractEventLoop | Exception] = unpatched(queue, "SimpleQueue")()
+    start_native_thread(serve, "perdure-loop")
+    if isinstance(outcome := made.get(), Exception):
+        raise outcome
+    return outcome
 
 
 async def as_coroutine(awaitable: Awaitable[T]) -> T:

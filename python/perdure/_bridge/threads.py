@@ -38,18 +38,9 @@ def set_thread_limit(threads: int) -> None:
 class ThreadWork:
     """A function to run on a thread. While it waits for one, the clock of `task`'s timeout stands still."""
 
-    def __init__(self, function: Callable[[], object], limit: ThreadLimit, task: _core.Task | None = None) -> None:
+    def __init__(self, function: Callable[[], object], task: _core.Task | None = None) -> None:
         self.function = function
-        self.limit = limit
         self.task = task
-
-    def start(self) -> None:
-        self.limit.submit(self)
-
-    def abandon(self) -> None:
-        """Drops the work if it has not begun. Otherwise it runs on, but it may hang, so it gives up its place."""
-        if successor := self.limit.release(self):
-            self.limit.start_thread(successor)
 
 
 class ThreadLimit:
@@ -73,54 +64,61 @@ class ThreadLimit:
             return self._inner
 
     def submit(self, work: ThreadWork) -> None:
+        """Raises RuntimeError if the system cannot start another thread."""
         with self._lock:
-            is_full = len(self._running) >= max(_most_threads, self._at_least)
-            if not is_full:
-                self._running.add(work)
+            if is_full := self._is_full():
+                self._enqueue(work)
             else:
-                self._queued[work] = None
-                if work.task:
-                    work.task.set_queued(True)
+                self._running.add(work)
         if is_full:
-            _warn_once()
-        else:
-            self.start_thread(work)
-
-    def release(self, work: ThreadWork) -> ThreadWork | None:
-        """Frees the work's place, and returns the work that takes it. The caller must see that this is run."""
-        with self._lock:
-            self._queued.pop(work, None)
-            if work not in self._running:
-                return None
-            self._running.remove(work)
-            if not self._queued:
-                return None
-            successor, _ = self._queued.popitem(last=False)
-            self._running.add(successor)
-        if successor.task:
-            successor.task.set_queued(False)
-        return successor
-
-    def start_thread(self, work: ThreadWork) -> None:
+            return _warn_once()
         try:
             _pool.run(partial(self._run_in_turn, work))
         except RuntimeError:
-            # The system has no more threads. The work stays first in line if another thread will come to it.
             with self._lock:
                 self._running.discard(work)
-                if not self._running:
-                    raise
-                self._queued[work] = None
-                self._queued.move_to_end(work, last=False)
+            raise
+
+    def abandon(self, work: ThreadWork) -> None:
+        """Drops the work if it has not begun. Otherwise it runs on, but it may hang, so it gives up its place."""
+        if successor := self._pass_on(work):
+            try:
+                _pool.run(partial(self._run_in_turn, successor))
+            except RuntimeError:
+                # The system has no more threads, so the successor waits for one that is running.
+                with self._lock:
+                    self._running.discard(successor)
+                    self._enqueue(successor)
+
+    def _is_full(self) -> bool:
+        return len(self._running) >= max(_most_threads, self._at_least)
+
+    def _enqueue(self, work: ThreadWork) -> None:
+        self._queued[work] = None
+        if work.task:
+            work.task.set_queued(True)
+
+    def _pass_on(self, work: ThreadWork) -> ThreadWork | None:
+        """Frees the work's place, and returns the work that takes it. The caller must see that this is run."""
+        with self._lock:
+            self._queued.pop(work, None)
+            self._running.discard(work)
+            if not self._queued or self._is_full():
+                return None
+            successor, _ = self._queued.popitem(last=False)
+            self._running.add(successor)
+            if successor.task:
+                successor.task.set_queued(False)
+            return successor
 
     def _run_in_turn(self, work: ThreadWork | None) -> None:
         while work:
             try:
                 work.function()
             except BaseException:
-                work.abandon()
+                self.abandon(work)
                 raise
-            work = self.release(work)
+            work = self._pass_on(work)
 
 
 #: The limit of the run whose agent is running. Threads that the agent's own calls need count against its `inner`.

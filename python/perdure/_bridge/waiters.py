@@ -58,9 +58,6 @@ class Mailbox:
         if self.is_over:
             return log_exception("a call raised while its run was being stopped", error)
         self.error = error
-        self.stop()
-
-    def stop(self) -> None:
         self.end()
         self.job.stop(0)
         if self.handler:
@@ -106,8 +103,11 @@ class Waiter:
             # A step that has finished is recorded before the run is released.
             if self.reply_route:
                 self.reply_route.flush()
-            mailbox.stop()
+            job.stop(0)
+            # A coroutine that is being closed cannot wait, and its loop may have gone.
             if handler and not isinstance(interruption, GeneratorExit):
+                mailbox.is_over = True
+                handler.interrupt()
                 await self._until_released(mailbox)
             raise
         finally:

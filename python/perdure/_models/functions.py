@@ -66,12 +66,12 @@ async def _off_the_loop(waiter: Waiter, call: Callable[[], Any]) -> Any:
             loop.call_soon_threadsafe(done.set)
 
     step = current_call.get()
-    thread = ThreadWork(work, limit, step.task if step else None)
-    thread.start()
+    thread = ThreadWork(work, step.task if step else None)
+    limit.submit(thread)
     try:
         await done.wait()
     except BaseException:
-        thread.abandon()
+        limit.abandon(thread)
         outcome.add_done_callback(log_failure)
         raise
     if (failure := outcome.exception()) is not None:

@@ -116,9 +116,9 @@ class Dispatcher(Handler):
         elif not procedure.runs_user_code:
             context.run(_perform_blocking, call, on_end)
         else:
-            work = ThreadWork(partial(context.run, _perform_blocking, call, on_end), self._thread_limit, call.task)
+            work = ThreadWork(partial(context.run, _perform_blocking, call, on_end), call.task)
             self._running[number] = work
-            work.start()
+            self._thread_limit.submit(work)
 
     def _start_on_private_loop(self, call: Call, number: int) -> None:
         try:
@@ -139,7 +139,7 @@ class Dispatcher(Handler):
 
         running = self._running.pop(number, None)
         if isinstance(running, ThreadWork):
-            running.abandon()
+            self._thread_limit.abandon(running)
         elif running:
             self._cancelled.add(running)
             running.get_loop().call_soon_threadsafe(cancel, running)

@@ -72,7 +72,7 @@ class Adapter(Handler):
         else:
             # The store's calls have a limit of their own, so that a heartbeat never queues behind agents.
             limit = self._thread_limits.get(os.getpid()) or self._thread_limits.setdefault(os.getpid(), ThreadLimit())
-            ThreadWork(partial(self.on_request, request), limit).start()
+            limit.submit(ThreadWork(partial(self.on_request, request)))
 
     async def _serve(self, request: _core.Request, waiter: Waiter) -> None:
         if not (claimed := request.claim()):
