@@ -69,20 +69,20 @@ pub fn runtime() -> &'static tokio::runtime::Runtime {
 }
 
 thread_local! {
-    static IS_LENT: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+    static IS_CALLER_THREAD: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
 /// Marks this thread, during `work`, as one that would only be waiting for the result.
-pub fn lend_thread(work: impl FnOnce()) {
-    IS_LENT.set(true);
+pub fn run_as_caller(work: impl FnOnce()) {
+    IS_CALLER_THREAD.set(true);
     work();
-    IS_LENT.set(false);
+    IS_CALLER_THREAD.set(false);
 }
 
 /// Like `tokio::spawn`, but a lent thread takes the task as far as it goes without waiting.
 pub fn spawn_eagerly(task: impl Future<Output = ()> + Send + 'static) {
     let mut task = Box::pin(task);
-    if !IS_LENT.get() || futures_util::FutureExt::now_or_never(task.as_mut()).is_none() {
+    if !IS_CALLER_THREAD.get() || futures_util::FutureExt::now_or_never(task.as_mut()).is_none() {
         tokio::spawn(task);
     }
 }

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use pyo3::{IntoPyObjectExt, prelude::*};
 
 use super::{
-    lending::Lendable,
-    port::{Letter, Port, PyPort},
+    caller_runs::CallerRunsFuture,
+    channel::{Channel, Message, PyChannel},
 };
 use crate::{
     error::{Error, Result, catch_panic},
@@ -21,31 +21,31 @@ use crate::{
 };
 
 /// Becomes a Python object only on the thread that asks for it.
-type Outcome = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
+type DeferredResult = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
 #[pyclass(frozen, module = "perdure._core")]
 pub struct Job {
     #[pyo3(get)]
     pub id: u64,
-    pub port: Arc<Port>,
+    pub channel: Arc<Channel>,
     pub stopper: Stopper,
     /// Its handler wants to hear what happens in runs.
     pub listens: AtomicBool,
-    work: Arc<Lendable>,
-    outcome: Arc<Mutex<Option<Outcome>>>,
+    work: Arc<CallerRunsFuture>,
+    outcome: Arc<Mutex<Option<DeferredResult>>>,
 }
 
 impl Job {
-    pub fn start<T, P>(&self, work: impl Future<Output = Result<T>> + Send + 'static, present: P)
+    pub fn start<T, P>(&self, work: impl Future<Output = Result<T>> + Send + 'static, to_python: P)
     where
         T: Send + 'static,
         P: FnOnce(Python<'_>, T) -> PyResult<Py<PyAny>> + Send + 'static,
     {
-        let (id, port, outcome) = (self.id, self.port.clone(), self.outcome.clone());
+        let (id, channel, outcome) = (self.id, self.channel.clone(), self.outcome.clone());
         self.work.spawn(async move {
             let result = catch_panic(work).await;
-            *outcome.lock() = Some(Box::new(|py| present(py, result?)));
-            port.post(id, Letter::Finished);
+            *outcome.lock() = Some(Box::new(|py| to_python(py, result?)));
+            channel.post(id, Message::Finished);
         });
     }
 
@@ -75,11 +75,11 @@ impl Job {
 #[pymethods]
 impl Job {
     #[new]
-    fn new(channel: &PyPort) -> Self {
+    fn new(channel: &PyChannel) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(1);
         Self {
             id: IDS.fetch_add(1, Ordering::Relaxed),
-            port: channel.0.clone(),
+            channel: channel.0.clone(),
             stopper: Stopper::default(),
             listens: AtomicBool::new(false),
             work: Arc::default(),
@@ -103,17 +103,17 @@ impl Job {
 
     fn stop(&self, grace: f64) {
         self.stopper.stop(Duration::from_secs_f64(grace));
-        self.work.give_back();
+        self.work.release();
     }
 
     /// Keeps the runtime from polling the job until `run_on_caller`. A job that is to be polled by its caller at all
     /// must be reserved before it starts.
     pub fn reserve_for_caller(&self) {
-        self.work.lend();
+        self.work.reserve();
     }
 
     /// Takes the job as far as it goes without waiting, on this thread, and then hands it back to the runtime.
     pub fn run_on_caller(&self, py: Python<'_>) {
-        py.detach(|| self.work.work());
+        py.detach(|| self.work.run_on_caller());
     }
 }

@@ -1,20 +1,20 @@
 //! The `perdure._core` extension module. Rust's threads never run the user's code: they post letters to a
 //! [`port::Port`], and a Python thread or event loop picks them up.
 
+mod caller_runs;
+mod channel;
 mod descriptor;
 mod errors;
-mod foreign;
-mod guest;
+mod external_transaction;
 mod job;
-mod ledger;
-mod lending;
+mod lifecycle;
 mod model;
-mod news;
-mod port;
+mod python_backed;
 mod retriever;
 mod snapshot;
+mod store_client;
+mod task;
 mod testing;
-mod ticket;
 mod value;
 mod wakeup;
 
@@ -24,21 +24,21 @@ use pyo3::prelude::*;
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     value::register(module)?;
     model::register(module)?;
-    module.add_class::<port::PyPort>()?;
+    module.add_class::<channel::PyChannel>()?;
     module.add_class::<job::Job>()?;
-    module.add_class::<foreign::Request>()?;
-    module.add_class::<ledger::PyPlan>()?;
-    module.add_class::<ledger::PyLedger>()?;
-    module.add_class::<ledger::PyAction>()?;
-    module.add_class::<guest::Guest>()?;
-    module.add_class::<guest::WriteLock>()?;
+    module.add_class::<python_backed::Request>()?;
+    module.add_class::<store_client::PyPlan>()?;
+    module.add_class::<store_client::PyStoreClient>()?;
+    module.add_class::<store_client::PyAction>()?;
+    module.add_class::<external_transaction::ExternalTransaction>()?;
+    module.add_class::<external_transaction::WriteLock>()?;
     module.add_class::<retriever::PyRetriever>()?;
     module.add_class::<retriever::PyInquiry>()?;
-    module.add_class::<ticket::PyReply>()?;
+    module.add_class::<task::PyReply>()?;
     module.add_class::<snapshot::Snapshot>()?;
     module.add_class::<snapshot::PyScope>()?;
-    module.add_class::<ticket::PyTicket>()?;
-    module.add_class::<ticket::ReplyBatch>()?;
+    module.add_class::<task::PyTask>()?;
+    module.add_class::<task::ReplyBatch>()?;
     module.add_function(wrap_pyfunction!(testing::set_clock, module)?)?;
     module.add_function(wrap_pyfunction!(testing::advance_clock, module)?)?;
     module.add_function(wrap_pyfunction!(wakeup::close_gate, module)?)?;

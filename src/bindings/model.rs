@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 
-use super::{errors::parse, job::Job, port::Letter};
+use super::{channel::Message, errors::parse, job::Job};
 use crate::model::{Client, Prompt};
 
 #[pyclass(frozen, module = "perdure._core")]
@@ -24,9 +24,9 @@ impl ChatClient {
     /// The job's result is `(text, (input tokens, output tokens), [(id, name, arguments)], model)`.
     fn ask(&self, job: &Job, prompt: &Bound<'_, PyAny>, streams: bool) -> PyResult<()> {
         let prompt: Prompt = parse(prompt)?;
-        let (client, port, id) = (self.0.clone(), job.port.clone(), job.id);
+        let (client, channel, id) = (self.0.clone(), job.channel.clone(), job.id);
         job.run(job.abandonable(async move {
-            let post = move |text: &str| port.post(id, Letter::Token(text.into()));
+            let post = move |text: &str| channel.post(id, Message::Token(text.into()));
             let reply = client.ask(prompt, if streams { Some(&post) } else { None }).await?;
             let calls: Vec<_> = reply.tool_calls.into_iter().map(|call| (call.id, call.name, call.arguments)).collect();
             Ok((reply.text, (reply.input_tokens, reply.output_tokens), calls, reply.model))

@@ -9,10 +9,10 @@ use pyo3::{
 };
 use tokio::sync::Mutex;
 
-use super::{errors::parse, job::Job, ledger::PyLedger};
+use super::{errors::parse, job::Job, store_client::PyStoreClient};
 use crate::{
     database::Address,
-    retriever::{Datum, Inquiry, Outcome, Retriever, Rows},
+    retriever::{AttemptOutcome, Datum, Inquiry, Retriever, Rows},
 };
 
 #[pyclass(frozen, name = "Retriever", module = "perdure._core")]
@@ -21,8 +21,8 @@ pub struct PyRetriever(Arc<Retriever>);
 #[pyclass(frozen, name = "Inquiry", module = "perdure._core")]
 pub struct PyInquiry(Arc<Mutex<Inquiry>>);
 
-fn native(datum: &Datum, read_spelled: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
-    let py = read_spelled.py();
+fn native(datum: &Datum, read_text_encoded: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+    let py = read_text_encoded.py();
     match datum {
         Datum::Null => Ok(py.None()),
         Datum::Bool(value) => value.into_py_any(py),
@@ -30,18 +30,18 @@ fn native(datum: &Datum, read_spelled: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>>
         Datum::Float(value) => value.into_py_any(py),
         Datum::Text(text) => text.into_py_any(py),
         Datum::Bytes(bytes) => PyBytes::new(py, bytes).into_py_any(py),
-        Datum::Spelled(kind, text) => read_spelled.call1((kind, text)).map(Bound::unbind),
+        Datum::TextEncoded(kind, text) => read_text_encoded.call1((kind, text)).map(Bound::unbind),
         Datum::Array(items) => {
-            items.iter().map(|item| native(item, read_spelled)).collect::<PyResult<Vec<_>>>()?.into_py_any(py)
+            items.iter().map(|item| native(item, read_text_encoded)).collect::<PyResult<Vec<_>>>()?.into_py_any(py)
         }
     }
 }
 
 /// `(columns, rows, truncated)`
-fn present(py: Python<'_>, rows: Rows) -> PyResult<Py<PyAny>> {
-    let read_spelled = py.import("perdure._retriever.text_encoded")?.getattr("read")?;
+fn to_python(py: Python<'_>, rows: Rows) -> PyResult<Py<PyAny>> {
+    let read_text_encoded = py.import("perdure._retriever.text_encoded")?.getattr("read")?;
     let row = |row: &Vec<Datum>| {
-        PyTuple::new(py, row.iter().map(|datum| native(datum, &read_spelled)).collect::<PyResult<Vec<_>>>()?)
+        PyTuple::new(py, row.iter().map(|datum| native(datum, &read_text_encoded)).collect::<PyResult<Vec<_>>>()?)
     };
     (rows.columns, rows.rows.iter().map(row).collect::<PyResult<Vec<_>>>()?, rows.truncated).into_py_any(py)
 }
@@ -51,8 +51,8 @@ impl PyRetriever {
     /// `database` is a URL, or a SQL store's ledger.
     #[new]
     fn new(database: &Bound<'_, PyAny>, settings: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let address = match database.cast::<PyLedger>() {
-            Ok(ledger) => ledger.get().sql_store()?.address().clone(),
+        let address = match database.cast::<PyStoreClient>() {
+            Ok(client) => client.get().sql_store()?.address().clone(),
             Err(_) => Address::parse(&database.extract::<String>()?)?,
         };
         Ok(Self(Arc::new(Retriever::new(address, parse(settings)?)?)))
@@ -70,7 +70,7 @@ impl PyRetriever {
 
     fn query(&self, job: &Job, sql: String, params: &Bound<'_, PyAny>) -> PyResult<()> {
         let (retriever, params) = (self.0.clone(), parse(params)?);
-        job.start(job.abandonable(async move { retriever.query(&sql, &params).await }), present);
+        job.start(job.abandonable(async move { retriever.query(&sql, &params).await }), to_python);
         Ok(())
     }
 
@@ -108,10 +108,10 @@ impl PyInquiry {
         };
         job.start(job.abandonable(work), |py, (outcome, messages, failures)| {
             let (what, detail) = match outcome {
-                Outcome::Answered(sql, rows) => ("answered", (sql, present(py, rows)?).into_py_any(py)?),
-                Outcome::Again => ("again", messages.into_py_any(py)?),
-                Outcome::Spent => ("spent", py.None()),
-                Outcome::CannotAnswer(reason) => ("cannot_answer", reason.into_py_any(py)?),
+                AttemptOutcome::Answered(sql, rows) => ("answered", (sql, to_python(py, rows)?).into_py_any(py)?),
+                AttemptOutcome::Again => ("again", messages.into_py_any(py)?),
+                AttemptOutcome::Exhausted => ("spent", py.None()),
+                AttemptOutcome::CannotAnswer(reason) => ("cannot_answer", reason.into_py_any(py)?),
             };
             (what, detail, failures).into_py_any(py)
         });

@@ -9,7 +9,9 @@ use pyo3::{
 
 use super::value::PyBlob;
 use crate::{
-    journal::{Asked, Checkpoint, Event, Happening, Kind, Millis, Name, Nonce, Scope, Start, State, Stored},
+    journal::{
+        Asked, Checkpoint, HistoryEvent, HistoryEventKind, Kind, Millis, Name, Nonce, Scope, Start, State, Stored,
+    },
     world::{RealWorld, World},
 };
 
@@ -67,26 +69,34 @@ pub fn question<'py>(py: Python<'py>, start: &Start, nonce: Nonce, asked: &Asked
 }
 
 /// `step` is the step's name today and its kind, if the workflow still has it.
-pub fn describe<'py>(py: Python<'py>, event: &Event, step: Option<(&Name, Kind)>) -> PyResult<Bound<'py, PyDict>> {
+pub fn describe<'py>(
+    py: Python<'py>,
+    event: &HistoryEvent,
+    step: Option<(&Name, Kind)>,
+) -> PyResult<Bound<'py, PyDict>> {
     let fields = PyDict::new(py);
     let result = |value: Option<&Stored>| fields.set_item("result", lazily(value.map(|value| ("result", value))));
-    let status = match &event.what {
-        Happening::Completed { result: value, writes } => {
+    let status = match &event.kind {
+        HistoryEventKind::Completed { result: value, writes } => {
             let set = writes.iter().filter_map(|(key, value)| Some((&**key, value.as_ref()?)));
             let deleted = writes.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| &**key);
             fields.set_item("writes", lazily(set))?;
             fields.set_item("deleted", deleted.collect::<Vec<_>>())?;
             result(value.as_ref()).map(|()| "completed")
         }
-        Happening::Skipped { missing } => fields.set_item("missing", missing.as_deref()).map(|()| "skipped"),
-        Happening::Failed(error) => fields.set_item("error", pythonize::pythonize(py, error)?).map(|()| "failed"),
-        Happening::Chose(arm) => fields.set_item("detail", &**arm).map(|()| "decided"),
-        Happening::Asked { prompt, .. } => fields.set_item("detail", prompt).map(|()| "asked"),
-        Happening::Answered { value, by } => fields.set_item("by", by).and(result(Some(value))).map(|()| "answered"),
-        Happening::Rejected { reason } => fields.set_item("detail", reason).map(|()| "rejected"),
-        Happening::Expired => Ok("expired"),
-        Happening::Undone => Ok("undone"),
-        Happening::ChangesAccepted => Ok("changes_accepted"),
+        HistoryEventKind::Skipped { missing } => fields.set_item("missing", missing.as_deref()).map(|()| "skipped"),
+        HistoryEventKind::Failed(error) => {
+            fields.set_item("error", pythonize::pythonize(py, error)?).map(|()| "failed")
+        }
+        HistoryEventKind::Chose(arm) => fields.set_item("detail", &**arm).map(|()| "decided"),
+        HistoryEventKind::Asked { prompt, .. } => fields.set_item("detail", prompt).map(|()| "asked"),
+        HistoryEventKind::Answered { value, by } => {
+            fields.set_item("by", by).and(result(Some(value))).map(|()| "answered")
+        }
+        HistoryEventKind::Rejected { reason } => fields.set_item("detail", reason).map(|()| "rejected"),
+        HistoryEventKind::Expired => Ok("expired"),
+        HistoryEventKind::Undone => Ok("undone"),
+        HistoryEventKind::ChangesAccepted => Ok("changes_accepted"),
     }?;
     fields.set_item("status", status)?;
     let path = step.map_or(event.step.clone(), |(name, _)| name.indexed(&event.step.split_indices().1));
@@ -213,7 +223,7 @@ impl Snapshot {
 
     fn history<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
         let nodes: HashMap<&str, _> = self.0.outline.iter().map(|node| (&**node.identity(), node)).collect();
-        let record = |event: &Event| {
+        let record = |event: &HistoryEvent| {
             let node = nodes.get(event.step.split_indices().0).filter(|node| !node.name.is_empty());
             describe(py, event, node.map(|node| (&node.name, node.kind)))
         };

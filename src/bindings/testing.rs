@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use pyo3::prelude::*;
 
-use super::foreign::PyHost;
+use super::python_backed::PyHost;
 use crate::{
     error::Result,
     journal::{Entry, Keyring, Millis, Name, Nonce, Owner, Record},
@@ -48,10 +48,10 @@ fn label(record: &Record) -> (&'static str, Name) {
 }
 
 /// A store whose writes the host may fail.
-pub struct Watched(pub Arc<dyn Store>, pub Arc<PyHost>, pub Arc<Keyring>);
+pub struct ProbedStore(pub Arc<dyn Store>, pub Arc<PyHost>, pub Arc<Keyring>);
 
 #[async_trait]
-impl Store for Watched {
+impl Store for ProbedStore {
     async fn append(&self, append: &Append) -> Result<bool> {
         let records = Entry::open(&append.bytes, &self.2, &append.start.run_id, append.seq, None)
             .ok()
@@ -66,9 +66,9 @@ impl Store for Watched {
         if labels.is_empty() {
             return self.0.append(append).await;
         }
-        self.1.tell_of_write("before_write", labels.clone()).await?;
-        let has_landed = self.0.append(append).await?;
-        self.1.tell_of_write(if has_landed { "after_write" } else { "refused" }, labels).await.map(|()| has_landed)
+        self.1.notify_of_write("before_write", labels.clone()).await?;
+        let is_stored = self.0.append(append).await?;
+        self.1.notify_of_write(if is_stored { "after_write" } else { "refused" }, labels).await.map(|()| is_stored)
     }
 
     async fn load(&self, run_id: &str, start: u64) -> Result<Vec<Bytes>> {
@@ -95,8 +95,8 @@ impl Store for Watched {
         self.0.checks_nonce()
     }
 
-    fn patience(&self) -> Duration {
-        self.0.patience()
+    fn retry_deadline(&self) -> Duration {
+        self.0.retry_deadline()
     }
 }
 

@@ -14,19 +14,19 @@ use pyo3_async_runtimes::{TaskLocals, generic};
 use crate::process::{PerProcess, runtime};
 
 #[derive(Default)]
-struct Gate {
+struct ShutdownBarrier {
     closed: AtomicBool,
     inside: AtomicUsize,
 }
 
-fn gate() -> &'static Gate {
-    static GATE: PerProcess<Gate> = PerProcess::new();
-    GATE.get(Gate::default)
+fn barrier() -> &'static ShutdownBarrier {
+    static BARRIER: PerProcess<ShutdownBarrier> = PerProcess::new();
+    BARRIER.get(ShutdownBarrier::default)
 }
 
-struct Gated;
+struct ShutdownSafeRuntime;
 
-impl generic::Runtime for Gated {
+impl generic::Runtime for ShutdownSafeRuntime {
     type JoinError = tokio::task::JoinError;
     type JoinHandle = tokio::task::JoinHandle<()>;
 
@@ -36,20 +36,20 @@ impl generic::Runtime for Gated {
 
     fn spawn_blocking<F: FnOnce() + Send + 'static>(enter_python: F) -> Self::JoinHandle {
         runtime().spawn_blocking(|| {
-            let gate = gate();
-            gate.inside.fetch_add(1, SeqCst);
-            if gate.closed.load(SeqCst) {
+            let barrier = barrier();
+            barrier.inside.fetch_add(1, SeqCst);
+            if barrier.closed.load(SeqCst) {
                 std::mem::forget(enter_python)
             } else {
                 enter_python()
             }
-            gate.inside.fetch_sub(1, SeqCst);
+            barrier.inside.fetch_sub(1, SeqCst);
         })
     }
 }
 
 /// The futures here never call back into Python, so they carry no task locals.
-impl generic::ContextExt for Gated {
+impl generic::ContextExt for ShutdownSafeRuntime {
     fn scope<F: Future<Output = R> + Send + 'static, R>(
         _: TaskLocals,
         future: F,
@@ -67,16 +67,18 @@ pub fn future(py: Python<'_>, future: impl Future<Output = ()> + Send + 'static)
         future.await;
         Ok(())
     };
-    (!gate().closed.load(SeqCst)).then(|| generic::future_into_py::<Gated, _, _>(py, future)).transpose()
+    (!barrier().closed.load(SeqCst))
+        .then(|| generic::future_into_py::<ShutdownSafeRuntime, _, _>(py, future))
+        .transpose()
 }
 
 /// Returns once no thread of ours is in Python, or will enter it again.
 #[pyfunction]
 pub fn close_gate(py: Python<'_>) {
-    let gate = gate();
-    gate.closed.store(true, SeqCst);
+    let barrier = barrier();
+    barrier.closed.store(true, SeqCst);
     py.detach(|| {
-        while gate.inside.load(SeqCst) > 0 {
+        while barrier.inside.load(SeqCst) > 0 {
             std::thread::sleep(std::time::Duration::from_micros(100));
         }
     });

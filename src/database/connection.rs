@@ -5,7 +5,7 @@ use std::{ffi::CString, time::Duration};
 use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Connection as _, Either, MySqlConnection, PgConnection, SqliteConnection};
 
-use crate::sqlite::Direct;
+use crate::sqlite::DirectConnection;
 
 /// How long SQLite waits for another writer before the write counts as failed and is tried again.
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -15,7 +15,7 @@ const BRIEF_COMMIT: Duration = Duration::from_millis(10);
 
 pub enum Connection {
     /// The store's to SQLite.
-    Direct(Direct),
+    Direct(DirectConnection),
     Sqlite(SqliteConnection),
     Postgres(PgConnection),
     MySql(MySqlConnection),
@@ -89,7 +89,11 @@ macro_rules! run_through_sqlx {
 }
 
 /// A small write that finds the lock free runs on this thread, for as long as the disk keeps that brief.
-async fn run_directly(mut connection: Direct, sql: String, columns: &[Column]) -> (Direct, sqlx::Result<Output>) {
+async fn run_directly(
+    mut connection: DirectConnection,
+    sql: String,
+    columns: &[Column],
+) -> (DirectConnection, sqlx::Result<Output>) {
     let sql = CString::new(sql).expect("literals spell NUL out");
     if columns.is_empty() && sql.count_bytes() < BRIEF_SQL && connection.last_took < BRIEF_COMMIT {
         match connection.run(&sql, Duration::ZERO, |_| {}) {

@@ -13,8 +13,8 @@ impl Address {
             sqlx::Error::Configuration(error) => error.to_string(),
             other => other.to_string(),
         };
-        let (passes, dialect) = (self.may_pass(error), self.dialect());
-        let advice = match (passes, dialect) {
+        let (is_transient, dialect) = (self.is_transient(error), self.dialect());
+        let advice = match (is_transient, dialect) {
             (true, Dialect::Sqlite) => "check for a long write transaction on this file",
             (false, Dialect::Sqlite) if matches!(self, Address::Sqlite(file) if file.is_read_only()) => {
                 "the URL opens it read-only, so it must exist, and nothing can be written"
@@ -39,11 +39,11 @@ impl Address {
             (false, _) => "check the URL and the role's privileges",
         };
         let message = format!("{self} {what}: {cause}; {advice}");
-        if passes { Error::Unavailable(message) } else { Error::Store(message) }
+        if is_transient { Error::Unavailable(message) } else { Error::Store(message) }
     }
 
     /// Whether the server has stopped, or has become a replica, so that its other connections are of no use either.
-    pub fn has_left(&self, error: &sqlx::Error) -> bool {
+    pub fn is_server_lost(&self, error: &sqlx::Error) -> bool {
         let Some(error) = error.as_database_error() else { return true };
         match error.try_downcast_ref::<MySqlDatabaseError>() {
             Some(error) => matches!(error.number(), 1053 | 1290),
@@ -51,7 +51,7 @@ impl Address {
         }
     }
 
-    pub(super) fn may_pass(&self, error: &sqlx::Error) -> bool {
+    pub(super) fn is_transient(&self, error: &sqlx::Error) -> bool {
         let error = match error {
             sqlx::Error::Database(error) => error,
             sqlx::Error::Io(_) => return !is_tls_failure(error),

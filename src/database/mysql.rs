@@ -9,7 +9,7 @@ use sqlx::{
 
 use super::{
     parameters::{BOOLEANS, Parameters, normalized},
-    tls::{self, Certificates, Demands, MODES, Mode, Pem, Roots, Tls},
+    tls::{self, Certificates, MODES, Mode, Pem, RequestedModes, Roots, Tls},
     url::{ServerUrl, absolute, decode, invalid, parse_port},
 };
 use crate::error::Result;
@@ -103,26 +103,26 @@ fn unicode_collation(name: &str) -> Option<String> {
 }
 
 fn read_tls(driver: &str, parameters: &mut Parameters) -> Result<Tls> {
-    let mut demands = Demands::default();
+    let mut requested = RequestedModes::default();
     // MariaDB's JDBC driver has `trust`, and Go's driver has `tls`.
-    let stated = demands.read(parameters, "ssl-mode", &[MODES, &[("trust", Mode::Require)]].concat())?;
+    let stated = requested.read(parameters, "ssl-mode", &[MODES, &[("trust", Mode::Require)]].concat())?;
     let of_go = [
         ("true", Mode::VerifyFull),
         ("false", Mode::Disable),
         ("skip-verify", Mode::Require),
         ("preferred", Mode::Prefer),
     ];
-    demands.read(parameters, "tls", &of_go)?;
-    demands.read_common(parameters)?;
+    requested.read(parameters, "tls", &of_go)?;
+    requested.read_common(parameters)?;
     let mut flags = |names: &[&str], mode| -> Result<Option<bool>> {
-        names.iter().try_fold(None, |found, name| Ok(found.max(demands.read_flag(parameters, name, mode)?)))
+        names.iter().try_fold(None, |found, name| Ok(found.max(requested.read_flag(parameters, name, mode)?)))
     };
     flags(&["ssl_disabled", "skip-ssl"], Mode::Disable)?;
     let checks_ca = flags(&["ssl_verify_cert", "verifyServerCertificate"], Mode::VerifyCa)?;
     let checks_name =
         flags(&["ssl_verify_identity", "ssl_check_hostname", "ssl-verify-server-cert"], Mode::VerifyFull)?;
     if parameters.choice("trustServerCertificate", BOOLEANS)? == Some(false) {
-        demands.add(Mode::VerifyFull, "trustServerCertificate");
+        requested.add(Mode::VerifyFull, "trustServerCertificate");
     }
     refuse_other_checks(parameters)?;
 
@@ -139,7 +139,7 @@ fn read_tls(driver: &str, parameters: &mut Parameters) -> Result<Tls> {
     let identity = tls::identity(pem("ssl-cert")?, pem("ssl-key")?, "ssl-ca")?;
 
     let implied = implied.or(identity.is_some().then_some(Mode::Require));
-    let mode = match (demands.strongest()?, stated) {
+    let mode = match (requested.strongest()?, stated) {
         // Anyone can get a certificate from a public authority, so there only the name proves something.
         (Some(Mode::VerifyCa), Some(Mode::VerifyCa)) if given.is_empty() => Mode::VerifyFull,
         (Some(mode), Some(_)) | (Some(mode @ Mode::Disable), None) => mode,

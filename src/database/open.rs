@@ -9,7 +9,7 @@ use super::{
     postgres::Postgres,
     sqlite::{Access, SqliteFile},
 };
-use crate::{error::Result, sqlite::Direct};
+use crate::{error::Result, sqlite::DirectConnection};
 
 const SQLITE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -77,7 +77,7 @@ async fn choose_host(address: &Address, postgres: &Postgres) -> sqlx::Result<PgC
             let cause = match within(postgres.timeout, postgres.connect(host, role)).await {
                 Ok(Some(connection)) => return Ok(connection),
                 Ok(None) => "it is not the kind of server that target_session_attrs asks for".into(),
-                Err(error) if host.is_guessed || (hosts.len() > 1 && address.may_pass(&error)) => error.to_string(),
+                Err(error) if host.is_guessed || (hosts.len() > 1 && address.is_transient(&error)) => error.to_string(),
                 Err(error) => return Err(error),
             };
             failures.push(format!("{}:{}: {cause}", host.name, host.port));
@@ -87,11 +87,11 @@ async fn choose_host(address: &Address, postgres: &Postgres) -> sqlx::Result<PgC
     Err(io::Error::other(format!("no host suits ({})", failures.join("; "))).into())
 }
 
-async fn store_file(file: &SqliteFile, prefix: &str) -> sqlx::Result<Direct> {
-    if let Some(namesake) = &file.namesake {
+async fn store_file(file: &SqliteFile, prefix: &str) -> sqlx::Result<DirectConnection> {
+    if let Some(literal_file) = &file.literal_file {
         let problem = format!(
             "{} is named like this URL, and may hold its runs; give that path to use it, or move it away",
-            namesake.display()
+            literal_file.display()
         );
         return Err(sqlx::Error::Configuration(problem.into()));
     }
@@ -102,7 +102,7 @@ async fn store_file(file: &SqliteFile, prefix: &str) -> sqlx::Result<Direct> {
         }
         Access::Write | Access::Create => crate::sqlite::open_writer(file, prefix, BUSY_TIMEOUT).await?,
     };
-    Direct::new(connection).await
+    DirectConnection::new(connection).await
 }
 
 async fn read_file(file: &SqliteFile) -> sqlx::Result<SqliteConnection> {

@@ -15,7 +15,7 @@ pub struct Pool {
     size: u32,
     permits: Arc<Semaphore>,
     idle: Mutex<Vec<Connection>>,
-    lent_at: Mutex<Weak<Instant>>,
+    external_since: Mutex<Weak<Instant>>,
 }
 
 /// The right to one connection.
@@ -23,7 +23,7 @@ pub struct Lease {
     /// `None` when the holder has to open one.
     pub connection: Option<Connection>,
     _permit: OwnedSemaphorePermit,
-    _lent_at: Option<Arc<Instant>>,
+    _external_since: Option<Arc<Instant>>,
 }
 
 impl Pool {
@@ -32,27 +32,27 @@ impl Pool {
             size,
             permits: Arc::new(Semaphore::new(size as usize)),
             idle: Mutex::default(),
-            lent_at: Mutex::default(),
+            external_since: Mutex::default(),
         }
     }
 
     /// Holders are served in order of arrival.
     pub async fn lease(&self) -> Lease {
         let permit = self.permits.clone().acquire_owned().await.expect("the semaphore is never closed");
-        Lease { connection: self.idle.lock().pop(), _permit: permit, _lent_at: None }
+        Lease { connection: self.idle.lock().pop(), _permit: permit, _external_since: None }
     }
 
     /// A place in the pool, for someone who brings a connection of their own.
-    pub async fn lend(&self) -> Lease {
+    pub async fn lease_external(&self) -> Lease {
         let mut lease = self.lease().await;
         self.idle.lock().extend(lease.connection.take());
-        *self.lent_at.lock() = Arc::downgrade(lease._lent_at.insert(Arc::new(Instant::now())));
+        *self.external_since.lock() = Arc::downgrade(lease._external_since.insert(Arc::new(Instant::now())));
         lease
     }
 
     /// How long the latest borrower has had its place, if it still has.
-    pub fn lent_for(&self) -> Duration {
-        self.lent_at.lock().upgrade().map_or(Duration::ZERO, |since| since.elapsed())
+    pub fn external_lease_age(&self) -> Duration {
+        self.external_since.lock().upgrade().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     pub fn give_back(&self, mut lease: Lease) {

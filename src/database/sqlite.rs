@@ -28,7 +28,7 @@ pub struct SqliteFile {
     path: PathBuf,
     pub access: Access,
     /// A file whose own name begins with `file:`, as the URI does. It may hold a store's runs.
-    pub namesake: Option<PathBuf>,
+    pub literal_file: Option<PathBuf>,
 }
 
 impl Deref for SqliteFile {
@@ -49,7 +49,7 @@ impl SqliteFile {
         if !text.starts_with("file:") {
             return Self::new(text, &mut Parameters::default());
         }
-        Ok(Self { namesake: namesake(text)?, ..Self::from_uri(text, Parameters::default())? })
+        Ok(Self { literal_file: literal_file(text)?, ..Self::from_uri(text, Parameters::default())? })
     }
 
     /// Reads what follows `sqlite://`.
@@ -66,8 +66,8 @@ impl SqliteFile {
             return Self::new(&path, &mut parameters);
         }
         // SQLAlchemy takes the name literally unless it is told otherwise.
-        match (parameters.choice("uri", BOOLEANS)?, namesake(&path)?) {
-            (Some(true), namesake) => Ok(Self { namesake, ..Self::from_uri(&path, parameters)? }),
+        match (parameters.choice("uri", BOOLEANS)?, literal_file(&path)?) {
+            (Some(true), literal_file) => Ok(Self { literal_file, ..Self::from_uri(&path, parameters)? }),
             (Some(false), _) | (None, Some(_)) => Self::new(&path, &mut parameters),
             (None, None) => {
                 invalid("a SQLite URL in the file: form needs the parameter uri=true; add it, or drop file:")
@@ -101,12 +101,12 @@ impl SqliteFile {
         Ok(Self {
             path: absolute(path)?,
             access: if is_immutable { Access::Immutable } else { access },
-            namesake: None,
+            literal_file: None,
         })
     }
 }
 
-fn namesake(name: &str) -> Result<Option<PathBuf>> {
+fn literal_file(name: &str) -> Result<Option<PathBuf>> {
     absolute(name).map(|path| path.is_file().then_some(path))
 }
 

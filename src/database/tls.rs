@@ -44,9 +44,9 @@ pub const MODES: &[(&str, Mode)] = &[
 
 /// The modes that a URL's parameters ask for, each with the parameter's name. Drivers have many ways to ask.
 #[derive(Default)]
-pub struct Demands(Vec<(Mode, String)>);
+pub struct RequestedModes(Vec<(Mode, String)>);
 
-impl Demands {
+impl RequestedModes {
     pub fn add(&mut self, mode: Mode, name: &str) {
         self.0.push((mode, name.into()));
     }

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::{Ask, Behaviour, Call, Draft, Plan, planner::Recorder};
+use super::{Ask, Behaviour, Call, Plan, QuestionDraft, planner::Recorder};
 use crate::journal::{Asked, Awaited, Carried, Kind, Millis, Name, Question, Record, Resolution, State, Wait, Write};
 
 /// Records a question whose answer is the step's result: a gate's, or one that an agent returned.
-pub fn ask_for_result(log: &mut Recorder, plan: &Plan, call: &Call, draft: Draft, writes: Vec<Write>) {
+pub fn ask_for_result(log: &mut Recorder, plan: &Plan, call: &Call, draft: QuestionDraft, writes: Vec<Write>) {
     let timeout = match plan.nodes[call.node].spec.behaviour {
         Behaviour::Human { timeout, .. } => timeout,
         _ => None,
@@ -77,7 +77,7 @@ pub fn pause(log: &mut Recorder, plan: &Plan, call: &Call, asks: Vec<Ask>) {
 
 /// The question has no id yet.
 fn question_from(
-    Draft { prompt, data, schema, answer_type, .. }: Draft,
+    QuestionDraft { prompt, data, schema, answer_type, .. }: QuestionDraft,
     timeout: Option<Millis>,
     now: Millis,
 ) -> Question {
@@ -90,10 +90,10 @@ fn base_id(state: &State, plan: &Plan, call: &Call, name: Option<&Name>) -> Name
     let node = &plan.nodes[call.node];
     let is_free =
         |id: &Name| state.questions.get(&id.indexed(&call.indices)).is_none_or(|asked| asked.step == call.step);
-    let is_gate =
+    let is_human_step =
         |id: &Name| plan.nodes.iter().any(|node| node.name == *id && node.spec.behaviour.kind() == Kind::Human);
     let plain = match name {
-        Some(name) => Some(format!("{}{name}", node.prefix).into()).filter(|id| !is_gate(id)),
+        Some(name) => Some(format!("{}{name}", node.prefix).into()).filter(|id| !is_human_step(id)),
         None => Some(node.name.clone()),
     };
     plain.filter(is_free).unwrap_or_else(|| format!("{}:{}", node.name, name.map_or("gate", |name| name)).into())

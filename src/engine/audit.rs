@@ -10,12 +10,12 @@ use crate::journal::{Accepted, Choice, Kind, Name, OutlineNode, Record, State};
 pub struct Audit {
     pub problems: Vec<String>,
     accepted: Accepted,
-    passed_over: Vec<Place>,
+    skipped: Vec<Place>,
 }
 
 /// One thread of control through the plan.
 #[derive(Default)]
-struct Thread {
+struct ControlPath {
     /// The newest record so far. Whatever follows in the plan must be newer.
     floor: u64,
     /// Steps with no record since then. They stand before the position if a record follows.
@@ -63,7 +63,7 @@ impl Audit {
         let (before, now) = (settings(&state.outline), settings(&outline));
         let (reached, lanes, audit) = Default::default();
         let mut walk = Walk { plan, state, before, now, reached, lanes, audit };
-        walk.visit(&Place::root(), &mut Thread::default());
+        walk.visit(&Place::root(), &mut ControlPath::default());
         walk.find_unreached();
         if state.is_unwinding() {
             // Going backwards needs only the code that undoes.
@@ -71,7 +71,7 @@ impl Audit {
             let steps = state.undo.iter().map(|undo| &undo.step).filter(gone);
             walk.audit.problems =
                 steps.map(|step| format!("{step:?} has to be undone, but it or its compensate= is gone")).collect();
-            walk.audit.passed_over.clear();
+            walk.audit.skipped.clear();
         }
         walk.audit
     }
@@ -82,20 +82,20 @@ impl Audit {
             (!self.problems.is_empty() || !opaque.is_empty()).then(|| Box::new(Accepted { opaque, ..self.accepted }));
         let skip = |place: Place| Record::Skipped { step: place.id, lane: place.lane, missing: None };
         let replanned = Record::Replanned { outline: plan.outline(), version: plan.version().cloned(), accepted };
-        [replanned].into_iter().chain(self.passed_over.into_iter().map(skip)).collect()
+        [replanned].into_iter().chain(self.skipped.into_iter().map(skip)).collect()
     }
 }
 
 impl Walk<'_> {
-    fn visit(&mut self, place: &Place, thread: &mut Thread) {
+    fn visit(&mut self, place: &Place, path: &mut ControlPath) {
         let node = &self.plan.nodes[place.node];
         let step = self.state.steps.get(&place.id);
         let kind = node.spec.behaviour.kind();
         if matches!(kind, Kind::Sequence | Kind::Workflow) && !self.is_replaced(place) {
-            node.children.iter().for_each(|&child| self.visit(&place.inner(self.plan, child, None), thread));
+            node.children.iter().for_each(|&child| self.visit(&place.inner(self.plan, child, None), path));
             self.reached.insert(place.id.clone());
             if step.finished {
-                self.pass_over(thread);
+                self.skip_gaps(path);
             }
             return;
         }
@@ -103,7 +103,7 @@ impl Walk<'_> {
             let rounds = 0..=step.details().rounds.len() as u32;
             self.reached.extend(rounds.map(|round| place.id.indexed(&[round])));
         }
-        let Some((first, last)) = step.span else { return thread.gaps.push(place.clone()) };
+        let Some((first, last)) = step.span else { return path.gaps.push(place.clone()) };
         self.reached.insert(place.id.clone());
         if self.is_replaced(place) {
             self.audit.problems.push(format!(
@@ -112,25 +112,25 @@ impl Walk<'_> {
                 kind.label()
             ));
             self.audit.accepted.replaced.push(place.id.clone());
-            return thread.gaps.push(place.clone());
+            return path.gaps.push(place.clone());
         }
 
         let was = self.before.get(&node.identity);
-        let in_place = first > thread.floor && step.lane == place.lane && was == self.now.get(&node.identity);
+        let in_place = first > path.floor && step.lane == place.lane && was == self.now.get(&node.identity);
         if !in_place && !step.displaced {
             self.audit.problems.push(format!("{:?} has moved", place.id));
             self.audit.accepted.moved.push(place.id.clone());
         }
-        let mut inner = Thread { floor: first, gaps: Vec::new() };
+        let mut inner = ControlPath { floor: first, gaps: Vec::new() };
         if !step.skipped {
             self.visit_inside(place, kind, &mut inner);
         }
         if step.finished {
-            self.pass_over(&mut inner);
+            self.skip_gaps(&mut inner);
         }
         if in_place && !step.displaced {
-            self.pass_over(thread);
-            *thread = Thread { floor: last.max(inner.floor), gaps: inner.gaps };
+            self.skip_gaps(path);
+            *path = ControlPath { floor: last.max(inner.floor), gaps: inner.gaps };
         }
     }
 
@@ -140,12 +140,12 @@ impl Walk<'_> {
         self.state.steps.get(&place.id).span.is_some() && kinds.is_some_and(|(before, now)| before.kind != now.kind)
     }
 
-    fn visit_inside(&mut self, place: &Place, kind: Kind, thread: &mut Thread) {
+    fn visit_inside(&mut self, place: &Place, kind: Kind, path: &mut ControlPath) {
         let (plan, details) = (self.plan, self.state.steps.get(&place.id).details());
         let children = &plan.nodes[place.node].children;
         match (kind, &details.choice) {
             (Kind::When | Kind::Switch, Some(Choice::Arm(arm))) => match plan.arm(place.node, arm) {
-                Some(child) => self.visit(&place.inner(plan, child, None), thread),
+                Some(child) => self.visit(&place.inner(plan, child, None), path),
                 None if &**arm == OTHERWISE => {}
                 None => self.audit.problems.push(format!("{:?} chose {arm}, which it no longer has", place.id)),
             },
@@ -153,20 +153,20 @@ impl Walk<'_> {
                 let (Choice::Exit { after } | Choice::Continue { after, .. }) = choice else { return };
                 let has_left = matches!(choice, Choice::Exit { .. });
                 for pass in 0..=details.pass {
-                    let (is_last, floor, gaps) = (pass == details.pass, thread.floor, thread.gaps.len());
+                    let (is_last, floor, gaps) = (pass == details.pass, path.floor, path.gaps.len());
                     for &child in children {
-                        self.visit(&place.inner(plan, child, Some(pass)), thread);
-                        if is_last && after.as_ref() == Some(plan.landmark(child)) {
-                            self.pass_over(thread);
+                        self.visit(&place.inner(plan, child, Some(pass)), path);
+                        if is_last && after.as_ref() == Some(plan.stable_name(child)) {
+                            self.skip_gaps(path);
                             if has_left {
                                 break;
                             }
                         }
                     }
                     match is_last {
-                        false => self.pass_over(thread),
+                        false => self.skip_gaps(path),
                         // The loop left at its cap, before this pass began.
-                        true if has_left && thread.floor == floor => thread.gaps.truncate(gaps),
+                        true if has_left && path.floor == floor => path.gaps.truncate(gaps),
                         true => {}
                     }
                 }
@@ -177,7 +177,7 @@ impl Walk<'_> {
                 });
                 for (number, (pick, has_ended)) in (0..).zip(picks) {
                     match plan.child_at(place.node, &pick.step) {
-                        Some(child) => self.visit(&place.inner(plan, children[child], Some(number)), thread),
+                        Some(child) => self.visit(&place.inner(plan, children[child], Some(number)), path),
                         // What it recorded is found to be gone.
                         None if has_ended => {}
                         None => self
@@ -186,17 +186,17 @@ impl Walk<'_> {
                             .push(format!("{:?} chose {}, which it no longer has", place.id, pick.step)),
                     }
                     if has_ended {
-                        self.pass_over(thread);
+                        self.skip_gaps(path);
                     }
                 }
             }
             (Kind::Parallel, _) => {
-                let lanes: Vec<_> = children.iter().map(|&child| plan.landmark(child).clone()).collect();
+                let lanes: Vec<_> = children.iter().map(|&child| plan.stable_name(child).clone()).collect();
                 let places = children
                     .iter()
                     .zip(&lanes)
                     .map(|(&child, lane)| place.inner(plan, child, None).in_lane(place, lane.clone()));
-                self.visit_branches(places.map(|place| (place, false)), thread);
+                self.visit_branches(places.map(|place| (place, false)), path);
                 self.lanes.insert(place.id.clone(), Some(lanes));
             }
             (Kind::ForEach, _) => {
@@ -204,31 +204,31 @@ impl Walk<'_> {
                     let item = place.inner(plan, children[0], Some(index)).in_lane(place, index.to_string().into());
                     (item, details.abandoned.contains(&index))
                 };
-                self.visit_branches((0..details.lanes.unwrap_or(0)).map(item), thread);
+                self.visit_branches((0..details.lanes.unwrap_or(0)).map(item), path);
                 self.lanes.insert(place.id.clone(), None);
             }
             _ => {}
         }
     }
 
-    fn visit_branches(&mut self, branches: impl Iterator<Item = (Place, bool)>, thread: &mut Thread) {
-        let floor = thread.floor;
+    fn visit_branches(&mut self, branches: impl Iterator<Item = (Place, bool)>, path: &mut ControlPath) {
+        let floor = path.floor;
         for (place, abandoned) in branches {
-            let mut branch = Thread { floor, gaps: Vec::new() };
+            let mut branch = ControlPath { floor, gaps: Vec::new() };
             self.visit(&place, &mut branch);
-            thread.floor = thread.floor.max(branch.floor);
+            path.floor = path.floor.max(branch.floor);
             if !abandoned {
-                thread.gaps.append(&mut branch.gaps);
+                path.gaps.append(&mut branch.gaps);
             }
         }
     }
 
-    fn pass_over(&mut self, thread: &mut Thread) {
-        for place in thread.gaps.drain(..) {
+    fn skip_gaps(&mut self, path: &mut ControlPath) {
+        for place in path.gaps.drain(..) {
             self.audit
                 .problems
                 .push(format!("{:?} is new, and stands before the point that the run has reached", place.id));
-            self.audit.passed_over.push(place);
+            self.audit.skipped.push(place);
         }
     }
 

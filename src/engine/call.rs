@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::{Plan, flights::Slot};
+use super::{Plan, in_flight::Slot};
 use crate::{
     journal::{Asked, ErrorInfo, Lane, Millis, Name, Round, Scope, Stored, Tokens, Write},
     value::Blob,
@@ -18,7 +18,7 @@ pub struct Call {
     pub node: usize,
     pub indices: Vec<u32>,
     pub lane: Option<Lane>,
-    pub task: Task,
+    pub kind: CallKind,
     /// From 1.
     pub attempt: u32,
     pub failures_ever: u32,
@@ -39,13 +39,13 @@ impl Call {
     /// The step that the call works for: a round's is its planner.
     pub fn subject(&self, plan: &Plan) -> Name {
         let is_round =
-            plan.nodes[self.node].spec.behaviour.kind().has_rounds() && !matches!(self.task, Task::Undo { .. });
+            plan.nodes[self.node].spec.behaviour.kind().has_rounds() && !matches!(self.kind, CallKind::Undo { .. });
         if is_round { self.step.without_last_index() } else { self.step.clone() }
     }
 }
 
 #[derive(Clone, Debug)]
-pub enum Task {
+pub enum CallKind {
     Run,
     /// Decide the next round, after these.
     Plan(Vec<Arc<Round>>),
@@ -107,7 +107,7 @@ pub enum Reply {
     Items(Blob),
     /// The answer is to be the step's result.
     Ask {
-        draft: Draft,
+        draft: QuestionDraft,
         writes: Vec<Write>,
     },
     /// The agent is to be entered again when one of these questions closes.
@@ -115,7 +115,7 @@ pub enum Reply {
     /// The answer could not be used. The question reopens, worded anew if the host has its code at hand.
     Rejected {
         reason: String,
-        again: Option<Draft>,
+        again: Option<QuestionDraft>,
     },
     /// Nothing happened that should be recorded; make the call again if it is still needed.
     Again,
@@ -133,7 +133,7 @@ pub enum Fault {
 
 /// A question before the engine has given it an id.
 #[derive(Clone, Debug)]
-pub struct Draft {
+pub struct QuestionDraft {
     /// A gate's question is named after the gate.
     pub name: Option<Name>,
     pub prompt: String,
@@ -148,5 +148,5 @@ pub enum Ask {
     /// The question with this id was open when the call began.
     Open(Name),
     /// `rejects` is a question whose answer could not be used, and the reason.
-    New { draft: Draft, timeout: Option<Millis>, rejects: Option<(Name, String)> },
+    New { draft: QuestionDraft, timeout: Option<Millis>, rejects: Option<(Name, String)> },
 }

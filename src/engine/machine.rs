@@ -8,15 +8,15 @@ use std::{
 use indexmap::IndexSet;
 
 use super::{
-    Behaviour, Call, Plan, Task,
-    flights::Flights,
-    planner::{Next, Place, Planner, Progress, Recorder, Turn},
+    Behaviour, Call, CallKind, Plan,
+    in_flight::InFlightCalls,
+    planner::{Next, Place, Planner, PlannerContext, Progress, Recorder},
     planners,
 };
-use crate::journal::{Failure, Millis, Name, Record, State};
+use crate::journal::{Millis, Name, Record, State, StepFailure};
 
 /// The longest sleep or backoff that is waited out in place. A longer one parks the run.
-pub const LONGEST_NAP: Millis = 5_000;
+pub const LONGEST_INLINE_SLEEP: Millis = 5_000;
 
 type FrameId = u64;
 
@@ -38,28 +38,29 @@ struct Position {
     /// Frames that wait for a reply, an answer, an event or a time, by step.
     waiting: HashMap<Name, FrameId>,
     event_waiters: HashMap<Name, IndexSet<Name>>,
-    naps: BTreeSet<(Millis, Name)>,
+    sleeps: BTreeSet<(Millis, Name)>,
     deadlines: BTreeSet<(Millis, Name)>,
     /// Frames held back by a `for_each`'s limit, by fork.
     held_back: HashMap<Name, VecDeque<FrameId>>,
     /// Forks in which a call has ended since they were last looked at.
     freed: Vec<Name>,
-    doom: Option<Failure>,
+    pending_failure: Option<StepFailure>,
     progress: Progress,
-    ending: Option<Option<Failure>>,
+    ending: Option<Option<StepFailure>>,
     unwinding: bool,
 }
 
 pub struct Engine {
     plan: Arc<Plan>,
     position: Position,
-    flights: Flights,
+    in_flight: InFlightCalls,
     calls: Vec<Call>,
 }
 
 impl Engine {
     pub fn new(plan: Arc<Plan>) -> Self {
-        let mut engine = Self { plan, position: Position::default(), flights: Flights::default(), calls: Vec::new() };
+        let mut engine =
+            Self { plan, position: Position::default(), in_flight: InFlightCalls::default(), calls: Vec::new() };
         engine.start_over();
         engine
     }
@@ -70,7 +71,7 @@ impl Engine {
 
     /// Forgets the position and any calls not yet taken, because the state was replaced.
     pub fn start_over(&mut self) {
-        std::mem::take(&mut self.calls).iter().for_each(|call| self.flights.end(&call.step));
+        std::mem::take(&mut self.calls).iter().for_each(|call| self.in_flight.end(&call.step));
         self.position = Position::default();
         self.spawn(Place::root(), None, None);
     }
@@ -85,7 +86,7 @@ impl Engine {
     }
 
     pub fn call_ended(&mut self, call: &Call) {
-        self.flights.end(&call.step);
+        self.in_flight.end(&call.step);
         self.position.freed.extend(call.slots.iter().map(|slot| slot.fork.clone()));
         self.wake(&call.step);
     }
@@ -104,7 +105,7 @@ impl Engine {
     }
 
     pub fn next_timer(&self) -> Option<Millis> {
-        [&self.position.naps, &self.position.deadlines].iter().filter_map(|timers| Some(timers.first()?.0)).min()
+        [&self.position.sleeps, &self.position.deadlines].iter().filter_map(|timers| Some(timers.first()?.0)).min()
     }
 
     /// Goes as far as it can without the host. If the run can go no further, the last record gives it up.
@@ -113,7 +114,7 @@ impl Engine {
             if log.state.is_unwinding() && !self.position.unwinding {
                 self.start_over();
                 self.position = Position::default();
-                if !self.flights.is_empty() {
+                if !self.in_flight.is_empty() {
                     return;
                 }
                 self.position.unwinding = true;
@@ -121,7 +122,7 @@ impl Engine {
             }
             self.fire_timers(log.now);
             while let Some(frame) = self.position.ready.pop_front().or_else(|| self.admit_held_back()) {
-                self.give_turn(frame, None, log);
+                self.run_planner(frame, None, log);
             }
             match self.closing_record(log.now) {
                 Some(record) => log.record(record),
@@ -131,12 +132,13 @@ impl Engine {
     }
 
     fn closing_record(&mut self, now: Millis) -> Option<Record> {
-        let Position { ending, doom, naps, unwinding, .. } = &self.position;
-        let napping = ending.is_none() && naps.first().is_some_and(|(until, _)| *until <= now + LONGEST_NAP);
-        if !self.flights.is_empty() || napping {
+        let Position { ending, pending_failure, sleeps, unwinding, .. } = &self.position;
+        let is_sleeping =
+            ending.is_none() && sleeps.first().is_some_and(|(until, _)| *until <= now + LONGEST_INLINE_SLEEP);
+        if !self.in_flight.is_empty() || is_sleeping {
             return None;
         }
-        Some(match (ending.as_ref().map_or(doom, |failure| failure), ending) {
+        Some(match (ending.as_ref().map_or(pending_failure, |failure| failure), ending) {
             (Some(failure), _) => Record::Failed { failure: failure.clone(), unwind: self.plan.unwinds_on_failure() },
             (None, Some(_)) if *unwinding => Record::Released { waiting: false, wake_at: None },
             (None, Some(_)) => Record::Completed { output_key: self.plan.nodes[0].spec.output_key.clone() },
@@ -157,14 +159,14 @@ impl Engine {
         let position = &mut self.position;
         let Some(id) = position.waiting.remove(step) else { return };
         if let Some(until) = position.frames.get_mut(&id).and_then(|frame| frame.timer.take()) {
-            position.naps.remove(&(until, step.clone()));
+            position.sleeps.remove(&(until, step.clone()));
             position.deadlines.remove(&(until, step.clone()));
         }
         position.ready.push_back(id);
     }
 
     fn fire_timers(&mut self, now: Millis) {
-        let timers = [&self.position.naps, &self.position.deadlines];
+        let timers = [&self.position.sleeps, &self.position.deadlines];
         let due = timers.into_iter().flat_map(|timers| timers.iter().take_while(|(until, _)| *until <= now));
         due.map(|(_, step)| step.clone()).collect::<Vec<_>>().iter().for_each(|step| self.wake(step));
     }
@@ -174,7 +176,7 @@ impl Engine {
         let Position { freed, held_back, frames, .. } = &mut self.position;
         while let Some(fork) = freed.last() {
             let has_room =
-                |id: &mut FrameId| self.flights.full(&frames[id].place.slots).is_none_or(|slot| slot.fork != *fork);
+                |id: &mut FrameId| self.in_flight.full(&frames[id].place.slots).is_none_or(|slot| slot.fork != *fork);
             if let Some(id) = held_back.get_mut(fork).and_then(|queue| queue.pop_front_if(has_room)) {
                 return Some(id);
             }
@@ -183,87 +185,87 @@ impl Engine {
         None
     }
 
-    fn give_turn(&mut self, id: FrameId, ended: Option<(u32, Option<Failure>)>, log: &mut Recorder) {
-        let Position { frames, doom, progress, .. } = &mut self.position;
+    fn run_planner(&mut self, id: FrameId, ended: Option<(u32, Option<StepFailure>)>, log: &mut Recorder) {
+        let Position { frames, pending_failure, progress, .. } = &mut self.position;
         let Frame { place, planner, .. } = frames.get_mut(&id).expect("a frame outlives its children and its waits");
-        let mut turn = Turn { plan: &self.plan, place, log, doom, progress };
+        let mut context = PlannerContext { plan: &self.plan, place, log, pending_failure, progress };
         let mut next =
-            ended.and_then(|(tag, failure)| planner.child_ended(&mut turn, tag, failure)).unwrap_or(Next::Again);
+            ended.and_then(|(tag, failure)| planner.child_ended(&mut context, tag, failure)).unwrap_or(Next::Again);
         while let Next::Again = next {
-            let step = turn.step();
+            let step = context.step();
             next = match &step.details().failure {
                 _ if step.finished => Next::Finish,
                 Some((error, _)) if step.has_stopped() => {
-                    Next::Fail(Failure { step: place.id.clone(), error: error.clone() })
+                    Next::Fail(StepFailure { step: place.id.clone(), error: error.clone() })
                 }
                 // Only after starting over: the call is from before.
-                _ if self.flights.contains(&place.id) => Next::Wait { until: None },
-                _ => planner.advance(&mut turn),
+                _ if self.in_flight.contains(&place.id) => Next::Wait { until: None },
+                _ => planner.advance(&mut context),
             };
         }
         match next {
             Next::Again => unreachable!("the loop above ends on anything else"),
-            Next::Call(task) => self.call(id, task, log.state),
+            Next::Call(kind) => self.call(id, kind, log.state),
             Next::Start(children) => {
                 children.into_iter().rev().for_each(|child| self.spawn(child.place, Some((id, child.tag)), None));
             }
             Next::Delegate(child, planner) => self.spawn(child.place, Some((id, child.tag)), Some(planner)),
             Next::Wait { until } => self.wait(id, until, false),
-            Next::Nap(until) => self.wait(id, Some(until), true),
+            Next::Sleep(until) => self.wait(id, Some(until), true),
             Next::Finish => self.end(id, None, log),
             Next::Fail(failure) => self.end(id, Some(failure), log),
         }
     }
 
-    fn end(&mut self, id: FrameId, failure: Option<Failure>, log: &mut Recorder) {
+    fn end(&mut self, id: FrameId, failure: Option<StepFailure>, log: &mut Recorder) {
         let frame = self.position.frames.remove(&id).expect("a frame ends once");
         self.position.waiting.remove(&frame.place.id);
         match frame.parent {
-            Some((parent, tag)) => self.give_turn(parent, Some((tag, failure)), log),
+            Some((parent, tag)) => self.run_planner(parent, Some((tag, failure)), log),
             None => self.position.ending = Some(failure),
         }
     }
 
-    fn wait(&mut self, id: FrameId, until: Option<Millis>, nap: bool) {
+    fn wait(&mut self, id: FrameId, until: Option<Millis>, is_sleep: bool) {
         let position = &mut self.position;
         let frame = position.frames.get_mut(&id).expect("only a live frame waits");
         let step = &frame.place.id;
         frame.timer = until;
         position.waiting.insert(step.clone(), id);
         if let Some(until) = until {
-            if nap { &mut position.naps } else { &mut position.deadlines }.insert((until, step.clone()));
+            if is_sleep { &mut position.sleeps } else { &mut position.deadlines }.insert((until, step.clone()));
         }
         if let Behaviour::WaitFor { event, .. } = &self.plan.nodes[frame.place.node].spec.behaviour {
             position.event_waiters.entry(event.clone()).or_default().insert(step.clone());
         }
     }
 
-    fn call(&mut self, id: FrameId, task: Task, state: &State) {
+    fn call(&mut self, id: FrameId, kind: CallKind, state: &State) {
         let place = &self.position.frames[&id].place;
-        if let Some(slot) = self.flights.full(&place.slots) {
+        if let Some(slot) = self.in_flight.full(&place.slots) {
             return self.position.held_back.entry(slot.fork.clone()).or_default().push_back(id);
         }
         let details = state.steps.get(&place.id).details();
-        let timeout = match (self.plan.nodes[place.node].spec.behaviour.policy(), &task) {
-            (Some(policy), Task::Run | Task::Plan(_) | Task::Undo { .. }) => policy.timeout,
+        let timeout = match (self.plan.nodes[place.node].spec.behaviour.policy(), &kind) {
+            (Some(policy), CallKind::Run | CallKind::Plan(_) | CallKind::Undo { .. }) => policy.timeout,
             _ => None,
         };
-        let scope = match (&task, state.undo.last()) {
-            (Task::Undo { .. }, Some(undo)) => undo.scope.clone(),
+        let scope = match (&kind, state.undo.last()) {
+            (CallKind::Undo { .. }, Some(undo)) => undo.scope.clone(),
             _ => state.branches.scope(place.lane.as_ref()),
         };
-        self.flights.start(&place.id, &place.slots);
+        self.in_flight.start(&place.id, &place.slots);
         self.calls.push(Call {
             step: place.id.clone(),
             node: place.node,
             indices: place.indices.clone(),
             lane: place.lane.clone(),
             // `on_error` sees the attempt that failed last.
-            attempt: details.failures + u32::from(!matches!(task, Task::Recover(_))),
+            attempt: details.failures + u32::from(!matches!(kind, CallKind::Recover(_))),
             failures_ever: details.failures_ever,
             argument: place.argument.clone(),
             tokens: state.tokens,
-            task,
+            kind,
             concurrent: place.concurrent,
             timeout,
             scope,

@@ -3,16 +3,16 @@
 mod asking;
 mod audit;
 mod call;
-mod fitting;
-mod flights;
+mod in_flight;
 mod machine;
 mod plan;
 mod planner;
 mod planners;
+mod rename_resolution;
 mod reply;
 
 pub use audit::Audit;
-pub use call::{Ask, Call, Draft, Fault, Reply, Task};
+pub use call::{Ask, Call, CallKind, Fault, QuestionDraft, Reply};
 pub use machine::Engine;
 pub use plan::{AgentPolicy, Behaviour, Node, Plan, Spec};
 pub use planner::{Progress, Recorder};

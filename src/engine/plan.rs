@@ -235,13 +235,13 @@ impl Plan {
     }
 
     /// Names a place among siblings in a way that survives adding steps after it.
-    pub fn landmark(&self, node: usize) -> &Name {
+    pub fn stable_name(&self, node: usize) -> &Name {
         &self.first_leaf(node).identity
     }
 
     /// The place among `node`'s children of the one with this landmark.
-    pub fn child_at(&self, node: usize, landmark: &Name) -> Option<usize> {
-        self.nodes[node].children.iter().position(|&child| self.landmark(child) == landmark)
+    pub fn child_at(&self, node: usize, stable_name: &Name) -> Option<usize> {
+        self.nodes[node].children.iter().position(|&child| self.stable_name(child) == stable_name)
     }
 
     /// The current name, then former ones.

@@ -7,25 +7,25 @@
 
 use std::sync::Arc;
 
-use super::{Node, Plan, Task, flights::Slot};
+use super::{CallKind, Node, Plan, in_flight::Slot};
 use crate::{
-    journal::{AfterFailure, ErrorInfo, Failure, Lane, Millis, Name, Record, State, Step},
+    journal::{AfterFailure, ErrorInfo, Lane, Millis, Name, Record, State, Step, StepFailure},
     value::Blob,
 };
 
 pub trait Planner: Send {
     /// Called on entry and whenever what it waits for may have happened, unless its step has finished.
-    fn advance(&mut self, turn: &mut Turn) -> Next;
+    fn advance(&mut self, context: &mut PlannerContext) -> Next;
 
     /// Called before `advance` when the child started with this `tag` has ended.
-    fn child_ended(&mut self, turn: &mut Turn, tag: u32, failure: Option<Failure>) -> Option<Next> {
-        let _ = (turn, tag);
+    fn child_ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
+        let _ = (context, tag);
         failure.map(Next::Fail)
     }
 }
 
 pub enum Next {
-    Call(Task),
+    Call(CallKind),
     Start(Vec<Child>),
     /// Starts a child under a planner other than its kind's.
     Delegate(Child, Box<dyn Planner>),
@@ -34,11 +34,11 @@ pub enum Next {
         until: Option<Millis>,
     },
     /// For a time only. A short nap is waited out in place.
-    Nap(Millis),
+    Sleep(Millis),
     /// The planner has recorded something and wants another turn.
     Again,
     Finish,
-    Fail(Failure),
+    Fail(StepFailure),
 }
 
 pub struct Child {
@@ -103,7 +103,7 @@ impl Recorder<'_> {
 
     pub fn stop(&mut self, step: &Name, error: ErrorInfo) {
         self.record(Record::AttemptFailed {
-            failure: Failure { step: step.clone(), error },
+            failure: StepFailure { step: step.clone(), error },
             then: AfterFailure::Stop,
             expired: None,
         });
@@ -113,16 +113,16 @@ impl Recorder<'_> {
 /// For each `for_each` that has moved: its items that have ended, and all of them.
 pub type Progress = indexmap::IndexMap<Name, (u32, u32)>;
 
-pub struct Turn<'a, 'r> {
+pub struct PlannerContext<'a, 'r> {
     pub plan: &'a Plan,
     pub place: &'a Place,
     pub log: &'a mut Recorder<'r>,
     /// A failure that will fail the run once nothing else can go on.
-    pub doom: &'a mut Option<Failure>,
+    pub pending_failure: &'a mut Option<StepFailure>,
     pub progress: &'a mut Progress,
 }
 
-impl<'a> Turn<'a, '_> {
+impl<'a> PlannerContext<'a, '_> {
     pub fn node(&self) -> &'a Node {
         &self.plan.nodes[self.place.node]
     }

@@ -1,7 +1,7 @@
 //! Turns the host's replies into records.
 
 use super::{
-    Behaviour, Call, Fault, Node, Plan, Reply, Task, asking, plan::AgentPolicy, planner::Recorder,
+    Behaviour, Call, CallKind, Fault, Node, Plan, Reply, asking, plan::AgentPolicy, planner::Recorder,
     planners::decision_after_test,
 };
 use crate::{journal::*, value::Blob};
@@ -14,15 +14,15 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
         return;
     }
     // A substitute from `on_error` stands for work that was not done.
-    let undoable = policy.undoable && !matches!(call.task, Task::Recover(_));
-    let is_undo = matches!(call.task, Task::Undo { .. });
+    let undoable = policy.undoable && !matches!(call.kind, CallKind::Recover(_));
+    let is_undo = matches!(call.kind, CallKind::Undo { .. });
     // Once the run unwinds, only work that now needs undoing is still worth recording.
     if log.state.is_unwinding() && !is_undo && !(undoable && matches!(reply, Reply::Done { .. })) {
         return;
     }
-    match (reply, &call.task) {
+    match (reply, &call.kind) {
         (Reply::Again, _) => {}
-        (Reply::Done { .. }, Task::Undo { step, .. }) => {
+        (Reply::Done { .. }, CallKind::Undo { step, .. }) => {
             if log.state.undo.iter().any(|undo| undo.step == *step) {
                 log.record(Record::Undone { step: step.clone() });
             }
@@ -31,7 +31,7 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
         (Reply::Declined(result), _) => drop(finish(log, node, &subject, &lane, result, Vec::new(), false)),
         (Reply::Planned { memo, picks, writes }, _) => {
             let pick =
-                |(child, argument): (usize, _)| Pick { step: plan.landmark(node.children[child]).clone(), argument };
+                |(child, argument): (usize, _)| Pick { step: plan.stable_name(node.children[child]).clone(), argument };
             if let Some(writes) = admit(log, &step, &lane, writes) {
                 log.record(Record::Planned {
                     step: subject,
@@ -54,7 +54,7 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
             fail(log, policy, call, ErrorInfo::new("StepTimeout", message), fault, Vec::new());
         }
         (Reply::Chose(arm), _) => log.record(Record::Decided { step, lane, choice: Choice::Arm(arm) }),
-        (Reply::Tested(met), Task::Test { pass, after, ends_pass }) => {
+        (Reply::Tested(met), CallKind::Test { pass, after, ends_pass }) => {
             let choice = decision_after_test(met, *pass, after.clone(), *ends_pass);
             log.record(Record::Decided { step, lane, choice });
         }
@@ -62,7 +62,7 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
             let Behaviour::ForEach { item_key, .. } = &node.spec.behaviour else {
                 unreachable!("only for_each lists items")
             };
-            let lanes = Lanes::Items { items: Outcome::Value(items), item_key: item_key.clone() };
+            let lanes = Lanes::Items { items: ValueSource::Value(items), item_key: item_key.clone() };
             log.record(Record::Forked { step, lane, lanes });
         }
         (Reply::Ask { draft, writes }, _) => {
@@ -77,7 +77,7 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
                 record_reply(log, plan, call, Reply::Ask { draft, writes: Vec::new() });
             }
         }
-        (Reply::Tested(_), task) => unreachable!("a test's result does not answer {task:?}"),
+        (Reply::Tested(_), kind) => unreachable!("a test's result does not answer {kind:?}"),
     }
 }
 
@@ -96,11 +96,11 @@ pub fn finish(
         Some(key) => {
             writes.retain(|write| write.key != *key);
             writes.push(Write { key: key.clone(), change });
-            Outcome::Key(key.clone())
+            ValueSource::Key(key.clone())
         }
         None => match writes.iter().find(|write| write.change == change) {
-            Some(same) => Outcome::Key(same.key.clone()),
-            None => Outcome::Value(result),
+            Some(same) => ValueSource::Key(same.key.clone()),
+            None => ValueSource::Value(result),
         },
     };
     let Some(writes) = admit(log, step, lane, writes) else { return false };
@@ -132,16 +132,16 @@ fn admit(log: &mut Recorder, step: &Name, lane: &Option<Lane>, writes: Vec<Write
 }
 
 fn fail(log: &mut Recorder, policy: &AgentPolicy, call: &Call, error: ErrorInfo, fault: Fault, expired: Vec<Name>) {
-    let then = match call.task {
-        Task::Run | Task::Plan(_) | Task::Undo { .. }
+    let then = match call.kind {
+        CallKind::Run | CallKind::Plan(_) | CallKind::Undo { .. }
             if fault == Fault::Retryable && call.attempt <= policy.retries =>
         {
             let delay = policy.backoff.saturating_mul(1 << (call.attempt - 1).min(40)).min(policy.max_backoff);
             AfterFailure::Retry(log.now + delay)
         }
-        Task::Run | Task::Plan(_) if fault != Fault::Fatal && policy.recovers => AfterFailure::Recover,
+        CallKind::Run | CallKind::Plan(_) if fault != Fault::Fatal && policy.recovers => AfterFailure::Recover,
         _ => AfterFailure::Stop,
     };
     let expired = Some(expired).filter(|ids| !ids.is_empty());
-    log.record(Record::AttemptFailed { failure: Failure { step: call.step.clone(), error }, then, expired });
+    log.record(Record::AttemptFailed { failure: StepFailure { step: call.step.clone(), error }, then, expired });
 }

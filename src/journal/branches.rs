@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{Change, ErrorInfo, Join, Lane, Lanes, Name, Outcome, Scope, Stored, Write};
+use super::{Change, ErrorInfo, Join, Lane, Lanes, Name, Scope, Stored, ValueSource, Write};
 use crate::value::Blob;
 
 /// A record that the records before it make impossible.
@@ -216,14 +216,14 @@ impl Branches {
         Ok(())
     }
 
-    fn resolve(&self, lane: Option<&Lane>, outcome: &Outcome) -> Stored {
+    fn resolve(&self, lane: Option<&Lane>, outcome: &ValueSource) -> Stored {
         match outcome {
-            Outcome::Key(key) => self.scope(lane).get(key).cloned().unwrap_or_else(|| Stored::Whole(Blob::none())),
-            Outcome::Value(blob) => Stored::Whole(blob.clone()),
+            ValueSource::Key(key) => self.scope(lane).get(key).cloned().unwrap_or_else(|| Stored::Whole(Blob::none())),
+            ValueSource::Value(blob) => Stored::Whole(blob.clone()),
         }
     }
 
-    pub(super) fn set_result(&mut self, lane: Option<&Lane>, outcome: &Outcome) -> Result<Stored> {
+    pub(super) fn set_result(&mut self, lane: Option<&Lane>, outcome: &ValueSource) -> Result<Stored> {
         let result = self.resolve(lane, outcome);
         self.branch(lane)?.last_result = Some(result.clone());
         Ok(result)
@@ -276,7 +276,7 @@ impl Branches {
                 if let Some(key) = output_key {
                     self.write(into, &[Write { key: key.clone(), change: Change::Set(list.clone()) }])?;
                 }
-                self.set_result(into, &Outcome::Value(list)).map(Some)
+                self.set_result(into, &ValueSource::Value(list)).map(Some)
             }
         }
     }

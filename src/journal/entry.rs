@@ -153,7 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn a_foreign_nonce_is_passed_over() {
+    fn an_entry_with_another_runs_nonce_is_skipped() {
         assert_eq!(Entry::decode(&entry().encode(3), 3, Some(Nonce([8; 16]))), Ok(None));
     }
 }

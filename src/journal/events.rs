@@ -6,14 +6,14 @@ use super::{Millis, Name};
 use crate::value::Blob;
 
 #[derive(Clone, Debug, Default)]
-pub struct Events {
+pub struct EventQueues {
     pub(super) queues: HashMap<Name, VecDeque<(Blob, Millis)>>,
     pub(super) keys: HashSet<(Name, String)>,
     /// How many steps wait for each event.
     pub(super) awaited: HashMap<Name, u32>,
 }
 
-impl Events {
+impl EventQueues {
     /// The oldest unused event of this name, and when it was sent.
     pub fn next(&self, event: &str) -> Option<&(Blob, Millis)> {
         self.queues.get(event)?.front()

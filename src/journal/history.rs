@@ -3,17 +3,17 @@ use crate::value::Blob;
 
 /// One line of a run's history.
 #[derive(Clone, Debug)]
-pub struct Event {
+pub struct HistoryEvent {
     pub step: Name,
     pub at: Millis,
     pub attempt: u32,
-    pub what: Happening,
+    pub kind: HistoryEventKind,
     /// What the step's model calls have used since its last event.
     pub tokens: Option<Tokens>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Happening {
+pub enum HistoryEventKind {
     Completed { result: Option<Stored>, writes: Vec<(Name, Option<Stored>)> },
     Skipped { missing: Option<Name> },
     Failed(Box<ErrorInfo>),

@@ -17,8 +17,8 @@ mod text;
 
 pub use branches::{Branches, Inconsistent};
 pub use entry::{Entry, Nonce, Unreadable};
-pub use events::Events;
-pub use history::{Checkpoint, Event, Happening};
+pub use events::EventQueues;
+pub use history::{Checkpoint, HistoryEvent, HistoryEventKind};
 pub use keyring::Keyring;
 pub use name::Name;
 pub use questions::{Asked, Questions, Resolution};

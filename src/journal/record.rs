@@ -22,7 +22,7 @@ pub enum Record {
     #[n(3)] Released { #[n(0)] waiting: bool, #[n(1)] wake_at: Option<Millis> },
     #[n(4)] Completed { #[n(0)] output_key: Option<Name> },
     /// With `unwind`, the owner stays to undo the finished steps.
-    #[n(5)] Failed { #[n(0)] failure: Failure, #[n(1)] unwind: bool },
+    #[n(5)] Failed { #[n(0)] failure: StepFailure, #[n(1)] unwind: bool },
     #[n(6)] Cancelled,
     #[n(7)] Replanned {
         #[n(0)] outline: Vec<OutlineNode>, #[n(1)] version: Option<Name>, #[n(2)] accepted: Option<Box<Accepted>>,
@@ -30,12 +30,12 @@ pub enum Record {
 
     // Steps.
     #[n(8)] Done {
-        #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] writes: Vec<Write>, #[n(3)] result: Option<Outcome>,
+        #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] writes: Vec<Write>, #[n(3)] result: Option<ValueSource>,
         #[n(4)] undoable: bool,
     },
     #[n(9)] Skipped { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] missing: Option<Name> },
     /// `expired` holds the questions of `ctx.ask` whose expiry caused it. The next attempt asks them again.
-    #[n(10)] AttemptFailed { #[n(0)] failure: Failure, #[n(1)] then: AfterFailure, #[n(2)] expired: Option<Vec<Name>> },
+    #[n(10)] AttemptFailed { #[n(0)] failure: StepFailure, #[n(1)] then: AfterFailure, #[n(2)] expired: Option<Vec<Name>> },
     /// A checkpoint inside an agent. With `is_failure`, the value describes an exception.
     #[n(11)] Noted {
         #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] name: Name, #[n(3)] value: Blob,
@@ -186,7 +186,7 @@ pub struct Lane {
 #[rustfmt::skip]
 pub enum Lanes {
     #[n(0)] Named(#[n(0)] Vec<Name>),
-    #[n(1)] Items { #[n(0)] items: Outcome, #[n(1)] item_key: Name },
+    #[n(1)] Items { #[n(0)] items: ValueSource, #[n(1)] item_key: Name },
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -222,7 +222,7 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 #[cbor(flat)]
 #[rustfmt::skip]
-pub enum Outcome {
+pub enum ValueSource {
     #[n(0)] Key(#[n(0)] Name),
     #[n(1)] Value(#[n(0)] Blob),
 }
@@ -286,7 +286,7 @@ impl ErrorInfo {
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 #[rustfmt::skip]
-pub struct Failure {
+pub struct StepFailure {
     #[n(0)] pub step: Name,
     #[n(1)] pub error: ErrorInfo,
 }

@@ -32,19 +32,19 @@ pub struct State {
     pub completed: bool,
     pub output: Option<Stored>,
     pub cancelled: bool,
-    pub failure: Option<Failure>,
+    pub failure: Option<StepFailure>,
     unwinds_after_failure: bool,
     /// Finished steps that can be undone, oldest first.
     pub undo: Vec<Undo>,
-    pub undo_failure: Option<Failure>,
+    pub undo_failure: Option<StepFailure>,
 
     pub branches: Branches,
     pub steps: Steps,
     pub questions: Questions,
-    pub events: Events,
+    pub events: EventQueues,
     /// Classes whose misfit was accepted.
     pub opaque: Vec<String>,
-    pub history: Vec<Event>,
+    pub history: Vec<HistoryEvent>,
     pub checkpoints: Vec<Checkpoint>,
     pub tokens: Tokens,
     /// The run that this is a fork of, and its answers that have not been used yet.
@@ -91,7 +91,7 @@ impl State {
             branches: Branches::default(),
             steps: Steps::default(),
             questions: Questions::default(),
-            events: Events::default(),
+            events: EventQueues::default(),
             opaque: Vec::new(),
             history: Vec::new(),
             checkpoints: Vec::new(),
@@ -144,7 +144,7 @@ impl State {
                 self.recoveries += u32::from(self.owner.is_some());
                 self.owner = Some(Owner { token: writer, process: process.clone(), lease: *lease });
                 if *retry {
-                    self.forgive_failures();
+                    self.reset_failures();
                 }
             }
             Record::Heartbeat => {}
@@ -193,18 +193,18 @@ impl State {
                 if *undoable {
                     self.undo.push(Undo { step: step.clone(), result: result.clone(), scope });
                 }
-                self.log(step, Happening::Completed { result, writes });
+                self.log(step, HistoryEventKind::Completed { result, writes });
                 self.finish(step, lane);
             }
             Record::Skipped { step, lane, missing } => {
-                self.log(step, Happening::Skipped { missing: missing.clone() });
+                self.log(step, HistoryEventKind::Skipped { missing: missing.clone() });
                 let step = self.finish(step, lane);
                 step.skipped = true;
                 // A step passed over by an accepted change is recorded late, so its place says nothing.
                 step.displaced |= missing.is_none();
             }
-            Record::AttemptFailed { failure: Failure { step, error }, then, expired } => {
-                self.log(step, Happening::Failed(Box::new(error.clone())));
+            Record::AttemptFailed { failure: StepFailure { step, error }, then, expired } => {
+                self.log(step, HistoryEventKind::Failed(Box::new(error.clone())));
                 self.recoveries = 0;
                 let details = self.steps.entry(step).details_mut();
                 details.failures += 1;
@@ -226,7 +226,7 @@ impl State {
                     self.undo.remove(index);
                 }
                 self.recoveries = 0;
-                self.log(step, Happening::Undone);
+                self.log(step, HistoryEventKind::Undone);
             }
 
             Record::Forked { step, lane, lanes } => {
@@ -241,7 +241,7 @@ impl State {
                 let result = self.branches.join(step, lane.as_ref(), join)?;
                 if let Join::Collect { output_key, .. } = join {
                     let writes = output_key.iter().map(|key| (key.clone(), result.clone())).collect();
-                    self.log(step, Happening::Completed { result, writes });
+                    self.log(step, HistoryEventKind::Completed { result, writes });
                 }
                 self.finish(step, lane);
             }
@@ -256,19 +256,24 @@ impl State {
                 asked.retain(|id| *id != question.id);
                 asked.push(question.id.clone());
                 self.questions.ask(step, question, at);
-                self.log(step, Happening::Asked { question: question.id.clone(), prompt: question.prompt.clone() });
+                self.log(
+                    step,
+                    HistoryEventKind::Asked { question: question.id.clone(), prompt: question.prompt.clone() },
+                );
             }
             Record::Answered { question, value, by } => {
-                let what = Happening::Answered { value: Stored::Whole(value.clone()), by: by.clone() };
-                self.resolve(question, Resolution::Answered(value.clone()), what)?;
+                let kind = HistoryEventKind::Answered { value: Stored::Whole(value.clone()), by: by.clone() };
+                self.resolve(question, Resolution::Answered(value.clone()), kind)?;
                 self.carried.retain(|carried| carried.question.id != *question);
                 self.wake_at = Some(0);
             }
             Record::Rejected { question, reason } => {
-                let what = Happening::Rejected { reason: reason.clone() };
-                self.resolve(question, Resolution::Open, what)?.rejected = Some(reason.clone());
+                let kind = HistoryEventKind::Rejected { reason: reason.clone() };
+                self.resolve(question, Resolution::Open, kind)?.rejected = Some(reason.clone());
             }
-            Record::Expired { question } => drop(self.resolve(question, Resolution::Expired, Happening::Expired)?),
+            Record::Expired { question } => {
+                self.resolve(question, Resolution::Expired, HistoryEventKind::Expired)?;
+            }
 
             Record::Waiting { step, lane, wait } => {
                 if let Some(event) = &wait.event {
@@ -317,13 +322,13 @@ impl State {
         Ok(())
     }
 
-    fn log(&mut self, step: &Name, what: Happening) {
+    fn log(&mut self, step: &Name, kind: HistoryEventKind) {
         let details = self.steps.get(step).details();
         let (attempt, tokens) = (details.failures + 1, details.unlogged);
         if tokens.is_some() {
             self.steps.entry(step).details_mut().unlogged = None;
         }
-        self.history.push(Event { step: step.clone(), at: self.updated_at, attempt, what, tokens });
+        self.history.push(HistoryEvent { step: step.clone(), at: self.updated_at, attempt, kind, tokens });
     }
 
     fn begin_round(&mut self, step: &Name, lane: &Option<Lane>, round: Round) {
@@ -331,7 +336,7 @@ impl State {
         let number = details.rounds.len() as u32;
         if !round.picks.is_empty() || details.unlogged.is_some() {
             let picks: Vec<_> = round.picks.iter().map(|pick| &*pick.step).collect();
-            self.log(step, Happening::Chose(picks.join(", ").into()));
+            self.log(step, HistoryEventKind::Chose(picks.join(", ").into()));
         }
         self.finish(&step.indexed(&[number]), lane);
         self.advance(step, lane).details_mut().rounds.push(Arc::new(round));
@@ -361,21 +366,26 @@ impl State {
         let step = self.advance(id, lane);
         step.details_mut().choice = Some(choice.clone());
         match choice {
-            Choice::Arm(arm) => self.log(id, Happening::Chose(arm.clone())),
+            Choice::Arm(arm) => self.log(id, HistoryEventKind::Chose(arm.clone())),
             Choice::Continue { pass, .. } => step.details_mut().pass = *pass,
             Choice::Exit { .. } => step.finished = true,
         }
     }
 
-    fn resolve(&mut self, id: &Name, resolution: Resolution, what: Happening) -> Result<&mut Asked, Inconsistent> {
+    fn resolve(
+        &mut self,
+        id: &Name,
+        resolution: Resolution,
+        kind: HistoryEventKind,
+    ) -> Result<&mut Asked, Inconsistent> {
         if let Some(step) = self.questions.get(id).map(|asked| asked.step.clone()) {
-            self.log(&step, what);
+            self.log(&step, kind);
         }
         self.questions.resolve(id, resolution).ok_or_else(|| Inconsistent(format!("{id:?} was never asked")))
     }
 
     /// Failed steps get a fresh budget, and those that timed out wait anew.
-    fn forgive_failures(&mut self) {
+    fn reset_failures(&mut self) {
         (self.undo_failure, self.recoveries) = (None, 0);
         if !self.is_unwinding() {
             self.failure = None;
@@ -383,10 +393,10 @@ impl State {
         for step in self.steps.iter_mut().filter(|step| step.has_stopped()) {
             let details = step.details_mut();
             (details.failures, details.failure, details.wait) = (0, None, None);
-            let is_expired_gate =
+            let is_expired_human_step =
                 |asked: &Asked| asked.resolution == Resolution::Expired && asked.question.asked_as.is_none();
             for ids in [&mut details.questions, &mut details.awaited] {
-                ids.retain(|id| !self.questions.get(id).is_some_and(is_expired_gate));
+                ids.retain(|id| !self.questions.get(id).is_some_and(is_expired_human_step));
             }
         }
     }
@@ -398,7 +408,7 @@ impl State {
         removed.iter().chain(replaced).for_each(|step| self.withdraw_questions(step));
         replaced.iter().for_each(|step| self.steps.forget(step));
         self.opaque.extend(opaque.iter().cloned());
-        self.log(&Name::default(), Happening::ChangesAccepted);
+        self.log(&Name::default(), HistoryEventKind::ChangesAccepted);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     Settings,
     chat::{Message, Prompt, Role, Tool},
-    protocol::{Draft, Protocol, text, update_count, update_text},
+    protocol::{PartialReply, Protocol, text, update_count, update_text},
 };
 
 /// The API requires a limit, and every model accepts this one.
@@ -50,26 +50,26 @@ impl Protocol for Anthropic {
         })
     }
 
-    fn read(&self, body: &Value) -> Option<Draft> {
-        let mut draft = Draft::default();
+    fn read(&self, body: &Value) -> Option<PartialReply> {
+        let mut partial = PartialReply::default();
         for (index, block) in (0..).zip(body["content"].as_array()?) {
-            begin(index, block, &mut draft);
+            begin(index, block, &mut partial);
         }
-        absorb(body, &body["usage"], &mut draft);
-        Some(draft)
+        absorb(body, &body["usage"], &mut partial);
+        Some(partial)
     }
 
-    fn read_event(&self, event: &Value, draft: &mut Draft) {
+    fn read_event(&self, event: &Value, partial: &mut PartialReply) {
         let (index, delta) = (event["index"].as_u64().unwrap_or_default(), &event["delta"]);
         match text(&event["type"]) {
-            "message_start" => absorb(&event["message"], &event["message"]["usage"], draft),
-            "content_block_start" => begin(index, &event["content_block"], draft),
-            "content_block_delta" => match draft.calls.get_mut(&index) {
+            "message_start" => absorb(&event["message"], &event["message"]["usage"], partial),
+            "content_block_start" => begin(index, &event["content_block"], partial),
+            "content_block_delta" => match partial.calls.get_mut(&index) {
                 Some(call) => call.arguments += text(&delta["partial_json"]),
-                None => draft.text += text(&delta["text"]),
+                None => partial.text += text(&delta["text"]),
             },
-            "message_delta" => absorb(delta, &event["usage"], draft),
-            "message_stop" => draft.is_closed = true,
+            "message_delta" => absorb(delta, &event["usage"], partial),
+            "message_stop" => partial.is_closed = true,
             _ => {}
         }
     }
@@ -103,11 +103,11 @@ fn tool(tool: &Tool) -> Value {
     json!({"name": tool.name, "description": tool.description.as_deref().unwrap_or_default(), "input_schema": tool.parameters})
 }
 
-fn begin(index: u64, block: &Value, draft: &mut Draft) {
+fn begin(index: u64, block: &Value, partial: &mut PartialReply) {
     match text(&block["type"]) {
-        "text" => draft.text += text(&block["text"]),
+        "text" => partial.text += text(&block["text"]),
         "tool_use" => {
-            let call = draft.calls.entry(index).or_default();
+            let call = partial.calls.entry(index).or_default();
             update_text(&mut call.id, &block["id"]);
             update_text(&mut call.name, &block["name"]);
             // A stream opens the block with `{}`, and the real text follows.
@@ -119,14 +119,14 @@ fn begin(index: u64, block: &Value, draft: &mut Draft) {
     }
 }
 
-fn absorb(message: &Value, usage: &Value, draft: &mut Draft) {
-    update_text(&mut draft.model, &message["model"]);
-    update_text(&mut draft.reason, &message["stop_reason"]);
-    if draft.reason == "refusal" {
-        update_text(&mut draft.refusal, &message["stop_details"]["explanation"]);
+fn absorb(message: &Value, usage: &Value, partial: &mut PartialReply) {
+    update_text(&mut partial.model, &message["model"]);
+    update_text(&mut partial.reason, &message["stop_reason"]);
+    if partial.reason == "refusal" {
+        update_text(&mut partial.refusal, &message["stop_details"]["explanation"]);
     }
-    update_count(&mut draft.input_tokens, &usage["input_tokens"]);
-    update_count(&mut draft.cache_tokens[0], &usage["cache_creation_input_tokens"]);
-    update_count(&mut draft.cache_tokens[1], &usage["cache_read_input_tokens"]);
-    update_count(&mut draft.output_tokens, &usage["output_tokens"]);
+    update_count(&mut partial.input_tokens, &usage["input_tokens"]);
+    update_count(&mut partial.cache_tokens[0], &usage["cache_creation_input_tokens"]);
+    update_count(&mut partial.cache_tokens[1], &usage["cache_read_input_tokens"]);
+    update_count(&mut partial.output_tokens, &usage["output_tokens"]);
 }

@@ -11,10 +11,11 @@ use tokio::time::{sleep, timeout};
 use super::{
     chat::{Prompt, Reply},
     endpoint::Endpoint,
-    events::Events,
-    failure::Failure,
-    http, pace,
-    protocol::{Api, Draft},
+    failure::RequestFailure,
+    http,
+    protocol::{Api, PartialReply},
+    rate_limit,
+    sse::SseParser,
 };
 use crate::error::{Error, Result};
 
@@ -42,7 +43,7 @@ pub struct Settings {
 }
 
 pub type OnToken = dyn Fn(&str) + Send + Sync;
-type Attempt<T> = std::result::Result<T, Failure>;
+type Attempt<T> = std::result::Result<T, RequestFailure>;
 
 pub struct Client {
     settings: Settings,
@@ -76,7 +77,7 @@ impl Client {
             if matches!(failure.error, Error::Model(_, Some(400))) && prompt.schema.take().is_some() {
                 continue;
             }
-            if !failure.may_pass || has_delivered || attempt > self.settings.max_retries {
+            if !failure.is_transient || has_delivered || attempt > self.settings.max_retries {
                 let note = if attempt > 1 { format!(" (after {attempt} attempts)") } else { String::new() };
                 return Err(self.explain(failure.error, &note));
             }
@@ -95,7 +96,7 @@ impl Client {
             .json(&self.body(prompt, on_token.is_some()))
             .headers(endpoint.headers.clone());
         if let Some(interval) = settings.interval {
-            pace::take_turn(&endpoint.address, &settings.model, Duration::from_millis(interval)).await;
+            rate_limit::wait_for_slot(&endpoint.address, &settings.model, Duration::from_millis(interval)).await;
         }
         let Some(on_token) = on_token else {
             return self.in_time(async { self.read_whole(request.send().await?).await }).await;
@@ -135,40 +136,40 @@ impl Client {
         let read = reading.await;
         // The status says more than a failure to read the rest.
         if !response.status().is_success() {
-            return Err(Failure::of_response(response.status(), response.headers(), &body));
+            return Err(RequestFailure::of_response(response.status(), response.headers(), &body));
         }
         read?;
-        let draft = self.settings.api.protocol().read(&parse(&body)?);
-        draft.ok_or_else(|| not_a_reply(&body))?.finish(&self.settings.model)
+        let partial = self.settings.api.protocol().read(&parse(&body)?);
+        partial.ok_or_else(|| not_a_reply(&body))?.finish(&self.settings.model)
     }
 
     async fn read_stream(&self, mut response: Response, mut deliver: impl FnMut(&str)) -> Attempt<Reply> {
-        let (mut draft, mut events, mut size) = (Draft::default(), Events::default(), 0);
+        let (mut partial, mut events, mut size) = (PartialReply::default(), SseParser::default(), 0);
         while let Some(chunk) = self.in_time(next_chunk(&mut response, &mut size)).await? {
             for event in events.feed(&chunk) {
-                let delivered = draft.text.len();
+                let delivered = partial.text.len();
                 match event.as_str() {
-                    "[DONE]" => draft.is_closed = true,
-                    event => self.settings.api.protocol().read_event(&parse(event.as_bytes())?, &mut draft),
+                    "[DONE]" => partial.is_closed = true,
+                    event => self.settings.api.protocol().read_event(&parse(event.as_bytes())?, &mut partial),
                 }
-                deliver(&draft.text[delivered..]);
-                if draft.is_closed {
-                    return draft.finish(&self.settings.model);
+                deliver(&partial.text[delivered..]);
+                if partial.is_closed {
+                    return partial.finish(&self.settings.model);
                 }
             }
         }
         // Some servers send no closing event, but a reason for stopping shows as well that the reply is whole.
-        if draft.reason.is_empty() {
-            return Err(Failure::passing("the stream ended before the reply did".into()));
+        if partial.reason.is_empty() {
+            return Err(RequestFailure::transient("the stream ended before the reply did".into()));
         }
-        draft.finish(&self.settings.model)
+        partial.finish(&self.settings.model)
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = Attempt<T>>) -> Attempt<T> {
         let limit = Duration::from_millis(self.settings.timeout);
         timeout(limit, work)
             .await
-            .map_err(|_| Failure::passing(format!("timed out after {} s", limit.as_secs_f64())))?
+            .map_err(|_| RequestFailure::transient(format!("timed out after {} s", limit.as_secs_f64())))?
     }
 
     /// Every error leaves through here. Secrets go before the text is shortened, or half of one could stay.
@@ -194,18 +195,21 @@ async fn next_chunk(response: &mut Response, size: &mut usize) -> Attempt<Option
     let chunk = response.chunk().await?;
     *size += chunk.as_ref().map_or(0, Bytes::len);
     if *size > MAX_MEBIBYTES << 20 {
-        return Err(Failure::lasting(Error::Model(format!("the response is larger than {MAX_MEBIBYTES} MiB"), None)));
+        return Err(RequestFailure::permanent(Error::Model(
+            format!("the response is larger than {MAX_MEBIBYTES} MiB"),
+            None,
+        )));
     }
     Ok(chunk)
 }
 
 fn parse(body: &[u8]) -> Attempt<Value> {
     let parsed = serde_json::from_slice(body).map_err(|_| not_a_reply(body))?;
-    Failure::within(&parsed).map_or(Ok(parsed), Err)
+    RequestFailure::within(&parsed).map_or(Ok(parsed), Err)
 }
 
-fn not_a_reply(body: &[u8]) -> Failure {
+fn not_a_reply(body: &[u8]) -> RequestFailure {
     let message =
         format!("the response is not a chat reply; is base_url right? It was: {}", String::from_utf8_lossy(body));
-    Failure::lasting(Error::Model(message, None))
+    RequestFailure::permanent(Error::Model(message, None))
 }

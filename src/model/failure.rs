@@ -8,20 +8,20 @@ use serde_json::Value;
 use super::protocol::text;
 use crate::error::Error;
 
-pub struct Failure {
+pub struct RequestFailure {
     pub error: Error,
-    pub may_pass: bool,
+    pub is_transient: bool,
     /// The wait that the server asked for.
     pub wait: Option<Duration>,
 }
 
-impl Failure {
-    pub fn lasting(error: Error) -> Self {
-        Self { error, may_pass: false, wait: None }
+impl RequestFailure {
+    pub fn permanent(error: Error) -> Self {
+        Self { error, is_transient: false, wait: None }
     }
 
-    pub fn passing(message: String) -> Self {
-        Self { error: Error::Model(message, None), may_pass: true, wait: None }
+    pub fn transient(message: String) -> Self {
+        Self { error: Error::Model(message, None), is_transient: true, wait: None }
     }
 
     pub fn of_response(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
@@ -34,14 +34,14 @@ impl Failure {
         let is_final = has_kind(&parsed, &["insufficient_quota"]) || header(headers, "x-should-retry") == Some("false");
         Self {
             error: Error::Model(format!("HTTP {code}: {said}"), Some(code)),
-            may_pass: status_may_pass(code.into()) && !is_final,
+            is_transient: is_transient_status(code.into()) && !is_final,
             wait: asked_wait(headers),
         }
     }
 
     /// An error that came under status 200, as a body or as an event.
     pub fn within(body: &Value) -> Option<Self> {
-        const PASSING: &[&str] = &[
+        const TRANSIENT: &[&str] = &[
             "overloaded_error",
             "api_error",
             "timeout_error",
@@ -50,8 +50,8 @@ impl Failure {
             "server_error",
         ];
         (!body["error"].is_null() || body["type"] == "error" || body["object"] == "error").then(|| Self {
-            may_pass: has_kind(body, PASSING) || details(body)["code"].as_u64().is_some_and(status_may_pass),
-            ..Self::passing(format!("the server reported an error: {}", explanation(body)))
+            is_transient: has_kind(body, TRANSIENT) || details(body)["code"].as_u64().is_some_and(is_transient_status),
+            ..Self::transient(format!("the server reported an error: {}", explanation(body)))
         })
     }
 
@@ -65,9 +65,9 @@ impl Failure {
     }
 }
 
-impl From<reqwest::Error> for Failure {
+impl From<reqwest::Error> for RequestFailure {
     fn from(error: reqwest::Error) -> Self {
-        Self::passing(causes(error))
+        Self::transient(causes(error))
     }
 }
 
@@ -77,7 +77,7 @@ pub fn causes(error: reqwest::Error) -> String {
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
-fn status_may_pass(status: u64) -> bool {
+fn is_transient_status(status: u64) -> bool {
     matches!(status, 408 | 409 | 429 | 500 | 502..=599)
 }
 

@@ -5,10 +5,10 @@ use std::sync::OnceLock;
 use reqwest::{Client, redirect::Policy};
 use url::{Host, Url};
 
-use super::failure::{Failure, causes};
+use super::failure::{RequestFailure, causes};
 use crate::{error::Error, process::PerProcess};
 
-pub fn client_for(url: &Url) -> Result<&'static Client, Failure> {
+pub fn client_for(url: &Url) -> Result<&'static Client, RequestFailure> {
     static CLIENTS: PerProcess<[OnceLock<Result<Client, String>>; 3]> = PerProcess::new();
     let [remote, local_tls, local] = CLIENTS.get(Default::default);
     // A redirect would take `x-api-key`, the user's headers and the prompt to another host.
@@ -21,7 +21,9 @@ pub fn client_for(url: &Url) -> Result<&'static Client, Failure> {
         // The system's certificates are slow to load, and a slim image has none.
         (true, _) => local.get_or_init(|| build(builder().no_proxy().tls_certs_only([]))),
     };
-    client.as_ref().map_err(|why| Failure::lasting(Error::Model(format!("HTTP could not be set up: {why}"), None)))
+    client
+        .as_ref()
+        .map_err(|why| RequestFailure::permanent(Error::Model(format!("HTTP could not be set up: {why}"), None)))
 }
 
 fn is_local(url: &Url) -> bool {

@@ -4,13 +4,13 @@ mod anthropic;
 mod chat;
 mod client;
 mod endpoint;
-mod events;
 mod failure;
 mod http;
 mod openai;
-mod pace;
 mod protocol;
+mod rate_limit;
 mod secrets;
+mod sse;
 
 pub use chat::{Prompt, Reply};
 pub use client::{Client, Settings};

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     Settings,
     chat::{Message, Prompt, Role, Tool, ToolCall},
-    protocol::{Draft, Protocol, items, text, update_count, update_text},
+    protocol::{PartialReply, Protocol, items, text, update_count, update_text},
 };
 
 pub struct OpenAi;
@@ -52,27 +52,27 @@ impl Protocol for OpenAi {
         })
     }
 
-    fn read(&self, body: &Value) -> Option<Draft> {
+    fn read(&self, body: &Value) -> Option<PartialReply> {
         let message = body["choices"][0].get("message").filter(|message| message.is_object())?;
-        let mut draft = Draft::default();
-        absorb(body, message, &mut draft);
+        let mut partial = PartialReply::default();
+        absorb(body, message, &mut partial);
         for (index, call) in (0..).zip(items(&message["tool_calls"])) {
-            extend(draft.calls.entry(index).or_default(), call);
+            extend(partial.calls.entry(index).or_default(), call);
         }
-        Some(draft)
+        Some(partial)
     }
 
-    fn read_event(&self, event: &Value, draft: &mut Draft) {
+    fn read_event(&self, event: &Value, partial: &mut PartialReply) {
         let choice = &event["choices"][0];
         if choice["index"].as_u64().is_some_and(|index| index > 0) {
             return;
         }
-        absorb(event, &choice["delta"], draft);
+        absorb(event, &choice["delta"], partial);
         for piece in items(&choice["delta"]["tool_calls"]) {
             // Some servers give no index: a name then begins the next call.
             let continues = text(&piece["function"]["name"]).is_empty();
-            let position = (draft.calls.len() as u64).saturating_sub(continues.into());
-            extend(draft.calls.entry(piece["index"].as_u64().unwrap_or(position)).or_default(), piece);
+            let position = (partial.calls.len() as u64).saturating_sub(continues.into());
+            extend(partial.calls.entry(piece["index"].as_u64().unwrap_or(position)).or_default(), piece);
         }
     }
 }
@@ -108,14 +108,14 @@ fn is_closed(schema: &Value) -> bool {
     }
 }
 
-fn absorb(body: &Value, message: &Value, draft: &mut Draft) {
-    draft.text += text(&message["content"]);
-    draft.text.extend(items(&message["content"]).iter().map(|part| text(&part["text"])));
-    draft.refusal += text(&message["refusal"]);
-    update_text(&mut draft.reason, &body["choices"][0]["finish_reason"]);
-    update_text(&mut draft.model, &body["model"]);
-    update_count(&mut draft.input_tokens, &body["usage"]["prompt_tokens"]);
-    update_count(&mut draft.output_tokens, &body["usage"]["completion_tokens"]);
+fn absorb(body: &Value, message: &Value, partial: &mut PartialReply) {
+    partial.text += text(&message["content"]);
+    partial.text.extend(items(&message["content"]).iter().map(|part| text(&part["text"])));
+    partial.refusal += text(&message["refusal"]);
+    update_text(&mut partial.reason, &body["choices"][0]["finish_reason"]);
+    update_text(&mut partial.model, &body["model"]);
+    update_count(&mut partial.input_tokens, &body["usage"]["prompt_tokens"]);
+    update_count(&mut partial.output_tokens, &body["usage"]["completion_tokens"]);
 }
 
 fn extend(call: &mut ToolCall, piece: &Value) {

@@ -8,7 +8,7 @@ use super::{
     Settings,
     anthropic::Anthropic,
     chat::{Prompt, Reply, ToolCall},
-    failure::Failure,
+    failure::RequestFailure,
     openai::OpenAi,
 };
 use crate::error::Error;
@@ -39,12 +39,12 @@ pub trait Protocol: Sync {
     /// Fields that are null are not sent.
     fn body(&self, settings: &Settings, is_own_host: bool, prompt: &Prompt, streams: bool) -> Value;
     /// `None` if the body is not a reply.
-    fn read(&self, body: &Value) -> Option<Draft>;
-    fn read_event(&self, event: &Value, draft: &mut Draft);
+    fn read(&self, body: &Value) -> Option<PartialReply>;
+    fn read_event(&self, event: &Value, partial: &mut PartialReply);
 }
 
 #[derive(Default)]
-pub struct Draft {
+pub struct PartialReply {
     pub text: String,
     pub refusal: String,
     /// By their index in the stream.
@@ -59,19 +59,21 @@ pub struct Draft {
     pub is_closed: bool,
 }
 
-impl Draft {
-    pub fn finish(self, asked_model: &str) -> Result<Reply, Failure> {
+impl PartialReply {
+    pub fn finish(self, asked_model: &str) -> Result<Reply, RequestFailure> {
         let reason = self.reason.as_str();
         if !self.refusal.is_empty() || matches!(reason, "refusal" | "content_filter") {
             let why = if self.refusal.is_empty() { reason } else { &self.refusal };
-            return Err(Failure::lasting(Error::ReplyRefused(format!("the model declined to answer: {why}"))));
+            return Err(RequestFailure::permanent(Error::ReplyRefused(format!("the model declined to answer: {why}"))));
         }
         if matches!(reason, "length" | "max_tokens" | "model_context_window_exceeded") {
             let advice = "raise max_tokens, or shorten the prompt";
-            return Err(Failure::lasting(Error::ReplyCutOff(format!("the reply was cut off ({reason}); {advice}"))));
+            return Err(RequestFailure::permanent(Error::ReplyCutOff(format!(
+                "the reply was cut off ({reason}); {advice}"
+            ))));
         }
         if matches!(reason, "error" | "schema_enforcement_failed") {
-            return Err(Failure::passing(format!("the model stopped without a whole reply ({reason})")));
+            return Err(RequestFailure::transient(format!("the model stopped without a whole reply ({reason})")));
         }
         Ok(Reply {
             text: self.text,

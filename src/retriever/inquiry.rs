@@ -27,11 +27,11 @@ pub struct Inquiry {
     pub failures: Vec<(String, String)>,
 }
 
-pub enum Outcome {
+pub enum AttemptOutcome {
     Answered(String, Rows),
     /// The messages now ask for another query.
     Again,
-    Spent,
+    Exhausted,
     CannotAnswer(String),
 }
 
@@ -47,17 +47,17 @@ fn fill(template: &str, values: &[(&str, &str)]) -> String {
 
 impl Inquiry {
     pub async fn begin(retriever: Arc<Retriever>, question: String, params: Params) -> Result<Self> {
-        let known = retriever.known().await?;
-        let filters = known.catalogue.tables.iter().filter_map(|table| table.filter.as_ref());
+        let cached = retriever.cached().await?;
+        let filters = cached.catalogue.tables.iter().filter_map(|table| table.filter.as_ref());
         filters.into_iter().try_for_each(|filter| filter.bound(&params).map(drop))?;
 
         let (settings, schema) = (&retriever.settings, retriever.describe(Some(&question), &params).await?);
-        let dialect = match known.catalogue.dialect {
+        let dialect = match cached.catalogue.dialect {
             Dialect::Sqlite => "SQLite",
             Dialect::Postgres => "PostgreSQL",
             Dialect::MySql => "MySQL",
         };
-        let dialect = &format!("{dialect}{}", known.catalogue.quoting.remark());
+        let dialect = &format!("{dialect}{}", cached.catalogue.quoting.remark());
         let instructions = settings.instructions.as_deref().unwrap_or_default();
         let values =
             [("dialect", &**dialect), ("schema", &schema), ("instructions", instructions), ("question", &question)];
@@ -71,15 +71,15 @@ impl Inquiry {
     }
 
     /// Tries the query in the model's reply. `None` stands for a reply that was cut off.
-    pub async fn attempt(&mut self, reply: Option<&str>) -> Result<Outcome> {
+    pub async fn attempt(&mut self, reply: Option<&str>) -> Result<AttemptOutcome> {
         let (sql, error) = match reply.map(|reply| extract(self.retriever.address().dialect(), reply)) {
             None => (String::new(), "the reply was cut off; answer with the query alone".into()),
-            Some(Extracted::CannotAnswer(reason)) => return Ok(Outcome::CannotAnswer(reason)),
+            Some(Extracted::CannotAnswer(reason)) => return Ok(AttemptOutcome::CannotAnswer(reason)),
             Some(Extracted::Nothing) => {
                 (String::new(), format!("the reply holds no SQL query: {:.300}", reply.unwrap_or_default().trim()))
             }
             Some(Extracted::Sql(sql)) => match self.retriever.query(&sql, &self.params).await {
-                Ok(rows) => return Ok(Outcome::Answered(sql, rows)),
+                Ok(rows) => return Ok(AttemptOutcome::Answered(sql, rows)),
                 Err(Error::QueryRefused(error) | Error::QueryFailed(error)) => (sql, error),
                 Err(other) => return Err(other),
             },
@@ -95,6 +95,10 @@ impl Inquiry {
             ("user", format!("That failed: {error}\n{advice}, or reply with {CANNOT_ANSWER}: and the reason.")),
         ]);
         self.failures.push((sql, error));
-        Ok(if self.failures.len() > self.retriever.settings.max_retries { Outcome::Spent } else { Outcome::Again })
+        Ok(if self.failures.len() > self.retriever.settings.max_retries {
+            AttemptOutcome::Exhausted
+        } else {
+            AttemptOutcome::Again
+        })
     }
 }

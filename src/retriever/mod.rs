@@ -11,7 +11,7 @@ use std::{collections::HashMap, sync::Arc};
 
 pub use execute::{Datum, Rows};
 pub use extract::{Extracted, extract};
-pub use inquiry::{Inquiry, Outcome};
+pub use inquiry::{AttemptOutcome, Inquiry};
 use parking_lot::Mutex;
 pub use settings::{Param, Params, Settings};
 
@@ -27,10 +27,10 @@ const SAMPLED_ROWS: usize = 100;
 pub struct Retriever {
     settings: Settings,
     database: Database,
-    known: PerProcess<tokio::sync::Mutex<Option<Arc<Known>>>>,
+    cached: PerProcess<tokio::sync::Mutex<Option<Arc<CachedCatalogue>>>>,
 }
 
-struct Known {
+struct CachedCatalogue {
     catalogue: Catalogue,
     /// By table. Those of a filtered table depend on who asks, and are not kept.
     samples: Mutex<HashMap<usize, Samples>>,
@@ -43,25 +43,25 @@ impl Retriever {
             .row_filters
             .iter()
             .try_for_each(|(table, filter)| guard::Filter::check(address.dialect(), table, filter))?;
-        Ok(Self { settings, database: Database::new(address), known: PerProcess::new() })
+        Ok(Self { settings, database: Database::new(address), cached: PerProcess::new() })
     }
 
     pub fn address(&self) -> &Address {
         &self.database.address
     }
 
-    async fn known(&self) -> Result<Arc<Known>> {
-        let mut known = self.known.get(Default::default).lock().await;
-        if known.is_none() {
+    async fn cached(&self) -> Result<Arc<CachedCatalogue>> {
+        let mut cached = self.cached.get(Default::default).lock().await;
+        if cached.is_none() {
             let catalogue = Catalogue::read(&self.database, &self.settings).await?;
-            *known = Some(Arc::new(Known { catalogue, samples: Mutex::default() }));
+            *cached = Some(Arc::new(CachedCatalogue { catalogue, samples: Mutex::default() }));
         }
-        Ok(known.clone().expect("it has just been read"))
+        Ok(cached.clone().expect("it has just been read"))
     }
 
     /// The catalogue is read again when it is next needed.
     pub async fn refresh(&self) {
-        *self.known.get(Default::default).lock().await = None;
+        *self.cached.get(Default::default).lock().await = None;
     }
 
     pub async fn close(&self) {
@@ -69,36 +69,36 @@ impl Retriever {
     }
 
     pub async fn query(&self, sql: &str, params: &Params) -> Result<Rows> {
-        self.run(&self.known().await?.catalogue, sql, params, self.settings.max_rows).await
+        self.run(&self.cached().await?.catalogue, sql, params, self.settings.max_rows).await
     }
 
     async fn run(&self, catalogue: &Catalogue, sql: &str, params: &Params, max_rows: usize) -> Result<Rows> {
         let Settings { functions, max_bytes, timeout, .. } = &self.settings;
         let checked = guard::check(catalogue, functions, sql, params)?;
         let limits = Limits { max_rows, max_bytes: *max_bytes, timeout: std::time::Duration::from_millis(*timeout) };
-        let mut rows = self.database.run(&checked.sql, limits, Some(checked.permit.clone())).await?;
+        let mut rows = self.database.run(&checked.sql, limits, Some(checked.permissions.clone())).await?;
         checked.restore_names(&mut rows.columns);
         Ok(rows)
     }
 
     /// The schema as the model sees it. With a question, a catalogue over the budget is cut down to fit.
     pub async fn describe(&self, question: Option<&str>, params: &Params) -> Result<String> {
-        let known = self.known().await?;
-        let catalogue = &known.catalogue;
+        let cached = self.cached().await?;
+        let catalogue = &cached.catalogue;
         let shown = match question {
             Some(question) => catalogue.select(question, self.settings.schema_budget),
             None => (0..catalogue.tables.len()).collect(),
         };
         let mut text = Vec::new();
         for index in shown {
-            text.push(catalogue.describe(index, &self.samples(&known, index, params).await));
+            text.push(catalogue.describe(index, &self.samples(&cached, index, params).await));
         }
         Ok(text.join("\n"))
     }
 
     /// Read through the guard, like anything else. A table that cannot be read just has none.
-    async fn samples(&self, known: &Known, index: usize, params: &Params) -> Samples {
-        let (Known { catalogue, samples }, wanted) = (known, self.settings.samples);
+    async fn samples(&self, cached: &CachedCatalogue, index: usize, params: &Params) -> Samples {
+        let (CachedCatalogue { catalogue, samples }, wanted) = (cached, self.settings.samples);
         if let Some(kept) = samples.lock().get(&index).cloned().or((wanted == 0).then(Samples::new)) {
             return kept;
         }

@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Host, Journal, Ledger, Stopper,
-    ledger::{BRIEFLY, Refusals, persist},
-    owner::Tenant,
+    Host, Journal, Stopper, StoreClient,
+    executor::RunExecutor,
+    store_client::{Refusals, SHORT_RETRY_DEADLINE, retry},
 };
 use crate::{
     engine::{Audit, Plan},
     error::{Error, Result},
-    journal::{Entry, ErrorInfo, Failure, Name, Owner, Record, Start, State, Status, check_labels, check_text},
+    journal::{Entry, ErrorInfo, Name, Owner, Record, Start, State, Status, StepFailure, check_labels, check_text},
     store::Append,
     value::Blob,
 };
@@ -35,7 +35,7 @@ pub enum Intent {
 
 /// A claim that may still stand in the store when its owner ends must not make this process wait for the lease.
 struct Claim<'a> {
-    ledger: &'a Ledger,
+    client: &'a StoreClient,
     token: u64,
     is_settled: bool,
 }
@@ -43,12 +43,12 @@ struct Claim<'a> {
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         if !self.is_settled {
-            self.ledger.world.abandon(self.token);
+            self.client.world.abandon(self.token);
         }
     }
 }
 
-impl Ledger {
+impl StoreClient {
     /// Owns the run until it ends, waits or is stopped, and returns its state then.
     pub async fn drive(
         &self,
@@ -59,10 +59,10 @@ impl Ledger {
         stopper: Stopper,
     ) -> Result<State> {
         let token = self.world.token();
-        let mut claim = Claim { ledger: self, token, is_settled: false };
+        let mut claim = Claim { client: self, token, is_settled: false };
         let outcome = match self.claim(plan, run_id, &intent, &*host, token).await {
             Ok((journal, plan)) if journal.state.is_owned_by(token) => {
-                Tenant::new(self, journal, plan, token, host, stopper).run().await
+                RunExecutor::new(self, journal, plan, token, host, stopper).run().await
             }
             other => other.map(|(journal, _)| journal.state),
         };
@@ -125,26 +125,26 @@ impl Ledger {
         loop {
             if let (Intent::Run(new), true) = (intent, may_be_new) {
                 let (journal, append) = self.first_entry(plan, run_id, new, Some(token))?;
-                if self.append(&append, BRIEFLY).await? {
+                if self.append(&append, SHORT_RETRY_DEADLINE).await? {
                     return Ok((journal, plan.clone()));
                 }
                 refusals.note(&append)?;
             }
-            let found = self.find(run_id, BRIEFLY).await?;
+            let found = self.find(run_id, SHORT_RETRY_DEADLINE).await?;
             may_be_new = found.is_none();
             let mut journal = match (found, intent) {
                 (Some(journal), _) => journal,
                 (None, Intent::Run(_)) => continue,
                 (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
             };
-            let fitted = plan.for_run(&journal.state.outline);
-            let records = self.records_to_claim(&fitted, &journal.state, intent, host).await?;
+            let resolved = plan.for_run(&journal.state.outline);
+            let records = self.records_to_claim(&resolved, &journal.state, intent, host).await?;
             if records.is_empty() {
-                return Ok((journal, fitted));
+                return Ok((journal, resolved));
             }
             let append = self.extend(&mut journal, token, records)?;
-            if self.append(&append, BRIEFLY).await? {
-                return Ok((journal, fitted));
+            if self.append(&append, SHORT_RETRY_DEADLINE).await? {
+                return Ok((journal, resolved));
             }
             refusals.note(&append)?;
         }
@@ -195,7 +195,7 @@ impl Ledger {
                 "its owner died {} times in a row without finishing a step; mend the step that kills the process, then resume",
                 state.recoveries + 1
             );
-            let failure = Failure { step: Name::default(), error: ErrorInfo::new("TooManyRecoveries", message) };
+            let failure = StepFailure { step: Name::default(), error: ErrorInfo::new("TooManyRecoveries", message) };
             records.push(Record::Failed { failure, unwind: false });
         }
         Ok(records)
@@ -204,7 +204,7 @@ impl Ledger {
     pub(super) async fn is_lost(&self, state: &State, owner: &Owner) -> Result<bool> {
         match self.store.index() {
             _ if self.world.is_dead(owner) => Ok(true),
-            Some(index) => persist(BRIEFLY, || index.lease_has_ended(state.nonce)).await,
+            Some(index) => retry(SHORT_RETRY_DEADLINE, || index.lease_has_ended(state.nonce)).await,
             None => Ok(self.world.now() >= state.owner_seen_at + owner.lease),
         }
     }
@@ -232,14 +232,15 @@ impl Ledger {
         }
         let mut values = state.branches.live_values();
         values.retain(|(_, value)| value.has_classes());
-        let misfits =
-            if values.is_empty() { Vec::new() } else { host.misfits(plan, values, state.opaque.clone()).await? };
-        problems.extend(
-            misfits.iter().map(|misfit| {
-                format!("the value of {:?} no longer fits {}: {}", misfit.key, misfit.class, misfit.reason)
-            }),
-        );
-        Ok((audit, problems, misfits.into_iter().map(|misfit| misfit.class).collect()))
+        let mismatches = if values.is_empty() {
+            Vec::new()
+        } else {
+            host.schema_mismatches(plan, values, state.opaque.clone()).await?
+        };
+        problems.extend(mismatches.iter().map(|mismatch| {
+            format!("the value of {:?} no longer fits {}: {}", mismatch.key, mismatch.class, mismatch.reason)
+        }));
+        Ok((audit, problems, mismatches.into_iter().map(|mismatch| mismatch.class).collect()))
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use minicbor::{Decode, Encode};
 
-use super::{Ledger, listing::PAGE};
+use super::{StoreClient, listing::PAGE};
 use crate::{
     error::Result,
     journal::{CONVERSATION, Millis, Name, Record, State, check_labels},
@@ -58,7 +58,7 @@ impl Participant {
 /// Stored runs by their conversation's id, each with the time of its last change.
 type RunsByConversation = HashMap<String, Vec<(Participant, Millis)>>;
 
-impl Ledger {
+impl StoreClient {
     /// Deletes the conversations that `filter.ids` and `filter.updated_before` select, if one of their runs matches the
     /// filter's workflows and labels and none contradicts them.
     ///

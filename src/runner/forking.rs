@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{BRIEFLY, Ledger, acquire::differing_key, conversations::CONVERSATION_LABEL, persist};
+use super::{SHORT_RETRY_DEADLINE, StoreClient, acquire::differing_key, conversations::CONVERSATION_LABEL, retry};
 use crate::{
     error::{Error, Result},
     journal::*,
@@ -115,11 +115,11 @@ fn is_same_fork(old: &[Record], new: &[Record]) -> bool {
         && differing_key(&updates(old_writes), &updates(new_writes)).is_none()
 }
 
-impl Ledger {
+impl StoreClient {
     /// The new run is queued. Making the same fork under the same id again changes nothing.
     pub async fn fork(&self, origin: &Name, fork: Fork, updates: Vec<(Name, Blob)>) -> Result<State> {
         check_text("a run's id", origin).and(check_text("a run's id", &fork.run_id))?;
-        let entries = persist(BRIEFLY, || self.store.load(origin, 0)).await?;
+        let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(origin, 0)).await?;
         let source = self.fold(origin, &entries)?.ok_or_else(|| Error::NoSuchRun(origin.to_string()))?.state;
         let mut records = Vec::new();
         for (seq, bytes) in (0..).zip(&entries) {
@@ -155,7 +155,7 @@ impl Ledger {
             ))
         })?;
         let (journal, append) = self.new_journal(self.world.token(), new.clone());
-        let state = if self.append(&append, BRIEFLY).await? {
+        let state = if self.append(&append, SHORT_RETRY_DEADLINE).await? {
             journal.state
         } else {
             self.same_fork(&fork.run_id, &new).await?
@@ -166,7 +166,7 @@ impl Ledger {
 
     /// The run that has this id already, if it began with the same fork as `records`.
     async fn same_fork(&self, run_id: &Name, records: &[Record]) -> Result<State> {
-        let entries = persist(BRIEFLY, || self.store.load(run_id, 0)).await?;
+        let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, 0)).await?;
         let journal = self.fold(run_id, &entries)?.ok_or_else(|| Error::NoSuchRun(run_id.to_string()))?;
         if self.decode(run_id, 0, &entries[0], None)?.is_some_and(|first| is_same_fork(&first.records, records)) {
             return Ok(journal.state);

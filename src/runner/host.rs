@@ -8,11 +8,11 @@ use tokio::{
     time::Instant,
 };
 
-use super::turn::Request;
+use super::commit_lock::CommitLockRequest;
 use crate::{
-    engine::{Call, Plan, Progress, Reply, Task},
+    engine::{Call, CallKind, Plan, Progress, Reply},
     error::{Error, Result},
-    journal::{Event, Name, Nonce, Record, Start, State, Tokens},
+    journal::{HistoryEvent, Name, Nonce, Record, Start, State, Tokens},
     store::Append,
     value::Blob,
 };
@@ -20,36 +20,41 @@ use crate::{
 #[async_trait]
 pub trait Host: Send + Sync {
     /// Starts a call and returns at once. The host answers through the ticket.
-    fn call(&self, ticket: Ticket);
+    fn call(&self, task: Task);
 
     /// The call with this number is no longer wanted.
     fn revoke(&self, number: u64);
 
-    fn observe(&self, _tenure: &Arc<Tenure>, _news: News) {}
+    fn observe(&self, _context: &Arc<ExecutionContext>, _event: LifecycleEvent) {}
 
     /// How a worker's turn with a run ended. Without a run, the store could not be searched.
     fn report(&self, run_id: Option<Name>, outcome: Result<State>);
 
     /// Which of these stored values no longer fit their classes.
-    async fn misfits(&self, plan: &Plan, values: Vec<(Name, Blob)>, accepted: Vec<String>) -> Result<Vec<Misfit>>;
+    async fn schema_mismatches(
+        &self,
+        plan: &Plan,
+        values: Vec<(Name, Blob)>,
+        accepted: Vec<String>,
+    ) -> Result<Vec<SchemaMismatch>>;
 }
 
-pub enum News<'a> {
+pub enum LifecycleEvent<'a> {
     Began,
     /// They are durable.
-    Happened(&'a [Event]),
+    History(&'a [HistoryEvent]),
     Progress(Progress),
     Ended(&'a State),
 }
 
 #[derive(serde::Deserialize)]
-pub struct Misfit {
+pub struct SchemaMismatch {
     pub key: String,
     pub class: String,
     pub reason: String,
 }
 
-pub(super) enum Message {
+pub(super) enum HostMessage {
     Reply {
         number: u64,
         reply: Reply,
@@ -65,9 +70,9 @@ pub(super) enum Message {
         number: u64,
         is_queued: bool,
     },
-    TakeTurn(Request),
+    AcquireCommitLock(CommitLockRequest),
     /// Answers whether the step was recorded.
-    EndTurn {
+    ReleaseCommitLock {
         number: u64,
         committed: bool,
         settled: oneshot::Sender<bool>,
@@ -77,23 +82,23 @@ pub(super) enum Message {
 }
 
 /// What every call of one owner shares.
-pub struct Tenure {
+pub struct ExecutionContext {
     pub start: Arc<Start>,
     pub nonce: Nonce,
     pub plan: Arc<Plan>,
     /// Classes whose stored values may read as `Opaque`.
     pub opaque: Vec<String>,
     pub token: u64,
-    pub(super) inbox: mpsc::UnboundedSender<Message>,
+    pub(super) inbox: mpsc::UnboundedSender<HostMessage>,
 }
 
 type Answer<T> = futures_util::future::BoxFuture<'static, Result<T>>;
 
 /// A call in flight, and the way to answer it.
-pub struct Ticket {
+pub struct Task {
     pub number: u64,
     pub call: Call,
-    pub tenure: Arc<Tenure>,
+    pub context: Arc<ExecutionContext>,
     /// The number of an entry that was durable before the call began.
     pub durable_seq: u64,
     /// The same code may have run for this step before.
@@ -101,69 +106,71 @@ pub struct Ticket {
     pub(super) revoked: watch::Receiver<bool>,
 }
 
-impl Ticket {
+impl Task {
     pub fn is_revoked(&self) -> bool {
         *self.revoked.borrow()
     }
 
     /// The step's name in today's code, with its indices.
     pub fn path(&self) -> Name {
-        self.tenure.plan.nodes[self.call.node].name.indexed(&self.call.indices)
+        self.context.plan.nodes[self.call.node].name.indexed(&self.call.indices)
     }
 
     pub fn idempotency_key(&self) -> String {
-        let pass = if let Task::Test { pass, after, .. } = &self.call.task {
+        let pass = if let CallKind::Test { pass, after, .. } = &self.call.kind {
             format!("[{pass}]{}", after.as_deref().unwrap_or(""))
         } else {
             String::new()
         };
-        let identity = [&self.tenure.nonce.0, self.call.step.as_bytes(), pass.as_bytes()].concat();
+        let identity = [&self.context.nonce.0, self.call.step.as_bytes(), pass.as_bytes()].concat();
         format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&identity))
     }
 
-    pub(super) fn send(&self, message: Message) {
+    pub(super) fn send(&self, message: HostMessage) {
         // An owner that has gone has revoked its calls.
-        drop(self.tenure.inbox.send(message));
+        drop(self.context.inbox.send(message));
     }
 
     pub fn reply(&self, reply: Reply) {
-        self.send(Message::Reply { number: self.number, reply });
+        self.send(HostMessage::Reply { number: self.number, reply });
     }
 
     /// Recorded whatever becomes of the call, since the tokens are spent.
     pub fn used(&self, model: String, tokens: Tokens) {
-        self.send(Message::Used(Record::Used { step: self.call.subject(&self.tenure.plan), model, tokens }));
+        self.send(HostMessage::Used(Record::Used { step: self.call.subject(&self.context.plan), model, tokens }));
     }
 
     /// The time that a call spends waiting for a thread does not count against its timeout.
     pub fn set_queued(&self, is_queued: bool) {
         if self.call.timeout.is_some() {
-            self.send(Message::Queued { number: self.number, is_queued });
+            self.send(HostMessage::Queued { number: self.number, is_queued });
         }
     }
 
     pub fn give_up(&self, error: Error) {
-        self.send(Message::GiveUp(error));
+        self.send(HostMessage::GiveUp(error));
     }
 
     /// Records a checkpoint inside the call. The future ends once it is durable.
     pub fn note(&self, name: Name, value: Blob, is_failure: bool) -> Answer<()> {
         let (step, lane) = (self.call.step.clone(), self.call.lane.clone());
         let record = Record::Noted { step, lane, name, value, is_failure: is_failure.then_some(true) };
-        self.request(|saved| Message::Note { number: self.number, record, saved })
+        self.request(|saved| HostMessage::Note { number: self.number, record, saved })
     }
 
     /// Waits for the run's turn. With a `reply`, gives the append that records it; asking again renumbers it.
-    pub fn take_turn(&self, reply: Option<Reply>) -> Answer<Option<Append>> {
-        self.request(|granted| Message::TakeTurn(Request { number: self.number, reply, granted }))
+    pub fn acquire_commit_lock(&self, reply: Option<Reply>) -> Answer<Option<Append>> {
+        self.request(|granted| {
+            HostMessage::AcquireCommitLock(CommitLockRequest { number: self.number, reply, granted })
+        })
     }
 
     /// Whether the step is recorded, which ends the call. Pass false unless the commit is known to have succeeded.
-    pub fn end_turn(&self, committed: bool) -> Answer<bool> {
-        self.request(|settled| Message::EndTurn { number: self.number, committed, settled })
+    pub fn release_commit_lock(&self, committed: bool) -> Answer<bool> {
+        self.request(|settled| HostMessage::ReleaseCommitLock { number: self.number, committed, settled })
     }
 
-    fn request<T: Send + 'static>(&self, message: impl FnOnce(oneshot::Sender<T>) -> Message) -> Answer<T> {
+    fn request<T: Send + 'static>(&self, message: impl FnOnce(oneshot::Sender<T>) -> HostMessage) -> Answer<T> {
         let (sender, answer) = oneshot::channel();
         self.send(message(sender));
         let (mut revoked, error) = (self.revoked.clone(), self.revoked_error());

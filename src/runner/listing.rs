@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Host, Ledger,
-    ledger::{BRIEFLY, persist},
+    Host, StoreClient,
+    store_client::{SHORT_RETRY_DEADLINE, retry},
 };
 use crate::{
     engine::Plan,
@@ -24,7 +24,7 @@ pub struct Changed {
 
 /// Goes through the matching runs a page at a time, holding nothing open in between.
 pub(super) struct Pages<'a> {
-    ledger: &'a Ledger,
+    client: &'a StoreClient,
     /// `None` after the last page.
     filter: Option<Filter>,
 }
@@ -32,23 +32,23 @@ pub(super) struct Pages<'a> {
 impl Pages<'_> {
     /// About `wanted` more runs, or `None` at the end.
     pub async fn next(&mut self, wanted: usize) -> Result<Option<Vec<State>>> {
-        let (Some(mut filter), ledger) = (self.filter.take(), self.ledger) else { return Ok(None) };
+        let (Some(mut filter), client) = (self.filter.take(), self.client) else { return Ok(None) };
         check_labels(&filter.labels)?;
         let mut states = Vec::new();
-        match ledger.store.index() {
+        match client.store.index() {
             Some(index) => {
                 let size = wanted.clamp(1, PAGE);
-                for (id, entries) in persist(BRIEFLY, || index.page(&filter, size)).await? {
-                    states.extend(ledger.fold(&id, &entries)?.map(|journal| journal.state));
+                for (id, entries) in retry(SHORT_RETRY_DEADLINE, || index.page(&filter, size)).await? {
+                    states.extend(client.fold(&id, &entries)?.map(|journal| journal.state));
                 }
                 filter.after = states.last().map(|state| state.nonce);
                 self.filter = (states.len() == size).then_some(filter);
             }
             None => {
-                for id in persist(BRIEFLY, || ledger.store.run_ids()).await? {
+                for id in retry(SHORT_RETRY_DEADLINE, || client.store.run_ids()).await? {
                     states.extend(
-                        ledger
-                            .find(&id, BRIEFLY)
+                        client
+                            .find(&id, SHORT_RETRY_DEADLINE)
                             .await?
                             .map(|journal| journal.state)
                             .filter(|state| filter.matches(state)),
@@ -64,9 +64,9 @@ impl Pages<'_> {
     }
 }
 
-impl Ledger {
+impl StoreClient {
     pub(super) fn pages(&self, filter: Filter) -> Pages<'_> {
-        Pages { ledger: self, filter: Some(filter) }
+        Pages { client: self, filter: Some(filter) }
     }
 
     pub async fn runs(&self, filter: Filter, limit: usize) -> Result<Vec<State>> {
@@ -113,7 +113,7 @@ impl Ledger {
         let Some(index) = self.store.index() else {
             for state in self.runs(filter.clone(), usize::MAX).await? {
                 let id = &state.start.run_id;
-                if self.find(id, BRIEFLY).await?.is_some_and(|journal| filter.matches(&journal.state)) {
+                if self.find(id, SHORT_RETRY_DEADLINE).await?.is_some_and(|journal| filter.matches(&journal.state)) {
                     if !dry_run {
                         self.delete(id).await?;
                     }
@@ -123,9 +123,9 @@ impl Ledger {
             return Ok(count);
         };
         if dry_run {
-            return persist(BRIEFLY, || index.count(&filter)).await;
+            return retry(SHORT_RETRY_DEADLINE, || index.count(&filter)).await;
         }
-        while let deleted @ 1.. = persist(BRIEFLY, || index.delete_matching(&filter, PAGE)).await? {
+        while let deleted @ 1.. = retry(SHORT_RETRY_DEADLINE, || index.delete_matching(&filter, PAGE)).await? {
             count += deleted;
         }
         Ok(count)

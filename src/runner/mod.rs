@@ -1,25 +1,25 @@
 //! The engine and a store together: owning runs, and acting on them from outside.
 
 mod acquire;
+mod actions;
+mod backoff;
+mod commit_lock;
 mod conversations;
+mod executor;
 mod forking;
 mod host;
-mod ledger;
 mod listing;
-mod outside;
-mod owner;
 mod saving;
 mod search;
-mod shelf;
 mod signals;
-mod turn;
+mod store_client;
 mod waiting;
 mod worker;
 
 pub use acquire::{Intent, NewRun};
+pub use actions::Action;
 pub use conversations::Participant;
-pub use host::{Host, Misfit, News, Stopper, Tenure, Ticket};
-pub use ledger::{BRIEFLY, Journal, Ledger, persist};
+pub use host::{ExecutionContext, Host, LifecycleEvent, SchemaMismatch, Stopper, Task};
 pub use listing::Changed;
-pub use outside::Action;
+pub use store_client::{Journal, SHORT_RETRY_DEADLINE, StoreClient, retry};
 pub use worker::{Limits, Worker};

@@ -9,8 +9,8 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
-    Journal, Ledger,
-    ledger::{Refusals, persist, unreadable},
+    Journal, StoreClient,
+    store_client::{Refusals, retry, unreadable},
 };
 use crate::{
     engine::{Call, Engine, Plan, Recorder, Reply, record_reply},
@@ -30,7 +30,7 @@ pub(super) enum Input {
 }
 
 pub(super) struct Saver {
-    pub ledger: Ledger,
+    pub client: StoreClient,
     pub engine: Engine,
     pub journal: Journal,
     pub token: u64,
@@ -45,24 +45,24 @@ pub(super) struct Saver {
 }
 
 /// Whether it makes no difference if answers and events come before or after this record.
-fn commutes_with_news(record: &Record) -> bool {
+fn commutes_with_external_input(record: &Record) -> bool {
     !matches!(
         record,
         Record::Expired { .. } | Record::Released { .. } | Record::Completed { .. } | Record::Failed { .. }
     )
 }
 
-fn is_news(record: &Record) -> bool {
+fn is_external_input(record: &Record) -> bool {
     matches!(record, Record::Answered { .. } | Record::Sent { .. } | Record::Heartbeat)
 }
 
 impl Saver {
-    pub fn new(ledger: Ledger, journal: Journal, plan: Arc<Plan>, token: u64) -> Self {
+    pub fn new(client: StoreClient, journal: Journal, plan: Arc<Plan>, token: u64) -> Self {
         let (engine, indexed) = (Engine::new(plan), Some(journal.state.summary()));
         let (inputs, unsaved) = Default::default();
         let now = Instant::now();
         Self {
-            ledger,
+            client,
             engine,
             journal,
             token,
@@ -96,7 +96,7 @@ impl Saver {
 
     /// Returns once the inputs, and all that the engine makes of them, are durable.
     pub async fn save(&mut self) -> Result<()> {
-        let (at, patience) = (self.ledger.world.now(), self.ledger.store.patience());
+        let (at, retry_deadline) = (self.client.world.now(), self.client.store.retry_deadline());
         let mut refusals = Refusals::default();
         loop {
             self.apply_inputs(at);
@@ -105,20 +105,20 @@ impl Saver {
             }
             let entry =
                 Entry { nonce: self.state().nonce, at, writer: self.token, records: std::mem::take(&mut self.unsaved) };
-            let append = self.ledger.prepare(self.state(), &entry, self.journal.len, self.indexed.as_ref());
+            let append = self.client.prepare(self.state(), &entry, self.journal.len, self.indexed.as_ref());
             let began = Instant::now();
-            if self.ledger.append(&append, patience).await? {
+            if self.client.append(&append, retry_deadline).await? {
                 self.journal.len += 1;
-                if append.summary.is_some() || self.ledger.store.index().is_none() {
+                if append.summary.is_some() || self.client.store.index().is_none() {
                     self.lease_kept_at = Instant::now();
                 }
                 self.indexed = append.summary.or(self.indexed.take());
-                self.leave_a_gap(began).await;
+                self.yield_to_other_writers(began).await;
                 break;
             }
             refusals.note(&append)?;
             self.unsaved = entry.records;
-            let missed = persist(patience, || self.ledger.store.load(&append.start.run_id, append.seq)).await?;
+            let missed = retry(retry_deadline, || self.client.store.load(&append.start.run_id, append.seq)).await?;
             if missed.is_empty() || !self.fold_in(&missed)? {
                 self.read_again().await?;
             }
@@ -134,9 +134,9 @@ impl Saver {
     }
 
     /// An answer or a cancellation needs the next number too, and would lose every race to an owner that never pauses.
-    async fn leave_a_gap(&mut self, write_began: Instant) {
-        let (gap, (burst_began, last_landed)) = (SHORTEST_GAP.max(write_began.elapsed() * 4).min(BURST), self.burst);
-        let has_paused = write_began - last_landed >= gap;
+    async fn yield_to_other_writers(&mut self, write_began: Instant) {
+        let (gap, (burst_began, last_stored)) = (SHORTEST_GAP.max(write_began.elapsed() * 4).min(BURST), self.burst);
+        let has_paused = write_began - last_stored >= gap;
         let must_pause = !has_paused && burst_began.elapsed() >= BURST.max(gap * 20) && self.owns_run();
         if must_pause {
             tokio::time::sleep(gap).await;
@@ -171,12 +171,12 @@ impl Saver {
         let (run_id, nonce) = (self.state().start.run_id.clone(), self.state().nonce);
         let mut entries = Vec::new();
         for (seq, bytes) in (self.journal.len..).zip(missed) {
-            match self.ledger.decode(&run_id, seq, bytes, Some(nonce))? {
-                Some(entry) if entry.records.iter().all(is_news) => entries.push(entry),
+            match self.client.decode(&run_id, seq, bytes, Some(nonce))? {
+                Some(entry) if entry.records.iter().all(is_external_input) => entries.push(entry),
                 _ => return Ok(false),
             }
         }
-        if !self.unsaved.iter().all(commutes_with_news) {
+        if !self.unsaved.iter().all(commutes_with_external_input) {
             return Ok(false);
         }
         for entry in entries {
@@ -190,7 +190,7 @@ impl Saver {
 
     async fn read_again(&mut self) -> Result<()> {
         let run_id = self.state().start.run_id.clone();
-        let found = self.ledger.find(&run_id, self.ledger.store.patience()).await?;
+        let found = self.client.find(&run_id, self.client.store.retry_deadline()).await?;
         let found = found.filter(|journal| journal.state.nonce == self.state().nonce);
         let found = found.ok_or(Error::NoSuchRun(run_id.to_string()))?;
         if found.len < self.journal.len {
@@ -214,8 +214,8 @@ impl Saver {
     }
 
     /// Takes in what others have written. A store that is unavailable can wait until the next look.
-    pub async fn look_for_news(&mut self) -> Result<()> {
-        let (store, run_id) = (&self.ledger.store, self.state().start.run_id.clone());
+    pub async fn poll_journal(&mut self) -> Result<()> {
+        let (store, run_id) = (&self.client.store, self.state().start.run_id.clone());
         // From the last known entry, whose absence shows that the run was deleted.
         let Ok(entries) = store.load(&run_id, self.journal.len - 1).await else { return Ok(()) };
         if entries.len() != 1 && (entries.is_empty() || !self.fold_in(&entries[1..])?) {
@@ -225,19 +225,19 @@ impl Saver {
     }
 
     pub fn heartbeat(&self) -> Append {
-        let (nonce, at) = (self.state().nonce, self.ledger.world.now());
+        let (nonce, at) = (self.state().nonce, self.client.world.now());
         let entry = Entry { nonce, at, writer: self.token, records: vec![Record::Heartbeat] };
-        self.ledger.prepare(self.state(), &entry, self.journal.len, None)
+        self.client.prepare(self.state(), &entry, self.journal.len, None)
     }
 
     pub fn lease_due(&self) -> Instant {
-        self.lease_kept_at + Duration::from_millis(self.ledger.lease as u64 / 3)
+        self.lease_kept_at + Duration::from_millis(self.client.lease as u64 / 3)
     }
 
     /// A failure is left for the next time. At worst the run is taken over, and the fence holds.
     pub async fn keep_lease(&mut self) {
         let Some(owner) = self.state().owner.as_ref().filter(|_| Instant::now() >= self.lease_due()) else { return };
-        let store = &self.ledger.store;
+        let store = &self.client.store;
         match store.index() {
             Some(index) => drop(index.renew_lease(self.state().nonce, owner).await),
             None => {

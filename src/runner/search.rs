@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::{Journal, Ledger};
+use super::{Journal, StoreClient};
 use crate::{
     error::{Error, Result},
     journal::{Entry, Millis, Name, Summary},
-    store::{Candidate, Held, Wanted},
+    store::{Candidate, HeldRun, WorkflowKey},
 };
 
 /// What is kept of a run between scans.
@@ -14,13 +14,13 @@ struct Seen {
     len: u64,
     last_stamp: i64,
     /// `None` for a run that cannot be read.
-    gist: Option<(Name, Summary, Millis)>,
+    status: Option<(Name, Summary, Millis)>,
 }
 
 #[derive(Default)]
 pub(super) struct Found {
     pub due: Vec<Candidate>,
-    pub held: Vec<Held>,
+    pub held: Vec<HeldRun>,
     pub unreadable: Vec<(Name, Error)>,
 }
 
@@ -33,33 +33,33 @@ pub(super) enum Depth {
 }
 
 pub(super) struct Search {
-    wanted: Vec<Wanted>,
+    wanted: Vec<WorkflowKey>,
     seen: HashMap<Name, Seen>,
 }
 
 impl Search {
-    pub fn new(wanted: Vec<Wanted>) -> Self {
+    pub fn new(wanted: Vec<WorkflowKey>) -> Self {
         Self { wanted, seen: HashMap::new() }
     }
 
-    pub async fn find(&mut self, ledger: &Ledger, limit: usize, depth: Depth) -> Result<Found> {
-        let Some(index) = ledger.store.index() else { return self.scan(ledger).await };
-        let due = index.due(&self.wanted, ledger.world.now(), limit, depth == Depth::Everything).await?;
+    pub async fn find(&mut self, client: &StoreClient, limit: usize, depth: Depth) -> Result<Found> {
+        let Some(index) = client.store.index() else { return self.scan(client).await };
+        let due = index.due(&self.wanted, client.world.now(), limit, depth == Depth::Everything).await?;
         let held = if depth == Depth::Due { Vec::new() } else { index.held(&self.wanted).await? };
         Ok(Found { due, held, unreadable: Vec::new() })
     }
 
-    async fn scan(&mut self, ledger: &Ledger) -> Result<Found> {
+    async fn scan(&mut self, client: &StoreClient) -> Result<Found> {
         let (mut found, mut due, mut seen) = (Found::default(), Vec::new(), HashMap::new());
-        for id in ledger.store.run_ids().await? {
-            let Some(run) = self.look_at(ledger, &id, &mut found).await? else { continue };
-            if let Some((workflow, summary, owner_seen_at)) = &run.gist {
-                let kind = Wanted { workflow: workflow.clone(), version: summary.version.clone() };
-                let (run, now) = (Candidate { id: id.clone(), kind, seq: run.len }, ledger.world.now());
+        for id in client.store.run_ids().await? {
+            let Some(run) = self.refresh_run(client, &id, &mut found).await? else { continue };
+            if let Some((workflow, summary, owner_seen_at)) = &run.status {
+                let kind = WorkflowKey { workflow: workflow.clone(), version: summary.version.clone() };
+                let (run, now) = (Candidate { id: id.clone(), kind, seq: run.len }, client.world.now());
                 match (summary.owner.clone(), summary.wake_at) {
                     _ if !self.wanted.contains(&run.kind) => {}
                     (Some(owner), _) => {
-                        found.held.push(Held { run, lease_has_ended: now >= owner_seen_at + owner.lease, owner })
+                        found.held.push(HeldRun { run, lease_has_ended: now >= owner_seen_at + owner.lease, owner })
                     }
                     (None, Some(wake_at)) if wake_at <= now => due.push((wake_at.max(*owner_seen_at), run)),
                     _ => {}
@@ -72,20 +72,20 @@ impl Search {
         Ok(Found { due: due.into_iter().map(|(_, run)| run).collect(), ..found })
     }
 
-    async fn look_at(&mut self, ledger: &Ledger, id: &Name, found: &mut Found) -> Result<Option<Seen>> {
+    async fn refresh_run(&mut self, client: &StoreClient, id: &Name, found: &mut Found) -> Result<Option<Seen>> {
         if let Some(seen) = self.seen.remove(id)
-            && matches!(&ledger.store.load(id, seen.len - 1).await?[..], [last] if Entry::stamp(last) == seen.last_stamp)
+            && matches!(&client.store.load(id, seen.len - 1).await?[..], [last] if Entry::stamp(last) == seen.last_stamp)
         {
             return Ok(Some(seen));
         }
-        let entries = ledger.store.load(id, 0).await?;
+        let entries = client.store.load(id, 0).await?;
         let Some(last) = entries.last() else { return Ok(None) };
-        let journal = ledger.fold(id, &entries).map_err(|error| found.unreadable.push((id.clone(), error)));
-        let gist = |Journal { state, .. }| (state.start.workflow.clone(), state.summary(), state.owner_seen_at);
+        let journal = client.fold(id, &entries).map_err(|error| found.unreadable.push((id.clone(), error)));
+        let status = |Journal { state, .. }| (state.start.workflow.clone(), state.summary(), state.owner_seen_at);
         Ok(Some(Seen {
             len: entries.len() as u64,
             last_stamp: Entry::stamp(last),
-            gist: journal.ok().flatten().map(gist),
+            status: journal.ok().flatten().map(status),
         }))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Ledger;
+use super::StoreClient;
 use crate::{
     error::{Error, Result},
     journal::{Millis, Name, State, Status},
@@ -17,7 +17,7 @@ fn is_at_rest(state: &State, now: Millis) -> bool {
     state.status().has_ended() || state.has_failed() || (state.status() == Status::Waiting && needs_someone && !is_due)
 }
 
-impl Ledger {
+impl StoreClient {
     /// The run once it has ended, or waits for a person or an event; or as it stands after `timeout`, with false.
     pub async fn wait(&self, run_id: &Name, timeout: Option<Duration>) -> Result<(State, bool)> {
         let (changes, began, mut known) =

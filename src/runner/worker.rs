@@ -9,15 +9,15 @@ use std::{
 use tokio::{task::JoinSet, time::Instant};
 
 use super::{
-    BRIEFLY, Host, Intent, Ledger, Stopper,
+    Host, Intent, SHORT_RETRY_DEADLINE, Stopper, StoreClient,
+    backoff::BackoffTable,
     search::{Depth, Found, Search},
-    shelf::Shelf,
 };
 use crate::{
     engine::Plan,
     error::{Error, Result, catch_panic},
     journal::{Name, State},
-    store::{Candidate, Held, Wanted},
+    store::{Candidate, HeldRun, WorkflowKey},
 };
 
 /// Between looks for what other processes have made due. A slow search is repeated less often.
@@ -29,7 +29,7 @@ const ORPHAN_POLL: Duration = Duration::from_secs(1);
 const SUSPICIOUS_RECOVERIES: u32 = 2;
 
 /// Nor does a worker take one while it is this new, since it may be in a crash loop of its own.
-const PROBATION: Duration = Duration::from_secs(1);
+const SUSPECT_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -38,14 +38,14 @@ pub struct Limits {
 }
 
 pub struct Worker {
-    ledger: Ledger,
-    plans: HashMap<Wanted, Arc<Plan>>,
+    client: StoreClient,
+    plans: HashMap<WorkflowKey, Arc<Plan>>,
     limits: Limits,
     started: Instant,
     host: Arc<dyn Host>,
     stopper: Stopper,
     search: Search,
-    shelf: Shelf,
+    backoff: BackoffTable,
     /// Found, and not yet taken up.
     backlog: VecDeque<Candidate>,
     tasks: JoinSet<(Candidate, Result<State>)>,
@@ -54,12 +54,12 @@ pub struct Worker {
     next_orphan_search: Instant,
     /// After an outage, live owners get a chance to renew their leases.
     leases_count_from: Instant,
-    turns: u64,
+    runs_executed: u64,
 }
 
 impl Worker {
     pub fn new(
-        ledger: Ledger,
+        client: StoreClient,
         plans: &[Arc<Plan>],
         limits: Limits,
         host: Arc<dyn Host>,
@@ -68,7 +68,7 @@ impl Worker {
         let mut by_kind = HashMap::new();
         for plan in plans {
             for name in plan.workflow_names() {
-                let kind = Wanted { workflow: name.as_str().into(), version: plan.version().cloned() };
+                let kind = WorkflowKey { workflow: name.as_str().into(), version: plan.version().cloned() };
                 if by_kind.insert(kind, plan.clone()).is_some() {
                     return Err(Error::InvalidArgument(format!(
                         "the worker has two workflows named {name:?} with the same version; give each its own version="
@@ -79,21 +79,21 @@ impl Worker {
         let mut wanted: Vec<_> = by_kind.keys().cloned().collect();
         wanted.sort_by(|a, b| (&a.workflow, &a.version).cmp(&(&b.workflow, &b.version)));
         Ok(Self {
-            ledger,
+            client,
             plans: by_kind,
             limits,
             started: Instant::now(),
             host,
             stopper,
             search: Search::new(wanted),
-            shelf: Shelf::default(),
+            backoff: BackoffTable::default(),
             backlog: VecDeque::new(),
             tasks: JoinSet::new(),
             running: HashSet::new(),
             suspect: None,
             next_orphan_search: Instant::now(),
             leases_count_from: Instant::now(),
-            turns: 0,
+            runs_executed: 0,
         })
     }
 
@@ -103,11 +103,11 @@ impl Worker {
         while let Some(ended) = self.tasks.join_next().await {
             self.note_end(ended);
         }
-        outcome.map(|()| self.turns)
+        outcome.map(|()| self.runs_executed)
     }
 
     async fn work(&mut self, until_idle: bool) -> Result<()> {
-        let (arrivals, stopper) = (self.ledger.signals.subscribe(None), self.stopper.clone());
+        let (arrivals, stopper) = (self.client.signals.subscribe(None), self.stopper.clone());
         let mut down_since = None;
         while !stopper.is_stopping() {
             let began = Instant::now();
@@ -120,7 +120,9 @@ impl Worker {
             match filled {
                 Ok(false) if until_idle && self.tasks.is_empty() => break,
                 Ok(_) => down_since = None,
-                Err(Error::Unavailable(_)) if until_idle && down_since.is_some_and(|since| began - since > BRIEFLY) => {
+                Err(Error::Unavailable(_))
+                    if until_idle && down_since.is_some_and(|since| began - since > SHORT_RETRY_DEADLINE) =>
+                {
                     return filled.map(drop);
                 }
                 Err(error @ Error::Unavailable(_)) => {
@@ -129,10 +131,10 @@ impl Worker {
                     }
                     pause = (began - *down_since.get_or_insert(began)).clamp(POLL, ORPHAN_POLL);
                     self.leases_count_from =
-                        Instant::now() + Duration::from_millis(self.ledger.lease as u64 / 2) + pause;
+                        Instant::now() + Duration::from_millis(self.client.lease as u64 / 2) + pause;
                 }
                 Err(error) => {
-                    stopper.stop(BRIEFLY);
+                    stopper.stop(SHORT_RETRY_DEADLINE);
                     return Err(error);
                 }
             }
@@ -152,10 +154,10 @@ impl Worker {
 
     /// Takes up as many runs as there is room for. Returns whether it saw any that it could take.
     async fn fill(&mut self, until_idle: bool) -> Result<bool> {
-        if self.room() == 0 {
+        if self.free_slots() == 0 {
             return Ok(true);
         }
-        let mut put_off_any = false;
+        let mut deferred_any = false;
         if self.backlog.is_empty() {
             let depth = match Instant::now() >= self.next_orphan_search {
                 _ if until_idle && self.tasks.is_empty() => Depth::Everything,
@@ -163,68 +165,70 @@ impl Worker {
                 false => Depth::Due,
             };
             // More than there is room for, since other workers see the same ones.
-            let limit = self.limits.concurrency + self.room() * 2 + self.shelf.troubled();
-            let Found { mut due, held, unreadable } = self.search.find(&self.ledger, limit, depth).await?;
+            let limit = self.limits.concurrency + self.free_slots() * 2 + self.backoff.failing_runs();
+            let Found { mut due, held, unreadable } = self.search.find(&self.client, limit, depth).await?;
             unreadable.into_iter().for_each(|(id, error)| self.host.report(Some(id), Err(error)));
             if depth != Depth::Due {
                 self.next_orphan_search = Instant::now() + ORPHAN_POLL;
-                self.shelf.tidy();
+                self.backoff.remove_expired();
             }
-            put_off_any = self.adopt(held).await;
+            deferred_any = self.adopt(held).await;
             due.retain(|run| self.may_take(run));
             self.backlog = due.into();
         }
-        let saw_any = put_off_any || !self.backlog.is_empty();
-        let (room, store) = (self.room(), self.ledger.store.clone());
+        let saw_any = deferred_any || !self.backlog.is_empty();
+        let (free_slots, store) = (self.free_slots(), self.client.store.clone());
         let chosen = match store.index() {
-            Some(index) if room > 0 => index.reserve(std::mem::take(&mut self.backlog).into(), room).await?,
-            _ => self.backlog.drain(..room.min(self.backlog.len())).collect(),
+            Some(index) if free_slots > 0 => {
+                index.reserve(std::mem::take(&mut self.backlog).into(), free_slots).await?
+            }
+            _ => self.backlog.drain(..free_slots.min(self.backlog.len())).collect(),
         };
-        chosen.into_iter().for_each(|run| self.take_up(run));
+        chosen.into_iter().for_each(|run| self.start_run(run));
         Ok(saw_any)
     }
 
-    fn room(&self) -> usize {
+    fn free_slots(&self) -> usize {
         self.limits.concurrency - self.tasks.len()
     }
 
     fn may_take(&self, run: &Candidate) -> bool {
-        !self.running.contains(&run.id) && !self.shelf.holds(run)
+        !self.running.contains(&run.id) && !self.backoff.is_backing_off(run)
     }
 
     /// Returns whether it left an orphan for later.
-    async fn adopt(&mut self, held: Vec<Held>) -> bool {
-        let mut put_off_any = false;
+    async fn adopt(&mut self, held: Vec<HeldRun>) -> bool {
+        let mut deferred_any = false;
         let leases_count = Instant::now() >= self.leases_count_from;
-        for Held { run, owner, lease_has_ended } in held {
-            if !self.may_take(&run) || !((lease_has_ended && leases_count) || self.ledger.world.is_dead(&owner)) {
+        for HeldRun { run, owner, lease_has_ended } in held {
+            if !self.may_take(&run) || !((lease_has_ended && leases_count) || self.client.world.is_dead(&owner)) {
                 continue;
             }
-            if self.room() == 0 {
+            if self.free_slots() == 0 {
                 self.next_orphan_search = Instant::now();
                 break;
             }
             // A run that cannot be read is reported by its turn.
-            let journal = self.ledger.find(&run.id, Duration::ZERO).await.unwrap_or_default();
+            let journal = self.client.find(&run.id, Duration::ZERO).await.unwrap_or_default();
             if journal.is_some_and(|journal| journal.state.recoveries >= SUSPICIOUS_RECOVERIES) {
-                if self.suspect.is_some() || self.started.elapsed() < PROBATION {
-                    put_off_any = true;
+                if self.suspect.is_some() || self.started.elapsed() < SUSPECT_DELAY {
+                    deferred_any = true;
                     continue;
                 }
                 self.suspect = Some(run.id.clone());
             }
-            self.take_up(run);
+            self.start_run(run);
         }
-        put_off_any
+        deferred_any
     }
 
-    fn take_up(&mut self, run: Candidate) {
-        let (ledger, plan) = (self.ledger.clone(), self.plans[&run.kind].clone());
+    fn start_run(&mut self, run: Candidate) {
+        let (client, plan) = (self.client.clone(), self.plans[&run.kind].clone());
         let (host, stopper) = (self.host.clone(), self.stopper.clone());
         let intent = Intent::Work { max_recoveries: self.limits.max_recoveries };
         self.running.insert(run.id.clone());
         self.tasks.spawn(async move {
-            let outcome = catch_panic(ledger.drive(&plan, &run.id, intent, host, stopper)).await;
+            let outcome = catch_panic(client.drive(&plan, &run.id, intent, host, stopper)).await;
             (run, outcome)
         });
     }
@@ -235,8 +239,8 @@ impl Worker {
         if self.suspect.take_if(|suspect| *suspect == run.id).is_some() {
             self.next_orphan_search = Instant::now();
         }
-        self.turns += u64::from(outcome.is_ok());
-        if self.shelf.put(&run, outcome.as_ref().err()) {
+        self.runs_executed += u64::from(outcome.is_ok());
+        if self.backoff.record_outcome(&run, outcome.as_ref().err()) {
             self.host.report(Some(run.id), outcome);
         }
     }

@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     code::{Datum, int},
-    witness::Fact,
+    invariants::Fact,
     world::{LEASE, Process, RUN, Sim, pause},
 };
 use crate::{
     engine::Plan,
     error::Error,
     journal::Name,
-    runner::{Action, Host, Intent, Ledger, Limits, NewRun, Stopper, Worker},
+    runner::{Action, Host, Intent, Limits, NewRun, Stopper, StoreClient, Worker},
     value::Blob,
 };
 
@@ -28,69 +28,69 @@ impl Job {
 }
 
 impl Process {
-    pub fn ledger(&self) -> Ledger {
-        Ledger::new(Arc::new(self.clone()), Arc::new(self.clone()), LEASE)
+    pub fn client(&self) -> StoreClient {
+        StoreClient::new(Arc::new(self.clone()), Arc::new(self.clone()), LEASE)
     }
 
     async fn drive(&self, job: &Job, stopper: Stopper) {
-        let (ledger, run_id, host) = (self.ledger(), RUN.into(), Arc::new(self.clone()));
+        let (client, run_id, host) = (self.client(), RUN.into(), Arc::new(self.clone()));
         while !stopper.is_stopping() {
             let intent = Intent::Run(job.new_run());
-            self.report(None, ledger.drive(&job.plan, &run_id, intent, host.clone(), stopper.clone()).await);
+            self.report(None, client.drive(&job.plan, &run_id, intent, host.clone(), stopper.clone()).await);
             self.spend(50..900).await;
         }
     }
 
     async fn work(&self, job: &Job) {
-        self.sim.meet("worker");
-        let (ledger, start) = (self.ledger(), Action::Start(job.plan.clone(), job.new_run()));
-        while let Err(error) = ledger.act(&RUN.into(), &start).await {
+        self.sim.cover("worker");
+        let (client, start) = (self.client(), Action::Start(job.plan.clone(), job.new_run()));
+        while let Err(error) = client.act(&RUN.into(), &start).await {
             self.report(None, Err(error));
         }
         let (plans, limits) = ([job.plan.clone()], Limits { concurrency: 2, max_recoveries: u32::MAX });
-        let worker = Worker::new(ledger, &plans, limits, Arc::new(self.clone()), Stopper::default()).unwrap();
+        let worker = Worker::new(client, &plans, limits, Arc::new(self.clone()), Stopper::default()).unwrap();
         panic!("the worker ended: {:?}", worker.run(false).await);
     }
 
     /// Ends when the process crashes.
-    async fn suffer(&self, stopper: Option<&Stopper>) {
+    async fn inject_faults(&self, stopper: Option<&Stopper>) {
         let sim = &self.sim;
         loop {
             pause(if sim.chance(50) { sim.pick(1..300) } else { sim.pick(300..3_000) }).await;
-            if !sim.is_stormy() {
+            if !sim.is_injecting_faults() {
                 return std::future::pending().await;
             }
             let until = sim.now() + sim.pick(100..3 * LEASE);
             sim.trace(|| format!("{} has bad luck", self.name));
             match (sim.pick(0..8), stopper) {
                 (0..3, _) => {
-                    sim.meet("freeze");
+                    sim.cover("freeze");
                     self.health.lock().frozen_until = until;
                 }
                 (3, _) => {
-                    sim.meet("outage");
+                    sim.cover("outage");
                     self.health.lock().offline_until = until;
                 }
                 (4, Some(stopper)) => {
-                    sim.meet("stop");
+                    sim.cover("stop");
                     stopper.stop(Duration::from_millis(sim.pick(0..100) as u64));
                 }
-                _ => return sim.meet("crash"),
+                _ => return sim.cover("crash"),
             }
         }
     }
 
     async fn answer(self, question: Name, value: i64) {
         self.spend(0..30).await;
-        let is_recorded = || self.sim.witness.lock().questions[&question].answers.contains(&Datum::Int(value));
+        let is_recorded = || self.sim.checker.lock().questions[&question].answers.contains(&Datum::Int(value));
         let was_recorded = is_recorded();
         let action =
             Action::Answer { question: question.clone(), exact: Ok(int(value)), plain: Ok(int(value)), by: None };
-        match self.ledger().act(&RUN.into(), &action).await {
+        match self.client().act(&RUN.into(), &action).await {
             Ok(_) if !is_recorded() => self.sim.check(Err(format!("the answer to {question} was accepted and lost"))),
-            Ok(_) if was_recorded => self.sim.meet("repeated answer"),
-            Err(Error::AlreadyAnswered(_)) => self.sim.meet("conflicting answer"),
-            Err(Error::QuestionExpired(_)) => self.sim.meet("late answer"),
+            Ok(_) if was_recorded => self.sim.cover("repeated answer"),
+            Err(Error::AlreadyAnswered(_)) => self.sim.cover("conflicting answer"),
+            Err(Error::QuestionExpired(_)) => self.sim.cover("late answer"),
             Ok(_) | Err(Error::Unavailable(_) | Error::NoSuchPending(_)) => {}
             Err(error) => self.sim.check(Err(format!("an answer met {error:?}"))),
         }
@@ -99,9 +99,9 @@ impl Process {
     async fn send(self, event: Name, number: i64) {
         self.spend(0..30).await;
         let action = Action::Send { event, value: int(number), key: Some(number.to_string()) };
-        match self.ledger().act(&RUN.into(), &action).await {
+        match self.client().act(&RUN.into(), &action).await {
             Ok(_) => {
-                let is_recorded = self.sim.witness.lock().facts.contains_key(&Fact::Sent(number.to_string()));
+                let is_recorded = self.sim.checker.lock().facts.contains_key(&Fact::Sent(number.to_string()));
                 assert!(is_recorded, "event {number} was accepted and lost");
             }
             Err(Error::Unavailable(_) | Error::RunConflict(_) | Error::NoSuchRun(_)) => {}
@@ -113,13 +113,13 @@ impl Process {
 /// One process after another, each until it crashes or is stopped.
 pub async fn machine(sim: Arc<Sim>, name: &str, job: Job) {
     let is_worker = sim.chance(25);
-    for life in 0.. {
+    for incarnation in 0.. {
         pause(sim.pick(0..200)).await;
-        let (process, stopper) = (Process::new(&sim, format!("{name}:{life}")), Stopper::default());
+        let (process, stopper) = (Process::new(&sim, format!("{name}:{incarnation}")), Stopper::default());
         tokio::select! {
             biased;
             // Tokio wakes the tasks that share a stopper in random order, so a worker is never stopped.
-            () = process.suffer((!is_worker).then_some(&stopper)) => {}
+            () = process.inject_faults((!is_worker).then_some(&stopper)) => {}
             () = process.work(&job), if is_worker => {}
             () = process.drive(&job, stopper.clone()), if !is_worker => {}
         }
@@ -135,14 +135,14 @@ pub async fn people(sim: Arc<Sim>) {
     let (person, mut events) = (Process::new(&sim, "person".into()), 100..);
     loop {
         pause(sim.pick(20..900)).await;
-        let witness = sim.witness.lock();
-        for (id, question) in &witness.questions {
-            if sim.chance(if witness.endings.contains_key(&question.step) { 3 } else { 60 }) {
+        let checker = sim.checker.lock();
+        for (id, question) in &checker.questions {
+            if sim.chance(if checker.endings.contains_key(&question.step) { 3 } else { 60 }) {
                 (0..sim.pick(1..4)).for_each(|_| sim.spawn(person.clone().answer(id.clone(), sim.pick(0..4))));
             }
         }
         let unasked = sim.chance(4).then(|| format!("e{}", sim.pick(0..2)).into());
-        for event in witness.awaited.values().map(|(event, _)| event.clone()).filter(|_| sim.chance(50)).chain(unasked)
+        for event in checker.awaited.values().map(|(event, _)| event.clone()).filter(|_| sim.chance(50)).chain(unasked)
         {
             let number = events.next().unwrap();
             (0..sim.pick(1..3)).for_each(|_| sim.spawn(person.clone().send(event.clone(), number)));
@@ -152,9 +152,9 @@ pub async fn people(sim: Arc<Sim>) {
 
 pub async fn canceller(sim: Arc<Sim>) {
     pause(sim.pick(100..5_000)).await;
-    sim.meet("cancel");
-    if let Ok(state) = Process::new(&sim, "canceller".into()).ledger().act(&RUN.into(), &Action::Cancel).await {
-        let is_recorded = sim.witness.lock().facts.contains_key(&Fact::Unwinding);
+    sim.cover("cancel");
+    if let Ok(state) = Process::new(&sim, "canceller".into()).client().act(&RUN.into(), &Action::Cancel).await {
+        let is_recorded = sim.checker.lock().facts.contains_key(&Fact::Unwinding);
         assert!(is_recorded || state.completed, "a cancellation was accepted and lost");
     }
 }

@@ -17,25 +17,25 @@ use crate::{
     database::Dialect,
     journal::{Entry, Stored},
     retriever::extract,
-    runner::Ledger,
+    runner::StoreClient,
     store::MemoryStore,
     value::{Blob, Value},
     world::RealWorld,
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_BYTES: usize = 32 << 20;
 
 thread_local!(static LARGEST: Cell<usize> = const { Cell::new(0) });
 
 /// Notes each thread's largest request, which the system might grant without complaint.
-struct Watchful;
+struct TrackingAllocator;
 
 #[global_allocator]
-static ALLOCATOR: Watchful = Watchful;
+static ALLOCATOR: TrackingAllocator = TrackingAllocator;
 
 // SAFETY: every request goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Watchful {
+unsafe impl GlobalAlloc for TrackingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if layout.size() > MOST_BYTES {
             LARGEST.set(layout.size());
@@ -50,16 +50,16 @@ unsafe impl GlobalAlloc for Watchful {
 
 /// On a thread of its own, so that a hang can be reported with its input.
 fn survives<T: Clone + Debug + Send + 'static>(inputs: impl IntoIterator<Item = T>, read: fn(T)) {
-    let ((give, given), (tell, told)) = (mpsc::channel(), mpsc::channel());
+    let ((give, given), (report, reports)) = (mpsc::channel(), mpsc::channel());
     std::thread::spawn(move || {
         for input in given {
             read(input);
-            let _ = tell.send(LARGEST.take());
+            let _ = report.send(LARGEST.take());
         }
     });
     for input in inputs {
         give.send(input.clone()).unwrap();
-        match told.recv_timeout(PATIENCE) {
+        match reports.recv_timeout(TIMEOUT) {
             Ok(0) => {}
             Ok(bytes) => panic!("{bytes} bytes were allocated for {input:?}"),
             Err(mpsc::RecvTimeoutError::Timeout) => panic!("it hangs on {input:?}"),
@@ -104,8 +104,8 @@ fn journals() -> Vec<Vec<Bytes>> {
 }
 
 fn fold(entries: Vec<Bytes>) {
-    let ledger = Ledger::new(Arc::new(MemoryStore::default()), Arc::new(RealWorld), 1);
-    if let Ok(Some(journal)) = ledger.fold(RUN, &entries) {
+    let client = StoreClient::new(Arc::new(MemoryStore::default()), Arc::new(RealWorld), 1);
+    if let Ok(Some(journal)) = client.fold(RUN, &entries) {
         let state = journal.state;
         drop((state.summary(), state.branches.overview().keys(), state.questions.answerable(0).count()));
         state.branches.live_values().into_iter().for_each(|(_, value)| read_value(value));

@@ -4,14 +4,14 @@ use async_trait::async_trait;
 
 use super::{
     code::{self, DEFAULT, Datum, LOG, SUBSTITUTE, UNUSABLE, int},
-    witness::{Fact, ensure},
+    invariants::{Fact, ensure},
     world::Process,
 };
 use crate::{
-    engine::{AgentPolicy, Ask, Behaviour, Draft, Fault, Plan, Reply, Task},
+    engine::{AgentPolicy, Ask, Behaviour, CallKind, Fault, Plan, QuestionDraft, Reply},
     error::{Error, Result},
     journal::{Change, ErrorInfo, Name, Resolution, State, Write},
-    runner::{Host, Misfit, Ticket},
+    runner::{Host, SchemaMismatch, Task},
     value::{Blob, Value},
 };
 
@@ -19,19 +19,19 @@ type Verdict = std::result::Result<(), String>;
 
 #[async_trait]
 impl Host for Process {
-    fn call(&self, ticket: Ticket) {
-        let (call, process) = (&ticket.call, self.clone());
-        self.sim.trace(|| format!("{} calls {} {:?}, attempt {}", self.name, call.step, call.task, call.attempt));
+    fn call(&self, task: Task) {
+        let (call, process) = (&task.call, self.clone());
+        self.sim.trace(|| format!("{} calls {} {:?}, attempt {}", self.name, call.step, call.kind, call.attempt));
         let digest = code::digest(&call.step, &code::read(&call.scope));
-        let is_repeat = self.check_is_new(&ticket);
+        let is_repeat = self.check_is_new(&task);
         // A predicate that is asked again answers otherwise.
-        let reply = self.reply(&ticket, digest + i64::from(is_repeat.is_err()));
-        self.sim.check(is_repeat.and(self.check_grounds(&ticket)).and(self.note_call(&ticket, digest)));
-        match (ticket.call.timeout, reply) {
+        let reply = self.reply(&task, digest + i64::from(is_repeat.is_err()));
+        self.sim.check(is_repeat.and(self.check_preconditions(&task)).and(self.note_call(&task, digest)));
+        match (task.call.timeout, reply) {
             // A timed agent hangs or answers at once, so that a freeze cannot change its outcome.
-            (Some(_), Reply::Failed { .. }) => self.sim.meet("timeout"),
-            (Some(_), reply) => ticket.reply(reply),
-            (None, reply) => self.sim.spawn(async move { drop(process.perform(&ticket, reply).await) }),
+            (Some(_), Reply::Failed { .. }) => self.sim.cover("timeout"),
+            (Some(_), reply) => task.reply(reply),
+            (None, reply) => self.sim.spawn(async move { drop(process.perform(&task, reply).await) }),
         }
     }
 
@@ -39,15 +39,15 @@ impl Host for Process {
     fn revoke(&self, _: u64) {}
 
     fn report(&self, _: Option<Name>, outcome: Result<State>) {
-        self.sim.trace(|| format!("{} ends its turn: {:?}", self.name, outcome.as_ref().map(State::status)));
+        self.sim.trace(|| format!("{} stops executing the run: {:?}", self.name, outcome.as_ref().map(State::status)));
         match outcome {
-            Err(Error::RunBusy(message)) if message.contains("took run") => self.sim.meet("fenced"),
+            Err(Error::RunBusy(message)) if message.contains("took run") => self.sim.cover("fenced"),
             Ok(_) | Err(Error::RunBusy(_) | Error::Unavailable(_) | Error::NoSuchRun(_)) => {}
             Err(error) => self.sim.check(Err(format!("an owner ended with {error:?}"))),
         }
     }
 
-    async fn misfits(&self, _: &Plan, _: Vec<(Name, Blob)>, _: Vec<String>) -> Result<Vec<Misfit>> {
+    async fn schema_mismatches(&self, _: &Plan, _: Vec<(Name, Blob)>, _: Vec<String>) -> Result<Vec<SchemaMismatch>> {
         Ok(Vec::new())
     }
 }
@@ -56,48 +56,50 @@ fn done(result: i64) -> Reply {
     Reply::Done { result: int(result), writes: Vec::new() }
 }
 
-fn draft(name: Option<Name>) -> Draft {
-    Draft { name, prompt: String::new(), data: Vec::new(), schema: "{}".into(), answer_type: None }
+fn draft(name: Option<Name>) -> QuestionDraft {
+    QuestionDraft { name, prompt: String::new(), data: Vec::new(), schema: "{}".into(), answer_type: None }
 }
 
 impl Process {
     /// An owner that has been replaced and cannot know it yet may make a call that was due when it last wrote.
-    fn should_know(&self, ticket: &Ticket, fact: &Fact) -> bool {
-        let witness = self.sim.witness.lock();
-        let is_owner = witness.owner == Some(ticket.tenure.token);
-        witness.facts.get(fact).is_some_and(|seq| *seq <= ticket.durable_seq || (is_owner && *fact != Fact::Unwinding))
+    fn should_know(&self, task: &Task, fact: &Fact) -> bool {
+        let checker = self.sim.checker.lock();
+        let is_owner = checker.owner == Some(task.context.token);
+        checker.facts.get(fact).is_some_and(|seq| *seq <= task.durable_seq || (is_owner && *fact != Fact::Unwinding))
     }
 
-    fn check_is_new(&self, ticket: &Ticket) -> Verdict {
-        let (call, id) = (&ticket.call, || ticket.call.step.to_string());
+    fn check_is_new(&self, task: &Task) -> Verdict {
+        let (call, id) = (&task.call, || task.call.step.to_string());
         let mut ends = vec![Fact::Finished(id()), Fact::Unwinding];
-        match &call.task {
-            Task::Run => ends.push(Fact::Failed(id(), call.attempt)),
-            Task::Choose => ends.push(Fact::Chose(id())),
-            Task::Test { pass, after, ends_pass } => {
+        match &call.kind {
+            CallKind::Run => ends.push(Fact::Failed(id(), call.attempt)),
+            CallKind::Choose => ends.push(Fact::Chose(id())),
+            CallKind::Test { pass, after, ends_pass } => {
                 ends.push(Fact::Continued(id(), pass + 1, None));
                 ends.extend((!ends_pass).then(|| Fact::Continued(id(), *pass, after.clone())));
             }
-            Task::Undo { step, .. } => ends = vec![Fact::Undone(step.to_string()), Fact::Failed(id(), call.attempt)],
+            CallKind::Undo { step, .. } => {
+                ends = vec![Fact::Undone(step.to_string()), Fact::Failed(id(), call.attempt)]
+            }
             _ => {}
         }
-        if matches!(call.task, Task::Run) && call.notes.is_empty() {
+        if matches!(call.kind, CallKind::Run) && call.notes.is_empty() {
             ends.push(Fact::Noted(id()));
         }
-        match ends.iter().find(|fact| self.should_know(ticket, fact)) {
-            Some(fact) => Err(format!("{} was called ({:?}) after {fact:?} was durable", call.step, call.task)),
+        match ends.iter().find(|fact| self.should_know(task, fact)) {
+            Some(fact) => Err(format!("{} was called ({:?}) after {fact:?} was durable", call.step, call.kind)),
             None => Ok(()),
         }
     }
 
     /// What a call depends on must be durable before it begins.
-    fn check_grounds(&self, ticket: &Ticket) -> Verdict {
-        let (call, steps, witness) = (&ticket.call, &self.sim.program.0, self.sim.witness.lock());
-        if let Task::Undo { step, result } = &call.task {
-            let is_newest = witness.to_undo.last().is_some_and(|newest| *newest == **step);
-            ensure!(is_newest || witness.owner != Some(ticket.tenure.token), "{step} is undone out of turn");
+    fn check_preconditions(&self, task: &Task) -> Verdict {
+        let (call, steps, checker) = (&task.call, &self.sim.program.0, self.sim.checker.lock());
+        if let CallKind::Undo { step, result } = &call.kind {
+            let is_newest = checker.to_undo.last().is_some_and(|newest| *newest == **step);
+            ensure!(is_newest || checker.owner != Some(task.context.token), "{step} is undone out of order");
             let given = result.as_ref().map(|result| Datum::of(&result.blob()));
-            let recorded = witness.results.get(&**step);
+            let recorded = checker.results.get(&**step);
             ensure!(recorded.is_none() || recorded == given.as_ref(), "the undo of {step} got {given:?}");
             return Ok(());
         }
@@ -111,20 +113,20 @@ impl Process {
                 Behaviour::Loop { .. } => Fact::Continued(outer.id(&indices), pass.unwrap(), None),
                 _ => continue,
             };
-            ensure!(witness.facts.contains_key(&decision), "{} began before {decision:?} was durable", call.step);
+            ensure!(checker.facts.contains_key(&decision), "{} began before {decision:?} was durable", call.step);
         }
         Ok(())
     }
 
-    fn note_call(&self, ticket: &Ticket, digest: i64) -> Verdict {
-        let (call, key, mut notes) = (&ticket.call, ticket.idempotency_key(), self.sim.notes.lock());
-        let identity = match &call.task {
-            Task::Test { pass, after, .. } => format!("{} {pass} {after:?}", call.step),
+    fn note_call(&self, task: &Task, digest: i64) -> Verdict {
+        let (call, key, mut notes) = (&task.call, task.idempotency_key(), self.sim.notes.lock());
+        let identity = match &call.kind {
+            CallKind::Test { pass, after, .. } => format!("{} {pass} {after:?}", call.step),
             _ => call.step.to_string(),
         };
-        if !matches!(call.task, Task::Undo { .. }) {
+        if !matches!(call.kind, CallKind::Undo { .. }) {
             let is_new = notes.calls.insert((call.step.to_string(), digest));
-            notes.met.extend((!is_new && matches!(call.task, Task::Choose)).then_some("repeated call"));
+            notes.covered.extend((!is_new && matches!(call.kind, CallKind::Choose)).then_some("repeated call"));
         }
         let clash = notes.idempotency_keys.iter().find(|(other, its)| (**other == identity) != (**its == key));
         ensure!(clash.is_none(), "{identity} has the idempotency key {key}, after {clash:?}");
@@ -132,8 +134,8 @@ impl Process {
         Ok(())
     }
 
-    fn reply(&self, ticket: &Ticket, digest: i64) -> Reply {
-        let (call, step) = (&ticket.call, &self.sim.program.0[ticket.call.node]);
+    fn reply(&self, task: &Task, digest: i64) -> Reply {
+        let (call, step) = (&task.call, &self.sim.program.0[task.call.node]);
         let failed = || Reply::Failed {
             error: ErrorInfo::new("Flaky", call.attempt.to_string()),
             fault: Fault::Retryable,
@@ -144,86 +146,86 @@ impl Process {
             Resolution::Answered(answer) => Some(answer),
             _ => None,
         });
-        let (what, reply) = match &call.task {
-            Task::Run if missing.is_some() => ("skip", Reply::Skipped { missing: missing.unwrap().into() }),
-            Task::Run if step.body.asks && answer.is_none() => (
+        let (what, reply) = match &call.kind {
+            CallKind::Run if missing.is_some() => ("skip", Reply::Skipped { missing: missing.unwrap().into() }),
+            CallKind::Run if step.body.asks && answer.is_none() => (
                 "ask",
                 Reply::Paused(vec![Ask::New { draft: draft(Some("question".into())), timeout: None, rejects: None }]),
             ),
-            Task::Run if call.attempt <= step.body.failures => ("failure", failed()),
-            Task::Run => {
+            CallKind::Run if call.attempt <= step.body.failures => ("failure", failed()),
+            CallKind::Run => {
                 let result = int(code::result(digest, answer.map(Datum::of).as_ref()));
                 let change = Change::Append(Blob::list_of(std::slice::from_ref(&result)));
                 let writes = step.body.appends.then(|| Write { key: LOG.into(), change }).into_iter().collect();
                 (if step.body.appends { "append" } else { "result" }, Reply::Done { result, writes })
             }
-            Task::Recover(_) => ("on_error", done(SUBSTITUTE)),
-            Task::Undo { .. } if call.attempt <= step.body.failures => ("failure", failed()),
-            Task::Undo { .. } => ("undo", done(0)),
-            Task::Choose => ("choice", Reply::Chose(code::arm(step, digest).into())),
-            Task::Test { pass, .. } => ("test", Reply::Tested(code::is_met(digest, *pass))),
-            Task::Items => match call.scope.get("tuple").map(|items| items.blob().decode()) {
+            CallKind::Recover(_) => ("on_error", done(SUBSTITUTE)),
+            CallKind::Undo { .. } if call.attempt <= step.body.failures => ("failure", failed()),
+            CallKind::Undo { .. } => ("undo", done(0)),
+            CallKind::Choose => ("choice", Reply::Chose(code::arm(step, digest).into())),
+            CallKind::Test { pass, .. } => ("test", Reply::Tested(code::is_met(digest, *pass))),
+            CallKind::Items => match call.scope.get("tuple").map(|items| items.blob().decode()) {
                 Some(Ok(Value::Tuple(items))) => ("items", Reply::Items(Value::List(items).encode())),
                 other => panic!("the input has become {other:?}"),
             },
-            Task::Prompt => ("prompt", Reply::Ask { draft: draft(None), writes: Vec::new() }),
-            Task::Accept { answer, .. } if *answer == int(UNUSABLE) => {
+            CallKind::Prompt => ("prompt", Reply::Ask { draft: draft(None), writes: Vec::new() }),
+            CallKind::Accept { answer, .. } if *answer == int(UNUSABLE) => {
                 ("rejected answer", Reply::Rejected { reason: String::new(), again: Some(draft(None)) })
             }
-            Task::Accept { answer, .. } => ("answer", Reply::Done { result: answer.clone(), writes: Vec::new() }),
-            Task::Plan(_) => unreachable!("no program works in rounds"),
-            Task::Default => ("default", done(DEFAULT)),
+            CallKind::Accept { answer, .. } => ("answer", Reply::Done { result: answer.clone(), writes: Vec::new() }),
+            CallKind::Plan(_) => unreachable!("no program works in rounds"),
+            CallKind::Default => ("default", done(DEFAULT)),
         };
-        self.sim.meet(what);
+        self.sim.cover(what);
         let steps = &self.sim.program.0;
         let kinds = std::iter::successors(Some(step), |step| step.parent.map(|parent| &steps[parent]));
         let kinds = kinds.filter(|step| step.parent.is_some()).map(|step| step.spec.behaviour.kind().label());
-        self.sim.notes.lock().met.extend(kinds);
+        self.sim.notes.lock().covered.extend(kinds);
         reply
     }
 
     /// An error means that the call was revoked.
-    async fn perform(&self, ticket: &Ticket, reply: Reply) -> Result<()> {
-        let (call, step) = (&ticket.call, &self.sim.program.0[ticket.call.node]);
+    async fn perform(&self, task: &Task, reply: Reply) -> Result<()> {
+        let (call, step) = (&task.call, &self.sim.program.0[task.call.node]);
         self.spend(if self.sim.chance(8) { 200..2_500 } else { 0..40 }).await;
-        if step.body.notes && matches!(call.task, Task::Run) {
+        if step.body.notes && matches!(call.kind, CallKind::Run) {
             if call.notes.is_empty() {
-                ticket.note("once".into(), int(self.sim.pick(0..1_000)), false).await?;
-                let is_durable = self.sim.witness.lock().facts.contains_key(&Fact::Noted(call.step.to_string()));
+                task.note("once".into(), int(self.sim.pick(0..1_000)), false).await?;
+                let is_durable = self.sim.checker.lock().facts.contains_key(&Fact::Noted(call.step.to_string()));
                 assert!(is_durable, "the note of {} returned before it was durable", call.step);
                 self.spend(0..200).await;
             }
-            self.sim.meet(if call.notes.is_empty() { "note" } else { "note reused" });
+            self.sim.cover(if call.notes.is_empty() { "note" } else { "note reused" });
         }
         let has_transaction = matches!(step.spec.behaviour, Behaviour::Agent(AgentPolicy { transactional: true, .. }));
-        match (&call.task, &reply) {
-            (Task::Run | Task::Undo { .. }, Reply::Done { .. }) if has_transaction => {
-                if !matches!(self.transact(ticket, reply).await, Ok(true)) {
-                    ticket.reply(Reply::Again);
+        match (&call.kind, &reply) {
+            (CallKind::Run | CallKind::Undo { .. }, Reply::Done { .. }) if has_transaction => {
+                if !matches!(self.transact(task, reply).await, Ok(true)) {
+                    task.reply(Reply::Again);
                 }
             }
-            _ => ticket.reply(reply),
+            _ => task.reply(reply),
         }
         Ok(())
     }
 
-    async fn transact(&self, ticket: &Ticket, reply: Reply) -> Result<bool> {
+    async fn transact(&self, task: &Task, reply: Reply) -> Result<bool> {
         // As on SQLite, where the turn comes before the agent.
         if self.sim.chance(30) {
-            ticket.take_turn(None).await?;
+            task.acquire_commit_lock(None).await?;
             self.spend(0..40).await;
         }
         loop {
-            let append = ticket.take_turn(Some(reply.clone())).await?.expect("a reply gets an entry");
+            let append = task.acquire_commit_lock(Some(reply.clone())).await?.expect("a reply gets an entry");
             self.spend(if self.sim.chance(8) { 200..900 } else { 0..20 }).await;
-            if ticket.is_revoked() {
+            if task.is_revoked() {
                 return Ok(false);
             }
-            match self.write(&append, Some(ticket.call.step.to_string())).await {
-                Ok(false) => self.sim.meet("renumbered transaction"),
+            match self.write(&append, Some(task.call.step.to_string())).await {
+                Ok(false) => self.sim.cover("renumbered transaction"),
                 outcome => {
-                    self.sim.meet("transaction");
-                    return ticket.end_turn(outcome.is_ok()).await;
+                    self.sim.cover("transaction");
+                    return task.release_commit_lock(outcome.is_ok()).await;
                 }
             }
         }

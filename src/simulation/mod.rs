@@ -6,12 +6,12 @@ mod actors;
 mod code;
 mod fuzz;
 mod host;
+mod invariants;
 mod program;
 mod reference;
 mod schedule;
 mod store;
 mod verdict;
-mod witness;
 mod world;
 
 use std::{collections::BTreeSet, sync::LazyLock, thread};
@@ -34,7 +34,7 @@ fn setting(name: &str) -> Option<u64> {
 
 #[derive(Default)]
 struct Tally {
-    met: BTreeSet<&'static str>,
+    covered: BTreeSet<&'static str>,
     failures: Vec<(u64, String)>,
 }
 
@@ -45,7 +45,7 @@ fn run_many(count: u64) -> Tally {
         let mut tally = Tally::default();
         for seed in (first as u64..count).step_by(threads) {
             let report = simulate(seed, false);
-            tally.met.extend(report.met);
+            tally.covered.extend(report.covered);
             tally.failures.extend(report.violation.map(|violation| (seed, violation)));
             if tally.failures.len() == ENOUGH_FAILURES {
                 break;
@@ -56,8 +56,8 @@ fn run_many(count: u64) -> Tally {
     let mut all = Tally::default();
     thread::scope(|scope| {
         for share in (0..threads).map(|first| scope.spawn(move || share(first))).collect::<Vec<_>>() {
-            let Tally { met, failures } = share.join().unwrap();
-            all.met.extend(met);
+            let Tally { covered, failures } = share.join().unwrap();
+            all.covered.extend(covered);
             all.failures.extend(failures);
         }
     });
@@ -92,10 +92,10 @@ fn a_seed_gives_the_same_trace_twice() {
 }
 
 #[test]
-fn the_quick_set_meets_every_fault_and_step() {
+fn the_quick_set_covers_every_fault_and_step() {
     // A set that has failed was cut short.
     if setting("PERDURE_SEED").is_none() && QUICK_SET.failures.is_empty() {
-        let missed: Vec<_> = EXPECTED.split(", ").filter(|kind| !QUICK_SET.met.contains(kind)).collect();
-        assert!(missed.is_empty(), "no schedule met {missed:?}");
+        let missed: Vec<_> = EXPECTED.split(", ").filter(|kind| !QUICK_SET.covered.contains(kind)).collect();
+        assert!(missed.is_empty(), "no schedule covered {missed:?}");
     }
 }

@@ -18,12 +18,12 @@ use crate::{
 /// After the faults have stopped.
 const TIME_TO_END: Millis = 1_800_000;
 /// For late writes and frozen owners to do their worst to a run that has ended.
-const AFTERMATH: Millis = 3_000;
+const SETTLING_TIME: Millis = 3_000;
 
 pub struct Report {
     pub violation: Option<String>,
     pub trace: Vec<String>,
-    pub met: BTreeSet<&'static str>,
+    pub covered: BTreeSet<&'static str>,
     pub entries: Vec<Bytes>,
 }
 
@@ -34,15 +34,15 @@ pub fn simulate(seed: u64, traces: bool) -> Report {
         let verdict = catch_panic(async { Ok(play(&sim).await) }).await;
         sim.check(verdict.unwrap_or_else(|panic| Err(panic.to_string())));
         let mut notes = std::mem::take(&mut *sim.notes.lock());
-        notes.met.extend(&sim.witness.lock().met);
+        notes.covered.extend(&sim.checker.lock().covered);
         let entries = sim.database.lock().entries.clone();
-        Report { violation: notes.violation, trace: notes.trace.unwrap_or_default(), met: notes.met, entries }
+        Report { violation: notes.violation, trace: notes.trace.unwrap_or_default(), covered: notes.covered, entries }
     })
 }
 
 async fn play(sim: &Arc<Sim>) -> Result<(), String> {
     sim.program.0.iter().for_each(|step| sim.trace(|| format!("{step:?}")));
-    sim.meet(if sim.has_index { "index" } else { "no index" });
+    sim.cover(if sim.has_index { "index" } else { "no index" });
     let items = || (0..sim.pick(0..4)).map(Value::Int).collect();
     let inputs = vec![("list".into(), Value::List(items()).encode()), ("tuple".into(), Value::Tuple(items()).encode())];
     let job = Job { plan: Arc::new(sim.program.plan()), inputs };
@@ -65,7 +65,7 @@ async fn play(sim: &Arc<Sim>) -> Result<(), String> {
             }
             pause(250).await;
         }
-        pause(AFTERMATH).await;
+        pause(SETTLING_TIME).await;
         // A failed run can still be cancelled, and then has steps to undo.
         if has_ended() {
             return verdict::judge(sim, &job, &fold(sim)?);
@@ -74,6 +74,6 @@ async fn play(sim: &Arc<Sim>) -> Result<(), String> {
 }
 
 fn fold(sim: &Arc<Sim>) -> Result<State, String> {
-    let journal = Process::new(sim, "judge".into()).ledger().fold(RUN, &sim.database.lock().entries);
+    let journal = Process::new(sim, "judge".into()).client().fold(RUN, &sim.database.lock().entries);
     Ok(journal.map_err(|error| error.to_string())?.ok_or("the run has no entries")?.state)
 }

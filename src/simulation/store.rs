@@ -7,7 +7,7 @@ use super::world::{LEASE, Process, RUN, Sim, pause};
 use crate::{
     error::{Error, Result},
     journal::{Entry, Millis, Name, Nonce, Owner, Summary},
-    store::{Append, Candidate, Filter, Held, Index, Store, Wanted},
+    store::{Append, Candidate, Filter, HeldRun, Index, Store, WorkflowKey},
 };
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Sim {
         }
         let entry = Entry::decode(&append.bytes, append.seq, None).unwrap().unwrap();
         self.trace(|| format!("entry {} by {:x}: {:?}", append.seq, entry.writer, entry.records));
-        let verdict = self.witness.lock().see(&entry, append.seq);
+        let verdict = self.checker.lock().observe(&entry, append.seq);
         self.check(verdict);
         true
     }
@@ -48,7 +48,7 @@ fn unavailable<T>() -> Result<T> {
 
 impl Process {
     fn has_fault(&self) -> bool {
-        self.sim.is_stormy() && self.sim.chance(self.sim.fault_rate)
+        self.sim.is_injecting_faults() && self.sim.chance(self.sim.fault_rate)
     }
 
     async fn connect(&self) -> Result<()> {
@@ -65,7 +65,7 @@ impl Process {
             Some(_) => ["failed commit", "late commit", "lost commit reply"],
             None => ["failed write", "late write", "lost reply"],
         };
-        fault.into_iter().for_each(|fault| sim.meet(names[fault]));
+        fault.into_iter().for_each(|fault| sim.cover(names[fault]));
         let outcome = match fault {
             None => Ok(sim.commit(&append, row)),
             Some(0) => unavailable(),
@@ -90,7 +90,7 @@ impl Process {
     async fn query<T>(&self, query: impl FnOnce(&mut Database) -> T) -> Result<T> {
         self.connect().await?;
         if self.has_fault() {
-            self.sim.meet("failed read");
+            self.sim.cover("failed read");
             return unavailable();
         }
         let found = query(&mut self.sim.database.lock());
@@ -127,7 +127,7 @@ impl Store for Process {
 }
 
 impl Database {
-    fn candidate(&self, wanted: &[Wanted]) -> Candidate {
+    fn candidate(&self, wanted: &[WorkflowKey]) -> Candidate {
         Candidate { id: RUN.into(), kind: wanted[0].clone(), seq: self.entries.len() as u64 }
     }
 
@@ -150,7 +150,7 @@ impl Index for Process {
         unreachable!("no schedule prunes")
     }
 
-    async fn due(&self, wanted: &[Wanted], now: Millis, _: usize, _: bool) -> Result<Vec<Candidate>> {
+    async fn due(&self, wanted: &[WorkflowKey], now: Millis, _: usize, _: bool) -> Result<Vec<Candidate>> {
         self.query(|database| {
             let due = database.summary.as_ref().and_then(|summary| summary.wake_at).filter(|at| *at <= now);
             due.map(|_| database.candidate(wanted)).into_iter().collect()
@@ -162,10 +162,10 @@ impl Index for Process {
         Ok(runs)
     }
 
-    async fn held(&self, wanted: &[Wanted]) -> Result<Vec<Held>> {
+    async fn held(&self, wanted: &[WorkflowKey]) -> Result<Vec<HeldRun>> {
         self.query(|database| {
             let (run, lease_has_ended) = (database.candidate(wanted), database.lease_ends <= self.sim.now());
-            database.owner().map(|owner| Held { run, owner: owner.clone(), lease_has_ended }).into_iter().collect()
+            database.owner().map(|owner| HeldRun { run, owner: owner.clone(), lease_has_ended }).into_iter().collect()
         })
         .await
     }

@@ -3,17 +3,17 @@
 use super::{
     actors::Job,
     code::{self, Datum},
+    invariants::{Fact, ensure},
     reference::{Branch, Reference},
-    witness::{Fact, ensure},
     world::Sim,
 };
 use crate::{engine::Behaviour, journal::State};
 
 pub fn judge(sim: &Sim, job: &Job, state: &State) -> Result<(), String> {
-    sim.meet(state.status().label());
-    let (database, witness, mut notes) = (sim.database.lock(), sim.witness.lock(), sim.notes.lock());
-    let has = |fact| witness.facts.contains_key(&fact);
-    let mut reference = Reference::new(&sim.program, &witness.endings);
+    sim.cover(state.status().label());
+    let (database, checker, mut notes) = (sim.database.lock(), sim.checker.lock(), sim.notes.lock());
+    let has = |fact| checker.facts.contains_key(&fact);
+    let mut reference = Reference::new(&sim.program, &checker.endings);
     let scope = job.inputs.iter().map(|(key, value)| (key.to_string(), Datum::of(value))).collect();
     let mut root = Branch { scope, last: None };
     let outcome = reference.run(0, &[], &mut root);
@@ -37,10 +37,10 @@ pub fn judge(sim: &Sim, job: &Job, state: &State) -> Result<(), String> {
             ensure!(!state.completed, "the run completed without {id}");
             continue;
         }
-        let (result, failures) = (witness.results.get(id), witness.failures.get(id).copied().unwrap_or(0));
+        let (result, failures) = (checker.results.get(id), checker.failures.get(id).copied().unwrap_or(0));
         ensure!(result.is_none_or(|result| *result == expected.result), "{id} has the result {result:?}");
         ensure!(failures == expected.failures, "{id} has {failures} failed attempts, not {}", expected.failures);
-        ensure!(witness.undoable.contains(id) == expected.undoable, "{id} is wrongly marked for undoing");
+        ensure!(checker.undoable.contains(id) == expected.undoable, "{id} is wrongly marked for undoing");
         if expected.transactional {
             let (name, indices) = id.split_at(id.find('[').unwrap_or(id.len()));
             rows.push(id.clone());
@@ -51,13 +51,13 @@ pub fn judge(sim: &Sim, job: &Job, state: &State) -> Result<(), String> {
     written.sort();
     rows.sort();
     ensure!(written == rows, "the transactions wrote {written:?}, not {rows:?}");
-    ensure!(!has(Fact::Unwinding) || witness.to_undo.is_empty(), "{:?} were never undone", witness.to_undo);
+    ensure!(!has(Fact::Unwinding) || checker.to_undo.is_empty(), "{:?} were never undone", checker.to_undo);
     ensure!(database.summary == Some(state.summary()), "the index says {:?}", database.summary);
 
     // These may end without a call.
     for step in sim.program.0.iter().filter(|step| has(Fact::Finished(step.path.clone()))) {
         if let Behaviour::Sleep { .. } | Behaviour::WaitFor { .. } = step.spec.behaviour {
-            notes.met.insert(step.spec.behaviour.kind().label());
+            notes.covered.insert(step.spec.behaviour.kind().label());
         }
     }
     Ok(())

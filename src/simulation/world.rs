@@ -11,7 +11,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{program::Program, store::Database, witness::Witness};
+use super::{invariants::InvariantChecker, program::Program, store::Database};
 use crate::{
     error::catch_panic,
     journal::{Millis, Name, Nonce, Owner},
@@ -32,7 +32,7 @@ pub struct Sim {
     began: Instant,
     rng: Mutex<Rng>,
     pub database: Mutex<Database>,
-    pub witness: Mutex<Witness>,
+    pub checker: Mutex<InvariantChecker>,
     pub notes: Mutex<Notes>,
 }
 
@@ -40,7 +40,7 @@ pub struct Sim {
 pub struct Notes {
     pub trace: Option<Vec<String>>,
     pub violation: Option<String>,
-    pub met: BTreeSet<&'static str>,
+    pub covered: BTreeSet<&'static str>,
     /// Each step that was called, with the digest of the scope that it saw.
     pub calls: BTreeSet<(String, i64)>,
     pub idempotency_keys: BTreeMap<String, String>,
@@ -62,7 +62,7 @@ impl Sim {
             began: Instant::now(),
             rng: rng.into(),
             database: Mutex::default(),
-            witness: Mutex::default(),
+            checker: Mutex::default(),
             notes: Notes { trace: traces.then(Vec::new), ..Notes::default() }.into(),
         }
     }
@@ -79,7 +79,7 @@ impl Sim {
         self.pick(0..100) < percent.into()
     }
 
-    pub fn is_stormy(&self) -> bool {
+    pub fn is_injecting_faults(&self) -> bool {
         self.now() < self.faults_end
     }
 
@@ -89,9 +89,9 @@ impl Sim {
         }
     }
 
-    pub fn meet(&self, what: &'static str) {
+    pub fn cover(&self, what: &'static str) {
         self.trace(|| format!("({what})"));
-        self.notes.lock().met.insert(what);
+        self.notes.lock().covered.insert(what);
     }
 
     /// Keeps the first violation, from which the others may follow.

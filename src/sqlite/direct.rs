@@ -16,7 +16,7 @@ use sqlx::{
 };
 
 /// A connection that sqlx has opened and will close, and does not touch in between.
-pub struct Direct {
+pub struct DirectConnection {
     connection: SqliteConnection,
     handle: NonNull<ffi::sqlite3>,
     /// How long its latest statements took.
@@ -24,23 +24,23 @@ pub struct Direct {
 }
 
 // SAFETY: a connection may move between threads, and `&mut self` keeps it to one at a time.
-unsafe impl Send for Direct {}
+unsafe impl Send for DirectConnection {}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Failure {
+pub struct SqliteError {
     code: c_int,
     message: String,
 }
 
-impl Failure {
+impl SqliteError {
     pub fn is_busy(&self) -> bool {
         self.code & 0xff == ffi::SQLITE_BUSY
     }
 }
 
 /// So that it is explained as sqlx's own errors are.
-impl DatabaseError for Failure {
+impl DatabaseError for SqliteError {
     fn message(&self) -> &str {
         &self.message
     }
@@ -102,7 +102,7 @@ impl Drop for Cursor {
     }
 }
 
-impl Direct {
+impl DirectConnection {
     pub async fn new(mut connection: SqliteConnection) -> sqlx::Result<Self> {
         let handle = connection.lock_handle().await?.as_raw_handle();
         Ok(Self { connection, handle, last_took: Duration::ZERO })
@@ -121,16 +121,18 @@ impl Direct {
     pub fn run(
         &mut self,
         sql: &CStr,
-        patience: Duration,
+        busy_timeout: Duration,
         mut on_row: impl FnMut(&Cursor),
-    ) -> Result<Vec<u64>, Failure> {
+    ) -> Result<Vec<u64>, SqliteError> {
         let began = Instant::now();
         let (handle, mut affected, mut rest) = (self.handle.as_ptr(), Vec::new(), sql.as_ptr());
         // SAFETY: the handle lives as long as `self`. SQLite reads only `sql`, and `rest` stays within it.
         unsafe {
-            let failure =
-                |code| Failure { code, message: CStr::from_ptr(ffi::sqlite3_errmsg(handle)).to_string_lossy().into() };
-            ffi::sqlite3_busy_timeout(handle, patience.as_millis() as c_int);
+            let failure = |code| SqliteError {
+                code,
+                message: CStr::from_ptr(ffi::sqlite3_errmsg(handle)).to_string_lossy().into(),
+            };
+            ffi::sqlite3_busy_timeout(handle, busy_timeout.as_millis() as c_int);
             while *rest != 0 {
                 let mut cursor = Cursor(null_mut());
                 match ffi::sqlite3_prepare_v2(handle, rest, -1, &mut cursor.0, &mut rest) {

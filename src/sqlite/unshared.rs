@@ -20,21 +20,21 @@ pub async fn connect(
 
     // An immutable connection takes no lock and touches no side file, so it cannot disturb the application.
     // It fails on a missing file and does not read the write-ahead log, so only a find is conclusive.
-    let mut onlooker = options.clone().read_only(true).immutable(true).connect().await.ok();
-    if let Some(connection) = &mut onlooker
-        && let Ok(Some(table)) = foreign_table(connection, own_prefix).await
+    let mut inspector = options.clone().read_only(true).immutable(true).connect().await.ok();
+    if let Some(connection) = &mut inspector
+        && let Ok(Some(table)) = application_table(connection, own_prefix).await
     {
-        return Err(refuse(path, table, reason, onlooker));
+        return Err(refuse(path, table, reason, inspector));
     }
 
     let mut connection = options.connect().await?;
-    match foreign_table(&mut connection, own_prefix).await? {
-        Some(table) => Err(refuse(path, table, reason, onlooker.into_iter().chain([connection]))),
+    match application_table(&mut connection, own_prefix).await? {
+        Some(table) => Err(refuse(path, table, reason, inspector.into_iter().chain([connection]))),
         None => Ok(connection),
     }
 }
 
-async fn foreign_table(connection: &mut SqliteConnection, own_prefix: &str) -> Result<Option<String>, Error> {
+async fn application_table(connection: &mut SqliteConnection, own_prefix: &str) -> Result<Option<String>, Error> {
     let query = sqlx::query_scalar("SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY name");
     let tables: Vec<String> = query.fetch_all(connection).await?;
     Ok(tables.into_iter().find(|name| !name.starts_with(own_prefix) && !name.starts_with("sqlite_")))
@@ -77,7 +77,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_foreign_table_is_refused_and_the_file_is_unchanged() {
+    async fn an_application_table_is_refused_and_the_file_is_unchanged() {
         let folder = tempfile::tempdir().unwrap();
         let (options, application) = database(folder.path(), "CREATE TABLE perdureXorders (id)").await;
         application.close().await.unwrap();
@@ -94,7 +94,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_foreign_table_that_is_still_in_the_log_is_refused() {
+    async fn an_application_table_that_is_still_in_the_log_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let (options, _open) = database(folder.path(), "PRAGMA journal_mode = WAL; CREATE TABLE orders (id)").await;
         let error = connect(&options, "perdure_", "locks are blind").await.unwrap_err();

@@ -56,7 +56,7 @@ pub trait Store: Send + Sync {
     }
 
     /// How long an owner keeps trying to write while the store is unavailable.
-    fn patience(&self) -> Duration {
+    fn retry_deadline(&self) -> Duration {
         Duration::from_secs(2)
     }
 }
@@ -67,12 +67,18 @@ pub trait Index: Send + Sync {
     async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(Name, Vec<Bytes>)>>;
 
     /// Unowned runs that have work to do, longest due first: up to `limit` of each kind.
-    async fn due(&self, wanted: &[Wanted], now: Millis, limit: usize, reserved_too: bool) -> Result<Vec<Candidate>>;
+    async fn due(
+        &self,
+        wanted: &[WorkflowKey],
+        now: Millis,
+        limit: usize,
+        reserved_too: bool,
+    ) -> Result<Vec<Candidate>>;
 
     /// Up to `limit` of `runs` that other workers will now leave alone for a moment. It only spares them lost races.
     async fn reserve(&self, runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>>;
 
-    async fn held(&self, wanted: &[Wanted]) -> Result<Vec<Held>>;
+    async fn held(&self, wanted: &[WorkflowKey]) -> Result<Vec<HeldRun>>;
 
     async fn count(&self, filter: &Filter) -> Result<u64>;
 
@@ -87,7 +93,7 @@ pub trait Index: Send + Sync {
 
 /// The runs that one plan can drive.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Wanted {
+pub struct WorkflowKey {
     pub workflow: Name,
     pub version: Option<Name>,
 }
@@ -95,12 +101,12 @@ pub struct Wanted {
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub id: Name,
-    pub kind: Wanted,
+    pub kind: WorkflowKey,
     /// Differs once the run has moved on.
     pub seq: u64,
 }
 
-pub struct Held {
+pub struct HeldRun {
     pub run: Candidate,
     pub owner: Owner,
     pub lease_has_ended: bool,

@@ -4,7 +4,7 @@ use super::files;
 use crate::{
     database::{
         parameters::{BOOLEANS, Parameters, normalized},
-        tls::{self, Demands, MODES, Mode, Pem, Roots, Tls},
+        tls::{self, MODES, Mode, Pem, RequestedModes, Roots, Tls},
         url::{ServerUrl, decode, invalid, split_port},
     },
     error::Result,
@@ -102,16 +102,16 @@ fn of_url(url: &ServerUrl) -> Result<Parameters> {
 
 /// Takes every parameter that is about TLS. libpq uses none on a Unix socket.
 pub fn tls(parameters: &mut Parameters, has_socket: bool, has_tcp: bool) -> Result<Tls> {
-    let mut demands = Demands::default();
-    demands.read(parameters, "sslmode", MODES)?;
-    demands.read_common(parameters)?;
+    let mut requested = RequestedModes::default();
+    requested.read(parameters, "sslmode", MODES)?;
+    requested.read_common(parameters)?;
     let root = parameters.take_filled(&["sslrootcert"]);
     let roots = match root {
         Some(root) if root.value == "system" => {
-            if demands.strongest()?.is_some_and(|mode| mode < Mode::VerifyFull) {
+            if requested.strongest()?.is_some_and(|mode| mode < Mode::VerifyFull) {
                 return invalid(format!("{}=system needs sslmode=verify-full, or no sslmode", root.name));
             }
-            demands.add(Mode::VerifyFull, &root.name);
+            requested.add(Mode::VerifyFull, &root.name);
             Roots::System
         }
         Some(root) => Roots::Given(vec![Pem::named(root)?]),
@@ -124,9 +124,9 @@ pub fn tls(parameters: &mut Parameters, has_socket: bool, has_tcp: bool) -> Resu
         if has_socket {
             return binding.unsupported("a Unix socket has no TLS, so name a host or remove it");
         }
-        demands.add(Mode::VerifyFull, &binding.name);
+        requested.add(Mode::VerifyFull, &binding.name);
     }
-    let mode = match demands.strongest()?.unwrap_or(Mode::Prefer) {
+    let mode = match requested.strongest()?.unwrap_or(Mode::Prefer) {
         // Anyone can get a certificate from a public authority, so there only the name proves something.
         Mode::VerifyCa if matches!(roots, Roots::Public) => Mode::VerifyFull,
         mode => mode,

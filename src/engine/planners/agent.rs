@@ -1,8 +1,8 @@
 use super::waits::await_answer;
 use crate::{
     engine::{
-        Task,
-        planner::{Next, Planner, Turn},
+        CallKind,
+        planner::{Next, Planner, PlannerContext},
     },
     journal::AfterFailure,
 };
@@ -10,16 +10,16 @@ use crate::{
 pub struct Agent;
 
 impl Planner for Agent {
-    fn advance(&mut self, turn: &mut Turn) -> Next {
-        await_answer(turn).unwrap_or_else(|| attempt(turn, Task::Run))
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        await_answer(context).unwrap_or_else(|| attempt(context, CallKind::Run))
     }
 }
 
 /// `task`, once any backoff is over; or `on_error`, once the attempts are spent.
-pub fn attempt(turn: &Turn, task: Task) -> Next {
-    match &turn.step().details().failure {
-        Some((_, AfterFailure::Retry(at))) if *at > turn.log.now => Next::Nap(*at),
-        Some((error, AfterFailure::Recover)) => Next::Call(Task::Recover(error.clone())),
-        _ => Next::Call(task),
+pub fn attempt(context: &PlannerContext, kind: CallKind) -> Next {
+    match &context.step().details().failure {
+        Some((_, AfterFailure::Retry(at))) if *at > context.log.now => Next::Sleep(*at),
+        Some((error, AfterFailure::Recover)) => Next::Call(CallKind::Recover(error.clone())),
+        _ => Next::Call(kind),
     }
 }

@@ -1,7 +1,7 @@
 use crate::{
     engine::{
-        Task,
-        planner::{Next, Planner, Turn},
+        CallKind,
+        planner::{Next, Planner, PlannerContext},
     },
     journal::Choice,
 };
@@ -13,10 +13,10 @@ pub struct Choose {
 }
 
 impl Planner for Choose {
-    fn advance(&mut self, turn: &mut Turn) -> Next {
-        let Some(Choice::Arm(arm)) = &turn.step().details().choice else { return Next::Call(Task::Choose) };
-        match turn.plan.arm(turn.place.node, arm) {
-            Some(child) if !std::mem::replace(&mut self.started, true) => turn.start(child, None),
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        let Some(Choice::Arm(arm)) = &context.step().details().choice else { return Next::Call(CallKind::Choose) };
+        match context.plan.arm(context.place.node, arm) {
+            Some(child) if !std::mem::replace(&mut self.started, true) => context.start(child, None),
             _ => Next::Finish,
         }
     }

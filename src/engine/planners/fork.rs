@@ -2,19 +2,19 @@
 
 use crate::{
     engine::{
-        Behaviour, Task,
-        flights::Slot,
-        planner::{Child, Next, Planner, Turn},
+        Behaviour, CallKind,
+        in_flight::Slot,
+        planner::{Child, Next, Planner, PlannerContext},
         reply::write_conflict,
     },
-    journal::{Change, Failure, Join, Lanes, Outcome, Record, Write},
+    journal::{Change, Join, Lanes, Record, StepFailure, ValueSource, Write},
 };
 
 /// Branches under way. A failure waits for the others, so that none of their work is lost.
 #[derive(Default)]
 struct Running {
     left: Option<usize>,
-    failure: Option<(u32, Failure)>,
+    failure: Option<(u32, StepFailure)>,
 }
 
 impl Running {
@@ -23,10 +23,10 @@ impl Running {
         if children.is_empty() { Next::Again } else { Next::Start(children) }
     }
 
-    fn ended(&mut self, turn: &mut Turn, tag: u32, failure: Option<Failure>) -> Option<Next> {
+    fn ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
         if let Some(failure) = failure {
-            if !turn.place.collected {
-                turn.doom.get_or_insert_with(|| failure.clone());
+            if !context.place.collected {
+                context.pending_failure.get_or_insert_with(|| failure.clone());
             }
             if self.failure.as_ref().is_none_or(|(first, _)| tag < *first) {
                 self.failure = Some((tag, failure));
@@ -44,25 +44,25 @@ impl Running {
 pub struct Parallel(Running);
 
 impl Planner for Parallel {
-    fn advance(&mut self, turn: &mut Turn) -> Next {
-        let (children, (step, lane)) = (&turn.node().children, turn.address());
-        let names: Vec<_> = children.iter().map(|&child| turn.plan.landmark(child).clone()).collect();
-        if !turn.log.state.branches.is_open(&step) {
-            return turn.record(Record::Forked { step, lane, lanes: Lanes::Named(names) });
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        let (children, (step, lane)) = (&context.node().children, context.address());
+        let names: Vec<_> = children.iter().map(|&child| context.plan.stable_name(child).clone()).collect();
+        if !context.log.state.branches.is_open(&step) {
+            return context.record(Record::Forked { step, lane, lanes: Lanes::Named(names) });
         }
         if self.0.left.is_some() {
-            return turn.record(Record::Joined { step, lane, join: Join::Merge(names) });
+            return context.record(Record::Joined { step, lane, join: Join::Merge(names) });
         }
         let branches = (0..).zip(children.iter().zip(names)).map(|(tag, (&child, name))| {
-            let mut place = turn.place.inner(turn.plan, child, None).in_lane(turn.place, name);
+            let mut place = context.place.inner(context.plan, child, None).in_lane(context.place, name);
             place.concurrent |= children.len() > 1;
             Child { tag, place }
         });
         self.0.start(branches.collect())
     }
 
-    fn child_ended(&mut self, turn: &mut Turn, tag: u32, failure: Option<Failure>) -> Option<Next> {
-        self.0.ended(turn, tag, failure)
+    fn child_ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
+        self.0.ended(context, tag, failure)
     }
 }
 
@@ -70,60 +70,66 @@ impl Planner for Parallel {
 pub struct ForEach(Running);
 
 impl Planner for ForEach {
-    fn advance(&mut self, turn: &mut Turn) -> Next {
-        let (node, (step, lane)) = (turn.node(), turn.address());
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        let (node, (step, lane)) = (context.node(), context.address());
         let Behaviour::ForEach { items_key, item_key, collect, concurrency, collect_failures } = &node.spec.behaviour
         else {
             unreachable!("only for_each gets this planner")
         };
-        let branches = &turn.log.state.branches;
+        let branches = &context.log.state.branches;
         if !branches.is_open(&step) {
             if !branches.scope(lane.as_ref()).get(items_key).is_some_and(|items| items.is_list()) {
-                return Next::Call(Task::Items);
+                return Next::Call(CallKind::Items);
             }
-            let lanes = Lanes::Items { items: Outcome::Key(items_key.clone()), item_key: item_key.clone() };
-            return turn.record(Record::Forked { step, lane, lanes });
+            let lanes = Lanes::Items { items: ValueSource::Key(items_key.clone()), item_key: item_key.clone() };
+            return context.record(Record::Forked { step, lane, lanes });
         }
         if self.0.left.is_some() {
             let output_key = node.spec.output_key.clone();
             let writes: Vec<_> =
                 output_key.iter().map(|key| Write { key: key.clone(), change: Change::Keep }).collect();
-            if let Some(error) = write_conflict(turn.log.state, &step, &lane, &writes) {
-                return turn.stop(&error.class, error.message);
+            if let Some(error) = write_conflict(context.log.state, &step, &lane, &writes) {
+                return context.stop(&error.class, error.message);
             }
             let join = Join::Collect { collect: collect.clone(), output_key };
-            return turn.record(Record::Joined { step, lane, join });
+            return context.record(Record::Joined { step, lane, join });
         }
-        let details = turn.step().details();
+        let details = context.step().details();
         let indices = (0..details.lanes.unwrap_or(0)).filter(|index| !details.abandoned.contains(index));
         let items = indices.map(|index| {
-            let mut place = turn.place.inner(turn.plan, node.children[0], Some(index));
+            let mut place = context.place.inner(context.plan, node.children[0], Some(index));
             let slot = Slot { fork: step.clone(), index, limit: *concurrency };
             place.slots = place.slots.iter().cloned().chain([slot]).collect();
             place.concurrent |= *concurrency > 1;
             place.collected |= collect_failures;
-            Child { tag: index, place: place.in_lane(turn.place, index.to_string().into()) }
+            Child { tag: index, place: place.in_lane(context.place, index.to_string().into()) }
         });
         let next = self.0.start(items.collect());
-        self.report(turn);
+        self.report(context);
         next
     }
 
-    fn child_ended(&mut self, turn: &mut Turn, index: u32, mut failure: Option<Failure>) -> Option<Next> {
-        let collects = matches!(turn.node().spec.behaviour, Behaviour::ForEach { collect_failures: true, .. });
-        if let Some(Failure { error, .. }) = failure.take_if(|_| collects) {
-            turn.record(Record::Abandoned { step: turn.place.id.clone(), index, error });
+    fn child_ended(
+        &mut self,
+        context: &mut PlannerContext,
+        index: u32,
+        mut failure: Option<StepFailure>,
+    ) -> Option<Next> {
+        let collects = matches!(context.node().spec.behaviour, Behaviour::ForEach { collect_failures: true, .. });
+        if let Some(StepFailure { error, .. }) = failure.take_if(|_| collects) {
+            context.record(Record::Abandoned { step: context.place.id.clone(), index, error });
         }
-        let next = self.0.ended(turn, index, failure);
-        self.report(turn);
+        let next = self.0.ended(context, index, failure);
+        self.report(context);
         next
     }
 }
 
 impl ForEach {
-    fn report(&self, turn: &mut Turn) {
-        let all = turn.step().details().lanes.unwrap_or(0);
-        turn.progress
-            .insert(turn.node().name.indexed(&turn.place.indices), (all - self.0.left.unwrap_or(0) as u32, all));
+    fn report(&self, context: &mut PlannerContext) {
+        let all = context.step().details().lanes.unwrap_or(0);
+        context
+            .progress
+            .insert(context.node().name.indexed(&context.place.indices), (all - self.0.left.unwrap_or(0) as u32, all));
     }
 }

@@ -1,7 +1,7 @@
 use crate::{
     engine::{
-        Behaviour, Task,
-        planner::{Next, Planner, Turn},
+        Behaviour, CallKind,
+        planner::{Next, Planner, PlannerContext},
     },
     journal::{Choice, Name, Record},
 };
@@ -24,50 +24,54 @@ pub fn decision_after_test(met: bool, pass: u32, after: Option<Name>, ends_pass:
 }
 
 impl Planner for Repeat {
-    fn advance(&mut self, turn: &mut Turn) -> Next {
-        let (node, (step, lane)) = (turn.node(), turn.address());
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        let (node, (step, lane)) = (context.node(), context.address());
         let Behaviour::Loop { until, max_iterations, stepwise, fail_when_exhausted } = node.spec.behaviour else {
             unreachable!("only loops get this planner")
         };
-        let Some(choice @ Choice::Continue { pass, after }) = &turn.step().details().choice else {
-            return turn.record(Record::Decided { step, lane, choice: Choice::Continue { pass: 0, after: None } });
+        let Some(choice @ Choice::Continue { pass, after }) = &context.step().details().choice else {
+            return context.record(Record::Decided { step, lane, choice: Choice::Continue { pass: 0, after: None } });
         };
         let pass = *pass;
         let next = match &mut self.following {
             Some((followed, next)) if followed == choice => next,
             following => {
-                let is_done = |&child: &usize| Some(turn.plan.landmark(child)) == after.as_ref();
+                let is_done = |&child: &usize| Some(context.plan.stable_name(child)) == after.as_ref();
                 self.moved = false;
                 let next = node.children.iter().position(is_done).map_or(0, |done| done + 1);
                 &mut following.insert((choice.clone(), next)).1
             }
         };
 
-        if pass >= max_iterations && *next == 0 && !turn.has_begun(node.children[0], pass) {
+        if pass >= max_iterations && *next == 0 && !context.has_begun(node.children[0], pass) {
             if until && fail_when_exhausted {
                 let message = format!(
                     "{:?} ran {pass} times and its until= was never met (nor is it while a key that it reads is missing); \
                      raise max_iterations and resume, or pass on_exhausted=\"continue\"",
                     node.name
                 );
-                return turn.stop("LoopExhausted", message);
+                return context.stop("LoopExhausted", message);
             }
-            return turn.record(Record::Decided { step, lane, choice: Choice::Exit { after: None } });
+            return context.record(Record::Decided { step, lane, choice: Choice::Exit { after: None } });
         }
         let ends_pass = *next == node.children.len();
         if until && (ends_pass || stepwise && self.moved) {
-            let after = (!ends_pass).then(|| turn.plan.landmark(node.children[*next - 1]).clone());
-            return Next::Call(Task::Test { pass, after, ends_pass });
+            let after = (!ends_pass).then(|| context.plan.stable_name(node.children[*next - 1]).clone());
+            return Next::Call(CallKind::Test { pass, after, ends_pass });
         }
         if ends_pass {
-            return turn.record(Record::Decided { step, lane, choice: decision_after_test(false, pass, None, true) });
+            return context.record(Record::Decided {
+                step,
+                lane,
+                choice: decision_after_test(false, pass, None, true),
+            });
         }
         (*next, self.moved) = (*next + 1, true);
-        turn.start(node.children[*next - 1], Some(pass))
+        context.start(node.children[*next - 1], Some(pass))
     }
 }
 
-impl Turn<'_, '_> {
+impl PlannerContext<'_, '_> {
     /// Whether a pass is under way. One may be, past the cap, when the cap was lowered.
     fn has_begun(&self, child: usize, pass: u32) -> bool {
         let place = self.place.inner(self.plan, child, Some(pass));

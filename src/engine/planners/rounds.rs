@@ -4,10 +4,10 @@
 use super::{agent::attempt, waits::await_answer};
 use crate::{
     engine::{
-        Task,
-        planner::{Child, Next, Planner, Turn},
+        CallKind,
+        planner::{Child, Next, Planner, PlannerContext},
     },
-    journal::{Failure, Name, Record},
+    journal::{Name, Record, StepFailure},
 };
 
 const DECISION: u32 = 0;
@@ -19,35 +19,35 @@ pub struct Rounds;
 struct Decide(Name);
 
 impl Planner for Rounds {
-    fn advance(&mut self, turn: &mut Turn) -> Next {
-        let (rounds, node, (step, lane)) = (&turn.step().details().rounds, turn.place.node, turn.address());
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        let (rounds, node, (step, lane)) = (&context.step().details().rounds, context.place.node, context.address());
         let Some(pick) = rounds.last().and_then(|round| round.picks.get(round.results.len())) else {
-            let place = turn.place.inner(turn.plan, node, Some(rounds.len() as u32));
+            let place = context.place.inner(context.plan, node, Some(rounds.len() as u32));
             return Next::Delegate(Child { tag: DECISION, place }, Box::new(Decide(step)));
         };
         // Only an accepted change can have taken the child away.
-        let Some(child) = turn.plan.child_at(node, &pick.step) else {
-            return turn.record(Record::Returned { step, lane });
+        let Some(child) = context.plan.child_at(node, &pick.step) else {
+            return context.record(Record::Returned { step, lane });
         };
         let number = rounds.iter().map(|round| round.results.len() as u32).sum();
-        let mut place = turn.place.inner(turn.plan, turn.node().children[child], Some(number));
+        let mut place = context.place.inner(context.plan, context.node().children[child], Some(number));
         place.argument.clone_from(&pick.argument);
         Next::Start(vec![Child { tag: PICK, place }])
     }
 
-    fn child_ended(&mut self, turn: &mut Turn, tag: u32, failure: Option<Failure>) -> Option<Next> {
-        let (step, lane) = turn.address();
-        failure.map(Next::Fail).or_else(|| (tag == PICK).then(|| turn.record(Record::Returned { step, lane })))
+    fn child_ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
+        let (step, lane) = context.address();
+        failure.map(Next::Fail).or_else(|| (tag == PICK).then(|| context.record(Record::Returned { step, lane })))
     }
 }
 
 impl Planner for Decide {
-    fn advance(&mut self, turn: &mut Turn) -> Next {
-        let planner = turn.log.state.steps.get(&self.0);
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        let planner = context.log.state.steps.get(&self.0);
         if planner.finished || planner.has_stopped() {
             return Next::Finish;
         }
         let rounds = planner.details().rounds.clone();
-        await_answer(turn).unwrap_or_else(|| attempt(turn, Task::Plan(rounds)))
+        await_answer(context).unwrap_or_else(|| attempt(context, CallKind::Plan(rounds)))
     }
 }

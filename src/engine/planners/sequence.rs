@@ -1,6 +1,6 @@
 use crate::{
-    engine::planner::{Next, Planner, Turn},
-    journal::{Outcome, Record},
+    engine::planner::{Next, Planner, PlannerContext},
+    journal::{Record, ValueSource},
 };
 
 #[derive(Default)]
@@ -9,17 +9,17 @@ pub struct Sequence {
 }
 
 impl Planner for Sequence {
-    fn advance(&mut self, turn: &mut Turn) -> Next {
-        let node = turn.node();
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        let node = context.node();
         if let Some(&child) = node.children.get(self.started) {
             self.started += 1;
-            return turn.start(child, None);
+            return context.start(child, None);
         }
         match &node.spec.output_key {
             // A nested workflow's output is its result, for `for_each` and for its parent's output.
-            Some(key) if turn.place.node != 0 => {
-                let ((step, lane), result) = (turn.address(), Some(Outcome::Key(key.clone())));
-                turn.record(Record::Done { step, lane, writes: Vec::new(), result, undoable: false })
+            Some(key) if context.place.node != 0 => {
+                let ((step, lane), result) = (context.address(), Some(ValueSource::Key(key.clone())));
+                context.record(Record::Done { step, lane, writes: Vec::new(), result, undoable: false })
             }
             _ => Next::Finish,
         }

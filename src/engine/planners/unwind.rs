@@ -1,8 +1,8 @@
 use super::agent::attempt;
 use crate::{
     engine::{
-        Task,
-        planner::{Child, Next, Place, Planner, Turn},
+        CallKind,
+        planner::{Child, Next, Place, Planner, PlannerContext},
     },
     journal::Name,
 };
@@ -14,10 +14,10 @@ pub struct Unwind;
 struct UndoOne(Name);
 
 impl Planner for Unwind {
-    fn advance(&mut self, turn: &mut Turn) -> Next {
-        let Some(step) = turn.log.state.undo.last().map(|undo| undo.step.clone()) else { return Next::Finish };
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        let Some(step) = context.log.state.undo.last().map(|undo| undo.step.clone()) else { return Next::Finish };
         let (identity, indices) = step.split_indices();
-        let node = turn.plan.undoer(&step).expect("replanning drops what the plan cannot undo");
+        let node = context.plan.undoer(&step).expect("replanning drops what the plan cannot undo");
         let place = Place { node, id: format!("{identity}/undo").into(), indices, ..Place::root() };
         let place = Place { id: place.id.indexed(&place.indices), ..place };
         Next::Delegate(Child { tag: 0, place }, Box::new(UndoOne(step)))
@@ -25,9 +25,9 @@ impl Planner for Unwind {
 }
 
 impl Planner for UndoOne {
-    fn advance(&mut self, turn: &mut Turn) -> Next {
-        match turn.log.state.undo.last().filter(|undo| undo.step == self.0) {
-            Some(undo) => attempt(turn, Task::Undo { step: undo.step.clone(), result: undo.result.clone() }),
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        match context.log.state.undo.last().filter(|undo| undo.step == self.0) {
+            Some(undo) => attempt(context, CallKind::Undo { step: undo.step.clone(), result: undo.result.clone() }),
             None => Next::Finish,
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::{Catalogue, Samples, Table};
 
-const FILLERS: &str = "a all an and any are as at be by did do does each find for from give has have how in is it list many \
+const STOP_WORDS: &str = "a all an and any are as at be by did do does each find for from give has have how in is it list many \
                        me most much not of on or return show than that the their there this to was were what when where \
                        which who whose with";
 /// How much a word counts in a table's name, beside one in a column's name or a comment.
@@ -34,11 +34,11 @@ fn words(text: &str) -> Vec<String> {
         previous = character;
     }
     let words = spaced.split(|c: char| !c.is_alphabetic()).filter(|word| word.len() > 1);
-    words.filter(|word| !FILLERS.split(' ').any(|filler| filler == *word)).map(stem).collect()
+    words.filter(|word| !STOP_WORDS.split(' ').any(|stop_word| stop_word == *word)).map(stem).collect()
 }
 
 /// Names run words together, as in `countrylanguage`, and questions inflect them.
-fn likeness(asked: &str, known: &str) -> f64 {
+fn similarity(asked: &str, known: &str) -> f64 {
     match (asked.len().min(known.len()), asked == known) {
         (_, true) => 1.0,
         (4.., _) if known.contains(asked) || asked.starts_with(known) => 0.6,
@@ -84,7 +84,7 @@ impl Catalogue {
         let mut scores = vec![0.0; self.tables.len()];
         for asked in words(question).into_iter().collect::<indexmap::IndexSet<_>>().iter().take(200) {
             let best = |known: &HashMap<String, f64>| {
-                known.iter().map(|(word, weight)| likeness(asked, word) * weight).fold(0.0, f64::max)
+                known.iter().map(|(word, weight)| similarity(asked, word) * weight).fold(0.0, f64::max)
             };
             let fits: Vec<_> = vocabularies.iter().map(best).collect();
             let rarity = (1.0 + scores.len() as f64 / fits.iter().filter(|fit| **fit > 0.0).count().max(1) as f64).ln();
@@ -102,8 +102,8 @@ impl Catalogue {
         }
         let (neighbours, own) = (self.neighbours(), self.scores(question));
         let spread = |scores: &[f64]| -> Vec<_> {
-            let lent = |index: usize| neighbours[index].iter().map(|&other| scores[other]).fold(0.0, f64::max);
-            all.clone().map(|index| own[index] + SPREAD * lent(index)).collect()
+            let of_neighbours = |index: usize| neighbours[index].iter().map(|&other| scores[other]).fold(0.0, f64::max);
+            all.clone().map(|index| own[index] + SPREAD * of_neighbours(index)).collect()
         };
         let scores = spread(&spread(&own));
         let mut ranked: Vec<_> = all.collect();

@@ -38,7 +38,7 @@ fn remark(parts: &[(&str, &str)]) -> String {
 
 impl Catalogue {
     /// In quotes only where it needs them.
-    fn spell(&self, name: &str) -> String {
+    fn identifier(&self, name: &str) -> String {
         let keeps_case = self.dialect != Dialect::Postgres;
         let is_plain = |c: char| {
             c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_' || (keeps_case && c.is_ascii_uppercase())
@@ -50,21 +50,21 @@ impl Catalogue {
         if needs_quotes { self.dialect.identifier(name) } else { name.into() }
     }
 
-    fn spell_all(&self, names: &[String]) -> String {
-        format!("({})", names.iter().map(|name| self.spell(name)).collect::<Vec<_>>().join(", "))
+    fn identifier_list(&self, names: &[String]) -> String {
+        format!("({})", names.iter().map(|name| self.identifier(name)).collect::<Vec<_>>().join(", "))
     }
 
     fn shown_name(&self, index: usize) -> String {
         let table = &self.tables[index];
-        let schema = if table.is_on_path { String::new() } else { self.spell(&table.schema) + "." };
-        schema + &self.spell(&table.name)
+        let schema = if table.is_on_path { String::new() } else { self.identifier(&table.schema) + "." };
+        schema + &self.identifier(&table.name)
     }
 
     fn points_to(&self, Reference { target, target_columns, .. }: &Reference) -> String {
         let target = self.find(target).map(|target| self.shown_name(target)).unwrap_or_default();
         format!(
             " REFERENCES {target}{}",
-            if target_columns.is_empty() { String::new() } else { self.spell_all(target_columns) }
+            if target_columns.is_empty() { String::new() } else { self.identifier_list(target_columns) }
         )
     }
 
@@ -73,7 +73,7 @@ impl Catalogue {
         let mut lines = Vec::new();
         for column in &table.columns {
             let is_only = |columns: &[String]| matches!(columns, [only] if only.eq_ignore_ascii_case(&column.name));
-            let mut line = format!("{} {}", self.spell(&column.name), column.kind).trim_end().to_owned();
+            let mut line = format!("{} {}", self.identifier(&column.name), column.kind).trim_end().to_owned();
             line += if is_only(&table.primary_key) {
                 " PRIMARY KEY"
             } else if column.is_required {
@@ -86,10 +86,13 @@ impl Catalogue {
             lines.push((line, remark(&[("", &column.comment), ("one of ", &column.values), ("e.g. ", sample)])));
         }
         if table.primary_key.len() > 1 {
-            lines.push((format!("PRIMARY KEY {}", self.spell_all(&table.primary_key)), String::new()));
+            lines.push((format!("PRIMARY KEY {}", self.identifier_list(&table.primary_key)), String::new()));
         }
         for key in table.references.iter().filter(|key| key.columns.len() > 1) {
-            lines.push((format!("FOREIGN KEY {}{}", self.spell_all(&key.columns), self.points_to(key)), String::new()));
+            lines.push((
+                format!("FOREIGN KEY {}{}", self.identifier_list(&key.columns), self.points_to(key)),
+                String::new(),
+            ));
         }
         let comma = |number: usize| if number + 1 < lines.len() { "," } else { "" };
         let body: String = lines

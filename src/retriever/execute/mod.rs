@@ -7,7 +7,7 @@ mod sqlite;
 
 use std::{sync::OnceLock, time::Duration};
 
-pub use sqlite::{CTE_PREFIX, Permit};
+pub use sqlite::{CTE_PREFIX, ReadPermissions};
 
 use crate::{
     database::{Address, Connection, Pool},
@@ -36,14 +36,14 @@ pub enum Datum {
     Bytes(Vec<u8>),
     /// A value in its usual SQL spelling, for the host to make its own `decimal`, `date`, `time`, `datetime`,
     /// `interval`, `uuid` or `json` of.
-    Spelled(&'static str, String),
+    TextEncoded(&'static str, String),
     Array(Vec<Datum>),
 }
 
 impl Datum {
     pub fn text(&self) -> String {
         match self {
-            Datum::Text(text) | Datum::Spelled(_, text) => text.clone(),
+            Datum::Text(text) | Datum::TextEncoded(_, text) => text.clone(),
             Datum::Bytes(bytes) => String::from_utf8_lossy(bytes).into(),
             _ => String::new(),
         }
@@ -55,7 +55,7 @@ impl Datum {
 
     fn size(&self) -> usize {
         match self {
-            Datum::Text(text) | Datum::Spelled(_, text) => text.len(),
+            Datum::Text(text) | Datum::TextEncoded(_, text) => text.len(),
             Datum::Bytes(bytes) => bytes.len(),
             Datum::Array(items) => items.iter().map(Datum::size).sum(),
             _ => 8,
@@ -100,7 +100,7 @@ impl Rows {
 }
 
 /// What a database's error means here.
-enum Complaint {
+enum QueryErrorKind {
     UnknownColumn,
     NotAllowed,
     TimedOut,
@@ -143,7 +143,7 @@ impl Database {
     }
 
     /// `permit` is what SQLite's authorizer allows; without one the query is Perdure's own.
-    pub async fn run(&self, sql: &str, limits: Limits, permit: Option<Permit>) -> Result<Rows> {
+    pub async fn run(&self, sql: &str, limits: Limits, permissions: Option<ReadPermissions>) -> Result<Rows> {
         let mut lease = self.pool().lease().await;
         loop {
             let was_idle = lease.connection.is_some();
@@ -155,7 +155,7 @@ impl Database {
             let work = async {
                 match &mut connection {
                     Connection::Direct(_) => unreachable!("only the store opens these"),
-                    Connection::Sqlite(connection) => sqlite::run(connection, sql, limits, permit.clone()).await,
+                    Connection::Sqlite(connection) => sqlite::run(connection, sql, limits, permissions.clone()).await,
                     Connection::Postgres(connection) => postgres::run(connection, sql, limits, &zone).await,
                     Connection::MySql(connection) => mysql::run(connection, sql, limits, self.sql_mode.get()).await,
                 }
@@ -179,21 +179,21 @@ impl Database {
         let (sqlx::Error::Database(cause), general) = (error, self.address.explain("failed", error)) else {
             return self.address.explain("failed", error);
         };
-        let (complaint, message) = match self.address {
-            Address::Sqlite(_) => sqlite::complaint(&**cause),
-            Address::Postgres(..) => postgres::complaint(&**cause),
-            Address::MySql(..) => mysql::complaint(&**cause),
+        let (kind, message) = match self.address {
+            Address::Sqlite(_) => sqlite::classify(&**cause),
+            Address::Postgres(..) => postgres::classify(&**cause),
+            Address::MySql(..) => mysql::classify(&**cause),
         };
-        match (complaint, general) {
-            (Complaint::TimedOut, _) => timed_out(limits),
-            (Complaint::UnknownColumn, _) => {
+        match (kind, general) {
+            (QueryErrorKind::TimedOut, _) => timed_out(limits),
+            (QueryErrorKind::UnknownColumn, _) => {
                 Error::QueryRefused(format!("{message:.500}; use only the columns of the schema"))
             }
-            (Complaint::NotAllowed, _) => {
+            (QueryErrorKind::NotAllowed, _) => {
                 Error::QueryRefused(format!("{message:.500}; only read the tables of the schema"))
             }
-            (Complaint::Other, general @ Error::Unavailable(_)) => general,
-            (Complaint::Other, _) => Error::QueryFailed(format!("{message:.500}")),
+            (QueryErrorKind::Other, general @ Error::Unavailable(_)) => general,
+            (QueryErrorKind::Other, _) => Error::QueryFailed(format!("{message:.500}")),
         }
     }
 }

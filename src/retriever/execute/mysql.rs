@@ -7,7 +7,7 @@ use sqlx::{
     mysql::{MySqlDatabaseError, MySqlRow},
 };
 
-use super::{Complaint, Datum, Limits, Rows};
+use super::{Datum, Limits, QueryErrorKind, Rows};
 
 pub async fn run(
     connection: &mut MySqlConnection,
@@ -57,27 +57,27 @@ fn datum(row: &MySqlRow, index: usize) -> sqlx::Result<Datum> {
     }
     let (kind, bytes) = (value.type_info(), row.try_get_unchecked::<&[u8], _>(index)?);
     let text = String::from_utf8_lossy(bytes);
-    let spelled = |kind| Datum::Spelled(kind, text.to_string());
+    let text_encoded = |kind| Datum::TextEncoded(kind, text.to_string());
     Ok(match kind.name() {
         _ if <str as Type<MySql>>::compatible(&kind) => Datum::Text(text.into()),
         name if name.contains("INT") || ["BOOLEAN", "YEAR"].contains(&name) => Datum::parsed(&text, Datum::Int),
         "FLOAT" | "DOUBLE" => Datum::parsed(&text, Datum::Float),
-        "DECIMAL" => spelled("decimal"),
-        "DATE" => spelled("date"),
-        "DATETIME" | "TIMESTAMP" => spelled("datetime"),
-        "TIME" => spelled("interval"),
-        "JSON" => spelled("json"),
+        "DECIMAL" => text_encoded("decimal"),
+        "DATE" => text_encoded("date"),
+        "DATETIME" | "TIMESTAMP" => text_encoded("datetime"),
+        "TIME" => text_encoded("interval"),
+        "JSON" => text_encoded("json"),
         "SET" => Datum::Text(text.into()),
         _ => Datum::Bytes(bytes.into()),
     })
 }
 
-pub fn complaint(error: &dyn DatabaseError) -> (Complaint, String) {
-    let complaint = match error.try_downcast_ref::<MySqlDatabaseError>().map(MySqlDatabaseError::number) {
-        Some(1028 | 1205 | 1969 | 3024) => Complaint::TimedOut,
-        Some(1054) => Complaint::UnknownColumn,
-        Some(1792) => Complaint::NotAllowed,
-        _ => Complaint::Other,
+pub fn classify(error: &dyn DatabaseError) -> (QueryErrorKind, String) {
+    let kind = match error.try_downcast_ref::<MySqlDatabaseError>().map(MySqlDatabaseError::number) {
+        Some(1028 | 1205 | 1969 | 3024) => QueryErrorKind::TimedOut,
+        Some(1054) => QueryErrorKind::UnknownColumn,
+        Some(1792) => QueryErrorKind::NotAllowed,
+        _ => QueryErrorKind::Other,
     };
-    (complaint, error.message().into())
+    (kind, error.message().into())
 }

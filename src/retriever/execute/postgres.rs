@@ -9,7 +9,7 @@ use sqlx::{
     postgres::{PgDatabaseError, PgRow},
 };
 
-use super::{Complaint, Datum, Limits, Rows};
+use super::{Datum, Limits, QueryErrorKind, Rows};
 
 /// The OIDs of a type and of its array, and how to read it. Any other type is text.
 const TYPES: &[(u32, u32, &str)] = &[
@@ -85,7 +85,7 @@ fn scalar(kind: &'static str, text: &str) -> Datum {
         "float" => Datum::parsed(text, Datum::Float),
         "bytes" => hex::decode(text.trim_start_matches("\\x")).map_or_else(|_| Datum::Text(text.into()), Datum::Bytes),
         "text" => Datum::Text(text.into()),
-        _ => Datum::Spelled(kind, text.into()),
+        _ => Datum::TextEncoded(kind, text.into()),
     }
 }
 
@@ -118,13 +118,13 @@ fn array(kind: &'static str, text: &mut Peekable<Chars>) -> Datum {
     Datum::Array(items)
 }
 
-pub fn complaint(error: &dyn DatabaseError) -> (Complaint, String) {
+pub fn classify(error: &dyn DatabaseError) -> (QueryErrorKind, String) {
     let hint = error.try_downcast_ref::<PgDatabaseError>().and_then(PgDatabaseError::hint);
-    let complaint = match error.code().as_deref() {
-        Some("57014") => Complaint::TimedOut,
-        Some("42703" | "42P01") => Complaint::UnknownColumn,
-        Some("25006") => Complaint::NotAllowed,
-        _ => Complaint::Other,
+    let kind = match error.code().as_deref() {
+        Some("57014") => QueryErrorKind::TimedOut,
+        Some("42703" | "42P01") => QueryErrorKind::UnknownColumn,
+        Some("25006") => QueryErrorKind::NotAllowed,
+        _ => QueryErrorKind::Other,
     };
-    (complaint, format!("{}{}", error.message(), hint.map_or(String::new(), |hint| format!(" ({hint})"))))
+    (kind, format!("{}{}", error.message(), hint.map_or(String::new(), |hint| format!(" ({hint})"))))
 }

@@ -12,7 +12,7 @@ use sqlx::{
     sqlite::SqliteRow,
 };
 
-use super::{Complaint, Datum, Limits, Rows};
+use super::{Datum, Limits, QueryErrorKind, Rows};
 use crate::retriever::catalogue::Table;
 
 pub const CTE_PREFIX: &str = "perdure_cte_";
@@ -21,14 +21,14 @@ const LONGEST_VALUE: c_int = 64 << 20;
 
 /// What one query may read, in lowercase.
 #[derive(Clone, Default)]
-pub struct Permit {
+pub struct ReadPermissions {
     pub whole_tables: HashSet<String>,
     columns: HashSet<(String, String)>,
     /// Those of the row filters, which may read what is hidden.
     filter_words: HashSet<String>,
 }
 
-impl Permit {
+impl ReadPermissions {
     pub fn allow(&mut self, table: &Table) {
         let name = table.name.to_lowercase();
         self.columns.extend(table.columns.iter().map(|column| (name.clone(), column.name.to_lowercase())));
@@ -57,7 +57,7 @@ impl Permit {
 
 /// `within` names the view that asks, if one does.
 unsafe extern "C" fn authorize(
-    permit: *mut c_void,
+    permissions: *mut c_void,
     action: c_int,
     first: *const c_char,
     second: *const c_char,
@@ -69,11 +69,11 @@ unsafe extern "C" fn authorize(
         if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().to_lowercase() }
     };
     // SAFETY: the connection's progress handler keeps the permit alive.
-    let permit = unsafe { &*permit.cast::<Permit>() };
+    let permissions = unsafe { &*permissions.cast::<ReadPermissions>() };
     let is_allowed = match action {
         ffi::SQLITE_SELECT | ffi::SQLITE_RECURSIVE => true,
         ffi::SQLITE_FUNCTION => text(second) != "load_extension",
-        ffi::SQLITE_READ => permit.may_read(text(first), text(second), text(within)),
+        ffi::SQLITE_READ => permissions.may_read(text(first), text(second), text(within)),
         ffi::SQLITE_PRAGMA => text(first) == "data_version",
         _ => false,
     };
@@ -85,12 +85,12 @@ pub async fn run(
     connection: &mut SqliteConnection,
     sql: &str,
     limits: Limits,
-    permit: Option<Permit>,
+    permissions: Option<ReadPermissions>,
 ) -> sqlx::Result<(Rows, bool)> {
-    let (is_wanted, deadline, permit) = (Arc::new(()), Instant::now() + limits.timeout, permit.map(Arc::new));
+    let (is_wanted, deadline, permissions) = (Arc::new(()), Instant::now() + limits.timeout, permissions.map(Arc::new));
     {
         let mut handle = connection.lock_handle().await?;
-        let (raw, wanted, kept) = (handle.as_raw_handle().as_ptr(), Arc::downgrade(&is_wanted), permit.clone());
+        let (raw, wanted, kept) = (handle.as_raw_handle().as_ptr(), Arc::downgrade(&is_wanted), permissions.clone());
         handle.set_progress_handler(1000, move || {
             let _keeps_alive = &kept;
             wanted.strong_count() > 0 && Instant::now() < deadline
@@ -102,8 +102,8 @@ pub async fn run(
                 ffi::SQLITE_LIMIT_LENGTH,
                 LONGEST_VALUE.max(limits.max_bytes.try_into().unwrap_or(0)),
             );
-            if let Some(permit) = &permit {
-                ffi::sqlite3_set_authorizer(raw, Some(authorize), Arc::as_ptr(permit).cast_mut().cast());
+            if let Some(permissions) = &permissions {
+                ffi::sqlite3_set_authorizer(raw, Some(authorize), Arc::as_ptr(permissions).cast_mut().cast());
             }
         }
     }
@@ -114,7 +114,7 @@ pub async fn run(
         && rows.take(&row, limits, |index| datum(&row, index))?
     {}
     // One that has run only Perdure's own query has no authorizer yet, and its schema is already parsed.
-    Ok((rows, permit.is_none()))
+    Ok((rows, permissions.is_none()))
 }
 
 fn datum(row: &SqliteRow, index: usize) -> sqlx::Result<Datum> {
@@ -131,15 +131,15 @@ fn datum(row: &SqliteRow, index: usize) -> sqlx::Result<Datum> {
     })
 }
 
-pub fn complaint(error: &dyn DatabaseError) -> (Complaint, String) {
+pub fn classify(error: &dyn DatabaseError) -> (QueryErrorKind, String) {
     let message = error.message();
-    let complaint = match error.code().and_then(|code| code.parse::<c_int>().ok()).map(|code| code & 0xff) {
-        Some(ffi::SQLITE_INTERRUPT) => Complaint::TimedOut,
-        Some(ffi::SQLITE_AUTH | ffi::SQLITE_READONLY) => Complaint::NotAllowed,
+    let kind = match error.code().and_then(|code| code.parse::<c_int>().ok()).map(|code| code & 0xff) {
+        Some(ffi::SQLITE_INTERRUPT) => QueryErrorKind::TimedOut,
+        Some(ffi::SQLITE_AUTH | ffi::SQLITE_READONLY) => QueryErrorKind::NotAllowed,
         _ if message.starts_with("no such column") || message.starts_with("cannot join using") => {
-            Complaint::UnknownColumn
+            QueryErrorKind::UnknownColumn
         }
-        _ => Complaint::Other,
+        _ => QueryErrorKind::Other,
     };
-    (complaint, message.into())
+    (kind, message.into())
 }

@@ -71,7 +71,7 @@ impl Tokens {
             let is_type_or_alias = before == Some(&Token::DoubleColon) || self.bare_word(index.wrapping_sub(1)) == "as";
             let is_syntax = among(SYNTAX, &self.bare_word(index)) && before != Some(&Token::Period);
             if matches!(self.get(index), Some(Token::Word(_)))
-                && !(self.is_vetted(index) || is_type_or_alias || is_syntax)
+                && !(self.is_checked(index) || is_type_or_alias || is_syntax)
             {
                 return self.unclear(index);
             }
@@ -94,7 +94,7 @@ impl Tokens {
                     continue;
                 }
                 let is_prefix =
-                    (word == "lateral" || word == "only") && self.dialect != Dialect::Sqlite && !self.is_vetted(index);
+                    (word == "lateral" || word == "only") && self.dialect != Dialect::Sqlite && !self.is_checked(index);
                 let is_function = ["unnest", "json_table"].contains(&&*word)
                     && self.get(index + 1) == Some(&Token::LParen)
                     && self.dialect != Dialect::Sqlite;
@@ -102,7 +102,7 @@ impl Tokens {
                 expects_table = is_prefix
                     && (self.dialect == Dialect::Postgres
                         || (word == "lateral" && self.get(index + 1) == Some(&Token::LParen)));
-                if !(expects_table || is_function || self.is_vetted(index)) {
+                if !(expects_table || is_function || self.is_checked(index)) {
                     return self.unclear(index);
                 }
                 continue;
@@ -132,7 +132,7 @@ impl Tokens {
 
     /// SQLite lets a table be named `with`.
     fn begins_cte(&self, index: usize) -> bool {
-        self.is_vetted(index + 1 + usize::from(self.bare_word(index + 1) == "recursive"))
+        self.is_checked(index + 1 + usize::from(self.bare_word(index + 1) == "recursive"))
     }
 }
 

@@ -5,9 +5,9 @@
 //! runs is written anew from the parser's own tokens, so the database cannot split the text in another way.
 
 mod crosscheck;
-mod disguises;
 mod filter;
 mod functions;
+mod parser_workarounds;
 mod quotes;
 mod quoting;
 mod tokens;
@@ -19,7 +19,7 @@ use sqlparser::ast::{Statement, Visit};
 use tokens::Tokens;
 pub use tokens::is_clause_word;
 
-use super::{Params, catalogue::Catalogue, execute::Permit};
+use super::{Params, catalogue::Catalogue, execute::ReadPermissions};
 use crate::{
     database::Dialect,
     error::{Error, Result},
@@ -27,7 +27,7 @@ use crate::{
 
 pub struct Checked {
     pub sql: String,
-    pub permit: Permit,
+    pub permissions: ReadPermissions,
     tokens: Tokens,
 }
 
@@ -56,12 +56,12 @@ pub fn check(catalogue: &Catalogue, functions: &[String], sql: &str, params: &Pa
     if let Some(error) = query.visit(&mut walk).break_value() {
         return Err(error);
     }
-    let permit = walk.finish()?;
+    let permissions = walk.finish()?;
     tokens.check_tables().and(tokens.check_calls())?;
     if catalogue.dialect == Dialect::Sqlite {
         quotes::keep_strings(query, &mut tokens);
     }
     let unbound =
         |name: &str| Error::QueryRefused(format!("there is no value for :{name}; write the value into the query"));
-    Ok(Checked { sql: tokens.write(params, unbound)?, permit, tokens })
+    Ok(Checked { sql: tokens.write(params, unbound)?, permissions, tokens })
 }

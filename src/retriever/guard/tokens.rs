@@ -31,7 +31,7 @@ pub struct Tokens {
     inserted: HashMap<usize, String>,
     /// Each replacement, with what it replaced.
     changes: Vec<(String, String)>,
-    vetted: HashSet<usize>,
+    checked: HashSet<usize>,
 }
 
 fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
@@ -105,13 +105,14 @@ impl Tokens {
             tokens.push((token, std::mem::take(&mut is_spaced)));
         }
         while tokens.pop_if(|(token, _)| *token == Token::SemiColon).is_some() {}
-        let (replaced, inserted, changes, vetted) = Default::default();
-        Ok(Self { dialect, quoting, tokens, replaced, inserted, changes, vetted })
+        let (replaced, inserted, changes, checked) = Default::default();
+        Ok(Self { dialect, quoting, tokens, replaced, inserted, changes, checked })
     }
 
     pub fn parser(&self) -> Parser<'static> {
         let span = |index: usize| Span::new(Location::new(1, index as u64 + 1), Location::new(1, index as u64 + 2));
-        let shown = (0..self.len()).filter_map(|index| Some(TokenWithSpan::new(self.disguised(index)?, span(index))));
+        let shown =
+            (0..self.len()).filter_map(|index| Some(TokenWithSpan::new(self.token_for_parser(index)?, span(index))));
         // The parser grows the stack when less than this is left, and one nested join can need more than its default.
         recursive::set_minimum_stack_size(1 << 20);
         let parser = Parser::new(grammar(self.dialect)).with_recursion_limit(4 * MAX_PARENTHESES);
@@ -133,12 +134,12 @@ impl Tokens {
     }
 
     /// Notes that the name has been checked, and may stay as it is.
-    pub fn vet(&mut self, parts: &[&Ident]) {
-        self.vetted.extend(parts.iter().map(|part| position(part.span)));
+    pub fn mark_checked(&mut self, parts: &[&Ident]) {
+        self.checked.extend(parts.iter().map(|part| position(part.span)));
     }
 
-    pub fn is_vetted(&self, index: usize) -> bool {
-        self.vetted.contains(&index)
+    pub fn is_checked(&self, index: usize) -> bool {
+        self.checked.contains(&index)
     }
 
     /// A name that the database made up from the query's text, as it would be without our changes.
@@ -172,7 +173,7 @@ impl Tokens {
         self.replaced.extend((first..=last).map(|index| (index, String::new())));
         self.changes.push((text.clone(), parts.iter().map(|part| part.to_string()).collect::<Vec<_>>().join(".")));
         self.replaced.insert(first, text);
-        self.vet(parts);
+        self.mark_checked(parts);
         Ok(())
     }
 
@@ -200,7 +201,7 @@ impl Tokens {
                         sql.ends_with('(') && matches!(self.tokens.get(index + 1), Some((Token::RParen, _)));
                     self.value(params.get(&name[1..]).ok_or_else(|| unbound(&name[1..]))?, is_enclosed)?
                 }
-                (None, _) => self.spell(token)?,
+                (None, _) => self.render(token)?,
             };
             let text = self.inserted.get(&index).map_or(String::new(), String::clone) + &text;
             let is_wordy = |c: char| c.is_alphanumeric() || !c.is_ascii() || "_$'\"`".contains(c);
@@ -219,7 +220,7 @@ impl Tokens {
         Ok(sql)
     }
 
-    fn spell(&self, token: &Token) -> Result<String> {
+    fn render(&self, token: &Token) -> Result<String> {
         let is_name = |word: &str| {
             !word.starts_with('$') && word.chars().all(|c| c.is_alphanumeric() || !c.is_ascii() || c == '_' || c == '$')
         };

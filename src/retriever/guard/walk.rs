@@ -20,7 +20,7 @@ use crate::{
     retriever::{
         Params,
         catalogue::{Catalogue, Table},
-        execute::{CTE_PREFIX, Permit},
+        execute::{CTE_PREFIX, ReadPermissions},
     },
 };
 
@@ -40,7 +40,7 @@ pub struct Walk<'a> {
     tokens: &'a mut Tokens,
     /// Those of each enclosing query.
     ctes: Vec<Vec<Cte>>,
-    permit: Permit,
+    permissions: ReadPermissions,
     /// The names of table functions' results.
     function_aliases: HashSet<String>,
 }
@@ -73,12 +73,12 @@ const NOT_READ_ONLY: &str = "only a read-only query may run, without writes or l
 
 impl<'a> Walk<'a> {
     pub fn new(catalogue: &'a Catalogue, functions: &'a [String], params: &'a Params, tokens: &'a mut Tokens) -> Self {
-        let (ctes, permit, function_aliases) = Default::default();
-        Self { catalogue, functions, params, tokens, ctes, permit, function_aliases }
+        let (ctes, permissions, function_aliases) = Default::default();
+        Self { catalogue, functions, params, tokens, ctes, permissions, function_aliases }
     }
 
     /// PostgreSQL reads `x.f` as the call `f(x)` when `x` has no such field.
-    pub fn finish(self) -> Result<Permit> {
+    pub fn finish(self) -> Result<ReadPermissions> {
         let name = |index: usize| match self.tokens.get(index) {
             Some(Token::Word(word)) => Some(self.fold(&word.to_ident(Span::empty()))),
             _ => None,
@@ -89,14 +89,14 @@ impl<'a> Walk<'a> {
             dots.any(|dot| name(dot - 1).is_none())
         };
         for dot in (1..self.tokens.len()).filter(|dot| self.tokens.get(*dot) == Some(&Token::Period)) {
-            let Some(field) = name(dot + 1).filter(|_| !self.tokens.is_vetted(dot + 1)) else { continue };
+            let Some(field) = name(dot + 1).filter(|_| !self.tokens.is_checked(dot + 1)) else { continue };
             let may_be_scalar =
                 name(dot - 1).is_none_or(|name| self.function_aliases.contains(&name)) || is_in_chain(dot);
             if self.catalogue.unary_functions.get(&field).is_some_and(|takes_row| *takes_row || may_be_scalar) {
                 self.check_function(&field)?;
             }
         }
-        Ok(self.permit)
+        Ok(self.permissions)
     }
 
     fn fold(&self, ident: &Ident) -> String {
@@ -119,7 +119,7 @@ impl<'a> Walk<'a> {
 
     fn call(&mut self, name: &ObjectName) -> Result<String> {
         let folded = self.folded(name)?.join(".");
-        self.tokens.vet(&parts(name)?);
+        self.tokens.mark_checked(&parts(name)?);
         self.check_function(&folded).map(|()| folded)
     }
 
@@ -130,7 +130,7 @@ impl<'a> Walk<'a> {
             if !["json_each", "json_tree"].contains(&&*name) {
                 return refuse(format!("{name}(...) cannot be used as a table; only json_each and json_tree can"));
             }
-            self.permit.whole_tables.insert(name.clone());
+            self.permissions.whole_tables.insert(name.clone());
         }
         self.function_aliases.insert(name.rsplit('.').next().unwrap_or_default().into());
         self.function_aliases.extend(alias.as_ref().map(|alias| self.fold(&alias.name)));
@@ -175,7 +175,7 @@ impl<'a> Walk<'a> {
 
     fn visible_part(&mut self, index: usize) -> Result<String> {
         let (table, name) = (&self.catalogue.tables[index], self.catalogue.qualified_name(index));
-        self.permit.allow(table);
+        self.permissions.allow(table);
         if !table.is_restricted() {
             return Ok(name);
         }
@@ -331,7 +331,10 @@ impl Visitor for Walk<'_> {
             | TableFactor::JsonTable { alias, .. } => (alias, Ok(())),
             _ => (&None, refuse("that kind of table is not allowed; select from tables, joins and subqueries")),
         };
-        alias.iter().filter(|alias| !alias.columns.is_empty()).for_each(|alias| self.tokens.vet(&[&alias.name]));
+        alias
+            .iter()
+            .filter(|alias| !alias.columns.is_empty())
+            .for_each(|alias| self.tokens.mark_checked(&[&alias.name]));
         flow(checked)
     }
 

@@ -18,14 +18,14 @@ pub const IDLE_FILES_KEPT: usize = 32;
 
 pub fn table() -> MutexGuard<'static, Table> {
     // Not parking_lot: unlocking its mutex in a forked child can wait for threads that are gone.
-    static TABLE: Mutex<Table> = Mutex::new(Table { files: BTreeMap::new(), lent: BTreeMap::new(), closes: 0 });
+    static TABLE: Mutex<Table> = Mutex::new(Table { files: BTreeMap::new(), in_use: BTreeMap::new(), closes: 0 });
     TABLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub struct Table {
     files: BTreeMap<Inode, OpenFile>,
     /// The descriptors that SQLite is using.
-    lent: BTreeMap<RawFd, Descriptor>,
+    in_use: BTreeMap<RawFd, Descriptor>,
     closes: u64,
 }
 
@@ -46,7 +46,7 @@ struct OpenFile {
     /// Holds all our locks. SQLite never gets it: a memory mapping would keep it, locks and all, alive in a child.
     private: Option<Descriptor>,
     parked: Vec<Descriptor>,
-    lent: usize,
+    in_use: usize,
     last_close: u64,
 }
 
@@ -74,21 +74,21 @@ impl Table {
             return Err(error);
         }
         let number = descriptor.file.as_raw_fd();
-        self.file(descriptor.inode).lent += 1;
-        self.lent.insert(number, descriptor);
+        self.file(descriptor.inode).in_use += 1;
+        self.in_use.insert(number, descriptor);
         Ok(number)
     }
 
     /// Takes a descriptor back from SQLite. False if it was not lent.
     pub fn close(&mut self, number: RawFd) -> bool {
-        let Some(descriptor) = self.lent.remove(&number) else { return false };
+        let Some(descriptor) = self.in_use.remove(&number) else { return false };
         self.closes += 1;
         let closes = self.closes;
         let file = self.file(descriptor.inode);
         file.parked.push(descriptor);
-        file.lent -= 1;
+        file.in_use -= 1;
         file.last_close = closes;
-        if file.lent == 0 {
+        if file.in_use == 0 {
             // SQLite counts on `close` to release its last lock on a `-shm` file.
             file.lock_whole(libc::F_UNLCK);
             self.close_idle_files();
@@ -98,7 +98,7 @@ impl Table {
 
     /// The descriptor to lock through instead of `number`. It stays open while `number` is lent.
     pub fn private_for(&self, number: RawFd) -> Option<RawFd> {
-        let file = self.files.get(&self.lent.get(&number)?.inode)?;
+        let file = self.files.get(&self.in_use.get(&number)?.inode)?;
         Some(file.private.as_ref()?.file.as_raw_fd())
     }
 
@@ -106,7 +106,7 @@ impl Table {
     pub fn reset_in_child(&mut self) {
         self.files.clear();
         // Inherited connections still have these numbers, which must not come to mean other files.
-        std::mem::take(&mut self.lent).into_values().for_each(std::mem::forget);
+        std::mem::take(&mut self.in_use).into_values().for_each(std::mem::forget);
     }
 
     fn file(&mut self, inode: Inode) -> &mut OpenFile {
@@ -121,7 +121,8 @@ impl Table {
         let inode = Inode::of(&fs::symlink_metadata(OsStr::from_bytes(path.to_bytes())).ok()?);
         let parked = &mut self.files.get_mut(&inode)?.parked;
         // SQLite rejects the number of a standard stream, and would ask again for ever.
-        let fits = |spare: &Descriptor| spare.writable == writable && spare.file.as_raw_fd() > libc::STDERR_FILENO;
+        let fits =
+            |candidate: &Descriptor| candidate.writable == writable && candidate.file.as_raw_fd() > libc::STDERR_FILENO;
         let position = parked.iter().position(fits)?;
         sys::may_open(path, writable).then(|| parked.swap_remove(position))
     }
@@ -132,7 +133,7 @@ impl Table {
         match &file.private {
             Some(private) if private.writable || !wanted.writable => return Ok(()),
             // The file was made writable while we were reading it, and held locks cannot move.
-            Some(_) if file.lent > 0 => return Err(io::Error::from_raw_os_error(libc::EACCES)),
+            Some(_) if file.in_use > 0 => return Err(io::Error::from_raw_os_error(libc::EACCES)),
             _ => {}
         }
         // Writable even for a reader, since a writer may join it.
@@ -152,9 +153,9 @@ impl Table {
     }
 
     pub fn close_idle_files(&mut self) {
-        self.files.retain(|_, file| file.lent > 0 || !file.is_deleted());
+        self.files.retain(|_, file| file.in_use > 0 || !file.is_deleted());
 
-        let idle = self.files.iter().filter(|(_, file)| file.lent == 0);
+        let idle = self.files.iter().filter(|(_, file)| file.in_use == 0);
         let mut idle: Vec<_> = idle.map(|(inode, file)| (file.last_close, *inode)).collect();
         idle.sort_unstable();
         for (_, inode) in idle.into_iter().rev().skip(IDLE_FILES_KEPT) {

@@ -75,16 +75,16 @@ unsafe extern "C" fn fcntl(descriptor: c_int, command: c_int, argument: *mut c_v
 
 unsafe extern "C" fn stat(path: *const c_char, status: *mut libc::stat) -> c_int {
     // SAFETY: SQLite passes a C string and room for a `stat`.
-    unsafe { disguise(libc::stat(path, status), status) }
+    unsafe { tag_with_generation(libc::stat(path, status), status) }
 }
 
 unsafe extern "C" fn fstat(descriptor: c_int, status: *mut libc::stat) -> c_int {
     // SAFETY: SQLite passes room for a `stat`.
-    unsafe { disguise(libc::fstat(descriptor, status), status) }
+    unsafe { tag_with_generation(libc::fstat(descriptor, status), status) }
 }
 
 /// SQLite remembers its locks by device and inode. In a child those records are false, so it must not find them.
-unsafe fn disguise(result: c_int, status: *mut libc::stat) -> c_int {
+unsafe fn tag_with_generation(result: c_int, status: *mut libc::stat) -> c_int {
     if result == 0 {
         // SAFETY: the call has filled it in. The kernel's device numbers use only the low 32 bits.
         unsafe { (*status).st_dev ^= fork::generation() << 32 };

@@ -90,17 +90,17 @@ impl Tables {
         dialect.insert_new(&format!("{} (run, seq, part, stamp, body)", self.entries), &source)
     }
 
-    fn has_landed(&self, run: &str, seq: &str, stamp: &str) -> String {
+    fn is_stored(&self, run: &str, seq: &str, stamp: &str) -> String {
         format!("(SELECT 1 FROM {} e WHERE {}) = 1", self.entries, is_first_part([run, seq, stamp]))
     }
 
     /// The stamps of those of `appends` that are in the table.
-    pub fn landed_query(&self, appends: &[&Append]) -> String {
+    pub fn stored_query(&self, appends: &[&Append]) -> String {
         let key = |append: &&Append| {
             vec![self.dialect.bytes(&append.nonce.0), append.seq.to_string(), append.stamp.to_string()]
         };
-        let landed = self.has_landed("v.column1", "v.column2", "v.column3");
-        format!("SELECT v.column3 FROM {} WHERE {landed}", self.dialect.rows(appends.iter().map(key)))
+        let stored = self.is_stored("v.column1", "v.column2", "v.column3");
+        format!("SELECT v.column3 FROM {} WHERE {stored}", self.dialect.rows(appends.iter().map(key)))
     }
 
     fn index_columns(&self, append: &Append, summary: &Summary) -> [(&'static str, String); 9] {
@@ -157,9 +157,9 @@ impl Tables {
     pub fn update_index(&self, append: &Append, summary: &Summary) -> String {
         let (nonce, seq) = (self.dialect.bytes(&append.nonce.0), append.seq.to_string());
         let columns = self.index_columns(append, summary).map(|(name, value)| format!("{name} = {value}")).join(", ");
-        let landed = self.has_landed(&nonce, &seq, &append.stamp.to_string());
+        let stored = self.is_stored(&nonce, &seq, &append.stamp.to_string());
         format!(
-            "UPDATE {} SET {columns}, reserved_until = NULL WHERE nonce = {nonce} AND seq < {seq} AND {landed}",
+            "UPDATE {} SET {columns}, reserved_until = NULL WHERE nonce = {nonce} AND seq < {seq} AND {stored}",
             self.runs
         )
     }

@@ -8,7 +8,7 @@ use crate::{
     database::Column,
     error::Result,
     journal::{CONVERSATION, Millis, Name, Nonce, Owner},
-    store::{Candidate, Filter, Held, Index, Wanted},
+    store::{Candidate, Filter, HeldRun, Index, WorkflowKey},
 };
 
 impl Tables {
@@ -50,7 +50,13 @@ impl Index for SqlStore {
         Ok(page)
     }
 
-    async fn due(&self, wanted: &[Wanted], now: Millis, limit: usize, reserved_too: bool) -> Result<Vec<Candidate>> {
+    async fn due(
+        &self,
+        wanted: &[WorkflowKey],
+        now: Millis,
+        limit: usize,
+        reserved_too: bool,
+    ) -> Result<Vec<Candidate>> {
         self.due_runs(wanted, now, limit, reserved_too).await
     }
 
@@ -58,7 +64,7 @@ impl Index for SqlStore {
         self.reserve_runs(runs, limit).await
     }
 
-    async fn held(&self, wanted: &[Wanted]) -> Result<Vec<Held>> {
+    async fn held(&self, wanted: &[WorkflowKey]) -> Result<Vec<HeldRun>> {
         self.held_runs(wanted).await
     }
 

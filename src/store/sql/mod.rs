@@ -2,7 +2,7 @@
 
 mod appends;
 mod commit;
-mod guest;
+mod external_transaction;
 mod index;
 mod queue;
 mod schema;
@@ -146,7 +146,7 @@ impl Store for SqlStore {
         Some(self)
     }
 
-    fn patience(&self) -> Duration {
+    fn retry_deadline(&self) -> Duration {
         Duration::from_secs(600)
     }
 }

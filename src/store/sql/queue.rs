@@ -8,25 +8,25 @@ use crate::{
     database::{Column, Dialect, Row},
     error::Result,
     journal::{MAX_INDEXED_BYTES, Millis, Owner},
-    store::{Candidate, Held, Wanted},
+    store::{Candidate, HeldRun, WorkflowKey},
 };
 
 /// How long other workers keep away from a run that one is about to claim.
 const RESERVATION: Millis = 2_000;
 
 /// A kind of run, with a text that its rows may have in the `version` column. No version is the empty text.
-type IndexedKind<'a> = (&'a Wanted, String);
+type IndexedKind<'a> = (&'a WorkflowKey, String);
 
 /// `None` if the row is of none of the kinds.
 fn candidate(row: &Row, kinds: &[IndexedKind]) -> Option<Candidate> {
     let (kind, _) = kinds.iter().find(|(kind, version)| *kind.workflow == *row.text(1) && version == row.text(2))?;
-    Some(Candidate { id: row.text(0).into(), kind: Wanted::clone(kind), seq: row.int(3).unwrap_or(0) as u64 })
+    Some(Candidate { id: row.text(0).into(), kind: WorkflowKey::clone(kind), seq: row.int(3).unwrap_or(0) as u64 })
 }
 
 impl Tables {
     /// Rows of format 1 may hold as much of a long version as the column took, instead of its digest.
-    fn indexed_kinds<'a>(&self, wanted: &'a [Wanted]) -> Vec<IndexedKind<'a>> {
-        let forms = |kind: &'a Wanted| {
+    fn indexed_kinds<'a>(&self, wanted: &'a [WorkflowKey]) -> Vec<IndexedKind<'a>> {
+        let forms = |kind: &'a WorkflowKey| {
             let version = kind.version.as_deref().unwrap_or_default();
             let indexed = indexed_version(version);
             let as_written = match self.dialect {
@@ -53,7 +53,7 @@ impl Tables {
 impl SqlStore {
     pub(super) async fn due_runs(
         &self,
-        wanted: &[Wanted],
+        wanted: &[WorkflowKey],
         now: Millis,
         limit: usize,
         reserved_too: bool,
@@ -110,7 +110,7 @@ impl SqlStore {
         Ok(runs)
     }
 
-    pub(super) async fn held_runs(&self, wanted: &[Wanted]) -> Result<Vec<Held>> {
+    pub(super) async fn held_runs(&self, wanted: &[WorkflowKey]) -> Result<Vec<HeldRun>> {
         let Tables { dialect, runs, .. } = &self.tables;
         // Filtered here, so that no planner prefers the index that holds every run of a workflow.
         let sql = format!(
@@ -120,7 +120,7 @@ impl SqlStore {
         let columns = [Column::Text, Column::Text, Column::Text, Column::Int, Column::Int, Column::Text, Column::Int];
         let kinds = self.tables.indexed_kinds(wanted);
         let held = |row: &Row| {
-            Some(Held {
+            Some(HeldRun {
                 run: candidate(row, &kinds)?,
                 owner: Owner { token: row.int(4).unwrap_or(0) as u64, process: row.text(5).into(), lease: 0 },
                 lease_has_ended: row.int(6).is_none_or(|left| left <= 0),

@@ -65,7 +65,7 @@ impl Session {
         loop {
             match tokio::time::timeout(BUSY_TIMEOUT, &mut lease).await {
                 Ok(lease) => return Ok(lease),
-                Err(_) if self.writers().lent_for() < BUSY_TIMEOUT => {}
+                Err(_) if self.writers().external_lease_age() < BUSY_TIMEOUT => {}
                 Err(_) => {
                     return Err(Error::Unavailable(format!(
                         "{} is locked by an agent's transaction; keep those short, and inside one pass tx=ctx.tx",
@@ -115,7 +115,7 @@ impl Session {
             Ok((_, Err(error))) => error,
             Err(_) => sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()),
         };
-        if self.address.has_left(&error) {
+        if self.address.is_server_lost(&error) {
             self.pool.discard_idle();
         }
         Err(self.address.explain("failed", &error))

@@ -13,13 +13,13 @@ pub struct Slot {
 }
 
 #[derive(Debug, Default)]
-pub struct Flights {
+pub struct InFlightCalls {
     calls: HashMap<Name, Arc<[Slot]>>,
     /// For each fork, its busy items and their number of calls.
     busy: HashMap<Name, HashMap<u32, u32>>,
 }
 
-impl Flights {
+impl InFlightCalls {
     pub fn is_empty(&self) -> bool {
         self.calls.is_empty()
     }

@@ -15,23 +15,23 @@ use tokio::{
 };
 
 use super::{
-    Host, Journal, Ledger, Stopper, Ticket,
-    host::{Message, News, Tenure},
+    Host, Journal, Stopper, StoreClient, Task,
+    commit_lock::{CommitLock, CommitLockRequest, Offer},
+    host::{ExecutionContext, HostMessage, LifecycleEvent},
     saving::{Input, Saver},
-    turn::{Offer, Request, Turn},
 };
 use crate::{
     database::Dialect,
-    engine::{Call, Plan, Reply, Task},
+    engine::{Call, CallKind, Plan, Reply},
     error::{Error, Result},
     journal::{Millis, State},
 };
 
 /// How often an owner looks for cancellation by another process, and for answers while it has questions open.
-const LOOK: Duration = Duration::from_secs(1);
-const LOOK_WHEN_ASKING: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL_WHEN_WAITING: Duration = Duration::from_millis(200);
 
-struct Flight {
+struct InFlightCall {
     call: Call,
     revoked: watch::Sender<bool>,
     deadline: Option<Instant>,
@@ -39,7 +39,7 @@ struct Flight {
     time_left: Option<Duration>,
 }
 
-impl Flight {
+impl InFlightCall {
     fn set_queued(&mut self, is_queued: bool) {
         if let Some(deadline) = self.deadline.take_if(|_| is_queued) {
             self.time_left = Some(deadline.saturating_duration_since(Instant::now()));
@@ -49,27 +49,27 @@ impl Flight {
     }
 }
 
-pub(super) struct Tenant {
+pub(super) struct RunExecutor {
     saver: Saver,
     host: Arc<dyn Host>,
     stopper: Stopper,
-    tenure: Arc<Tenure>,
-    inbox: mpsc::UnboundedReceiver<Message>,
-    flights: BTreeMap<u64, Flight>,
-    turn: Option<Turn>,
-    turn_requests: VecDeque<Request>,
+    context: Arc<ExecutionContext>,
+    inbox: mpsc::UnboundedReceiver<HostMessage>,
+    in_flight: BTreeMap<u64, InFlightCall>,
+    commit_lock: Option<CommitLock>,
+    lock_requests: VecDeque<CommitLockRequest>,
     /// How much of the history the host has been told.
-    told: usize,
+    events_reported: usize,
     /// Until the first calls have been made.
     is_recovering: bool,
-    looked_at: Instant,
+    polled_at: Instant,
     /// Why the run is being handed back, if it is for an error.
     gave_up: Option<Error>,
 }
 
-impl Tenant {
+impl RunExecutor {
     pub fn new(
-        ledger: &Ledger,
+        client: &StoreClient,
         journal: Journal,
         plan: Arc<Plan>,
         token: u64,
@@ -78,7 +78,7 @@ impl Tenant {
     ) -> Self {
         let (sender, inbox) = mpsc::unbounded_channel();
         let State { start, nonce, opaque, .. } = &journal.state;
-        let tenure = Arc::new(Tenure {
+        let context = Arc::new(ExecutionContext {
             start: start.clone(),
             nonce: *nonce,
             plan: plan.clone(),
@@ -86,26 +86,26 @@ impl Tenant {
             token,
             inbox: sender,
         });
-        let (told, is_recovering) = (journal.state.history.len(), journal.state.was_interrupted);
-        let saver = Saver::new(ledger.clone(), journal, plan, token);
+        let (events_reported, is_recovering) = (journal.state.history.len(), journal.state.was_interrupted);
+        let saver = Saver::new(client.clone(), journal, plan, token);
         Self {
             saver,
             host,
             stopper,
-            tenure,
+            context,
             inbox,
-            flights: BTreeMap::new(),
-            turn: None,
-            turn_requests: VecDeque::new(),
-            told,
+            in_flight: BTreeMap::new(),
+            commit_lock: None,
+            lock_requests: VecDeque::new(),
+            events_reported,
             is_recovering,
-            looked_at: Instant::now(),
+            polled_at: Instant::now(),
             gave_up: None,
         }
     }
 
     pub async fn run(mut self) -> Result<State> {
-        self.host.observe(&self.tenure, News::Began);
+        self.host.observe(&self.context, LifecycleEvent::Began);
         let stopper = self.stopper.clone();
         // A stopped owner gets this long to record its release, in case the store is down.
         let out_of_time = async {
@@ -119,35 +119,36 @@ impl Tenant {
         };
         self.revoke(|_| true);
         outcome?;
-        self.host.observe(&self.tenure, News::Ended(self.saver.state()));
-        self.saver.ledger.announce(self.saver.state());
+        self.host.observe(&self.context, LifecycleEvent::Ended(self.saver.state()));
+        self.saver.client.announce(self.saver.state());
         self.gave_up.map_or(Ok(self.saver.into_state()), Err)
     }
 
     async fn work(&mut self) -> Result<()> {
-        let changes = self.saver.ledger.signals.subscribe(Some(self.tenure.start.run_id.clone()));
+        let changes = self.saver.client.signals.subscribe(Some(self.context.start.run_id.clone()));
         let mut was_signalled = false;
         loop {
             let must_leave = self.gave_up.is_some() || self.stopper.is_overdue();
-            if must_leave || (self.stopper.is_stopping() && self.flights.is_empty()) {
+            if must_leave || (self.stopper.is_stopping() && self.in_flight.is_empty()) {
                 self.revoke(|_| true);
-                self.end_turn(|_| true, false).await?;
+                self.release_commit_lock(|_| true, false).await?;
                 self.saver.push(Input::Release);
             }
-            if self.turn.is_none() {
-                if std::mem::take(&mut was_signalled) || self.looked_at.elapsed() >= self.look_interval() {
-                    self.looked_at = Instant::now();
-                    self.saver.look_for_news().await?;
+            if self.commit_lock.is_none() {
+                if std::mem::take(&mut was_signalled) || self.polled_at.elapsed() >= self.poll_interval() {
+                    self.polled_at = Instant::now();
+                    self.saver.poll_journal().await?;
                 }
                 self.saver.save().await?;
                 if let Some(progress) = Some(self.saver.engine.take_progress()).filter(|moved| !moved.is_empty()) {
-                    self.host.observe(&self.tenure, News::Progress(progress));
+                    self.host.observe(&self.context, LifecycleEvent::Progress(progress));
                 }
                 let history = &self.saver.state().history;
-                if let Some(events) =
-                    history.get(std::mem::replace(&mut self.told, history.len())..).filter(|new| !new.is_empty())
+                if let Some(events) = history
+                    .get(std::mem::replace(&mut self.events_reported, history.len())..)
+                    .filter(|new| !new.is_empty())
                 {
-                    self.host.observe(&self.tenure, News::Happened(events));
+                    self.host.observe(&self.context, LifecycleEvent::History(events));
                 }
                 if !self.saver.owns_run() {
                     return Ok(());
@@ -159,7 +160,7 @@ impl Tenant {
                     self.saver.engine.take_calls().into_iter().for_each(|call| self.dispatch(call));
                     self.is_recovering = false;
                 }
-                if let Some(request) = self.turn_requests.pop_front() {
+                if let Some(request) = self.lock_requests.pop_front() {
                     self.grant(request);
                     continue;
                 }
@@ -168,12 +169,12 @@ impl Tenant {
                 self.saver.keep_lease().await;
             }
 
-            let idle_until = self.saver.engine.next_timer().filter(|_| self.flights.is_empty());
-            if idle_until.is_some_and(|time| self.saver.ledger.world.skip_to(time)) {
+            let idle_until = self.saver.engine.next_timer().filter(|_| self.in_flight.is_empty());
+            if idle_until.is_some_and(|time| self.saver.client.world.skip_to(time)) {
                 continue;
             }
             let (is_stopping, wake_at) = (self.stopper.is_stopping(), self.next_wake());
-            if is_stopping && self.flights.is_empty() {
+            if is_stopping && self.in_flight.is_empty() {
                 continue;
             }
             let stop = async { if is_stopping { self.stopper.overdue().await } else { self.stopper.stopping().await } };
@@ -194,49 +195,59 @@ impl Tenant {
 
     /// On SQLite the call that has the turn has the write lock too, so nobody can take the run meanwhile.
     fn can_keep_lease(&self) -> bool {
-        self.turn.is_none() || self.saver.ledger.store.as_sql().is_none_or(|store| store.dialect() != Dialect::Sqlite)
+        self.commit_lock.is_none()
+            || self.saver.client.store.as_sql().is_none_or(|store| store.dialect() != Dialect::Sqlite)
     }
 
-    fn grant(&mut self, Request { number, reply, granted }: Request) {
-        let Some(Flight { call, .. }) = self.flights.get(&number) else { return };
+    fn grant(&mut self, CommitLockRequest { number, reply, granted }: CommitLockRequest) {
+        let Some(InFlightCall { call, .. }) = self.in_flight.get(&number) else { return };
         let offered = match reply.map(|reply| self.saver.offer(call, reply)) {
             Some(Offer::Refused(reply)) => {
-                self.turn = None;
+                self.commit_lock = None;
                 return self.end_call(number, reply);
             }
             Some(Offer::Entry(offered)) => Some(*offered),
             None => None,
         };
         if granted.send(offered.as_ref().map(|(_, append)| append.clone())).is_ok() {
-            self.turn = Some(Turn { number, offered });
+            self.commit_lock = Some(CommitLock { number, offered });
         }
     }
 
     /// Returns whether the step of the call that had the turn was recorded.
-    async fn end_turn(&mut self, which: impl Fn(u64) -> bool, committed: bool) -> Result<bool> {
-        let Some(Turn { number, offered: Some((entry, append)) }) = self.turn.take_if(|turn| which(turn.number)) else {
+    async fn release_commit_lock(&mut self, which: impl Fn(u64) -> bool, committed: bool) -> Result<bool> {
+        let Some(CommitLock { number, offered: Some((entry, append)) }) =
+            self.commit_lock.take_if(|lock| which(lock.number))
+        else {
             return Ok(false);
         };
-        let has_landed = self.saver.settle(&entry, &append, committed).await?;
-        if has_landed {
+        let is_stored = self.saver.settle(&entry, &append, committed).await?;
+        if is_stored {
             self.end_call(number, Reply::Again);
         }
-        Ok(has_landed)
+        Ok(is_stored)
     }
 
-    fn look_interval(&self) -> Duration {
+    fn poll_interval(&self) -> Duration {
         let state = self.saver.state();
-        if state.questions.any_open() || state.events.any_awaited() { LOOK_WHEN_ASKING } else { LOOK }
+        if state.questions.any_open() || state.events.any_awaited() {
+            POLL_INTERVAL_WHEN_WAITING
+        } else {
+            POLL_INTERVAL
+        }
     }
 
     fn next_wake(&self) -> Instant {
-        let now = self.saver.ledger.world.now();
+        let now = self.saver.client.world.now();
         let until = |at: Millis| Instant::now() + Duration::from_millis((at - now).clamp(0, 60_000) as u64);
         let own_work =
-            self.saver.engine.next_timer().map(until).into_iter().chain([self.looked_at + self.look_interval()]);
-        let timeouts = self.flights.values().filter_map(|flight| flight.deadline);
+            self.saver.engine.next_timer().map(until).into_iter().chain([self.polled_at + self.poll_interval()]);
+        let timeouts = self.in_flight.values().filter_map(|pending| pending.deadline);
         let lease = Some(self.saver.lease_due()).filter(|_| self.can_keep_lease());
-        timeouts.chain(own_work.filter(|_| self.turn.is_none())).chain(lease).fold(Instant::now() + LOOK, Instant::min)
+        timeouts
+            .chain(own_work.filter(|_| self.commit_lock.is_none()))
+            .chain(lease)
+            .fold(Instant::now() + POLL_INTERVAL, Instant::min)
     }
 
     fn dispatch(&mut self, mut call: Call) {
@@ -244,10 +255,10 @@ impl Tenant {
         static NUMBERS: AtomicU64 = AtomicU64::new(0);
         let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
         let revoked = watch::Sender::new(false);
-        let ticket = Ticket {
+        let task = Task {
             number,
             call: call.clone(),
-            tenure: self.tenure.clone(),
+            context: self.context.clone(),
             durable_seq: self.saver.journal.len - 1,
             is_repeat: self.is_recovering || call.failures_ever > 0 || !call.questions.is_empty(),
             revoked: revoked.subscribe(),
@@ -255,57 +266,59 @@ impl Tenant {
         // A scope that is still shared when the step's writes arrive has to be copied.
         call.scope = Arc::default();
         let deadline = call.timeout.map(|timeout| Instant::now() + Duration::from_millis(timeout as u64));
-        self.flights.insert(number, Flight { call, revoked, deadline, time_left: None });
-        self.host.call(ticket);
+        self.in_flight.insert(number, InFlightCall { call, revoked, deadline, time_left: None });
+        self.host.call(task);
     }
 
-    async fn receive(&mut self, message: Message) -> Result<()> {
+    async fn receive(&mut self, message: HostMessage) -> Result<()> {
         match message {
-            Message::Reply { number, reply } => {
-                self.end_turn(|holder| holder == number, false).await?;
+            HostMessage::Reply { number, reply } => {
+                self.release_commit_lock(|holder| holder == number, false).await?;
                 self.end_call(number, reply);
             }
-            Message::TakeTurn(request) => match self.turn.take_if(|turn| turn.number == request.number) {
-                // On SQLite. Nothing can be written until this call commits, and nothing has to be.
-                Some(Turn { offered: None, .. }) => self.grant(request),
-                // Its number was taken, so the offer is void.
-                Some(_) => {
-                    self.saver.look_for_news().await?;
-                    self.grant(request);
+            HostMessage::AcquireCommitLock(request) => {
+                match self.commit_lock.take_if(|lock| lock.number == request.number) {
+                    // On SQLite. Nothing can be written until this call commits, and nothing has to be.
+                    Some(CommitLock { offered: None, .. }) => self.grant(request),
+                    // Its number was taken, so the offer is void.
+                    Some(_) => {
+                        self.saver.poll_journal().await?;
+                        self.grant(request);
+                    }
+                    None => self.lock_requests.push_back(request),
                 }
-                None => self.turn_requests.push_back(request),
-            },
-            Message::EndTurn { number, committed, settled } => {
-                // The call may have stopped listening.
-                let _ = settled.send(self.end_turn(|holder| holder == number, committed).await?);
             }
-            Message::Note { number, record, saved } => {
-                if self.flights.get(&number).is_some_and(|flight| !*flight.revoked.borrow()) {
+            HostMessage::ReleaseCommitLock { number, committed, settled } => {
+                // The call may have stopped listening.
+                let _ = settled.send(self.release_commit_lock(|holder| holder == number, committed).await?);
+            }
+            HostMessage::Note { number, record, saved } => {
+                if self.in_flight.get(&number).is_some_and(|pending| !*pending.revoked.borrow()) {
                     self.saver.push(Input::Note { record, saved });
                 }
             }
-            Message::Used(record) => self.saver.push(Input::Record(record)),
-            Message::Queued { number, is_queued } => {
-                if let Some(flight) = self.flights.get_mut(&number) {
-                    flight.set_queued(is_queued);
+            HostMessage::Used(record) => self.saver.push(Input::Record(record)),
+            HostMessage::Queued { number, is_queued } => {
+                if let Some(pending) = self.in_flight.get_mut(&number) {
+                    pending.set_queued(is_queued);
                 }
             }
-            Message::GiveUp(error) => self.gave_up = Some(error),
+            HostMessage::GiveUp(error) => self.gave_up = Some(error),
         }
         Ok(())
     }
 
     fn end_call(&mut self, number: u64, reply: Reply) {
-        if let Some(Flight { call, .. }) = self.flights.remove(&number) {
+        if let Some(InFlightCall { call, .. }) = self.in_flight.remove(&number) {
             self.saver.push(Input::Reply(Box::new((call, reply))));
         }
     }
 
     /// Returns the numbers of the calls that it revoked.
-    fn revoke(&self, which: impl Fn(&Flight) -> bool) -> Vec<u64> {
-        let chosen = self.flights.iter().filter(|(_, flight)| which(flight));
-        let revoke = |(number, flight): (&u64, &Flight)| {
-            if !flight.revoked.send_replace(true) {
+    fn revoke(&self, which: impl Fn(&InFlightCall) -> bool) -> Vec<u64> {
+        let chosen = self.in_flight.iter().filter(|(_, pending)| which(pending));
+        let revoke = |(number, pending): (&u64, &InFlightCall)| {
+            if !pending.revoked.send_replace(true) {
                 self.host.revoke(*number);
             }
             *number
@@ -315,8 +328,8 @@ impl Tenant {
 
     async fn time_out_calls(&mut self) -> Result<()> {
         let now = Instant::now();
-        for number in self.revoke(|flight| flight.deadline.is_some_and(|deadline| deadline <= now)) {
-            self.end_turn(|holder| holder == number, false).await?;
+        for number in self.revoke(|pending| pending.deadline.is_some_and(|deadline| deadline <= now)) {
+            self.release_commit_lock(|holder| holder == number, false).await?;
             self.end_call(number, Reply::TimedOut);
         }
         Ok(())
@@ -325,12 +338,12 @@ impl Tenant {
     /// Stops the calls of a run that was cancelled, and returns whether any ended. One whose effect would need
     /// undoing is left to finish, so that it is recorded and undone.
     fn abort_forward_calls(&mut self) -> bool {
-        let can_stop = |Flight { call, .. }: &Flight| match (
-            &call.task,
-            self.tenure.plan.nodes[call.node].spec.behaviour.policy(),
+        let can_stop = |InFlightCall { call, .. }: &InFlightCall| match (
+            &call.kind,
+            self.context.plan.nodes[call.node].spec.behaviour.policy(),
         ) {
-            (Task::Undo { .. }, _) => false,
-            (Task::Run | Task::Plan(_), Some(policy)) => !policy.undoable || policy.transactional,
+            (CallKind::Undo { .. }, _) => false,
+            (CallKind::Run | CallKind::Plan(_), Some(policy)) => !policy.undoable || policy.transactional,
             _ => true,
         };
         let stopped = self.revoke(can_stop);

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    Journal, Ledger, NewRun, Participant,
+    Journal, NewRun, Participant, StoreClient,
     acquire::check_same_run,
-    ledger::{BRIEFLY, Refusals, unreadable},
+    store_client::{Refusals, SHORT_RETRY_DEADLINE, unreadable},
 };
 use crate::{
     engine::Plan,
@@ -45,14 +45,14 @@ pub struct Proposal {
     entry: Option<Entry>,
 }
 
-impl Ledger {
+impl StoreClient {
     /// Returns the run's state after the action.
     pub async fn act(&self, run_id: &Name, action: &Action) -> Result<State> {
         let (mut refusals, mut known) = (Refusals::default(), None);
         loop {
             let (journal, proposal) = self.propose(run_id, action, self.refresh(run_id, known).await?)?;
             match proposal {
-                Some(Proposal { append, .. }) if !self.append(&append, BRIEFLY).await? => {
+                Some(Proposal { append, .. }) if !self.append(&append, SHORT_RETRY_DEADLINE).await? => {
                     refusals.note(&append)?;
                     known = Some(journal);
                 }

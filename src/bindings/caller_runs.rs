@@ -14,33 +14,33 @@ use std::{
 use futures_util::{future::BoxFuture, task::AtomicWaker};
 use parking_lot::Mutex;
 
-use crate::process::{lend_thread, runtime};
+use crate::process::{run_as_caller, runtime};
 
 #[derive(Default)]
-pub struct Lendable {
+pub struct CallerRunsFuture {
     future: Mutex<Option<BoxFuture<'static, ()>>>,
     has_ended: AtomicBool,
     is_woken: AtomicBool,
-    is_lent: AtomicBool,
+    is_reserved: AtomicBool,
     task: AtomicWaker,
 }
 
-impl Wake for Lendable {
+impl Wake for CallerRunsFuture {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
         self.is_woken.store(true, SeqCst);
-        if !self.is_lent.load(SeqCst) {
+        if !self.is_reserved.load(SeqCst) {
             self.task.wake();
         }
     }
 }
 
-impl Lendable {
+impl CallerRunsFuture {
     pub fn spawn(self: &Arc<Self>, future: impl Future<Output = ()> + Send + 'static) {
-        if !self.is_lent.load(SeqCst) {
+        if !self.is_reserved.load(SeqCst) {
             return drop(runtime().spawn(future));
         }
         *self.future.lock() = Some(Box::pin(future));
@@ -48,7 +48,7 @@ impl Lendable {
         let this = self.clone();
         runtime().spawn(std::future::poll_fn(move |context| {
             this.task.register(context.waker());
-            if !this.is_lent.load(SeqCst) {
+            if !this.is_reserved.load(SeqCst) {
                 this.poll();
             }
             if this.has_ended.load(SeqCst) { Poll::Ready(()) } else { Poll::Pending }
@@ -56,19 +56,19 @@ impl Lendable {
     }
 
     /// Until [`Self::work`], what wakes the future does not wake the runtime.
-    pub fn lend(&self) {
-        self.is_lent.store(true, SeqCst);
+    pub fn reserve(&self) {
+        self.is_reserved.store(true, SeqCst);
     }
 
     /// Does on this thread what can be done without waiting, and gives the future back.
-    pub fn work(self: &Arc<Self>) {
+    pub fn run_on_caller(self: &Arc<Self>) {
         let _in_runtime = runtime().enter();
-        lend_thread(|| self.poll());
-        self.give_back();
+        run_as_caller(|| self.poll());
+        self.release();
     }
 
-    pub fn give_back(&self) {
-        self.is_lent.store(false, SeqCst);
+    pub fn release(&self) {
+        self.is_reserved.store(false, SeqCst);
         if self.is_woken.load(SeqCst) || self.has_ended.load(SeqCst) {
             self.task.wake();
         }
@@ -84,7 +84,7 @@ impl Lendable {
             self.has_ended.store(true, SeqCst);
         }
         drop(slot);
-        if self.is_woken.load(SeqCst) && !self.is_lent.load(SeqCst) {
+        if self.is_woken.load(SeqCst) && !self.is_reserved.load(SeqCst) {
             self.task.wake();
         }
     }

@@ -11,63 +11,63 @@ use pyo3::{
 use super::{
     errors::parse,
     job::Job,
-    ledger::{Keyed, keyed},
     snapshot::PyScope,
+    store_client::{Keyed, keyed},
     value::{PyBlob, decode_with, encode_plain},
 };
 use crate::{
-    engine::{Ask, Draft, Reply, Task},
+    engine::{Ask, CallKind, QuestionDraft, Reply},
     error::Error,
     journal::{Asked, Change, Millis, Resolution, Round, Scope, Tokens, Write},
-    runner::Ticket,
+    runner::Task,
 };
 
 #[pyclass(frozen, name = "Task", module = "perdure._core")]
-pub struct PyTicket {
-    pub ticket: Ticket,
+pub struct PyTask {
+    pub inner: Task,
     /// Let go of before the reply, since a scope that is still shared has to be copied to be changed.
     scope: parking_lot::Mutex<Arc<Scope>>,
 }
 
-impl PyTicket {
+impl PyTask {
     /// `(task, number, plan, node, kind, arguments, needs_thread)`, which is all that the dispatcher needs to start it.
     ///
     /// A call needs a thread if it is timed, or if other calls of its run may be in flight beside it.
-    pub fn with_routing(py: Python<'_>, mut ticket: Ticket) -> PyResult<Py<PyAny>> {
-        let this = Self { scope: std::mem::take(&mut ticket.call.scope).into(), ticket };
+    pub fn with_routing(py: Python<'_>, mut task: Task) -> PyResult<Py<PyAny>> {
+        let this = Self { scope: std::mem::take(&mut task.call.scope).into(), inner: task };
         let (kind, arguments) = this.kind(py)?;
-        let Ticket { number, tenure, call, .. } = &this.ticket;
-        let (number, plan, node) = (*number, tenure.plan.id, call.node);
+        let Task { number, context, call, .. } = &this.inner;
+        let (number, plan, node) = (*number, context.plan.id, call.node);
         let needs_thread = call.concurrent || call.timeout.is_some();
         (this, number, plan, node, kind, arguments, needs_thread).into_py_any(py)
     }
 
     /// What the step is asked to do, and the arguments for that.
     fn kind(&self, py: Python<'_>) -> PyResult<(&'static str, Vec<Py<PyAny>>)> {
-        Ok(match &self.ticket.call.task {
-            Task::Run => ("run", vec![]),
-            Task::Plan(rounds) => {
-                let Ticket { tenure, call, .. } = &self.ticket;
+        Ok(match &self.inner.call.kind {
+            CallKind::Run => ("run", vec![]),
+            CallKind::Plan(rounds) => {
+                let Task { context, call, .. } = &self.inner;
                 let round = |round: &Arc<Round>| {
-                    let children = round.picks.iter().map(|pick| tenure.plan.child_at(call.node, &pick.step));
+                    let children = round.picks.iter().map(|pick| context.plan.child_at(call.node, &pick.step));
                     let results =
                         round.results.iter().map(|result| result.as_ref().map(|result| PyBlob(result.blob())));
                     (PyBlob(round.memo.clone()), children.zip(results).collect::<Vec<_>>())
                 };
                 ("plan", vec![rounds.iter().map(round).collect::<Vec<_>>().into_py_any(py)?])
             }
-            Task::Recover(error) => ("recover", vec![pythonize::pythonize(py, error)?.unbind()]),
-            Task::Undo { result, .. } => {
+            CallKind::Recover(error) => ("recover", vec![pythonize::pythonize(py, error)?.unbind()]),
+            CallKind::Undo { result, .. } => {
                 ("undo", vec![result.as_ref().map(|result| PyBlob(result.blob())).into_py_any(py)?])
             }
-            Task::Choose => ("choose", vec![]),
-            Task::Test { .. } => ("test", vec![]),
-            Task::Items => ("items", vec![]),
-            Task::Prompt => ("prompt", vec![]),
-            Task::Accept { answer, answer_type, .. } => {
+            CallKind::Choose => ("choose", vec![]),
+            CallKind::Test { .. } => ("test", vec![]),
+            CallKind::Items => ("items", vec![]),
+            CallKind::Prompt => ("prompt", vec![]),
+            CallKind::Accept { answer, answer_type, .. } => {
                 ("accept", vec![PyBlob(answer.clone()).into_py_any(py)?, answer_type.into_py_any(py)?])
             }
-            Task::Default => ("default", vec![]),
+            CallKind::Default => ("default", vec![]),
         })
     }
 }
@@ -75,7 +75,7 @@ impl PyTicket {
 /// Holds the replies of one turn of an event loop, so that they wake the runtime once and share a commit.
 #[pyclass(frozen, module = "perdure._core")]
 #[derive(Default)]
-pub struct ReplyBatch(parking_lot::Mutex<Vec<(Py<PyTicket>, Reply)>>);
+pub struct ReplyBatch(parking_lot::Mutex<Vec<(Py<PyTask>, Reply)>>);
 
 #[pymethods]
 impl ReplyBatch {
@@ -86,7 +86,7 @@ impl ReplyBatch {
 
     fn flush(&self) {
         let replies = std::mem::take(&mut *self.0.lock());
-        replies.into_iter().for_each(|(task, reply)| task.get().ticket.reply(reply));
+        replies.into_iter().for_each(|(task, reply)| task.get().inner.reply(reply));
     }
 }
 
@@ -99,14 +99,14 @@ enum Route<'py> {
     CallerRuns(Bound<'py, Job>),
 }
 
-fn send(task: &Bound<'_, PyTicket>, reply: Reply, route: Option<Route<'_>>) -> PyResult<()> {
+fn send(task: &Bound<'_, PyTask>, reply: Reply, route: Option<Route<'_>>) -> PyResult<()> {
     let (py, this) = (task.py(), task.get());
     *this.scope.lock() = Arc::default();
     match route {
-        None => this.ticket.reply(reply),
+        None => this.inner.reply(reply),
         Some(Route::CallerRuns(job)) => {
             job.get().reserve_for_caller();
-            this.ticket.reply(reply);
+            this.inner.reply(reply);
             job.get().run_on_caller(py);
         }
         Some(Route::Batch(batch)) => {
@@ -141,8 +141,8 @@ fn to_writes(writes: Writes<'_>) -> Vec<Write> {
     writes.into_iter().map(write).collect()
 }
 
-fn to_draft((name, prompt, data, schema, answer_type): DraftFields<'_>) -> Draft {
-    Draft { name: name.map(Into::into), prompt, data: keyed(data), schema, answer_type }
+fn to_draft((name, prompt, data, schema, answer_type): DraftFields<'_>) -> QuestionDraft {
+    QuestionDraft { name: name.map(Into::into), prompt, data: keyed(data), schema, answer_type }
 }
 
 #[pyclass(frozen, name = "Reply", module = "perdure._core")]
@@ -223,83 +223,83 @@ impl PyReply {
 }
 
 #[pymethods]
-impl PyTicket {
+impl PyTask {
     #[getter]
     fn run_id(&self) -> &str {
-        &self.ticket.tenure.start.run_id
+        &self.inner.context.start.run_id
     }
 
     #[getter]
     fn labels(&self) -> Vec<(String, String)> {
-        self.ticket.tenure.start.labels.clone()
+        self.inner.context.start.labels.clone()
     }
 
     #[getter]
     fn opaque(&self) -> Vec<String> {
-        self.ticket.tenure.opaque.clone()
+        self.inner.context.opaque.clone()
     }
 
     /// The step's id in the journal.
     #[getter]
     fn step(&self) -> &str {
-        &self.ticket.call.step
+        &self.inner.call.step
     }
 
     #[getter]
     fn path(&self) -> String {
-        self.ticket.path().to_string()
+        self.inner.path().to_string()
     }
 
     #[getter]
     fn attempt(&self) -> u32 {
-        self.ticket.call.attempt
+        self.inner.call.attempt
     }
 
     #[getter]
     fn iteration(&self) -> u32 {
-        match self.ticket.call.task {
-            Task::Test { pass, .. } => pass,
-            _ => self.ticket.call.indices.last().copied().unwrap_or(0),
+        match self.inner.call.kind {
+            CallKind::Test { pass, .. } => pass,
+            _ => self.inner.call.indices.last().copied().unwrap_or(0),
         }
     }
 
     #[getter]
     fn idempotency_key(&self) -> String {
-        self.ticket.idempotency_key()
+        self.inner.idempotency_key()
     }
 
     #[getter]
     fn is_revoked(&self) -> bool {
-        self.ticket.is_revoked()
+        self.inner.is_revoked()
     }
 
     #[getter]
     fn is_repeat(&self) -> bool {
-        self.ticket.is_repeat
+        self.inner.is_repeat
     }
 
     #[getter]
     fn total_failures(&self) -> u32 {
-        self.ticket.call.failures_ever
+        self.inner.call.failures_ever
     }
 
     #[getter]
     fn nonce(&self) -> String {
-        hex::encode(self.ticket.tenure.nonce.0)
+        hex::encode(self.inner.context.nonce.0)
     }
 
     #[getter]
     fn argument(&self) -> Option<PyBlob> {
-        self.ticket.call.argument.clone().map(PyBlob)
+        self.inner.call.argument.clone().map(PyBlob)
     }
 
     #[getter]
     fn tokens_used(&self) -> u64 {
-        self.ticket.call.tokens.input.saturating_add(self.ticket.call.tokens.output)
+        self.inner.call.tokens.input.saturating_add(self.inner.call.tokens.output)
     }
 
     fn record_usage(&self, model: String, input: u64, output: u64) {
-        self.ticket.used(model, Tokens { input, output });
+        self.inner.used(model, Tokens { input, output });
     }
 
     fn scope(&self) -> PyScope {
@@ -327,16 +327,16 @@ impl PyTicket {
 
     /// Stops or restarts the clock of the call's timeout, which does not run while the call waits for a thread.
     fn set_queued(&self, is_queued: bool) {
-        self.ticket.set_queued(is_queued);
+        self.inner.set_queued(is_queued);
     }
 
     fn revoked_error(&self) -> PyErr {
-        self.ticket.revoked_error().into()
+        self.inner.revoked_error().into()
     }
 
     /// With its place among the step's checkpoints.
     fn checkpoint(&self, name: &str) -> Option<(usize, PyBlob)> {
-        self.ticket.call.notes.get_full(name).map(|(place, _, value)| (place, PyBlob(value.clone())))
+        self.inner.call.notes.get_full(name).map(|(place, _, value)| (place, PyBlob(value.clone())))
     }
 
     /// What earlier calls of this step asked under this name and did not withdraw, oldest first.
@@ -358,11 +358,11 @@ impl PyTicket {
         let is_wanted = |asked: &&Asked| {
             asked.question.asked_as.as_deref() == Some(name) && asked.resolution != Resolution::Withdrawn
         };
-        self.ticket.call.questions.iter().filter(is_wanted).map(describe).collect()
+        self.inner.call.questions.iter().filter(is_wanted).map(describe).collect()
     }
 
     fn record_checkpoint(&self, job: &Job, name: &str, value: &PyBlob, is_failure: bool) {
-        job.run(self.ticket.note(name.into(), value.0.clone(), is_failure));
+        job.run(self.inner.note(name.into(), value.0.clone(), is_failure));
     }
 
     fn reply(this: &Bound<'_, Self>, reply: &PyReply, route: Option<Route<'_>>) -> PyResult<()> {
@@ -384,6 +384,6 @@ impl PyTicket {
 
     /// Hands the run back untouched, because the code cannot read what it holds.
     fn refuse(&self, message: String) {
-        self.ticket.give_up(Error::WorkflowChanged(message));
+        self.inner.give_up(Error::WorkflowChanged(message));
     }
 }

@@ -1,13 +1,13 @@
 //! Server-sent events. Both APIs repeat an event's name in its data, so only the data is kept.
 
 #[derive(Default)]
-pub struct Events {
+pub struct SseParser {
     line: Vec<u8>,
     data: String,
     follows_return: bool,
 }
 
-impl Events {
+impl SseParser {
     /// The events that `chunk` completes. It may end anywhere, even inside a character.
     pub fn feed(&mut self, chunk: &[u8]) -> Vec<String> {
         let mut events = Vec::new();

@@ -14,10 +14,10 @@ use crate::{
 };
 
 /// How long a call that owns no run keeps trying an unavailable store.
-pub const BRIEFLY: Duration = Duration::from_secs(2);
+pub const SHORT_RETRY_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub struct Ledger {
+pub struct StoreClient {
     pub store: Arc<dyn Store>,
     pub world: Arc<dyn World>,
     pub lease: Millis,
@@ -33,14 +33,14 @@ pub struct Journal {
 }
 
 /// Tries again, with growing pauses, while the store is unavailable.
-pub async fn persist<T, F: Future<Output = Result<T>>>(
-    patience: Duration,
+pub async fn retry<T, F: Future<Output = Result<T>>>(
+    retry_deadline: Duration,
     mut attempt: impl FnMut() -> F,
 ) -> Result<T> {
     let (began, mut pause) = (Instant::now(), Duration::from_millis(10));
     loop {
         match attempt().await {
-            Err(Error::Unavailable(_)) if began.elapsed() + pause < patience => tokio::time::sleep(pause).await,
+            Err(Error::Unavailable(_)) if began.elapsed() + pause < retry_deadline => tokio::time::sleep(pause).await,
             outcome => return outcome,
         }
         pause = (pause * 2).min(Duration::from_secs(1));
@@ -51,7 +51,7 @@ pub(super) fn unreadable(run_id: &str, seq: u64, cause: impl std::fmt::Display) 
     Error::Store(format!("entry {seq} of run {run_id:?} cannot be read: {cause}"))
 }
 
-impl Ledger {
+impl StoreClient {
     pub fn new(store: Arc<dyn Store>, world: Arc<dyn World>, lease: Millis) -> Self {
         Self { store, world, lease, keys: Arc::default(), signals: Signals::default() }
     }
@@ -97,26 +97,26 @@ impl Ledger {
     /// The run as it is now. Only what `known` lacks is read.
     pub(super) async fn refresh(&self, run_id: &str, known: Option<Journal>) -> Result<Option<Journal>> {
         if let Some(mut journal) = known {
-            let entries = persist(BRIEFLY, || self.store.load(run_id, journal.len - 1)).await?;
+            let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, journal.len - 1)).await?;
             if entries.first().and_then(|last_known| Entry::nonce_of(last_known)) == Some(journal.state.nonce) {
                 return self.fold_more(&mut journal, &entries[1..]).map(|()| Some(journal));
             }
         }
-        self.find(run_id, BRIEFLY).await
+        self.find(run_id, SHORT_RETRY_DEADLINE).await
     }
 
-    pub(super) async fn find(&self, run_id: &str, patience: Duration) -> Result<Option<Journal>> {
+    pub(super) async fn find(&self, run_id: &str, retry_deadline: Duration) -> Result<Option<Journal>> {
         check_text("a run's id", run_id)?;
-        self.fold(run_id, &persist(patience, || self.store.load(run_id, 0)).await?)
+        self.fold(run_id, &retry(retry_deadline, || self.store.load(run_id, 0)).await?)
     }
 
     pub async fn get(&self, run_id: &str) -> Result<Journal> {
-        self.find(run_id, BRIEFLY).await?.ok_or_else(|| Error::NoSuchRun(run_id.into()))
+        self.find(run_id, SHORT_RETRY_DEADLINE).await?.ok_or_else(|| Error::NoSuchRun(run_id.into()))
     }
 
     pub async fn delete(&self, run_id: &Name) -> Result<()> {
         check_text("a run's id", run_id)?;
-        persist(BRIEFLY, || self.store.delete(run_id)).await?;
+        retry(SHORT_RETRY_DEADLINE, || self.store.delete(run_id)).await?;
         self.signals.send(Some(run_id.clone()));
         Ok(())
     }
@@ -148,24 +148,26 @@ impl Ledger {
 
     /// Whether the entry is in the journal. After an uncertain commit the same bytes go to the same number again;
     /// if that number turns out to be taken, it may be by them.
-    pub(super) async fn append(&self, append: &Append, patience: Duration) -> Result<bool> {
+    pub(super) async fn append(&self, append: &Append, retry_deadline: Duration) -> Result<bool> {
         let run_id = &append.start.run_id;
-        let landed =
-            persist(patience, || self.store.append(append)).await? || self.has_landed(append, patience).await?;
-        if !landed || append.seq == 0 || self.store.checks_nonce() {
-            return Ok(landed);
+        let stored = retry(retry_deadline, || self.store.append(append)).await?
+            || self.is_stored(append, retry_deadline).await?;
+        if !stored || append.seq == 0 || self.store.checks_nonce() {
+            return Ok(stored);
         }
         // The id may have been deleted and used again. The fold then passes over this entry, and its writer must know.
-        let before = persist(patience, || self.store.load(run_id, append.seq - 1)).await?;
+        let before = retry(retry_deadline, || self.store.load(run_id, append.seq - 1)).await?;
         match before.first() {
             Some(entry) if Entry::nonce_of(entry) == Some(append.nonce) => Ok(true),
             // That one may be the stray.
-            _ => Ok(self.find(run_id, patience).await?.is_some_and(|journal| journal.state.nonce == append.nonce)),
+            _ => {
+                Ok(self.find(run_id, retry_deadline).await?.is_some_and(|journal| journal.state.nonce == append.nonce))
+            }
         }
     }
 
-    pub(super) async fn has_landed(&self, append: &Append, patience: Duration) -> Result<bool> {
-        let entries = persist(patience, || self.store.load(&append.start.run_id, append.seq)).await?;
+    pub(super) async fn is_stored(&self, append: &Append, retry_deadline: Duration) -> Result<bool> {
+        let entries = retry(retry_deadline, || self.store.load(&append.start.run_id, append.seq)).await?;
         Ok(entries.first() == Some(&append.bytes))
     }
 
@@ -173,7 +175,7 @@ impl Ledger {
     /// those that are Perdure's own keep the index up to date.
     pub async fn append_bytes(&self, run_id: &Name, seq: u64, bytes: Bytes) -> Result<bool> {
         check_text("a run's id", run_id)?;
-        let mut entries = persist(BRIEFLY, || self.store.load(run_id, 0)).await?;
+        let mut entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, 0)).await?;
         if entries.len() as u64 != seq {
             return Ok(false);
         }
@@ -198,7 +200,7 @@ impl Ledger {
             summary: Some(state.summary()),
             by_owner: true,
         };
-        persist(BRIEFLY, || self.store.append(&append)).await
+        retry(SHORT_RETRY_DEADLINE, || self.store.append(&append)).await
     }
 
     /// Tells this process's waiters that a run has changed.

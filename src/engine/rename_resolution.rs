@@ -22,7 +22,7 @@ impl Plan {
         let mut taken: HashSet<&Name> = inherited.iter().flatten().copied().collect();
         for (index, node) in self.nodes.iter().enumerate() {
             if inherited[index].is_none() && node.spec.name.is_none() && !node.name.is_empty() {
-                inherited[index] = self.former_self(index, recorded, &inherited, &taken);
+                inherited[index] = self.previous_identity(index, recorded, &inherited, &taken);
                 taken.extend(inherited[index]);
             }
         }
@@ -40,7 +40,7 @@ impl Plan {
 
     /// An unnamed composite's name changes with its first step. It is still the unnamed one of its kind that held
     /// some of the same steps.
-    fn former_self<'a>(
+    fn previous_identity<'a>(
         &self,
         index: usize,
         recorded: &'a [OutlineNode],

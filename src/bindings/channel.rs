@@ -11,53 +11,53 @@ use std::{
 use pyo3::{IntoPyObjectExt, intern, prelude::*, types::PyString};
 use tokio::sync::Notify;
 
-use super::{descriptor::Descriptor, foreign::Request, news, snapshot::Snapshot, ticket::PyTicket, wakeup};
+use super::{descriptor::Descriptor, lifecycle, python_backed::Request, snapshot::Snapshot, task::PyTask, wakeup};
 use crate::{
     journal::{Name, State},
-    runner::{Tenure, Ticket},
+    runner::{ExecutionContext, Task},
 };
 
 /// Holds no Python object, so Rust's threads can drop one at any time.
-pub enum Letter {
+pub enum Message {
     Finished,
-    Call(Box<Ticket>),
+    Call(Box<Task>),
     Revoke(u64),
     /// A piece of a model's reply.
     Token(String),
     Request(Request),
-    News(Arc<Tenure>, news::Kept),
+    LifecycleEvent(Arc<ExecutionContext>, lifecycle::OwnedLifecycleEvent),
     Report(Option<Name>, Box<crate::error::Result<State>>),
 }
 
 /// It waits with the standard library's types. parking_lot queues waiting threads in a global table, where a forked
 /// child would inherit links to threads that it does not have.
 #[derive(Default)]
-pub struct Port {
+pub struct Channel {
     id: u64,
-    letters: Mutex<Vec<(u64, Letter)>>,
+    messages: Mutex<Vec<(u64, Message)>>,
     arrived: Condvar,
     arrived_async: Notify,
     descriptor: OnceLock<Descriptor>,
     /// The parent gets a message with this channel's id whenever this one stops being empty. Many greenlets can so
     /// share one descriptor.
-    parent: Option<Arc<Port>>,
+    parent: Option<Arc<Channel>>,
 }
 
-impl Port {
-    fn letters(&self) -> MutexGuard<'_, Vec<(u64, Letter)>> {
-        self.letters.lock().unwrap_or_else(PoisonError::into_inner)
+impl Channel {
+    fn messages(&self) -> MutexGuard<'_, Vec<(u64, Message)>> {
+        self.messages.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Only the first message of a batch wakes the reader.
-    pub fn post(&self, job: u64, letter: Letter) {
-        let mut letters = self.letters();
-        letters.push((job, letter));
-        if letters.len() > 1 {
+    pub fn post(&self, job: u64, message: Message) {
+        let mut messages = self.messages();
+        messages.push((job, message));
+        if messages.len() > 1 {
             return;
         }
-        drop(letters);
+        drop(messages);
         if let Some(parent) = &self.parent {
-            parent.post(self.id, Letter::Finished);
+            parent.post(self.id, Message::Finished);
         } else if let Some(descriptor) = self.descriptor.get() {
             descriptor.set_readable();
         } else {
@@ -69,17 +69,19 @@ impl Port {
 
 type Delivery<'py> = (u64, Bound<'py, PyString>, Py<PyAny>);
 
-impl Letter {
+impl Message {
     /// The name of the handler's method that takes the message, and the argument for it.
     fn into_python(self, py: Python<'_>) -> PyResult<(&Bound<'_, PyString>, Py<PyAny>)> {
         Ok(match self {
-            Letter::Finished => (intern!(py, "finished"), py.None()),
-            Letter::Call(ticket) => (intern!(py, "on_task"), PyTicket::with_routing(py, *ticket)?),
-            Letter::Revoke(number) => (intern!(py, "on_revoke"), number.into_py_any(py)?),
-            Letter::Token(text) => (intern!(py, "on_token"), text.into_py_any(py)?),
-            Letter::News(tenure, kept) => (intern!(py, "on_event"), news::present(py, &tenure, kept)?),
-            Letter::Request(request) => (intern!(py, "on_request"), request.into_py_any(py)?),
-            Letter::Report(run_id, outcome) => {
+            Message::Finished => (intern!(py, "finished"), py.None()),
+            Message::Call(task) => (intern!(py, "on_task"), PyTask::with_routing(py, *task)?),
+            Message::Revoke(number) => (intern!(py, "on_revoke"), number.into_py_any(py)?),
+            Message::Token(text) => (intern!(py, "on_token"), text.into_py_any(py)?),
+            Message::LifecycleEvent(context, event) => {
+                (intern!(py, "on_event"), lifecycle::to_python(py, &context, event)?)
+            }
+            Message::Request(request) => (intern!(py, "on_request"), request.into_py_any(py)?),
+            Message::Report(run_id, outcome) => {
                 let outcome = match *outcome {
                     Ok(state) => Snapshot(state).into_py_any(py)?,
                     Err(error) => PyErr::from(error).into_value(py).into_any(),
@@ -91,16 +93,16 @@ impl Letter {
 }
 
 #[pyclass(frozen, name = "Channel", module = "perdure._core")]
-pub struct PyPort(pub Arc<Port>);
+pub struct PyChannel(pub Arc<Channel>);
 
 #[pymethods]
-impl PyPort {
+impl PyChannel {
     #[new]
     #[pyo3(signature = (parent=None))]
-    fn new(parent: Option<&PyPort>) -> Self {
+    fn new(parent: Option<&PyChannel>) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(1);
         let (id, parent) = (IDS.fetch_add(1, Ordering::Relaxed), parent.map(|parent| parent.0.clone()));
-        Self(Arc::new(Port { id, parent, ..Port::default() }))
+        Self(Arc::new(Channel { id, parent, ..Channel::default() }))
     }
 
     #[getter]
@@ -112,10 +114,10 @@ impl PyPort {
     ///
     /// A message that cannot be converted arrives as the kind `error`, so that the rest of the batch is not lost.
     fn take<'py>(&self, py: Python<'py>, timeout: f64) -> PyResult<Vec<Delivery<'py>>> {
-        if timeout > 0.0 && self.0.letters().is_empty() {
+        if timeout > 0.0 && self.0.messages().is_empty() {
             py.detach(|| {
                 let timeout = Duration::from_secs_f64(timeout);
-                drop(self.0.arrived.wait_timeout_while(self.0.letters(), timeout, |letters| letters.is_empty()));
+                drop(self.0.arrived.wait_timeout_while(self.0.messages(), timeout, |messages| messages.is_empty()));
             });
         }
         // Signals are checked first, so that Ctrl-C loses neither a message nor its wake-up.
@@ -123,12 +125,12 @@ impl PyPort {
         if let Some(descriptor) = self.0.descriptor.get() {
             descriptor.clear();
         }
-        let letters = std::mem::take(&mut *self.0.letters());
-        let deliver = |(job, letter): (u64, Letter)| match letter.into_python(py) {
+        let messages = std::mem::take(&mut *self.0.messages());
+        let deliver = |(job, message): (u64, Message)| match message.into_python(py) {
             Ok((kind, content)) => (job, kind.clone(), content),
             Err(error) => (job, intern!(py, "error").clone(), error.into_value(py).into_any()),
         };
-        Ok(letters.into_iter().map(deliver).collect())
+        Ok(messages.into_iter().map(deliver).collect())
     }
 
     /// A descriptor that is readable while there are messages, or `None` where the platform has none.
@@ -140,18 +142,18 @@ impl PyPort {
 
     /// A future of the running loop that ends when there are messages, or `None` once the interpreter is exiting.
     fn ready<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let port = self.0.clone();
+        let channel = self.0.clone();
         wakeup::future(py, async move {
-            while port.letters().is_empty() {
-                port.arrived_async.notified().await;
+            while channel.messages().is_empty() {
+                channel.arrived_async.notified().await;
             }
             // This wait may have been cancelled, and have taken the notice that was meant for its successor.
-            port.arrived_async.notify_one();
+            channel.arrived_async.notify_one();
         })
     }
 
     /// Ends the reader's wait, from any thread.
     fn wake(&self) {
-        self.0.post(0, Letter::Finished);
+        self.0.post(0, Message::Finished);
     }
 }

@@ -6,13 +6,13 @@ use bytes::Bytes;
 use pyo3::{IntoPyObjectExt, prelude::*, types::PyBytes};
 
 use super::{
+    channel::PyChannel,
     errors::parse,
-    foreign::{ForeignStore, PyHost},
-    guest::Guest,
+    external_transaction::ExternalTransaction,
     job::Job,
-    port::PyPort,
+    python_backed::{PyHost, PythonBackedStore},
     snapshot::{Snapshot, question},
-    testing::{SameNonce, Watched},
+    testing::{ProbedStore, SameNonce},
     value::PyBlob,
 };
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
     engine::Plan,
     error::{Error, Result},
     journal::{Keyring, Millis, Name, Nonce},
-    runner::{Action, BRIEFLY, Intent, Ledger, Limits, NewRun, Participant, Worker, persist},
+    runner::{Action, Intent, Limits, NewRun, Participant, SHORT_RETRY_DEADLINE, StoreClient, Worker, retry},
     store::{Filter, MemoryStore, sql::SqlStore},
     value::Blob,
     world::RealWorld,
@@ -42,8 +42,8 @@ impl PyPlan {
 }
 
 #[pyclass(frozen, name = "StoreClient", module = "perdure._core")]
-pub struct PyLedger {
-    pub ledger: Ledger,
+pub struct PyStoreClient {
+    pub client: StoreClient,
     sql: Option<Arc<SqlStore>>,
 }
 
@@ -92,65 +92,69 @@ impl PyAction {
     }
 }
 
-impl PyLedger {
+impl PyStoreClient {
     pub fn sql_store(&self) -> Result<&Arc<SqlStore>> {
         self.sql.as_ref().ok_or_else(|| Error::InvalidArgument("this needs a SqlStore".into()))
     }
 
     fn older_than(&self, filter: &Bound<'_, PyAny>, age: Millis) -> PyResult<Filter> {
-        Ok(Filter { updated_before: Some(self.ledger.world.now() - age), ..parse(filter)? })
+        Ok(Filter { updated_before: Some(self.client.world.now() - age), ..parse(filter)? })
     }
 
     fn drive(&self, job: &Job, plan: &PyPlan, run_id: &str, intent: Intent) {
-        let (ledger, plan, run_id) = (self.ledger.clone(), plan.0.clone(), Name::from(run_id));
+        let (client, plan, run_id) = (self.client.clone(), plan.0.clone(), Name::from(run_id));
         let (host, stopper) = (PyHost::of(job), job.stopper.clone());
-        job.run(async move { ledger.drive(&plan, &run_id, intent, host, stopper).await.map(Snapshot) });
+        job.run(async move { client.drive(&plan, &run_id, intent, host, stopper).await.map(Snapshot) });
     }
 }
 
 #[pymethods]
-impl PyLedger {
+impl PyStoreClient {
     #[staticmethod]
     fn memory(lease: Millis) -> Self {
-        Self { ledger: Ledger::new(Arc::<MemoryStore>::default(), Arc::new(RealWorld), lease), sql: None }
+        Self { client: StoreClient::new(Arc::<MemoryStore>::default(), Arc::new(RealWorld), lease), sql: None }
     }
 
     #[staticmethod]
     fn sql(url: &str, lease: Millis, options: &Bound<'_, PyAny>) -> PyResult<Self> {
         let store = Arc::new(SqlStore::new(Address::parse(url)?, parse(options)?)?);
-        Ok(Self { ledger: Ledger::new(store.clone(), Arc::new(RealWorld), lease), sql: Some(store) })
+        Ok(Self { client: StoreClient::new(store.clone(), Arc::new(RealWorld), lease), sql: Some(store) })
     }
 
     fn with_keys(&self, keys: Vec<[u8; 32]>) -> Self {
-        let mut ledger = self.ledger.clone();
-        ledger.keys = Arc::new(Keyring::new(keys));
-        Self { ledger, sql: self.sql.clone() }
+        let mut client = self.client.clone();
+        client.keys = Arc::new(Keyring::new(keys));
+        Self { client, sql: self.sql.clone() }
     }
 
     fn with_lease(&self, lease: Millis) -> Self {
-        let mut ledger = self.ledger.clone();
-        ledger.lease = lease;
-        Self { ledger, sql: self.sql.clone() }
+        let mut client = self.client.clone();
+        client.lease = lease;
+        Self { client, sql: self.sql.clone() }
     }
 
     /// This ledger over the custom store `key`, whose methods are asked for at `port`.
-    fn with_custom_store(&self, key: u64, job: &Job, channel: &PyPort, fallback: Option<&PyPort>) -> Self {
-        let store =
-            ForeignStore { key, job: job.id, port: channel.0.clone(), spare: fallback.map(|spare| spare.0.clone()) };
-        Self { ledger: self.ledger.through(Arc::new(store)), sql: None }
+    fn with_custom_store(&self, key: u64, job: &Job, channel: &PyChannel, fallback: Option<&PyChannel>) -> Self {
+        let store = PythonBackedStore {
+            key,
+            job: job.id,
+            channel: channel.0.clone(),
+            fallback: fallback.map(|fallback| fallback.0.clone()),
+        };
+        Self { client: self.client.through(Arc::new(store)), sql: None }
     }
 
     /// This ledger, telling the job's handler of each write. New runs get `nonce`, if there is one.
     fn with_probe(&self, job: &Job, nonce: Option<[u8; 16]>) -> Self {
-        let mut ledger = self.ledger.through(Arc::new(Watched(
-            self.ledger.store.clone(),
+        let mut client = self.client.through(Arc::new(ProbedStore(
+            self.client.store.clone(),
             PyHost::of(job),
-            self.ledger.keys.clone(),
+            self.client.keys.clone(),
         )));
         if let Some(nonce) = nonce {
-            ledger.world = Arc::new(SameNonce(Nonce(nonce)));
+            client.world = Arc::new(SameNonce(Nonce(nonce)));
         }
-        Self { ledger, sql: self.sql.clone() }
+        Self { client, sql: self.sql.clone() }
     }
 
     /// The database's URL, without its password.
@@ -180,15 +184,15 @@ impl PyLedger {
     }
 
     fn check(&self, job: &Job, plan: &PyPlan) {
-        let (ledger, plan, host) = (self.ledger.clone(), plan.0.clone(), PyHost::of(job));
-        job.start(async move { ledger.check(&plan, &*host).await }, |py, changed| {
+        let (client, plan, host) = (self.client.clone(), plan.0.clone(), PyHost::of(job));
+        job.start(async move { client.check(&plan, &*host).await }, |py, changed| {
             Ok(pythonize::pythonize(py, &changed)?.unbind())
         });
     }
 
     fn act(&self, job: &Job, run_id: &str, action: &PyAction) {
-        let (ledger, run_id, action) = (self.ledger.clone(), Name::from(run_id), action.0.clone());
-        job.run(async move { ledger.act(&run_id, &action).await.map(Snapshot) });
+        let (client, run_id, action) = (self.client.clone(), Name::from(run_id), action.0.clone());
+        job.run(async move { client.act(&run_id, &action).await.map(Snapshot) });
     }
 
     fn work(
@@ -201,25 +205,25 @@ impl PyLedger {
     ) {
         let limits = Limits { concurrency, max_recoveries };
         let plans: Vec<_> = plans.iter().map(|plan| plan.0.clone()).collect();
-        let (ledger, host, stopper) = (self.ledger.clone(), PyHost::of(job), job.stopper.clone());
-        job.run(async move { Worker::new(ledger, &plans, limits, host, stopper)?.run(until_idle).await });
+        let (client, host, stopper) = (self.client.clone(), PyHost::of(job), job.stopper.clone());
+        job.run(async move { Worker::new(client, &plans, limits, host, stopper)?.run(until_idle).await });
     }
 
     fn wait(&self, job: &Job, run_id: &str, timeout: Option<u64>) {
-        let (ledger, run_id, timeout) = (self.ledger.clone(), Name::from(run_id), timeout.map(Duration::from_millis));
+        let (client, run_id, timeout) = (self.client.clone(), Name::from(run_id), timeout.map(Duration::from_millis));
         job.run(job.abandonable(async move {
-            ledger.wait(&run_id, timeout).await.map(|(state, has_rested)| (Snapshot(state), has_rested))
+            client.wait(&run_id, timeout).await.map(|(state, has_rested)| (Snapshot(state), has_rested))
         }));
     }
 
     /// `None` unless the store is a SQL database.
-    fn external_transaction(&self) -> Option<Guest> {
-        Some(Guest { ledger: self.ledger.clone(), store: self.sql.clone()? })
+    fn external_transaction(&self) -> Option<ExternalTransaction> {
+        Some(ExternalTransaction { client: self.client.clone(), store: self.sql.clone()? })
     }
 
     fn get(&self, job: &Job, run_id: String) {
-        let ledger = self.ledger.clone();
-        job.run(async move { Ok(Snapshot(ledger.get(&run_id).await?.state)) });
+        let client = self.client.clone();
+        job.run(async move { Ok(Snapshot(client.get(&run_id).await?.state)) });
     }
 
     fn runs(
@@ -229,9 +233,9 @@ impl PyLedger {
         after: Option<[u8; 16]>,
         limit: Option<usize>,
     ) -> PyResult<()> {
-        let (ledger, filter) = (self.ledger.clone(), Filter { after: after.map(Nonce), ..parse(filter)? });
+        let (client, filter) = (self.client.clone(), Filter { after: after.map(Nonce), ..parse(filter)? });
         job.run(async move {
-            Ok(ledger.runs(filter, limit.unwrap_or(usize::MAX)).await?.into_iter().map(Snapshot).collect::<Vec<_>>())
+            Ok(client.runs(filter, limit.unwrap_or(usize::MAX)).await?.into_iter().map(Snapshot).collect::<Vec<_>>())
         });
         Ok(())
     }
@@ -243,9 +247,9 @@ impl PyLedger {
         after: Option<([u8; 16], u64)>,
         limit: Option<usize>,
     ) -> PyResult<()> {
-        let (ledger, filter, after) =
-            (self.ledger.clone(), parse(filter)?, after.map(|(nonce, number)| (Nonce(nonce), number)));
-        job.start(async move { ledger.pending(filter, after, limit.unwrap_or(usize::MAX)).await }, |py, questions| {
+        let (client, filter, after) =
+            (self.client.clone(), parse(filter)?, after.map(|(nonce, number)| (Nonce(nonce), number)));
+        job.start(async move { client.pending(filter, after, limit.unwrap_or(usize::MAX)).await }, |py, questions| {
             let questions = questions.iter().map(|(start, nonce, asked)| question(py, start, *nonce, asked));
             questions.collect::<PyResult<Vec<_>>>()?.into_py_any(py)
         });
@@ -253,44 +257,44 @@ impl PyLedger {
     }
 
     fn prune(&self, job: &Job, filter: &Bound<'_, PyAny>, age: Millis, dry_run: bool) -> PyResult<()> {
-        let (ledger, filter) = (self.ledger.clone(), self.older_than(filter, age)?);
-        job.run(job.abandonable(async move { ledger.prune(filter, dry_run).await }));
+        let (client, filter) = (self.client.clone(), self.older_than(filter, age)?);
+        job.run(job.abandonable(async move { client.prune(filter, dry_run).await }));
         Ok(())
     }
 
     fn prune_conversations(&self, job: &Job, filter: &Bound<'_, PyAny>, age: Millis, dry_run: bool) -> PyResult<()> {
-        let (ledger, filter) = (self.ledger.clone(), self.older_than(filter, age)?);
-        job.run(job.abandonable(async move { ledger.prune_conversations(filter, dry_run).await }));
+        let (client, filter) = (self.client.clone(), self.older_than(filter, age)?);
+        job.run(job.abandonable(async move { client.prune_conversations(filter, dry_run).await }));
         Ok(())
     }
 
     fn fork(&self, job: &Job, run_id: &str, fork: &Bound<'_, PyAny>, updates: Keyed<'_>) -> PyResult<()> {
-        let (ledger, run_id, fork, updates) = (self.ledger.clone(), Name::from(run_id), parse(fork)?, keyed(updates));
-        job.run(async move { ledger.fork(&run_id, fork, updates).await.map(Snapshot) });
+        let (client, run_id, fork, updates) = (self.client.clone(), Name::from(run_id), parse(fork)?, keyed(updates));
+        job.run(async move { client.fork(&run_id, fork, updates).await.map(Snapshot) });
         Ok(())
     }
 
     fn delete(&self, job: &Job, run_id: &str) {
-        let (ledger, run_id) = (self.ledger.clone(), Name::from(run_id));
-        job.run(async move { ledger.delete(&run_id).await });
+        let (client, run_id) = (self.client.clone(), Name::from(run_id));
+        job.run(async move { client.delete(&run_id).await });
     }
 
     fn append(&self, job: &Job, run_id: &str, seq: u64, entry: &[u8]) {
-        let (ledger, run_id, entry) = (self.ledger.clone(), Name::from(run_id), Bytes::copy_from_slice(entry));
-        job.run(async move { ledger.append_bytes(&run_id, seq, entry).await });
+        let (client, run_id, entry) = (self.client.clone(), Name::from(run_id), Bytes::copy_from_slice(entry));
+        job.run(async move { client.append_bytes(&run_id, seq, entry).await });
     }
 
     fn load(&self, job: &Job, run_id: String, start: u64) {
-        let store = self.ledger.store.clone();
-        job.start(async move { persist(BRIEFLY, || store.load(&run_id, start)).await }, |py, entries| {
+        let store = self.client.store.clone();
+        job.start(async move { retry(SHORT_RETRY_DEADLINE, || store.load(&run_id, start)).await }, |py, entries| {
             entries.iter().map(|entry| PyBytes::new(py, entry)).collect::<Vec<_>>().into_py_any(py)
         });
     }
 
     fn run_ids(&self, job: &Job) {
-        let store = self.ledger.store.clone();
+        let store = self.client.store.clone();
         job.run(async move {
-            Ok(persist(BRIEFLY, || store.run_ids()).await?.iter().map(Name::to_string).collect::<Vec<_>>())
+            Ok(retry(SHORT_RETRY_DEADLINE, || store.run_ids()).await?.iter().map(Name::to_string).collect::<Vec<_>>())
         });
     }
 }

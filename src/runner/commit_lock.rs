@@ -8,21 +8,21 @@ use tokio::sync::oneshot;
 
 use super::saving::Saver;
 use crate::{
-    engine::{Call, Fault, Recorder, Reply, Task, record_reply},
+    engine::{Call, CallKind, Fault, Recorder, Reply, record_reply},
     error::Result,
     journal::{Entry, Record},
     store::Append,
 };
 
 /// A call's place in the queue for the turn.
-pub(super) struct Request {
+pub(super) struct CommitLockRequest {
     pub number: u64,
     /// `None` asks for the turn alone.
     pub reply: Option<Reply>,
     pub granted: oneshot::Sender<Option<Append>>,
 }
 
-pub(super) struct Turn {
+pub(super) struct CommitLock {
     pub number: u64,
     /// The entry that was handed out, and may be in the call's transaction.
     pub offered: Option<(Entry, Append)>,
@@ -37,8 +37,8 @@ pub(super) enum Offer {
 impl Saver {
     /// The entry that would record `reply`. Nothing is applied.
     pub fn offer(&mut self, call: &Call, reply: Reply) -> Offer {
-        let (now, writer, mut records) = (self.ledger.world.now(), self.token, Vec::new());
-        if !self.state().is_unwinding() || matches!(call.task, Task::Undo { .. }) {
+        let (now, writer, mut records) = (self.client.world.now(), self.token, Vec::new());
+        if !self.state().is_unwinding() || matches!(call.kind, CallKind::Undo { .. }) {
             let mut log =
                 Recorder { state: &mut self.journal.state, unsaved: &mut records, now, writer, tentative: true };
             record_reply(&mut log, self.engine.plan(), call, reply);
@@ -52,7 +52,7 @@ impl Saver {
                 let entry = Entry { nonce: self.state().nonce, at: now, writer, records };
                 // The index catches up with the owner's next entry. Updating it here would conflict with lease renewals.
                 let append =
-                    Append { summary: None, ..self.ledger.prepare(self.state(), &entry, self.journal.len, None) };
+                    Append { summary: None, ..self.client.prepare(self.state(), &entry, self.journal.len, None) };
                 Offer::Entry(Box::new((entry, append)))
             }
         }
@@ -60,14 +60,14 @@ impl Saver {
 
     /// Whether the offered entry is in the journal, in which case it is applied. If it is not, it never will be.
     pub async fn settle(&mut self, entry: &Entry, offered: &Append, committed: bool) -> Result<bool> {
-        let patience = self.ledger.store.patience();
+        let retry_deadline = self.client.store.retry_deadline();
         // A commit that succeeded may have been of nothing, if something else rolled the connection back first.
-        if !(committed && self.ledger.has_landed(offered, patience).await?) {
-            if self.ledger.append(&self.heartbeat(), patience).await? {
+        if !(committed && self.client.is_stored(offered, retry_deadline).await?) {
+            if self.client.append(&self.heartbeat(), retry_deadline).await? {
                 self.journal.len += 1;
                 return Ok(false);
             }
-            if !self.ledger.has_landed(offered, patience).await? {
+            if !self.client.is_stored(offered, retry_deadline).await? {
                 return Ok(false);
             }
         }

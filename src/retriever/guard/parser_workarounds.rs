@@ -16,7 +16,7 @@ const MYSQL_UNITS: &str = "year_month day_hour day_minute day_second day_microse
 
 impl Tokens {
     /// What the parser sees at `index`.
-    pub fn disguised(&self, index: usize) -> Option<Token> {
+    pub fn token_for_parser(&self, index: usize) -> Option<Token> {
         let (token, is_sqlite, is_mysql) =
             (self.get(index)?, self.dialect == Dialect::Sqlite, self.dialect == Dialect::MySql);
         let [second, first, word, next] =

@@ -74,7 +74,7 @@ impl SqlStore {
     ///
     /// The transaction's snapshot may not show the entry's predecessor, so the earlier entry `visible` stands in for
     /// it. Locking that row, which never changes, keeps the run from being deleted and holds up nobody else.
-    pub fn guest_statements(&self, append: &Append, visible: u64) -> Vec<String> {
+    pub fn external_transaction_statements(&self, append: &Append, visible: u64) -> Vec<String> {
         let tables = &self.tables;
         let entries = &tables.entries;
         let target = format!("{entries} (run, seq, part, stamp, body)");
@@ -93,9 +93,9 @@ impl SqlStore {
     }
 
     /// SQLite has one writer. While this is held our own writes queue, instead of polling for the file's lock.
-    pub async fn lend_write_lock(&self) -> Option<Lease> {
+    pub async fn hold_write_lock(&self) -> Option<Lease> {
         match self.dialect() {
-            Dialect::Sqlite => Some(self.session().writers().lend().await),
+            Dialect::Sqlite => Some(self.session().writers().lease_external().await),
             _ => None,
         }
     }

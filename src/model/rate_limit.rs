@@ -10,7 +10,7 @@ use crate::process::PerProcess;
 type LastRequest = Arc<tokio::sync::Mutex<Option<Instant>>>;
 
 /// Callers queue on a fair lock instead of booking times, so one that gives up costs the others nothing.
-pub async fn take_turn(address: &str, model: &str, interval: Duration) {
+pub async fn wait_for_slot(address: &str, model: &str, interval: Duration) {
     static MODELS: PerProcess<Mutex<HashMap<(String, String), LastRequest>>> = PerProcess::new();
     let last = MODELS.get(Mutex::default).lock().entry((address.into(), model.into())).or_default().clone();
     let mut last = last.lock().await;

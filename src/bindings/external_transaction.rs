@@ -8,21 +8,21 @@ use pyo3::{prelude::*, pybacked::PyBackedBytes};
 
 use super::{
     job::Job,
-    ledger::PyAction,
     snapshot::Snapshot,
-    ticket::{PyReply, PyTicket},
+    store_client::PyAction,
+    task::{PyReply, PyTask},
 };
 use crate::{
     database::Lease,
     error::Result,
     journal::check_text,
-    runner::{BRIEFLY, Ledger, persist},
+    runner::{SHORT_RETRY_DEADLINE, StoreClient, retry},
     store::{Store, sql::SqlStore},
 };
 
 #[pyclass(frozen, name = "ExternalTransaction", module = "perdure._core")]
-pub struct Guest {
-    pub ledger: Ledger,
+pub struct ExternalTransaction {
+    pub client: StoreClient,
     pub store: Arc<SqlStore>,
 }
 
@@ -37,7 +37,7 @@ impl WriteLock {
 }
 
 #[pymethods]
-impl Guest {
+impl ExternalTransaction {
     #[getter]
     fn dialect(&self) -> &'static str {
         self.store.dialect().label()
@@ -45,7 +45,7 @@ impl Guest {
 
     #[getter]
     fn lease(&self) -> i64 {
-        self.ledger.lease
+        self.client.lease
     }
 
     fn shared_file(&self) -> Result<Option<PathBuf>> {
@@ -58,7 +58,7 @@ impl Guest {
 
     fn identity(&self, job: &Job) {
         let store = self.store.clone();
-        job.run(async move { persist(BRIEFLY, || store.identity()).await });
+        job.run(async move { retry(SHORT_RETRY_DEADLINE, || store.identity()).await });
     }
 
     /// Ends after `pause` seconds, or later, once the database answers.
@@ -66,7 +66,7 @@ impl Guest {
         let store = self.store.clone();
         job.run(job.abandonable(async move {
             tokio::time::sleep(Duration::from_secs_f64(pause)).await;
-            persist(store.patience(), || store.identity()).await.map(drop)
+            retry(store.retry_deadline(), || store.identity()).await.map(drop)
         }));
     }
 
@@ -86,32 +86,35 @@ impl Guest {
     fn act(&self, run_id: &str, action: &PyAction, entries: Vec<PyBackedBytes>) -> Result<(Snapshot, Vec<String>)> {
         let entries: Vec<_> = entries.iter().map(|entry| Bytes::copy_from_slice(entry)).collect();
         let (journal, proposal) =
-            self.ledger.propose(&run_id.into(), &action.0, self.ledger.fold(run_id, &entries)?)?;
-        let statements = proposal.as_ref().map(|proposal| self.store.guest_statements(&proposal.append, 0));
-        Ok((Snapshot(Ledger::state_after(journal, proposal)), statements.unwrap_or_default()))
+            self.client.propose(&run_id.into(), &action.0, self.client.fold(run_id, &entries)?)?;
+        let statements =
+            proposal.as_ref().map(|proposal| self.store.external_transaction_statements(&proposal.append, 0));
+        Ok((Snapshot(StoreClient::state_after(journal, proposal)), statements.unwrap_or_default()))
     }
 
-    fn ownership_query(&self, task: &PyTicket) -> String {
-        self.store.ownership_query(task.ticket.tenure.nonce, task.ticket.tenure.token)
+    fn ownership_query(&self, task: &PyTask) -> String {
+        self.store.ownership_query(task.inner.context.nonce, task.inner.context.token)
     }
 
     /// SQLite's: the run's turn, and then the right to write.
-    fn lock(&self, job: &Job, task: &PyTicket) {
-        let (store, turn) = (self.store.clone(), task.ticket.take_turn(None));
+    fn lock(&self, job: &Job, task: &PyTask) {
+        let (store, commit_lock) = (self.store.clone(), task.inner.acquire_commit_lock(None));
         job.run(job.abandonable(async move {
-            turn.await?;
-            Ok(WriteLock(store.lend_write_lock().await.into()))
+            commit_lock.await?;
+            Ok(WriteLock(store.hold_write_lock().await.into()))
         }));
     }
 
     /// Takes the run's turn, and gives the statements that record the reply.
-    fn checkpoint(&self, job: &Job, task: &PyTicket, reply: &PyReply) {
-        let (store, visible) = (self.store.clone(), task.ticket.durable_seq);
-        let turn = task.ticket.take_turn(Some(reply.0.clone()));
-        job.run(async move { Ok(store.guest_statements(&turn.await?.expect("a reply was given"), visible)) });
+    fn checkpoint(&self, job: &Job, task: &PyTask, reply: &PyReply) {
+        let (store, visible) = (self.store.clone(), task.inner.durable_seq);
+        let commit_lock = task.inner.acquire_commit_lock(Some(reply.0.clone()));
+        job.run(async move {
+            Ok(store.external_transaction_statements(&commit_lock.await?.expect("a reply was given"), visible))
+        });
     }
 
-    fn settle(&self, job: &Job, task: &PyTicket, committed: bool) {
-        job.run(task.ticket.end_turn(committed));
+    fn settle(&self, job: &Job, task: &PyTask, committed: bool) {
+        job.run(task.inner.release_commit_lock(committed));
     }
 }

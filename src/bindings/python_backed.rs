@@ -12,16 +12,16 @@ use pyo3::{IntoPyObjectExt, prelude::*, pybacked::PyBackedBytes, types::PyBytes}
 use tokio::sync::oneshot;
 
 use super::{
+    channel::{Channel, Message},
     errors::parse,
     job::Job,
-    port::{Letter, Port},
     value::PyBlob,
 };
 use crate::{
     engine::Plan,
     error::{Error, Result},
     journal::{Name, State},
-    runner::{Host, Misfit, News, Tenure, Ticket},
+    runner::{ExecutionContext, Host, LifecycleEvent, SchemaMismatch, Task},
     store::{Append, Store},
     value::Blob,
 };
@@ -29,27 +29,27 @@ use crate::{
 /// How long a request waits for the thread that began the operation, which may be busy in an agent.
 const BUSY: Duration = Duration::from_millis(100);
 
-enum Question {
+enum Operation {
     Append(Name, u64, Bytes),
     Load(Name, u64),
     Delete(Name),
     RunIds,
     Write(&'static str, Vec<(&'static str, Name)>),
-    Misfits(u64, Vec<(Name, Blob)>, Vec<String>),
+    SchemaMismatches(u64, Vec<(Name, Blob)>, Vec<String>),
 }
 
-enum Answer {
+enum Response {
     Accepted(bool),
     Entries(Vec<Bytes>),
     Done,
     Ids(Vec<Name>),
-    Misfits(Vec<Misfit>),
+    SchemaMismatches(Vec<SchemaMismatch>),
 }
 
 struct Exchange {
-    question: Question,
+    operation: Operation,
     is_claimed: Mutex<bool>,
-    answer: Mutex<Option<oneshot::Sender<Result<Answer>>>>,
+    answer: Mutex<Option<oneshot::Sender<Result<Response>>>>,
 }
 
 /// A question for Python. It may be posted twice, and whoever claims it first answers.
@@ -63,14 +63,15 @@ pub struct Request {
 }
 
 impl Request {
-    fn new(store: u64, question: Question) -> (Self, impl Future<Output = Result<Answer>> + Unpin) {
+    fn new(store: u64, operation: Operation) -> (Self, impl Future<Output = Result<Response>> + Unpin) {
         let (sender, answer) = oneshot::channel();
-        let exchange = Arc::new(Exchange { question, is_claimed: Mutex::new(false), answer: Mutex::new(Some(sender)) });
+        let exchange =
+            Arc::new(Exchange { operation, is_claimed: Mutex::new(false), answer: Mutex::new(Some(sender)) });
         let dropped = |_| Err(Error::Store("the call into Python was abandoned, because its caller has gone".into()));
         (Self { store, exchange }, Box::pin(async move { answer.await.unwrap_or_else(dropped) }))
     }
 
-    fn send(&self, answer: Result<Answer>) {
+    fn send(&self, answer: Result<Response>) {
         self.exchange.answer.lock().take().map(|sender| sender.send(answer));
     }
 }
@@ -82,16 +83,16 @@ impl Request {
         if std::mem::replace(&mut *self.exchange.is_claimed.lock(), true) {
             return Ok(None);
         }
-        Ok(Some(match &self.exchange.question {
-            Question::Append(id, seq, bytes) => ("append", (&**id, seq, PyBytes::new(py, bytes)).into_py_any(py)?),
-            Question::Load(id, start) => ("load", (&**id, start).into_py_any(py)?),
-            Question::Delete(id) => ("delete", (&**id,).into_py_any(py)?),
-            Question::RunIds => ("run_ids", pyo3::types::PyTuple::empty(py).into_py_any(py)?),
-            Question::Write(when, labels) => (
+        Ok(Some(match &self.exchange.operation {
+            Operation::Append(id, seq, bytes) => ("append", (&**id, seq, PyBytes::new(py, bytes)).into_py_any(py)?),
+            Operation::Load(id, start) => ("load", (&**id, start).into_py_any(py)?),
+            Operation::Delete(id) => ("delete", (&**id,).into_py_any(py)?),
+            Operation::RunIds => ("run_ids", pyo3::types::PyTuple::empty(py).into_py_any(py)?),
+            Operation::Write(when, labels) => (
                 "write",
                 (when, labels.iter().map(|(what, step)| (what, &**step)).collect::<Vec<_>>()).into_py_any(py)?,
             ),
-            Question::Misfits(plan, values, accepted) => {
+            Operation::SchemaMismatches(plan, values, accepted) => {
                 let values: Vec<_> = values.iter().map(|(key, value)| (&**key, PyBlob(value.clone()))).collect();
                 ("mismatches", (plan, values, accepted).into_py_any(py)?)
             }
@@ -99,14 +100,14 @@ impl Request {
     }
 
     fn answer(&self, value: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.send(Ok(match self.exchange.question {
-            Question::Append(..) => Answer::Accepted(value.extract()?),
-            Question::Load(..) => Answer::Entries(
+        self.send(Ok(match self.exchange.operation {
+            Operation::Append(..) => Response::Accepted(value.extract()?),
+            Operation::Load(..) => Response::Entries(
                 value.extract::<Vec<PyBackedBytes>>()?.iter().map(|bytes| Bytes::copy_from_slice(bytes)).collect(),
             ),
-            Question::Delete(_) | Question::Write(..) => Answer::Done,
-            Question::RunIds => Answer::Ids(parse(value)?),
-            Question::Misfits(..) => Answer::Misfits(parse(value)?),
+            Operation::Delete(_) | Operation::Write(..) => Response::Done,
+            Operation::RunIds => Response::Ids(parse(value)?),
+            Operation::SchemaMismatches(..) => Response::SchemaMismatches(parse(value)?),
         }));
         Ok(())
     }
@@ -117,26 +118,26 @@ impl Request {
 }
 
 /// A custom store, as one operation reaches it.
-pub struct ForeignStore {
+pub struct PythonBackedStore {
     pub key: u64,
     pub job: u64,
-    pub port: Arc<Port>,
+    pub channel: Arc<Channel>,
     /// Where a request goes when `port` does not pick it up.
-    pub spare: Option<Arc<Port>>,
+    pub fallback: Option<Arc<Channel>>,
 }
 
-impl ForeignStore {
-    async fn ask(&self, question: Question) -> Result<Answer> {
-        let (request, mut answer) = Request::new(self.key, question);
-        let Some(spare) = &self.spare else {
-            self.port.post(self.job, Letter::Request(request));
+impl PythonBackedStore {
+    async fn ask(&self, operation: Operation) -> Result<Response> {
+        let (request, mut answer) = Request::new(self.key, operation);
+        let Some(fallback) = &self.fallback else {
+            self.channel.post(self.job, Message::Request(request));
             return answer.await;
         };
-        self.port.post(self.job, Letter::Request(request.clone()));
+        self.channel.post(self.job, Message::Request(request.clone()));
         match tokio::time::timeout(BUSY, &mut answer).await {
             Ok(answer) => answer,
             Err(_) => {
-                spare.post(self.job, Letter::Request(request));
+                fallback.post(self.job, Message::Request(request));
                 answer.await
             }
         }
@@ -154,24 +155,24 @@ macro_rules! expect {
 }
 
 #[async_trait]
-impl Store for ForeignStore {
+impl Store for PythonBackedStore {
     async fn append(&self, append: &Append) -> Result<bool> {
         expect!(
-            self.ask(Question::Append(append.start.run_id.clone(), append.seq, append.bytes.clone())).await,
-            Answer::Accepted
+            self.ask(Operation::Append(append.start.run_id.clone(), append.seq, append.bytes.clone())).await,
+            Response::Accepted
         )
     }
 
     async fn load(&self, run_id: &str, start: u64) -> Result<Vec<Bytes>> {
-        expect!(self.ask(Question::Load(run_id.into(), start)).await, Answer::Entries)
+        expect!(self.ask(Operation::Load(run_id.into(), start)).await, Response::Entries)
     }
 
     async fn delete(&self, run_id: &str) -> Result<()> {
-        self.ask(Question::Delete(run_id.into())).await.map(drop)
+        self.ask(Operation::Delete(run_id.into())).await.map(drop)
     }
 
     async fn run_ids(&self) -> Result<Vec<Name>> {
-        expect!(self.ask(Question::RunIds).await, Answer::Ids)
+        expect!(self.ask(Operation::RunIds).await, Response::Ids)
     }
 
     fn checks_nonce(&self) -> bool {
@@ -182,46 +183,51 @@ impl Store for ForeignStore {
 pub struct PyHost {
     job: u64,
     listens: bool,
-    port: Arc<Port>,
+    channel: Arc<Channel>,
 }
 
 impl PyHost {
     pub fn of(job: &Job) -> Arc<Self> {
-        Arc::new(Self { job: job.id, listens: job.listens.load(Ordering::Relaxed), port: job.port.clone() })
+        Arc::new(Self { job: job.id, listens: job.listens.load(Ordering::Relaxed), channel: job.channel.clone() })
     }
 
-    async fn ask(&self, question: Question) -> Result<Answer> {
-        let (request, answer) = Request::new(0, question);
-        self.port.post(self.job, Letter::Request(request));
+    async fn ask(&self, operation: Operation) -> Result<Response> {
+        let (request, answer) = Request::new(0, operation);
+        self.channel.post(self.job, Message::Request(request));
         answer.await
     }
 
-    pub async fn tell_of_write(&self, when: &'static str, labels: Vec<(&'static str, Name)>) -> Result<()> {
-        self.ask(Question::Write(when, labels)).await.map(drop)
+    pub async fn notify_of_write(&self, when: &'static str, labels: Vec<(&'static str, Name)>) -> Result<()> {
+        self.ask(Operation::Write(when, labels)).await.map(drop)
     }
 }
 
 #[async_trait]
 impl Host for PyHost {
-    fn call(&self, ticket: Ticket) {
-        self.port.post(self.job, Letter::Call(Box::new(ticket)));
+    fn call(&self, task: Task) {
+        self.channel.post(self.job, Message::Call(Box::new(task)));
     }
 
     fn revoke(&self, number: u64) {
-        self.port.post(self.job, Letter::Revoke(number));
+        self.channel.post(self.job, Message::Revoke(number));
     }
 
-    fn observe(&self, tenure: &Arc<Tenure>, news: News) {
+    fn observe(&self, context: &Arc<ExecutionContext>, event: LifecycleEvent) {
         if self.listens {
-            self.port.post(self.job, Letter::News(tenure.clone(), news.into()));
+            self.channel.post(self.job, Message::LifecycleEvent(context.clone(), event.into()));
         }
     }
 
     fn report(&self, run_id: Option<Name>, outcome: Result<State>) {
-        self.port.post(self.job, Letter::Report(run_id, Box::new(outcome)));
+        self.channel.post(self.job, Message::Report(run_id, Box::new(outcome)));
     }
 
-    async fn misfits(&self, plan: &Plan, values: Vec<(Name, Blob)>, accepted: Vec<String>) -> Result<Vec<Misfit>> {
-        expect!(self.ask(Question::Misfits(plan.id, values, accepted)).await, Answer::Misfits)
+    async fn schema_mismatches(
+        &self,
+        plan: &Plan,
+        values: Vec<(Name, Blob)>,
+        accepted: Vec<String>,
+    ) -> Result<Vec<SchemaMismatch>> {
+        expect!(self.ask(Operation::SchemaMismatches(plan.id, values, accepted)).await, Response::SchemaMismatches)
     }
 }

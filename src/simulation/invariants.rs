@@ -6,7 +6,7 @@ use super::{
     code::{DEFAULT, Datum},
     reference::Ending,
 };
-use crate::journal::{AfterFailure, Change, Choice, Entry, Millis, Name, Outcome, Record, Write};
+use crate::journal::{AfterFailure, Change, Choice, Entry, Millis, Name, Record, ValueSource, Write};
 
 macro_rules! ensure {
     ($holds:expr, $($message:tt)+) => {
@@ -36,7 +36,7 @@ pub struct Question {
 }
 
 #[derive(Default)]
-pub struct Witness {
+pub struct InvariantChecker {
     pub owner: Option<u64>,
     /// With the number of the entry that holds it.
     pub facts: BTreeMap<Fact, u64>,
@@ -49,14 +49,14 @@ pub struct Witness {
     pub undoable: BTreeSet<String>,
     /// Oldest first.
     pub to_undo: Vec<String>,
-    pub met: BTreeSet<&'static str>,
+    pub covered: BTreeSet<&'static str>,
     events: BTreeMap<Name, VecDeque<Datum>>,
     /// The value that the latest finished `wait_for` took.
     taken: Option<Datum>,
 }
 
-impl Witness {
-    pub fn see(&mut self, entry: &Entry, seq: u64) -> Result<(), String> {
+impl InvariantChecker {
+    pub fn observe(&mut self, entry: &Entry, seq: u64) -> Result<(), String> {
         for record in &entry.records {
             self.check_writer(record, entry.writer)?;
             if let Some(fact) = self.note(record, entry.at)?
@@ -72,7 +72,7 @@ impl Witness {
     fn check_writer(&mut self, record: &Record, writer: u64) -> Result<(), String> {
         match record {
             Record::Started(_) | Record::Answered { .. } | Record::Sent { .. } | Record::Cancelled => {}
-            Record::Claimed { .. } => self.met.extend(self.owner.replace(writer).map(|_| "takeover")),
+            Record::Claimed { .. } => self.covered.extend(self.owner.replace(writer).map(|_| "takeover")),
             _ => ensure!(self.owner == Some(writer), "an owner that was replaced recorded {record:?}"),
         }
         Ok(())
@@ -105,7 +105,7 @@ impl Witness {
             }
             Record::AttemptFailed { failure, then, .. } => {
                 let step = failure.step.to_string();
-                self.met.extend(matches!(then, AfterFailure::Retry(_)).then_some("retry"));
+                self.covered.extend(matches!(then, AfterFailure::Retry(_)).then_some("retry"));
                 if let Some((_, until)) = self.awaited.remove(&step) {
                     self.time_out(&step, until, at)?;
                 }
@@ -120,7 +120,7 @@ impl Witness {
                 ensure!(is_unwinding && newest.as_deref() == Some(&**step), "{step} was undone before {newest:?}");
                 return Ok(Some(Fact::Undone(step.to_string())));
             }
-            Record::Abandoned { .. } => self.met.extend(["collected failure"]),
+            Record::Abandoned { .. } => self.covered.extend(["collected failure"]),
             Record::Asked { step, question, .. } => {
                 ensure!(!self.endings.contains_key(&**step), "{step} asked again after its wait had ended");
                 let answers = self.questions.remove(&question.id).map(|old| old.answers).unwrap_or_default();
@@ -137,7 +137,7 @@ impl Witness {
             Record::Rejected { question, .. } => drop(self.endings.remove(&self.questions[question].step)),
             Record::Expired { question } => {
                 let Question { step, deadline, .. } = &self.questions[question];
-                self.met.insert("expiry");
+                self.covered.insert("expiry");
                 self.time_out(&step.clone(), *deadline, at)?;
             }
             Record::Waiting { step, wait, .. } => {
@@ -150,17 +150,17 @@ impl Witness {
             Record::Received { event } => {
                 let (oldest, taken) = (self.events.get_mut(event).and_then(VecDeque::pop_front), self.taken.take());
                 ensure!(oldest.is_some() && oldest == taken, "the oldest {event} is {oldest:?}; a step took {taken:?}");
-                self.met.insert("event");
+                self.covered.insert("event");
             }
             _ => {}
         }
         Ok(None)
     }
 
-    fn finish(&mut self, step: &str, writes: &[Write], result: &Option<Outcome>, at: Millis) -> Result<(), String> {
+    fn finish(&mut self, step: &str, writes: &[Write], result: &Option<ValueSource>, at: Millis) -> Result<(), String> {
         let value = match result {
-            Some(Outcome::Value(value)) => Some(value),
-            Some(Outcome::Key(key)) => writes.iter().find_map(|write| match &write.change {
+            Some(ValueSource::Value(value)) => Some(value),
+            Some(ValueSource::Key(key)) => writes.iter().find_map(|write| match &write.change {
                 Change::Set(value) if write.key == *key => Some(value),
                 _ => None,
             }),

@@ -1,0 +1,49 @@
+//! What happens in a run, on its way to Python's listeners.
+
+use std::collections::HashMap;
+
+use pyo3::{IntoPyObjectExt, prelude::*};
+
+use super::snapshot::{Snapshot, describe};
+use crate::{
+    engine::Progress,
+    journal::{HistoryEvent, State},
+    runner::{ExecutionContext, LifecycleEvent},
+};
+
+pub enum OwnedLifecycleEvent {
+    Began,
+    History(Vec<HistoryEvent>),
+    Progress(Progress),
+    Ended(Box<State>),
+}
+
+impl From<LifecycleEvent<'_>> for OwnedLifecycleEvent {
+    fn from(event: LifecycleEvent) -> Self {
+        match event {
+            LifecycleEvent::Began => OwnedLifecycleEvent::Began,
+            LifecycleEvent::History(events) => OwnedLifecycleEvent::History(events.into()),
+            LifecycleEvent::Progress(progress) => OwnedLifecycleEvent::Progress(progress),
+            LifecycleEvent::Ended(state) => OwnedLifecycleEvent::Ended(Box::new(state.clone())),
+        }
+    }
+}
+
+/// `(plan, run_id, nonce, content)`. The content is nothing, the history's new lines, progress by path, or the run.
+pub fn to_python(py: Python<'_>, context: &ExecutionContext, event: OwnedLifecycleEvent) -> PyResult<Py<PyAny>> {
+    let line = |event: &HistoryEvent| {
+        let node = context.plan.find(event.step.split_indices().0).map(|node| &context.plan.nodes[node]);
+        describe(py, event, node.map(|node| (&node.name, node.spec.behaviour.kind())))
+    };
+    let content = match event {
+        OwnedLifecycleEvent::Began => py.None(),
+        OwnedLifecycleEvent::History(events) => {
+            events.iter().map(line).collect::<PyResult<Vec<_>>>()?.into_py_any(py)?
+        }
+        OwnedLifecycleEvent::Progress(progress) => {
+            progress.iter().map(|(path, counts)| (&**path, counts)).collect::<HashMap<_, _>>().into_py_any(py)?
+        }
+        OwnedLifecycleEvent::Ended(state) => Snapshot(*state).into_py_any(py)?,
+    };
+    (context.plan.id, &*context.start.run_id, hex::encode(context.nonce.0), content).into_py_any(py)
+}
