@@ -16,4 +16,6 @@ pub mod world;
 #[cfg(feature = "python")]
 mod bindings;
 #[cfg(test)]
+mod layers;
+#[cfg(test)]
 mod simulation;

@@ -11,22 +11,28 @@ use std::{
 use pyo3::{IntoPyObjectExt, intern, prelude::*, types::PyString};
 use tokio::sync::Notify;
 
-use super::{descriptor::Descriptor, lifecycle, python_backed::Request, snapshot::Snapshot, task::PyTask, wakeup};
-use crate::{
-    journal::{Name, State},
-    runner::{ExecutionContext, Task},
-};
+use super::{descriptor::Descriptor, wakeup};
 
-/// Holds no Python object, so Rust's threads can drop one at any time.
+/// A message holds no Python object, so Rust's threads can drop one at any time.
 pub enum Message {
+    /// The job has its result.
     Finished,
-    Call(Box<Task>),
+    /// The reader is only to stop waiting. No job has finished.
+    Wake,
+    /// The task with this number is no longer wanted.
     Revoke(u64),
     /// A piece of a model's reply.
     Token(String),
-    Request(Request),
-    LifecycleEvent(Arc<ExecutionContext>, lifecycle::OwnedLifecycleEvent),
-    Report(Option<Name>, Box<crate::error::Result<State>>),
+    Payload(Box<dyn Payload>),
+}
+
+/// A message's kind, which names the handler's method that takes it, and the argument for that method.
+pub type Converted<'py> = (&'py Bound<'py, PyString>, Py<PyAny>);
+
+/// The content of a message that converts itself, so that the channel need not know the bindings that post to it.
+pub trait Payload: Send {
+    /// Runs on the reader's thread.
+    fn into_python(self: Box<Self>, py: Python<'_>) -> PyResult<Converted<'_>>;
 }
 
 /// It waits with the standard library's types. parking_lot queues waiting threads in a global table, where a forked
@@ -57,7 +63,7 @@ impl Channel {
         }
         drop(messages);
         if let Some(parent) = &self.parent {
-            parent.post(self.id, Message::Finished);
+            parent.post(self.id, Message::Wake);
         } else if let Some(descriptor) = self.descriptor.get() {
             descriptor.set_readable();
         } else {
@@ -70,24 +76,16 @@ impl Channel {
 type Delivery<'py> = (u64, Bound<'py, PyString>, Py<PyAny>);
 
 impl Message {
-    /// The name of the handler's method that takes the message, and the argument for it.
-    fn into_python(self, py: Python<'_>) -> PyResult<(&Bound<'_, PyString>, Py<PyAny>)> {
+    pub fn with(payload: impl Payload + 'static) -> Self {
+        Message::Payload(Box::new(payload))
+    }
+
+    fn into_python(self, py: Python<'_>) -> PyResult<Converted<'_>> {
         Ok(match self {
-            Message::Finished => (intern!(py, "finished"), py.None()),
-            Message::Call(task) => (intern!(py, "on_task"), PyTask::with_routing(py, *task)?),
+            Message::Finished | Message::Wake => (intern!(py, "finished"), py.None()),
             Message::Revoke(number) => (intern!(py, "on_revoke"), number.into_py_any(py)?),
             Message::Token(text) => (intern!(py, "on_token"), text.into_py_any(py)?),
-            Message::LifecycleEvent(context, event) => {
-                (intern!(py, "on_event"), lifecycle::to_python(py, &context, event)?)
-            }
-            Message::Request(request) => (intern!(py, "on_request"), request.into_py_any(py)?),
-            Message::Report(run_id, outcome) => {
-                let outcome = match *outcome {
-                    Ok(state) => Snapshot(state).into_py_any(py)?,
-                    Err(error) => PyErr::from(error).into_value(py).into_any(),
-                };
-                (intern!(py, "on_report"), (run_id.as_deref(), outcome).into_py_any(py)?)
-            }
+            Message::Payload(payload) => payload.into_python(py)?,
         })
     }
 }
@@ -154,6 +152,6 @@ impl PyChannel {
 
     /// Ends the reader's wait, from any thread.
     fn wake(&self) {
-        self.0.post(0, Message::Finished);
+        self.0.post(0, Message::Wake);
     }
 }

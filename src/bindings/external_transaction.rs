@@ -6,12 +6,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use pyo3::{prelude::*, pybacked::PyBackedBytes};
 
-use super::{
-    job::Job,
-    snapshot::Snapshot,
-    store_client::PyAction,
-    task::{PyReply, PyTask},
-};
+use super::{action::PyAction, job::Job, reply::PyReply, snapshot::Snapshot, task::PyTask};
 use crate::{
     database::Lease,
     error::Result,

@@ -1,16 +1,31 @@
 //! What happens in a run, on its way to Python's listeners.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
-use pyo3::{IntoPyObjectExt, prelude::*};
+use pyo3::{IntoPyObjectExt, intern, prelude::*};
 
-use super::snapshot::{Snapshot, describe};
+use super::{
+    channel::{Converted, Payload},
+    snapshot::{Snapshot, describe},
+};
 use crate::{
     engine::Progress,
     journal::{HistoryEvent, State},
     runner::{ExecutionContext, LifecycleEvent},
 };
 
+pub struct Notification {
+    pub context: Arc<ExecutionContext>,
+    pub event: OwnedLifecycleEvent,
+}
+
+impl Payload for Notification {
+    fn into_python(self: Box<Self>, py: Python<'_>) -> PyResult<Converted<'_>> {
+        Ok((intern!(py, "on_event"), to_python(py, &self.context, self.event)?))
+    }
+}
+
+/// A [`LifecycleEvent`] that borrows nothing, so that it can wait in a channel.
 pub enum OwnedLifecycleEvent {
     Began,
     History(Vec<HistoryEvent>),
@@ -30,7 +45,7 @@ impl From<LifecycleEvent<'_>> for OwnedLifecycleEvent {
 }
 
 /// `(plan, run_id, nonce, content)`. The content is nothing, the history's new lines, progress by path, or the run.
-pub fn to_python(py: Python<'_>, context: &ExecutionContext, event: OwnedLifecycleEvent) -> PyResult<Py<PyAny>> {
+fn to_python(py: Python<'_>, context: &ExecutionContext, event: OwnedLifecycleEvent) -> PyResult<Py<PyAny>> {
     let line = |event: &HistoryEvent| {
         let node = context.plan.find(event.step.split_indices().0).map(|node| &context.plan.nodes[node]);
         describe(py, event, node.map(|node| (&node.name, node.spec.behaviour.kind())))

@@ -1,15 +1,20 @@
 //! The `perdure._core` extension module. Rust's threads never run the user's code: they post letters to a
 //! [`port::Port`], and a Python thread or event loop picks them up.
 
+mod action;
 mod caller_runs;
 mod channel;
 mod descriptor;
 mod errors;
 mod external_transaction;
+mod host;
 mod job;
 mod lifecycle;
 mod model;
-mod python_backed;
+mod plan;
+mod python_backed_store;
+mod reply;
+mod request;
 mod retriever;
 mod snapshot;
 mod store_client;
@@ -26,15 +31,15 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     model::register(module)?;
     module.add_class::<channel::PyChannel>()?;
     module.add_class::<job::Job>()?;
-    module.add_class::<python_backed::Request>()?;
-    module.add_class::<store_client::PyPlan>()?;
+    module.add_class::<request::Request>()?;
+    module.add_class::<plan::PyPlan>()?;
     module.add_class::<store_client::PyStoreClient>()?;
-    module.add_class::<store_client::PyAction>()?;
+    module.add_class::<action::PyAction>()?;
     module.add_class::<external_transaction::ExternalTransaction>()?;
     module.add_class::<external_transaction::WriteLock>()?;
     module.add_class::<retriever::PyRetriever>()?;
     module.add_class::<retriever::PyInquiry>()?;
-    module.add_class::<task::PyReply>()?;
+    module.add_class::<reply::PyReply>()?;
     module.add_class::<snapshot::Snapshot>()?;
     module.add_class::<snapshot::PyScope>()?;
     module.add_class::<task::PyTask>()?;

@@ -6,90 +6,31 @@ use bytes::Bytes;
 use pyo3::{IntoPyObjectExt, prelude::*, types::PyBytes};
 
 use super::{
+    action::{Labels, PyAction},
     channel::PyChannel,
     errors::parse,
     external_transaction::ExternalTransaction,
+    host::PyHost,
     job::Job,
-    python_backed::{PyHost, PythonBackedStore},
+    plan::PyPlan,
+    python_backed_store::PythonBackedStore,
     snapshot::{Snapshot, question},
     testing::{ProbedStore, SameNonce},
-    value::PyBlob,
+    value::{Keyed, keyed},
 };
 use crate::{
     database::Address,
-    engine::Plan,
     error::{Error, Result},
     journal::{Keyring, Millis, Name, Nonce},
-    runner::{Action, Intent, Limits, NewRun, Participant, SHORT_RETRY_DEADLINE, StoreClient, Worker, retry},
+    runner::{Intent, Limits, NewRun, SHORT_RETRY_DEADLINE, StoreClient, Worker, retry},
     store::{Filter, MemoryStore, sql::SqlStore},
-    value::Blob,
     world::RealWorld,
 };
-
-#[pyclass(frozen, name = "Plan", module = "perdure._core")]
-pub struct PyPlan(pub Arc<Plan>);
-
-#[pymethods]
-impl PyPlan {
-    #[new]
-    fn new(id: u64, specs: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(Arc::new(Plan::new(id, parse(specs)?)?)))
-    }
-
-    fn outline<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Ok(pythonize::pythonize(py, &self.0.outline())?)
-    }
-}
 
 #[pyclass(frozen, name = "StoreClient", module = "perdure._core")]
 pub struct PyStoreClient {
     pub client: StoreClient,
     sql: Option<Arc<SqlStore>>,
-}
-
-pub type Keyed<'py> = Vec<(String, PyRef<'py, PyBlob>)>;
-type Labels = Vec<(String, String)>;
-
-pub fn keyed(values: Keyed<'_>) -> Vec<(Name, Blob)> {
-    values.into_iter().map(|(key, value)| (key.into(), value.0.clone())).collect()
-}
-
-/// A value, or why it could not be made.
-fn form(value: &Bound<'_, PyAny>) -> std::result::Result<Blob, String> {
-    value.cast::<PyBlob>().map(|blob| blob.get().0.clone()).map_err(|_| value.to_string())
-}
-
-/// Something to do to a run from outside.
-#[pyclass(frozen, name = "Action", module = "perdure._core")]
-pub struct PyAction(pub Arc<Action>);
-
-#[pymethods]
-impl PyAction {
-    #[staticmethod]
-    fn start(plan: &PyPlan, inputs: Option<Keyed<'_>>, labels: Labels) -> Self {
-        Self(Arc::new(Action::Start(plan.0.clone(), NewRun { inputs: inputs.map(keyed), labels })))
-    }
-
-    #[staticmethod]
-    fn answer(question: &str, exact: &Bound<'_, PyAny>, plain: &Bound<'_, PyAny>, by: Option<String>) -> Self {
-        Self(Arc::new(Action::Answer { question: question.into(), exact: form(exact), plain: form(plain), by }))
-    }
-
-    #[staticmethod]
-    fn send(event: &str, value: &PyBlob, key: Option<String>) -> Self {
-        Self(Arc::new(Action::Send { event: event.into(), value: value.0.clone(), key }))
-    }
-
-    #[staticmethod]
-    fn remember(memory: &str, value: &PyBlob, key: String, workflow: String, labels: Labels) -> Self {
-        let by = Participant { workflow, labels };
-        Self(Arc::new(Action::Remember { memory: memory.into(), value: value.0.clone(), key, by }))
-    }
-
-    #[staticmethod]
-    fn cancel() -> Self {
-        Self(Arc::new(Action::Cancel))
-    }
 }
 
 impl PyStoreClient {
@@ -135,12 +76,8 @@ impl PyStoreClient {
 
     /// This ledger over the custom store `key`, whose methods are asked for at `port`.
     fn with_custom_store(&self, key: u64, job: &Job, channel: &PyChannel, fallback: Option<&PyChannel>) -> Self {
-        let store = PythonBackedStore {
-            key,
-            job: job.id,
-            channel: channel.0.clone(),
-            fallback: fallback.map(|fallback| fallback.0.clone()),
-        };
+        let fallback = fallback.map(|fallback| fallback.0.clone());
+        let store = PythonBackedStore { key, job: job.id, channel: channel.0.clone(), fallback };
         Self { client: self.client.through(Arc::new(store)), sql: None }
     }
 

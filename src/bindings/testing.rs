@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use pyo3::prelude::*;
 
-use super::python_backed::PyHost;
+use super::host::PyHost;
 use crate::{
     error::Result,
     journal::{Entry, Keyring, Millis, Name, Nonce, Owner, Record},

@@ -1,6 +1,6 @@
 //! Takes the SQL out of a model's reply. It only finds the statement: the guard decides whether it may run.
 
-use super::guard;
+use super::syntax;
 use crate::database::Dialect;
 
 pub const CANNOT_ANSWER: &str = "CANNOT_ANSWER";
@@ -25,13 +25,13 @@ pub fn extract(dialect: Dialect, reply: &str) -> Extracted {
     let unwrapped = from_json(reply);
     let reply = unwrapped.as_deref().unwrap_or(reply);
     let bare =
-        begins_statement(reply).then(|| in_prose(dialect, reply)).flatten().filter(|sql| guard::parses(dialect, sql));
+        begins_statement(reply).then(|| in_prose(dialect, reply)).flatten().filter(|sql| syntax::parses(dialect, sql));
     let sql = bare.or_else(|| best_block(dialect, reply)).or_else(|| in_prose(dialect, reply));
     // In a query, or beside one that works, the marker is only being mentioned.
     let marker = reply.find(CANNOT_ANSWER).filter(|&at| {
         let begins_line =
             reply[..at].trim_end_matches([' ', '*', '`', '-']).chars().last().is_none_or(|last| last == '\n');
-        begins_line || !sql.is_some_and(|sql| guard::parses(dialect, sql))
+        begins_line || !sql.is_some_and(|sql| syntax::parses(dialect, sql))
     });
     match (marker, sql) {
         (Some(at), _) => {
@@ -57,7 +57,11 @@ fn best_block(dialect: Dialect, reply: &str) -> Option<&str> {
     let blocks = fenced_blocks(dialect, reply).into_iter().filter(|(_, block)| begins_statement(block));
     let best = blocks.reduce(|best, next| {
         let corrects = SECOND_THOUGHTS.iter().any(|word| next.0.to_lowercase().contains(word));
-        if is_query(next.1) && (corrects || !is_query(best.1) || !guard::parses(dialect, best.1)) { next } else { best }
+        if is_query(next.1) && (corrects || !is_query(best.1) || !syntax::parses(dialect, best.1)) {
+            next
+        } else {
+            best
+        }
     });
     best.map(|(_, block)| block)
 }
@@ -120,7 +124,7 @@ fn fenced_blocks(dialect: Dialect, mut reply: &str) -> Vec<(&str, &str)> {
         let rest = rest.trim_start_matches('`');
         let body = if is_verb(first_word(rest)) { rest } else { &rest[first_word(rest).len()..] };
         let end = find_in_code(body, "```").filter(|_| begins_statement(body));
-        let end = end.or_else(|| body.find("```").filter(|_| !guard::parses(dialect, body)));
+        let end = end.or_else(|| body.find("```").filter(|_| !syntax::parses(dialect, body)));
         // MySQL's own closing backtick may touch the fence.
         let end = end
             .map(|end| end + usize::from(body[end..].starts_with("````") && body[..end].matches('`').count() % 2 == 1));
@@ -146,7 +150,7 @@ fn in_prose(dialect: Dialect, reply: &str) -> Option<&str> {
             if if first.is_none() { is_fresh || is_code } else { is_fresh && depth <= 0 } {
                 let statement = up_to_prose(dialect, &reply[at..], before.ends_with('`'));
                 guesses += 1;
-                if guard::parses(dialect, statement) || guesses == MOST_GUESSES {
+                if syntax::parses(dialect, statement) || guesses == MOST_GUESSES {
                     return Some(statement);
                 }
                 // Prose begins with a capital, and SQL is all in one case.
@@ -167,7 +171,7 @@ fn up_to_prose(dialect: Dialect, text: &str, is_inline: bool) -> &str {
     if is_inline {
         // MySQL's names are in backticks too, so the first one may not be the end.
         let ends = || text.match_indices('`').step_by(2).take(MOST_GUESSES).map(|(at, _)| &text[..at]);
-        let is_whole = |sql: &&str| !sql.ends_with([' ', '.', ',', '(']) && guard::parses(dialect, sql);
+        let is_whole = |sql: &&str| !sql.ends_with([' ', '.', ',', '(']) && syntax::parses(dialect, sql);
         if let Some(sql) = ends().find(is_whole).or(ends().last()) {
             return sql;
         }
@@ -176,7 +180,7 @@ fn up_to_prose(dialect: Dialect, text: &str, is_inline: bool) -> &str {
         let rest = text[end..].trim_start_matches(|c: char| c == ';' || c.is_whitespace());
         let word = first_word(rest);
         let is_sentence = word.starts_with(char::is_uppercase) && word.contains(char::is_lowercase);
-        return if begins_statement(rest) && (!is_sentence || guard::parses(dialect, rest)) {
+        return if begins_statement(rest) && (!is_sentence || syntax::parses(dialect, rest)) {
             text
         } else {
             &text[..end]
@@ -189,11 +193,11 @@ fn up_to_prose(dialect: Dialect, text: &str, is_inline: bool) -> &str {
         let is_capitalised = word.starts_with(char::is_uppercase) && word.contains(char::is_lowercase);
         line.starts_with("```")
             || (is_apart && (line.starts_with(['*', '#', '-', '>']) || line.starts_with("1. ")))
-            || (is_capitalised && (line.ends_with(['.', ':', '!']) || (is_apart && !guard::is_clause_word(word))))
+            || (is_capitalised && (line.ends_with(['.', ':', '!']) || (is_apart && !syntax::is_clause_word(word))))
     };
     let mut ends =
         text.match_indices('\n').take(200).filter(begins_sentence).map(|(at, _)| &text[..at]).take(MOST_GUESSES);
-    if guard::parses(dialect, text) { text } else { ends.find(|sql| guard::parses(dialect, sql)).unwrap_or(text) }
+    if syntax::parses(dialect, text) { text } else { ends.find(|sql| syntax::parses(dialect, sql)).unwrap_or(text) }
 }
 
 #[cfg(test)]

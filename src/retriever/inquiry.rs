@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Extracted, Params, Retriever, Rows, extract, extract::CANNOT_ANSWER};
+use super::{
+    execute::Rows,
+    extract::{CANNOT_ANSWER, Extracted, extract},
+    service::Retriever,
+    settings::Params,
+};
 use crate::{
     database::Dialect,
     error::{Error, Result},

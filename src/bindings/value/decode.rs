@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
 
-use super::{PyBlob, damaged};
+use super::blob::{PyBlob, damaged};
 use crate::value::{Blob, Collection, Reader, Token};
 
 type Object<'py> = Bound<'py, PyAny>;

@@ -7,7 +7,7 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
 
-use super::PyBlob;
+use super::blob::PyBlob;
 use crate::value::{Blob, Collection, Token, Writer};
 
 pyo3::create_exception!(

@@ -2,7 +2,10 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::{Catalogue, Samples, Table};
+use super::{
+    schema::{Catalogue, Table},
+    text::Samples,
+};
 
 const STOP_WORDS: &str = "a all an and any are as at be by did do does each find for from give has have how in is it list many \
                        me most much not of on or return show than that the their there this to was were what when where \

@@ -2,14 +2,14 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::{Catalogue, Column, Reference, Table};
+use super::schema::{Catalogue, Column, Reference, Table};
 use crate::{
     database::{Address, Dialect},
     error::{Error, Result},
     retriever::{
-        Datum, Settings,
-        execute::{Database, Limits},
-        guard::Quoting,
+        execute::{Database, Datum, Limits},
+        settings::Settings,
+        syntax::Quoting,
     },
 };
 

@@ -5,10 +5,13 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 use sqlparser::{keywords::Keyword, tokenizer::Token};
 
-use super::{Catalogue, Reference};
+use super::schema::{Catalogue, Reference};
 use crate::{
     database::Dialect,
-    retriever::{Datum, Rows, guard::is_clause_word},
+    retriever::{
+        execute::{Datum, Rows},
+        syntax::is_clause_word,
+    },
 };
 
 const LONGEST_SAMPLE: usize = 60;

@@ -3,10 +3,10 @@
 
 use std::collections::HashSet;
 
-use super::{Catalogue, Reference, Table};
+use super::schema::{Catalogue, Reference, Table};
 use crate::{
     error::{Error, Result},
-    retriever::{Settings, guard::Filter},
+    retriever::{settings::Settings, syntax::Filter},
 };
 
 fn unknown<T>(option: &str, name: &str) -> Result<T> {

@@ -7,7 +7,7 @@ use sqlx::{
     mysql::{MySqlDatabaseError, MySqlRow},
 };
 
-use super::{Datum, Limits, QueryErrorKind, Rows};
+use super::rows::{Datum, Limits, QueryErrorKind, Rows};
 
 pub async fn run(
     connection: &mut MySqlConnection,

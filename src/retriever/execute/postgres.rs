@@ -9,7 +9,7 @@ use sqlx::{
     postgres::{PgDatabaseError, PgRow},
 };
 
-use super::{Datum, Limits, QueryErrorKind, Rows};
+use super::rows::{Datum, Limits, QueryErrorKind, Rows};
 
 /// The OIDs of a type and of its array, and how to read it. Any other type is text.
 const TYPES: &[(u32, u32, &str)] = &[

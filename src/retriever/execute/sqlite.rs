@@ -1,9 +1,4 @@
-use std::{
-    collections::HashSet,
-    ffi::{CStr, c_char, c_int, c_void},
-    sync::Arc,
-    time::Instant,
-};
+use std::{ffi::c_int, sync::Arc, time::Instant};
 
 use futures_util::TryStreamExt;
 use libsqlite3_sys as ffi;
@@ -12,73 +7,13 @@ use sqlx::{
     sqlite::SqliteRow,
 };
 
-use super::{Datum, Limits, QueryErrorKind, Rows};
-use crate::retriever::catalogue::Table;
+use super::{
+    authorizer::{ReadPermissions, authorize},
+    rows::{Datum, Limits, QueryErrorKind, Rows},
+};
 
-pub const CTE_PREFIX: &str = "perdure_cte_";
 /// Bounds the memory that one value can take, whatever is done with it.
 const LONGEST_VALUE: c_int = 64 << 20;
-
-/// What one query may read, in lowercase.
-#[derive(Clone, Default)]
-pub struct ReadPermissions {
-    pub whole_tables: HashSet<String>,
-    columns: HashSet<(String, String)>,
-    /// Those of the row filters, which may read what is hidden.
-    filter_words: HashSet<String>,
-}
-
-impl ReadPermissions {
-    pub fn allow(&mut self, table: &Table) {
-        let name = table.name.to_lowercase();
-        self.columns.extend(table.columns.iter().map(|column| (name.clone(), column.name.to_lowercase())));
-        if let Some(filter) = &table.filter {
-            self.filter_words.extend(filter.words().map(str::to_lowercase).chain([name.clone()]));
-        }
-        if !table.is_restricted() {
-            self.whole_tables.insert(name);
-        }
-    }
-
-    fn may_read(&self, table: String, column: String, within: String) -> bool {
-        // A full-text table reads its own shadow tables.
-        let is_shadow = |(owner, _): (&str, &str)| self.whole_tables.contains(owner);
-        column.is_empty()
-            || (!within.is_empty() && !within.starts_with(CTE_PREFIX))
-            || self.whole_tables.contains(&table)
-            || table
-                .rsplit_once('_')
-                .filter(|(_, part)| ["content", "data", "idx", "docsize", "config"].contains(part))
-                .is_some_and(is_shadow)
-            || (self.filter_words.contains(&table) && self.filter_words.contains(&column))
-            || self.columns.contains(&(table, column))
-    }
-}
-
-/// `within` names the view that asks, if one does.
-unsafe extern "C" fn authorize(
-    permissions: *mut c_void,
-    action: c_int,
-    first: *const c_char,
-    second: *const c_char,
-    _database: *const c_char,
-    within: *const c_char,
-) -> c_int {
-    // SAFETY: SQLite passes null or a string that lasts for this call.
-    let text = |text: *const c_char| {
-        if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().to_lowercase() }
-    };
-    // SAFETY: the connection's progress handler keeps the permit alive.
-    let permissions = unsafe { &*permissions.cast::<ReadPermissions>() };
-    let is_allowed = match action {
-        ffi::SQLITE_SELECT | ffi::SQLITE_RECURSIVE => true,
-        ffi::SQLITE_FUNCTION => text(second) != "load_extension",
-        ffi::SQLITE_READ => permissions.may_read(text(first), text(second), text(within)),
-        ffi::SQLITE_PRAGMA => text(first) == "data_version",
-        _ => false,
-    };
-    if is_allowed { ffi::SQLITE_OK } else { ffi::SQLITE_DENY }
-}
 
 /// The connection serves this one query, so that its authorizer never has to change.
 pub async fn run(

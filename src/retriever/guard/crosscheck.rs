@@ -4,8 +4,11 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::{refuse, tokens::Tokens};
-use crate::{database::Dialect, error::Result};
+use crate::{
+    database::Dialect,
+    error::Result,
+    retriever::syntax::{Tokens, refuse},
+};
 
 /// Words that reach beyond the visible data in some dialect.
 const FORBIDDEN: &str = "into table current_user session_user system_user current_role current_schema current_catalog";
@@ -30,14 +33,6 @@ fn among(words: &str, word: &str) -> bool {
 }
 
 impl Tokens {
-    /// In lowercase, and empty for anything but a word without quotes.
-    pub fn bare_word(&self, index: usize) -> String {
-        match self.get(index) {
-            Some(Token::Word(word)) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
-            _ => String::new(),
-        }
-    }
-
     fn unclear<T>(&self, index: usize) -> Result<T> {
         let near = self.get(index).map(Token::to_string).unwrap_or_default();
         refuse(format!("the query is ambiguous near {near:.60}; quote the names that are also keywords"))
@@ -57,12 +52,6 @@ impl Tokens {
             }
         }
         Ok(())
-    }
-
-    /// It follows `name.`, and so is no keyword.
-    pub fn is_field(&self, index: usize) -> bool {
-        self.get(index.wrapping_sub(1)) == Some(&Token::Period)
-            && matches!(self.get(index.wrapping_sub(2)), Some(Token::Word(_)))
     }
 
     pub fn check_calls(&self) -> Result<()> {

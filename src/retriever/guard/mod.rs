@@ -5,21 +5,18 @@
 //! runs is written anew from the parser's own tokens, so the database cannot split the text in another way.
 
 mod crosscheck;
-mod filter;
 mod functions;
-mod parser_workarounds;
 mod quotes;
-mod quoting;
-mod tokens;
 mod walk;
 
-pub use filter::Filter;
-pub use quoting::Quoting;
 use sqlparser::ast::{Statement, Visit};
-use tokens::Tokens;
-pub use tokens::is_clause_word;
 
-use super::{Params, catalogue::Catalogue, execute::ReadPermissions};
+use super::{
+    catalogue::Catalogue,
+    execute::ReadPermissions,
+    settings::Params,
+    syntax::{Tokens, refuse},
+};
 use crate::{
     database::Dialect,
     error::{Error, Result},
@@ -35,15 +32,6 @@ impl Checked {
     pub fn restore_names(&self, columns: &mut [String]) {
         columns.iter_mut().filter(|name| name.contains('(')).for_each(|name| *name = self.tokens.original_name(name));
     }
-}
-
-fn refuse<T>(reason: impl Into<String>) -> Result<T> {
-    Err(Error::QueryRefused(reason.into()))
-}
-
-pub fn parses(dialect: Dialect, sql: &str) -> bool {
-    Quoting::possible(dialect)
-        .any(|quoting| Tokens::read(dialect, quoting, sql).is_ok_and(|tokens| tokens.statement().is_ok()))
 }
 
 pub fn check(catalogue: &Catalogue, functions: &[String], sql: &str, params: &Params) -> Result<Checked> {

@@ -8,8 +8,7 @@ use sqlparser::ast::{
     visit_expressions,
 };
 
-use super::tokens::Tokens;
-use crate::database::Dialect;
+use crate::{database::Dialect, retriever::syntax::Tokens};
 
 fn double_quoted(expr: &Expr) -> Option<&Ident> {
     match expr {

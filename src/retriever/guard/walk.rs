@@ -9,18 +9,15 @@ use sqlparser::ast::{
 
 use sqlparser::tokenizer::{Span, Token};
 
-use super::{
-    functions::is_built_in,
-    refuse,
-    tokens::{Tokens, position},
-};
+use super::functions::is_built_in;
 use crate::{
     database::Dialect,
     error::{Error, Result},
     retriever::{
-        Params,
         catalogue::{Catalogue, Table},
         execute::{CTE_PREFIX, ReadPermissions},
+        settings::Params,
+        syntax::{Tokens, position, refuse},
     },
 };
 
@@ -130,7 +127,7 @@ impl<'a> Walk<'a> {
             if !["json_each", "json_tree"].contains(&&*name) {
                 return refuse(format!("{name}(...) cannot be used as a table; only json_each and json_tree can"));
             }
-            self.permissions.whole_tables.insert(name.clone());
+            self.permissions.allow_table(&name);
         }
         self.function_aliases.insert(name.rsplit('.').next().unwrap_or_default().into());
         self.function_aliases.extend(alias.as_ref().map(|alias| self.fold(&alias.name)));
@@ -175,8 +172,13 @@ impl<'a> Walk<'a> {
 
     fn visible_part(&mut self, index: usize) -> Result<String> {
         let (table, name) = (&self.catalogue.tables[index], self.catalogue.qualified_name(index));
-        self.permissions.allow(table);
+        let columns = table.columns.iter().map(|column| &*column.name);
+        self.permissions.allow_columns(&table.name, columns);
+        if let Some(filter) = &table.filter {
+            self.permissions.allow_filter(&table.name, filter.words());
+        }
         if !table.is_restricted() {
+            self.permissions.allow_table(&table.name);
             return Ok(name);
         }
         let columns: Vec<_> = table.columns.iter().map(|column| self.tokens.quoted(&column.name)).collect();

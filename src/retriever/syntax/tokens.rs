@@ -3,24 +3,23 @@
 use std::collections::{HashMap, HashSet};
 
 use sqlparser::{
-    ast::{Ident, Statement},
+    ast::Ident,
     dialect::{self, MySqlDialect, PostgreSqlDialect, SQLiteDialect},
     keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS},
-    parser::{Parser, ParserError},
-    tokenizer::{Location, Span, Token, TokenWithSpan, Word},
+    tokenizer::{Span, Token, TokenWithSpan, Word},
 };
 
-use super::{Quoting, refuse};
+use super::quoting::Quoting;
 use crate::{
     database::Dialect,
     error::{Error, Result},
-    retriever::{Param, Params},
+    retriever::settings::{Param, Params},
 };
 
 const MAX_BYTES: usize = 100_000;
 /// These two also bound the depth of the tree, and so the stack.
 const MAX_TOKENS: usize = 5_000;
-const MAX_PARENTHESES: usize = 32;
+pub const MAX_PARENTHESES: usize = 32;
 
 pub struct Tokens {
     pub dialect: Dialect,
@@ -34,7 +33,11 @@ pub struct Tokens {
     checked: HashSet<usize>,
 }
 
-fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
+pub fn refuse<T>(reason: impl Into<String>) -> Result<T> {
+    Err(Error::QueryRefused(reason.into()))
+}
+
+pub fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
     match dialect {
         Dialect::Sqlite => &SQLiteDialect {},
         Dialect::Postgres => &PostgreSqlDialect {},
@@ -45,12 +48,6 @@ fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
 /// Which token this is. The parser is given spans that count tokens.
 pub fn position(span: Span) -> usize {
     (span.start.column as usize).wrapping_sub(1)
-}
-
-pub fn syntax_error(error: &ParserError) -> String {
-    let text = error.to_string();
-    let cause = text.trim_start_matches("sql parser error: ").split(" at Line: ").next().unwrap_or_default();
-    format!("syntax error: {cause:.300}")
 }
 
 /// A word that can begin a line of a query.
@@ -109,16 +106,6 @@ impl Tokens {
         Ok(Self { dialect, quoting, tokens, replaced, inserted, changes, checked })
     }
 
-    pub fn parser(&self) -> Parser<'static> {
-        let span = |index: usize| Span::new(Location::new(1, index as u64 + 1), Location::new(1, index as u64 + 2));
-        let shown =
-            (0..self.len()).filter_map(|index| Some(TokenWithSpan::new(self.token_for_parser(index)?, span(index))));
-        // The parser grows the stack when less than this is left, and one nested join can need more than its default.
-        recursive::set_minimum_stack_size(1 << 20);
-        let parser = Parser::new(grammar(self.dialect)).with_recursion_limit(4 * MAX_PARENTHESES);
-        parser.with_tokens_with_locations(shown.collect())
-    }
-
     pub fn words(&self) -> impl Iterator<Item = &str> {
         self.tokens
             .iter()
@@ -131,6 +118,20 @@ impl Tokens {
 
     pub fn get(&self, index: usize) -> Option<&Token> {
         self.tokens.get(index).map(|(token, _)| token)
+    }
+
+    /// In lowercase, and empty for anything but a word without quotes.
+    pub fn bare_word(&self, index: usize) -> String {
+        match self.get(index) {
+            Some(Token::Word(word)) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
+            _ => String::new(),
+        }
+    }
+
+    /// It follows `name.`, and so is no keyword.
+    pub fn is_field(&self, index: usize) -> bool {
+        self.get(index.wrapping_sub(1)) == Some(&Token::Period)
+            && matches!(self.get(index.wrapping_sub(2)), Some(Token::Word(_)))
     }
 
     /// Notes that the name has been checked, and may stay as it is.
@@ -151,17 +152,6 @@ impl Tokens {
         name.split_once("(SELECT `")
             .filter(|_| name.len() > 200)
             .map_or(name.clone(), |(start, _)| format!("{start}..."))
-    }
-
-    /// The one statement that all the tokens make.
-    pub fn statement(&self) -> Result<Statement> {
-        if self.tokens.is_empty() || self.tokens.iter().any(|(token, _)| *token == Token::SemiColon) {
-            return refuse("exactly one statement must be given; write a single SELECT");
-        }
-        let mut parser = self.parser();
-        let statement =
-            parser.parse_statement().and_then(|statement| parser.expect_token(&Token::EOF).map(|_| statement));
-        statement.or_else(|error| refuse(syntax_error(&error)))
     }
 
     /// Puts `text` in the place of a dotted name.

@@ -2,14 +2,11 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::{
-    Quoting,
-    tokens::{Tokens, syntax_error},
-};
+use super::{parser::syntax_error, quoting::Quoting, tokens::Tokens};
 use crate::{
     database::Dialect,
     error::{Error, Result},
-    retriever::{Param, Params},
+    retriever::settings::{Param, Params},
 };
 
 pub struct Filter {

@@ -1,0 +1,54 @@
+//! What Python can do to a run without owning it: start, answer, send, remember and cancel.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+
+use super::{
+    plan::PyPlan,
+    value::{Keyed, PyBlob, keyed},
+};
+use crate::{
+    runner::{Action, NewRun, Participant},
+    value::Blob,
+};
+
+pub type Labels = Vec<(String, String)>;
+
+/// A value, or why it could not be made.
+fn form(value: &Bound<'_, PyAny>) -> std::result::Result<Blob, String> {
+    value.cast::<PyBlob>().map(|blob| blob.get().0.clone()).map_err(|_| value.to_string())
+}
+
+/// Something to do to a run from outside.
+#[pyclass(frozen, name = "Action", module = "perdure._core")]
+pub struct PyAction(pub Arc<Action>);
+
+#[pymethods]
+impl PyAction {
+    #[staticmethod]
+    fn start(plan: &PyPlan, inputs: Option<Keyed<'_>>, labels: Labels) -> Self {
+        Self(Arc::new(Action::Start(plan.0.clone(), NewRun { inputs: inputs.map(keyed), labels })))
+    }
+
+    #[staticmethod]
+    fn answer(question: &str, exact: &Bound<'_, PyAny>, plain: &Bound<'_, PyAny>, by: Option<String>) -> Self {
+        Self(Arc::new(Action::Answer { question: question.into(), exact: form(exact), plain: form(plain), by }))
+    }
+
+    #[staticmethod]
+    fn send(event: &str, value: &PyBlob, key: Option<String>) -> Self {
+        Self(Arc::new(Action::Send { event: event.into(), value: value.0.clone(), key }))
+    }
+
+    #[staticmethod]
+    fn remember(memory: &str, value: &PyBlob, key: String, workflow: String, labels: Labels) -> Self {
+        let by = Participant { workflow, labels };
+        Self(Arc::new(Action::Remember { memory: memory.into(), value: value.0.clone(), key, by }))
+    }
+
+    #[staticmethod]
+    fn cancel() -> Self {
+        Self(Arc::new(Action::Cancel))
+    }
+}

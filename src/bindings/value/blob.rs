@@ -1,0 +1,55 @@
+//! An encoded value as a Python object.
+
+use pyo3::{exceptions::PyValueError, prelude::*, types::PyBytes};
+
+use crate::{
+    journal::Name,
+    value::{Blob, ValueError},
+};
+
+#[pyclass(frozen, eq, hash, name = "Blob", module = "perdure._core")]
+#[derive(PartialEq, Eq, Hash)]
+pub struct PyBlob(pub Blob);
+
+#[pymethods]
+impl PyBlob {
+    #[new]
+    fn new(data: &[u8]) -> Self {
+        Self(Blob::new(data.to_vec()))
+    }
+
+    #[staticmethod]
+    fn list_of(items: Vec<PyRef<'_, Self>>) -> Self {
+        Self(Blob::list(items.len() as u64, items.iter().map(|item| &item.0.bytes()[..])))
+    }
+
+    fn is_list(&self) -> bool {
+        self.0.list_parts().is_some()
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.bytes().len()
+    }
+
+    fn __bytes__<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        PyBytes::new(py, self.0.bytes())
+    }
+
+    fn bytes<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        self.__bytes__(py)
+    }
+
+    fn canonical<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &self.0.canonical().map_err(damaged)?))
+    }
+}
+
+pub fn damaged(error: ValueError) -> PyErr {
+    PyValueError::new_err(error.to_string())
+}
+
+pub type Keyed<'py> = Vec<(String, PyRef<'py, PyBlob>)>;
+
+pub fn keyed(values: Keyed<'_>) -> Vec<(Name, Blob)> {
+    values.into_iter().map(|(key, value)| (key.into(), value.0.clone())).collect()
+}

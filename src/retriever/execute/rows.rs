@@ -1,0 +1,91 @@
+//! A query's limits, results and errors, in one form for every database.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub max_rows: usize,
+    pub max_bytes: usize,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Datum {
+    Null,
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Text(String),
+    Bytes(Vec<u8>),
+    /// A value in its usual SQL spelling, for the host to make its own `decimal`, `date`, `time`, `datetime`,
+    /// `interval`, `uuid` or `json` of.
+    TextEncoded(&'static str, String),
+    Array(Vec<Datum>),
+}
+
+impl Datum {
+    pub fn text(&self) -> String {
+        match self {
+            Datum::Text(text) | Datum::TextEncoded(_, text) => text.clone(),
+            Datum::Bytes(bytes) => String::from_utf8_lossy(bytes).into(),
+            _ => String::new(),
+        }
+    }
+
+    pub fn is_true(&self) -> bool {
+        matches!(self, Datum::Bool(true) | Datum::Int(1))
+    }
+
+    fn size(&self) -> usize {
+        match self {
+            Datum::Text(text) | Datum::TextEncoded(_, text) => text.len(),
+            Datum::Bytes(bytes) => bytes.len(),
+            Datum::Array(items) => items.iter().map(Datum::size).sum(),
+            _ => 8,
+        }
+    }
+
+    /// Falls back on the text, for a value such as MySQL's `1.2e400`.
+    pub(super) fn parsed<T: std::str::FromStr>(text: &str, make: impl FnOnce(T) -> Self) -> Self {
+        text.parse().map_or_else(|_| Datum::Text(text.into()), make)
+    }
+}
+
+#[derive(Default)]
+pub struct Rows {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Datum>>,
+    pub truncated: bool,
+    pub(super) bytes: usize,
+}
+
+impl Rows {
+    /// Returns whether there is room for more.
+    pub(super) fn take<R: sqlx::Row>(
+        &mut self,
+        row: &R,
+        limits: Limits,
+        read: impl Fn(usize) -> sqlx::Result<Datum>,
+    ) -> sqlx::Result<bool> {
+        if self.columns.is_empty() {
+            self.name_columns(row.columns());
+        }
+        let row = (0..row.len()).map(read).collect::<sqlx::Result<Vec<_>>>()?;
+        self.bytes += row.iter().map(Datum::size).sum::<usize>();
+        self.truncated = self.rows.len() >= limits.max_rows || self.bytes > limits.max_bytes;
+        self.rows.extend(Some(row).filter(|_| !self.truncated));
+        Ok(!self.truncated)
+    }
+
+    pub(super) fn name_columns(&mut self, columns: &[impl sqlx::Column]) {
+        self.columns = columns.iter().map(|column| column.name().into()).collect();
+    }
+}
+
+/// What a database's error means here.
+pub enum QueryErrorKind {
+    UnknownColumn,
+    NotAllowed,
+    TimedOut,
+    Other,
+}
