@@ -2,7 +2,11 @@
 
 use std::{
     fs,
-    sync::atomic::{AtomicPtr, Ordering},
+    marker::PhantomData,
+    sync::{
+        OnceLock,
+        atomic::{AtomicPtr, Ordering},
+    },
 };
 
 use crate::journal::Name;
@@ -10,11 +14,14 @@ use crate::journal::Name;
 /// A value that each process makes for itself on first use.
 ///
 /// A forked child leaks the inherited one: its threads are gone, and closing its connections would close the parent's.
-pub struct PerProcess<T>(AtomicPtr<(u32, T)>, std::marker::PhantomData<T>);
+///
+/// One thread may make the value and another drop it. The marker therefore has the bounds of `OnceLock`, which is
+/// `Sync` only if `T` is both `Send` and `Sync`.
+pub struct PerProcess<T>(AtomicPtr<(u32, T)>, PhantomData<OnceLock<T>>);
 
 impl<T> PerProcess<T> {
     pub const fn new() -> Self {
-        Self(AtomicPtr::new(std::ptr::null_mut()), std::marker::PhantomData)
+        Self(AtomicPtr::new(std::ptr::null_mut()), PhantomData)
     }
 
     /// No lock is taken, since a child could inherit it closed. Of two threads' values, one is dropped.
@@ -140,11 +147,33 @@ fn is_gone(_: &str) -> bool {
     false
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
+    fn a_per_process_value_is_shared_only_if_it_is_send_and_sync() {
+        // An inherent constant wins over a trait's, but exists only where its bound is met.
+        struct Probe<T>(PhantomData<T>);
+        trait NotSync {
+            const IS_SYNC: bool = false;
+        }
+        impl<T> NotSync for Probe<T> {}
+        impl<T: Sync> Probe<T> {
+            const IS_SYNC: bool = true;
+        }
+        type SyncButNotSend = std::sync::MutexGuard<'static, u8>;
+        type SendButNotSync = std::cell::Cell<u8>;
+        let are_sync = [
+            Probe::<PerProcess<u8>>::IS_SYNC,
+            Probe::<PerProcess<SyncButNotSend>>::IS_SYNC,
+            Probe::<PerProcess<SendButNotSync>>::IS_SYNC,
+        ];
+        assert_eq!(are_sync, [true, false, false]);
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
     fn only_a_process_of_this_host_that_is_gone_is_dead() {
         let me = identity();
         let [host, pid, _] = me.split(':').collect::<Vec<_>>()[..] else { panic!("{me}") };

@@ -5,26 +5,33 @@ use std::{
     borrow::Cow,
     error::Error,
     ffi::{CStr, c_int},
-    ptr::{NonNull, null_mut},
+    ptr::null_mut,
     time::{Duration, Instant},
 };
 
 use libsqlite3_sys as ffi;
+use self_cell::{MutBorrow, self_cell};
 use sqlx::{
     Connection, SqliteConnection,
     error::{DatabaseError, ErrorKind},
+    sqlite::LockedSqliteHandle,
 };
 
-/// A connection that sqlx has opened and will close, and does not touch in between.
+self_cell!(
+    /// A connection together with the guard that keeps sqlx's thread away from it.
+    struct LockedConnection {
+        owner: MutBorrow<SqliteConnection>,
+        #[covariant, async_builder]
+        dependent: LockedSqliteHandle,
+    }
+);
+
+/// A connection that sqlx opens and closes. In between it stays locked, so a statement needs no call to sqlx's thread.
 pub struct DirectConnection {
-    connection: SqliteConnection,
-    handle: NonNull<ffi::sqlite3>,
+    connection: LockedConnection,
     /// How long its latest statements took.
     pub last_took: Duration,
 }
-
-// SAFETY: a connection may move between threads, and `&mut self` keeps it to one at a time.
-unsafe impl Send for DirectConnection {}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -103,18 +110,24 @@ impl Drop for Cursor {
 }
 
 impl DirectConnection {
-    pub async fn new(mut connection: SqliteConnection) -> sqlx::Result<Self> {
-        let handle = connection.lock_handle().await?.as_raw_handle();
-        Ok(Self { connection, handle, last_took: Duration::ZERO })
+    pub async fn new(connection: SqliteConnection) -> sqlx::Result<Self> {
+        let connection = MutBorrow::new(connection);
+        let connection = LockedConnection::try_new(connection, async |owner| owner.borrow_mut().lock_handle().await);
+        Ok(Self { connection: connection.await?, last_took: Duration::ZERO })
     }
 
     pub async fn close(self) -> sqlx::Result<()> {
-        self.connection.close().await
+        self.connection.into_owner().into_inner().close().await
     }
 
-    pub fn is_in_transaction(&self) -> bool {
-        // SAFETY: the handle lives as long as `self`.
-        unsafe { ffi::sqlite3_get_autocommit(self.handle.as_ptr()) == 0 }
+    /// Returns the handle from its guard. The guard lives as long as `self`.
+    fn handle(&mut self) -> *mut ffi::sqlite3 {
+        self.connection.with_dependent_mut(|_, guard| guard.as_raw_handle().as_ptr())
+    }
+
+    pub fn is_in_transaction(&mut self) -> bool {
+        // SAFETY: the handle is open and locked while `self` is borrowed.
+        unsafe { ffi::sqlite3_get_autocommit(self.handle()) == 0 }
     }
 
     /// Returns the rows that each statement affected. Each waits up to `patience` for another connection's lock.
@@ -125,8 +138,8 @@ impl DirectConnection {
         mut on_row: impl FnMut(&Cursor),
     ) -> Result<Vec<u64>, SqliteError> {
         let began = Instant::now();
-        let (handle, mut affected, mut rest) = (self.handle.as_ptr(), Vec::new(), sql.as_ptr());
-        // SAFETY: the handle lives as long as `self`. SQLite reads only `sql`, and `rest` stays within it.
+        let (handle, mut affected, mut rest) = (self.handle(), Vec::new(), sql.as_ptr());
+        // SAFETY: the handle is open and locked while `self` is borrowed. SQLite reads only `sql`, and `rest` stays within it.
         unsafe {
             let failure = |code| SqliteError {
                 code,
@@ -151,5 +164,31 @@ impl DirectConnection {
         }
         self.last_took = began.elapsed();
         Ok(affected)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_locked_connection_moves_between_threads_and_closes() {
+        let folder = tempfile::tempdir().unwrap();
+        let opened = crate::sqlite::open_writer(&folder.path().join("a.db"), "t", Duration::ZERO).await.unwrap();
+        let mut connection = DirectConnection::new(opened).await.unwrap();
+        connection.run(c"CREATE TABLE t (x); BEGIN; INSERT INTO t VALUES (7)", Duration::ZERO, |_| {}).unwrap();
+        let elsewhere = std::thread::spawn(move || {
+            assert!(connection.is_in_transaction());
+            let mut rows = Vec::new();
+            connection.run(c"COMMIT; SELECT x FROM t", Duration::ZERO, |row| rows.push(row.int(0))).unwrap();
+            assert_eq!(rows, [7]);
+            connection
+        });
+        let (connection, log) = (elsewhere.join().unwrap(), folder.path().join("a.db-wal"));
+
+        // SQLite deletes the log when its last connection closes, which sqlx can do only once the guard is gone.
+        assert!(log.exists());
+        connection.close().await.unwrap();
+        assert!(!log.exists());
     }
 }

@@ -3,11 +3,15 @@
 use std::{
     collections::HashSet,
     ffi::{CStr, c_char, c_int, c_void},
+    sync::Arc,
 };
 
 use libsqlite3_sys as ffi;
+use sqlx::sqlite::LockedSqliteHandle;
 
 pub const CTE_PREFIX: &str = "perdure_cte_";
+/// The name under which a connection holds its [`ReadPermissions`] as SQLite's client data.
+const CLIENT_DATA: &CStr = c"perdure_read_permissions";
 
 /// What one query may read, in lowercase.
 #[derive(Clone, Default)]
@@ -46,9 +50,33 @@ impl ReadPermissions {
     }
 }
 
-/// `within` names the view that asks, if one does.
-pub unsafe extern "C" fn authorize(
-    permissions: *mut c_void,
+/// Limits every later statement on the connection to `permissions`.
+///
+/// The connection owns them, and releases them when it closes or they are replaced. The authorizer asks the
+/// connection for them on each call, so it holds no pointer that could outlive them.
+pub fn install(handle: &mut LockedSqliteHandle<'_>, permissions: Arc<ReadPermissions>) -> sqlx::Result<()> {
+    let (connection, permissions) = (handle.as_raw_handle().as_ptr(), Arc::into_raw(permissions).cast_mut().cast());
+    // SAFETY: the connection is locked. SQLite calls `release` exactly once for the pointer, also if it cannot keep it.
+    let codes = unsafe {
+        [
+            ffi::sqlite3_set_clientdata(connection, CLIENT_DATA.as_ptr(), permissions, Some(release)),
+            ffi::sqlite3_set_authorizer(connection, Some(authorize), connection.cast()),
+        ]
+    };
+    match codes.into_iter().find(|code| *code != ffi::SQLITE_OK) {
+        Some(code) => Err(sqlx::Error::Configuration(ffi::Error::new(code).into())),
+        None => Ok(()),
+    }
+}
+
+unsafe extern "C" fn release(permissions: *mut c_void) {
+    // SAFETY: the pointer is the one that `install` took from `Arc::into_raw`.
+    drop(unsafe { Arc::from_raw(permissions.cast::<ReadPermissions>()) });
+}
+
+/// Allows or denies one action of a statement. `within` names the view that asks, if one does.
+unsafe extern "C" fn authorize(
+    connection: *mut c_void,
     action: c_int,
     first: *const c_char,
     second: *const c_char,
@@ -59,8 +87,11 @@ pub unsafe extern "C" fn authorize(
     let text = |text: *const c_char| {
         if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().to_lowercase() }
     };
-    // SAFETY: the connection's progress handler keeps the permit alive.
-    let permissions = unsafe { &*permissions.cast::<ReadPermissions>() };
+    // SAFETY: the connection is the one that makes this call, and only `install` sets this client data.
+    let permissions = unsafe {
+        ffi::sqlite3_get_clientdata(connection.cast(), CLIENT_DATA.as_ptr()).cast::<ReadPermissions>().as_ref()
+    };
+    let Some(permissions) = permissions else { return ffi::SQLITE_DENY };
     let is_allowed = match action {
         ffi::SQLITE_SELECT | ffi::SQLITE_RECURSIVE => true,
         ffi::SQLITE_FUNCTION => text(second) != "load_extension",
@@ -69,4 +100,35 @@ pub unsafe extern "C" fn authorize(
         _ => false,
     };
     if is_allowed { ffi::SQLITE_OK } else { ffi::SQLITE_DENY }
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlx::{ConnectOptions, Connection};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_connection_owns_its_permissions_until_they_are_replaced_or_it_closes() {
+        let mut connection = crate::sqlite::options(":memory:".as_ref()).connect().await.unwrap();
+        sqlx::raw_sql("CREATE TABLE a (x); CREATE TABLE b (x)").execute(&mut connection).await.unwrap();
+        let mut installed = Vec::new();
+        for (table, allowed, denied) in
+            [("a", "SELECT x FROM a", "SELECT x FROM b"), ("b", "SELECT x FROM b", "SELECT x FROM a")]
+        {
+            let mut permissions = ReadPermissions::default();
+            permissions.allow_table(table);
+            let permissions = Arc::new(permissions);
+            installed.push(Arc::downgrade(&permissions));
+            install(&mut connection.lock_handle().await.unwrap(), permissions).unwrap();
+
+            sqlx::raw_sql(allowed).execute(&mut connection).await.unwrap();
+            let error = sqlx::raw_sql(denied).execute(&mut connection).await.unwrap_err();
+            assert!(error.to_string().contains("prohibited"), "{error}");
+        }
+        let owners = || installed.iter().map(|permissions| permissions.strong_count()).collect::<Vec<_>>();
+        assert_eq!(owners(), [0, 1]);
+        connection.close().await.unwrap();
+        assert_eq!(owners(), [0, 0]);
+    }
 }

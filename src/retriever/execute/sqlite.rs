@@ -8,7 +8,7 @@ use sqlx::{
 };
 
 use super::{
-    authorizer::{ReadPermissions, authorize},
+    authorizer::{self, ReadPermissions},
     rows::{Datum, Limits, QueryErrorKind, Rows},
 };
 
@@ -22,24 +22,15 @@ pub async fn run(
     limits: Limits,
     permissions: Option<ReadPermissions>,
 ) -> sqlx::Result<(Rows, bool)> {
-    let (is_wanted, deadline, permissions) = (Arc::new(()), Instant::now() + limits.timeout, permissions.map(Arc::new));
+    let (is_wanted, deadline, is_reusable) = (Arc::new(()), Instant::now() + limits.timeout, permissions.is_none());
     {
-        let mut handle = connection.lock_handle().await?;
-        let (raw, wanted, kept) = (handle.as_raw_handle().as_ptr(), Arc::downgrade(&is_wanted), permissions.clone());
-        handle.set_progress_handler(1000, move || {
-            let _keeps_alive = &kept;
-            wanted.strong_count() > 0 && Instant::now() < deadline
-        });
-        // SAFETY: the handle is locked, and the progress handler holds the permit for as long as statements can run.
-        unsafe {
-            ffi::sqlite3_limit(
-                raw,
-                ffi::SQLITE_LIMIT_LENGTH,
-                LONGEST_VALUE.max(limits.max_bytes.try_into().unwrap_or(0)),
-            );
-            if let Some(permissions) = &permissions {
-                ffi::sqlite3_set_authorizer(raw, Some(authorize), Arc::as_ptr(permissions).cast_mut().cast());
-            }
+        let (mut handle, wanted) = (connection.lock_handle().await?, Arc::downgrade(&is_wanted));
+        handle.set_progress_handler(1000, move || wanted.strong_count() > 0 && Instant::now() < deadline);
+        let longest_value = LONGEST_VALUE.max(limits.max_bytes.try_into().unwrap_or(0));
+        // SAFETY: the handle is locked.
+        unsafe { ffi::sqlite3_limit(handle.as_raw_handle().as_ptr(), ffi::SQLITE_LIMIT_LENGTH, longest_value) };
+        if let Some(permissions) = permissions {
+            authorizer::install(&mut handle, Arc::new(permissions))?;
         }
     }
     let mut rows = Rows::default();
@@ -49,7 +40,7 @@ pub async fn run(
         && rows.take(&row, limits, |index| datum(&row, index))?
     {}
     // One that has run only Perdure's own query has no authorizer yet, and its schema is already parsed.
-    Ok((rows, permissions.is_none()))
+    Ok((rows, is_reusable))
 }
 
 fn datum(row: &SqliteRow, index: usize) -> sqlx::Result<Datum> {
