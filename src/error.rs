@@ -6,10 +6,10 @@ pub enum Error {
     InvalidArgument(String),
     #[error("{0}")]
     InvalidWorkflow(String),
-    /// A failure that trying again will not mend.
+    /// A permanent failure of the store, which a retry will not fix.
     #[error("{0}")]
     Store(String),
-    /// A failure that may pass. If it ended a write, that write may still have been committed.
+    /// A transient failure of the store. If it ended a write, that write may still have been committed.
     #[error("{0}")]
     Unavailable(String),
     #[error("there is no run {0:?} in this store; store.runs() lists the ones it has")]
@@ -30,7 +30,7 @@ pub enum Error {
     QuestionExpired(String),
     #[error("{0}")]
     NoSuchPending(String),
-    /// With the HTTP status, if there was one.
+    /// A model call failed. The number is the HTTP status, if there was one.
     #[error("{0}")]
     Model(String, Option<u16>),
     #[error("{0}")]
@@ -39,7 +39,7 @@ pub enum Error {
     ReplyRefused(String),
     #[error("{0}")]
     QueryRefused(String),
-    /// The database's own complaint about a query.
+    /// The database rejected a query, and this is its message.
     #[error("{0}")]
     QueryFailed(String),
     #[error("Perdure met a bug of its own ({0}); what was recorded is safe. Please report it")]
@@ -48,7 +48,7 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A panic in `work` becomes an error.
+/// Runs `work`, and turns a panic in it into an error.
 pub async fn catch_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await.unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());

@@ -24,7 +24,8 @@ impl<T> PerProcess<T> {
         Self(AtomicPtr::new(std::ptr::null_mut()), PhantomData)
     }
 
-    /// No lock is taken, since a child could inherit it closed. Of two threads' values, one is dropped.
+    /// Returns this process's value, and makes it if there is none. No lock is taken, since a forked child could
+    /// inherit it locked. If two threads make a value at once, one of the values is dropped.
     pub fn get(&self, make: impl FnOnce() -> T) -> &T {
         let (pid, seen) = (std::process::id(), self.0.load(Ordering::Acquire));
         // SAFETY: a published pointer comes from `Box::into_raw`, and is freed only when `self` is dropped.
@@ -40,7 +41,7 @@ impl<T> PerProcess<T> {
             },
             |_| made,
         );
-        // SAFETY: as above.
+        // SAFETY: the pointer is published, and so is freed only when `self` is dropped.
         unsafe { &(*published).1 }
     }
 }
@@ -79,14 +80,14 @@ thread_local! {
     static IS_CALLER_THREAD: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
-/// Marks this thread, during `work`, as one that would only be waiting for the result.
+/// Runs `work` with this thread marked as a caller, which would otherwise only wait for the result.
 pub fn run_as_caller(work: impl FnOnce()) {
     IS_CALLER_THREAD.set(true);
     work();
     IS_CALLER_THREAD.set(false);
 }
 
-/// Like `tokio::spawn`, but a lent thread takes the task as far as it goes without waiting.
+/// Spawns a task like `tokio::spawn`, except that a caller's thread first runs it until it has to wait.
 pub fn spawn_eagerly(task: impl Future<Output = ()> + Send + 'static) {
     let mut task = Box::pin(task);
     if !IS_CALLER_THREAD.get() || futures_util::FutureExt::now_or_never(task.as_mut()).is_none() {
@@ -94,7 +95,7 @@ pub fn spawn_eagerly(task: impl Future<Output = ()> + Send + 'static) {
     }
 }
 
-/// The boot and namespaces within which a PID and a start time mean one process.
+/// Returns a digest of this boot and these namespaces. Within them, a PID and a start time identify one process.
 fn host() -> Option<String> {
     // A /proc from another PID namespace would describe other processes under our numbers.
     fs::read_link("/proc/self").ok().filter(|pid| pid.to_str() == Some(&std::process::id().to_string()))?;
@@ -111,7 +112,8 @@ fn stat(pid: &str) -> Option<(String, String, String)> {
     Some((fields.first()?.to_string(), fields.get(17)?.to_string(), fields.get(19)?.to_string()))
 }
 
-/// `host:pid:start`. The host is empty where death cannot be proved, and owners are then judged by lease alone.
+/// Returns this process's identity as `host:pid:start`. The host is empty where death cannot be proved, and owners are
+/// then judged by their lease alone.
 pub fn identity() -> Name {
     static IDENTITY: PerProcess<Name> = PerProcess::new();
     let identity = || {
@@ -128,13 +130,14 @@ pub fn is_dead(process: &str) -> bool {
         return false;
     }
     match stat(pid) {
-        // Killed but not yet reaped counts as dead, once its last thread is gone.
+        // A process that was killed but not yet reaped counts as dead once its last thread is gone.
         Some((state, threads, start)) => start != started || (matches!(&*state, "Z" | "X") && threads == "1"),
         None => is_gone(pid),
     }
 }
 
-/// /proc may hide other users' processes, so its silence is no proof.
+/// Asks the kernel whether the process is gone. Its absence from /proc is no proof, since /proc may hide other users'
+/// processes.
 #[cfg(unix)]
 fn is_gone(pid: &str) -> bool {
     // SAFETY: signal 0 only asks whether the process exists.

@@ -1,4 +1,4 @@
-//! Time, chance and other processes, behind a trait so that tests can supply their own.
+//! The clock, randomness and other processes, behind a trait so that tests can supply their own.
 
 use std::{
     collections::HashSet,
@@ -15,7 +15,7 @@ use crate::{
 pub trait World: Send + Sync {
     fn now(&self) -> Millis;
 
-    /// Asked when an owner has nothing to do until then. Returns whether it is now that time.
+    /// Lets a test's clock jump to a time before which an owner has nothing to do. Returns whether the clock jumped.
     fn skip_to(&self, _time: Millis) -> bool {
         false
     }
@@ -40,19 +40,19 @@ pub mod test_clock {
 
     use crate::journal::Millis;
 
-    /// Negative while no test has the clock.
+    /// How far the clock is ahead. It is negative while no test controls the clock.
     static AHEAD: AtomicI64 = AtomicI64::new(-1);
 
     pub fn ahead() -> Millis {
         AHEAD.load(SeqCst).max(0)
     }
 
-    /// Returns the setting that it replaces.
+    /// Puts the clock ahead, or releases it with `None`. Returns the previous setting.
     pub fn set(ahead: Option<Millis>) -> Option<Millis> {
         Some(AHEAD.swap(ahead.unwrap_or(-1), SeqCst)).filter(|ahead| *ahead >= 0)
     }
 
-    /// False unless a test has the clock.
+    /// Moves the clock forward. Returns false, and does nothing, unless a test controls the clock.
     pub fn skip(by: Millis) -> bool {
         AHEAD.fetch_update(SeqCst, SeqCst, |ahead| (ahead >= 0).then(|| ahead + by)).is_ok()
     }
@@ -86,7 +86,7 @@ impl World for RealWorld {
     }
 
     fn token(&self) -> u64 {
-        // 63 bits, to fit a signed column.
+        // A token has 63 bits, so that it fits a signed column.
         getrandom::u64().expect("the system has a source of randomness") >> 1
     }
 

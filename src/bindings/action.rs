@@ -15,12 +15,12 @@ use crate::{
 
 pub type Labels = Vec<(String, String)>;
 
-/// A value, or why it could not be made.
+/// Reads one form of an answer. Python passes either the encoded value or the reason why it could not be encoded.
 fn form(value: &Bound<'_, PyAny>) -> std::result::Result<Blob, String> {
     value.cast::<PyBlob>().map(|blob| blob.get().0.clone()).map_err(|_| value.to_string())
 }
 
-/// Something to do to a run from outside.
+/// A change to a run that needs no ownership of it.
 #[pyclass(frozen, name = "Action", module = "perdure._core")]
 pub struct PyAction(pub Arc<Action>);
 

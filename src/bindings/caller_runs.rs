@@ -1,7 +1,7 @@
-//! A future that the runtime drives, except while a Python thread lends itself.
+//! A future that the runtime polls, except while the Python thread that waits for it has reserved it.
 //!
-//! A thread that has just finished an agent would otherwise wake one of ours to commit, and sleep until that wakes it
-//! again. Those two wake-ups can cost as much as the commit.
+//! A thread that has just finished an agent would otherwise wake a runtime thread to commit, and sleep until that
+//! thread wakes it again. Those two wake-ups can cost as much as the commit.
 
 use std::{
     sync::{
@@ -55,12 +55,12 @@ impl CallerRunsFuture {
         }));
     }
 
-    /// Until [`Self::work`], what wakes the future does not wake the runtime.
+    /// Reserves the future for the caller. Until it is released, waking the future does not wake the runtime.
     pub fn reserve(&self) {
         self.is_reserved.store(true, SeqCst);
     }
 
-    /// Does on this thread what can be done without waiting, and gives the future back.
+    /// Polls the future on this thread until it has to wait, and then releases it to the runtime.
     pub fn run_on_caller(self: &Arc<Self>) {
         let _in_runtime = runtime().enter();
         run_as_caller(|| self.poll());
@@ -75,7 +75,7 @@ impl CallerRunsFuture {
     }
 
     fn poll(self: &Arc<Self>) {
-        // Whoever has it looks at `is_woken` again afterwards.
+        // If another thread is polling, it checks `is_woken` again afterwards, so no wake-up is lost.
         let Some(mut slot) = self.future.try_lock() else { return };
         if let Some(future) = slot.as_mut().filter(|_| self.is_woken.swap(false, SeqCst))
             && future.as_mut().poll(&mut Context::from_waker(&Waker::from(self.clone()))).is_ready()

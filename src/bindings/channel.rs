@@ -1,4 +1,4 @@
-//! A mailbox from Rust's threads to one Python thread or event loop.
+//! A queue of messages from Rust's threads to one Python thread or event loop.
 
 use std::{
     sync::{
@@ -35,7 +35,7 @@ pub trait Payload: Send {
     fn into_python(self: Box<Self>, py: Python<'_>) -> PyResult<Converted<'_>>;
 }
 
-/// It waits with the standard library's types. parking_lot queues waiting threads in a global table, where a forked
+/// The channel uses the standard library's locks. parking_lot queues waiting threads in a global table, where a forked
 /// child would inherit links to threads that it does not have.
 #[derive(Default)]
 pub struct Channel {
@@ -54,7 +54,7 @@ impl Channel {
         self.messages.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Only the first message of a batch wakes the reader.
+    /// Queues a message for a job. Only the first message of a batch wakes the reader.
     pub fn post(&self, job: u64, message: Message) {
         let mut messages = self.messages();
         messages.push((job, message));
@@ -108,7 +108,8 @@ impl PyChannel {
         self.0.id
     }
 
-    /// All waiting messages as `(job, kind, content)`. With none, waits up to `timeout` seconds for the first.
+    /// Takes all waiting messages as `(job, kind, content)`. If there are none, it waits up to `timeout` seconds for
+    /// one.
     ///
     /// A message that cannot be converted arrives as the kind `error`, so that the rest of the batch is not lost.
     fn take<'py>(&self, py: Python<'py>, timeout: f64) -> PyResult<Vec<Delivery<'py>>> {
@@ -145,7 +146,8 @@ impl PyChannel {
             while channel.messages().is_empty() {
                 channel.arrived_async.notified().await;
             }
-            // This wait may have been cancelled, and have taken the notice that was meant for its successor.
+            // This wait may have been cancelled after it took the notification meant for the next wait, so it passes
+            // one on.
             channel.arrived_async.notify_one();
         })
     }

@@ -34,7 +34,7 @@ mod unix {
             drop((&self.writer).write(&[0]));
         }
 
-        /// The read fails only if the socket is empty. Any bytes that are left cause one spare wake-up.
+        /// The read fails only if the socket is empty. Any bytes that are left cause one extra wake-up.
         pub fn clear(&self) {
             drop((&self.reader).read(&mut [0; 64]));
         }

@@ -56,7 +56,7 @@ impl ExternalTransaction {
         job.run(async move { retry(SHORT_RETRY_DEADLINE, || store.identity()).await });
     }
 
-    /// Ends after `pause` seconds, or later, once the database answers.
+    /// Starts a job that sleeps for `pause` seconds and then waits until the database answers.
     fn await_database(&self, job: &Job, pause: f64) {
         let store = self.store.clone();
         job.run(job.abandonable(async move {
@@ -77,7 +77,7 @@ impl ExternalTransaction {
         check_text("a run's id", run_id).map(|()| self.store.entries_query(run_id, start))
     }
 
-    /// The run after the action, and the statements that make it so.
+    /// Returns the run as it would be after the action, and the statements that record the action.
     fn act(&self, run_id: &str, action: &PyAction, entries: Vec<PyBackedBytes>) -> Result<(Snapshot, Vec<String>)> {
         let entries: Vec<_> = entries.iter().map(|entry| Bytes::copy_from_slice(entry)).collect();
         let (journal, proposal) =
@@ -91,7 +91,7 @@ impl ExternalTransaction {
         self.store.ownership_query(task.inner.context.nonce, task.inner.context.token)
     }
 
-    /// SQLite's: the run's turn, and then the right to write.
+    /// Acquires the run's commit lock and then the store's write lock. Only SQLite needs this before the agent runs.
     fn lock(&self, job: &Job, task: &PyTask) {
         let (store, commit_lock) = (self.store.clone(), task.inner.acquire_commit_lock(None));
         job.run(job.abandonable(async move {
@@ -100,7 +100,7 @@ impl ExternalTransaction {
         }));
     }
 
-    /// Takes the run's turn, and gives the statements that record the reply.
+    /// Acquires the run's commit lock. The job's result is the statements that record the reply.
     fn checkpoint(&self, job: &Job, task: &PyTask, reply: &PyReply) {
         let (store, visible) = (self.store.clone(), task.inner.durable_seq);
         let commit_lock = task.inner.acquire_commit_lock(Some(reply.0.clone()));

@@ -20,7 +20,7 @@ use crate::{
     runner::Stopper,
 };
 
-/// Becomes a Python object only on the thread that asks for it.
+/// A job's result. It becomes a Python object only on the thread that asks for it.
 type DeferredResult = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
 #[pyclass(frozen, module = "perdure._core")]
@@ -29,7 +29,7 @@ pub struct Job {
     pub id: u64,
     pub channel: Arc<Channel>,
     pub stopper: Stopper,
-    /// Its handler wants to hear what happens in runs.
+    /// Whether the job's handler wants the lifecycle events of runs.
     pub listens: AtomicBool,
     work: Arc<CallerRunsFuture>,
     outcome: Arc<Mutex<Option<DeferredResult>>>,
@@ -49,7 +49,7 @@ impl Job {
         });
     }
 
-    /// For work that may be dropped at any point, and is when its caller stops waiting.
+    /// Wraps work that is safe to drop at any point, so that it is dropped when its caller stops waiting.
     pub fn abandonable<T, W: Future<Output = Result<T>>>(
         &self,
         work: W,
@@ -63,7 +63,7 @@ impl Job {
         }
     }
 
-    /// For a result that converts by itself.
+    /// Starts work whose result pyo3 can convert without help.
     pub fn run<T: for<'py> IntoPyObject<'py> + Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
@@ -95,7 +95,7 @@ impl Job {
         self.outcome.lock().is_some()
     }
 
-    /// The result, or its error raised. It can be taken once.
+    /// Returns the result, or raises its error. The result can be taken only once.
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         let outcome = self.outcome.lock().replace(Box::new(|py| Ok(py.None())));
         outcome.ok_or_else(|| Error::Internal("a result was taken too early".into()))?(py)

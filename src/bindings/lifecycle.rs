@@ -1,4 +1,4 @@
-//! What happens in a run, on its way to Python's listeners.
+//! A run's lifecycle events, on their way to Python's listeners.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -44,7 +44,8 @@ impl From<LifecycleEvent<'_>> for OwnedLifecycleEvent {
     }
 }
 
-/// `(plan, run_id, nonce, content)`. The content is nothing, the history's new lines, progress by path, or the run.
+/// Converts an event to `(plan, run_id, nonce, content)`. The content is `None` when the run begins, and otherwise the
+/// new history events, the progress by path, or the run that has ended.
 fn to_python(py: Python<'_>, context: &ExecutionContext, event: OwnedLifecycleEvent) -> PyResult<Py<PyAny>> {
     let line = |event: &HistoryEvent| {
         let node = context.plan.find(event.step.split_indices().0).map(|node| &context.plan.nodes[node]);

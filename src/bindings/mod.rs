@@ -1,5 +1,5 @@
-//! The `perdure._core` extension module. Rust's threads never run the user's code: they post letters to a
-//! [`port::Port`], and a Python thread or event loop picks them up.
+//! The `perdure._core` extension module. Rust's threads never run the user's code: they post messages to a
+//! [`channel::Channel`], and a Python thread or event loop takes them.
 
 mod action;
 mod caller_runs;

@@ -18,12 +18,12 @@ use crate::{
 /// How long a request waits for the thread that began the operation, which may be busy in an agent.
 const FALLBACK_DELAY: Duration = Duration::from_millis(100);
 
-/// A custom store, as one operation reaches it.
+/// A custom store as one job sees it. Each method call is posted to that job's channel.
 pub struct PythonBackedStore {
     pub key: u64,
     pub job: u64,
     pub channel: Arc<Channel>,
-    /// Where a request goes when `port` does not pick it up.
+    /// The channel to which a request also goes when it is not answered soon through `channel`.
     pub fallback: Option<Arc<Channel>>,
 }
 

@@ -11,9 +11,9 @@ use crate::{
     journal::{Change, Millis, Write},
 };
 
-/// `(key, value, appends)`; no value deletes the key.
+/// Each write is `(key, value, appends)`. A write without a value deletes the key.
 type Writes<'py> = Vec<(String, Option<PyRef<'py, PyBlob>>, bool)>;
-/// `(name, prompt, data, schema, answer_type)`
+/// A question's draft is `(name, prompt, data, schema, answer_type)`.
 type DraftFields<'py> = (Option<String>, String, Keyed<'py>, String, Option<String>);
 
 /// The id of an open question, or `(draft, timeout, (rejected question, reason))`.

@@ -42,11 +42,11 @@ struct Exchange {
     answer: Mutex<Option<oneshot::Sender<Result<Response>>>>,
 }
 
-/// A question for Python. It may be posted twice, and whoever claims it first answers.
+/// A call for Python to make. It may be posted to two channels, and the thread that claims it first answers.
 #[pyclass(frozen, module = "perdure._core")]
 #[derive(Clone)]
 pub struct Request {
-    /// Which custom store it is for; 0 for none.
+    /// The key of the custom store that the request is for, or 0 if it is for the host.
     #[pyo3(get)]
     store: u64,
     exchange: Arc<Exchange>,
@@ -68,7 +68,7 @@ impl Request {
 
 #[pymethods]
 impl Request {
-    /// The method to call and its arguments, or `None` if another thread has the request.
+    /// Returns the method to call and its arguments, or `None` if another thread has claimed the request.
     fn claim(&self, py: Python<'_>) -> PyResult<Option<(&'static str, Py<PyAny>)>> {
         if std::mem::replace(&mut *self.exchange.is_claimed.lock(), true) {
             return Ok(None);
@@ -113,7 +113,7 @@ impl Payload for Request {
     }
 }
 
-/// `Request::answer` picks the variant by the question.
+/// Unwraps a response of a known variant. `Request::answer` always picks the variant that matches the operation.
 macro_rules! expect_response {
     ($answer:expr, $variant:path) => {
         match $answer? {

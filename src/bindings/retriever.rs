@@ -37,7 +37,7 @@ fn native(datum: &Datum, read_text_encoded: &Bound<'_, PyAny>) -> PyResult<Py<Py
     }
 }
 
-/// `(columns, rows, truncated)`
+/// Converts a query's result to `(columns, rows, truncated)`.
 fn to_python(py: Python<'_>, rows: Rows) -> PyResult<Py<PyAny>> {
     let read_text_encoded = py.import("perdure._retriever.text_encoded")?.getattr("read")?;
     let row = |row: &Vec<Datum>| {
@@ -48,7 +48,7 @@ fn to_python(py: Python<'_>, rows: Rows) -> PyResult<Py<PyAny>> {
 
 #[pymethods]
 impl PyRetriever {
-    /// `database` is a URL, or a SQL store's ledger.
+    /// `database` is a URL, or the client of a SQL store.
     #[new]
     fn new(database: &Bound<'_, PyAny>, settings: &Bound<'_, PyAny>) -> PyResult<Self> {
         let address = match database.cast::<PyStoreClient>() {
@@ -99,7 +99,7 @@ impl PyRetriever {
 
 #[pymethods]
 impl PyInquiry {
-    /// Gives what came of it, the detail of that, and the failures so far.
+    /// Tries the query in a model's reply. The job's result is `(outcome, detail, failures so far)`.
     fn attempt(&self, job: &Job, reply: Option<String>) {
         let inquiry = self.0.clone();
         let work = async move {

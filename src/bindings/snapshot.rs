@@ -42,7 +42,7 @@ impl PyScope {
     }
 }
 
-/// Values by name, none of them assembled until it is read.
+/// Wraps values in a scope, so that none of them is assembled until Python reads it.
 fn lazily<'a>(values: impl IntoIterator<Item = (&'a str, &'a Stored)>) -> PyScope {
     let mut scope = Scope::default();
     values.into_iter().for_each(|(key, value)| scope.put(key.into(), Some(value.clone())));
@@ -68,7 +68,7 @@ pub fn question<'py>(py: Python<'py>, start: &Start, nonce: Nonce, asked: &Asked
     Ok(fields)
 }
 
-/// `step` is the step's name today and its kind, if the workflow still has it.
+/// Converts a history event to a dict. `step` is the step's current name and kind, if the workflow still has it.
 pub fn describe<'py>(
     py: Python<'py>,
     event: &HistoryEvent,
@@ -164,7 +164,7 @@ impl Snapshot {
         self.0.events.unused(name).cloned().map(PyBlob).collect()
     }
 
-    /// What the planner at this path noted in each round.
+    /// Returns the memo that the planner at this path recorded in each round.
     fn memos(&self, path: &str) -> Vec<PyBlob> {
         let path = Name::from(path);
         let (name, indices) = path.split_indices();
@@ -183,13 +183,13 @@ impl Snapshot {
         PyScope(self.0.branches.overview())
     }
 
-    /// The step that failed, as the journal names it, and its error. A failed undo comes first.
+    /// Returns the step that failed, as the journal names it, and its error. A failed undo takes precedence.
     fn failure<'py>(&self, py: Python<'py>) -> PyResult<Option<(&str, Bound<'py, PyAny>)>> {
         let failure = self.0.undo_failure.as_ref().or(self.0.failure.as_ref());
         failure.map(|failure| Ok((&*failure.step, pythonize::pythonize(py, &failure.error)?))).transpose()
     }
 
-    /// The run has stopped on an error, and only `resume` can move it, if anything can.
+    /// Whether the run has stopped on an error. Only `resume` can continue such a run, if anything can.
     fn has_failed(&self) -> bool {
         self.0.has_failed()
     }
@@ -206,7 +206,7 @@ impl Snapshot {
             .collect()
     }
 
-    /// `(path, name, at, attempt, value)`
+    /// Returns each checkpoint as `(path, name, at, attempt, value)`.
     fn checkpoints(&self) -> Vec<(String, &str, Millis, u32, PyBlob)> {
         let names: HashMap<&str, _> = self.0.outline.iter().map(|node| (&**node.identity(), &node.name)).collect();
         let path = |step: &Name| {

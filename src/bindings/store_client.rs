@@ -74,14 +74,15 @@ impl PyStoreClient {
         Self { client, sql: self.sql.clone() }
     }
 
-    /// This ledger over the custom store `key`, whose methods are asked for at `port`.
+    /// Returns this client over the custom store `key`, whose methods are requested through `channel`. A request that
+    /// is not answered there soon also goes to `fallback`.
     fn with_custom_store(&self, key: u64, job: &Job, channel: &PyChannel, fallback: Option<&PyChannel>) -> Self {
         let fallback = fallback.map(|fallback| fallback.0.clone());
         let store = PythonBackedStore { key, job: job.id, channel: channel.0.clone(), fallback };
         Self { client: self.client.through(Arc::new(store)), sql: None }
     }
 
-    /// This ledger, telling the job's handler of each write. New runs get `nonce`, if there is one.
+    /// Returns a client that tells the job's handler of each write. New runs get `nonce`, if it is given.
     fn with_probe(&self, job: &Job, nonce: Option<[u8; 16]>) -> Self {
         let mut client = self.client.through(Arc::new(ProbedStore(
             self.client.store.clone(),
@@ -153,7 +154,7 @@ impl PyStoreClient {
         }));
     }
 
-    /// `None` unless the store is a SQL database.
+    /// Returns the helper for writing through the user's connection, or `None` unless the store is a SQL database.
     fn external_transaction(&self) -> Option<ExternalTransaction> {
         Some(ExternalTransaction { client: self.client.clone(), store: self.sql.clone()? })
     }

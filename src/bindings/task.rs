@@ -24,12 +24,13 @@ use crate::{
 #[pyclass(frozen, name = "Task", module = "perdure._core")]
 pub struct PyTask {
     pub inner: Task,
-    /// Let go of before the reply, since a scope that is still shared has to be copied to be changed.
+    /// The scope is released before the reply, since a scope that is still shared has to be copied to be changed.
     scope: parking_lot::Mutex<Arc<Scope>>,
 }
 
 impl PyTask {
-    /// `(task, number, plan, node, kind, arguments, needs_thread)`, which is all that the dispatcher needs to start it.
+    /// Converts a task to `(task, number, plan, node, kind, arguments, needs_thread)`, which is all that the dispatcher
+    /// needs to start it.
     ///
     /// A call needs a thread if it is timed, or if other calls of its run may be in flight beside it.
     pub fn with_routing(py: Python<'_>, mut task: Task) -> PyResult<Py<PyAny>> {
@@ -71,7 +72,7 @@ impl PyTask {
     }
 }
 
-/// Holds the replies of one turn of an event loop, so that they wake the runtime once and share a commit.
+/// Holds the replies of one iteration of an event loop, so that they wake the runtime once and share a commit.
 #[pyclass(frozen, module = "perdure._core")]
 #[derive(Default)]
 pub struct ReplyBatch(parking_lot::Mutex<Vec<(Py<PyTask>, Reply)>>);
@@ -92,7 +93,7 @@ impl ReplyBatch {
 /// How a reply travels. Without a route it goes to the runtime at once.
 #[derive(FromPyObject)]
 enum Route<'py> {
-    /// The batch is flushed when the running loop has finished its turn.
+    /// The batch is flushed when the running loop has finished its iteration.
     Batch(Bound<'py, ReplyBatch>),
     /// The calling thread runs this job, and so makes the commit that follows.
     CallerRuns(Bound<'py, Job>),
@@ -231,12 +232,12 @@ impl PyTask {
         self.inner.revoked_error().into()
     }
 
-    /// With its place among the step's checkpoints.
+    /// Returns the position among the step's checkpoints, and the value, of the checkpoint with this name.
     fn checkpoint(&self, name: &str) -> Option<(usize, PyBlob)> {
         self.inner.call.notes.get_full(name).map(|(place, _, value)| (place, PyBlob(value.clone())))
     }
 
-    /// What earlier calls of this step asked under this name and did not withdraw, oldest first.
+    /// Returns the questions that earlier calls of this step asked under this name and did not withdraw, oldest first.
     fn questions<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Vec<Bound<'py, PyDict>>> {
         let describe = |Asked { question, resolution, .. }: &Asked| {
             let fields = PyDict::new(py);
@@ -279,7 +280,7 @@ impl PyTask {
         send(this, Reply::Done { result, writes: Vec::new() }, route).map(|()| true)
     }
 
-    /// Hands the run back untouched, because the code cannot read what it holds.
+    /// Releases the run unchanged, because the code cannot read the values that it holds.
     fn refuse(&self, message: String) {
         self.inner.give_up(Error::WorkflowChanged(message));
     }

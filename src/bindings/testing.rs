@@ -1,4 +1,4 @@
-//! What `perdure.testing` needs: the clock, and a word before and after each write.
+//! What `perdure.testing` needs: control of the clock, and a notification before and after each write.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,20 +14,20 @@ use crate::{
     world::{RealWorld, World, test_clock},
 };
 
-/// Takes the clock with a number of milliseconds, or gives it back. Returns the setting before.
+/// Puts the clock ahead by this many milliseconds, or releases it with `None`. Returns the previous setting.
 #[pyfunction]
 pub fn set_clock(ahead: Option<Millis>) -> Option<Millis> {
     test_clock::set(ahead)
 }
 
-/// Returns the time afterwards.
+/// Moves the test clock forward, and returns the new time.
 #[pyfunction]
 pub fn advance_clock(by: Millis) -> Millis {
     test_clock::skip(by);
     RealWorld.now()
 }
 
-/// What the record is, and its step.
+/// Returns the record's label for crash tests, and its step.
 fn label(record: &Record) -> (&'static str, Name) {
     let (what, step) = match record {
         Record::Started(_) => ("start", None),
@@ -47,7 +47,7 @@ fn label(record: &Record) -> (&'static str, Name) {
     (what, step.cloned().unwrap_or_default())
 }
 
-/// A store whose writes the host may fail.
+/// A store that notifies the host before and after each write, so that a test can make the write fail.
 pub struct ProbedStore(pub Arc<dyn Store>, pub Arc<PyHost>, pub Arc<Keyring>);
 
 #[async_trait]

@@ -1,7 +1,7 @@
 //! Wakes an event loop from Rust. This is the only place where one of Rust's threads enters Python.
 //!
-//! A thread that does so while the interpreter shuts down crashes the process, so it has to pass a gate that
-//! `atexit` closes.
+//! A thread that enters Python while the interpreter shuts down crashes the process. Each entry therefore passes a
+//! barrier, which `atexit` closes.
 
 use std::{
     pin::Pin,
@@ -72,7 +72,7 @@ pub fn future(py: Python<'_>, future: impl Future<Output = ()> + Send + 'static)
         .transpose()
 }
 
-/// Returns once no thread of ours is in Python, or will enter it again.
+/// Closes the barrier, and returns once no Rust thread is in Python. None will enter it again.
 #[pyfunction]
 pub fn close_gate(py: Python<'_>) {
     let barrier = barrier();

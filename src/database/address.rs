@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Dialect, mysql::MySql, postgres::Postgres, sqlite::SqliteFile, url::ServerUrl};
 use crate::error::{Error, Result};
 
-/// Displays without its password, and has no `Debug` that could show it.
+/// A database's location. It is displayed without its password, and has no `Debug` that could show it.
 #[derive(Clone)]
 pub enum Address {
     Sqlite(SqliteFile),

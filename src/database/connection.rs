@@ -14,7 +14,7 @@ const BRIEF_SQL: usize = 1 << 20;
 const BRIEF_COMMIT: Duration = Duration::from_millis(10);
 
 pub enum Connection {
-    /// The store's to SQLite.
+    /// The store's connection to SQLite.
     Direct(DirectConnection),
     Sqlite(SqliteConnection),
     Postgres(PgConnection),
@@ -55,12 +55,12 @@ impl Row {
 
 #[derive(Default)]
 pub struct Output {
-    /// For each statement.
+    /// How many rows each statement affected.
     pub affected: Vec<u64>,
     pub rows: Vec<Row>,
 }
 
-/// sqlx's drivers share method names but no trait for them.
+/// Runs SQL through any of sqlx's drivers. It is a macro because they share method names but no trait for them.
 macro_rules! run_through_sqlx {
     ($connection:expr, $sql:expr, $columns:expr) => {
         async {
@@ -88,7 +88,8 @@ macro_rules! run_through_sqlx {
     };
 }
 
-/// A small write that finds the lock free runs on this thread, for as long as the disk keeps that brief.
+/// Runs SQL on the store's SQLite connection. A small write that finds the lock free runs on this thread, as long as
+/// commits stay quick. Anything else runs on a blocking thread.
 async fn run_directly(
     mut connection: DirectConnection,
     sql: String,

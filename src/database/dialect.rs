@@ -34,7 +34,8 @@ impl Dialect {
         }
     }
 
-    /// Bytes of any length. In a `UNION`, MariaDB silently cuts a bare hex literal of 64 KiB or more.
+    /// Writes a literal for bytes of any length. In a `UNION`, MariaDB silently cuts a bare hex literal of 64 KiB or
+    /// more.
     pub fn blob(self, bytes: &[u8]) -> String {
         match self {
             Dialect::MySql => format!("_binary x'{}'", to_hex(bytes)),
@@ -42,12 +43,13 @@ impl Dialect {
         }
     }
 
-    /// Text that needs any quoting is sent as hex, whose meaning no server setting or client encoding can change.
+    /// Writes a text literal. Text that needs any quoting is sent as hex, whose meaning no server setting or client
+    /// encoding can change.
     pub fn text(self, text: &str) -> String {
         let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
         match self {
             _ if is_plain => format!("'{text}'"),
-            // Hex would be read in the file's encoding, which may be UTF-16. SQLite's only escape is this one.
+            // SQLite would read hex in the file's encoding, which may be UTF-16. Its only escape is the doubled quote.
             Dialect::Sqlite => format!("'{}'", text.replace('\'', "''").replace('\0', "'||char(0)||'")),
             Dialect::Postgres => format!("convert_from({},'UTF8')", self.bytes(text.as_bytes())),
             Dialect::MySql => self.bytes(text.as_bytes()),
@@ -76,7 +78,8 @@ impl Dialect {
     pub fn begin(self) -> &'static str {
         match self {
             Dialect::Sqlite => "BEGIN IMMEDIATE",
-            // Whatever the server's default: a conflict should read as "no row inserted", not as an error.
+            // The level is stated whatever the server's default, so that a conflict inserts no row instead of raising
+            // an error.
             Dialect::Postgres => "BEGIN ISOLATION LEVEL READ COMMITTED",
             Dialect::MySql => "BEGIN",
         }

@@ -1,4 +1,4 @@
-//! What a driver's error means: whether it may pass, and what to check.
+//! Classifies a driver's error as transient or permanent, and says what to check.
 
 use sqlx::mysql::MySqlDatabaseError;
 
@@ -6,7 +6,7 @@ use super::{Address, Dialect, tls::is_tls_failure};
 use crate::error::Error;
 
 impl Address {
-    /// The error in our terms: whether it may pass, and what to check.
+    /// Converts a driver's error to a transient or a permanent one, with advice on what to check.
     pub fn explain(&self, what: &str, error: &sqlx::Error) -> Error {
         let cause = match error {
             sqlx::Error::Database(error) => error.message().to_owned(),
@@ -59,14 +59,16 @@ impl Address {
         };
         let code = error.code().unwrap_or_default();
         match self.dialect() {
-            // Busy, locked, or a lost race for the WAL's locks.
+            // These codes mean busy, locked, or a lost race for the WAL's locks.
             Dialect::Sqlite => code.parse().is_ok_and(|code: u32| matches!(code & 0xff, 5 | 6 | 15)),
-            // Connection, rollback, shutdown; too many clients, lock timeout, a standby during failover.
+            // The classes are connection errors, rollbacks and shutdowns. The codes are too many clients, a lock
+            // timeout, and a standby during a failover.
             Dialect::Postgres => {
                 ["08", "40", "57"].iter().any(|class| code.starts_with(class))
                     || ["53300", "55P03", "25006"].contains(&&*code)
             }
-            // The same, by MySQL's and MariaDB's numbers.
+            // These are MySQL's and MariaDB's numbers for lost connections, rollbacks, shutdowns, overload and
+            // failovers.
             Dialect::MySql => error.try_downcast_ref::<MySqlDatabaseError>().is_some_and(|error| {
                 matches!(
                     error.number(),

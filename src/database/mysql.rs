@@ -150,7 +150,8 @@ fn read_tls(driver: &str, parameters: &mut Parameters) -> Result<Tls> {
     Ok(Tls { mode, roots: if given.is_empty() || is_waived { Roots::Public } else { Roots::Given(given) }, identity })
 }
 
-/// Refuses the checks that sqlx cannot make. Those with TLS in their names are refused as unknown.
+/// Refuses the parameters that ask for checks that sqlx cannot make. Others with TLS in their names are refused later,
+/// as unknown.
 fn refuse_other_checks(parameters: &mut Parameters) -> Result<()> {
     if let Some(file) = parameters.take_filled(&[
         "read_default_file",

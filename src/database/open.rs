@@ -15,7 +15,7 @@ const SQLITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 enum Purpose<'a> {
-    /// With the prefix of its tables.
+    /// The connection is for a store whose tables have this prefix.
     Store(&'a str),
     Retriever,
 }
@@ -43,7 +43,8 @@ impl Connection {
             (Address::MySql(mysql), Purpose::Store(_)) => {
                 let connect = async {
                     let mut connection = mysql.connect(mysql.options.clone()).await?;
-                    // No gap locks, and a row locked by someone's open transaction holds a batch up only briefly.
+                    // These settings avoid gap locks, and let a row that an open transaction has locked hold a batch up
+                    // only briefly.
                     let settings = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
                                     SET autocommit = 1, innodb_lock_wait_timeout = 2";
                     sqlx::raw_sql(settings).execute(&mut connection).await?;

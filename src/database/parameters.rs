@@ -23,7 +23,7 @@ pub const BOOLEANS: &[(&str, bool)] = &[
 
 /// A name that holds one of these is about TLS.
 const TLS_WORDS: &[&str] = &["cert", "verif", "encrypt", "truststore", "keystore", "cafile", "capath"];
-/// So is a name within a slip or two of one of these, or it chooses the server.
+/// A name within a typing mistake or two of one of these is not ignored, since each is about TLS or chooses the server.
 const GUARDED_NAMES: &[&str] = &[
     "sslmode",
     "sslca",
@@ -69,7 +69,7 @@ fn may_be_about_tls(name: &str) -> bool {
 }
 
 pub struct Parameter {
-    /// As it was written, in the URL or as an environment variable.
+    /// The name as it was written, in the URL or as an environment variable.
     pub name: String,
     pub value: String,
 }
@@ -92,7 +92,8 @@ impl Parameter {
 pub struct Parameters(HashMap<String, Parameter>);
 
 impl Parameters {
-    /// Of two that are spelt alike the later counts, as in libpq. Two spellings of a TLS parameter must agree.
+    /// Sets a parameter. Of two that are spelt alike the later counts, as in libpq. Two spellings of a TLS parameter
+    /// must agree.
     pub fn set(&mut self, name: &str, value: String) -> Result<()> {
         // In `?a=b?sslmode=require` the second parameter would be lost in the first one's value.
         let mut inner_names = value.split(['?', ';', ',']).skip(1).filter_map(|piece| Some(piece.split_once('=')?.0));
@@ -147,7 +148,7 @@ impl Parameters {
         }
     }
 
-    /// How long to wait for each host. Zero is the default, since no call of Perdure's waits for ever.
+    /// Returns how long to wait for each host. Zero means the default, since no call of Perdure's waits for ever.
     pub fn connect_timeout(&mut self) -> Result<Duration> {
         // JDBC's `connectTimeout` counts milliseconds.
         let given = self.take_filled(&["connect_timeout"]).filter(|given| given.name != "connectTimeout");

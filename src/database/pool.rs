@@ -20,7 +20,7 @@ pub struct Pool {
 
 /// The right to one connection.
 pub struct Lease {
-    /// `None` when the holder has to open one.
+    /// The connection, or `None` if the holder has to open one.
     pub connection: Option<Connection>,
     _permit: OwnedSemaphorePermit,
     _external_since: Option<Arc<Instant>>,
@@ -36,13 +36,13 @@ impl Pool {
         }
     }
 
-    /// Holders are served in order of arrival.
+    /// Waits for a lease. Callers are served in order of arrival.
     pub async fn lease(&self) -> Lease {
         let permit = self.permits.clone().acquire_owned().await.expect("the semaphore is never closed");
         Lease { connection: self.idle.lock().pop(), _permit: permit, _external_since: None }
     }
 
-    /// A place in the pool, for someone who brings a connection of their own.
+    /// Waits for a lease without a connection, for an external transaction that brings its own.
     pub async fn lease_external(&self) -> Lease {
         let mut lease = self.lease().await;
         self.idle.lock().extend(lease.connection.take());
@@ -50,7 +50,7 @@ impl Pool {
         lease
     }
 
-    /// How long the latest borrower has had its place, if it still has.
+    /// Returns how long the latest external lease has been held, or zero if it has ended.
     pub fn external_lease_age(&self) -> Duration {
         self.external_since.lock().upgrade().map_or(Duration::ZERO, |since| since.elapsed())
     }
@@ -59,7 +59,7 @@ impl Pool {
         self.idle.lock().extend(lease.connection.take());
     }
 
-    /// After one connection broke, the idle ones probably have too.
+    /// Drops the idle connections. After one connection has broken, they probably have too.
     pub fn discard_idle(&self) {
         drop(std::mem::take(&mut *self.idle.lock()));
     }

@@ -16,7 +16,7 @@ const IN_MEMORY: &str = "an in-memory SQLite database cannot be shared or outliv
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
-    /// Read-only, and without locks, because nothing can change the file.
+    /// The file is opened read-only and without locks, because nothing can change it.
     Immutable,
     Read,
     Write,
@@ -27,7 +27,7 @@ pub enum Access {
 pub struct SqliteFile {
     path: PathBuf,
     pub access: Access,
-    /// A file whose own name begins with `file:`, as the URI does. It may hold a store's runs.
+    /// An existing file whose literal name is the `file:` URI. It may hold a store's runs.
     pub literal_file: Option<PathBuf>,
 }
 

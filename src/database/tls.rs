@@ -14,7 +14,7 @@ use super::{
 };
 use crate::error::Result;
 
-// sqlx trusts this list beside the roots that it is given, so `Cargo.toml` replaces it with an empty one.
+// sqlx trusts `webpki_roots` beside the roots that it is given, so `Cargo.toml` replaces that list with an empty one.
 const _: () = assert!(webpki_roots::TLS_SERVER_ROOTS.is_empty());
 
 /// libpq's `sslmode`s, from the weakest to the strongest.
@@ -28,7 +28,7 @@ pub enum Mode {
     VerifyFull,
 }
 
-/// libpq's names, and then MySQL's.
+/// The names of the modes: libpq's, and then MySQL's.
 pub const MODES: &[(&str, Mode)] = &[
     ("disable", Mode::Disable),
     ("allow", Mode::Allow),
@@ -85,7 +85,7 @@ impl RequestedModes {
         Ok(())
     }
 
-    /// The strongest of them. Switching TLS off while asking for it is an error.
+    /// Returns the strongest mode that was requested. Switching TLS off while asking for it is an error.
     pub fn strongest(&self) -> Result<Option<Mode>> {
         match (self.0.iter().min(), self.0.iter().max()) {
             (Some((Mode::Disable, off)), Some((mode, on))) if *mode >= Mode::Require => {
@@ -123,7 +123,8 @@ impl Pem {
     }
 }
 
-/// Leaves out any that cannot serve as an authority, since one of those would make sqlx refuse them all.
+/// Writes certificates as PEM. It leaves out any that cannot serve as an authority, since one of those would make sqlx
+/// refuse them all.
 fn to_pem(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> Vec<u8> {
     let usable = certificates.into_iter().filter(|der| RootCertStore::empty().add(der.clone()).is_ok());
     let blocks = usable.map(|der| {
@@ -135,11 +136,12 @@ fn to_pem(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> Ve
 /// The authorities that may have signed the server's certificate.
 #[derive(Clone)]
 pub enum Roots {
-    /// These, and no others.
+    /// Only these authorities are trusted.
     Given(Vec<Pem>),
-    /// The machine's, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+    /// The machine's authorities are trusted, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
     System,
-    /// The machine's and Mozilla's, so that a container without certificates reaches a hosted database.
+    /// The machine's authorities and Mozilla's are trusted, so that a container without certificates reaches a hosted
+    /// database.
     Public,
 }
 

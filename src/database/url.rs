@@ -15,7 +15,7 @@ pub struct ServerUrl<'a> {
     /// Each host with its port.
     pub hosts: Vec<(String, String)>,
     pub database: String,
-    /// Still encoded, since drivers differ on what a plus means.
+    /// The query's names and values. They are still percent-encoded, since drivers differ on what a plus means.
     pub query: Vec<(&'a str, &'a str)>,
     /// What follows the scheme, without the password or the parameters, which can hold one.
     pub shown: String,
@@ -58,7 +58,7 @@ pub fn absolute(path: &str) -> Result<PathBuf> {
 }
 
 impl<'a> ServerUrl<'a> {
-    /// `rest` is what follows `://`.
+    /// Parses `rest`, which is the part of a URL after `://`.
     pub fn parse(driver: &'a str, rest: &'a str) -> Result<Self> {
         // A password may hold '?' and '@', so the user's part ends at the last '@' before the path or the query.
         let head = rest.split('/').next().unwrap_or_default();

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Ask, Behaviour, Call, Plan, QuestionDraft, planner::Recorder};
 use crate::journal::{Asked, Awaited, Carried, Kind, Millis, Name, Question, Record, Resolution, State, Wait, Write};
 
-/// Records a question whose answer is the step's result: a gate's, or one that an agent returned.
+/// Records a question whose answer is the step's result. It comes from a `human` step, or an agent returned it.
 pub fn ask_for_result(log: &mut Recorder, plan: &Plan, call: &Call, draft: QuestionDraft, writes: Vec<Write>) {
     let timeout = match plan.nodes[call.node].spec.behaviour {
         Behaviour::Human { timeout, .. } => timeout,
@@ -75,7 +75,7 @@ pub fn pause(log: &mut Recorder, plan: &Plan, call: &Call, asks: Vec<Ask>) {
     new.into_iter().for_each(|question| record_question(log, call, question, Vec::new()));
 }
 
-/// The question has no id yet.
+/// Builds a question from a draft. The caller gives it its id.
 fn question_from(
     QuestionDraft { prompt, data, schema, answer_type, .. }: QuestionDraft,
     timeout: Option<Millis>,
@@ -85,7 +85,8 @@ fn question_from(
     Question { id: Name::default(), prompt, data, schema, answer_type, deadline, asked_as: None }
 }
 
-/// The id without its indices. Two steps may choose one id, and the second is told apart by its step's name.
+/// Returns a question's id without its indices. If two steps choose one id, the second is told apart by its step's
+/// name.
 fn base_id(state: &State, plan: &Plan, call: &Call, name: Option<&Name>) -> Name {
     let node = &plan.nodes[call.node];
     let is_free =
@@ -99,13 +100,14 @@ fn base_id(state: &State, plan: &Plan, call: &Call, name: Option<&Name>) -> Name
     plain.filter(is_free).unwrap_or_else(|| format!("{}:{}", node.name, name.map_or("gate", |name| name)).into())
 }
 
-/// `ok`, `ok#2`, `ok#3` and so on, each with the step's indices.
+/// Returns the ids `ok`, `ok#2`, `ok#3` and so on, each with the step's indices.
 fn numbered_ids(base: &Name, indices: &[u32]) -> impl Iterator<Item = Name> {
     let later = (2..).map(move |number| Name::from(format!("{base}#{number}")));
     [base.clone()].into_iter().chain(later).map(|id| id.indexed(indices))
 }
 
-/// A reworded question gets a new id, so that an answer to an old form cannot reach a new question.
+/// Whether the question may use this id. A reworded question needs a new one, so that an answer to the old form cannot
+/// reach it.
 fn can_use_id(state: &State, call: &Call, id: &Name, question: &Question) -> bool {
     state.questions.get(id).is_none_or(|earlier| {
         earlier.step == call.step
@@ -114,7 +116,7 @@ fn can_use_id(state: &State, call: &Call, id: &Name, question: &Question) -> boo
     })
 }
 
-/// A fork's origin may have answered the same question already.
+/// Records a question, and also its answer if this run is a fork whose origin answered the same question.
 fn record_question(log: &mut Recorder, call: &Call, question: Question, writes: Vec<Write>) {
     let is_same = |carried: &&Carried| carried.question.id == question.id && carried.question.reads_like(&question);
     let carried = log.state.carried.iter().find(is_same).cloned();

@@ -13,12 +13,12 @@ pub struct Audit {
     skipped: Vec<Place>,
 }
 
-/// One thread of control through the plan.
+/// One sequential path of control through the plan.
 #[derive(Default)]
 struct ControlPath {
-    /// The newest record so far. Whatever follows in the plan must be newer.
+    /// The position of the newest record so far. The records of every later step in the plan must be newer.
     floor: u64,
-    /// Steps with no record since then. They stand before the position if a record follows.
+    /// The steps since `floor` that have no record. If a later step has one, the run has already passed them.
     gaps: Vec<Place>,
 }
 
@@ -54,7 +54,7 @@ fn settings(outline: &[OutlineNode]) -> HashMap<&Name, Setting<'_>> {
 }
 
 impl Audit {
-    /// `plan` is one that [`Plan::for_run`] has fitted to this run.
+    /// Audits a run against `plan`, which must come from [`Plan::for_run`] for this run.
     pub fn of(plan: &Plan, state: &State) -> Self {
         let outline = plan.outline();
         if outline == state.outline {
@@ -66,7 +66,7 @@ impl Audit {
         walk.visit(&Place::root(), &mut ControlPath::default());
         walk.find_unreached();
         if state.is_unwinding() {
-            // Going backwards needs only the code that undoes.
+            // A run that is being undone needs only the code that undoes its steps.
             let gone = |step: &&Name| plan.undoer(step).is_none();
             let steps = state.undo.iter().map(|undo| &undo.step).filter(gone);
             walk.audit.problems =
@@ -165,7 +165,8 @@ impl Walk<'_> {
                     }
                     match is_last {
                         false => self.skip_gaps(path),
-                        // The loop left at its cap, before this pass began.
+                        // The loop reached its iteration limit before this pass began, so the pass's steps are not
+                        // missing.
                         true if has_left && path.floor == floor => path.gaps.truncate(gaps),
                         true => {}
                     }
@@ -178,7 +179,8 @@ impl Walk<'_> {
                 for (number, (pick, has_ended)) in (0..).zip(picks) {
                     match plan.child_at(place.node, &pick.step) {
                         Some(child) => self.visit(&place.inner(plan, children[child], Some(number)), path),
-                        // What it recorded is found to be gone.
+                        // The child was removed from the plan. `find_unreached` reports its records, so it is not
+                        // reported here.
                         None if has_ended => {}
                         None => self
                             .audit
@@ -242,7 +244,7 @@ impl Walk<'_> {
             problems.push(format!("{id:?} {what}"));
             self.audit.accepted.removed.push(id.clone());
         }
-        // A step that is gone explains a new one better than the other way round.
+        // Removed steps are listed first, because a removed step explains a new one better than the other way round.
         self.audit.problems.splice(0..0, problems);
 
         let branches = &self.state.branches;

@@ -10,7 +10,7 @@ use crate::{
     value::Blob,
 };
 
-/// One entry into the host's code.
+/// One call of the host's code.
 #[derive(Clone, Debug)]
 pub struct Call {
     /// The step's id in the journal. A step has one call in flight at most.
@@ -19,13 +19,13 @@ pub struct Call {
     pub indices: Vec<u32>,
     pub lane: Option<Lane>,
     pub kind: CallKind,
-    /// From 1.
+    /// The attempt's number, counted from 1.
     pub attempt: u32,
     pub failures_ever: u32,
     pub argument: Option<Blob>,
-    /// What the whole run had used when the call was made.
+    /// The tokens that the whole run had used when the call was made.
     pub tokens: Tokens,
-    /// Other calls of this run may be in flight beside it.
+    /// Whether other calls of this run may be in flight beside this one.
     pub concurrent: bool,
     pub timeout: Option<Millis>,
     pub scope: Arc<Scope>,
@@ -36,7 +36,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// The step that the call works for: a round's is its planner.
+    /// Returns the step that the call works for. For a round's decision, that is the planner's step.
     pub fn subject(&self, plan: &Plan) -> Name {
         let is_round =
             plan.nodes[self.node].spec.behaviour.kind().has_rounds() && !matches!(self.kind, CallKind::Undo { .. });
@@ -66,7 +66,7 @@ pub enum CallKind {
     },
     /// List a `for_each`'s items.
     Items,
-    /// Word a gate's question.
+    /// Build the question of a `human` step.
     Prompt,
     /// Turn an answer into the step's result.
     Accept {
@@ -86,7 +86,7 @@ pub enum Reply {
     },
     /// A result that stands for work which was not done, and so is never undone.
     Declined(Blob),
-    /// Each pick is a child's place among its siblings, and an argument for it.
+    /// A round's decision. Each pick is a child's position among its siblings, and an argument for it.
     Planned {
         memo: Blob,
         picks: Vec<(usize, Option<Blob>)>,
@@ -105,14 +105,15 @@ pub enum Reply {
     Chose(Name),
     Tested(bool),
     Items(Blob),
-    /// The answer is to be the step's result.
+    /// Asks a question whose answer is to be the step's result.
     Ask {
         draft: QuestionDraft,
         writes: Vec<Write>,
     },
-    /// The agent is to be entered again when one of these questions closes.
+    /// The agent has paused, and is to be called again when one of these questions closes.
     Paused(Vec<Ask>),
-    /// The answer could not be used. The question reopens, worded anew if the host has its code at hand.
+    /// The answer could not be used, so the question reopens. `again` words it anew, if the host has the code that
+    /// asked it.
     Rejected {
         reason: String,
         again: Option<QuestionDraft>,
@@ -125,16 +126,16 @@ pub enum Reply {
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
     Retryable,
-    /// Not retried, but `on_error` may handle it.
+    /// The failure is not retried, but `on_error` may handle it.
     Final,
-    /// A mistake in the program, which nothing may hide.
+    /// The failure is a mistake in the program, so neither a retry nor `on_error` may hide it.
     Fatal,
 }
 
 /// A question before the engine has given it an id.
 #[derive(Clone, Debug)]
 pub struct QuestionDraft {
-    /// A gate's question is named after the gate.
+    /// The name given to `ctx.ask`. Without one, the question is named after its step.
     pub name: Option<Name>,
     pub prompt: String,
     pub data: Vec<(Name, Blob)>,
@@ -147,6 +148,6 @@ pub struct QuestionDraft {
 pub enum Ask {
     /// The question with this id was open when the call began.
     Open(Name),
-    /// `rejects` is a question whose answer could not be used, and the reason.
+    /// A new question. `rejects` names an earlier one whose answer could not be used, and the reason.
     New { draft: QuestionDraft, timeout: Option<Millis>, rejects: Option<(Name, String)> },
 }

@@ -28,7 +28,7 @@ impl InFlightCalls {
         self.calls.contains_key(step)
     }
 
-    /// The first of `slots` that has no room.
+    /// Returns the first of `slots` whose fork is at its concurrency limit.
     pub fn full<'a>(&self, slots: &'a [Slot]) -> Option<&'a Slot> {
         let is_full = |slot: &&Slot| {
             self.busy.get(&slot.fork).is_some_and(|busy| busy.len() >= slot.limit && !busy.contains_key(&slot.index))

@@ -1,4 +1,4 @@
-//! Gives planners their turns, and ends or parks the run when none can go on.
+//! Runs the planners, and ends or parks the run when none can go on.
 
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},
@@ -24,12 +24,12 @@ type FrameId = u64;
 struct Frame {
     place: Place,
     planner: Box<dyn Planner>,
-    /// With the tag that the parent gave it.
+    /// The parent's frame, and the tag that the parent gave this child.
     parent: Option<(FrameId, u32)>,
     timer: Option<Millis>,
 }
 
-/// Where a run is. All of it but the calls in flight is derived from the state, and can be derived again.
+/// The engine's position in a run. It is derived from the state and can be derived again, unlike the calls in flight.
 #[derive(Default)]
 struct Position {
     frames: HashMap<FrameId, Frame>,
@@ -42,7 +42,7 @@ struct Position {
     deadlines: BTreeSet<(Millis, Name)>,
     /// Frames held back by a `for_each`'s limit, by fork.
     held_back: HashMap<Name, VecDeque<FrameId>>,
-    /// Forks in which a call has ended since they were last looked at.
+    /// The forks in which a call has ended since their held-back frames were last checked.
     freed: Vec<Name>,
     pending_failure: Option<StepFailure>,
     progress: Progress,
@@ -76,7 +76,7 @@ impl Engine {
         self.spawn(Place::root(), None, None);
     }
 
-    /// The calls to make. They may begin only once the records made so far are durable.
+    /// Takes the calls to make. They may begin only once the records made so far are durable.
     pub fn take_calls(&mut self) -> Vec<Call> {
         std::mem::take(&mut self.calls)
     }
@@ -108,7 +108,8 @@ impl Engine {
         [&self.position.sleeps, &self.position.deadlines].iter().filter_map(|timers| Some(timers.first()?.0)).min()
     }
 
-    /// Goes as far as it can without the host. If the run can go no further, the last record gives it up.
+    /// Advances the run as far as it goes without the host. If the run can go no further, the last record ends or
+    /// releases it.
     pub fn advance(&mut self, log: &mut Recorder) {
         while log.state.is_owned_by(log.writer) {
             if log.state.is_unwinding() && !self.position.unwinding {
@@ -151,7 +152,7 @@ impl Engine {
         let position = &mut self.position;
         position.frames_ever += 1;
         position.frames.insert(position.frames_ever, Frame { place, planner, parent, timer: None });
-        // Depth first, so that branches and items begin in the order in which they were declared.
+        // The order is depth first, so that branches and items begin in the order in which they were declared.
         position.ready.push_front(position.frames_ever);
     }
 
@@ -171,7 +172,8 @@ impl Engine {
         due.map(|(_, step)| step.clone()).collect::<Vec<_>>().iter().for_each(|step| self.wake(step));
     }
 
-    /// Looked at last, so that an item under way keeps its slot for its next step.
+    /// Returns a held-back frame that now has a free slot. These come after all ready frames, so that an item under way
+    /// keeps its slot for its next step.
     fn admit_held_back(&mut self) -> Option<FrameId> {
         let Position { freed, held_back, frames, .. } = &mut self.position;
         while let Some(fork) = freed.last() {
@@ -198,7 +200,8 @@ impl Engine {
                 Some((error, _)) if step.has_stopped() => {
                     Next::Fail(StepFailure { step: place.id.clone(), error: error.clone() })
                 }
-                // Only after starting over: the call is from before.
+                // The engine has started over while this step's call is still in flight, so the step waits for that
+                // call.
                 _ if self.in_flight.contains(&place.id) => Next::Wait { until: None },
                 _ => planner.advance(&mut context),
             };

@@ -1,4 +1,4 @@
-//! Plan and journal in, next actions out. No I/O, clock or Python.
+//! Turns a plan and a journal into the next actions. It uses no I/O, clock or Python.
 
 mod asking;
 mod audit;

@@ -115,12 +115,13 @@ impl Behaviour {
 #[derive(Clone, Debug)]
 pub struct Node {
     pub spec: Spec,
-    /// With the names of its enclosing workflows. Empty for the root and for unnamed sequences, which record nothing.
+    /// The step's name, after those of its enclosing workflows. It is empty for the root and for unnamed sequences,
+    /// which record nothing.
     pub name: Name,
-    /// Those enclosing names, each with its slash.
+    /// The names of the enclosing workflows, each followed by a slash.
     pub prefix: Name,
     pub(super) former_names: Vec<Name>,
-    /// The name in one run's records.
+    /// The name under which one run records this step. It differs from `name` after a rename.
     pub identity: Name,
     pub children: Vec<usize>,
 }
@@ -234,17 +235,17 @@ impl Plan {
         }
     }
 
-    /// Names a place among siblings in a way that survives adding steps after it.
+    /// Returns a name for a node among its siblings that stays the same when steps are added after it.
     pub fn stable_name(&self, node: usize) -> &Name {
         &self.first_leaf(node).identity
     }
 
-    /// The place among `node`'s children of the one with this landmark.
+    /// Returns the position among `node`'s children of the one with this stable name.
     pub fn child_at(&self, node: usize, stable_name: &Name) -> Option<usize> {
         self.nodes[node].children.iter().position(|&child| self.stable_name(child) == stable_name)
     }
 
-    /// The current name, then former ones.
+    /// Returns a node's current name and then its former ones, without the enclosing workflows' names.
     fn local_names(&self, index: usize) -> Result<Vec<String>> {
         let Node { spec, children, .. } = &self.nodes[index];
         let kind = spec.behaviour.kind();
@@ -288,7 +289,7 @@ impl Plan {
 
     fn check_unique(&self) -> Result<()> {
         let mut seen = HashSet::new();
-        // Leaves first: a clash between composites usually follows from theirs.
+        // Leaves are checked first, because a clash between composites usually follows from one between leaves.
         let (leaves, composites): (Vec<_>, Vec<_>) = self.nodes.iter().partition(|node| node.children.is_empty());
         for node in leaves.iter().chain(&composites).filter(|node| !node.name.is_empty()) {
             if !seen.insert(&node.name) {

@@ -1,9 +1,9 @@
 //! The interface between the engine and each kind of step.
 //!
-//! A planner keeps nothing that matters outside the journal. It reads its step's records, adds to them, and says
-//! what happens next. Recovery is therefore not a separate path: a new planner over the old records arrives at the
-//! same place. One that chooses at run time asks the host ([`Next::Call`]), finds the choice among its records on
-//! its next turn, and runs the chosen children.
+//! A planner keeps nothing that matters outside the journal. It reads its step's records, adds to them, and says what
+//! happens next. Recovery is therefore not a separate path: a new planner over the old records arrives at the same
+//! place. One that chooses at run time asks the host ([`Next::Call`]), finds the choice among its records when it next
+//! runs, and runs the chosen children.
 
 use std::sync::Arc;
 
@@ -14,10 +14,11 @@ use crate::{
 };
 
 pub trait Planner: Send {
-    /// Called on entry and whenever what it waits for may have happened, unless its step has finished.
+    /// Decides what happens next. It is called on entry and whenever what the step waits for may have happened, unless
+    /// the step has finished.
     fn advance(&mut self, context: &mut PlannerContext) -> Next;
 
-    /// Called before `advance` when the child started with this `tag` has ended.
+    /// Handles the end of the child that was started with this `tag`. It is called before `advance`.
     fn child_ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
         let _ = (context, tag);
         failure.map(Next::Fail)
@@ -29,13 +30,13 @@ pub enum Next {
     Start(Vec<Child>),
     /// Starts a child under a planner other than its kind's.
     Delegate(Child, Box<dyn Planner>),
-    /// For children, an answer or an event, and at most `until` then.
+    /// Waits for children, an answer or an event, at the longest `until` this time.
     Wait {
         until: Option<Millis>,
     },
-    /// For a time only. A short nap is waited out in place.
+    /// Waits only for a time. The owner keeps the run during a short sleep.
     Sleep(Millis),
-    /// The planner has recorded something and wants another turn.
+    /// The planner has recorded something, and wants to be run again.
     Again,
     Finish,
     Fail(StepFailure),
@@ -55,9 +56,9 @@ pub struct Place {
     pub lane: Option<Lane>,
     pub slots: Arc<[Slot]>,
     pub concurrent: bool,
-    /// A failure here becomes an item's result, not the run's.
+    /// Whether a failure here becomes an item's result instead of failing the run.
     pub collected: bool,
-    /// From the planner that picked this step.
+    /// The argument from the planner that picked this step.
     pub argument: Option<Blob>,
 }
 
@@ -89,7 +90,7 @@ pub struct Recorder<'a> {
     pub unsaved: &'a mut Vec<Record>,
     pub now: Millis,
     pub writer: u64,
-    /// The state is left as it is, because the records may yet be rolled back.
+    /// Whether the state is left unchanged, because the records may yet be rolled back.
     pub tentative: bool,
 }
 
@@ -110,7 +111,7 @@ impl Recorder<'_> {
     }
 }
 
-/// For each `for_each` that has moved: its items that have ended, and all of them.
+/// For each `for_each` that has advanced, how many of its items have ended and how many it has.
 pub type Progress = indexmap::IndexMap<Name, (u32, u32)>;
 
 pub struct PlannerContext<'a, 'r> {

@@ -38,8 +38,8 @@ impl Plan {
         Arc::new(plan)
     }
 
-    /// An unnamed composite's name changes with its first step. It is still the unnamed one of its kind that held
-    /// some of the same steps.
+    /// Finds the identity under which the run knows an unnamed composite, whose derived name changes with its first
+    /// step. The match is an unnamed composite of the same kind that held some of the same steps.
     fn previous_identity<'a>(
         &self,
         index: usize,

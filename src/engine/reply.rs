@@ -117,7 +117,8 @@ pub fn write_conflict(state: &State, step: &Name, lane: &Option<Lane>, writes: &
     Some(ErrorInfo::new("WriteConflict", message))
 }
 
-/// The writes cut down to what changed, or `None` after recording their conflict.
+/// Returns the writes reduced to what changed. If they conflict with a parallel branch, it records a failure and
+/// returns `None`.
 fn admit(log: &mut Recorder, step: &Name, lane: &Option<Lane>, writes: Vec<Write>) -> Option<Vec<Write>> {
     if let Some(error) = write_conflict(log.state, step, lane, &writes) {
         log.stop(step, error);

@@ -22,18 +22,18 @@ pub struct Branches {
 #[derive(Clone, Debug, Default)]
 struct Branch {
     scope: Arc<Scope>,
-    /// For keys that this branch has only appended to: what it added.
+    /// The items that this branch has added, for each key that it has only appended to.
     appended: HashMap<Name, Stored>,
     last_result: Option<Stored>,
 }
 
 #[derive(Clone, Debug)]
 struct Fork {
-    /// Greater than that of any fork around it.
+    /// The fork's number, which is greater than that of any fork around it.
     number: u64,
     parent: Option<Lane>,
     base: Arc<Scope>,
-    /// A lane appears with its first write.
+    /// The fork's branches by lane. A lane appears here with its first write.
     lanes: HashMap<Name, Branch>,
     shape: Shape,
 }
@@ -136,12 +136,12 @@ impl Branches {
             return self.root.scope.clone();
         }
         let mut merged = self.clone();
-        // A view that fails to merge is still a view.
+        // A fork that fails to merge is ignored, since the result is only for display.
         self.open_forks().into_iter().rev().for_each(|fork| drop(merged.unfork(&fork)));
         merged.root.scope
     }
 
-    /// Every scope that a step may still read, with the items not yet begun.
+    /// Returns the values of every scope that a step may still read, with the items not yet begun.
     pub fn live_values(&self) -> Vec<(Name, Blob)> {
         let lanes = self.forks.values().flat_map(|fork| fork.lanes.values());
         let changes = [&self.root].into_iter().chain(lanes).flat_map(|branch| branch.scope.changes());
@@ -158,7 +158,7 @@ impl Branches {
         self.forks.contains_key(fork)
     }
 
-    /// Each after the ones that enclose it.
+    /// Returns the open forks, each after those that enclose it.
     pub fn open_forks(&self) -> Vec<Name> {
         let mut forks: Vec<_> = self.forks.keys().cloned().collect();
         forks.sort_by_key(|id| self.forks[id].number);
@@ -233,7 +233,7 @@ impl Branches {
         Ok(self.branch(lane)?.last_result.take())
     }
 
-    /// Returns the number of lanes.
+    /// Opens a fork, and returns its number of lanes.
     pub(super) fn fork(&mut self, id: &Name, parent: Option<&Lane>, lanes: &Lanes) -> Result<usize> {
         if self.is_open(id) || parent.is_some_and(|parent| !self.is_open(&parent.fork)) {
             return Err(Inconsistent(format!("{id:?} forks twice, or inside a fork that is not open")));
@@ -259,7 +259,7 @@ impl Branches {
         }
     }
 
-    /// Returns the collected list, if the join makes one.
+    /// Closes a fork, and returns the collected list if the join makes one.
     pub(super) fn join(&mut self, id: &Name, into: Option<&Lane>, join: &Join) -> Result<Option<Stored>> {
         let mut fork = self.forks.remove(id).ok_or_else(|| Inconsistent(format!("{id:?} was not forked")))?;
         if matches!(&fork.shape, Shape::Items { failed, .. } if !failed.is_empty()) {
@@ -281,7 +281,7 @@ impl Branches {
         }
     }
 
-    /// Forks inside an abandoned item never join.
+    /// Removes the forks inside abandoned items, since those never join.
     fn drop_orphans(&mut self) {
         for id in self.open_forks() {
             if self.forks[&id].parent.as_ref().is_some_and(|parent| !self.is_open(&parent.fork)) {

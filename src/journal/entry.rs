@@ -26,7 +26,7 @@ pub struct Nonce(pub [u8; 16]);
 pub struct Entry {
     pub nonce: Nonce,
     pub at: Millis,
-    /// Random for each owner and each outside write, so that a writer knows its own entry.
+    /// A random number for each owner and for each write without ownership, so that a writer knows its own entry.
     pub writer: u64,
     pub records: Vec<Record>,
 }
@@ -59,7 +59,7 @@ impl Entry {
         self.seal(&Keyring::default(), "", seq)
     }
 
-    /// Plain, if there are no keys.
+    /// Encodes the entry, and encrypts it if there are keys.
     pub fn seal(&self, keys: &Keyring, run_id: &str, seq: u64) -> Bytes {
         let flags = if keys.is_empty() { 0 } else { SEALED };
         let mut bytes = [&[FORMAT, flags][..], &[0; 8], &self.nonce.0].concat();
@@ -77,7 +77,7 @@ impl Entry {
         Self::open(bytes, &Keyring::default(), "", seq, expected)
     }
 
-    /// The entry at `seq`, or `None` if it belongs to another run than `expected`.
+    /// Decodes the entry at `seq`. Returns `None` if it belongs to another run than `expected`.
     pub fn open(
         bytes: &[u8],
         keys: &Keyring,
@@ -95,7 +95,8 @@ impl Entry {
             return Err(Unreadable::NewerFormat(header[0]));
         }
         let nonce = Nonce(header[CHECKED_FROM..].try_into().expect("the header ends with the nonce"));
-        // Before the nonce is looked at, or another run's entry would be passed over in silence.
+        // The entry is authenticated before its nonce is compared, or one moved from another run would be skipped
+        // silently.
         let opened;
         if header[1] == SEALED {
             opened = keys.open(&place(run_id, nonce, seq), body)?;
@@ -113,7 +114,7 @@ impl Entry {
         Ok(Some(Self { nonce, at, writer, records }))
     }
 
-    /// `None` unless these bytes are a run's first entry.
+    /// Returns the nonce of a run's first entry, or `None` if these bytes are not one.
     pub fn checked_nonce(bytes: &[u8]) -> Option<Nonce> {
         Self::nonce_of(bytes).filter(|_| bytes[2..CHECKED_FROM] == checksum(bytes[1], 0, &bytes[CHECKED_FROM..]))
     }

@@ -1,14 +1,14 @@
 use super::{ErrorInfo, Millis, Name, Stored, Tokens};
 use crate::value::Blob;
 
-/// One line of a run's history.
+/// One event in a run's history.
 #[derive(Clone, Debug)]
 pub struct HistoryEvent {
     pub step: Name,
     pub at: Millis,
     pub attempt: u32,
     pub kind: HistoryEventKind,
-    /// What the step's model calls have used since its last event.
+    /// The tokens that the step's model calls have used since its previous event.
     pub tokens: Option<Tokens>,
 }
 

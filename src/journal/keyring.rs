@@ -14,7 +14,7 @@ use super::Unreadable;
 const NAME: usize = 4;
 const SALT: usize = 24;
 
-/// The first key seals. It has no `Debug`, which would show them.
+/// The encryption keys, of which the first seals new entries. The type has no `Debug`, which would show the keys.
 #[derive(Default)]
 pub struct Keyring(Vec<([u8; NAME], [u8; 32])>);
 
@@ -37,7 +37,7 @@ impl Keyring {
         self.0.is_empty()
     }
 
-    /// `place` says where the entry belongs, and is needed to open it.
+    /// Encrypts a body. `place` says where the entry belongs, and is needed to decrypt it.
     pub(super) fn seal(&self, place: &[u8], mut body: Vec<u8>) -> Vec<u8> {
         let ((name, key), mut salt) = (&self.0[0], [0; SALT]);
         getrandom::fill(&mut salt).expect("the system has a source of randomness");

@@ -1,4 +1,4 @@
-//! What a journal can say. The numbers in `#[n(..)]` are the stored format: add to them, never reuse one.
+//! The records of a journal. The numbers in `#[n(..)]` are the stored format: add to them, never reuse one.
 
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ pub type Millis = i64;
 #[cbor(flat)]
 #[rustfmt::skip]
 pub enum Record {
-    // The life of the run.
+    // The run's lifecycle.
     #[n(0)] Started(#[n(0)] Box<Start>),
     /// The entry's writer now owns the run. `retry` gives failed steps a fresh start.
     #[n(1)] Claimed { #[n(0)] process: Name, #[n(1)] lease: Millis, #[n(2)] retry: bool },
@@ -21,7 +21,7 @@ pub enum Record {
     /// The owner left, either to wait or because it was told to stop.
     #[n(3)] Released { #[n(0)] waiting: bool, #[n(1)] wake_at: Option<Millis> },
     #[n(4)] Completed { #[n(0)] output_key: Option<Name> },
-    /// With `unwind`, the owner stays to undo the finished steps.
+    /// The run has failed. With `unwind`, the owner stays to undo the finished steps.
     #[n(5)] Failed { #[n(0)] failure: StepFailure, #[n(1)] unwind: bool },
     #[n(6)] Cancelled,
     #[n(7)] Replanned {
@@ -34,7 +34,8 @@ pub enum Record {
         #[n(4)] undoable: bool,
     },
     #[n(9)] Skipped { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] missing: Option<Name> },
-    /// `expired` holds the questions of `ctx.ask` whose expiry caused it. The next attempt asks them again.
+    /// An attempt has failed. `expired` holds the questions of `ctx.ask` whose expiry caused that, and the next attempt
+    /// asks them again.
     #[n(10)] AttemptFailed { #[n(0)] failure: StepFailure, #[n(1)] then: AfterFailure, #[n(2)] expired: Option<Vec<Name>> },
     /// A checkpoint inside an agent. With `is_failure`, the value describes an exception.
     #[n(11)] Noted {
@@ -46,7 +47,7 @@ pub enum Record {
 
     // Branches.
     #[n(14)] Forked { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] lanes: Lanes },
-    /// An item failed and will be collected as such.
+    /// An item of a `for_each` has failed, and its failure will be collected as its result.
     #[n(15)] Abandoned { #[n(0)] step: Name, #[n(1)] index: u32, #[n(2)] error: ErrorInfo },
     #[n(16)] Joined { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] join: Join },
 
@@ -72,7 +73,7 @@ pub enum Record {
     },
     /// The next pick has ended, and the lane's last result is its result.
     #[n(25)] Returned { #[n(0)] step: Name, #[n(1)] lane: Option<Lane> },
-    /// Ends what a fork has inherited from the run `origin`.
+    /// Marks the end of the records that a fork has inherited from the run `origin`.
     #[n(27)] Branched { #[n(0)] origin: Name, #[n(1)] lane: Option<Lane>, #[n(2)] writes: Vec<Write>, #[n(3)] answers: Vec<Carried> },
     #[n(26)] Used { #[n(0)] step: Name, #[n(1)] model: String, #[n(2)] tokens: Tokens },
 }
@@ -150,7 +151,7 @@ impl Kind {
         }
     }
 
-    /// It works in rounds, each of which is a step of its own: `name[0]`, `name[1]`.
+    /// Whether this kind works in rounds, each of which is a step of its own: `name[0]`, `name[1]`.
     pub fn has_rounds(self) -> bool {
         matches!(self, Kind::Planner | Kind::LlmAgent)
     }

@@ -21,9 +21,9 @@ pub struct State {
     pub owner: Option<Owner>,
     /// When the owner last wrote.
     pub owner_seen_at: Millis,
-    /// Takeovers from a lost owner since the run last moved on.
+    /// How often the run has been taken over from a lost owner since it last made progress.
     pub recoveries: u32,
-    /// The owner before this one may have left steps half done.
+    /// Whether the previous owner may have left steps half done.
     pub was_interrupted: bool,
     was_claimed: bool,
     pub(super) waiting: bool,
@@ -42,7 +42,7 @@ pub struct State {
     pub steps: Steps,
     pub questions: Questions,
     pub events: EventQueues,
-    /// Classes whose misfit was accepted.
+    /// The classes whose schema mismatch was accepted.
     pub opaque: Vec<String>,
     pub history: Vec<HistoryEvent>,
     pub checkpoints: Vec<Checkpoint>,
@@ -106,7 +106,7 @@ impl State {
         Ok(state)
     }
 
-    /// The run never goes forward again.
+    /// Whether the run is being undone or has been, after a cancellation or a failure. It never goes forward again.
     pub fn is_unwinding(&self) -> bool {
         self.cancelled || self.unwinds_after_failure
     }
@@ -120,7 +120,8 @@ impl State {
         self.steps.get(step).details().questions.iter().filter_map(|id| self.questions.get(id))
     }
 
-    /// The summary that an outside writer's entry would lead to. Its cost does not grow with the run's steps.
+    /// Returns the summary that an entry from a writer other than the owner would lead to. The cost does not grow with
+    /// the run's steps.
     pub fn summary_after(&mut self, entry: &Entry) -> Result<Summary, Inconsistent> {
         let bulk =
             (take(&mut self.history), take(&mut self.checkpoints), take(&mut self.steps), take(&mut self.branches));
@@ -200,7 +201,8 @@ impl State {
                 self.log(step, HistoryEventKind::Skipped { missing: missing.clone() });
                 let step = self.finish(step, lane);
                 step.skipped = true;
-                // A step passed over by an accepted change is recorded late, so its place says nothing.
+                // A step that an accepted change skips is recorded late, so its position among the records means
+                // nothing.
                 step.displaced |= missing.is_none();
             }
             Record::AttemptFailed { failure: StepFailure { step, error }, then, expired } => {
@@ -384,7 +386,7 @@ impl State {
         self.questions.resolve(id, resolution).ok_or_else(|| Inconsistent(format!("{id:?} was never asked")))
     }
 
-    /// Failed steps get a fresh budget, and those that timed out wait anew.
+    /// Gives failed steps their attempts back, and makes those that timed out wait again.
     fn reset_failures(&mut self) {
         (self.undo_failure, self.recoveries) = (None, 0);
         if !self.is_unwinding() {

@@ -41,7 +41,7 @@ pub struct Owner {
     pub lease: Millis,
 }
 
-/// All that an index needs. It changes only with the run's status, not with each step.
+/// All that an index needs to know of a run. It changes only with the run's status, not with each step.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Summary {
     pub status: Status,
@@ -75,7 +75,7 @@ impl State {
         }
     }
 
-    /// The run has stopped on an error: in a step, or while undoing one.
+    /// Whether the run has stopped on an error, in a step or while undoing one.
     pub fn has_failed(&self) -> bool {
         self.status() == Status::Failed || self.undo_failure.is_some()
     }

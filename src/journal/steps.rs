@@ -14,19 +14,19 @@ use crate::value::Blob;
 pub struct Step {
     pub finished: bool,
     pub skipped: bool,
-    /// Where its first and latest progress stand among the run's records. Failures are not progress.
+    /// The positions of the step's first and latest progress among the run's records. Failures are not progress.
     pub span: Option<(u64, u64)>,
     pub lane: Option<Lane>,
-    /// It was moved or removed by an accepted change.
+    /// Whether an accepted change moved or removed the step.
     pub displaced: bool,
     details: Option<Box<Details>>,
 }
 
-/// What most steps never need.
+/// The fields that most steps never need. They are boxed to keep a step small.
 #[derive(Clone, Debug, Default)]
 pub struct Details {
     pub failures: u32,
-    /// Resuming does not reset this one.
+    /// The count of all failures, which resuming does not reset.
     pub failures_ever: u32,
     pub failure: Option<(ErrorInfo, AfterFailure)>,
     pub notes: IndexMap<Name, Blob>,
@@ -37,7 +37,7 @@ pub struct Details {
     pub choice: Option<Choice>,
     /// A loop's latest pass.
     pub pass: u32,
-    /// A fork's number of lanes, and the ones given up.
+    /// A fork's number of lanes. `abandoned` holds those whose failure was collected.
     pub lanes: Option<u32>,
     pub abandoned: HashSet<u32>,
     pub rounds: Vec<Arc<Round>>,
@@ -49,7 +49,7 @@ pub struct Details {
 pub struct Round {
     pub memo: Blob,
     pub picks: Vec<Pick>,
-    /// Of the picks that have ended. One that was skipped has none.
+    /// The results of the picks that have ended. A pick that was skipped has none.
     pub results: Vec<Option<Stored>>,
 }
 

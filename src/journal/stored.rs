@@ -40,7 +40,7 @@ impl Stored {
         }
     }
 
-    /// `list` with the items of `more` after it. `None` unless both are lists.
+    /// Returns `list` with the items of `more` after it, or `None` unless both are lists.
     pub fn grow(list: Option<&Stored>, more: &Blob) -> Option<Stored> {
         let added = more.list_parts()?;
         let earlier = match list {
@@ -59,7 +59,8 @@ impl Stored {
         self.new_items(&new).map_or(Change::Set(new), Change::Extend)
     }
 
-    /// Items delimit themselves, so a prefix of the bytes is a prefix of the list.
+    /// Returns the items that `new` adds to this list, if it only adds. Items delimit themselves, so a prefix of the
+    /// bytes is a prefix of the list.
     fn new_items(&self, new: &Blob) -> Option<Blob> {
         let (old, new) = (self.growth()?, new.list_parts()?);
         let rest = old.bodies().into_iter().try_fold(&new.body[..], |rest, body| rest.strip_prefix(body))?;
@@ -77,7 +78,7 @@ impl Growth {
 }
 
 impl Drop for Growth {
-    /// The default would recurse once for every append.
+    /// Drops the chain in a loop, since the default would recurse once for every append.
     fn drop(&mut self) {
         let mut next = self.earlier.take();
         while let Some(mut growth) = next.and_then(Arc::into_inner) {

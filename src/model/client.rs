@@ -20,11 +20,11 @@ use super::{
 use crate::error::{Error, Result};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-/// A stream spends some 300 bytes on each token.
+/// The limit on a response's size. It is large because a stream spends some 300 bytes on each token.
 const MAX_MEBIBYTES: usize = 64;
 const MAX_MESSAGE_CHARS: usize = 1000;
 
-/// Not `Debug`, since it holds the key.
+/// A chat client's settings. The type has no `Debug`, since it holds the key.
 #[derive(Deserialize)]
 pub struct Settings {
     pub api: Api,
@@ -33,7 +33,7 @@ pub struct Settings {
     pub api_key: Option<String>,
     pub temperature: Option<f64>,
     pub max_tokens: Option<u32>,
-    /// In milliseconds.
+    /// The timeout, in milliseconds.
     pub timeout: u64,
     pub max_retries: u32,
     /// The least milliseconds between requests.
@@ -59,7 +59,8 @@ impl Client {
         &self.endpoint.address
     }
 
-    /// With `on_token` the reply is streamed. Dropping the future drops the request.
+    /// Asks the model, and retries transient failures. With `on_token` the reply is streamed. Dropping the future drops
+    /// the request.
     pub async fn ask(&self, mut prompt: Prompt, on_token: Option<&OnToken>) -> Result<Reply> {
         if self.endpoint.lacks_key {
             let variable = self.settings.api.protocol().key_variable();
@@ -134,7 +135,7 @@ impl Client {
             Attempt::Ok(())
         };
         let read = reading.await;
-        // The status says more than a failure to read the rest.
+        // An error status is reported first, since it says more than a failure to read the body.
         if !response.status().is_success() {
             return Err(RequestFailure::of_response(response.status(), response.headers(), &body));
         }
@@ -172,7 +173,8 @@ impl Client {
             .map_err(|_| RequestFailure::transient(format!("timed out after {} s", limit.as_secs_f64())))?
     }
 
-    /// Every error leaves through here. Secrets go before the text is shortened, or half of one could stay.
+    /// Adds the model and its address to an error, and hides secrets. They are hidden before the text is shortened, or
+    /// half of one could stay.
     fn explain(&self, mut error: Error, note: &str) -> Error {
         if let Error::Model(message, _) | Error::ReplyCutOff(message) | Error::ReplyRefused(message) = &mut error {
             let shown: String = self.endpoint.secrets.hide(message).chars().take(MAX_MESSAGE_CHARS).collect();

@@ -17,7 +17,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// No error repeats what it was given, since that may be a key in the wrong place.
+    /// Builds the URL and the headers. No error quotes a setting, since that may be a key in the wrong place.
     pub fn new(settings: &Settings) -> Result<Self> {
         let protocol = settings.api.protocol();
         let invalid = |message: &str| Error::InvalidArgument(message.into());
@@ -44,7 +44,7 @@ impl Endpoint {
 
         let query: Vec<_> = url.query_pairs().map(|(_, value)| value.into_owned()).collect();
         let values = settings.headers.iter().map(|(_, value)| value).chain(&query);
-        // Regional hosts, such as eu.api.openai.com, count.
+        // Regional hosts, such as eu.api.openai.com, count as the provider's own.
         let is_own_host =
             format!(".{}", url.host_str().unwrap_or_default()).ends_with(&format!(".{}", protocol.host()));
         Ok(Self {

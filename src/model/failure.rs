@@ -39,7 +39,7 @@ impl RequestFailure {
         }
     }
 
-    /// An error that came under status 200, as a body or as an event.
+    /// Finds an error that came under status 200, as a body or as an event.
     pub fn within(body: &Value) -> Option<Self> {
         const TRANSIENT: &[&str] = &[
             "overloaded_error",
@@ -81,7 +81,8 @@ fn is_transient_status(status: u64) -> bool {
     matches!(status, 408 | 409 | 429 | 500 | 502..=599)
 }
 
-/// Both APIs nest these under `error`. Other servers put them at the top, or wrap the body in a list.
+/// Returns the object that holds an error's details. Both APIs nest it under `error`. Other servers put the details at
+/// the top, or wrap the body in a list.
 fn details(body: &Value) -> &Value {
     let body = body.get(0).unwrap_or(body);
     body.get("error").filter(|error| error.is_object()).unwrap_or(body)

@@ -94,7 +94,7 @@ fn tool(tool: &Tool) -> Value {
     json!({"type": "function", "function": {"name": tool.name, "description": description, "parameters": tool.parameters}})
 }
 
-/// Strict mode takes only schemas whose objects require all their properties and allow no others.
+/// Whether strict mode accepts the schema. Its objects must require all their properties and allow no others.
 fn is_closed(schema: &Value) -> bool {
     match schema {
         Value::Object(fields) => {

@@ -36,9 +36,9 @@ pub trait Protocol: Sync {
     /// The path of the chat endpoint under a base path that has no trailing slash.
     fn path(&self, base: &str) -> String;
     fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)>;
-    /// Fields that are null are not sent.
+    /// Builds a request's body. Fields that are null are not sent.
     fn body(&self, settings: &Settings, is_own_host: bool, prompt: &Prompt, streams: bool) -> Value;
-    /// `None` if the body is not a reply.
+    /// Reads a whole response, or returns `None` if the body is not a reply.
     fn read(&self, body: &Value) -> Option<PartialReply>;
     fn read_event(&self, event: &Value, partial: &mut PartialReply);
 }
@@ -47,7 +47,7 @@ pub trait Protocol: Sync {
 pub struct PartialReply {
     pub text: String,
     pub refusal: String,
-    /// By their index in the stream.
+    /// The tool calls, by their index in the stream.
     pub calls: IndexMap<u64, ToolCall>,
     pub input_tokens: u64,
     pub cache_tokens: [u64; 2],
@@ -55,7 +55,7 @@ pub struct PartialReply {
     pub model: String,
     /// Why the model stopped.
     pub reason: String,
-    /// The stream's closing event has come.
+    /// Whether the stream's closing event has come.
     pub is_closed: bool,
 }
 
@@ -103,14 +103,14 @@ pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Events leave out, or blank, what earlier ones said.
+/// Sets a field unless the value is empty, since later events omit or blank what earlier ones said.
 pub fn update_text(field: &mut String, value: &Value) {
     if !text(value).is_empty() {
         *field = text(value).into();
     }
 }
 
-/// Counts in a stream are running totals.
+/// Replaces a count unless the value is missing or zero. Counts in a stream are running totals, so they are not added.
 pub fn update_count(field: &mut u64, value: &Value) {
     *field = value.as_u64().filter(|count| *count > 0).unwrap_or(*field);
 }

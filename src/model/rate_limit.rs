@@ -9,7 +9,8 @@ use crate::process::PerProcess;
 
 type LastRequest = Arc<tokio::sync::Mutex<Option<Instant>>>;
 
-/// Callers queue on a fair lock instead of booking times, so one that gives up costs the others nothing.
+/// Waits until `interval` has passed since the last request to this model. Callers queue on a fair lock instead of
+/// booking times, so one that gives up delays no other.
 pub async fn wait_for_slot(address: &str, model: &str, interval: Duration) {
     static MODELS: PerProcess<Mutex<HashMap<(String, String), LastRequest>>> = PerProcess::new();
     let last = MODELS.get(Mutex::default).lock().entry((address.into(), model.into())).or_default().clone();

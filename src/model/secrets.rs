@@ -18,7 +18,8 @@ impl Secrets {
     }
 }
 
-/// A short value, such as the placeholder key `x`, is hidden only where it is a whole word.
+/// Replaces a secret with asterisks. A short one, such as the placeholder key `x`, is hidden only where it is a whole
+/// word.
 fn hide(text: &str, secret: &str) -> String {
     let (mut hidden, mut copied) = (String::new(), 0);
     for (start, _) in text.match_indices(secret) {

@@ -4,7 +4,8 @@ use super::syntax;
 use crate::database::Dialect;
 
 pub const CANNOT_ANSWER: &str = "CANNOT_ANSWER";
-/// Writes too, so that a `DELETE ... (SELECT ...)` is found whole and refused.
+/// The words that begin a statement. Writes are included, so that a `DELETE ... (SELECT ...)` is found whole and
+/// refused.
 const VERBS: &str = "select with values insert update delete replace merge drop create alter truncate grant revoke \
                      pragma attach detach vacuum copy call set show explain begin commit load table";
 const THOUGHTS: [&str; 4] = ["think", "thinking", "reasoning", "thought"];
@@ -27,7 +28,7 @@ pub fn extract(dialect: Dialect, reply: &str) -> Extracted {
     let bare =
         begins_statement(reply).then(|| in_prose(dialect, reply)).flatten().filter(|sql| syntax::parses(dialect, sql));
     let sql = bare.or_else(|| best_block(dialect, reply)).or_else(|| in_prose(dialect, reply));
-    // In a query, or beside one that works, the marker is only being mentioned.
+    // The marker counts if it begins a line or no query parses. Otherwise the reply only mentions it.
     let marker = reply.find(CANNOT_ANSWER).filter(|&at| {
         let begins_line =
             reply[..at].trim_end_matches([' ', '*', '`', '-']).chars().last().is_none_or(|last| last == '\n');
@@ -44,13 +45,14 @@ pub fn extract(dialect: Dialect, reply: &str) -> Extracted {
     }
 }
 
-/// `"SELECT ..."`, or an object that holds it.
+/// Returns the SQL of a reply that is JSON: either a string, or an object that holds one.
 fn from_json(reply: &str) -> Option<String> {
     let value: serde_json::Value = serde_json::from_str(reply.trim_start_matches("```json").trim_matches('`')).ok()?;
     ["sql", "query", "SQL"].iter().find_map(|key| value[key].as_str()).or(value.as_str()).map(Into::into)
 }
 
-/// The first block is the answer and later ones are asides, unless the model says that it is correcting itself.
+/// Chooses among the fenced blocks. The first is the answer and later ones are asides, unless the model says that it is
+/// correcting itself.
 fn best_block(dialect: Dialect, reply: &str) -> Option<&str> {
     const SECOND_THOUGHTS: [&str; 8] = ["correct", "fix", "better", "actually", "wait", "sorry", "final", "mistake"];
     let is_query = |block: &str| ["select", "with", ""].contains(&&*first_word(block.trim_start()).to_lowercase());
@@ -117,7 +119,7 @@ fn find_in_code(text: &str, needle: &str) -> Option<usize> {
     None
 }
 
-/// Each with the text before it.
+/// Returns each fenced block with the text before it.
 fn fenced_blocks(dialect: Dialect, mut reply: &str) -> Vec<(&str, &str)> {
     let mut blocks = Vec::new();
     while let Some((lead, rest)) = reply.split_once("```").filter(|_| blocks.len() < MOST_GUESSES) {
@@ -134,7 +136,8 @@ fn fenced_blocks(dialect: Dialect, mut reply: &str) -> Vec<(&str, &str)> {
     blocks
 }
 
-/// A statement that does not parse is returned all the same, for its error, rather than a `SELECT` inside it.
+/// Finds a statement in unfenced text. One that does not parse is still returned, so that its error is reported and no
+/// `SELECT` inside it runs instead.
 fn in_prose(dialect: Dialect, reply: &str) -> Option<&str> {
     let (mut first, mut depth, mut guesses) = (None, 0i32, 0);
     let mut previous = ' ';
@@ -186,7 +189,8 @@ fn up_to_prose(dialect: Dialect, text: &str, is_inline: bool) -> &str {
             &text[..end]
         };
     }
-    // Not any line that fails to parse: that could be a mistyped WHERE.
+    // The query is cut only before a line that reads as prose. A line that merely fails to parse could be a mistyped
+    // WHERE.
     let begins_sentence = |(at, _): &(usize, &str)| {
         let line = text[*at..].trim_start().lines().next().unwrap_or_default().trim_end();
         let (word, is_apart) = (first_word(line), text[at + 1..].starts_with(['\n', '\r']));

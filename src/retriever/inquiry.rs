@@ -1,4 +1,4 @@
-//! One question: the conversation with the model, and the attempts at a query. The host carries the messages.
+//! One question's conversation with the model, and its attempts at a query. The host carries the messages to the model.
 
 use std::sync::Arc;
 
@@ -26,9 +26,9 @@ If this data cannot answer the question, reply with CANNOT_ANSWER: and the reaso
 pub struct Inquiry {
     retriever: Arc<Retriever>,
     params: Params,
-    /// Roles and contents.
+    /// The conversation so far, as roles and contents.
     pub messages: Vec<(&'static str, String)>,
-    /// Each query with its error.
+    /// Each query that failed, with its error.
     pub failures: Vec<(String, String)>,
 }
 
@@ -40,7 +40,7 @@ pub enum AttemptOutcome {
     CannotAnswer(String),
 }
 
-/// One pass, so that braces in the values stay braces.
+/// Fills a template's `{name}` fields in one pass, so that braces in the values stay braces.
 fn fill(template: &str, values: &[(&str, &str)]) -> String {
     let mut pieces = template.split('{');
     let start = pieces.next().unwrap_or_default().to_owned();

@@ -24,12 +24,12 @@ pub struct Retriever {
 
 pub(super) struct CachedCatalogue {
     pub catalogue: Catalogue,
-    /// By table. Those of a filtered table depend on who asks, and are not kept.
+    /// The sample values by table. Those of a filtered table depend on who asks, and are not cached.
     samples: Mutex<HashMap<usize, Samples>>,
 }
 
 impl Retriever {
-    /// Connects only when first used.
+    /// Makes a retriever, which connects only when it is first used.
     pub fn new(address: Address, settings: Settings) -> Result<Self> {
         settings.row_filters.iter().try_for_each(|(table, filter)| Filter::check(address.dialect(), table, filter))?;
         Ok(Self { settings, database: Database::new(address), cached: PerProcess::new() })
@@ -48,7 +48,7 @@ impl Retriever {
         Ok(cached.clone().expect("it has just been read"))
     }
 
-    /// The catalogue is read again when it is next needed.
+    /// Forgets the catalogue, so that it is read again when it is next needed.
     pub async fn refresh(&self) {
         *self.cached.get(Default::default).lock().await = None;
     }
@@ -85,7 +85,8 @@ impl Retriever {
         Ok(text.join("\n"))
     }
 
-    /// Read through the guard, like anything else. A table that cannot be read just has none.
+    /// Returns a table's sample values, which are read through the guard like any query. A table that cannot be read
+    /// has none.
     async fn samples(&self, cached: &CachedCatalogue, index: usize, params: &Params) -> Samples {
         let (CachedCatalogue { catalogue, samples }, wanted) = (cached, self.settings.samples);
         if let Some(kept) = samples.lock().get(&index).cloned().or((wanted == 0).then(Samples::new)) {

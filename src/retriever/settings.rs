@@ -1,4 +1,4 @@
-//! What the user has said about a retriever, and about one question.
+//! The user's settings for a retriever, and the parameters of one question.
 
 use std::collections::HashMap;
 
@@ -6,16 +6,17 @@ use serde::Deserialize;
 
 #[derive(Default, Deserialize)]
 pub struct Settings {
-    /// Each with its visible columns, if not all are.
+    /// The visible tables, each with its visible columns if not all of them are visible.
     pub tables: Option<Vec<(String, Option<Vec<String>>)>>,
     pub exclude: Vec<String>,
     pub row_filters: Vec<(String, String)>,
     pub schemas: Option<Vec<String>>,
     pub functions: Vec<String>,
-    /// By `table` or `table.column`.
+    /// The descriptions, by `table` or `table.column`.
     pub descriptions: Vec<(String, String)>,
     pub relationships: Vec<Relationship>,
-    /// `tables` comes from an entity model, which may be ahead of the database.
+    /// Whether `tables` comes from an entity model, which may name tables and columns that the database does not have
+    /// yet.
     pub from_model: bool,
     pub samples: usize,
     pub schema_budget: usize,

@@ -1,4 +1,4 @@
-//! Starting a run or taking one up: every check that comes before the claim.
+//! Starts a run or takes over an existing one, with every check that comes before the claim.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -18,22 +18,23 @@ use crate::{
 const MAX_LABELS: usize = 32;
 
 pub struct NewRun {
-    /// `None` matches whatever inputs a known run has.
+    /// The run's inputs. `None` matches whatever inputs an existing run has.
     pub inputs: Option<Vec<(Name, Blob)>>,
-    /// A known run must have these, and may have more.
+    /// An existing run must have these labels, and may have more.
     pub labels: Vec<(String, String)>,
 }
 
 pub enum Intent {
-    /// Create the run, or go on with it. A failed run stays failed.
+    /// Creates the run, or continues it. A failed run stays failed.
     Run(NewRun),
-    /// Go on, retrying what failed.
+    /// Continues the run, and retries what failed.
     Resume { accept_changes: bool },
-    /// Go on, as a worker. It fails a run that has been recovered this often in a row without recording anything.
+    /// Continues the run as a worker. A run that has been recovered this often in a row without progress is failed.
     Work { max_recoveries: u32 },
 }
 
-/// A claim that may still stand in the store when its owner ends must not make this process wait for the lease.
+/// Marks its token as abandoned when it is dropped unsettled. The claim may then still stand in the store, and this
+/// process must not have to wait for its lease.
 struct Claim<'a> {
     client: &'a StoreClient,
     token: u64,
@@ -70,7 +71,7 @@ impl StoreClient {
         outcome
     }
 
-    /// The run's first entry, and the journal that it would make.
+    /// Returns the journal that a new run would have, and the append of its first entry.
     pub(super) fn first_entry(
         &self,
         plan: &Plan,
@@ -98,7 +99,7 @@ impl StoreClient {
         Ok(self.new_journal(claimant.unwrap_or_else(|| self.world.token()), records))
     }
 
-    /// `records` begins with a start.
+    /// Makes a journal and its first append from `records`, which must begin with `Started`.
     pub(super) fn new_journal(&self, writer: u64, records: Vec<Record>) -> (Journal, Append) {
         let entry = Entry { nonce: self.world.nonce(), at: self.world.now(), writer, records };
         let state = State::begin(&entry).expect("the entry begins with a start");
@@ -110,7 +111,8 @@ impl StoreClient {
         Record::Claimed { process: self.world.process(), lease: self.lease, retry }
     }
 
-    /// The journal, owned by `token` unless there is nothing to do, and the plan fitted to it.
+    /// Claims the run for `token`, unless it has nothing to do. Returns its journal, and the plan with renames
+    /// resolved.
     async fn claim(
         &self,
         plan: &Arc<Plan>,
@@ -120,7 +122,7 @@ impl StoreClient {
         token: u64,
     ) -> Result<(Journal, Arc<Plan>)> {
         let mut refusals = Refusals::default();
-        // Most ids given to `run` are new, so it writes before it looks.
+        // Most ids given to `run` are new, so the first entry is appended before the journal is read.
         let mut may_be_new = true;
         loop {
             if let (Intent::Run(new), true) = (intent, may_be_new) {
@@ -150,7 +152,7 @@ impl StoreClient {
         }
     }
 
-    /// None when the run has nothing to do.
+    /// Returns the records that claim the run, or none if the run has nothing to do.
     async fn records_to_claim(
         &self,
         plan: &Plan,
@@ -209,7 +211,8 @@ impl StoreClient {
         }
     }
 
-    /// The audit, every way in which the code no longer fits the run, and the classes among them.
+    /// Compares the code with the run. Returns the audit, every way in which the code does not fit, and the classes
+    /// whose stored values do not fit.
     pub(super) async fn examine(
         &self,
         plan: &Plan,
@@ -275,7 +278,7 @@ pub(super) fn check_same_run(plan: &Plan, state: &State, new: Option<&NewRun>) -
     )))
 }
 
-/// A key that only one side has, or whose values differ.
+/// Returns a key that only one side has, or whose values differ.
 pub(super) fn differing_key<'a>(old: &'a [(Name, Blob)], new: &'a [(Name, Blob)]) -> Option<&'a Name> {
     let by_key =
         |values: &'a [(Name, Blob)]| values.iter().map(|(key, value)| (key, value)).collect::<BTreeMap<_, _>>();

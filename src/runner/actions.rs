@@ -1,4 +1,5 @@
-//! What anyone can do to a run without owning it. Each is one entry, checked against the state just before it.
+//! The actions that anyone can take on a run without owning it. Each is one entry, checked against the state just
+//! before it.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use crate::{
 
 pub enum Action {
     Start(Arc<Plan>, NewRun),
-    /// A typed question stores the answer's `plain`, JSON-shaped form; an untyped one the value as it is.
+    /// Answers a question. A typed question stores the JSON-shaped `plain` form, and an untyped one the `exact` value.
     Answer {
         question: Name,
         exact: std::result::Result<Blob, String>,
@@ -65,7 +66,7 @@ impl StoreClient {
         }
     }
 
-    /// The journal, and what the action would add to it. A new run's journal already holds its first entry.
+    /// Returns the journal, and what the action would add to it. A new run's journal already holds its first entry.
     pub fn propose(
         &self,
         run_id: &Name,
@@ -111,7 +112,7 @@ impl StoreClient {
 }
 
 impl Action {
-    /// `None` when it has been done already.
+    /// Returns the action's record, or `None` if the action has been taken already.
     fn record(&self, state: &State, now: Millis) -> Result<Option<Record>> {
         match self {
             Action::Start(plan, new) => check_same_run(plan, state, Some(new)).map(|()| None),

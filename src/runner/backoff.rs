@@ -1,4 +1,4 @@
-//! Runs that a worker leaves alone for a while, so that one it cannot move holds up no other.
+//! The runs that a worker skips for a while, so that a run that it cannot advance holds up no other.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -6,13 +6,14 @@ use tokio::time::Instant;
 
 use crate::{error::Error, journal::Name, store::Candidate};
 
-/// For a run that looked due and was not, as when clocks differ.
+/// The pause for a run that looked due and was not, as happens when clocks differ.
 const SHORT_PAUSE: Duration = Duration::from_millis(200);
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 struct Backoff {
-    /// The run is looked at again as soon as it has moved on from here. `None` if our own tries move it.
+    /// The backoff ends early once the run has moved on from this number. It is `None` if this worker's own attempts
+    /// move the run.
     seq: Option<u64>,
     until: Instant,
     last_error: Option<(Error, Duration)>,
@@ -27,12 +28,14 @@ impl BackoffTable {
         self.0.get(&run.id).is_some_and(|backoff| Instant::now() < backoff.until && applies(backoff))
     }
 
-    /// How many runs may stand at the head of the queue without being taken.
+    /// Counts the runs that are backing off after an error. So many may stand at the head of the queue without being
+    /// taken.
     pub fn failing_runs(&self) -> usize {
         self.0.values().filter(|backoff| backoff.last_error.is_some()).count()
     }
 
-    /// Notes how a turn with the run ended, and returns whether that is news.
+    /// Records how an execution of the run ended. Returns false for a repeat of the same error, which is not reported
+    /// again.
     pub fn record_outcome(&mut self, run: &Candidate, error: Option<&Error>) -> bool {
         let (earlier, now) = (self.0.remove(&run.id), Instant::now());
         let Some(error) =
@@ -49,7 +52,7 @@ impl BackoffTable {
         repeat.is_none()
     }
 
-    /// A run in trouble is remembered past its pause, so that the next pause can be longer.
+    /// Forgets backoffs that have ended. A failing run is remembered for longer, so that its next pause can be longer.
     pub fn remove_expired(&mut self) {
         let now = Instant::now();
         self.0.retain(|_, backoff| {

@@ -1,8 +1,8 @@
 //! Checkpoints that commit on the agent's own connection.
 //!
-//! Such an entry needs a number that stays free until the commit, so its call takes the run's turn: the owner writes
-//! nothing until the turn ends. An outcome that is not known is settled by appending a heartbeat at the same number,
-//! since only one of the two can land.
+//! Such an entry needs a number that stays free until the commit, so its call acquires the run's commit lock, and the
+//! owner writes nothing until the lock is released. An unknown outcome is settled by appending a heartbeat at the same
+//! number, since only one of the two entries can be stored.
 
 use tokio::sync::oneshot;
 
@@ -14,10 +14,10 @@ use crate::{
     store::Append,
 };
 
-/// A call's place in the queue for the turn.
+/// A call's place in the queue for the commit lock.
 pub(super) struct CommitLockRequest {
     pub number: u64,
-    /// `None` asks for the turn alone.
+    /// The reply to record. `None` asks for the lock alone.
     pub reply: Option<Reply>,
     pub granted: oneshot::Sender<Option<Append>>,
 }
@@ -35,7 +35,7 @@ pub(super) enum Offer {
 }
 
 impl Saver {
-    /// The entry that would record `reply`. Nothing is applied.
+    /// Builds the entry that would record `reply`, without applying it to the state.
     pub fn offer(&mut self, call: &Call, reply: Reply) -> Offer {
         let (now, writer, mut records) = (self.client.world.now(), self.token, Vec::new());
         if !self.state().is_unwinding() || matches!(call.kind, CallKind::Undo { .. }) {
@@ -58,10 +58,10 @@ impl Saver {
         }
     }
 
-    /// Whether the offered entry is in the journal, in which case it is applied. If it is not, it never will be.
+    /// Returns whether the offered entry is in the journal, and applies it if so. Otherwise it can never be stored.
     pub async fn settle(&mut self, entry: &Entry, offered: &Append, committed: bool) -> Result<bool> {
         let retry_deadline = self.client.store.retry_deadline();
-        // A commit that succeeded may have been of nothing, if something else rolled the connection back first.
+        // A successful commit may have been empty, if something else rolled the connection back first.
         if !(committed && self.client.is_stored(offered, retry_deadline).await?) {
             if self.client.append(&self.heartbeat(), retry_deadline).await? {
                 self.journal.len += 1;

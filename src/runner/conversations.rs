@@ -1,7 +1,8 @@
-//! Whose a conversation is.
+//! Finds the workflows and labels that a conversation belongs to, so that pruning can filter by them.
 //!
-//! A conversation has no workflow or labels of its own. Its journal notes those of each run that adds to it, so they
-//! are known after the runs have been pruned. Journals without such notes go by the runs that are still stored.
+//! A conversation has no workflow or labels of its own. Its journal records those of each run that adds to it, so they
+//! are known after the runs have been pruned. A journal without such records is judged by the runs that are still
+//! stored.
 
 use std::collections::HashMap;
 
@@ -33,7 +34,7 @@ impl Participant {
         Self { workflow: run.start.workflow.to_string(), labels: run.start.labels.clone() }
     }
 
-    /// The record that notes it in a conversation, unless that has been done.
+    /// Returns the record that adds this participant to a conversation, unless the conversation has it already.
     pub(super) fn note(&self, conversation: Option<&State>) -> Option<Record> {
         let value = Blob::new(minicbor::to_vec(self).expect("writing to memory cannot fail"));
         let is_known = conversation.is_some_and(|state| state.events.unused(PARTICIPANTS).any(|known| *known == value));
@@ -44,7 +45,8 @@ impl Participant {
         self.labels.iter().find(|(own, _)| own == name).map(|(_, value)| value)
     }
 
-    /// It is of another workflow, or has another value for one of the labels. Lacking a label is no contradiction.
+    /// Whether the participant has another workflow than the filter, or another value for one of its labels. Lacking a
+    /// label is no contradiction.
     fn contradicts(&self, filter: &Filter) -> bool {
         !(filter.workflows.is_empty() || filter.workflows.contains(&self.workflow))
             || filter.labels.iter().any(|(name, value)| self.label(name).is_some_and(|own| own != value))
@@ -86,7 +88,7 @@ impl StoreClient {
                     undecided += 1;
                 }
             }
-            // The age is checked again as they are deleted, so one that has been added to meanwhile stays.
+            // The age is checked again on deletion, so a conversation that has grown meanwhile is kept.
             if !ids.is_empty() {
                 deleted += self.prune(Filter { ids, ..idle.clone() }, dry_run).await?;
             }
@@ -101,7 +103,7 @@ impl StoreClient {
     ) -> Result<Vec<Participant>> {
         let noted = conversation.events.unused(PARTICIPANTS).filter_map(|value| minicbor::decode(value.bytes()).ok());
         let mut participants: Vec<Participant> = noted.collect();
-        // An id that was too long is stored as a digest, and its journal always has notes.
+        // An id that was too long is stored as a digest, but such a journal always records its participants.
         if let Some(id) = conversation.start.run_id.strip_prefix(CONVERSATION).and_then(|rest| rest.strip_prefix('/')) {
             let runs = match all_runs {
                 Some(runs) => runs,

@@ -1,4 +1,4 @@
-//! The owner of a run: hands the engine's calls to the host, and the host's replies to the engine.
+//! Executes a run as its owner: hands the engine's calls to the host, and the host's replies to the engine.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -27,7 +27,7 @@ use crate::{
     journal::{Millis, State},
 };
 
-/// How often an owner looks for cancellation by another process, and for answers while it has questions open.
+/// How often an owner polls for cancellation by another process, and for answers while it has questions open.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_INTERVAL_WHEN_WAITING: Duration = Duration::from_millis(200);
 
@@ -58,12 +58,12 @@ pub(super) struct RunExecutor {
     in_flight: BTreeMap<u64, InFlightCall>,
     commit_lock: Option<CommitLock>,
     lock_requests: VecDeque<CommitLockRequest>,
-    /// How much of the history the host has been told.
+    /// How many of the history's events have been reported to the host.
     events_reported: usize,
-    /// Until the first calls have been made.
+    /// Whether an earlier owner was interrupted, and this one has not yet made its first calls.
     is_recovering: bool,
     polled_at: Instant,
-    /// Why the run is being handed back, if it is for an error.
+    /// The error for which the run is being released, if there is one.
     gave_up: Option<Error>,
 }
 
@@ -193,7 +193,8 @@ impl RunExecutor {
         }
     }
 
-    /// On SQLite the call that has the turn has the write lock too, so nobody can take the run meanwhile.
+    /// Whether the lease can be renewed now. On SQLite the call that holds the commit lock also holds the write lock,
+    /// which blocks a renewal but also any takeover.
     fn can_keep_lease(&self) -> bool {
         self.commit_lock.is_none()
             || self.saver.client.store.as_sql().is_none_or(|store| store.dialect() != Dialect::Sqlite)
@@ -214,7 +215,7 @@ impl RunExecutor {
         }
     }
 
-    /// Returns whether the step of the call that had the turn was recorded.
+    /// Releases the commit lock if `which` selects its holder. Returns whether the holder's step was recorded.
     async fn release_commit_lock(&mut self, which: impl Fn(u64) -> bool, committed: bool) -> Result<bool> {
         let Some(CommitLock { number, offered: Some((entry, append)) }) =
             self.commit_lock.take_if(|lock| which(lock.number))
@@ -251,7 +252,7 @@ impl RunExecutor {
     }
 
     fn dispatch(&mut self, mut call: Call) {
-        // Unique in the process, since one host may serve many runs.
+        // The numbers are unique in the process, since one host may serve many runs.
         static NUMBERS: AtomicU64 = AtomicU64::new(0);
         let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
         let revoked = watch::Sender::new(false);
@@ -278,9 +279,10 @@ impl RunExecutor {
             }
             HostMessage::AcquireCommitLock(request) => {
                 match self.commit_lock.take_if(|lock| lock.number == request.number) {
-                    // On SQLite. Nothing can be written until this call commits, and nothing has to be.
+                    // The call took the lock before its agent ran, as on SQLite. Nothing can be written until it
+                    // commits, and nothing has to be.
                     Some(CommitLock { offered: None, .. }) => self.grant(request),
-                    // Its number was taken, so the offer is void.
+                    // Another writer took the offered entry's number, so the entry has to be made again.
                     Some(_) => {
                         self.saver.poll_journal().await?;
                         self.grant(request);
@@ -314,7 +316,7 @@ impl RunExecutor {
         }
     }
 
-    /// Returns the numbers of the calls that it revoked.
+    /// Revokes the calls that `which` selects, and returns their numbers.
     fn revoke(&self, which: impl Fn(&InFlightCall) -> bool) -> Vec<u64> {
         let chosen = self.in_flight.iter().filter(|(_, pending)| which(pending));
         let revoke = |(number, pending): (&u64, &InFlightCall)| {

@@ -12,7 +12,7 @@ use crate::{
 #[derive(serde::Deserialize)]
 pub struct Fork {
     pub run_id: Name,
-    /// A name or a path, with as many of its indices as matter.
+    /// The step's name or path, with as many of its indices as matter.
     pub from_step: Name,
     pub keeps_answers: bool,
 }
@@ -29,7 +29,8 @@ fn step_of(record: &Record) -> Option<&Name> {
     }
 }
 
-/// What was done is inherited. Who did it, what went wrong, what it cost and the duty to undo it are not.
+/// Returns the record as a fork inherits it. Finished work is inherited, but not owners, failures, token usage or the
+/// duty to undo.
 fn inherited(record: &Record) -> Option<Record> {
     use Record::*;
     match record.clone() {
@@ -42,7 +43,7 @@ fn inherited(record: &Record) -> Option<Record> {
     }
 }
 
-/// The branch in which the step at this place in the outline runs, with these indices.
+/// Returns the lane in which the step at this position in the outline runs with these indices.
 fn lane_of(outline: &[OutlineNode], mut at: usize, indices: &[u32]) -> Option<Lane> {
     let parent = |at: usize| outline[..at].iter().rposition(|node| node.depth < outline[at].depth);
     while !matches!(outline[parent(at)?].kind, Kind::Parallel | Kind::ForEach) {
@@ -62,7 +63,7 @@ fn lane_of(outline: &[OutlineNode], mut at: usize, indices: &[u32]) -> Option<La
     Some(Lane { fork: outline[fork].identity().indexed(indices.get(..outer)?), name })
 }
 
-/// How many records come before the step's first, and the lane that it is in.
+/// Returns how many records come before the step's first one, and the lane that the step is in.
 fn find_cut(state: &State, records: &[Record], from_step: &Name) -> Option<(usize, Option<Lane>)> {
     let ((name, wanted), outline) = (from_step.split_indices(), &state.outline);
     let by_last_part = || outline.iter().position(|node| node.name.rsplit('/').next() == Some(name));
@@ -75,7 +76,8 @@ fn find_cut(state: &State, records: &[Record], from_step: &Name) -> Option<(usiz
     })
 }
 
-/// The answers given after the cut: to questions that the fork inherits, and to those that it may come to ask.
+/// Returns the answers given after the cut: first those to questions that the fork inherits, then those to questions
+/// that it may come to ask.
 fn answers_after(records: &[Record], cut: usize) -> (Vec<Record>, Vec<Carried>) {
     let (mut questions, mut to_inherited, mut carried) = (HashMap::new(), Vec::new(), indexmap::IndexMap::new());
     for (at, record) in records.iter().enumerate() {
@@ -116,7 +118,7 @@ fn is_same_fork(old: &[Record], new: &[Record]) -> bool {
 }
 
 impl StoreClient {
-    /// The new run is queued. Making the same fork under the same id again changes nothing.
+    /// Creates a fork as a queued run. Making the same fork under the same id again changes nothing.
     pub async fn fork(&self, origin: &Name, fork: Fork, updates: Vec<(Name, Blob)>) -> Result<State> {
         check_text("a run's id", origin).and(check_text("a run's id", &fork.run_id))?;
         let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(origin, 0)).await?;
@@ -137,7 +139,7 @@ impl StoreClient {
         };
 
         let mut start = Start { run_id: fork.run_id.clone(), ..Start::clone(&source.start) };
-        // An experiment must not add to the real conversation's memory.
+        // A fork must not add to the memory of its origin's conversation.
         start.labels.retain(|(name, _)| name != CONVERSATION_LABEL);
         let writes = updates.into_iter().map(|(key, value)| Write { key, change: Change::Set(value) }).collect();
         let (answered, answers) = if fork.keeps_answers { answers_after(&records, cut) } else { Default::default() };
@@ -164,7 +166,7 @@ impl StoreClient {
         Ok(state)
     }
 
-    /// The run that has this id already, if it began with the same fork as `records`.
+    /// Returns the existing run with this id, if it began with the same fork as `records`.
     async fn same_fork(&self, run_id: &Name, records: &[Record]) -> Result<State> {
         let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, 0)).await?;
         let journal = self.fold(run_id, &entries)?.ok_or_else(|| Error::NoSuchRun(run_id.to_string()))?;

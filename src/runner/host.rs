@@ -1,4 +1,4 @@
-//! The runner's side of the program that holds the agents' code.
+//! The runner's interface to the host, which is the program that holds the agents' code.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,18 +19,19 @@ use crate::{
 
 #[async_trait]
 pub trait Host: Send + Sync {
-    /// Starts a call and returns at once. The host answers through the ticket.
+    /// Starts a call and returns at once. The host answers through the task.
     fn call(&self, task: Task);
 
-    /// The call with this number is no longer wanted.
+    /// Tells the host that the call with this number is no longer wanted.
     fn revoke(&self, number: u64);
 
     fn observe(&self, _context: &Arc<ExecutionContext>, _event: LifecycleEvent) {}
 
-    /// How a worker's turn with a run ended. Without a run, the store could not be searched.
+    /// Reports how a worker's execution of a run ended. An error without a run means that the store could not be
+    /// searched.
     fn report(&self, run_id: Option<Name>, outcome: Result<State>);
 
-    /// Which of these stored values no longer fit their classes.
+    /// Returns the stored values that do not fit their classes as the code defines them.
     async fn schema_mismatches(
         &self,
         plan: &Plan,
@@ -41,7 +42,7 @@ pub trait Host: Send + Sync {
 
 pub enum LifecycleEvent<'a> {
     Began,
-    /// They are durable.
+    /// These events have been added to the history, and are durable.
     History(&'a [HistoryEvent]),
     Progress(Progress),
     Ended(&'a State),
@@ -71,7 +72,7 @@ pub(super) enum HostMessage {
         is_queued: bool,
     },
     AcquireCommitLock(CommitLockRequest),
-    /// Answers whether the step was recorded.
+    /// Releases the commit lock. `settled` receives whether the step was recorded.
     ReleaseCommitLock {
         number: u64,
         committed: bool,
@@ -81,7 +82,7 @@ pub(super) enum HostMessage {
     GiveUp(Error),
 }
 
-/// What every call of one owner shares.
+/// What all the tasks of one execution of a run share.
 pub struct ExecutionContext {
     pub start: Arc<Start>,
     pub nonce: Nonce,
@@ -101,7 +102,7 @@ pub struct Task {
     pub context: Arc<ExecutionContext>,
     /// The number of an entry that was durable before the call began.
     pub durable_seq: u64,
-    /// The same code may have run for this step before.
+    /// Whether the same code may have run for this step before.
     pub is_repeat: bool,
     pub(super) revoked: watch::Receiver<bool>,
 }
@@ -127,7 +128,7 @@ impl Task {
     }
 
     pub(super) fn send(&self, message: HostMessage) {
-        // An owner that has gone has revoked its calls.
+        // A failed send can be ignored, since an owner that has gone has revoked its calls.
         drop(self.context.inbox.send(message));
     }
 
@@ -135,7 +136,7 @@ impl Task {
         self.send(HostMessage::Reply { number: self.number, reply });
     }
 
-    /// Recorded whatever becomes of the call, since the tokens are spent.
+    /// Records a model's token usage. It is kept whatever becomes of the call, since the tokens are spent.
     pub fn used(&self, model: String, tokens: Tokens) {
         self.send(HostMessage::Used(Record::Used { step: self.call.subject(&self.context.plan), model, tokens }));
     }
@@ -158,14 +159,16 @@ impl Task {
         self.request(|saved| HostMessage::Note { number: self.number, record, saved })
     }
 
-    /// Waits for the run's turn. With a `reply`, gives the append that records it; asking again renumbers it.
+    /// Waits for the run's commit lock. With a `reply`, it returns the append that records the reply. Asking again
+    /// gives that append a new number.
     pub fn acquire_commit_lock(&self, reply: Option<Reply>) -> Answer<Option<Append>> {
         self.request(|granted| {
             HostMessage::AcquireCommitLock(CommitLockRequest { number: self.number, reply, granted })
         })
     }
 
-    /// Whether the step is recorded, which ends the call. Pass false unless the commit is known to have succeeded.
+    /// Releases the commit lock, and returns whether the step is recorded, which ends the call. `committed` must be
+    /// false unless the commit is known to have succeeded.
     pub fn release_commit_lock(&self, committed: bool) -> Answer<bool> {
         self.request(|settled| HostMessage::ReleaseCommitLock { number: self.number, committed, settled })
     }
@@ -192,12 +195,12 @@ impl Task {
     }
 }
 
-/// Tells owners to hand their runs back.
+/// Tells owners to release their runs.
 #[derive(Clone, Default)]
 pub struct Stopper(watch::Sender<Option<Instant>>);
 
 impl Stopper {
-    /// No new step starts. Those in flight get `grace` to finish.
+    /// Stops new steps from starting. Those in flight get `grace` to finish.
     pub fn stop(&self, grace: Duration) {
         let deadline = Instant::now() + grace;
         self.0.send_modify(|current| *current = Some(current.map_or(deadline, |current| current.min(deadline))));

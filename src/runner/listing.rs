@@ -25,12 +25,12 @@ pub struct Changed {
 /// Goes through the matching runs a page at a time, holding nothing open in between.
 pub(super) struct Pages<'a> {
     client: &'a StoreClient,
-    /// `None` after the last page.
+    /// The filter for the next page, or `None` after the last one.
     filter: Option<Filter>,
 }
 
 impl Pages<'_> {
-    /// About `wanted` more runs, or `None` at the end.
+    /// Returns about `wanted` more runs, or `None` at the end.
     pub async fn next(&mut self, wanted: usize) -> Result<Option<Vec<State>>> {
         let (Some(mut filter), client) = (self.filter.take(), self.client) else { return Ok(None) };
         check_labels(&filter.labels)?;
@@ -80,7 +80,7 @@ impl StoreClient {
         Ok(runs)
     }
 
-    /// Questions that can be answered now: by run, oldest first, from just after the one at `after`.
+    /// Returns the questions that can be answered now, by run and oldest first, starting just after `after`.
     pub async fn pending(
         &self,
         mut filter: Filter,

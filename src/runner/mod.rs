@@ -1,4 +1,4 @@
-//! The engine and a store together: owning runs, and acting on them from outside.
+//! The engine and a store together: executing the runs that this process owns, and acting on those that it does not.
 
 mod acquire;
 mod actions;

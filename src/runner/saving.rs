@@ -1,8 +1,8 @@
-//! Keeps an owner's state and the stored journal in step.
+//! Keeps an owner's state and the stored journal consistent.
 //!
-//! Replies are applied at once and the engine runs on, so that all that follows from them without the host shares one
-//! entry. Nothing leaves the owner until that entry is durable. If its number was taken, what was missed is either
-//! harmless and folded in, or the state is read again and the same replies are applied to it.
+//! Replies are applied at once and the engine runs on, so that all the records that need no further call share one
+//! entry. No call starts until that entry is durable. If another writer took its number, the missed entries are folded
+//! in when their order does not matter. Otherwise the state is read again, and the same replies are applied to it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -34,13 +34,13 @@ pub(super) struct Saver {
     pub engine: Engine,
     pub journal: Journal,
     pub token: u64,
-    /// What has come in since the last entry, and how many of them the state includes.
+    /// The inputs since the last entry. The state includes the first `applied` of them.
     inputs: Vec<Input>,
     applied: usize,
     pub unsaved: Vec<Record>,
     pub indexed: Option<Summary>,
     lease_kept_at: Instant,
-    /// When the present burst of entries began, and when its latest one landed.
+    /// When the current burst of entries began, and when its latest entry was stored.
     burst: (Instant, Instant),
 }
 
@@ -133,7 +133,8 @@ impl Saver {
         Ok(())
     }
 
-    /// An answer or a cancellation needs the next number too, and would lose every race to an owner that never pauses.
+    /// Pauses after a long burst of writes. An answer or a cancellation needs the next number too, and would lose every
+    /// race to an owner that never pauses.
     async fn yield_to_other_writers(&mut self, write_began: Instant) {
         let (gap, (burst_began, last_stored)) = (SHORTEST_GAP.max(write_began.elapsed() * 4).min(BURST), self.burst);
         let has_paused = write_began - last_stored >= gap;
@@ -166,7 +167,8 @@ impl Saver {
         }
     }
 
-    /// Applies entries that others wrote, unless their order relative to the unsaved records would matter.
+    /// Applies entries that others wrote. Returns false, and applies none, if their order relative to the unsaved
+    /// records would matter.
     fn fold_in(&mut self, missed: &[bytes::Bytes]) -> Result<bool> {
         let (run_id, nonce) = (self.state().start.run_id.clone(), self.state().nonce);
         let mut entries = Vec::new();
@@ -213,10 +215,10 @@ impl Saver {
         Ok(())
     }
 
-    /// Takes in what others have written. A store that is unavailable can wait until the next look.
+    /// Reads what others have appended to the journal. If the store is unavailable, that is left for the next poll.
     pub async fn poll_journal(&mut self) -> Result<()> {
         let (store, run_id) = (&self.client.store, self.state().start.run_id.clone());
-        // From the last known entry, whose absence shows that the run was deleted.
+        // The read includes the last known entry, whose absence shows that the run was deleted.
         let Ok(entries) = store.load(&run_id, self.journal.len - 1).await else { return Ok(()) };
         if entries.len() != 1 && (entries.is_empty() || !self.fold_in(&entries[1..])?) {
             self.read_again().await?;
@@ -234,7 +236,8 @@ impl Saver {
         self.lease_kept_at + Duration::from_millis(self.client.lease as u64 / 3)
     }
 
-    /// A failure is left for the next time. At worst the run is taken over, and the fence holds.
+    /// Renews the lease if that is due. A failure is left for the next renewal: at worst the run is taken over, and the
+    /// fence still holds.
     pub async fn keep_lease(&mut self) {
         let Some(owner) = self.state().owner.as_ref().filter(|_| Instant::now() >= self.lease_due()) else { return };
         let store = &self.client.store;

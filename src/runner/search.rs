@@ -13,7 +13,7 @@ use crate::{
 struct Seen {
     len: u64,
     last_stamp: i64,
-    /// `None` for a run that cannot be read.
+    /// The run's workflow, its summary and when its owner last wrote. It is `None` for a run that cannot be read.
     status: Option<(Name, Summary, Millis)>,
 }
 
@@ -28,7 +28,7 @@ pub(super) struct Found {
 pub(super) enum Depth {
     Due,
     AlsoHeld,
-    /// Also runs that another worker has reserved.
+    /// Finds due and held runs, and also those that another worker has reserved.
     Everything,
 }
 

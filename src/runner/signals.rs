@@ -7,10 +7,10 @@ use tokio::sync::Notify;
 
 use crate::{journal::Name, process::PerProcess};
 
-/// By run id; `None` stands for any run that has work to do.
+/// The subscribers by run id. `None` stands for any run that has work to do.
 type Subscribers = Mutex<HashMap<Option<Name>, Vec<Arc<Notify>>>>;
 
-/// Shared by the handles of one store.
+/// The subscriptions to one store's runs, which all its handles share.
 #[derive(Clone, Default)]
 pub struct Signals(Arc<PerProcess<Subscribers>>);
 
@@ -37,7 +37,7 @@ impl Signals {
 }
 
 impl Subscription {
-    /// A signal sent since the last call is not lost.
+    /// Waits for the next signal. One that was sent since the last call is not lost.
     pub async fn next(&self) {
         self.notify.notified().await;
     }

@@ -1,4 +1,4 @@
-//! Reads and writes journals: a store's bytes on one side, states and records on the other.
+//! Reads and writes journals, converting between a store's bytes and states and records.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,7 +13,7 @@ use crate::{
     world::World,
 };
 
-/// How long a call that owns no run keeps trying an unavailable store.
+/// How long a call that owns no run retries an unavailable store.
 pub const SHORT_RETRY_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -32,7 +32,7 @@ pub struct Journal {
     pub len: u64,
 }
 
-/// Tries again, with growing pauses, while the store is unavailable.
+/// Retries `attempt` with growing pauses while the store is unavailable, for at most `retry_deadline`.
 pub async fn retry<T, F: Future<Output = Result<T>>>(
     retry_deadline: Duration,
     mut attempt: impl FnMut() -> F,
@@ -56,14 +56,14 @@ impl StoreClient {
         Self { store, world, lease, keys: Arc::default(), signals: Signals::default() }
     }
 
-    /// The same ledger through another handle to its store.
+    /// Returns the same client with another handle to its store.
     pub fn through(&self, store: Arc<dyn Store>) -> Self {
         Self { store, ..self.clone() }
     }
 
     pub(super) fn decode(&self, run_id: &str, seq: u64, bytes: &[u8], nonce: Option<Nonce>) -> Result<Option<Entry>> {
         match Entry::open(bytes, &self.keys, run_id, seq, nonce) {
-            // Only a store that cannot check nonces ever holds a stray.
+            // An entry with another run's nonce can exist only in a store that cannot check nonces.
             Ok(None) if self.store.checks_nonce() && !self.keys.is_empty() => Err(Unreadable::Forged),
             outcome => outcome,
         }
@@ -94,7 +94,7 @@ impl StoreClient {
         Ok(())
     }
 
-    /// The run as it is now. Only what `known` lacks is read.
+    /// Returns the run's current journal. Only the entries that `known` lacks are read.
     pub(super) async fn refresh(&self, run_id: &str, known: Option<Journal>) -> Result<Option<Journal>> {
         if let Some(mut journal) = known {
             let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, journal.len - 1)).await?;
@@ -121,7 +121,8 @@ impl StoreClient {
         Ok(())
     }
 
-    /// The append of `entry` at `seq`. `state` already includes it, and the index last saw `indexed`.
+    /// Builds the append of `entry` at `seq`. `state` already includes the entry, and `indexed` is the summary that the
+    /// index holds.
     pub(super) fn prepare(&self, state: &State, entry: &Entry, seq: u64, indexed: Option<&Summary>) -> Append {
         let bytes = entry.seal(&self.keys, &state.start.run_id, seq);
         Append {
@@ -146,8 +147,8 @@ impl StoreClient {
         Ok(self.prepare(state, &entry, *len - 1, Some(&indexed)))
     }
 
-    /// Whether the entry is in the journal. After an uncertain commit the same bytes go to the same number again;
-    /// if that number turns out to be taken, it may be by them.
+    /// Appends an entry, and returns whether it is in the journal. After an uncertain commit the same bytes are sent to
+    /// the same number again, so a refusal may mean that the first attempt succeeded.
     pub(super) async fn append(&self, append: &Append, retry_deadline: Duration) -> Result<bool> {
         let run_id = &append.start.run_id;
         let stored = retry(retry_deadline, || self.store.append(append)).await?
@@ -155,11 +156,12 @@ impl StoreClient {
         if !stored || append.seq == 0 || self.store.checks_nonce() {
             return Ok(stored);
         }
-        // The id may have been deleted and used again. The fold then passes over this entry, and its writer must know.
+        // The run may have been deleted and its id used again. The fold then skips this entry, and its writer must
+        // know.
         let before = retry(retry_deadline, || self.store.load(run_id, append.seq - 1)).await?;
         match before.first() {
             Some(entry) if Entry::nonce_of(entry) == Some(append.nonce) => Ok(true),
-            // That one may be the stray.
+            // The previous entry may itself belong to the deleted run, so the first entry decides.
             _ => {
                 Ok(self.find(run_id, retry_deadline).await?.is_some_and(|journal| journal.state.nonce == append.nonce))
             }
@@ -171,8 +173,8 @@ impl StoreClient {
         Ok(entries.first() == Some(&append.bytes))
     }
 
-    /// The append of a custom store's interface, for stores that wrap a built-in one. Any bytes will do, and
-    /// those that are Perdure's own keep the index up to date.
+    /// Implements `append` of the custom store interface, for stores that wrap a built-in one. It accepts any bytes,
+    /// and updates the index from those that are Perdure's own entries.
     pub async fn append_bytes(&self, run_id: &Name, seq: u64, bytes: Bytes) -> Result<bool> {
         check_text("a run's id", run_id)?;
         let mut entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, 0)).await?;

@@ -10,7 +10,7 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(50);
 
-/// Nothing more will happen by itself, unless a deadline passes.
+/// Whether the run will stay as it is until someone acts on it or a deadline passes.
 fn is_at_rest(state: &State, now: Millis) -> bool {
     let needs_someone = state.questions.any_open() || state.events.any_awaited();
     let is_due = state.summary().wake_at.is_some_and(|at| at <= now);
@@ -18,7 +18,8 @@ fn is_at_rest(state: &State, now: Millis) -> bool {
 }
 
 impl StoreClient {
-    /// The run once it has ended, or waits for a person or an event; or as it stands after `timeout`, with false.
+    /// Returns the run and true once it has ended, or waits for a person or an event. After `timeout` it returns the
+    /// run as it stands, and false.
     pub async fn wait(&self, run_id: &Name, timeout: Option<Duration>) -> Result<(State, bool)> {
         let (changes, began, mut known) =
             (self.signals.subscribe(Some(run_id.clone())), tokio::time::Instant::now(), None);

@@ -1,4 +1,4 @@
-//! Takes up queued, answered, due and orphaned runs.
+//! Finds and executes runs that are queued, answered, due or orphaned.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -20,7 +20,7 @@ use crate::{
     store::{Candidate, HeldRun, WorkflowKey},
 };
 
-/// Between looks for what other processes have made due. A slow search is repeated less often.
+/// The interval between searches for runs that other processes have made due. A slow search is repeated less often.
 const POLL: Duration = Duration::from_millis(75);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
 const ORPHAN_POLL: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ const ORPHAN_POLL: Duration = Duration::from_secs(1);
 /// that the innocent one is not failed with the other.
 const SUSPICIOUS_RECOVERIES: u32 = 2;
 
-/// Nor does a worker take one while it is this new, since it may be in a crash loop of its own.
+/// A worker takes no suspect run until it is this old, since the worker may be in a crash loop of its own.
 const SUSPECT_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
@@ -46,13 +46,13 @@ pub struct Worker {
     stopper: Stopper,
     search: Search,
     backoff: BackoffTable,
-    /// Found, and not yet taken up.
+    /// The runs that have been found and not yet started.
     backlog: VecDeque<Candidate>,
     tasks: JoinSet<(Candidate, Result<State>)>,
     running: HashSet<Name>,
     suspect: Option<Name>,
     next_orphan_search: Instant,
-    /// After an outage, live owners get a chance to renew their leases.
+    /// Ended leases are ignored until this time, so that live owners can renew theirs after an outage.
     leases_count_from: Instant,
     runs_executed: u64,
 }
@@ -97,7 +97,7 @@ impl Worker {
         })
     }
 
-    /// Returns how many times it took up a run.
+    /// Works until it is stopped or, with `until_idle`, runs out of work. Returns how many times it executed a run.
     pub async fn run(mut self, until_idle: bool) -> Result<u64> {
         let outcome = self.work(until_idle).await;
         while let Some(ended) = self.tasks.join_next().await {
@@ -152,7 +152,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Takes up as many runs as there is room for. Returns whether it saw any that it could take.
+    /// Starts as many runs as there are free slots. Returns whether it saw any run that it could take.
     async fn fill(&mut self, until_idle: bool) -> Result<bool> {
         if self.free_slots() == 0 {
             return Ok(true);
@@ -164,7 +164,7 @@ impl Worker {
                 true => Depth::AlsoHeld,
                 false => Depth::Due,
             };
-            // More than there is room for, since other workers see the same ones.
+            // The search asks for more runs than there are slots, since other workers find the same ones.
             let limit = self.limits.concurrency + self.free_slots() * 2 + self.backoff.failing_runs();
             let Found { mut due, held, unreadable } = self.search.find(&self.client, limit, depth).await?;
             unreadable.into_iter().for_each(|(id, error)| self.host.report(Some(id), Err(error)));
@@ -196,7 +196,7 @@ impl Worker {
         !self.running.contains(&run.id) && !self.backoff.is_backing_off(run)
     }
 
-    /// Returns whether it left an orphan for later.
+    /// Starts the runs whose owners are lost. Returns whether it left one of them for later.
     async fn adopt(&mut self, held: Vec<HeldRun>) -> bool {
         let mut deferred_any = false;
         let leases_count = Instant::now() >= self.leases_count_from;
@@ -208,7 +208,7 @@ impl Worker {
                 self.next_orphan_search = Instant::now();
                 break;
             }
-            // A run that cannot be read is reported by its turn.
+            // An error is ignored here, since executing the run reports it.
             let journal = self.client.find(&run.id, Duration::ZERO).await.unwrap_or_default();
             if journal.is_some_and(|journal| journal.state.recoveries >= SUSPICIOUS_RECOVERIES) {
                 if self.suspect.is_some() || self.started.elapsed() < SUSPECT_DELAY {

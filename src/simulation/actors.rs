@@ -1,4 +1,4 @@
-//! Who acts on the run: owners and what befalls them, and people outside.
+//! The actors of a schedule: owners with their faults, and people who answer, send and cancel.
 
 use std::{sync::Arc, time::Duration};
 
@@ -52,7 +52,7 @@ impl Process {
         panic!("the worker ended: {:?}", worker.run(false).await);
     }
 
-    /// Ends when the process crashes.
+    /// Injects freezes, outages and stops into the process, and returns when it crashes.
     async fn inject_faults(&self, stopper: Option<&Stopper>) {
         let sim = &self.sim;
         loop {
@@ -110,7 +110,7 @@ impl Process {
     }
 }
 
-/// One process after another, each until it crashes or is stopped.
+/// Runs one incarnation of a process after another, each until it crashes or is stopped.
 pub async fn machine(sim: Arc<Sim>, name: &str, job: Job) {
     let is_worker = sim.chance(25);
     for incarnation in 0.. {
@@ -130,7 +130,7 @@ pub async fn machine(sim: Arc<Sim>, name: &str, job: Job) {
     }
 }
 
-/// They click twice, disagree, and are sometimes late or early.
+/// Simulates people who answer and send. They click twice, disagree, and are sometimes late or early.
 pub async fn people(sim: Arc<Sim>) {
     let (person, mut events) = (Process::new(&sim, "person".into()), 100..);
     loop {

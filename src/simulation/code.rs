@@ -15,7 +15,7 @@ use crate::{
 pub const LOG: &str = "log";
 pub const DEFAULT: i64 = -1;
 pub const SUBSTITUTE: i64 = -2;
-/// An answer that a gate's code turns down.
+/// An answer that a `human` step's code rejects.
 pub const UNUSABLE: i64 = 0;
 
 #[derive(Clone, Debug, PartialEq)]

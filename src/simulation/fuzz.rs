@@ -48,7 +48,8 @@ unsafe impl GlobalAlloc for TrackingAllocator {
     }
 }
 
-/// On a thread of its own, so that a hang can be reported with its input.
+/// Checks that `read` survives each input. It runs on a thread of its own, so that a hang can be reported with its
+/// input.
 fn survives<T: Clone + Debug + Send + 'static>(inputs: impl IntoIterator<Item = T>, read: fn(T)) {
     let ((give, given), (report, reports)) = (mpsc::channel(), mpsc::channel());
     std::thread::spawn(move || {
@@ -73,7 +74,7 @@ fn noise(rng: &mut Rng) -> Vec<u8> {
 }
 
 fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
-    // CBOR headers that promise much, or have no end.
+    // These CBOR headers announce a large or an unbounded length.
     const HEADERS: [u8; 10] = [0x1b, 0x3b, 0x5b, 0x7b, 0x9a, 0x9b, 0xbb, 0x9f, 0xbf, 0xd8];
     for _ in 0..rng.usize(1..3) {
         let at = rng.usize(..=bytes.len());
@@ -90,7 +91,7 @@ fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
     }
 }
 
-/// Damage that gets past the checksum.
+/// Recomputes a damaged entry's checksum, so that the damage reaches the decoder.
 fn reseal(mut bytes: Vec<u8>, seq: usize) -> Bytes {
     if bytes.len() >= 10 {
         let sum = xxh3_64_with_seed(&bytes[10..], (seq as u64) << 8 | u64::from(bytes[1]));

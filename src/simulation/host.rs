@@ -1,4 +1,4 @@
-//! Answers calls as the Python driver does, and objects to one that should not have been made.
+//! Answers calls as the Python driver does, and reports a call that should not have been made.
 
 use async_trait::async_trait;
 
@@ -61,7 +61,8 @@ fn draft(name: Option<Name>) -> QuestionDraft {
 }
 
 impl Process {
-    /// An owner that has been replaced and cannot know it yet may make a call that was due when it last wrote.
+    /// Whether the task's owner must have known the fact. An owner that has been replaced and cannot know it yet may
+    /// make a call that was due when it last wrote.
     fn should_know(&self, task: &Task, fact: &Fact) -> bool {
         let checker = self.sim.checker.lock();
         let is_owner = checker.owner == Some(task.context.token);
@@ -92,7 +93,7 @@ impl Process {
         }
     }
 
-    /// What a call depends on must be durable before it begins.
+    /// Checks that what a call depends on was durable before it began.
     fn check_preconditions(&self, task: &Task) -> Verdict {
         let (call, steps, checker) = (&task.call, &self.sim.program.0, self.sim.checker.lock());
         if let CallKind::Undo { step, result } = &call.kind {
@@ -184,7 +185,7 @@ impl Process {
         reply
     }
 
-    /// An error means that the call was revoked.
+    /// Carries out a call. An error means that the call was revoked.
     async fn perform(&self, task: &Task, reply: Reply) -> Result<()> {
         let (call, step) = (&task.call, &self.sim.program.0[task.call.node]);
         self.spend(if self.sim.chance(8) { 200..2_500 } else { 0..40 }).await;
@@ -210,7 +211,7 @@ impl Process {
     }
 
     async fn transact(&self, task: &Task, reply: Reply) -> Result<bool> {
-        // As on SQLite, where the turn comes before the agent.
+        // Some calls acquire the commit lock before the agent runs, as on SQLite.
         if self.sim.chance(30) {
             task.acquire_commit_lock(None).await?;
             self.spend(0..40).await;

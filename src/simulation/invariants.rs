@@ -1,4 +1,4 @@
-//! Sees each entry as it becomes durable, and objects to one that breaks a promise. It does not use the fold.
+//! Checks each entry against the promises as it becomes durable. It does not use the fold.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -38,16 +38,16 @@ pub struct Question {
 #[derive(Default)]
 pub struct InvariantChecker {
     pub owner: Option<u64>,
-    /// With the number of the entry that holds it.
+    /// Each recorded fact, with the number of the entry that holds it.
     pub facts: BTreeMap<Fact, u64>,
     pub results: BTreeMap<String, Datum>,
     pub failures: BTreeMap<String, u32>,
     pub questions: BTreeMap<Name, Question>,
     pub endings: BTreeMap<String, Ending>,
-    /// By step: the event, and the deadline.
+    /// The event that each step waits for, and its deadline.
     pub awaited: BTreeMap<String, (Name, Option<Millis>)>,
     pub undoable: BTreeSet<String>,
-    /// Oldest first.
+    /// The steps that remain to be undone, oldest first.
     pub to_undo: Vec<String>,
     pub covered: BTreeSet<&'static str>,
     events: BTreeMap<Name, VecDeque<Datum>>,

@@ -20,7 +20,7 @@ use schedule::simulate;
 
 const QUICK: u64 = 400;
 
-/// What the quick set must meet, or it proves less than it seems to.
+/// The cases that the quick set must cover, or it proves less than it seems to.
 const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel, for_each, human, sleep, wait_for, \
     append, skip, retry, timeout, on_error, note, note reused, ask, items, default, undo, collected failure, \
     answer, rejected answer, repeated answer, conflicting answer, late answer, expiry, event, cancel, \
@@ -93,7 +93,7 @@ fn a_seed_gives_the_same_trace_twice() {
 
 #[test]
 fn the_quick_set_covers_every_fault_and_step() {
-    // A set that has failed was cut short.
+    // A set that has failed was cut short, so its coverage is not checked.
     if setting("PERDURE_SEED").is_none() && QUICK_SET.failures.is_empty() {
         let missed: Vec<_> = EXPECTED.split(", ").filter(|kind| !QUICK_SET.covered.contains(kind)).collect();
         assert!(missed.is_empty(), "no schedule covered {missed:?}");

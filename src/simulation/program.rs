@@ -11,7 +11,7 @@ pub struct Program(pub Vec<Step>);
 #[derive(Debug)]
 pub struct Step {
     pub spec: Spec,
-    /// With the names of the enclosing workflows.
+    /// The step's name, after those of its enclosing workflows.
     pub path: String,
     pub parent: Option<usize>,
     pub children: Vec<usize>,
@@ -21,7 +21,7 @@ pub struct Step {
 /// What an agent's code does.
 #[derive(Debug, Default)]
 pub struct Body {
-    /// It is skipped without this key.
+    /// The agent is skipped unless the scope has this key.
     pub needs: Option<String>,
     /// This many attempts fail first.
     pub failures: u32,
@@ -35,7 +35,7 @@ struct Place {
     parent: Option<usize>,
     depth: u16,
     prefix: String,
-    /// Two branches may not set one key.
+    /// Whether the step is in a parallel branch, where it needs a key of its own.
     in_parallel: bool,
     collected: bool,
 }
@@ -44,7 +44,7 @@ fn shared_key(rng: &mut Rng) -> String {
     format!("k{}", rng.u8(..3))
 }
 
-/// On both sides of the longest wait that an owner sits out.
+/// Returns a duration on either side of the longest sleep for which an owner keeps its run.
 fn duration(rng: &mut Rng) -> i64 {
     if rng.u8(..5) == 0 { rng.i64(5_001..7_000) } else { rng.i64(1..1_200) }
 }

@@ -15,7 +15,7 @@ pub enum Ending {
     TimedOut,
 }
 
-/// Ordered: a fork that has a waiting branch has not failed yet.
+/// Why a branch stopped. The order matters: a fork that has a waiting branch has not failed yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Halt {
     Failed,

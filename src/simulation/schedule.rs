@@ -15,9 +15,9 @@ use crate::{
     value::Value,
 };
 
-/// After the faults have stopped.
+/// How long a run may take to end after the faults have stopped.
 const TIME_TO_END: Millis = 1_800_000;
-/// For late writes and frozen owners to do their worst to a run that has ended.
+/// How long the schedule goes on after the run has ended, so that late writes and frozen owners can still harm it.
 const SETTLING_TIME: Millis = 3_000;
 
 pub struct Report {

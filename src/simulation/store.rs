@@ -20,7 +20,7 @@ pub struct Database {
 }
 
 impl Sim {
-    /// Both the entry and the row, or neither.
+    /// Commits both the entry and the row, or neither.
     fn commit(&self, append: &Append, row: Option<String>) -> bool {
         let mut database = self.database.lock();
         if database.entries.len() as u64 != append.seq {
@@ -56,7 +56,7 @@ impl Process {
         if self.health.lock().offline_until > self.sim.now() { unavailable() } else { Ok(()) }
     }
 
-    /// An error says nothing about whether it has landed, or will.
+    /// Appends an entry. An error says nothing about whether it has been stored, or will be.
     pub async fn write(&self, append: &Append, row: Option<String>) -> Result<bool> {
         self.connect().await?;
         let (sim, append) = (self.sim.clone(), append.clone());
@@ -86,7 +86,7 @@ impl Process {
         outcome
     }
 
-    /// The answer may be stale by the time it arrives.
+    /// Reads from the database. The answer may be stale by the time it arrives.
     async fn query<T>(&self, query: impl FnOnce(&mut Database) -> T) -> Result<T> {
         self.connect().await?;
         if self.has_fault() {

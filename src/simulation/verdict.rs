@@ -54,7 +54,7 @@ pub fn judge(sim: &Sim, job: &Job, state: &State) -> Result<(), String> {
     ensure!(!has(Fact::Unwinding) || checker.to_undo.is_empty(), "{:?} were never undone", checker.to_undo);
     ensure!(database.summary == Some(state.summary()), "the index says {:?}", database.summary);
 
-    // These may end without a call.
+    // Sleeps and event waits may end without a call, so their coverage is noted here.
     for step in sim.program.0.iter().filter(|step| has(Fact::Finished(step.path.clone()))) {
         if let Behaviour::Sleep { .. } | Behaviour::WaitFor { .. } = step.spec.behaviour {
             notes.covered.insert(step.spec.behaviour.kind().label());

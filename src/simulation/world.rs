@@ -26,7 +26,7 @@ const EPOCH: Millis = 1_000_000;
 pub struct Sim {
     pub program: Program,
     pub has_index: bool,
-    /// Of a hundred store operations.
+    /// How many of a hundred store operations fail.
     pub fault_rate: u8,
     pub faults_end: Millis,
     began: Instant,
@@ -102,7 +102,7 @@ impl Sim {
         }
     }
 
-    /// Tokio would swallow the task's panic.
+    /// Spawns a task and reports its panic as a violation, since Tokio would swallow it.
     pub fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
         let sim = self.clone();
         tokio::spawn(async move {
@@ -115,7 +115,7 @@ impl Sim {
     }
 }
 
-/// Its store handle, its host and its world.
+/// A simulated process, which is its own store handle, host and world.
 #[derive(Clone)]
 pub struct Process {
     pub sim: Arc<Sim>,

@@ -46,7 +46,7 @@ impl SqliteError {
     }
 }
 
-/// So that it is explained as sqlx's own errors are.
+/// This lets the error be classified and explained like sqlx's own.
 impl DatabaseError for SqliteError {
     fn message(&self) -> &str {
         &self.message
@@ -86,7 +86,7 @@ impl Cursor {
         unsafe { ffi::sqlite3_column_int64(self.0, index as c_int) }
     }
 
-    /// With `is_text`, in UTF-8 whatever the file's encoding.
+    /// Returns a column's bytes. With `is_text` they are UTF-8, whatever the file's encoding.
     pub fn bytes(&self, index: usize, is_text: bool) -> Vec<u8> {
         let index = index as c_int;
         // SAFETY: the length is asked for after the conversion, and the bytes are copied before the next call.
@@ -130,7 +130,8 @@ impl DirectConnection {
         unsafe { ffi::sqlite3_get_autocommit(self.handle()) == 0 }
     }
 
-    /// Returns the rows that each statement affected. Each waits up to `patience` for another connection's lock.
+    /// Runs the statements, and returns how many rows each affected. Each waits up to `busy_timeout` for another
+    /// connection's lock.
     pub fn run(
         &mut self,
         sql: &CStr,

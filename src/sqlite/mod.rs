@@ -28,7 +28,7 @@ pub fn protection() -> Result<(), String> {
 
 /// Base options for any connection to `path`.
 pub fn options(path: &Path) -> SqliteConnectOptions {
-    // It has to be tried before the first file is opened. What a failure means is for the caller to decide.
+    // The protection must be installed before the first file is opened. The caller decides what a failure means.
     let _ = protection();
     SqliteConnectOptions::new().filename(path)
 }
@@ -38,7 +38,7 @@ fn install() -> Result<(), String> {
     use std::env::consts::{ARCH, OS};
 
     if cfg!(windows) {
-        // Locks belong to a handle there, so the copies already see each other.
+        // On Windows locks belong to a handle, so the copies already see each other.
         return Ok(());
     }
     Err(format!("on {OS} ({ARCH}) two copies of SQLite in one process cannot see each other's file locks"))

@@ -18,8 +18,8 @@ pub async fn connect(
         return Err(refusal(&path, table, reason));
     }
 
-    // An immutable connection takes no lock and touches no side file, so it cannot disturb the application.
-    // It fails on a missing file and does not read the write-ahead log, so only a find is conclusive.
+    // An immutable connection takes no lock and touches no side file, so it cannot disturb the application. It fails on
+    // a missing file and does not read the write-ahead log, so its answer counts only if it finds a table.
     let mut inspector = options.clone().read_only(true).immutable(true).connect().await.ok();
     if let Some(connection) = &mut inspector
         && let Ok(Some(table)) = application_table(connection, own_prefix).await
@@ -41,14 +41,16 @@ async fn application_table(connection: &mut SqliteConnection, own_prefix: &str) 
 }
 
 fn refuse(path: PathBuf, table: String, reason: &str, opened: impl IntoIterator<Item = SqliteConnection>) -> Error {
-    // Closing them would drop the application's locks, and could delete the log that it is writing to.
+    // The connections are leaked. Closing them would drop the application's locks, and could delete the log that it is
+    // writing to.
     opened.into_iter().for_each(std::mem::forget);
     let error = refusal(&path, &table, reason);
     refused_files().insert(path, table);
     error
 }
 
-/// Each refused file with a foreign table in it, so that asking again leaks no further connection.
+/// Returns each refused file with one of the application's tables in it, so that asking again leaks no further
+/// connection.
 fn refused_files() -> MutexGuard<'static, BTreeMap<PathBuf, String>> {
     static REFUSED: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
     REFUSED.lock().unwrap_or_else(PoisonError::into_inner)

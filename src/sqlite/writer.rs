@@ -26,7 +26,7 @@ pub async fn open_writer(path: &Path, own_table_prefix: &str, busy: Duration) ->
     match make_durable(&mut connection, path, busy).await {
         Ok(()) => Ok(connection),
         Err(error) => {
-            // Dropping it would release the file only later, on another thread.
+            // The connection is closed here, since dropping it would release the file only later, on another thread.
             let _ = connection.close().await;
             Err(error)
         }
@@ -47,7 +47,7 @@ async fn make_durable(connection: &mut SqliteConnection, path: &Path, busy: Dura
     Ok(())
 }
 
-/// Returns the journal mode that is in force afterwards.
+/// Asks for WAL mode, and returns the journal mode that is in force afterwards.
 async fn request_wal(connection: &mut SqliteConnection, busy: Duration) -> Result<String, Error> {
     let started = Instant::now();
     loop {

@@ -20,28 +20,29 @@ pub struct Append {
     pub nonce: Nonce,
     pub seq: u64,
     pub bytes: Bytes,
-    /// Tells this write from any other at the same number.
+    /// A number that distinguishes this write from any other at the same `seq`.
     pub stamp: i64,
     pub at: Millis,
-    /// For the index, when this entry changes it.
+    /// The run's new summary for the index, if this entry changes it.
     pub summary: Option<Summary>,
-    /// The entry's writer is the owner in `summary`, whose lease starts anew.
+    /// Whether the entry's writer is the owner in `summary`, whose lease then starts anew.
     pub by_owner: bool,
 }
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Atomic. False unless the run has exactly `seq` entries.
+    /// Appends an entry atomically. Returns false, and appends nothing, unless the run has exactly `seq` entries.
     async fn append(&self, append: &Append) -> Result<bool>;
 
-    /// The entries from `start` on; none for an unknown run.
+    /// Returns the entries from `start` on, or none for an unknown run.
     async fn load(&self, run_id: &str, start: u64) -> Result<Vec<Bytes>>;
 
     async fn delete(&self, run_id: &str) -> Result<()>;
 
     async fn run_ids(&self) -> Result<Vec<Name>>;
 
-    /// Without one, runs are found by reading them all, and owners prove they live by appending heartbeats.
+    /// Returns the store's index. Without one, runs are found by reading them all, and owners show that they are alive
+    /// by appending heartbeats.
     fn index(&self) -> Option<&dyn Index> {
         None
     }
@@ -55,7 +56,7 @@ pub trait Store: Send + Sync {
         true
     }
 
-    /// How long an owner keeps trying to write while the store is unavailable.
+    /// How long an owner retries a write while the store is unavailable.
     fn retry_deadline(&self) -> Duration {
         Duration::from_secs(2)
     }
@@ -75,7 +76,8 @@ pub trait Index: Send + Sync {
         reserved_too: bool,
     ) -> Result<Vec<Candidate>>;
 
-    /// Up to `limit` of `runs` that other workers will now leave alone for a moment. It only spares them lost races.
+    /// Reserves up to `limit` of `runs`, which other workers then skip for a moment. That only saves them lost races;
+    /// safety does not depend on it.
     async fn reserve(&self, runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>>;
 
     async fn held(&self, wanted: &[WorkflowKey]) -> Result<Vec<HeldRun>>;
@@ -87,11 +89,11 @@ pub trait Index: Send + Sync {
 
     async fn renew_lease(&self, nonce: Nonce, owner: &Owner) -> Result<()>;
 
-    /// By the database's clock.
+    /// Whether the run's lease has ended, by the database's clock.
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool>;
 }
 
-/// The runs that one plan can drive.
+/// A workflow's name and version, which select the runs that one plan can execute.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct WorkflowKey {
     pub workflow: Name,
@@ -102,7 +104,7 @@ pub struct WorkflowKey {
 pub struct Candidate {
     pub id: Name,
     pub kind: WorkflowKey,
-    /// Differs once the run has moved on.
+    /// A number that changes once the run has moved on.
     pub seq: u64,
 }
 
@@ -115,7 +117,7 @@ pub struct HeldRun {
 #[derive(Clone, Debug, Default, serde::Deserialize)]
 #[serde(default)]
 pub struct Filter {
-    /// Any, when empty. So too for `ids` and `workflows`.
+    /// An empty list matches any status. The same holds for `ids` and `workflows`.
     pub statuses: Vec<Status>,
     pub ids: Vec<Name>,
     pub workflows: Vec<String>,

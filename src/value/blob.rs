@@ -34,7 +34,7 @@ impl Blob {
         Self::list(items.len() as u64, items.iter().map(|item| &item.0[..]))
     }
 
-    /// `None` unless this is a plain list.
+    /// Splits a plain list into its count and body, or returns `None` for any other value.
     pub fn list_parts(&self) -> Option<ListParts> {
         let mut decoder = Decoder::new(&self.0);
         if decoder.datatype().ok()? != Type::Array {

@@ -4,11 +4,12 @@ use serde_json::{Map, Number, Value as Json};
 
 use super::{Blob, Collection, Reader, Token};
 
-/// JSON is walked recursively by code that has no limit of its own.
+/// The limit on nesting, which is needed because the JSON is walked recursively by code that has no limit of its own.
 const MAX_JSON_NESTING: usize = 128;
 
 impl Blob {
-    /// `None` unless JSON holds it exactly: lists, dicts with text keys, finite floats and integers of 64 bits.
+    /// Returns the value as JSON, or `None` unless JSON holds it exactly: lists, dicts with text keys, finite floats
+    /// and integers of 64 bits.
     pub fn to_json(&self) -> Option<Json> {
         let mut reader = Reader::new(self.bytes());
         let json = read(&mut reader, 0)?;

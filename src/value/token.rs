@@ -61,11 +61,12 @@ pub enum Token<'a> {
     /// UTF-8 in which surrogates are encoded like any other code point.
     SurrogateStr(&'a [u8]),
     Bytes(&'a [u8]),
-    /// Followed by this many items.
+    /// A collection's header, which is followed by this many items.
     Items(Collection, usize),
-    /// Followed by this many keys, each with its value.
+    /// A dict's header, which is followed by this many keys, each with its value.
     Dict(usize),
-    /// Followed by one payload. `class` is set for an instance of a user's class.
+    /// The header of any other type, which is followed by one payload. `class` is set for an instance of a user's
+    /// class.
     Extension {
         kind: &'a str,
         class: Option<&'a str>,

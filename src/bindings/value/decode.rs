@@ -9,14 +9,15 @@ use crate::value::{Blob, Collection, Reader, Token};
 type Object<'py> = Bound<'py, PyAny>;
 type Restorer<'a, 'py> = &'a mut dyn FnMut() -> PyResult<Object<'py>>;
 
-/// `restore(kind, class name or None, payload, hashed)` makes each object that is not plain, innermost first.
-/// `hashed` says that it is going into a set or a dict's key.
+/// Decodes a stored value. `restore(kind, class name or None, payload, hashed)` makes each object that is not plain,
+/// innermost first. `hashed` says that the object is going into a set or a dict's key.
 #[pyfunction]
 pub fn decode_value<'py>(blob: &PyBlob, restore: Object<'py>) -> PyResult<Object<'py>> {
     decode_with(restore.py(), &blob.0, &mut || Ok(restore.clone()))
 }
 
-/// `restorer` gives the `restore` function, and is called only for an object that is not plain.
+/// Decodes a stored value. `restorer` supplies the `restore` function, and is called only for an object that is not
+/// plain.
 pub fn decode_with<'py>(py: Python<'py>, blob: &Blob, restorer: Restorer<'_, 'py>) -> PyResult<Object<'py>> {
     let mut decoder = Decoder { py, reader: Reader::new(blob.bytes()), restorer };
     let value = decoder.value(0, false)?;

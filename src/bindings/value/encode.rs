@@ -17,12 +17,12 @@ pyo3::create_exception!(
     "Its args are the cause ('size', 'depth' or an exception) and the trail of (object, child position) to it."
 );
 
-/// Smaller containers are cheaper to write again than to remember.
+/// The least size of a container whose encoding is remembered. Smaller ones are cheaper to encode again.
 const WORTH_REMEMBERING: usize = 128;
 
 type Object<'py> = Bound<'py, PyAny>;
 
-/// `flatten` turns an object that is not plain into `(kind, class name or None, payload)`.
+/// Encodes a value for storage. `flatten` turns an object that is not plain into `(kind, class name or None, payload)`.
 #[pyfunction]
 pub fn encode_value<'py>(
     value: Object<'py>,
@@ -46,7 +46,7 @@ pub fn encode_value<'py>(
     Err(EncodingStopped::new_err((cause.unbind(), trail.unbind())))
 }
 
-/// `None` unless the value is plain data within the limits. No Python code of the user's runs.
+/// Encodes plain data, or returns `None` if the value is not plain or exceeds a limit. None of the user's code runs.
 pub fn encode_plain(value: &Object<'_>, max_bytes: usize, max_depth: usize) -> PyResult<Option<Blob>> {
     let mut encoder = Encoder::new(None, max_bytes);
     match encoder.value(value, max_depth) {
@@ -60,7 +60,7 @@ enum Stop {
     NotPlain,
     Size,
     Depth,
-    // Boxed to keep the frames of the recursion small.
+    // The error is boxed to keep the frames of the recursion small.
     Raised(Box<PyErr>),
 }
 
@@ -73,7 +73,7 @@ impl From<PyErr> for Stop {
 /// A container that was already written. Copying its bytes lets a value that shares its parts exponentially often
 /// reach the size limit at once.
 struct Written<'py> {
-    /// Held so that no other object takes its address.
+    /// The object is kept alive so that no other object takes its address.
     _object: Object<'py>,
     range: Range<usize>,
     levels_left: usize,
@@ -84,7 +84,8 @@ struct Encoder<'py> {
     flatten: Option<Object<'py>>,
     max_bytes: usize,
     written: IndexMap<usize, Written<'py>>,
-    /// Filled while a stop unwinds, innermost first. A dict's children are its keys and values in turn.
+    /// The path to the object at which encoding stopped, innermost first. A dict's children are its keys and values in
+    /// turn.
     trail: Vec<(Object<'py>, usize)>,
 }
 
@@ -108,7 +109,7 @@ impl<'py> Encoder<'py> {
         if self.writer.position().saturating_add(bytes) > self.max_bytes { Err(Stop::Size) } else { Ok(()) }
     }
 
-    /// False if `value` is not a plain scalar.
+    /// Writes a plain scalar, or returns false if `value` is not one.
     fn scalar(&mut self, value: &Object<'py>) -> Result<bool, Stop> {
         if let Ok(text) = value.cast_exact::<PyString>() {
             self.make_room(text.len()?)?;
@@ -172,7 +173,7 @@ impl<'py> Encoder<'py> {
         Ok(())
     }
 
-    /// False if `value` is not a plain container.
+    /// Writes a plain container, or returns false if `value` is not one.
     fn container(&mut self, value: &Object<'py>, below: usize) -> Result<bool, Stop> {
         let Some((header, children)) = snapshot(value) else { return Ok(false) };
         self.make_room(children.len())?;
@@ -187,7 +188,8 @@ impl<'py> Encoder<'py> {
             self.value(child, below).inspect_err(|_| self.trail.push((value.clone(), position)))?;
         }
         if unordered {
-            // Sorted, because a set's own order differs between processes. That moves the bytes of its members.
+            // The members are sorted, because a set's own order differs between processes. Sorting moves their bytes,
+            // so the ranges remembered for them are forgotten.
             self.writer.sort_runs(&starts);
             self.written.truncate(remembered);
         }
@@ -212,7 +214,8 @@ impl<'py> Encoder<'py> {
     }
 }
 
-/// The children are taken first because `flatten` runs Python code, during which another thread may change them.
+/// Returns a plain container's header and a copy of its children. They are copied because `flatten` runs Python code,
+/// during which another thread may change the container.
 fn snapshot<'py>(value: &Object<'py>) -> Option<(Token<'static>, Vec<Object<'py>>)> {
     let (collection, items): (_, Vec<_>) = if let Ok(dict) = value.cast_exact::<PyDict>() {
         let children: Vec<_> = dict.iter().flat_map(|(key, value)| [key, value]).collect();

@@ -61,7 +61,7 @@ pub struct Host {
     pub name: String,
     pub port: u16,
     address: Option<IpAddr>,
-    /// The URL named no host, and this socket was found. If it refuses, `localhost` comes next.
+    /// Whether this socket was found because the URL named no host. If it refuses, `localhost` is tried next.
     pub is_guessed: bool,
 }
 
@@ -78,7 +78,7 @@ pub struct Postgres {
     pub roles: &'static [Role],
     pub timeout: Duration,
     pub tls: Tls,
-    /// What all hosts share.
+    /// The options that all hosts share.
     options: PgConnectOptions,
     password: Option<String>,
     password_file: Option<PathBuf>,
@@ -141,7 +141,8 @@ impl Postgres {
         Ok(None)
     }
 
-    /// `allow` and `prefer` try both with TLS and without, when the handshake fails or the server's rules refuse.
+    /// Connects to a host. The modes `allow` and `prefer` try both with TLS and without, when the handshake fails or
+    /// the server's rules refuse.
     async fn negotiate(&self, host: &Host) -> sqlx::Result<PgConnection> {
         let plain = self.options_for(host).ssl_mode(PgSslMode::Disable);
         if host.is_socket() || self.tls.mode == Mode::Disable {
@@ -157,7 +158,7 @@ impl Postgres {
             is_rejection(error)
                 || error.as_database_error().is_some_and(|error| error.code().as_deref() == Some("28000"))
         };
-        // That a server has no TLS says less than whatever the other try met.
+        // The error that a server has no TLS is the less informative one, so the other attempt's error is reported.
         let lacks_tls = |error: &sqlx::Error| matches!(error, sqlx::Error::Tls(_));
         match first.connect().await {
             Err(error) if is_refused(&error) => second

@@ -10,7 +10,7 @@ use crate::{
     error::Result,
 };
 
-/// sqlx reads `PGOPTIONS` by itself.
+/// The environment variable of each parameter. `PGOPTIONS` is missing because sqlx reads it by itself.
 const VARIABLES: &[(&str, &str)] = &[
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),

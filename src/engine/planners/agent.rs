@@ -15,7 +15,7 @@ impl Planner for Agent {
     }
 }
 
-/// `task`, once any backoff is over; or `on_error`, once the attempts are spent.
+/// Makes the call once any backoff is over, or calls `on_error` once the attempts are spent.
 pub fn attempt(context: &PlannerContext, kind: CallKind) -> Next {
     match &context.step().details().failure {
         Some((_, AfterFailure::Retry(at))) if *at > context.log.now => Next::Sleep(*at),

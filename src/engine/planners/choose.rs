@@ -6,7 +6,7 @@ use crate::{
     journal::Choice,
 };
 
-/// `when` and `switch`.
+/// The planner of `when` and `switch`.
 #[derive(Default)]
 pub struct Choose {
     started: bool,

@@ -1,4 +1,4 @@
-//! `parallel` and `for_each`.
+//! The planners of `parallel` and `for_each`.
 
 use crate::{
     engine::{
@@ -10,7 +10,7 @@ use crate::{
     journal::{Change, Join, Lanes, Record, StepFailure, ValueSource, Write},
 };
 
-/// Branches under way. A failure waits for the others, so that none of their work is lost.
+/// The branches under way. A failed branch waits for the others, so that none of their work is lost.
 #[derive(Default)]
 struct Running {
     left: Option<usize>,

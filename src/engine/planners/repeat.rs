@@ -6,12 +6,12 @@ use crate::{
     journal::{Choice, Name, Record},
 };
 
-/// `loop`. Its latest decision says where it is, so earlier passes are never walked again.
+/// The planner of `loop`. Its latest decision says where it is, so earlier passes are never walked again.
 #[derive(Default)]
 pub struct Repeat {
     /// The decision being followed, and the next child under it.
     following: Option<(Choice, usize)>,
-    /// A child has ended since that decision.
+    /// Whether a child has ended since that decision.
     moved: bool,
 }
 
@@ -72,7 +72,7 @@ impl Planner for Repeat {
 }
 
 impl PlannerContext<'_, '_> {
-    /// Whether a pass is under way. One may be, past the cap, when the cap was lowered.
+    /// Whether a pass is under way. That can be so beyond `max_iterations`, if the limit was lowered.
     fn has_begun(&self, child: usize, pass: u32) -> bool {
         let place = self.place.inner(self.plan, child, Some(pass));
         match self.plan.nodes[child].spec.behaviour {

@@ -25,7 +25,7 @@ impl Planner for Rounds {
             let place = context.place.inner(context.plan, node, Some(rounds.len() as u32));
             return Next::Delegate(Child { tag: DECISION, place }, Box::new(Decide(step)));
         };
-        // Only an accepted change can have taken the child away.
+        // The picked child is missing only if an accepted change removed it, so it counts as having returned.
         let Some(child) = context.plan.child_at(node, &pick.step) else {
             return context.record(Record::Returned { step, lane });
         };

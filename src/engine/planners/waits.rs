@@ -9,7 +9,7 @@ use crate::{
     journal::{Record, Resolution, Wait},
 };
 
-/// What the questions that the step waits for call for. `None` when the step's own code should run.
+/// Decides what a step does about the questions that it waits for. `None` means that the step's own code should run.
 pub fn await_answer(context: &mut PlannerContext) -> Option<Next> {
     let (state, now) = (&*context.log.state, context.log.now);
     let awaited = || context.step().details().awaited.iter().filter_map(|id| state.questions.get(id));
@@ -80,7 +80,7 @@ impl Planner for WaitFor {
             return context.record(Record::Waiting { step, lane, wait });
         }
         match context.log.state.events.next(event).cloned() {
-            // What counts is when the event was sent, not when an owner came to look.
+            // The deadline applies to when the event was sent, not to when an owner read it.
             Some((value, sent_at)) if until.is_none_or(|until| sent_at <= until) => {
                 if finish(context.log, node, &step, &lane, value, Vec::new(), false) {
                     context.log.record(Record::Received { event: event.clone() });

@@ -15,7 +15,8 @@ use crate::error::{Error, Result};
 impl Catalogue {
     pub async fn read(database: &Database, settings: &Settings) -> Result<Self> {
         let catalogue = visibility::restrict(read::everything(database, settings).await?, settings)?;
-        // In a subquery, a name that the table lacks would be taken from the query around it.
+        // Each row filter is tried on its own table. In a subquery, a column that the table lacks would be taken from
+        // the query around it.
         for (index, table) in catalogue.tables.iter().enumerate() {
             let Some(filter) = &table.filter else { continue };
             let trial =
@@ -28,7 +29,7 @@ impl Catalogue {
                         table.name
                     )));
                 }
-                // NULL may not suit where a value would.
+                // Other failures are ignored, since the trial's NULL may be invalid where a real value is not.
                 Ok(_) | Err(Error::QueryFailed(_)) => {}
                 Err(other) => return Err(other),
             }

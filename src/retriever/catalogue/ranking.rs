@@ -10,9 +10,9 @@ use super::{
 const STOP_WORDS: &str = "a all an and any are as at be by did do does each find for from give has have how in is it list many \
                        me most much not of on or return show than that the their there this to was were what when where \
                        which who whose with";
-/// How much a word counts in a table's name, beside one in a column's name or a comment.
+/// The weight of a word in a table's name, relative to one in a column's name or a comment.
 const NAME_WEIGHT: f64 = 3.0;
-/// How much of its score a table lends to one that it joins.
+/// The share of a table's score that is added to each table that it joins.
 const SPREAD: f64 = 0.4;
 const LONGEST_PATH: usize = 3;
 
@@ -26,7 +26,7 @@ fn stem(word: &str) -> String {
     word.strip_suffix('e').filter(|stem| stem.len() > 2).unwrap_or(word).into()
 }
 
-/// Splits snake_case and camelCase too.
+/// Splits text into stemmed words, also at snake_case and camelCase boundaries.
 fn words(text: &str) -> Vec<String> {
     let (mut spaced, mut previous) = (String::new(), ' ');
     for character in text.chars() {
@@ -40,7 +40,8 @@ fn words(text: &str) -> Vec<String> {
     words.filter(|word| !STOP_WORDS.split(' ').any(|stop_word| stop_word == *word)).map(stem).collect()
 }
 
-/// Names run words together, as in `countrylanguage`, and questions inflect them.
+/// Scores how well two words match. Partial matches count, since names run words together, as in `countrylanguage`, and
+/// questions inflect them.
 fn similarity(asked: &str, known: &str) -> f64 {
     match (asked.len().min(known.len()), asked == known) {
         (_, true) => 1.0,
@@ -58,7 +59,8 @@ fn vocabulary(table: &Table) -> HashMap<String, f64> {
 }
 
 impl Catalogue {
-    /// By foreign keys, or else by a column that is named like another table's key.
+    /// Lists the tables that each table joins: by foreign keys, or else by a column that is named like another table's
+    /// key.
     fn neighbours(&self) -> Vec<Vec<usize>> {
         let mut keys = HashMap::<_, Vec<_>>::new();
         for (index, table) in self.tables.iter().enumerate() {
@@ -130,7 +132,7 @@ impl Catalogue {
     }
 }
 
-/// `from`, and the tables on the shortest way from it to one that is chosen.
+/// Returns `from` and the tables on the shortest join path from it to a chosen table.
 fn path_to(chosen: &HashSet<usize>, from: usize, neighbours: &[Vec<usize>]) -> Vec<usize> {
     let (mut paths, mut seen) = (VecDeque::from([vec![from]]), HashSet::from([from]));
     while let Some(path) = paths.pop_front() {

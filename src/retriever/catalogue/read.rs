@@ -16,11 +16,11 @@ use crate::{
 pub const LIMITS: Limits = Limits { max_rows: usize::MAX, max_bytes: usize::MAX, timeout: Duration::from_secs(120) };
 
 struct Queries {
-    /// schema, table, is on the path, is a view, comment, sources, and if there are any: is a partition
+    /// Its rows are: schema, table, is on the path, is a view, comment, sources and, on PostgreSQL, is a partition.
     tables: String,
-    /// schema, table, column, type, is required, comment, values
+    /// Its rows are: schema, table, column, type, is required, comment and values.
     columns: String,
-    /// schema, table, constraint, column, and for a foreign key the target's schema, table and column
+    /// Its rows are: schema, table, constraint, column and, for a foreign key, the target's schema, table and column.
     keys: String,
 }
 
@@ -44,7 +44,7 @@ fn sqlite_columns(tables: &str) -> String {
 }
 
 fn postgres() -> Queries {
-    // Extensions' tables are as good as system ones.
+    // The tables of extensions are left out, like system tables.
     let with = "WITH t AS MATERIALIZED (SELECT c.oid, n.nspname, c.relname, c.relkind, c.relispartition FROM pg_class c \
                 JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') \
                 AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' \
@@ -84,7 +84,8 @@ fn postgres() -> Queries {
 const POSTGRES_FUNCTIONS: &str = "SELECT proname, bool_or(pronamespace <> 'pg_catalog'::regnamespace AND typtype IN ('c', 'p')) \
     FROM pg_proc p JOIN pg_type t ON t.oid = p.proargtypes[0] WHERE pronargs - pronargdefaults <= 1 GROUP BY 1";
 
-/// The role's or the database's. The server's own is hidden by the driver's, but its log's zone is set with it.
+/// Finds the time zone that is set for the role or the database. The driver's setting hides the server's own zone, so
+/// the fallback is the log's zone, which is normally set with it.
 const POSTGRES_ZONE: &str = "SELECT quote_literal(coalesce((SELECT substr(setting, 10) \
     FROM pg_db_role_setting, unnest(setconfig) AS setting WHERE setting ILIKE 'timezone=%' \
     AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user)) \
@@ -156,7 +157,8 @@ pub async fn everything(database: &Database, settings: &Settings) -> Result<Cata
     let place = |row: &[Datum]| places.get(&(row[0].text(), row[1].text())).copied();
 
     let mut columns = fetch(database, &queries.columns).await?;
-    // One at a time, since a view over a dropped table, or a virtual table without its module, cannot be read.
+    // Views are read one at a time, since one over a dropped table, or a virtual table without its module, cannot be
+    // read.
     for view in tables.iter().filter(|table| table.is_view && dialect == Dialect::Sqlite) {
         let one = sqlite_columns(&format!("(SELECT {} AS name) m", dialect.text(&view.name)));
         columns.extend(fetch(database, &one).await.unwrap_or_default());

@@ -13,7 +13,7 @@ pub struct Catalogue {
     pub tables: Vec<Table>,
     /// PostgreSQL's functions that take one argument, each with whether that can be a table's row.
     pub unary_functions: HashMap<String, bool>,
-    /// By lowercase name.
+    /// The tables' indices by lowercase name.
     by_name: HashMap<String, Vec<usize>>,
 }
 
@@ -21,10 +21,10 @@ pub struct Catalogue {
 pub struct Table {
     pub schema: String,
     pub name: String,
-    /// Its name alone finds it.
+    /// Whether the table is on the search path, so that its name alone finds it.
     pub is_on_path: bool,
     pub is_view: bool,
-    /// It is read only through its parent.
+    /// Whether the table is a partition, which is read only through its parent.
     pub is_partition: bool,
     pub comment: String,
     /// Text that names the other tables whose rows it shows. `None` where that cannot be known.
@@ -32,7 +32,7 @@ pub struct Table {
     pub columns: Vec<Column>,
     pub primary_key: Vec<String>,
     pub references: Vec<Reference>,
-    /// It has, or may come to have, other columns than these.
+    /// Whether the table has, or may come to have, other columns than the visible ones.
     pub is_narrowed: bool,
     pub filter: Option<Filter>,
 }
@@ -43,14 +43,14 @@ pub struct Column {
     pub kind: String,
     pub is_required: bool,
     pub comment: String,
-    /// An enum's, as SQL.
+    /// An enum's values, as SQL literals.
     pub values: String,
 }
 
 #[derive(PartialEq)]
 pub struct Reference {
     pub columns: Vec<String>,
-    /// A schema and a table.
+    /// The schema and the name of the referenced table.
     pub target: [String; 2],
     pub target_columns: Vec<String>,
 }
@@ -89,7 +89,8 @@ impl Catalogue {
             .collect()
     }
 
-    /// The one on the search path, and among those the one that is spelled the same.
+    /// Finds the table that a name means. It prefers one on the search path, and then one in the same case. An
+    /// ambiguous name finds none.
     pub fn find(&self, name: &[impl AsRef<str>]) -> Option<usize> {
         let fit = |&index: &usize| {
             let (table, parts) = (&self.tables[index], name.iter().rev().map(AsRef::as_ref));

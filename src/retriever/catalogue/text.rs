@@ -16,10 +16,10 @@ use crate::{
 
 const LONGEST_SAMPLE: usize = 60;
 
-/// By column, as SQL.
+/// Sample values by column, as SQL literals.
 pub type Samples = HashMap<String, String>;
 
-/// Text only: it shows how values are spelled, which numbers do not need.
+/// Picks each column's sample values. Only text is sampled, since the model needs to see how it is spelled.
 pub fn samples_of(rows: &Rows, wanted: usize) -> Samples {
     let of_column = |(index, name): (usize, &String)| {
         let texts =
@@ -32,7 +32,7 @@ pub fn samples_of(rows: &Rows, wanted: usize) -> Samples {
     rows.columns.iter().enumerate().map(of_column).collect()
 }
 
-/// On one line, so that stored text cannot pass for more of the schema.
+/// Builds a SQL comment. It stays on one line, so that stored text cannot pass for more of the schema.
 fn remark(parts: &[(&str, &str)]) -> String {
     let parts: Vec<_> =
         parts.iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| format!("{label}{text}")).collect();
@@ -40,7 +40,7 @@ fn remark(parts: &[(&str, &str)]) -> String {
 }
 
 impl Catalogue {
-    /// In quotes only where it needs them.
+    /// Writes a name, in quotes only where it needs them.
     fn identifier(&self, name: &str) -> String {
         let keeps_case = self.dialect != Dialect::Postgres;
         let is_plain = |c: char| {

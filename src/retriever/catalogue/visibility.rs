@@ -34,7 +34,7 @@ impl Catalogue {
         splits.flat_map(|(tables, column)| tables.into_iter().filter_map(move |index| found(index, column))).collect()
     }
 
-    /// Perdure's tables under any prefix, known by the journal's columns.
+    /// Finds Perdure's own tables under any prefix, by the journal's columns.
     fn own_tables(&self) -> Vec<usize> {
         let is_journal = |table: &&Table| {
             table.columns.iter().map(|column| &column.name).eq(["run", "seq", "part", "stamp", "body"])
@@ -96,7 +96,7 @@ impl Catalogue {
         }
     }
 
-    /// Keys must not give away the names of hidden tables and columns.
+    /// Drops the keys that involve hidden tables or columns, since they would give those names away.
     fn drop_broken_keys(&mut self) {
         let has = |table: &Table, columns: &[String]| columns.iter().all(|name| table.column(name).is_some());
         for index in 0..self.tables.len() {
@@ -147,7 +147,7 @@ pub fn restrict(mut all: Catalogue, settings: &Settings) -> Result<Catalogue> {
     let mut visible: HashSet<_> = match &settings.tables {
         Some(tables) => listed(&mut all, tables, settings.from_model)?,
         None => {
-            // A view would be a way round the rules for the tables under it.
+            // Views over restricted tables are hidden, since they would bypass the rules for those tables.
             let has_rules = !(settings.exclude.is_empty() && filtered.is_empty());
             let narrowed = hidden_columns.iter().map(|(index, _)| *index);
             let readers = all

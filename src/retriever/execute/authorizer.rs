@@ -13,12 +13,12 @@ pub const CTE_PREFIX: &str = "perdure_cte_";
 /// The name under which a connection holds its [`ReadPermissions`] as SQLite's client data.
 const CLIENT_DATA: &CStr = c"perdure_read_permissions";
 
-/// What one query may read, in lowercase.
+/// The tables and columns that one query may read, in lowercase.
 #[derive(Clone, Default)]
 pub struct ReadPermissions {
     whole_tables: HashSet<String>,
     columns: HashSet<(String, String)>,
-    /// Those of the row filters, which may read what is hidden.
+    /// The words of the row filters, which may read tables and columns that are hidden.
     filter_words: HashSet<String>,
 }
 

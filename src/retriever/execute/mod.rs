@@ -20,7 +20,7 @@ use crate::{
 };
 
 const CONNECTIONS: u32 = 8;
-/// The database's own timeout comes first. This one is for a server that has stopped answering.
+/// How long to wait beyond the database's own timeout, in case the server has stopped answering.
 const SLACK: Duration = Duration::from_secs(2);
 
 pub struct Database {
@@ -28,7 +28,8 @@ pub struct Database {
     pool: PerProcess<Pool>,
     /// PostgreSQL's time zone, as SQL. The driver connects in UTC, which would move every day's boundary.
     zone: parking_lot::Mutex<String>,
-    /// MySQL's, as it was first seen. Strings are quoted for it, so every query sets it, even if the server's changes.
+    /// MySQL's `sql_mode` as it was first read. Strings are quoted for this mode, so every query sets it, even if the
+    /// server's mode changes.
     sql_mode: OnceLock<String>,
 }
 
@@ -41,7 +42,7 @@ impl Database {
         Self { address, pool: PerProcess::new(), zone: String::from("'UTC'").into(), sql_mode: OnceLock::new() }
     }
 
-    /// Returns the mode that all later queries run in.
+    /// Keeps the first `sql_mode` that it is given, and returns the mode that all later queries run in.
     pub fn keep_sql_mode(&self, mode: String) -> &str {
         self.sql_mode.get_or_init(|| mode)
     }
@@ -58,7 +59,7 @@ impl Database {
         self.pool().close().await;
     }
 
-    /// `permit` is what SQLite's authorizer allows; without one the query is Perdure's own.
+    /// Runs a query within `limits`. `permissions` is what SQLite's authorizer allows; Perdure's own queries have none.
     pub async fn run(&self, sql: &str, limits: Limits, permissions: Option<ReadPermissions>) -> Result<Rows> {
         let mut lease = self.pool().lease().await;
         loop {

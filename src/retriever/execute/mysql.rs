@@ -15,7 +15,8 @@ pub async fn run(
     limits: Limits,
     sql_mode: Option<&String>,
 ) -> sqlx::Result<(Rows, bool)> {
-    // A mode is a list of the server's own words. Zero is the empty one, even where an empty string is NULL.
+    // A mode holds only the server's own keywords, so it needs no escaping. The empty mode is sent as zero, which works
+    // even where an empty string is NULL.
     let mode = sql_mode.map_or(String::new(), |mode| match &**mode {
         "" => ", sql_mode = 0".into(),
         mode => format!(", sql_mode = '{mode}'"),
@@ -33,13 +34,13 @@ pub async fn run(
     let mut stream = sqlx::raw_sql(AssertSqlSafe(sql)).fetch(&mut *connection);
     while let Some(row) = stream.try_next().await? {
         if !rows.take(&row, limits, |index| datum(&row, index))? {
-            // Closing the connection is the one way to stop the rest.
+            // The connection is not reused, since closing it is the one way to stop the remaining rows.
             return Ok((rows, false));
         }
     }
     drop(stream);
     if began.elapsed() >= limits.timeout {
-        // A function that is interrupted may just return, and leave a wrong result.
+        // An interrupted function may return a wrong result without an error, so this waits for the caller's timeout.
         std::future::pending::<()>().await;
     }
     if rows.columns.is_empty() {

@@ -1,4 +1,5 @@
-//! Plain-text queries only: they need no prepared statement for a pooler to mix up, and every type has a text form.
+//! Runs a query on PostgreSQL as plain text, which needs no prepared statement for a pooler to mix up, and in which
+//! every type has a text form.
 
 use std::{iter::Peekable, str::Chars};
 
@@ -89,7 +90,7 @@ fn scalar(kind: &'static str, text: &str) -> Datum {
     }
 }
 
-/// The server allows six dimensions, which bounds the recursion.
+/// Parses an array's text form. The server allows six dimensions, which bounds the recursion.
 fn array(kind: &'static str, text: &mut Peekable<Chars>) -> Datum {
     let mut items = Vec::new();
     text.next();

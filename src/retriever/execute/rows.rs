@@ -17,8 +17,8 @@ pub enum Datum {
     Float(f64),
     Text(String),
     Bytes(Vec<u8>),
-    /// A value in its usual SQL spelling, for the host to make its own `decimal`, `date`, `time`, `datetime`,
-    /// `interval`, `uuid` or `json` of.
+    /// A type's name and a value in its usual SQL text form, from which the host makes its own `decimal`, `date`,
+    /// `time`, `datetime`, `interval`, `uuid` or `json`.
     TextEncoded(&'static str, String),
     Array(Vec<Datum>),
 }
@@ -45,7 +45,7 @@ impl Datum {
         }
     }
 
-    /// Falls back on the text, for a value such as MySQL's `1.2e400`.
+    /// Parses a number, and keeps the text of one that cannot be parsed.
     pub(super) fn parsed<T: std::str::FromStr>(text: &str, make: impl FnOnce(T) -> Self) -> Self {
         text.parse().map_or_else(|_| Datum::Text(text.into()), make)
     }
@@ -60,7 +60,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// Returns whether there is room for more.
+    /// Adds a row unless that would exceed a limit. Returns whether more rows are wanted.
     pub(super) fn take<R: sqlx::Row>(
         &mut self,
         row: &R,

@@ -15,7 +15,8 @@ use super::{
 /// Bounds the memory that one value can take, whatever is done with it.
 const LONGEST_VALUE: c_int = 64 << 20;
 
-/// The connection serves this one query, so that its authorizer never has to change.
+/// Runs a query, and returns its rows and whether the connection can be reused. A connection with an authorizer serves
+/// only one query, so that its authorizer never has to change.
 pub async fn run(
     connection: &mut SqliteConnection,
     sql: &str,
@@ -39,7 +40,7 @@ pub async fn run(
     while let Some(row) = stream.try_next().await?
         && rows.take(&row, limits, |index| datum(&row, index))?
     {}
-    // One that has run only Perdure's own query has no authorizer yet, and its schema is already parsed.
+    // A connection that has run only Perdure's own queries is reused: it has no authorizer, and has parsed the schema.
     Ok((rows, is_reusable))
 }
 

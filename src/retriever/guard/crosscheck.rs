@@ -1,5 +1,5 @@
-//! A second look that does not use the parser, which is lenient and may read a query otherwise than the database:
-//! it takes `SELECT secret LIKE FROM t` for a comparison with a column named FROM. Every token that the database could
+//! A second check that does not use the parser, which is lenient and may read a query otherwise than the database: it
+//! takes `SELECT secret LIKE FROM t` for a comparison with a column named FROM. Every token that the database could
 //! take for a table or a function must be one that the walk has dealt with.
 
 use sqlparser::tokenizer::Token;
@@ -18,12 +18,13 @@ const SYNTAX: &str = "against all and any array as between binary bit by case ca
     ilike in index intersect interval is join json_table key lateral like limit match materialized mod nchar not numeric \
     of offset on or over overlaps overlay partition position regexp rlike rollup row select sets some substr substring \
     then time timestamp to trim union unnest using values varchar varying when where xor zone";
-/// Reserved in every dialect. Ending a FROM clause too early would hide the tables after it.
+/// The words that end a FROM clause. Each is reserved in every dialect, since ending the clause too early would hide
+/// the tables after it.
 const AFTER_FROM: &str = "where having limit union select";
 
 #[derive(Clone, Copy, Default)]
 struct Level {
-    /// Elsewhere FROM belongs to a function, as in `EXTRACT(year FROM day)`.
+    /// Whether this level holds a SELECT. Elsewhere FROM belongs to a function, as in `EXTRACT(year FROM day)`.
     is_select: bool,
     in_from: bool,
 }
@@ -119,7 +120,7 @@ impl Tokens {
         Ok(())
     }
 
-    /// SQLite lets a table be named `with`.
+    /// Whether the `with` at `index` begins a CTE. SQLite also lets a table be named `with`.
     fn begins_cte(&self, index: usize) -> bool {
         self.is_checked(index + 1 + usize::from(self.bare_word(index + 1) == "recursive"))
     }

@@ -70,7 +70,7 @@ fn values_in(expr: &Expr) -> Vec<&Expr> {
 pub fn keep_strings(query: &Query, tokens: &mut Tokens) {
     let _ = visit_expressions(query, |expr| {
         for ident in values_in(expr).into_iter().filter_map(double_quoted) {
-            // One that cannot be replaced stays a name, and at worst an error.
+            // An identifier that cannot be replaced stays a name, which at worst causes an error.
             drop(tokens.replace(&[ident], Dialect::Sqlite.identifier(&ident.value)));
         }
         ControlFlow::<()>::Continue(())

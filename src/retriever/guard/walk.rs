@@ -35,7 +35,7 @@ pub struct Walk<'a> {
     functions: &'a [String],
     params: &'a Params,
     tokens: &'a mut Tokens,
-    /// Those of each enclosing query.
+    /// The CTEs of each enclosing query.
     ctes: Vec<Vec<Cte>>,
     permissions: ReadPermissions,
     /// The names of table functions' results.
@@ -74,13 +74,15 @@ impl<'a> Walk<'a> {
         Self { catalogue, functions, params, tokens, ctes, permissions, function_aliases }
     }
 
-    /// PostgreSQL reads `x.f` as the call `f(x)` when `x` has no such field.
+    /// Checks the field names that could be calls, and returns what the query may read. PostgreSQL reads `x.f` as the
+    /// call `f(x)` when `x` has no such field.
     pub fn finish(self) -> Result<ReadPermissions> {
         let name = |index: usize| match self.tokens.get(index) {
             Some(Token::Word(word)) => Some(self.fold(&word.to_ident(Span::empty()))),
             _ => None,
         };
-        // As in `(x).a.f`. A chain of plain names is a schema, a table and a column.
+        // This finds fields of an expression, as in `(x).a.f`. A chain of plain names is a schema, a table and a
+        // column.
         let is_in_chain = |dot: usize| {
             let mut dots = (1..=dot).rev().step_by(2).take_while(|dot| self.tokens.get(*dot) == Some(&Token::Period));
             dots.any(|dot| name(dot - 1).is_none())
@@ -123,7 +125,8 @@ impl<'a> Walk<'a> {
     fn table_function(&mut self, name: &ObjectName, alias: &Option<TableAlias>) -> Result<()> {
         let name = self.call(name)?;
         if self.catalogue.dialect == Dialect::Sqlite {
-            // SQLite reads any table this way, even one that is named like a function.
+            // SQLite allows call syntax on any table, even one that is named like a function, so only two names are
+            // accepted.
             if !["json_each", "json_tree"].contains(&&*name) {
                 return refuse(format!("{name}(...) cannot be used as a table; only json_each and json_tree can"));
             }
@@ -147,7 +150,8 @@ impl<'a> Walk<'a> {
         self.catalogue.find(&spelled)
     }
 
-    /// `needs_name` unless it has an alias, or stands where it cannot have one.
+    /// Replaces a table's name with its visible part. `needs_name` adds the name as an alias, and is false if the table
+    /// has an alias or cannot have one here.
     fn point_at_visible_part(&mut self, name: &ObjectName, needs_name: bool) -> Result<()> {
         let written = parts(name)?;
         let last = written[written.len() - 1];
@@ -183,7 +187,8 @@ impl<'a> Walk<'a> {
         }
         let columns: Vec<_> = table.columns.iter().map(|column| self.tokens.quoted(&column.name)).collect();
         let Some(filter) = &table.filter else { return Ok(format!("(SELECT {} FROM {name})", columns.join(", "))) };
-        // Keeps the planner from trying the query's own conditions on other rows first: an error could quote one.
+        // This clause keeps the query planner from trying the query's own conditions on hidden rows first, since an
+        // error could quote such a row.
         let fence = match self.catalogue.dialect {
             Dialect::Sqlite => "LIMIT -1 OFFSET 0",
             Dialect::Postgres => "OFFSET 0",
@@ -202,8 +207,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// PostgreSQL lets a query that groups by a table's key select its other columns, but a subquery has no key.
-    /// Grouping by those columns too means the same.
+    /// Adds a restricted table's columns to a GROUP BY on its key, which means the same. PostgreSQL lets a query that
+    /// groups by a table's key select its other columns, but the subquery that replaces the table has no key.
     fn widen_grouping(&mut self, select: &Select) {
         let GroupByExpr::Expressions(groups, _) = &select.group_by else { return };
         let columns: Vec<_> = groups.iter().filter_map(|group| grouped_column(select, group)).collect();

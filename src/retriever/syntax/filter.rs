@@ -55,7 +55,7 @@ impl Filter {
         })
     }
 
-    /// With NULL for each value, to see whether the database knows its names.
+    /// Returns the condition with NULL for each parameter, for checking that the database knows its names.
     pub fn unbound(&self) -> Result<String> {
         let names = (0..self.tokens.len()).filter_map(|index| match self.tokens.get(index)? {
             Token::Placeholder(name) => Some((name.get(1..)?.to_owned(), Param::Null)),
@@ -64,7 +64,7 @@ impl Filter {
         self.bound(&names.collect())
     }
 
-    /// Among them are all the tables and columns that it reads.
+    /// Returns the condition's words, which include all the tables and columns that it reads.
     pub fn words(&self) -> impl Iterator<Item = &str> {
         self.tokens.words()
     }

@@ -35,7 +35,7 @@ impl Tokens {
         parser.with_tokens_with_locations(shown.collect())
     }
 
-    /// The one statement that all the tokens make.
+    /// Parses the tokens, which must make exactly one statement.
     pub fn statement(&self) -> Result<Statement> {
         if self.get(0).is_none() || (0..self.len()).any(|index| self.get(index) == Some(&Token::SemiColon)) {
             return refuse("exactly one statement must be given; write a single SELECT");

@@ -1,4 +1,5 @@
-//! Valid SQL that the parser does not know. It is shown a token that it does know, or none; the original is what runs.
+//! Workarounds for valid SQL that the parser does not know. The parser is given a token that it does know, or none, and
+//! the original is what runs.
 
 use sqlparser::{
     keywords::Keyword,
@@ -8,13 +9,13 @@ use sqlparser::{
 use super::tokens::Tokens;
 use crate::database::Dialect;
 
-/// Keywords of other databases, and ordinary names in these.
+/// Words that the parser takes for keywords of other databases, but that are ordinary names in the supported ones.
 const ORDINARY: &str = "top open settings format sample start view pivot unpivot qualify prewhere cluster distribute sort \
                         global anti semi connect asof prior";
 const MYSQL_UNITS: &str = "year_month day_hour day_minute day_second day_microsecond hour_minute hour_second \
                            hour_microsecond minute_second minute_microsecond second_microsecond";
 
-/// What the parser sees at `index`.
+/// Returns the token that the parser gets in place of the one at `index`, or `None` to leave it out.
 pub fn token_for_parser(tokens: &Tokens, index: usize) -> Option<Token> {
     let (token, is_sqlite, is_mysql) =
         (tokens.get(index)?, tokens.dialect == Dialect::Sqlite, tokens.dialect == Dialect::MySql);

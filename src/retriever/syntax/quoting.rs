@@ -38,7 +38,8 @@ impl Quoting {
         }
     }
 
-    /// `sql` must not hold NUL, which stands in for a backslash that the tokenizer is not to see.
+    /// Splits SQL into tokens. `sql` must not hold NUL, which stands in for a backslash that the tokenizer is not to
+    /// see.
     pub fn tokenize(self, grammar: &dyn Grammar, sql: &str) -> Result<Vec<TokenWithSpan>, TokenizerError> {
         let sql = if self.no_backslash_escapes { sql.replace('\\', "\0") } else { sql.into() };
         let mut tokens = Tokenizer::new(grammar, &sql).tokenize_with_location()?;

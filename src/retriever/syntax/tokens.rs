@@ -17,14 +17,14 @@ use crate::{
 };
 
 const MAX_BYTES: usize = 100_000;
-/// These two also bound the depth of the tree, and so the stack.
+/// The limits on tokens and parentheses also bound the depth of the tree, and so the stack.
 const MAX_TOKENS: usize = 5_000;
 pub const MAX_PARENTHESES: usize = 32;
 
 pub struct Tokens {
     pub dialect: Dialect,
     quoting: Quoting,
-    /// Each with whether space came before it.
+    /// Each token, with whether space came before it.
     tokens: Vec<(Token, bool)>,
     replaced: HashMap<usize, String>,
     inserted: HashMap<usize, String>,
@@ -45,12 +45,12 @@ pub fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
     }
 }
 
-/// Which token this is. The parser is given spans that count tokens.
+/// Returns the index of the token with this span. The parser is given spans that count tokens.
 pub fn position(span: Span) -> usize {
     (span.start.column as usize).wrapping_sub(1)
 }
 
-/// A word that can begin a line of a query.
+/// Whether this word can begin a line of a query.
 pub fn is_clause_word(word: &str) -> bool {
     let Token::Word(Word { keyword, .. }) = Token::make_keyword(word) else { return false };
     RESERVED_FOR_TABLE_ALIAS.contains(&keyword) || matches!(keyword, Keyword::AND | Keyword::OR | Keyword::FROM)
@@ -79,7 +79,7 @@ impl Tokens {
                     is_spaced = true;
                     continue;
                 }
-                // Within brackets it is a slice.
+                // `:name` is a parameter, except within brackets, where the colon makes a slice.
                 (Token::Word(word), Some((last @ Token::Colon, _))) if !is_spaced && brackets == 0 => {
                     *last = Token::Placeholder(format!(":{}", word.value));
                     if matches!(&tokens[..], [.., (Token::Word(word), _), _] if word.keyword == Keyword::IN) {
@@ -120,7 +120,7 @@ impl Tokens {
         self.tokens.get(index).map(|(token, _)| token)
     }
 
-    /// In lowercase, and empty for anything but a word without quotes.
+    /// Returns the word at `index` in lowercase, or the empty string for anything but a word without quotes.
     pub fn bare_word(&self, index: usize) -> String {
         match self.get(index) {
             Some(Token::Word(word)) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
@@ -128,7 +128,7 @@ impl Tokens {
         }
     }
 
-    /// It follows `name.`, and so is no keyword.
+    /// Whether the token follows `name.`, and so is no keyword.
     pub fn is_field(&self, index: usize) -> bool {
         self.get(index.wrapping_sub(1)) == Some(&Token::Period)
             && matches!(self.get(index.wrapping_sub(2)), Some(Token::Word(_)))
@@ -143,7 +143,7 @@ impl Tokens {
         self.checked.contains(&index)
     }
 
-    /// A name that the database made up from the query's text, as it would be without our changes.
+    /// Undoes the guard's replacements in a column name that the database derived from the query's text.
     pub fn original_name(&self, name: &str) -> String {
         let mut changes: Vec<_> = self.changes.iter().collect();
         changes.sort_by_key(|(new, _)| std::cmp::Reverse(new.len()));
@@ -176,7 +176,7 @@ impl Tokens {
         if ident.quote_style.is_some() { self.quoted(&ident.value) } else { ident.value.clone() }
     }
 
-    /// SQLite reads an unknown name in double quotes as a string, but never one in backticks.
+    /// Quotes a name. SQLite gets backticks, since it reads an unknown name in double quotes as a string.
     pub fn quoted(&self, name: &str) -> String {
         if self.dialect == Dialect::Postgres { Dialect::Postgres } else { Dialect::MySql }.identifier(name)
     }
@@ -243,7 +243,8 @@ impl Tokens {
         })
     }
 
-    /// PostgreSQL reads this form the same under any setting. MySQL is given the `sql_mode` that it is written for.
+    /// Writes a string literal. PostgreSQL reads this form the same under any setting, and MySQL is given the
+    /// `sql_mode` that it is written for.
     fn string(&self, text: &str) -> Result<String> {
         if text.contains('\0') {
             return refuse("a string cannot hold NUL");

@@ -17,7 +17,7 @@ use super::sys;
 pub const IDLE_FILES_KEPT: usize = 32;
 
 pub fn table() -> MutexGuard<'static, Table> {
-    // Not parking_lot: unlocking its mutex in a forked child can wait for threads that are gone.
+    // This is not parking_lot's mutex, because unlocking that in a forked child can wait for threads that are gone.
     static TABLE: Mutex<Table> = Mutex::new(Table { files: BTreeMap::new(), in_use: BTreeMap::new(), closes: 0 });
     TABLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -43,7 +43,8 @@ struct Descriptor {
 
 #[derive(Default)]
 struct OpenFile {
-    /// Holds all our locks. SQLite never gets it: a memory mapping would keep it, locks and all, alive in a child.
+    /// The descriptor that holds all our locks. SQLite never gets it, since a memory mapping would keep it and its
+    /// locks alive in a child.
     private: Option<Descriptor>,
     parked: Vec<Descriptor>,
     in_use: usize,
@@ -55,7 +56,7 @@ impl Table {
         let writable = flags & libc::O_ACCMODE != libc::O_RDONLY;
         sys::fill_standard_streams();
         if flags & libc::O_EXCL != 0 {
-            // A temporary file, which no one else opens.
+            // This is a temporary file, which no one else opens.
             return Ok(sys::open(path, flags, mode)?.into_raw_fd());
         }
         let descriptor = match self.unpark(path, writable) {
@@ -79,7 +80,7 @@ impl Table {
         Ok(number)
     }
 
-    /// Takes a descriptor back from SQLite. False if it was not lent.
+    /// Takes a descriptor back from SQLite. Returns false if the table does not own it.
     pub fn close(&mut self, number: RawFd) -> bool {
         let Some(descriptor) = self.in_use.remove(&number) else { return false };
         self.closes += 1;
@@ -96,7 +97,7 @@ impl Table {
         true
     }
 
-    /// The descriptor to lock through instead of `number`. It stays open while `number` is lent.
+    /// Returns the descriptor to lock through instead of `number`. It stays open while SQLite uses `number`.
     pub fn private_for(&self, number: RawFd) -> Option<RawFd> {
         let file = self.files.get(&self.in_use.get(&number)?.inode)?;
         Some(file.private.as_ref()?.file.as_raw_fd())
@@ -136,7 +137,7 @@ impl Table {
             Some(_) if file.in_use > 0 => return Err(io::Error::from_raw_os_error(libc::EACCES)),
             _ => {}
         }
-        // Writable even for a reader, since a writer may join it.
+        // The descriptor is writable even for a reader, since a writer may join it.
         let (opened, writable) = match sys::open(path, libc::O_RDWR | libc::O_NOFOLLOW, 0) {
             Err(_) if !wanted.writable => (sys::open(path, libc::O_RDONLY | libc::O_NOFOLLOW, 0)?, false),
             outcome => (outcome?, true),

@@ -41,7 +41,7 @@ fn set(&Hook(name, function): &Hook) -> Result<(), String> {
 unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_int) -> c_int {
     // SAFETY: SQLite passes a C string.
     let path = unsafe { CStr::from_ptr(path) };
-    // Unlocking the table may change errno, so that comes first.
+    // Unlocking the table may change errno, so errno is set afterwards.
     let outcome = files::table().open(path, flags, mode);
     outcome.inspect_err(sys::set_errno).unwrap_or(-1)
 }
@@ -83,7 +83,8 @@ unsafe extern "C" fn fstat(descriptor: c_int, status: *mut libc::stat) -> c_int 
     unsafe { tag_with_generation(libc::fstat(descriptor, status), status) }
 }
 
-/// SQLite remembers its locks by device and inode. In a child those records are false, so it must not find them.
+/// Makes device numbers differ in each forked child. SQLite remembers its locks by device and inode, and a child must
+/// not find those records, since it does not hold the locks.
 unsafe fn tag_with_generation(result: c_int, status: *mut libc::stat) -> c_int {
     if result == 0 {
         // SAFETY: the call has filled it in. The kernel's device numbers use only the low 32 bits.

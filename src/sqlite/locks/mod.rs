@@ -21,7 +21,7 @@ mod sys;
 #[cfg(test)]
 mod tests;
 
-/// Must run once, before SQLite opens any file.
+/// Installs the hooks and checks their effect. It must run once, before SQLite opens any file.
 pub fn install() -> Result<(), String> {
     fork::watch()?;
     hooks::replace(&hooks::for_forks())?;

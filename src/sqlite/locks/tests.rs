@@ -52,7 +52,7 @@ fn a_lock_taken_by_a_reader_is_upgraded_and_released_by_a_writer() {
     let folder = tempfile::tempdir().unwrap();
     let (original, path) = (folder.path().join("original.db"), folder.path().join("copy.db"));
     drop(writer(&original));
-    // A copy, so that its first opening is read-only.
+    // The file is a copy, so that its first opening is read-only.
     fs::copy(&original, &path).unwrap();
     let observer = File::open(&path).unwrap();
 
@@ -109,7 +109,7 @@ fn reopening_reuses_descriptors() {
     for _ in 0..2000 {
         drop((wal_writer(&path), reader(&path)));
     }
-    // Database, log and shared memory: at most a private descriptor and one for each connection.
+    // The database, the log and the shared memory each have at most a private descriptor and one for each connection.
     assert!(descriptors_under(folder.path()) <= 9);
 }
 

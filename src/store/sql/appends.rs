@@ -6,7 +6,8 @@ use crate::{database::Dialect, journal::Summary, store::Append};
 
 /// Entries span rows of this size, to stay well below MariaDB's 16 MiB packet even in hex.
 const LARGE_PART: usize = 1 << 20;
-/// A longer row of SQLite's spills into a page of its own, mostly empty. Small entries are cut to fit instead.
+/// The largest part that fits a SQLite page's cell. A longer row spills into a page of its own, mostly empty, so small
+/// entries are cut to this size.
 const SQLITE_CELL: usize = 940;
 const SQLITE_SMALL_ENTRY: usize = 16 << 10;
 
@@ -67,7 +68,7 @@ impl Tables {
     /// Inserts those of the rows for which `table` has a row `e` that meets `condition`, and locks that row against
     /// deletion. The condition is given the new row's run, number and stamp.
     ///
-    /// A join, since MariaDB copies the whole table for a subquery on it. Each form fixes the join's order.
+    /// It uses a join, since MariaDB copies the whole table for a subquery on it. Each form fixes the join's order.
     pub fn insert_parts(&self, rows: Vec<Vec<String>>, table: &str, condition: impl Fn([&str; 3]) -> String) -> String {
         let dialect = self.dialect;
         let lock = match dialect {
@@ -94,7 +95,7 @@ impl Tables {
         format!("(SELECT 1 FROM {} e WHERE {}) = 1", self.entries, is_first_part([run, seq, stamp]))
     }
 
-    /// The stamps of those of `appends` that are in the table.
+    /// Returns a query for the stamps of those of `appends` that are stored.
     pub fn stored_query(&self, appends: &[&Append]) -> String {
         let key = |append: &&Append| {
             vec![self.dialect.bytes(&append.nonce.0), append.seq.to_string(), append.stamp.to_string()]

@@ -45,7 +45,8 @@ impl Session {
         outcome.unwrap_or_else(|_| Err(Error::Unavailable("the write was interrupted".into())))
     }
 
-    /// A task of its own, so that no caller's cancellation can drop a commit half way.
+    /// Starts a committer if one is needed. It is a task of its own, so that no caller's cancellation can drop a commit
+    /// half way.
     fn start_committer(self: &Arc<Self>, is_needed: impl FnOnce(&Waiting) -> bool) {
         let mut waiting = self.queue.0.lock();
         if is_needed(&waiting) {
@@ -73,7 +74,8 @@ impl Session {
                 }
                 Err(_) => batch.into_iter().for_each(|waiter| drop(tokio::spawn(self.clone().commit_alone(waiter)))),
             }
-            // Others' appends are not for a lent thread, and a commit on this one has kept other tasks waiting.
+            // The task yields before the next batch. A caller's thread should not commit other callers' appends, and a
+            // commit on a runtime thread has kept other tasks waiting.
             if !self.queue.0.lock().appends.is_empty() {
                 tokio::task::yield_now().await;
             }
@@ -85,7 +87,7 @@ impl Session {
         drop(waiter.send(accepted.map(|accepted| accepted[0])));
     }
 
-    /// An empty batch ends the committer.
+    /// Takes the next batch from the queue. An empty batch ends the committer.
     fn next_batch(&self) -> Vec<Waiter> {
         let mut waiting = self.queue.0.lock();
         let (mut batch, mut bytes) = (Vec::new(), 0);

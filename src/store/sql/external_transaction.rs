@@ -15,7 +15,8 @@ impl SqlStore {
         self.tables.dialect
     }
 
-    /// The SQLite file, if another copy of SQLite in this process may write to it.
+    /// Returns the SQLite file, or `None` for a server. It fails unless another copy of SQLite in this process may
+    /// write to the file.
     pub fn shared_file(&self) -> Result<Option<&Path>> {
         let Address::Sqlite(path) = &self.address else { return Ok(None) };
         crate::sqlite::protection().map(|()| Some(&**path)).map_err(|reason| {
@@ -23,7 +24,7 @@ impl SqlStore {
         })
     }
 
-    /// One text that two connections agree on only if they see the same tables of the same server.
+    /// Returns a query whose result is the same on two connections only if they see the same tables of the same server.
     pub fn identity_query(&self) -> String {
         match (self.dialect(), &self.tables.schema) {
             (Dialect::Postgres, _) => format!(
@@ -42,7 +43,7 @@ impl SqlStore {
         Ok(rows.first().map(|row| row.text(0).into()).unwrap_or_default())
     }
 
-    /// Has a row only in the store's own database, and while `owner` holds the run.
+    /// Returns a query that has a row only in the store's own database, and only while `owner` holds the run.
     pub fn ownership_query(&self, nonce: Nonce, owner: u64) -> String {
         format!(
             "SELECT 1 FROM {} WHERE nonce = {} AND owner = {owner}",
@@ -51,7 +52,7 @@ impl SqlStore {
         )
     }
 
-    /// The first counts the version table, and the second reads it.
+    /// Returns a query for whether the version table exists, and one that reads it.
     pub fn version_queries(&self) -> (String, String) {
         (self.tables.existence_query(), self.tables.version_query())
     }
@@ -60,7 +61,7 @@ impl SqlStore {
         schema::check_version(&self.address, from, self.create_tables).map(|()| self.tables.migration(from))
     }
 
-    /// Rows of `seq`, `part` and `body`.
+    /// Returns a query for the `seq`, `part` and `body` of a run's entries from `start` on.
     pub fn entries_query(&self, run_id: &str, start: u64) -> String {
         let Tables { dialect, runs, entries, .. } = &self.tables;
         format!(
@@ -70,7 +71,8 @@ impl SqlStore {
         )
     }
 
-    /// The first statement affects one row if the entry is accepted, and only then may the others run.
+    /// Returns the statements that append an entry. The first affects one row if the entry is accepted, and only then
+    /// may the others run.
     ///
     /// The transaction's snapshot may not show the entry's predecessor, so the earlier entry `visible` stands in for
     /// it. Locking that row, which never changes, keeps the run from being deleted and holds up nobody else.
@@ -92,7 +94,8 @@ impl SqlStore {
         sql
     }
 
-    /// SQLite has one writer. While this is held our own writes queue, instead of polling for the file's lock.
+    /// Holds the store's one SQLite writer for an external transaction. Meanwhile the store's own writes queue, instead
+    /// of polling for the file's lock.
     pub async fn hold_write_lock(&self) -> Option<Lease> {
         match self.dialect() {
             Dialect::Sqlite => Some(self.session().writers().lease_external().await),

@@ -82,7 +82,7 @@ impl Index for SqlStore {
         if nonces.is_empty() {
             return Ok(0);
         }
-        // Asked again, since a failed run may have been resumed meanwhile.
+        // The conditions are checked again, since a failed run may have been resumed meanwhile.
         let orphans = |table| {
             format!(
                 "DELETE FROM {table} WHERE run IN ({nonces}) AND run NOT IN (SELECT nonce FROM {runs} WHERE nonce IN ({nonces}))"

@@ -39,14 +39,15 @@ pub struct SqlStore {
     session: PerProcess<Arc<Session>>,
 }
 
-/// PostgreSQL would sort every match of a condition that it wrongly takes to be rare. One request is one transaction.
+/// Makes PostgreSQL read in index order. It would otherwise sort every match of a condition that it wrongly takes to be
+/// rare. The settings last for one request, which is one transaction.
 const IN_INDEX_ORDER: &str = "SET LOCAL enable_sort = off; SET LOCAL jit = off; ";
 
-/// A run as it is read: `(id, entries)`.
+/// Each run's id and entries, by its nonce.
 type Journals = BTreeMap<Nonce, (Name, Vec<Bytes>)>;
 
 impl SqlStore {
-    /// Connects only when first used.
+    /// Makes a store, which connects only when it is first used.
     pub fn new(address: Address, options: Options) -> Result<Self> {
         let Options { schema, table_prefix, pool_size, create_tables } = options;
         if address.dialect() == Dialect::Sqlite {
@@ -80,9 +81,9 @@ impl SqlStore {
 
     /// The entries from `start` on of the runs that `runs` (a query for `nonce` and `id`) selects, in one snapshot.
     async fn read_journals(&self, runs: &str, start: u64) -> Result<Journals> {
-        // Sorted here: MySQL runs out of sort memory when the rows carry blobs.
+        // The rows are sorted here and not in SQL, because MySQL runs out of sort memory when they carry blobs.
         let (entries, of_run) = (&self.tables.entries, format!("e.run = r.nonce AND e.seq >= {start}"));
-        // One look-up for each run, also where the statistics of a new table suggest reading all of it.
+        // The join makes one index look-up for each run, even where a new table's statistics suggest reading all of it.
         let join = match self.tables.dialect {
             Dialect::Sqlite => format!("CROSS JOIN {entries} e WHERE {of_run}"),
             Dialect::Postgres => format!("CROSS JOIN LATERAL (SELECT * FROM {entries} e WHERE {of_run} OFFSET 0) AS e"),
@@ -128,7 +129,7 @@ impl Store for SqlStore {
         let Some(mut run) = self.session().read(find, &[Column::Bytes]).await?.rows.pop() else { return Ok(()) };
         let nonce = dialect.bytes(&run.take_bytes(0));
         let delete = |(table, key)| format!("DELETE FROM {table} WHERE {key} = {nonce}");
-        // The entries twice: the first pass may have waited for a transaction that added one.
+        // The entries are deleted twice, because the first pass may have waited for a transaction that added one.
         let deletes = [(entries, "run"), (runs, "nonce"), (labels, "run"), (entries, "run")].map(delete);
         self.session().write(deletes.into()).await.map(drop)
     }

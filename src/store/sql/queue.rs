@@ -1,4 +1,4 @@
-//! Finding the runs that a worker should take up.
+//! Finds the runs that a worker should execute.
 
 use super::{
     SqlStore,
@@ -14,17 +14,19 @@ use crate::{
 /// How long other workers keep away from a run that one is about to claim.
 const RESERVATION: Millis = 2_000;
 
-/// A kind of run, with a text that its rows may have in the `version` column. No version is the empty text.
+/// A workflow and version, with a text that its rows may have in the `version` column. The empty text stands for no
+/// version.
 type IndexedKind<'a> = (&'a WorkflowKey, String);
 
-/// `None` if the row is of none of the kinds.
+/// Reads a row as a candidate, or returns `None` if it is of none of the `kinds`.
 fn candidate(row: &Row, kinds: &[IndexedKind]) -> Option<Candidate> {
     let (kind, _) = kinds.iter().find(|(kind, version)| *kind.workflow == *row.text(1) && version == row.text(2))?;
     Some(Candidate { id: row.text(0).into(), kind: WorkflowKey::clone(kind), seq: row.int(3).unwrap_or(0) as u64 })
 }
 
 impl Tables {
-    /// Rows of format 1 may hold as much of a long version as the column took, instead of its digest.
+    /// Lists the texts under which each version may be indexed. Rows of format 1 may hold as much of a long version as
+    /// the column took, instead of its digest.
     fn indexed_kinds<'a>(&self, wanted: &'a [WorkflowKey]) -> Vec<IndexedKind<'a>> {
         let forms = |kind: &'a WorkflowKey| {
             let version = kind.version.as_deref().unwrap_or_default();
@@ -62,7 +64,7 @@ impl SqlStore {
         // Timers go by the applications' clocks, and runs that are due at once by the database's.
         let now = format!("{}({now}, {})", if *dialect == Dialect::Sqlite { "MAX" } else { "GREATEST" }, dialect.now());
         let is_free = if reserved_too { "1 = 1".into() } else { self.tables.is_unreserved() };
-        // One range of the index for each, so that nothing has to be sorted but the few rows that are returned.
+        // Each kind reads one range of the index, so that only the few rows that are returned have to be sorted.
         let oldest = |kind| {
             format!(
                 "SELECT * FROM (SELECT id, workflow, version, seq, wake_at FROM {runs} \
@@ -92,7 +94,7 @@ impl SqlStore {
             self.tables.is_unreserved()
         );
         let (begin, until) = (dialect.begin(), format!("{} + {RESERVATION}", dialect.now()));
-        // One request each, so that a frozen worker holds no lock.
+        // The whole transaction is one request, so that a frozen worker holds no lock.
         let sql = match dialect {
             Dialect::MySql => format!(
                 "{begin}; SET @until = {until}; \
@@ -112,7 +114,8 @@ impl SqlStore {
 
     pub(super) async fn held_runs(&self, wanted: &[WorkflowKey]) -> Result<Vec<HeldRun>> {
         let Tables { dialect, runs, .. } = &self.tables;
-        // Filtered here, so that no planner prefers the index that holds every run of a workflow.
+        // The kinds are filtered here and not in SQL, so that no query planner prefers the index that holds every run
+        // of a workflow.
         let sql = format!(
             "SELECT id, workflow, version, seq, owner, process, lease_until - {} FROM {runs} WHERE owner >= 0",
             dialect.now()

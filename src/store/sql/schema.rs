@@ -8,7 +8,7 @@ use crate::{
     journal::is_indexable,
 };
 
-/// Each takes the tables from the version at its index to the next. Add to the list; never change one.
+/// Each migration takes the tables from the version at its index to the next. Add to the list; never change one.
 const MIGRATIONS: &[fn(&Tables) -> Vec<String>] = &[first_version];
 pub const BY_HAND: &str = "have a role that may create tables run the statements from store.schema_sql()";
 pub const VERSION: usize = MIGRATIONS.len();
@@ -40,7 +40,7 @@ pub fn indexed_version(version: &str) -> String {
     if is_indexable(version) { version.into() } else { format!("xxh3:{:032x}", xxh3_128(version.as_bytes())) }
 }
 
-/// Whether tables of this version can be used, once migrated.
+/// Checks that tables of this version can be used, after a migration if one is allowed.
 pub fn check_version(address: &Address, version: usize, may_migrate: bool) -> Result<()> {
     if version > VERSION {
         return Err(Error::Store(format!(
@@ -77,7 +77,7 @@ impl Tables {
         })
     }
 
-    /// Counts the tables named like `meta`, without an error for the server to log.
+    /// Returns a query for whether the `meta` table exists. It causes no error for the server to log.
     pub fn existence_query(&self) -> String {
         let name = format!("{}meta", self.prefix);
         match self.dialect {
@@ -92,7 +92,8 @@ impl Tables {
         }
     }
 
-    /// PostgreSQL's `IF NOT EXISTS` fails in a race, and `CREATE SCHEMA` needs a privilege even when it does nothing.
+    /// Returns the statements that lock a migration and create its schema. PostgreSQL's `IF NOT EXISTS` fails in a
+    /// race, and `CREATE SCHEMA` needs a privilege even when it does nothing.
     pub fn migration_preamble(&self) -> Vec<String> {
         if self.dialect != Dialect::Postgres {
             return Vec::new();
@@ -118,7 +119,8 @@ impl Tables {
         (1..).zip(MIGRATIONS).skip(from).flat_map(step).collect()
     }
 
-    /// Each index is a name, its columns, and the rows worth indexing.
+    /// Returns the statements that create a table. Each index is a name, its columns, and a condition for the rows
+    /// worth indexing.
     fn create(&self, table: &str, columns: &str, indexes: &[(&str, &str, &str)]) -> Vec<String> {
         let name = |index: &str| self.dialect.identifier(&format!("{}{index}", self.prefix));
         let create =

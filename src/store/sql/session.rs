@@ -59,7 +59,8 @@ impl Session {
         self.transact(self.writer().await?, statements).await
     }
 
-    /// Gives up, as SQLite itself would, when an agent's transaction keeps the write lock for long.
+    /// Leases a connection for writing. It gives up, as SQLite itself would, when an agent's transaction keeps the
+    /// write lock for long.
     pub async fn writer(&self) -> Result<Lease> {
         let mut lease = std::pin::pin!(self.writers().lease());
         loop {
@@ -97,7 +98,8 @@ impl Session {
         Ok(affected.split_off(usize::from(wrapped)))
     }
 
-    /// After an error the lease has no connection: closing it is the one sure way to end its transaction.
+    /// Runs SQL on the lease's connection. After an error the connection is closed, which is the one sure way to end
+    /// its transaction.
     pub async fn run(&self, lease: &mut Lease, sql: String, columns: &[Column]) -> Result<Output> {
         let connection = match lease.connection.take() {
             Some(connection) => connection,
