@@ -6,13 +6,15 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from .. import _core
-from .._checks import Duration, millis, moment
-from .._errors import InvalidArgument
+from .._base.checks import Duration, millis, moment
+from .._base.errors import InvalidArgument
+from .._base.public import public
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+@public
 class Clock:
     """Inside its `with` block, Perdure's time in this process is the real time plus what has been advanced.
 
