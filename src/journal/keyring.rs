@@ -1,7 +1,7 @@
 //! Authenticated encryption of an entry's body.
 //!
-//! A sealed body is 4 bytes that name the key, a 24-byte salt, and AES-256-GCM under a key that HKDF-SHA256 derives from
-//! the salt. No derived key is used twice, so there is no limit to how many entries one key may seal.
+//! A sealed body is 4 bytes that name the key, a 24-byte salt, and AES-256-GCM under a key that HKDF-SHA256 derives
+//! from the salt. No derived key is used twice, so there is no limit to how many entries one key may seal.
 
 use aws_lc_rs::{
     aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey},

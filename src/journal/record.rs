@@ -36,7 +36,9 @@ pub enum Record {
     #[n(9)] Skipped { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] missing: Option<Name> },
     /// An attempt has failed. `expired` holds the questions of `ctx.ask` whose expiry caused that, and the next attempt
     /// asks them again.
-    #[n(10)] AttemptFailed { #[n(0)] failure: StepFailure, #[n(1)] then: AfterFailure, #[n(2)] expired: Option<Vec<Name>> },
+    #[n(10)] AttemptFailed {
+        #[n(0)] failure: StepFailure, #[n(1)] then: AfterFailure, #[n(2)] expired: Option<Vec<Name>>,
+    },
     /// A checkpoint inside an agent. With `is_failure`, the value describes an exception.
     #[n(11)] Noted {
         #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] name: Name, #[n(3)] value: Blob,

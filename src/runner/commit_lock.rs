@@ -50,7 +50,8 @@ impl Saver {
             }
             Some(_) => {
                 let entry = Entry { nonce: self.state().nonce, at: now, writer, records };
-                // The index catches up with the owner's next entry. Updating it here would conflict with lease renewals.
+                // The index is updated with the owner's next entry, since doing so here would conflict with lease
+                // renewals.
                 let append =
                     Append { summary: None, ..self.client.prepare(self.state(), &entry, self.journal.len, None) };
                 Offer::Entry(Box::new((entry, append)))

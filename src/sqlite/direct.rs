@@ -140,7 +140,8 @@ impl DirectConnection {
     ) -> Result<Vec<u64>, SqliteError> {
         let began = Instant::now();
         let (handle, mut affected, mut rest) = (self.handle(), Vec::new(), sql.as_ptr());
-        // SAFETY: the handle is open and locked while `self` is borrowed. SQLite reads only `sql`, and `rest` stays within it.
+        // SAFETY: the handle is open and locked while `self` is borrowed. SQLite reads only `sql`, and `rest` stays
+        // within it.
         unsafe {
             let failure = |code| SqliteError {
                 code,
