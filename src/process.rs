@@ -2,7 +2,11 @@
 
 use std::{
     fs,
-    sync::atomic::{AtomicPtr, Ordering},
+    marker::PhantomData,
+    sync::{
+        OnceLock,
+        atomic::{AtomicPtr, Ordering},
+    },
 };
 
 use crate::journal::Name;
@@ -10,14 +14,18 @@ use crate::journal::Name;
 /// A value that each process makes for itself on first use.
 ///
 /// A forked child leaks the inherited one: its threads are gone, and closing its connections would close the parent's.
-pub struct PerProcess<T>(AtomicPtr<(u32, T)>, std::marker::PhantomData<T>);
+///
+/// One thread may make the value and another drop it. The marker therefore has the bounds of `OnceLock`, which is
+/// `Sync` only if `T` is both `Send` and `Sync`.
+pub struct PerProcess<T>(AtomicPtr<(u32, T)>, PhantomData<OnceLock<T>>);
 
 impl<T> PerProcess<T> {
     pub const fn new() -> Self {
-        Self(AtomicPtr::new(std::ptr::null_mut()), std::marker::PhantomData)
+        Self(AtomicPtr::new(std::ptr::null_mut()), PhantomData)
     }
 
-    /// No lock is taken, since a child could inherit it closed. Of two threads' values, one is dropped.
+    /// Returns this process's value, and makes it if there is none. No lock is taken, since a forked child could
+    /// inherit it locked. If two threads make a value at once, one of the values is dropped.
     pub fn get(&self, make: impl FnOnce() -> T) -> &T {
         let (pid, seen) = (std::process::id(), self.0.load(Ordering::Acquire));
         // SAFETY: a published pointer comes from `Box::into_raw`, and is freed only when `self` is dropped.
@@ -33,7 +41,7 @@ impl<T> PerProcess<T> {
             },
             |_| made,
         );
-        // SAFETY: as above.
+        // SAFETY: the pointer is published, and so is freed only when `self` is dropped.
         unsafe { &(*published).1 }
     }
 }
@@ -69,25 +77,25 @@ pub fn runtime() -> &'static tokio::runtime::Runtime {
 }
 
 thread_local! {
-    static IS_LENT: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+    static IS_CALLER_THREAD: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
-/// Marks this thread, during `work`, as one that would only be waiting for the result.
-pub fn lend_thread(work: impl FnOnce()) {
-    IS_LENT.set(true);
+/// Runs `work` with this thread marked as a caller, which would otherwise only wait for the result.
+pub fn run_as_caller(work: impl FnOnce()) {
+    IS_CALLER_THREAD.set(true);
     work();
-    IS_LENT.set(false);
+    IS_CALLER_THREAD.set(false);
 }
 
-/// Like `tokio::spawn`, but a lent thread takes the task as far as it goes without waiting.
+/// Spawns a task like `tokio::spawn`, except that a caller's thread first runs it until it has to wait.
 pub fn spawn_eagerly(task: impl Future<Output = ()> + Send + 'static) {
     let mut task = Box::pin(task);
-    if !IS_LENT.get() || futures_util::FutureExt::now_or_never(task.as_mut()).is_none() {
+    if !IS_CALLER_THREAD.get() || futures_util::FutureExt::now_or_never(task.as_mut()).is_none() {
         tokio::spawn(task);
     }
 }
 
-/// The boot and namespaces within which a PID and a start time mean one process.
+/// Returns a digest of this boot and these namespaces. Within them, a PID and a start time identify one process.
 fn host() -> Option<String> {
     // A /proc from another PID namespace would describe other processes under our numbers.
     fs::read_link("/proc/self").ok().filter(|pid| pid.to_str() == Some(&std::process::id().to_string()))?;
@@ -104,7 +112,8 @@ fn stat(pid: &str) -> Option<(String, String, String)> {
     Some((fields.first()?.to_string(), fields.get(17)?.to_string(), fields.get(19)?.to_string()))
 }
 
-/// `host:pid:start`. The host is empty where death cannot be proved, and owners are then judged by lease alone.
+/// Returns this process's identity as `host:pid:start`. The host is empty where death cannot be proved, and owners are
+/// then judged by their lease alone.
 pub fn identity() -> Name {
     static IDENTITY: PerProcess<Name> = PerProcess::new();
     let identity = || {
@@ -121,13 +130,14 @@ pub fn is_dead(process: &str) -> bool {
         return false;
     }
     match stat(pid) {
-        // Killed but not yet reaped counts as dead, once its last thread is gone.
+        // A process that was killed but not yet reaped counts as dead once its last thread is gone.
         Some((state, threads, start)) => start != started || (matches!(&*state, "Z" | "X") && threads == "1"),
         None => is_gone(pid),
     }
 }
 
-/// /proc may hide other users' processes, so its silence is no proof.
+/// Asks the kernel whether the process is gone. Its absence from /proc is no proof, since /proc may hide other users'
+/// processes.
 #[cfg(unix)]
 fn is_gone(pid: &str) -> bool {
     // SAFETY: signal 0 only asks whether the process exists.
@@ -140,11 +150,33 @@ fn is_gone(_: &str) -> bool {
     false
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
+    fn a_per_process_value_is_shared_only_if_it_is_send_and_sync() {
+        // An inherent constant wins over a trait's, but exists only where its bound is met.
+        struct Probe<T>(PhantomData<T>);
+        trait NotSync {
+            const IS_SYNC: bool = false;
+        }
+        impl<T> NotSync for Probe<T> {}
+        impl<T: Sync> Probe<T> {
+            const IS_SYNC: bool = true;
+        }
+        type SyncButNotSend = std::sync::MutexGuard<'static, u8>;
+        type SendButNotSync = std::cell::Cell<u8>;
+        let are_sync = [
+            Probe::<PerProcess<u8>>::IS_SYNC,
+            Probe::<PerProcess<SyncButNotSend>>::IS_SYNC,
+            Probe::<PerProcess<SendButNotSync>>::IS_SYNC,
+        ];
+        assert_eq!(are_sync, [true, false, false]);
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
     fn only_a_process_of_this_host_that_is_gone_is_dead() {
         let me = identity();
         let [host, pid, _] = me.split(':').collect::<Vec<_>>()[..] else { panic!("{me}") };

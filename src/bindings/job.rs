@@ -12,44 +12,44 @@ use parking_lot::Mutex;
 use pyo3::{IntoPyObjectExt, prelude::*};
 
 use super::{
-    lending::Lendable,
-    port::{Letter, Port, PyPort},
+    caller_runs::CallerRunsFuture,
+    channel::{Channel, Message, PyChannel},
 };
 use crate::{
     error::{Error, Result, catch_panic},
     runner::Stopper,
 };
 
-/// Becomes a Python object only on the thread that asks for it.
-type Outcome = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
+/// A job's result. It becomes a Python object only on the thread that asks for it.
+type DeferredResult = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
 #[pyclass(frozen, module = "perdure._core")]
 pub struct Job {
     #[pyo3(get)]
     pub id: u64,
-    pub port: Arc<Port>,
+    pub channel: Arc<Channel>,
     pub stopper: Stopper,
-    /// Its handler wants to hear what happens in runs.
+    /// Whether the job's handler wants the lifecycle events of runs.
     pub listens: AtomicBool,
-    work: Arc<Lendable>,
-    outcome: Arc<Mutex<Option<Outcome>>>,
+    work: Arc<CallerRunsFuture>,
+    outcome: Arc<Mutex<Option<DeferredResult>>>,
 }
 
 impl Job {
-    pub fn start<T, P>(&self, work: impl Future<Output = Result<T>> + Send + 'static, present: P)
+    pub fn start<T, P>(&self, work: impl Future<Output = Result<T>> + Send + 'static, to_python: P)
     where
         T: Send + 'static,
         P: FnOnce(Python<'_>, T) -> PyResult<Py<PyAny>> + Send + 'static,
     {
-        let (id, port, outcome) = (self.id, self.port.clone(), self.outcome.clone());
+        let (id, channel, outcome) = (self.id, self.channel.clone(), self.outcome.clone());
         self.work.spawn(async move {
             let result = catch_panic(work).await;
-            *outcome.lock() = Some(Box::new(|py| present(py, result?)));
-            port.post(id, Letter::Finished);
+            *outcome.lock() = Some(Box::new(|py| to_python(py, result?)));
+            channel.post(id, Message::Finished);
         });
     }
 
-    /// For work that may be dropped at any point, and is when its caller stops waiting.
+    /// Wraps work that is safe to drop at any point, so that it is dropped when its caller stops waiting.
     pub fn abandonable<T, W: Future<Output = Result<T>>>(
         &self,
         work: W,
@@ -63,7 +63,7 @@ impl Job {
         }
     }
 
-    /// For a result that converts by itself.
+    /// Starts work whose result pyo3 can convert without help.
     pub fn run<T: for<'py> IntoPyObject<'py> + Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
@@ -75,11 +75,11 @@ impl Job {
 #[pymethods]
 impl Job {
     #[new]
-    fn new(channel: &PyPort) -> Self {
+    fn new(channel: &PyChannel) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(1);
         Self {
             id: IDS.fetch_add(1, Ordering::Relaxed),
-            port: channel.0.clone(),
+            channel: channel.0.clone(),
             stopper: Stopper::default(),
             listens: AtomicBool::new(false),
             work: Arc::default(),
@@ -95,7 +95,7 @@ impl Job {
         self.outcome.lock().is_some()
     }
 
-    /// The result, or its error raised. It can be taken once.
+    /// Returns the result, or raises its error. The result can be taken only once.
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         let outcome = self.outcome.lock().replace(Box::new(|py| Ok(py.None())));
         outcome.ok_or_else(|| Error::Internal("a result was taken too early".into()))?(py)
@@ -103,17 +103,17 @@ impl Job {
 
     fn stop(&self, grace: f64) {
         self.stopper.stop(Duration::from_secs_f64(grace));
-        self.work.give_back();
+        self.work.release();
     }
 
     /// Keeps the runtime from polling the job until `run_on_caller`. A job that is to be polled by its caller at all
     /// must be reserved before it starts.
     pub fn reserve_for_caller(&self) {
-        self.work.lend();
+        self.work.reserve();
     }
 
     /// Takes the job as far as it goes without waiting, on this thread, and then hands it back to the runtime.
     pub fn run_on_caller(&self, py: Python<'_>) {
-        py.detach(|| self.work.work());
+        py.detach(|| self.work.run_on_caller());
     }
 }

@@ -9,7 +9,9 @@ use pyo3::{
 
 use super::value::PyBlob;
 use crate::{
-    journal::{Asked, Checkpoint, Event, Happening, Kind, Millis, Name, Nonce, Scope, Start, State, Stored},
+    journal::{
+        Asked, Checkpoint, HistoryEvent, HistoryEventKind, Kind, Millis, Name, Nonce, Scope, Start, State, Stored,
+    },
     world::{RealWorld, World},
 };
 
@@ -40,7 +42,7 @@ impl PyScope {
     }
 }
 
-/// Values by name, none of them assembled until it is read.
+/// Wraps values in a scope, so that none of them is assembled until Python reads it.
 fn lazily<'a>(values: impl IntoIterator<Item = (&'a str, &'a Stored)>) -> PyScope {
     let mut scope = Scope::default();
     values.into_iter().for_each(|(key, value)| scope.put(key.into(), Some(value.clone())));
@@ -66,27 +68,35 @@ pub fn question<'py>(py: Python<'py>, start: &Start, nonce: Nonce, asked: &Asked
     Ok(fields)
 }
 
-/// `step` is the step's name today and its kind, if the workflow still has it.
-pub fn describe<'py>(py: Python<'py>, event: &Event, step: Option<(&Name, Kind)>) -> PyResult<Bound<'py, PyDict>> {
+/// Converts a history event to a dict. `step` is the step's current name and kind, if the workflow still has it.
+pub fn describe<'py>(
+    py: Python<'py>,
+    event: &HistoryEvent,
+    step: Option<(&Name, Kind)>,
+) -> PyResult<Bound<'py, PyDict>> {
     let fields = PyDict::new(py);
     let result = |value: Option<&Stored>| fields.set_item("result", lazily(value.map(|value| ("result", value))));
-    let status = match &event.what {
-        Happening::Completed { result: value, writes } => {
+    let status = match &event.kind {
+        HistoryEventKind::Completed { result: value, writes } => {
             let set = writes.iter().filter_map(|(key, value)| Some((&**key, value.as_ref()?)));
             let deleted = writes.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| &**key);
             fields.set_item("writes", lazily(set))?;
             fields.set_item("deleted", deleted.collect::<Vec<_>>())?;
             result(value.as_ref()).map(|()| "completed")
         }
-        Happening::Skipped { missing } => fields.set_item("missing", missing.as_deref()).map(|()| "skipped"),
-        Happening::Failed(error) => fields.set_item("error", pythonize::pythonize(py, error)?).map(|()| "failed"),
-        Happening::Chose(arm) => fields.set_item("detail", &**arm).map(|()| "decided"),
-        Happening::Asked { prompt, .. } => fields.set_item("detail", prompt).map(|()| "asked"),
-        Happening::Answered { value, by } => fields.set_item("by", by).and(result(Some(value))).map(|()| "answered"),
-        Happening::Rejected { reason } => fields.set_item("detail", reason).map(|()| "rejected"),
-        Happening::Expired => Ok("expired"),
-        Happening::Undone => Ok("undone"),
-        Happening::ChangesAccepted => Ok("changes_accepted"),
+        HistoryEventKind::Skipped { missing } => fields.set_item("missing", missing.as_deref()).map(|()| "skipped"),
+        HistoryEventKind::Failed(error) => {
+            fields.set_item("error", pythonize::pythonize(py, error)?).map(|()| "failed")
+        }
+        HistoryEventKind::Chose(arm) => fields.set_item("detail", &**arm).map(|()| "decided"),
+        HistoryEventKind::Asked { prompt, .. } => fields.set_item("detail", prompt).map(|()| "asked"),
+        HistoryEventKind::Answered { value, by } => {
+            fields.set_item("by", by).and(result(Some(value))).map(|()| "answered")
+        }
+        HistoryEventKind::Rejected { reason } => fields.set_item("detail", reason).map(|()| "rejected"),
+        HistoryEventKind::Expired => Ok("expired"),
+        HistoryEventKind::Undone => Ok("undone"),
+        HistoryEventKind::ChangesAccepted => Ok("changes_accepted"),
     }?;
     fields.set_item("status", status)?;
     let path = step.map_or(event.step.clone(), |(name, _)| name.indexed(&event.step.split_indices().1));
@@ -154,7 +164,7 @@ impl Snapshot {
         self.0.events.unused(name).cloned().map(PyBlob).collect()
     }
 
-    /// What the planner at this path noted in each round.
+    /// Returns the memo that the planner at this path recorded in each round.
     fn memos(&self, path: &str) -> Vec<PyBlob> {
         let path = Name::from(path);
         let (name, indices) = path.split_indices();
@@ -173,13 +183,13 @@ impl Snapshot {
         PyScope(self.0.branches.overview())
     }
 
-    /// The step that failed, as the journal names it, and its error. A failed undo comes first.
+    /// Returns the step that failed, as the journal names it, and its error. A failed undo takes precedence.
     fn failure<'py>(&self, py: Python<'py>) -> PyResult<Option<(&str, Bound<'py, PyAny>)>> {
         let failure = self.0.undo_failure.as_ref().or(self.0.failure.as_ref());
         failure.map(|failure| Ok((&*failure.step, pythonize::pythonize(py, &failure.error)?))).transpose()
     }
 
-    /// The run has stopped on an error, and only `resume` can move it, if anything can.
+    /// Whether the run has stopped on an error. Only `resume` can continue such a run, if anything can.
     fn has_failed(&self) -> bool {
         self.0.has_failed()
     }
@@ -196,7 +206,7 @@ impl Snapshot {
             .collect()
     }
 
-    /// `(path, name, at, attempt, value)`
+    /// Returns each checkpoint as `(path, name, at, attempt, value)`.
     fn checkpoints(&self) -> Vec<(String, &str, Millis, u32, PyBlob)> {
         let names: HashMap<&str, _> = self.0.outline.iter().map(|node| (&**node.identity(), &node.name)).collect();
         let path = |step: &Name| {
@@ -213,7 +223,7 @@ impl Snapshot {
 
     fn history<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
         let nodes: HashMap<&str, _> = self.0.outline.iter().map(|node| (&**node.identity(), node)).collect();
-        let record = |event: &Event| {
+        let record = |event: &HistoryEvent| {
             let node = nodes.get(event.step.split_indices().0).filter(|node| !node.name.is_empty());
             describe(py, event, node.map(|node| (&node.name, node.kind)))
         };

@@ -1,4 +1,4 @@
-//! What `perdure.testing` needs: the clock, and a word before and after each write.
+//! What `perdure.testing` needs: control of the clock, and a notification before and after each write.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use pyo3::prelude::*;
 
-use super::foreign::PyHost;
+use super::host::PyHost;
 use crate::{
     error::Result,
     journal::{Entry, Keyring, Millis, Name, Nonce, Owner, Record},
@@ -14,20 +14,20 @@ use crate::{
     world::{RealWorld, World, test_clock},
 };
 
-/// Takes the clock with a number of milliseconds, or gives it back. Returns the setting before.
+/// Puts the clock ahead by this many milliseconds, or releases it with `None`. Returns the previous setting.
 #[pyfunction]
 pub fn set_clock(ahead: Option<Millis>) -> Option<Millis> {
     test_clock::set(ahead)
 }
 
-/// Returns the time afterwards.
+/// Moves the test clock forward, and returns the new time.
 #[pyfunction]
 pub fn advance_clock(by: Millis) -> Millis {
     test_clock::skip(by);
     RealWorld.now()
 }
 
-/// What the record is, and its step.
+/// Returns the record's label for crash tests, and its step.
 fn label(record: &Record) -> (&'static str, Name) {
     let (what, step) = match record {
         Record::Started(_) => ("start", None),
@@ -47,11 +47,11 @@ fn label(record: &Record) -> (&'static str, Name) {
     (what, step.cloned().unwrap_or_default())
 }
 
-/// A store whose writes the host may fail.
-pub struct Watched(pub Arc<dyn Store>, pub Arc<PyHost>, pub Arc<Keyring>);
+/// A store that notifies the host before and after each write, so that a test can make the write fail.
+pub struct ProbedStore(pub Arc<dyn Store>, pub Arc<PyHost>, pub Arc<Keyring>);
 
 #[async_trait]
-impl Store for Watched {
+impl Store for ProbedStore {
     async fn append(&self, append: &Append) -> Result<bool> {
         let records = Entry::open(&append.bytes, &self.2, &append.start.run_id, append.seq, None)
             .ok()
@@ -66,9 +66,9 @@ impl Store for Watched {
         if labels.is_empty() {
             return self.0.append(append).await;
         }
-        self.1.tell_of_write("before_write", labels.clone()).await?;
-        let has_landed = self.0.append(append).await?;
-        self.1.tell_of_write(if has_landed { "after_write" } else { "refused" }, labels).await.map(|()| has_landed)
+        self.1.notify_of_write("before_write", labels.clone()).await?;
+        let is_stored = self.0.append(append).await?;
+        self.1.notify_of_write(if is_stored { "after_write" } else { "refused" }, labels).await.map(|()| is_stored)
     }
 
     async fn load(&self, run_id: &str, start: u64) -> Result<Vec<Bytes>> {
@@ -95,8 +95,8 @@ impl Store for Watched {
         self.0.checks_nonce()
     }
 
-    fn patience(&self) -> Duration {
-        self.0.patience()
+    fn retry_deadline(&self) -> Duration {
+        self.0.retry_deadline()
     }
 }
 

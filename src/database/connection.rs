@@ -5,7 +5,7 @@ use std::{ffi::CString, time::Duration};
 use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Connection as _, Either, MySqlConnection, PgConnection, SqliteConnection};
 
-use crate::sqlite::Direct;
+use crate::sqlite::DirectConnection;
 
 /// How long SQLite waits for another writer before the write counts as failed and is tried again.
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -14,8 +14,8 @@ const BRIEF_SQL: usize = 1 << 20;
 const BRIEF_COMMIT: Duration = Duration::from_millis(10);
 
 pub enum Connection {
-    /// The store's to SQLite.
-    Direct(Direct),
+    /// The store's connection to SQLite.
+    Direct(DirectConnection),
     Sqlite(SqliteConnection),
     Postgres(PgConnection),
     MySql(MySqlConnection),
@@ -55,12 +55,12 @@ impl Row {
 
 #[derive(Default)]
 pub struct Output {
-    /// For each statement.
+    /// How many rows each statement affected.
     pub affected: Vec<u64>,
     pub rows: Vec<Row>,
 }
 
-/// sqlx's drivers share method names but no trait for them.
+/// Runs SQL through any of sqlx's drivers. It is a macro because they share method names but no trait for them.
 macro_rules! run_through_sqlx {
     ($connection:expr, $sql:expr, $columns:expr) => {
         async {
@@ -88,8 +88,13 @@ macro_rules! run_through_sqlx {
     };
 }
 
-/// A small write that finds the lock free runs on this thread, for as long as the disk keeps that brief.
-async fn run_directly(mut connection: Direct, sql: String, columns: &[Column]) -> (Direct, sqlx::Result<Output>) {
+/// Runs SQL on the store's SQLite connection. A small write that finds the lock free runs on this thread, as long as
+/// commits stay quick. Anything else runs on a blocking thread.
+async fn run_directly(
+    mut connection: DirectConnection,
+    sql: String,
+    columns: &[Column],
+) -> (DirectConnection, sqlx::Result<Output>) {
     let sql = CString::new(sql).expect("literals spell NUL out");
     if columns.is_empty() && sql.count_bytes() < BRIEF_SQL && connection.last_took < BRIEF_COMMIT {
         match connection.run(&sql, Duration::ZERO, |_| {}) {

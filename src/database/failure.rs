@@ -1,4 +1,4 @@
-//! What a driver's error means: whether it may pass, and what to check.
+//! Classifies a driver's error as transient or permanent, and says what to check.
 
 use sqlx::mysql::MySqlDatabaseError;
 
@@ -6,15 +6,15 @@ use super::{Address, Dialect, tls::is_tls_failure};
 use crate::error::Error;
 
 impl Address {
-    /// The error in our terms: whether it may pass, and what to check.
+    /// Converts a driver's error to a transient or a permanent one, with advice on what to check.
     pub fn explain(&self, what: &str, error: &sqlx::Error) -> Error {
         let cause = match error {
             sqlx::Error::Database(error) => error.message().to_owned(),
             sqlx::Error::Configuration(error) => error.to_string(),
             other => other.to_string(),
         };
-        let (passes, dialect) = (self.may_pass(error), self.dialect());
-        let advice = match (passes, dialect) {
+        let (is_transient, dialect) = (self.is_transient(error), self.dialect());
+        let advice = match (is_transient, dialect) {
             (true, Dialect::Sqlite) => "check for a long write transaction on this file",
             (false, Dialect::Sqlite) if matches!(self, Address::Sqlite(file) if file.is_read_only()) => {
                 "the URL opens it read-only, so it must exist, and nothing can be written"
@@ -39,11 +39,11 @@ impl Address {
             (false, _) => "check the URL and the role's privileges",
         };
         let message = format!("{self} {what}: {cause}; {advice}");
-        if passes { Error::Unavailable(message) } else { Error::Store(message) }
+        if is_transient { Error::Unavailable(message) } else { Error::Store(message) }
     }
 
     /// Whether the server has stopped, or has become a replica, so that its other connections are of no use either.
-    pub fn has_left(&self, error: &sqlx::Error) -> bool {
+    pub fn is_server_lost(&self, error: &sqlx::Error) -> bool {
         let Some(error) = error.as_database_error() else { return true };
         match error.try_downcast_ref::<MySqlDatabaseError>() {
             Some(error) => matches!(error.number(), 1053 | 1290),
@@ -51,7 +51,7 @@ impl Address {
         }
     }
 
-    pub(super) fn may_pass(&self, error: &sqlx::Error) -> bool {
+    pub(super) fn is_transient(&self, error: &sqlx::Error) -> bool {
         let error = match error {
             sqlx::Error::Database(error) => error,
             sqlx::Error::Io(_) => return !is_tls_failure(error),
@@ -59,14 +59,16 @@ impl Address {
         };
         let code = error.code().unwrap_or_default();
         match self.dialect() {
-            // Busy, locked, or a lost race for the WAL's locks.
+            // These codes mean busy, locked, or a lost race for the WAL's locks.
             Dialect::Sqlite => code.parse().is_ok_and(|code: u32| matches!(code & 0xff, 5 | 6 | 15)),
-            // Connection, rollback, shutdown; too many clients, lock timeout, a standby during failover.
+            // The classes are connection errors, rollbacks and shutdowns. The codes are too many clients, a lock
+            // timeout, and a standby during a failover.
             Dialect::Postgres => {
                 ["08", "40", "57"].iter().any(|class| code.starts_with(class))
                     || ["53300", "55P03", "25006"].contains(&&*code)
             }
-            // The same, by MySQL's and MariaDB's numbers.
+            // These are MySQL's and MariaDB's numbers for lost connections, rollbacks, shutdowns, overload and
+            // failovers.
             Dialect::MySql => error.try_downcast_ref::<MySqlDatabaseError>().is_some_and(|error| {
                 matches!(
                     error.number(),

@@ -9,13 +9,13 @@ use super::{
     postgres::Postgres,
     sqlite::{Access, SqliteFile},
 };
-use crate::{error::Result, sqlite::Direct};
+use crate::{error::Result, sqlite::DirectConnection};
 
 const SQLITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 enum Purpose<'a> {
-    /// With the prefix of its tables.
+    /// The connection is for a store whose tables have this prefix.
     Store(&'a str),
     Retriever,
 }
@@ -43,7 +43,8 @@ impl Connection {
             (Address::MySql(mysql), Purpose::Store(_)) => {
                 let connect = async {
                     let mut connection = mysql.connect(mysql.options.clone()).await?;
-                    // No gap locks, and a row locked by someone's open transaction holds a batch up only briefly.
+                    // These settings avoid gap locks, and let a row that an open transaction has locked hold a batch up
+                    // only briefly.
                     let settings = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
                                     SET autocommit = 1, innodb_lock_wait_timeout = 2";
                     sqlx::raw_sql(settings).execute(&mut connection).await?;
@@ -77,7 +78,7 @@ async fn choose_host(address: &Address, postgres: &Postgres) -> sqlx::Result<PgC
             let cause = match within(postgres.timeout, postgres.connect(host, role)).await {
                 Ok(Some(connection)) => return Ok(connection),
                 Ok(None) => "it is not the kind of server that target_session_attrs asks for".into(),
-                Err(error) if host.is_guessed || (hosts.len() > 1 && address.may_pass(&error)) => error.to_string(),
+                Err(error) if host.is_guessed || (hosts.len() > 1 && address.is_transient(&error)) => error.to_string(),
                 Err(error) => return Err(error),
             };
             failures.push(format!("{}:{}: {cause}", host.name, host.port));
@@ -87,11 +88,11 @@ async fn choose_host(address: &Address, postgres: &Postgres) -> sqlx::Result<PgC
     Err(io::Error::other(format!("no host suits ({})", failures.join("; "))).into())
 }
 
-async fn store_file(file: &SqliteFile, prefix: &str) -> sqlx::Result<Direct> {
-    if let Some(namesake) = &file.namesake {
+async fn store_file(file: &SqliteFile, prefix: &str) -> sqlx::Result<DirectConnection> {
+    if let Some(literal_file) = &file.literal_file {
         let problem = format!(
             "{} is named like this URL, and may hold its runs; give that path to use it, or move it away",
-            namesake.display()
+            literal_file.display()
         );
         return Err(sqlx::Error::Configuration(problem.into()));
     }
@@ -102,7 +103,7 @@ async fn store_file(file: &SqliteFile, prefix: &str) -> sqlx::Result<Direct> {
         }
         Access::Write | Access::Create => crate::sqlite::open_writer(file, prefix, BUSY_TIMEOUT).await?,
     };
-    Direct::new(connection).await
+    DirectConnection::new(connection).await
 }
 
 async fn read_file(file: &SqliteFile) -> sqlx::Result<SqliteConnection> {

@@ -1,18 +1,18 @@
-//! Plan and journal in, next actions out. No I/O, clock or Python.
+//! Turns a plan and a journal into the next actions. It uses no I/O, clock or Python.
 
 mod asking;
 mod audit;
 mod call;
-mod fitting;
-mod flights;
+mod in_flight;
 mod machine;
 mod plan;
 mod planner;
 mod planners;
+mod rename_resolution;
 mod reply;
 
 pub use audit::Audit;
-pub use call::{Ask, Call, Draft, Fault, Reply, Task};
+pub use call::{Ask, Call, CallKind, Fault, QuestionDraft, Reply};
 pub use machine::Engine;
 pub use plan::{AgentPolicy, Behaviour, Node, Plan, Spec};
 pub use planner::{Progress, Recorder};

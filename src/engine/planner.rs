@@ -1,44 +1,45 @@
 //! The interface between the engine and each kind of step.
 //!
-//! A planner keeps nothing that matters outside the journal. It reads its step's records, adds to them, and says
-//! what happens next. Recovery is therefore not a separate path: a new planner over the old records arrives at the
-//! same place. One that chooses at run time asks the host ([`Next::Call`]), finds the choice among its records on
-//! its next turn, and runs the chosen children.
+//! A planner keeps nothing that matters outside the journal. It reads its step's records, adds to them, and says what
+//! happens next. Recovery is therefore not a separate path: a new planner over the old records arrives at the same
+//! place. One that chooses at run time asks the host ([`Next::Call`]), finds the choice among its records when it next
+//! runs, and runs the chosen children.
 
 use std::sync::Arc;
 
-use super::{Node, Plan, Task, flights::Slot};
+use super::{CallKind, Node, Plan, in_flight::Slot};
 use crate::{
-    journal::{AfterFailure, ErrorInfo, Failure, Lane, Millis, Name, Record, State, Step},
+    journal::{AfterFailure, ErrorInfo, Lane, Millis, Name, Record, State, Step, StepFailure},
     value::Blob,
 };
 
 pub trait Planner: Send {
-    /// Called on entry and whenever what it waits for may have happened, unless its step has finished.
-    fn advance(&mut self, turn: &mut Turn) -> Next;
+    /// Decides what happens next. It is called on entry and whenever what the step waits for may have happened, unless
+    /// the step has finished.
+    fn advance(&mut self, context: &mut PlannerContext) -> Next;
 
-    /// Called before `advance` when the child started with this `tag` has ended.
-    fn child_ended(&mut self, turn: &mut Turn, tag: u32, failure: Option<Failure>) -> Option<Next> {
-        let _ = (turn, tag);
+    /// Handles the end of the child that was started with this `tag`. It is called before `advance`.
+    fn child_ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
+        let _ = (context, tag);
         failure.map(Next::Fail)
     }
 }
 
 pub enum Next {
-    Call(Task),
+    Call(CallKind),
     Start(Vec<Child>),
     /// Starts a child under a planner other than its kind's.
     Delegate(Child, Box<dyn Planner>),
-    /// For children, an answer or an event, and at most `until` then.
+    /// Waits for children, an answer or an event, at the longest `until` this time.
     Wait {
         until: Option<Millis>,
     },
-    /// For a time only. A short nap is waited out in place.
-    Nap(Millis),
-    /// The planner has recorded something and wants another turn.
+    /// Waits only for a time. The owner keeps the run during a short sleep.
+    Sleep(Millis),
+    /// The planner has recorded something, and wants to be run again.
     Again,
     Finish,
-    Fail(Failure),
+    Fail(StepFailure),
 }
 
 pub struct Child {
@@ -55,9 +56,9 @@ pub struct Place {
     pub lane: Option<Lane>,
     pub slots: Arc<[Slot]>,
     pub concurrent: bool,
-    /// A failure here becomes an item's result, not the run's.
+    /// Whether a failure here becomes an item's result instead of failing the run.
     pub collected: bool,
-    /// From the planner that picked this step.
+    /// The argument from the planner that picked this step.
     pub argument: Option<Blob>,
 }
 
@@ -89,7 +90,7 @@ pub struct Recorder<'a> {
     pub unsaved: &'a mut Vec<Record>,
     pub now: Millis,
     pub writer: u64,
-    /// The state is left as it is, because the records may yet be rolled back.
+    /// Whether the state is left unchanged, because the records may yet be rolled back.
     pub tentative: bool,
 }
 
@@ -103,26 +104,26 @@ impl Recorder<'_> {
 
     pub fn stop(&mut self, step: &Name, error: ErrorInfo) {
         self.record(Record::AttemptFailed {
-            failure: Failure { step: step.clone(), error },
+            failure: StepFailure { step: step.clone(), error },
             then: AfterFailure::Stop,
             expired: None,
         });
     }
 }
 
-/// For each `for_each` that has moved: its items that have ended, and all of them.
+/// For each `for_each` that has advanced, how many of its items have ended and how many it has.
 pub type Progress = indexmap::IndexMap<Name, (u32, u32)>;
 
-pub struct Turn<'a, 'r> {
+pub struct PlannerContext<'a, 'r> {
     pub plan: &'a Plan,
     pub place: &'a Place,
     pub log: &'a mut Recorder<'r>,
     /// A failure that will fail the run once nothing else can go on.
-    pub doom: &'a mut Option<Failure>,
+    pub pending_failure: &'a mut Option<StepFailure>,
     pub progress: &'a mut Progress,
 }
 
-impl<'a> Turn<'a, '_> {
+impl<'a> PlannerContext<'a, '_> {
     pub fn node(&self) -> &'a Node {
         &self.plan.nodes[self.place.node]
     }

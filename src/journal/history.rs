@@ -1,19 +1,19 @@
 use super::{ErrorInfo, Millis, Name, Stored, Tokens};
 use crate::value::Blob;
 
-/// One line of a run's history.
+/// One event in a run's history.
 #[derive(Clone, Debug)]
-pub struct Event {
+pub struct HistoryEvent {
     pub step: Name,
     pub at: Millis,
     pub attempt: u32,
-    pub what: Happening,
-    /// What the step's model calls have used since its last event.
+    pub kind: HistoryEventKind,
+    /// The tokens that the step's model calls have used since its previous event.
     pub tokens: Option<Tokens>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Happening {
+pub enum HistoryEventKind {
     Completed { result: Option<Stored>, writes: Vec<(Name, Option<Stored>)> },
     Skipped { missing: Option<Name> },
     Failed(Box<ErrorInfo>),

@@ -1,10 +1,11 @@
 //! Takes the SQL out of a model's reply. It only finds the statement: the guard decides whether it may run.
 
-use super::guard;
+use super::syntax;
 use crate::database::Dialect;
 
 pub const CANNOT_ANSWER: &str = "CANNOT_ANSWER";
-/// Writes too, so that a `DELETE ... (SELECT ...)` is found whole and refused.
+/// The words that begin a statement. Writes are included, so that a `DELETE ... (SELECT ...)` is found whole and
+/// refused.
 const VERBS: &str = "select with values insert update delete replace merge drop create alter truncate grant revoke \
                      pragma attach detach vacuum copy call set show explain begin commit load table";
 const THOUGHTS: [&str; 4] = ["think", "thinking", "reasoning", "thought"];
@@ -25,13 +26,13 @@ pub fn extract(dialect: Dialect, reply: &str) -> Extracted {
     let unwrapped = from_json(reply);
     let reply = unwrapped.as_deref().unwrap_or(reply);
     let bare =
-        begins_statement(reply).then(|| in_prose(dialect, reply)).flatten().filter(|sql| guard::parses(dialect, sql));
+        begins_statement(reply).then(|| in_prose(dialect, reply)).flatten().filter(|sql| syntax::parses(dialect, sql));
     let sql = bare.or_else(|| best_block(dialect, reply)).or_else(|| in_prose(dialect, reply));
-    // In a query, or beside one that works, the marker is only being mentioned.
+    // The marker counts if it begins a line or no query parses. Otherwise the reply only mentions it.
     let marker = reply.find(CANNOT_ANSWER).filter(|&at| {
         let begins_line =
             reply[..at].trim_end_matches([' ', '*', '`', '-']).chars().last().is_none_or(|last| last == '\n');
-        begins_line || !sql.is_some_and(|sql| guard::parses(dialect, sql))
+        begins_line || !sql.is_some_and(|sql| syntax::parses(dialect, sql))
     });
     match (marker, sql) {
         (Some(at), _) => {
@@ -44,20 +45,25 @@ pub fn extract(dialect: Dialect, reply: &str) -> Extracted {
     }
 }
 
-/// `"SELECT ..."`, or an object that holds it.
+/// Returns the SQL of a reply that is JSON: either a string, or an object that holds one.
 fn from_json(reply: &str) -> Option<String> {
     let value: serde_json::Value = serde_json::from_str(reply.trim_start_matches("```json").trim_matches('`')).ok()?;
     ["sql", "query", "SQL"].iter().find_map(|key| value[key].as_str()).or(value.as_str()).map(Into::into)
 }
 
-/// The first block is the answer and later ones are asides, unless the model says that it is correcting itself.
+/// Chooses among the fenced blocks. The first is the answer and later ones are asides, unless the model says that it is
+/// correcting itself.
 fn best_block(dialect: Dialect, reply: &str) -> Option<&str> {
     const SECOND_THOUGHTS: [&str; 8] = ["correct", "fix", "better", "actually", "wait", "sorry", "final", "mistake"];
     let is_query = |block: &str| ["select", "with", ""].contains(&&*first_word(block.trim_start()).to_lowercase());
     let blocks = fenced_blocks(dialect, reply).into_iter().filter(|(_, block)| begins_statement(block));
     let best = blocks.reduce(|best, next| {
         let corrects = SECOND_THOUGHTS.iter().any(|word| next.0.to_lowercase().contains(word));
-        if is_query(next.1) && (corrects || !is_query(best.1) || !guard::parses(dialect, best.1)) { next } else { best }
+        if is_query(next.1) && (corrects || !is_query(best.1) || !syntax::parses(dialect, best.1)) {
+            next
+        } else {
+            best
+        }
     });
     best.map(|(_, block)| block)
 }
@@ -113,14 +119,14 @@ fn find_in_code(text: &str, needle: &str) -> Option<usize> {
     None
 }
 
-/// Each with the text before it.
+/// Returns each fenced block with the text before it.
 fn fenced_blocks(dialect: Dialect, mut reply: &str) -> Vec<(&str, &str)> {
     let mut blocks = Vec::new();
     while let Some((lead, rest)) = reply.split_once("```").filter(|_| blocks.len() < MOST_GUESSES) {
         let rest = rest.trim_start_matches('`');
         let body = if is_verb(first_word(rest)) { rest } else { &rest[first_word(rest).len()..] };
         let end = find_in_code(body, "```").filter(|_| begins_statement(body));
-        let end = end.or_else(|| body.find("```").filter(|_| !guard::parses(dialect, body)));
+        let end = end.or_else(|| body.find("```").filter(|_| !syntax::parses(dialect, body)));
         // MySQL's own closing backtick may touch the fence.
         let end = end
             .map(|end| end + usize::from(body[end..].starts_with("````") && body[..end].matches('`').count() % 2 == 1));
@@ -130,7 +136,8 @@ fn fenced_blocks(dialect: Dialect, mut reply: &str) -> Vec<(&str, &str)> {
     blocks
 }
 
-/// A statement that does not parse is returned all the same, for its error, rather than a `SELECT` inside it.
+/// Finds a statement in unfenced text. One that does not parse is still returned, so that its error is reported and no
+/// `SELECT` inside it runs instead.
 fn in_prose(dialect: Dialect, reply: &str) -> Option<&str> {
     let (mut first, mut depth, mut guesses) = (None, 0i32, 0);
     let mut previous = ' ';
@@ -146,7 +153,7 @@ fn in_prose(dialect: Dialect, reply: &str) -> Option<&str> {
             if if first.is_none() { is_fresh || is_code } else { is_fresh && depth <= 0 } {
                 let statement = up_to_prose(dialect, &reply[at..], before.ends_with('`'));
                 guesses += 1;
-                if guard::parses(dialect, statement) || guesses == MOST_GUESSES {
+                if syntax::parses(dialect, statement) || guesses == MOST_GUESSES {
                     return Some(statement);
                 }
                 // Prose begins with a capital, and SQL is all in one case.
@@ -167,7 +174,7 @@ fn up_to_prose(dialect: Dialect, text: &str, is_inline: bool) -> &str {
     if is_inline {
         // MySQL's names are in backticks too, so the first one may not be the end.
         let ends = || text.match_indices('`').step_by(2).take(MOST_GUESSES).map(|(at, _)| &text[..at]);
-        let is_whole = |sql: &&str| !sql.ends_with([' ', '.', ',', '(']) && guard::parses(dialect, sql);
+        let is_whole = |sql: &&str| !sql.ends_with([' ', '.', ',', '(']) && syntax::parses(dialect, sql);
         if let Some(sql) = ends().find(is_whole).or(ends().last()) {
             return sql;
         }
@@ -176,24 +183,25 @@ fn up_to_prose(dialect: Dialect, text: &str, is_inline: bool) -> &str {
         let rest = text[end..].trim_start_matches(|c: char| c == ';' || c.is_whitespace());
         let word = first_word(rest);
         let is_sentence = word.starts_with(char::is_uppercase) && word.contains(char::is_lowercase);
-        return if begins_statement(rest) && (!is_sentence || guard::parses(dialect, rest)) {
+        return if begins_statement(rest) && (!is_sentence || syntax::parses(dialect, rest)) {
             text
         } else {
             &text[..end]
         };
     }
-    // Not any line that fails to parse: that could be a mistyped WHERE.
+    // The query is cut only before a line that reads as prose. A line that merely fails to parse could be a mistyped
+    // WHERE.
     let begins_sentence = |(at, _): &(usize, &str)| {
         let line = text[*at..].trim_start().lines().next().unwrap_or_default().trim_end();
         let (word, is_apart) = (first_word(line), text[at + 1..].starts_with(['\n', '\r']));
         let is_capitalised = word.starts_with(char::is_uppercase) && word.contains(char::is_lowercase);
         line.starts_with("```")
             || (is_apart && (line.starts_with(['*', '#', '-', '>']) || line.starts_with("1. ")))
-            || (is_capitalised && (line.ends_with(['.', ':', '!']) || (is_apart && !guard::is_clause_word(word))))
+            || (is_capitalised && (line.ends_with(['.', ':', '!']) || (is_apart && !syntax::is_clause_word(word))))
     };
     let mut ends =
         text.match_indices('\n').take(200).filter(begins_sentence).map(|(at, _)| &text[..at]).take(MOST_GUESSES);
-    if guard::parses(dialect, text) { text } else { ends.find(|sql| guard::parses(dialect, sql)).unwrap_or(text) }
+    if syntax::parses(dialect, text) { text } else { ends.find(|sql| syntax::parses(dialect, sql)).unwrap_or(text) }
 }
 
 #[cfg(test)]

@@ -1,16 +1,16 @@
-//! Starting a run or taking one up: every check that comes before the claim.
+//! Starts a run or takes over an existing one, with every check that comes before the claim.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Host, Journal, Ledger, Stopper,
-    ledger::{BRIEFLY, Refusals, persist},
-    owner::Tenant,
+    Host, Journal, Stopper, StoreClient,
+    executor::RunExecutor,
+    store_client::{Refusals, SHORT_RETRY_DEADLINE, retry},
 };
 use crate::{
     engine::{Audit, Plan},
     error::{Error, Result},
-    journal::{Entry, ErrorInfo, Failure, Name, Owner, Record, Start, State, Status, check_labels, check_text},
+    journal::{Entry, ErrorInfo, Name, Owner, Record, Start, State, Status, StepFailure, check_labels, check_text},
     store::Append,
     value::Blob,
 };
@@ -18,24 +18,25 @@ use crate::{
 const MAX_LABELS: usize = 32;
 
 pub struct NewRun {
-    /// `None` matches whatever inputs a known run has.
+    /// The run's inputs. `None` matches whatever inputs an existing run has.
     pub inputs: Option<Vec<(Name, Blob)>>,
-    /// A known run must have these, and may have more.
+    /// An existing run must have these labels, and may have more.
     pub labels: Vec<(String, String)>,
 }
 
 pub enum Intent {
-    /// Create the run, or go on with it. A failed run stays failed.
+    /// Creates the run, or continues it. A failed run stays failed.
     Run(NewRun),
-    /// Go on, retrying what failed.
+    /// Continues the run, and retries what failed.
     Resume { accept_changes: bool },
-    /// Go on, as a worker. It fails a run that has been recovered this often in a row without recording anything.
+    /// Continues the run as a worker. A run that has been recovered this often in a row without progress is failed.
     Work { max_recoveries: u32 },
 }
 
-/// A claim that may still stand in the store when its owner ends must not make this process wait for the lease.
+/// Marks its token as abandoned when it is dropped unsettled. The claim may then still stand in the store, and this
+/// process must not have to wait for its lease.
 struct Claim<'a> {
-    ledger: &'a Ledger,
+    client: &'a StoreClient,
     token: u64,
     is_settled: bool,
 }
@@ -43,12 +44,12 @@ struct Claim<'a> {
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         if !self.is_settled {
-            self.ledger.world.abandon(self.token);
+            self.client.world.abandon(self.token);
         }
     }
 }
 
-impl Ledger {
+impl StoreClient {
     /// Owns the run until it ends, waits or is stopped, and returns its state then.
     pub async fn drive(
         &self,
@@ -59,10 +60,10 @@ impl Ledger {
         stopper: Stopper,
     ) -> Result<State> {
         let token = self.world.token();
-        let mut claim = Claim { ledger: self, token, is_settled: false };
+        let mut claim = Claim { client: self, token, is_settled: false };
         let outcome = match self.claim(plan, run_id, &intent, &*host, token).await {
             Ok((journal, plan)) if journal.state.is_owned_by(token) => {
-                Tenant::new(self, journal, plan, token, host, stopper).run().await
+                RunExecutor::new(self, journal, plan, token, host, stopper).run().await
             }
             other => other.map(|(journal, _)| journal.state),
         };
@@ -70,7 +71,7 @@ impl Ledger {
         outcome
     }
 
-    /// The run's first entry, and the journal that it would make.
+    /// Returns the journal that a new run would have, and the append of its first entry.
     pub(super) fn first_entry(
         &self,
         plan: &Plan,
@@ -98,7 +99,7 @@ impl Ledger {
         Ok(self.new_journal(claimant.unwrap_or_else(|| self.world.token()), records))
     }
 
-    /// `records` begins with a start.
+    /// Makes a journal and its first append from `records`, which must begin with `Started`.
     pub(super) fn new_journal(&self, writer: u64, records: Vec<Record>) -> (Journal, Append) {
         let entry = Entry { nonce: self.world.nonce(), at: self.world.now(), writer, records };
         let state = State::begin(&entry).expect("the entry begins with a start");
@@ -110,7 +111,8 @@ impl Ledger {
         Record::Claimed { process: self.world.process(), lease: self.lease, retry }
     }
 
-    /// The journal, owned by `token` unless there is nothing to do, and the plan fitted to it.
+    /// Claims the run for `token`, unless it has nothing to do. Returns its journal, and the plan with renames
+    /// resolved.
     async fn claim(
         &self,
         plan: &Arc<Plan>,
@@ -120,37 +122,37 @@ impl Ledger {
         token: u64,
     ) -> Result<(Journal, Arc<Plan>)> {
         let mut refusals = Refusals::default();
-        // Most ids given to `run` are new, so it writes before it looks.
+        // Most ids given to `run` are new, so the first entry is appended before the journal is read.
         let mut may_be_new = true;
         loop {
             if let (Intent::Run(new), true) = (intent, may_be_new) {
                 let (journal, append) = self.first_entry(plan, run_id, new, Some(token))?;
-                if self.append(&append, BRIEFLY).await? {
+                if self.append(&append, SHORT_RETRY_DEADLINE).await? {
                     return Ok((journal, plan.clone()));
                 }
                 refusals.note(&append)?;
             }
-            let found = self.find(run_id, BRIEFLY).await?;
+            let found = self.find(run_id, SHORT_RETRY_DEADLINE).await?;
             may_be_new = found.is_none();
             let mut journal = match (found, intent) {
                 (Some(journal), _) => journal,
                 (None, Intent::Run(_)) => continue,
                 (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
             };
-            let fitted = plan.for_run(&journal.state.outline);
-            let records = self.records_to_claim(&fitted, &journal.state, intent, host).await?;
+            let resolved = plan.for_run(&journal.state.outline);
+            let records = self.records_to_claim(&resolved, &journal.state, intent, host).await?;
             if records.is_empty() {
-                return Ok((journal, fitted));
+                return Ok((journal, resolved));
             }
             let append = self.extend(&mut journal, token, records)?;
-            if self.append(&append, BRIEFLY).await? {
-                return Ok((journal, fitted));
+            if self.append(&append, SHORT_RETRY_DEADLINE).await? {
+                return Ok((journal, resolved));
             }
             refusals.note(&append)?;
         }
     }
 
-    /// None when the run has nothing to do.
+    /// Returns the records that claim the run, or none if the run has nothing to do.
     async fn records_to_claim(
         &self,
         plan: &Plan,
@@ -195,7 +197,7 @@ impl Ledger {
                 "its owner died {} times in a row without finishing a step; mend the step that kills the process, then resume",
                 state.recoveries + 1
             );
-            let failure = Failure { step: Name::default(), error: ErrorInfo::new("TooManyRecoveries", message) };
+            let failure = StepFailure { step: Name::default(), error: ErrorInfo::new("TooManyRecoveries", message) };
             records.push(Record::Failed { failure, unwind: false });
         }
         Ok(records)
@@ -204,12 +206,13 @@ impl Ledger {
     pub(super) async fn is_lost(&self, state: &State, owner: &Owner) -> Result<bool> {
         match self.store.index() {
             _ if self.world.is_dead(owner) => Ok(true),
-            Some(index) => persist(BRIEFLY, || index.lease_has_ended(state.nonce)).await,
+            Some(index) => retry(SHORT_RETRY_DEADLINE, || index.lease_has_ended(state.nonce)).await,
             None => Ok(self.world.now() >= state.owner_seen_at + owner.lease),
         }
     }
 
-    /// The audit, every way in which the code no longer fits the run, and the classes among them.
+    /// Compares the code with the run. Returns the audit, every way in which the code does not fit, and the classes
+    /// whose stored values do not fit.
     pub(super) async fn examine(
         &self,
         plan: &Plan,
@@ -232,14 +235,15 @@ impl Ledger {
         }
         let mut values = state.branches.live_values();
         values.retain(|(_, value)| value.has_classes());
-        let misfits =
-            if values.is_empty() { Vec::new() } else { host.misfits(plan, values, state.opaque.clone()).await? };
-        problems.extend(
-            misfits.iter().map(|misfit| {
-                format!("the value of {:?} no longer fits {}: {}", misfit.key, misfit.class, misfit.reason)
-            }),
-        );
-        Ok((audit, problems, misfits.into_iter().map(|misfit| misfit.class).collect()))
+        let mismatches = if values.is_empty() {
+            Vec::new()
+        } else {
+            host.schema_mismatches(plan, values, state.opaque.clone()).await?
+        };
+        problems.extend(mismatches.iter().map(|mismatch| {
+            format!("the value of {:?} no longer fits {}: {}", mismatch.key, mismatch.class, mismatch.reason)
+        }));
+        Ok((audit, problems, mismatches.into_iter().map(|mismatch| mismatch.class).collect()))
     }
 }
 
@@ -274,7 +278,7 @@ pub(super) fn check_same_run(plan: &Plan, state: &State, new: Option<&NewRun>) -
     )))
 }
 
-/// A key that only one side has, or whose values differ.
+/// Returns a key that only one side has, or whose values differ.
 pub(super) fn differing_key<'a>(old: &'a [(Name, Blob)], new: &'a [(Name, Blob)]) -> Option<&'a Name> {
     let by_key =
         |values: &'a [(Name, Blob)]| values.iter().map(|(key, value)| (key, value)).collect::<BTreeMap<_, _>>();

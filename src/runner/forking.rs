@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{BRIEFLY, Ledger, acquire::differing_key, conversations::CONVERSATION_LABEL, persist};
+use super::{SHORT_RETRY_DEADLINE, StoreClient, acquire::differing_key, conversations::CONVERSATION_LABEL, retry};
 use crate::{
     error::{Error, Result},
     journal::*,
@@ -12,7 +12,7 @@ use crate::{
 #[derive(serde::Deserialize)]
 pub struct Fork {
     pub run_id: Name,
-    /// A name or a path, with as many of its indices as matter.
+    /// The step's name or path, with as many of its indices as matter.
     pub from_step: Name,
     pub keeps_answers: bool,
 }
@@ -29,7 +29,8 @@ fn step_of(record: &Record) -> Option<&Name> {
     }
 }
 
-/// What was done is inherited. Who did it, what went wrong, what it cost and the duty to undo it are not.
+/// Returns the record as a fork inherits it. Finished work is inherited, but not owners, failures, token usage or the
+/// duty to undo.
 fn inherited(record: &Record) -> Option<Record> {
     use Record::*;
     match record.clone() {
@@ -42,7 +43,7 @@ fn inherited(record: &Record) -> Option<Record> {
     }
 }
 
-/// The branch in which the step at this place in the outline runs, with these indices.
+/// Returns the lane in which the step at this position in the outline runs with these indices.
 fn lane_of(outline: &[OutlineNode], mut at: usize, indices: &[u32]) -> Option<Lane> {
     let parent = |at: usize| outline[..at].iter().rposition(|node| node.depth < outline[at].depth);
     while !matches!(outline[parent(at)?].kind, Kind::Parallel | Kind::ForEach) {
@@ -62,7 +63,7 @@ fn lane_of(outline: &[OutlineNode], mut at: usize, indices: &[u32]) -> Option<La
     Some(Lane { fork: outline[fork].identity().indexed(indices.get(..outer)?), name })
 }
 
-/// How many records come before the step's first, and the lane that it is in.
+/// Returns how many records come before the step's first one, and the lane that the step is in.
 fn find_cut(state: &State, records: &[Record], from_step: &Name) -> Option<(usize, Option<Lane>)> {
     let ((name, wanted), outline) = (from_step.split_indices(), &state.outline);
     let by_last_part = || outline.iter().position(|node| node.name.rsplit('/').next() == Some(name));
@@ -75,7 +76,8 @@ fn find_cut(state: &State, records: &[Record], from_step: &Name) -> Option<(usiz
     })
 }
 
-/// The answers given after the cut: to questions that the fork inherits, and to those that it may come to ask.
+/// Returns the answers given after the cut: first those to questions that the fork inherits, then those to questions
+/// that it may come to ask.
 fn answers_after(records: &[Record], cut: usize) -> (Vec<Record>, Vec<Carried>) {
     let (mut questions, mut to_inherited, mut carried) = (HashMap::new(), Vec::new(), indexmap::IndexMap::new());
     for (at, record) in records.iter().enumerate() {
@@ -115,11 +117,11 @@ fn is_same_fork(old: &[Record], new: &[Record]) -> bool {
         && differing_key(&updates(old_writes), &updates(new_writes)).is_none()
 }
 
-impl Ledger {
-    /// The new run is queued. Making the same fork under the same id again changes nothing.
+impl StoreClient {
+    /// Creates a fork as a queued run. Making the same fork under the same id again changes nothing.
     pub async fn fork(&self, origin: &Name, fork: Fork, updates: Vec<(Name, Blob)>) -> Result<State> {
         check_text("a run's id", origin).and(check_text("a run's id", &fork.run_id))?;
-        let entries = persist(BRIEFLY, || self.store.load(origin, 0)).await?;
+        let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(origin, 0)).await?;
         let source = self.fold(origin, &entries)?.ok_or_else(|| Error::NoSuchRun(origin.to_string()))?.state;
         let mut records = Vec::new();
         for (seq, bytes) in (0..).zip(&entries) {
@@ -137,7 +139,7 @@ impl Ledger {
         };
 
         let mut start = Start { run_id: fork.run_id.clone(), ..Start::clone(&source.start) };
-        // An experiment must not add to the real conversation's memory.
+        // A fork must not add to the memory of its origin's conversation.
         start.labels.retain(|(name, _)| name != CONVERSATION_LABEL);
         let writes = updates.into_iter().map(|(key, value)| Write { key, change: Change::Set(value) }).collect();
         let (answered, answers) = if fork.keeps_answers { answers_after(&records, cut) } else { Default::default() };
@@ -155,7 +157,7 @@ impl Ledger {
             ))
         })?;
         let (journal, append) = self.new_journal(self.world.token(), new.clone());
-        let state = if self.append(&append, BRIEFLY).await? {
+        let state = if self.append(&append, SHORT_RETRY_DEADLINE).await? {
             journal.state
         } else {
             self.same_fork(&fork.run_id, &new).await?
@@ -164,9 +166,9 @@ impl Ledger {
         Ok(state)
     }
 
-    /// The run that has this id already, if it began with the same fork as `records`.
+    /// Returns the existing run with this id, if it began with the same fork as `records`.
     async fn same_fork(&self, run_id: &Name, records: &[Record]) -> Result<State> {
-        let entries = persist(BRIEFLY, || self.store.load(run_id, 0)).await?;
+        let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, 0)).await?;
         let journal = self.fold(run_id, &entries)?.ok_or_else(|| Error::NoSuchRun(run_id.to_string()))?;
         if self.decode(run_id, 0, &entries[0], None)?.is_some_and(|first| is_same_fork(&first.records, records)) {
             return Ok(journal.state);

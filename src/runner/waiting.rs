@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Ledger;
+use super::StoreClient;
 use crate::{
     error::{Error, Result},
     journal::{Millis, Name, State, Status},
@@ -10,15 +10,16 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(50);
 
-/// Nothing more will happen by itself, unless a deadline passes.
+/// Whether the run will stay as it is until someone acts on it or a deadline passes.
 fn is_at_rest(state: &State, now: Millis) -> bool {
     let needs_someone = state.questions.any_open() || state.events.any_awaited();
     let is_due = state.summary().wake_at.is_some_and(|at| at <= now);
     state.status().has_ended() || state.has_failed() || (state.status() == Status::Waiting && needs_someone && !is_due)
 }
 
-impl Ledger {
-    /// The run once it has ended, or waits for a person or an event; or as it stands after `timeout`, with false.
+impl StoreClient {
+    /// Returns the run and true once it has ended, or waits for a person or an event. After `timeout` it returns the
+    /// run as it stands, and false.
     pub async fn wait(&self, run_id: &Name, timeout: Option<Duration>) -> Result<(State, bool)> {
         let (changes, began, mut known) =
             (self.signals.subscribe(Some(run_id.clone())), tokio::time::Instant::now(), None);

@@ -17,25 +17,25 @@ use crate::{
     database::Dialect,
     journal::{Entry, Stored},
     retriever::extract,
-    runner::Ledger,
+    runner::StoreClient,
     store::MemoryStore,
     value::{Blob, Value},
     world::RealWorld,
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_BYTES: usize = 32 << 20;
 
 thread_local!(static LARGEST: Cell<usize> = const { Cell::new(0) });
 
 /// Notes each thread's largest request, which the system might grant without complaint.
-struct Watchful;
+struct TrackingAllocator;
 
 #[global_allocator]
-static ALLOCATOR: Watchful = Watchful;
+static ALLOCATOR: TrackingAllocator = TrackingAllocator;
 
 // SAFETY: every request goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Watchful {
+unsafe impl GlobalAlloc for TrackingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if layout.size() > MOST_BYTES {
             LARGEST.set(layout.size());
@@ -48,18 +48,19 @@ unsafe impl GlobalAlloc for Watchful {
     }
 }
 
-/// On a thread of its own, so that a hang can be reported with its input.
+/// Checks that `read` survives each input. It runs on a thread of its own, so that a hang can be reported with its
+/// input.
 fn survives<T: Clone + Debug + Send + 'static>(inputs: impl IntoIterator<Item = T>, read: fn(T)) {
-    let ((give, given), (tell, told)) = (mpsc::channel(), mpsc::channel());
+    let ((give, given), (report, reports)) = (mpsc::channel(), mpsc::channel());
     std::thread::spawn(move || {
         for input in given {
             read(input);
-            let _ = tell.send(LARGEST.take());
+            let _ = report.send(LARGEST.take());
         }
     });
     for input in inputs {
         give.send(input.clone()).unwrap();
-        match told.recv_timeout(PATIENCE) {
+        match reports.recv_timeout(TIMEOUT) {
             Ok(0) => {}
             Ok(bytes) => panic!("{bytes} bytes were allocated for {input:?}"),
             Err(mpsc::RecvTimeoutError::Timeout) => panic!("it hangs on {input:?}"),
@@ -73,7 +74,7 @@ fn noise(rng: &mut Rng) -> Vec<u8> {
 }
 
 fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
-    // CBOR headers that promise much, or have no end.
+    // These CBOR headers announce a large or an unbounded length.
     const HEADERS: [u8; 10] = [0x1b, 0x3b, 0x5b, 0x7b, 0x9a, 0x9b, 0xbb, 0x9f, 0xbf, 0xd8];
     for _ in 0..rng.usize(1..3) {
         let at = rng.usize(..=bytes.len());
@@ -90,7 +91,7 @@ fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
     }
 }
 
-/// Damage that gets past the checksum.
+/// Recomputes a damaged entry's checksum, so that the damage reaches the decoder.
 fn reseal(mut bytes: Vec<u8>, seq: usize) -> Bytes {
     if bytes.len() >= 10 {
         let sum = xxh3_64_with_seed(&bytes[10..], (seq as u64) << 8 | u64::from(bytes[1]));
@@ -104,8 +105,8 @@ fn journals() -> Vec<Vec<Bytes>> {
 }
 
 fn fold(entries: Vec<Bytes>) {
-    let ledger = Ledger::new(Arc::new(MemoryStore::default()), Arc::new(RealWorld), 1);
-    if let Ok(Some(journal)) = ledger.fold(RUN, &entries) {
+    let client = StoreClient::new(Arc::new(MemoryStore::default()), Arc::new(RealWorld), 1);
+    if let Ok(Some(journal)) = client.fold(RUN, &entries) {
         let state = journal.state;
         drop((state.summary(), state.branches.overview().keys(), state.questions.answerable(0).count()));
         state.branches.live_values().into_iter().for_each(|(_, value)| read_value(value));

@@ -1,13 +1,17 @@
 //! The second layer of protection: the database runs a query read-only, for a limited time, and only so many rows
 //! are taken from it.
 
+mod authorizer;
 mod mysql;
 mod postgres;
+mod rows;
 mod sqlite;
 
 use std::{sync::OnceLock, time::Duration};
 
-pub use sqlite::{CTE_PREFIX, Permit};
+pub use authorizer::{CTE_PREFIX, ReadPermissions};
+use rows::QueryErrorKind;
+pub use rows::{Datum, Limits, Rows};
 
 use crate::{
     database::{Address, Connection, Pool},
@@ -16,103 +20,16 @@ use crate::{
 };
 
 const CONNECTIONS: u32 = 8;
-/// The database's own timeout comes first. This one is for a server that has stopped answering.
+/// How long to wait beyond the database's own timeout, in case the server has stopped answering.
 const SLACK: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub max_rows: usize,
-    pub max_bytes: usize,
-    pub timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Datum {
-    Null,
-    Bool(bool),
-    Int(i128),
-    Float(f64),
-    Text(String),
-    Bytes(Vec<u8>),
-    /// A value in its usual SQL spelling, for the host to make its own `decimal`, `date`, `time`, `datetime`,
-    /// `interval`, `uuid` or `json` of.
-    Spelled(&'static str, String),
-    Array(Vec<Datum>),
-}
-
-impl Datum {
-    pub fn text(&self) -> String {
-        match self {
-            Datum::Text(text) | Datum::Spelled(_, text) => text.clone(),
-            Datum::Bytes(bytes) => String::from_utf8_lossy(bytes).into(),
-            _ => String::new(),
-        }
-    }
-
-    pub fn is_true(&self) -> bool {
-        matches!(self, Datum::Bool(true) | Datum::Int(1))
-    }
-
-    fn size(&self) -> usize {
-        match self {
-            Datum::Text(text) | Datum::Spelled(_, text) => text.len(),
-            Datum::Bytes(bytes) => bytes.len(),
-            Datum::Array(items) => items.iter().map(Datum::size).sum(),
-            _ => 8,
-        }
-    }
-
-    /// Falls back on the text, for a value such as MySQL's `1.2e400`.
-    fn parsed<T: std::str::FromStr>(text: &str, make: impl FnOnce(T) -> Self) -> Self {
-        text.parse().map_or_else(|_| Datum::Text(text.into()), make)
-    }
-}
-
-#[derive(Default)]
-pub struct Rows {
-    pub columns: Vec<String>,
-    pub rows: Vec<Vec<Datum>>,
-    pub truncated: bool,
-    bytes: usize,
-}
-
-impl Rows {
-    /// Returns whether there is room for more.
-    fn take<R: sqlx::Row>(
-        &mut self,
-        row: &R,
-        limits: Limits,
-        read: impl Fn(usize) -> sqlx::Result<Datum>,
-    ) -> sqlx::Result<bool> {
-        if self.columns.is_empty() {
-            self.name_columns(row.columns());
-        }
-        let row = (0..row.len()).map(read).collect::<sqlx::Result<Vec<_>>>()?;
-        self.bytes += row.iter().map(Datum::size).sum::<usize>();
-        self.truncated = self.rows.len() >= limits.max_rows || self.bytes > limits.max_bytes;
-        self.rows.extend(Some(row).filter(|_| !self.truncated));
-        Ok(!self.truncated)
-    }
-
-    fn name_columns(&mut self, columns: &[impl sqlx::Column]) {
-        self.columns = columns.iter().map(|column| column.name().into()).collect();
-    }
-}
-
-/// What a database's error means here.
-enum Complaint {
-    UnknownColumn,
-    NotAllowed,
-    TimedOut,
-    Other,
-}
 
 pub struct Database {
     pub address: Address,
     pool: PerProcess<Pool>,
     /// PostgreSQL's time zone, as SQL. The driver connects in UTC, which would move every day's boundary.
     zone: parking_lot::Mutex<String>,
-    /// MySQL's, as it was first seen. Strings are quoted for it, so every query sets it, even if the server's changes.
+    /// MySQL's `sql_mode` as it was first read. Strings are quoted for this mode, so every query sets it, even if the
+    /// server's mode changes.
     sql_mode: OnceLock<String>,
 }
 
@@ -125,7 +42,7 @@ impl Database {
         Self { address, pool: PerProcess::new(), zone: String::from("'UTC'").into(), sql_mode: OnceLock::new() }
     }
 
-    /// Returns the mode that all later queries run in.
+    /// Keeps the first `sql_mode` that it is given, and returns the mode that all later queries run in.
     pub fn keep_sql_mode(&self, mode: String) -> &str {
         self.sql_mode.get_or_init(|| mode)
     }
@@ -142,8 +59,8 @@ impl Database {
         self.pool().close().await;
     }
 
-    /// `permit` is what SQLite's authorizer allows; without one the query is Perdure's own.
-    pub async fn run(&self, sql: &str, limits: Limits, permit: Option<Permit>) -> Result<Rows> {
+    /// Runs a query within `limits`. `permissions` is what SQLite's authorizer allows; Perdure's own queries have none.
+    pub async fn run(&self, sql: &str, limits: Limits, permissions: Option<ReadPermissions>) -> Result<Rows> {
         let mut lease = self.pool().lease().await;
         loop {
             let was_idle = lease.connection.is_some();
@@ -155,7 +72,7 @@ impl Database {
             let work = async {
                 match &mut connection {
                     Connection::Direct(_) => unreachable!("only the store opens these"),
-                    Connection::Sqlite(connection) => sqlite::run(connection, sql, limits, permit.clone()).await,
+                    Connection::Sqlite(connection) => sqlite::run(connection, sql, limits, permissions.clone()).await,
                     Connection::Postgres(connection) => postgres::run(connection, sql, limits, &zone).await,
                     Connection::MySql(connection) => mysql::run(connection, sql, limits, self.sql_mode.get()).await,
                 }
@@ -179,21 +96,21 @@ impl Database {
         let (sqlx::Error::Database(cause), general) = (error, self.address.explain("failed", error)) else {
             return self.address.explain("failed", error);
         };
-        let (complaint, message) = match self.address {
-            Address::Sqlite(_) => sqlite::complaint(&**cause),
-            Address::Postgres(..) => postgres::complaint(&**cause),
-            Address::MySql(..) => mysql::complaint(&**cause),
+        let (kind, message) = match self.address {
+            Address::Sqlite(_) => sqlite::classify(&**cause),
+            Address::Postgres(..) => postgres::classify(&**cause),
+            Address::MySql(..) => mysql::classify(&**cause),
         };
-        match (complaint, general) {
-            (Complaint::TimedOut, _) => timed_out(limits),
-            (Complaint::UnknownColumn, _) => {
+        match (kind, general) {
+            (QueryErrorKind::TimedOut, _) => timed_out(limits),
+            (QueryErrorKind::UnknownColumn, _) => {
                 Error::QueryRefused(format!("{message:.500}; use only the columns of the schema"))
             }
-            (Complaint::NotAllowed, _) => {
+            (QueryErrorKind::NotAllowed, _) => {
                 Error::QueryRefused(format!("{message:.500}; only read the tables of the schema"))
             }
-            (Complaint::Other, general @ Error::Unavailable(_)) => general,
-            (Complaint::Other, _) => Error::QueryFailed(format!("{message:.500}")),
+            (QueryErrorKind::Other, general @ Error::Unavailable(_)) => general,
+            (QueryErrorKind::Other, _) => Error::QueryFailed(format!("{message:.500}")),
         }
     }
 }

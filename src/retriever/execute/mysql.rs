@@ -7,7 +7,7 @@ use sqlx::{
     mysql::{MySqlDatabaseError, MySqlRow},
 };
 
-use super::{Complaint, Datum, Limits, Rows};
+use super::rows::{Datum, Limits, QueryErrorKind, Rows};
 
 pub async fn run(
     connection: &mut MySqlConnection,
@@ -15,7 +15,8 @@ pub async fn run(
     limits: Limits,
     sql_mode: Option<&String>,
 ) -> sqlx::Result<(Rows, bool)> {
-    // A mode is a list of the server's own words. Zero is the empty one, even where an empty string is NULL.
+    // A mode holds only the server's own keywords, so it needs no escaping. The empty mode is sent as zero, which works
+    // even where an empty string is NULL.
     let mode = sql_mode.map_or(String::new(), |mode| match &**mode {
         "" => ", sql_mode = 0".into(),
         mode => format!(", sql_mode = '{mode}'"),
@@ -33,13 +34,13 @@ pub async fn run(
     let mut stream = sqlx::raw_sql(AssertSqlSafe(sql)).fetch(&mut *connection);
     while let Some(row) = stream.try_next().await? {
         if !rows.take(&row, limits, |index| datum(&row, index))? {
-            // Closing the connection is the one way to stop the rest.
+            // The connection is not reused, since closing it is the one way to stop the remaining rows.
             return Ok((rows, false));
         }
     }
     drop(stream);
     if began.elapsed() >= limits.timeout {
-        // A function that is interrupted may just return, and leave a wrong result.
+        // An interrupted function may return a wrong result without an error, so this waits for the caller's timeout.
         std::future::pending::<()>().await;
     }
     if rows.columns.is_empty() {
@@ -57,27 +58,27 @@ fn datum(row: &MySqlRow, index: usize) -> sqlx::Result<Datum> {
     }
     let (kind, bytes) = (value.type_info(), row.try_get_unchecked::<&[u8], _>(index)?);
     let text = String::from_utf8_lossy(bytes);
-    let spelled = |kind| Datum::Spelled(kind, text.to_string());
+    let text_encoded = |kind| Datum::TextEncoded(kind, text.to_string());
     Ok(match kind.name() {
         _ if <str as Type<MySql>>::compatible(&kind) => Datum::Text(text.into()),
         name if name.contains("INT") || ["BOOLEAN", "YEAR"].contains(&name) => Datum::parsed(&text, Datum::Int),
         "FLOAT" | "DOUBLE" => Datum::parsed(&text, Datum::Float),
-        "DECIMAL" => spelled("decimal"),
-        "DATE" => spelled("date"),
-        "DATETIME" | "TIMESTAMP" => spelled("datetime"),
-        "TIME" => spelled("interval"),
-        "JSON" => spelled("json"),
+        "DECIMAL" => text_encoded("decimal"),
+        "DATE" => text_encoded("date"),
+        "DATETIME" | "TIMESTAMP" => text_encoded("datetime"),
+        "TIME" => text_encoded("interval"),
+        "JSON" => text_encoded("json"),
         "SET" => Datum::Text(text.into()),
         _ => Datum::Bytes(bytes.into()),
     })
 }
 
-pub fn complaint(error: &dyn DatabaseError) -> (Complaint, String) {
-    let complaint = match error.try_downcast_ref::<MySqlDatabaseError>().map(MySqlDatabaseError::number) {
-        Some(1028 | 1205 | 1969 | 3024) => Complaint::TimedOut,
-        Some(1054) => Complaint::UnknownColumn,
-        Some(1792) => Complaint::NotAllowed,
-        _ => Complaint::Other,
+pub fn classify(error: &dyn DatabaseError) -> (QueryErrorKind, String) {
+    let kind = match error.try_downcast_ref::<MySqlDatabaseError>().map(MySqlDatabaseError::number) {
+        Some(1028 | 1205 | 1969 | 3024) => QueryErrorKind::TimedOut,
+        Some(1054) => QueryErrorKind::UnknownColumn,
+        Some(1792) => QueryErrorKind::NotAllowed,
+        _ => QueryErrorKind::Other,
     };
-    (complaint, error.message().into())
+    (kind, error.message().into())
 }

@@ -1,9 +1,4 @@
-use std::{
-    collections::HashSet,
-    ffi::{CStr, c_char, c_int, c_void},
-    sync::Arc,
-    time::Instant,
-};
+use std::{ffi::c_int, sync::Arc, time::Instant};
 
 use futures_util::TryStreamExt;
 use libsqlite3_sys as ffi;
@@ -12,99 +7,31 @@ use sqlx::{
     sqlite::SqliteRow,
 };
 
-use super::{Complaint, Datum, Limits, Rows};
-use crate::retriever::catalogue::Table;
+use super::{
+    authorizer::{self, ReadPermissions},
+    rows::{Datum, Limits, QueryErrorKind, Rows},
+};
 
-pub const CTE_PREFIX: &str = "perdure_cte_";
 /// Bounds the memory that one value can take, whatever is done with it.
 const LONGEST_VALUE: c_int = 64 << 20;
 
-/// What one query may read, in lowercase.
-#[derive(Clone, Default)]
-pub struct Permit {
-    pub whole_tables: HashSet<String>,
-    columns: HashSet<(String, String)>,
-    /// Those of the row filters, which may read what is hidden.
-    filter_words: HashSet<String>,
-}
-
-impl Permit {
-    pub fn allow(&mut self, table: &Table) {
-        let name = table.name.to_lowercase();
-        self.columns.extend(table.columns.iter().map(|column| (name.clone(), column.name.to_lowercase())));
-        if let Some(filter) = &table.filter {
-            self.filter_words.extend(filter.words().map(str::to_lowercase).chain([name.clone()]));
-        }
-        if !table.is_restricted() {
-            self.whole_tables.insert(name);
-        }
-    }
-
-    fn may_read(&self, table: String, column: String, within: String) -> bool {
-        // A full-text table reads its own shadow tables.
-        let is_shadow = |(owner, _): (&str, &str)| self.whole_tables.contains(owner);
-        column.is_empty()
-            || (!within.is_empty() && !within.starts_with(CTE_PREFIX))
-            || self.whole_tables.contains(&table)
-            || table
-                .rsplit_once('_')
-                .filter(|(_, part)| ["content", "data", "idx", "docsize", "config"].contains(part))
-                .is_some_and(is_shadow)
-            || (self.filter_words.contains(&table) && self.filter_words.contains(&column))
-            || self.columns.contains(&(table, column))
-    }
-}
-
-/// `within` names the view that asks, if one does.
-unsafe extern "C" fn authorize(
-    permit: *mut c_void,
-    action: c_int,
-    first: *const c_char,
-    second: *const c_char,
-    _database: *const c_char,
-    within: *const c_char,
-) -> c_int {
-    // SAFETY: SQLite passes null or a string that lasts for this call.
-    let text = |text: *const c_char| {
-        if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().to_lowercase() }
-    };
-    // SAFETY: the connection's progress handler keeps the permit alive.
-    let permit = unsafe { &*permit.cast::<Permit>() };
-    let is_allowed = match action {
-        ffi::SQLITE_SELECT | ffi::SQLITE_RECURSIVE => true,
-        ffi::SQLITE_FUNCTION => text(second) != "load_extension",
-        ffi::SQLITE_READ => permit.may_read(text(first), text(second), text(within)),
-        ffi::SQLITE_PRAGMA => text(first) == "data_version",
-        _ => false,
-    };
-    if is_allowed { ffi::SQLITE_OK } else { ffi::SQLITE_DENY }
-}
-
-/// The connection serves this one query, so that its authorizer never has to change.
+/// Runs a query, and returns its rows and whether the connection can be reused. A connection with an authorizer serves
+/// only one query, so that its authorizer never has to change.
 pub async fn run(
     connection: &mut SqliteConnection,
     sql: &str,
     limits: Limits,
-    permit: Option<Permit>,
+    permissions: Option<ReadPermissions>,
 ) -> sqlx::Result<(Rows, bool)> {
-    let (is_wanted, deadline, permit) = (Arc::new(()), Instant::now() + limits.timeout, permit.map(Arc::new));
+    let (is_wanted, deadline, is_reusable) = (Arc::new(()), Instant::now() + limits.timeout, permissions.is_none());
     {
-        let mut handle = connection.lock_handle().await?;
-        let (raw, wanted, kept) = (handle.as_raw_handle().as_ptr(), Arc::downgrade(&is_wanted), permit.clone());
-        handle.set_progress_handler(1000, move || {
-            let _keeps_alive = &kept;
-            wanted.strong_count() > 0 && Instant::now() < deadline
-        });
-        // SAFETY: the handle is locked, and the progress handler holds the permit for as long as statements can run.
-        unsafe {
-            ffi::sqlite3_limit(
-                raw,
-                ffi::SQLITE_LIMIT_LENGTH,
-                LONGEST_VALUE.max(limits.max_bytes.try_into().unwrap_or(0)),
-            );
-            if let Some(permit) = &permit {
-                ffi::sqlite3_set_authorizer(raw, Some(authorize), Arc::as_ptr(permit).cast_mut().cast());
-            }
+        let (mut handle, wanted) = (connection.lock_handle().await?, Arc::downgrade(&is_wanted));
+        handle.set_progress_handler(1000, move || wanted.strong_count() > 0 && Instant::now() < deadline);
+        let longest_value = LONGEST_VALUE.max(limits.max_bytes.try_into().unwrap_or(0));
+        // SAFETY: the handle is locked.
+        unsafe { ffi::sqlite3_limit(handle.as_raw_handle().as_ptr(), ffi::SQLITE_LIMIT_LENGTH, longest_value) };
+        if let Some(permissions) = permissions {
+            authorizer::install(&mut handle, Arc::new(permissions))?;
         }
     }
     let mut rows = Rows::default();
@@ -113,8 +40,8 @@ pub async fn run(
     while let Some(row) = stream.try_next().await?
         && rows.take(&row, limits, |index| datum(&row, index))?
     {}
-    // One that has run only Perdure's own query has no authorizer yet, and its schema is already parsed.
-    Ok((rows, permit.is_none()))
+    // A connection that has run only Perdure's own queries is reused: it has no authorizer, and has parsed the schema.
+    Ok((rows, is_reusable))
 }
 
 fn datum(row: &SqliteRow, index: usize) -> sqlx::Result<Datum> {
@@ -131,15 +58,15 @@ fn datum(row: &SqliteRow, index: usize) -> sqlx::Result<Datum> {
     })
 }
 
-pub fn complaint(error: &dyn DatabaseError) -> (Complaint, String) {
+pub fn classify(error: &dyn DatabaseError) -> (QueryErrorKind, String) {
     let message = error.message();
-    let complaint = match error.code().and_then(|code| code.parse::<c_int>().ok()).map(|code| code & 0xff) {
-        Some(ffi::SQLITE_INTERRUPT) => Complaint::TimedOut,
-        Some(ffi::SQLITE_AUTH | ffi::SQLITE_READONLY) => Complaint::NotAllowed,
+    let kind = match error.code().and_then(|code| code.parse::<c_int>().ok()).map(|code| code & 0xff) {
+        Some(ffi::SQLITE_INTERRUPT) => QueryErrorKind::TimedOut,
+        Some(ffi::SQLITE_AUTH | ffi::SQLITE_READONLY) => QueryErrorKind::NotAllowed,
         _ if message.starts_with("no such column") || message.starts_with("cannot join using") => {
-            Complaint::UnknownColumn
+            QueryErrorKind::UnknownColumn
         }
-        _ => Complaint::Other,
+        _ => QueryErrorKind::Other,
     };
-    (complaint, message.into())
+    (kind, message.into())
 }

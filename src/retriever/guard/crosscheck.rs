@@ -1,11 +1,14 @@
-//! A second look that does not use the parser, which is lenient and may read a query otherwise than the database:
-//! it takes `SELECT secret LIKE FROM t` for a comparison with a column named FROM. Every token that the database could
+//! A second check that does not use the parser, which is lenient and may read a query otherwise than the database: it
+//! takes `SELECT secret LIKE FROM t` for a comparison with a column named FROM. Every token that the database could
 //! take for a table or a function must be one that the walk has dealt with.
 
 use sqlparser::tokenizer::Token;
 
-use super::{refuse, tokens::Tokens};
-use crate::{database::Dialect, error::Result};
+use crate::{
+    database::Dialect,
+    error::Result,
+    retriever::syntax::{Tokens, refuse},
+};
 
 /// Words that reach beyond the visible data in some dialect.
 const FORBIDDEN: &str = "into table current_user session_user system_user current_role current_schema current_catalog";
@@ -15,12 +18,13 @@ const SYNTAX: &str = "against all and any array as between binary bit by case ca
     ilike in index intersect interval is join json_table key lateral like limit match materialized mod nchar not numeric \
     of offset on or over overlaps overlay partition position regexp rlike rollup row select sets some substr substring \
     then time timestamp to trim union unnest using values varchar varying when where xor zone";
-/// Reserved in every dialect. Ending a FROM clause too early would hide the tables after it.
+/// The words that end a FROM clause. Each is reserved in every dialect, since ending the clause too early would hide
+/// the tables after it.
 const AFTER_FROM: &str = "where having limit union select";
 
 #[derive(Clone, Copy, Default)]
 struct Level {
-    /// Elsewhere FROM belongs to a function, as in `EXTRACT(year FROM day)`.
+    /// Whether this level holds a SELECT. Elsewhere FROM belongs to a function, as in `EXTRACT(year FROM day)`.
     is_select: bool,
     in_from: bool,
 }
@@ -30,14 +34,6 @@ fn among(words: &str, word: &str) -> bool {
 }
 
 impl Tokens {
-    /// In lowercase, and empty for anything but a word without quotes.
-    pub fn bare_word(&self, index: usize) -> String {
-        match self.get(index) {
-            Some(Token::Word(word)) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
-            _ => String::new(),
-        }
-    }
-
     fn unclear<T>(&self, index: usize) -> Result<T> {
         let near = self.get(index).map(Token::to_string).unwrap_or_default();
         refuse(format!("the query is ambiguous near {near:.60}; quote the names that are also keywords"))
@@ -59,19 +55,13 @@ impl Tokens {
         Ok(())
     }
 
-    /// It follows `name.`, and so is no keyword.
-    pub fn is_field(&self, index: usize) -> bool {
-        self.get(index.wrapping_sub(1)) == Some(&Token::Period)
-            && matches!(self.get(index.wrapping_sub(2)), Some(Token::Word(_)))
-    }
-
     pub fn check_calls(&self) -> Result<()> {
         for index in (0..self.len()).filter(|index| self.get(index + 1) == Some(&Token::LParen)) {
             let before = self.get(index.wrapping_sub(1));
             let is_type_or_alias = before == Some(&Token::DoubleColon) || self.bare_word(index.wrapping_sub(1)) == "as";
             let is_syntax = among(SYNTAX, &self.bare_word(index)) && before != Some(&Token::Period);
             if matches!(self.get(index), Some(Token::Word(_)))
-                && !(self.is_vetted(index) || is_type_or_alias || is_syntax)
+                && !(self.is_checked(index) || is_type_or_alias || is_syntax)
             {
                 return self.unclear(index);
             }
@@ -94,7 +84,7 @@ impl Tokens {
                     continue;
                 }
                 let is_prefix =
-                    (word == "lateral" || word == "only") && self.dialect != Dialect::Sqlite && !self.is_vetted(index);
+                    (word == "lateral" || word == "only") && self.dialect != Dialect::Sqlite && !self.is_checked(index);
                 let is_function = ["unnest", "json_table"].contains(&&*word)
                     && self.get(index + 1) == Some(&Token::LParen)
                     && self.dialect != Dialect::Sqlite;
@@ -102,7 +92,7 @@ impl Tokens {
                 expects_table = is_prefix
                     && (self.dialect == Dialect::Postgres
                         || (word == "lateral" && self.get(index + 1) == Some(&Token::LParen)));
-                if !(expects_table || is_function || self.is_vetted(index)) {
+                if !(expects_table || is_function || self.is_checked(index)) {
                     return self.unclear(index);
                 }
                 continue;
@@ -130,9 +120,9 @@ impl Tokens {
         Ok(())
     }
 
-    /// SQLite lets a table be named `with`.
+    /// Whether the `with` at `index` begins a CTE. SQLite also lets a table be named `with`.
     fn begins_cte(&self, index: usize) -> bool {
-        self.is_vetted(index + 1 + usize::from(self.bare_word(index + 1) == "recursive"))
+        self.is_checked(index + 1 + usize::from(self.bare_word(index + 1) == "recursive"))
     }
 }
 

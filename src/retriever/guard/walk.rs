@@ -9,18 +9,15 @@ use sqlparser::ast::{
 
 use sqlparser::tokenizer::{Span, Token};
 
-use super::{
-    functions::is_built_in,
-    refuse,
-    tokens::{Tokens, position},
-};
+use super::functions::is_built_in;
 use crate::{
     database::Dialect,
     error::{Error, Result},
     retriever::{
-        Params,
         catalogue::{Catalogue, Table},
-        execute::{CTE_PREFIX, Permit},
+        execute::{CTE_PREFIX, ReadPermissions},
+        settings::Params,
+        syntax::{Tokens, position, refuse},
     },
 };
 
@@ -38,9 +35,9 @@ pub struct Walk<'a> {
     functions: &'a [String],
     params: &'a Params,
     tokens: &'a mut Tokens,
-    /// Those of each enclosing query.
+    /// The CTEs of each enclosing query.
     ctes: Vec<Vec<Cte>>,
-    permit: Permit,
+    permissions: ReadPermissions,
     /// The names of table functions' results.
     function_aliases: HashSet<String>,
 }
@@ -73,30 +70,32 @@ const NOT_READ_ONLY: &str = "only a read-only query may run, without writes or l
 
 impl<'a> Walk<'a> {
     pub fn new(catalogue: &'a Catalogue, functions: &'a [String], params: &'a Params, tokens: &'a mut Tokens) -> Self {
-        let (ctes, permit, function_aliases) = Default::default();
-        Self { catalogue, functions, params, tokens, ctes, permit, function_aliases }
+        let (ctes, permissions, function_aliases) = Default::default();
+        Self { catalogue, functions, params, tokens, ctes, permissions, function_aliases }
     }
 
-    /// PostgreSQL reads `x.f` as the call `f(x)` when `x` has no such field.
-    pub fn finish(self) -> Result<Permit> {
+    /// Checks the field names that could be calls, and returns what the query may read. PostgreSQL reads `x.f` as the
+    /// call `f(x)` when `x` has no such field.
+    pub fn finish(self) -> Result<ReadPermissions> {
         let name = |index: usize| match self.tokens.get(index) {
             Some(Token::Word(word)) => Some(self.fold(&word.to_ident(Span::empty()))),
             _ => None,
         };
-        // As in `(x).a.f`. A chain of plain names is a schema, a table and a column.
+        // This finds fields of an expression, as in `(x).a.f`. A chain of plain names is a schema, a table and a
+        // column.
         let is_in_chain = |dot: usize| {
             let mut dots = (1..=dot).rev().step_by(2).take_while(|dot| self.tokens.get(*dot) == Some(&Token::Period));
             dots.any(|dot| name(dot - 1).is_none())
         };
         for dot in (1..self.tokens.len()).filter(|dot| self.tokens.get(*dot) == Some(&Token::Period)) {
-            let Some(field) = name(dot + 1).filter(|_| !self.tokens.is_vetted(dot + 1)) else { continue };
+            let Some(field) = name(dot + 1).filter(|_| !self.tokens.is_checked(dot + 1)) else { continue };
             let may_be_scalar =
                 name(dot - 1).is_none_or(|name| self.function_aliases.contains(&name)) || is_in_chain(dot);
             if self.catalogue.unary_functions.get(&field).is_some_and(|takes_row| *takes_row || may_be_scalar) {
                 self.check_function(&field)?;
             }
         }
-        Ok(self.permit)
+        Ok(self.permissions)
     }
 
     fn fold(&self, ident: &Ident) -> String {
@@ -119,18 +118,19 @@ impl<'a> Walk<'a> {
 
     fn call(&mut self, name: &ObjectName) -> Result<String> {
         let folded = self.folded(name)?.join(".");
-        self.tokens.vet(&parts(name)?);
+        self.tokens.mark_checked(&parts(name)?);
         self.check_function(&folded).map(|()| folded)
     }
 
     fn table_function(&mut self, name: &ObjectName, alias: &Option<TableAlias>) -> Result<()> {
         let name = self.call(name)?;
         if self.catalogue.dialect == Dialect::Sqlite {
-            // SQLite reads any table this way, even one that is named like a function.
+            // SQLite allows call syntax on any table, even one that is named like a function, so only two names are
+            // accepted.
             if !["json_each", "json_tree"].contains(&&*name) {
                 return refuse(format!("{name}(...) cannot be used as a table; only json_each and json_tree can"));
             }
-            self.permit.whole_tables.insert(name.clone());
+            self.permissions.allow_table(&name);
         }
         self.function_aliases.insert(name.rsplit('.').next().unwrap_or_default().into());
         self.function_aliases.extend(alias.as_ref().map(|alias| self.fold(&alias.name)));
@@ -150,7 +150,8 @@ impl<'a> Walk<'a> {
         self.catalogue.find(&spelled)
     }
 
-    /// `needs_name` unless it has an alias, or stands where it cannot have one.
+    /// Replaces a table's name with its visible part. `needs_name` adds the name as an alias, and is false if the table
+    /// has an alias or cannot have one here.
     fn point_at_visible_part(&mut self, name: &ObjectName, needs_name: bool) -> Result<()> {
         let written = parts(name)?;
         let last = written[written.len() - 1];
@@ -175,13 +176,19 @@ impl<'a> Walk<'a> {
 
     fn visible_part(&mut self, index: usize) -> Result<String> {
         let (table, name) = (&self.catalogue.tables[index], self.catalogue.qualified_name(index));
-        self.permit.allow(table);
+        let columns = table.columns.iter().map(|column| &*column.name);
+        self.permissions.allow_columns(&table.name, columns);
+        if let Some(filter) = &table.filter {
+            self.permissions.allow_filter(&table.name, filter.words());
+        }
         if !table.is_restricted() {
+            self.permissions.allow_table(&table.name);
             return Ok(name);
         }
         let columns: Vec<_> = table.columns.iter().map(|column| self.tokens.quoted(&column.name)).collect();
         let Some(filter) = &table.filter else { return Ok(format!("(SELECT {} FROM {name})", columns.join(", "))) };
-        // Keeps the planner from trying the query's own conditions on other rows first: an error could quote one.
+        // This clause keeps the query planner from trying the query's own conditions on hidden rows first, since an
+        // error could quote such a row.
         let fence = match self.catalogue.dialect {
             Dialect::Sqlite => "LIMIT -1 OFFSET 0",
             Dialect::Postgres => "OFFSET 0",
@@ -200,8 +207,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// PostgreSQL lets a query that groups by a table's key select its other columns, but a subquery has no key.
-    /// Grouping by those columns too means the same.
+    /// Adds a restricted table's columns to a GROUP BY on its key, which means the same. PostgreSQL lets a query that
+    /// groups by a table's key select its other columns, but the subquery that replaces the table has no key.
     fn widen_grouping(&mut self, select: &Select) {
         let GroupByExpr::Expressions(groups, _) = &select.group_by else { return };
         let columns: Vec<_> = groups.iter().filter_map(|group| grouped_column(select, group)).collect();
@@ -331,7 +338,10 @@ impl Visitor for Walk<'_> {
             | TableFactor::JsonTable { alias, .. } => (alias, Ok(())),
             _ => (&None, refuse("that kind of table is not allowed; select from tables, joins and subqueries")),
         };
-        alias.iter().filter(|alias| !alias.columns.is_empty()).for_each(|alias| self.tokens.vet(&[&alias.name]));
+        alias
+            .iter()
+            .filter(|alias| !alias.columns.is_empty())
+            .for_each(|alias| self.tokens.mark_checked(&[&alias.name]));
         flow(checked)
     }
 

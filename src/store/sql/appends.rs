@@ -6,7 +6,8 @@ use crate::{database::Dialect, journal::Summary, store::Append};
 
 /// Entries span rows of this size, to stay well below MariaDB's 16 MiB packet even in hex.
 const LARGE_PART: usize = 1 << 20;
-/// A longer row of SQLite's spills into a page of its own, mostly empty. Small entries are cut to fit instead.
+/// The largest part that fits a SQLite page's cell. A longer row spills into a page of its own, mostly empty, so small
+/// entries are cut to this size.
 const SQLITE_CELL: usize = 940;
 const SQLITE_SMALL_ENTRY: usize = 16 << 10;
 
@@ -67,7 +68,7 @@ impl Tables {
     /// Inserts those of the rows for which `table` has a row `e` that meets `condition`, and locks that row against
     /// deletion. The condition is given the new row's run, number and stamp.
     ///
-    /// A join, since MariaDB copies the whole table for a subquery on it. Each form fixes the join's order.
+    /// It uses a join, since MariaDB copies the whole table for a subquery on it. Each form fixes the join's order.
     pub fn insert_parts(&self, rows: Vec<Vec<String>>, table: &str, condition: impl Fn([&str; 3]) -> String) -> String {
         let dialect = self.dialect;
         let lock = match dialect {
@@ -90,17 +91,17 @@ impl Tables {
         dialect.insert_new(&format!("{} (run, seq, part, stamp, body)", self.entries), &source)
     }
 
-    fn has_landed(&self, run: &str, seq: &str, stamp: &str) -> String {
+    fn is_stored(&self, run: &str, seq: &str, stamp: &str) -> String {
         format!("(SELECT 1 FROM {} e WHERE {}) = 1", self.entries, is_first_part([run, seq, stamp]))
     }
 
-    /// The stamps of those of `appends` that are in the table.
-    pub fn landed_query(&self, appends: &[&Append]) -> String {
+    /// Returns a query for the stamps of those of `appends` that are stored.
+    pub fn stored_query(&self, appends: &[&Append]) -> String {
         let key = |append: &&Append| {
             vec![self.dialect.bytes(&append.nonce.0), append.seq.to_string(), append.stamp.to_string()]
         };
-        let landed = self.has_landed("v.column1", "v.column2", "v.column3");
-        format!("SELECT v.column3 FROM {} WHERE {landed}", self.dialect.rows(appends.iter().map(key)))
+        let stored = self.is_stored("v.column1", "v.column2", "v.column3");
+        format!("SELECT v.column3 FROM {} WHERE {stored}", self.dialect.rows(appends.iter().map(key)))
     }
 
     fn index_columns(&self, append: &Append, summary: &Summary) -> [(&'static str, String); 9] {
@@ -157,9 +158,9 @@ impl Tables {
     pub fn update_index(&self, append: &Append, summary: &Summary) -> String {
         let (nonce, seq) = (self.dialect.bytes(&append.nonce.0), append.seq.to_string());
         let columns = self.index_columns(append, summary).map(|(name, value)| format!("{name} = {value}")).join(", ");
-        let landed = self.has_landed(&nonce, &seq, &append.stamp.to_string());
+        let stored = self.is_stored(&nonce, &seq, &append.stamp.to_string());
         format!(
-            "UPDATE {} SET {columns}, reserved_until = NULL WHERE nonce = {nonce} AND seq < {seq} AND {landed}",
+            "UPDATE {} SET {columns}, reserved_until = NULL WHERE nonce = {nonce} AND seq < {seq} AND {stored}",
             self.runs
         )
     }

@@ -59,13 +59,14 @@ impl Session {
         self.transact(self.writer().await?, statements).await
     }
 
-    /// Gives up, as SQLite itself would, when an agent's transaction keeps the write lock for long.
+    /// Leases a connection for writing. It gives up, as SQLite itself would, when an agent's transaction keeps the
+    /// write lock for long.
     pub async fn writer(&self) -> Result<Lease> {
         let mut lease = std::pin::pin!(self.writers().lease());
         loop {
             match tokio::time::timeout(BUSY_TIMEOUT, &mut lease).await {
                 Ok(lease) => return Ok(lease),
-                Err(_) if self.writers().lent_for() < BUSY_TIMEOUT => {}
+                Err(_) if self.writers().external_lease_age() < BUSY_TIMEOUT => {}
                 Err(_) => {
                     return Err(Error::Unavailable(format!(
                         "{} is locked by an agent's transaction; keep those short, and inside one pass tx=ctx.tx",
@@ -97,7 +98,8 @@ impl Session {
         Ok(affected.split_off(usize::from(wrapped)))
     }
 
-    /// After an error the lease has no connection: closing it is the one sure way to end its transaction.
+    /// Runs SQL on the lease's connection. After an error the connection is closed, which is the one sure way to end
+    /// its transaction.
     pub async fn run(&self, lease: &mut Lease, sql: String, columns: &[Column]) -> Result<Output> {
         let connection = match lease.connection.take() {
             Some(connection) => connection,
@@ -115,7 +117,7 @@ impl Session {
             Ok((_, Err(error))) => error,
             Err(_) => sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()),
         };
-        if self.address.has_left(&error) {
+        if self.address.is_server_lost(&error) {
             self.pool.discard_idle();
         }
         Err(self.address.explain("failed", &error))

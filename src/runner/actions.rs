@@ -1,11 +1,12 @@
-//! What anyone can do to a run without owning it. Each is one entry, checked against the state just before it.
+//! The actions that anyone can take on a run without owning it. Each is one entry, checked against the state just
+//! before it.
 
 use std::sync::Arc;
 
 use super::{
-    Journal, Ledger, NewRun, Participant,
+    Journal, NewRun, Participant, StoreClient,
     acquire::check_same_run,
-    ledger::{BRIEFLY, Refusals, unreadable},
+    store_client::{Refusals, SHORT_RETRY_DEADLINE, unreadable},
 };
 use crate::{
     engine::Plan,
@@ -17,7 +18,7 @@ use crate::{
 
 pub enum Action {
     Start(Arc<Plan>, NewRun),
-    /// A typed question stores the answer's `plain`, JSON-shaped form; an untyped one the value as it is.
+    /// Answers a question. A typed question stores the JSON-shaped `plain` form, and an untyped one the `exact` value.
     Answer {
         question: Name,
         exact: std::result::Result<Blob, String>,
@@ -45,14 +46,14 @@ pub struct Proposal {
     entry: Option<Entry>,
 }
 
-impl Ledger {
+impl StoreClient {
     /// Returns the run's state after the action.
     pub async fn act(&self, run_id: &Name, action: &Action) -> Result<State> {
         let (mut refusals, mut known) = (Refusals::default(), None);
         loop {
             let (journal, proposal) = self.propose(run_id, action, self.refresh(run_id, known).await?)?;
             match proposal {
-                Some(Proposal { append, .. }) if !self.append(&append, BRIEFLY).await? => {
+                Some(Proposal { append, .. }) if !self.append(&append, SHORT_RETRY_DEADLINE).await? => {
                     refusals.note(&append)?;
                     known = Some(journal);
                 }
@@ -65,7 +66,7 @@ impl Ledger {
         }
     }
 
-    /// The journal, and what the action would add to it. A new run's journal already holds its first entry.
+    /// Returns the journal, and what the action would add to it. A new run's journal already holds its first entry.
     pub fn propose(
         &self,
         run_id: &Name,
@@ -111,7 +112,7 @@ impl Ledger {
 }
 
 impl Action {
-    /// `None` when it has been done already.
+    /// Returns the action's record, or `None` if the action has been taken already.
     fn record(&self, state: &State, now: Millis) -> Result<Option<Record>> {
         match self {
             Action::Start(plan, new) => check_same_run(plan, state, Some(new)).map(|()| None),

@@ -13,13 +13,13 @@ pub struct Slot {
 }
 
 #[derive(Debug, Default)]
-pub struct Flights {
+pub struct InFlightCalls {
     calls: HashMap<Name, Arc<[Slot]>>,
     /// For each fork, its busy items and their number of calls.
     busy: HashMap<Name, HashMap<u32, u32>>,
 }
 
-impl Flights {
+impl InFlightCalls {
     pub fn is_empty(&self) -> bool {
         self.calls.is_empty()
     }
@@ -28,7 +28,7 @@ impl Flights {
         self.calls.contains_key(step)
     }
 
-    /// The first of `slots` that has no room.
+    /// Returns the first of `slots` whose fork is at its concurrency limit.
     pub fn full<'a>(&self, slots: &'a [Slot]) -> Option<&'a Slot> {
         let is_full = |slot: &&Slot| {
             self.busy.get(&slot.fork).is_some_and(|busy| busy.len() >= slot.limit && !busy.contains_key(&slot.index))

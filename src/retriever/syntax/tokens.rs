@@ -3,38 +3,41 @@
 use std::collections::{HashMap, HashSet};
 
 use sqlparser::{
-    ast::{Ident, Statement},
+    ast::Ident,
     dialect::{self, MySqlDialect, PostgreSqlDialect, SQLiteDialect},
     keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS},
-    parser::{Parser, ParserError},
-    tokenizer::{Location, Span, Token, TokenWithSpan, Word},
+    tokenizer::{Span, Token, TokenWithSpan, Word},
 };
 
-use super::{Quoting, refuse};
+use super::quoting::Quoting;
 use crate::{
     database::Dialect,
     error::{Error, Result},
-    retriever::{Param, Params},
+    retriever::settings::{Param, Params},
 };
 
 const MAX_BYTES: usize = 100_000;
-/// These two also bound the depth of the tree, and so the stack.
+/// The limits on tokens and parentheses also bound the depth of the tree, and so the stack.
 const MAX_TOKENS: usize = 5_000;
-const MAX_PARENTHESES: usize = 32;
+pub const MAX_PARENTHESES: usize = 32;
 
 pub struct Tokens {
     pub dialect: Dialect,
     quoting: Quoting,
-    /// Each with whether space came before it.
+    /// Each token, with whether space came before it.
     tokens: Vec<(Token, bool)>,
     replaced: HashMap<usize, String>,
     inserted: HashMap<usize, String>,
     /// Each replacement, with what it replaced.
     changes: Vec<(String, String)>,
-    vetted: HashSet<usize>,
+    checked: HashSet<usize>,
 }
 
-fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
+pub fn refuse<T>(reason: impl Into<String>) -> Result<T> {
+    Err(Error::QueryRefused(reason.into()))
+}
+
+pub fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
     match dialect {
         Dialect::Sqlite => &SQLiteDialect {},
         Dialect::Postgres => &PostgreSqlDialect {},
@@ -42,18 +45,12 @@ fn grammar(dialect: Dialect) -> &'static dyn dialect::Dialect {
     }
 }
 
-/// Which token this is. The parser is given spans that count tokens.
+/// Returns the index of the token with this span. The parser is given spans that count tokens.
 pub fn position(span: Span) -> usize {
     (span.start.column as usize).wrapping_sub(1)
 }
 
-pub fn syntax_error(error: &ParserError) -> String {
-    let text = error.to_string();
-    let cause = text.trim_start_matches("sql parser error: ").split(" at Line: ").next().unwrap_or_default();
-    format!("syntax error: {cause:.300}")
-}
-
-/// A word that can begin a line of a query.
+/// Whether this word can begin a line of a query.
 pub fn is_clause_word(word: &str) -> bool {
     let Token::Word(Word { keyword, .. }) = Token::make_keyword(word) else { return false };
     RESERVED_FOR_TABLE_ALIAS.contains(&keyword) || matches!(keyword, Keyword::AND | Keyword::OR | Keyword::FROM)
@@ -82,7 +79,7 @@ impl Tokens {
                     is_spaced = true;
                     continue;
                 }
-                // Within brackets it is a slice.
+                // `:name` is a parameter, except within brackets, where the colon makes a slice.
                 (Token::Word(word), Some((last @ Token::Colon, _))) if !is_spaced && brackets == 0 => {
                     *last = Token::Placeholder(format!(":{}", word.value));
                     if matches!(&tokens[..], [.., (Token::Word(word), _), _] if word.keyword == Keyword::IN) {
@@ -105,17 +102,8 @@ impl Tokens {
             tokens.push((token, std::mem::take(&mut is_spaced)));
         }
         while tokens.pop_if(|(token, _)| *token == Token::SemiColon).is_some() {}
-        let (replaced, inserted, changes, vetted) = Default::default();
-        Ok(Self { dialect, quoting, tokens, replaced, inserted, changes, vetted })
-    }
-
-    pub fn parser(&self) -> Parser<'static> {
-        let span = |index: usize| Span::new(Location::new(1, index as u64 + 1), Location::new(1, index as u64 + 2));
-        let shown = (0..self.len()).filter_map(|index| Some(TokenWithSpan::new(self.disguised(index)?, span(index))));
-        // The parser grows the stack when less than this is left, and one nested join can need more than its default.
-        recursive::set_minimum_stack_size(1 << 20);
-        let parser = Parser::new(grammar(self.dialect)).with_recursion_limit(4 * MAX_PARENTHESES);
-        parser.with_tokens_with_locations(shown.collect())
+        let (replaced, inserted, changes, checked) = Default::default();
+        Ok(Self { dialect, quoting, tokens, replaced, inserted, changes, checked })
     }
 
     pub fn words(&self) -> impl Iterator<Item = &str> {
@@ -132,16 +120,30 @@ impl Tokens {
         self.tokens.get(index).map(|(token, _)| token)
     }
 
+    /// Returns the word at `index` in lowercase, or the empty string for anything but a word without quotes.
+    pub fn bare_word(&self, index: usize) -> String {
+        match self.get(index) {
+            Some(Token::Word(word)) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
+            _ => String::new(),
+        }
+    }
+
+    /// Whether the token follows `name.`, and so is no keyword.
+    pub fn is_field(&self, index: usize) -> bool {
+        self.get(index.wrapping_sub(1)) == Some(&Token::Period)
+            && matches!(self.get(index.wrapping_sub(2)), Some(Token::Word(_)))
+    }
+
     /// Notes that the name has been checked, and may stay as it is.
-    pub fn vet(&mut self, parts: &[&Ident]) {
-        self.vetted.extend(parts.iter().map(|part| position(part.span)));
+    pub fn mark_checked(&mut self, parts: &[&Ident]) {
+        self.checked.extend(parts.iter().map(|part| position(part.span)));
     }
 
-    pub fn is_vetted(&self, index: usize) -> bool {
-        self.vetted.contains(&index)
+    pub fn is_checked(&self, index: usize) -> bool {
+        self.checked.contains(&index)
     }
 
-    /// A name that the database made up from the query's text, as it would be without our changes.
+    /// Undoes the guard's replacements in a column name that the database derived from the query's text.
     pub fn original_name(&self, name: &str) -> String {
         let mut changes: Vec<_> = self.changes.iter().collect();
         changes.sort_by_key(|(new, _)| std::cmp::Reverse(new.len()));
@@ -150,17 +152,6 @@ impl Tokens {
         name.split_once("(SELECT `")
             .filter(|_| name.len() > 200)
             .map_or(name.clone(), |(start, _)| format!("{start}..."))
-    }
-
-    /// The one statement that all the tokens make.
-    pub fn statement(&self) -> Result<Statement> {
-        if self.tokens.is_empty() || self.tokens.iter().any(|(token, _)| *token == Token::SemiColon) {
-            return refuse("exactly one statement must be given; write a single SELECT");
-        }
-        let mut parser = self.parser();
-        let statement =
-            parser.parse_statement().and_then(|statement| parser.expect_token(&Token::EOF).map(|_| statement));
-        statement.or_else(|error| refuse(syntax_error(&error)))
     }
 
     /// Puts `text` in the place of a dotted name.
@@ -172,7 +163,7 @@ impl Tokens {
         self.replaced.extend((first..=last).map(|index| (index, String::new())));
         self.changes.push((text.clone(), parts.iter().map(|part| part.to_string()).collect::<Vec<_>>().join(".")));
         self.replaced.insert(first, text);
-        self.vet(parts);
+        self.mark_checked(parts);
         Ok(())
     }
 
@@ -185,7 +176,7 @@ impl Tokens {
         if ident.quote_style.is_some() { self.quoted(&ident.value) } else { ident.value.clone() }
     }
 
-    /// SQLite reads an unknown name in double quotes as a string, but never one in backticks.
+    /// Quotes a name. SQLite gets backticks, since it reads an unknown name in double quotes as a string.
     pub fn quoted(&self, name: &str) -> String {
         if self.dialect == Dialect::Postgres { Dialect::Postgres } else { Dialect::MySql }.identifier(name)
     }
@@ -200,7 +191,7 @@ impl Tokens {
                         sql.ends_with('(') && matches!(self.tokens.get(index + 1), Some((Token::RParen, _)));
                     self.value(params.get(&name[1..]).ok_or_else(|| unbound(&name[1..]))?, is_enclosed)?
                 }
-                (None, _) => self.spell(token)?,
+                (None, _) => self.render(token)?,
             };
             let text = self.inserted.get(&index).map_or(String::new(), String::clone) + &text;
             let is_wordy = |c: char| c.is_alphanumeric() || !c.is_ascii() || "_$'\"`".contains(c);
@@ -219,7 +210,7 @@ impl Tokens {
         Ok(sql)
     }
 
-    fn spell(&self, token: &Token) -> Result<String> {
+    fn render(&self, token: &Token) -> Result<String> {
         let is_name = |word: &str| {
             !word.starts_with('$') && word.chars().all(|c| c.is_alphanumeric() || !c.is_ascii() || c == '_' || c == '$')
         };
@@ -252,7 +243,8 @@ impl Tokens {
         })
     }
 
-    /// PostgreSQL reads this form the same under any setting. MySQL is given the `sql_mode` that it is written for.
+    /// Writes a string literal. PostgreSQL reads this form the same under any setting, and MySQL is given the
+    /// `sql_mode` that it is written for.
     fn string(&self, text: &str) -> Result<String> {
         if text.contains('\0') {
             return refuse("a string cannot hold NUL");

@@ -1,7 +1,7 @@
-//! A future that the runtime drives, except while a Python thread lends itself.
+//! A future that the runtime polls, except while the Python thread that waits for it has reserved it.
 //!
-//! A thread that has just finished an agent would otherwise wake one of ours to commit, and sleep until that wakes it
-//! again. Those two wake-ups can cost as much as the commit.
+//! A thread that has just finished an agent would otherwise wake a runtime thread to commit, and sleep until that
+//! thread wakes it again. Those two wake-ups can cost as much as the commit.
 
 use std::{
     sync::{
@@ -14,33 +14,33 @@ use std::{
 use futures_util::{future::BoxFuture, task::AtomicWaker};
 use parking_lot::Mutex;
 
-use crate::process::{lend_thread, runtime};
+use crate::process::{run_as_caller, runtime};
 
 #[derive(Default)]
-pub struct Lendable {
+pub struct CallerRunsFuture {
     future: Mutex<Option<BoxFuture<'static, ()>>>,
     has_ended: AtomicBool,
     is_woken: AtomicBool,
-    is_lent: AtomicBool,
+    is_reserved: AtomicBool,
     task: AtomicWaker,
 }
 
-impl Wake for Lendable {
+impl Wake for CallerRunsFuture {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
         self.is_woken.store(true, SeqCst);
-        if !self.is_lent.load(SeqCst) {
+        if !self.is_reserved.load(SeqCst) {
             self.task.wake();
         }
     }
 }
 
-impl Lendable {
+impl CallerRunsFuture {
     pub fn spawn(self: &Arc<Self>, future: impl Future<Output = ()> + Send + 'static) {
-        if !self.is_lent.load(SeqCst) {
+        if !self.is_reserved.load(SeqCst) {
             return drop(runtime().spawn(future));
         }
         *self.future.lock() = Some(Box::pin(future));
@@ -48,34 +48,34 @@ impl Lendable {
         let this = self.clone();
         runtime().spawn(std::future::poll_fn(move |context| {
             this.task.register(context.waker());
-            if !this.is_lent.load(SeqCst) {
+            if !this.is_reserved.load(SeqCst) {
                 this.poll();
             }
             if this.has_ended.load(SeqCst) { Poll::Ready(()) } else { Poll::Pending }
         }));
     }
 
-    /// Until [`Self::work`], what wakes the future does not wake the runtime.
-    pub fn lend(&self) {
-        self.is_lent.store(true, SeqCst);
+    /// Reserves the future for the caller. Until it is released, waking the future does not wake the runtime.
+    pub fn reserve(&self) {
+        self.is_reserved.store(true, SeqCst);
     }
 
-    /// Does on this thread what can be done without waiting, and gives the future back.
-    pub fn work(self: &Arc<Self>) {
+    /// Polls the future on this thread until it has to wait, and then releases it to the runtime.
+    pub fn run_on_caller(self: &Arc<Self>) {
         let _in_runtime = runtime().enter();
-        lend_thread(|| self.poll());
-        self.give_back();
+        run_as_caller(|| self.poll());
+        self.release();
     }
 
-    pub fn give_back(&self) {
-        self.is_lent.store(false, SeqCst);
+    pub fn release(&self) {
+        self.is_reserved.store(false, SeqCst);
         if self.is_woken.load(SeqCst) || self.has_ended.load(SeqCst) {
             self.task.wake();
         }
     }
 
     fn poll(self: &Arc<Self>) {
-        // Whoever has it looks at `is_woken` again afterwards.
+        // If another thread is polling, it checks `is_woken` again afterwards, so no wake-up is lost.
         let Some(mut slot) = self.future.try_lock() else { return };
         if let Some(future) = slot.as_mut().filter(|_| self.is_woken.swap(false, SeqCst))
             && future.as_mut().poll(&mut Context::from_waker(&Waker::from(self.clone()))).is_ready()
@@ -84,7 +84,7 @@ impl Lendable {
             self.has_ended.store(true, SeqCst);
         }
         drop(slot);
-        if self.is_woken.load(SeqCst) && !self.is_lent.load(SeqCst) {
+        if self.is_woken.load(SeqCst) && !self.is_reserved.load(SeqCst) {
             self.task.wake();
         }
     }

@@ -1,0 +1,238 @@
+//! A store's operations. Each starts in a [`Job`], which Python then waits for.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use pyo3::{IntoPyObjectExt, prelude::*, types::PyBytes};
+
+use super::{
+    action::{Labels, PyAction},
+    channel::PyChannel,
+    errors::parse,
+    external_transaction::ExternalTransaction,
+    host::PyHost,
+    job::Job,
+    plan::PyPlan,
+    python_backed_store::PythonBackedStore,
+    snapshot::{Snapshot, question},
+    testing::{ProbedStore, SameNonce},
+    value::{Keyed, keyed},
+};
+use crate::{
+    database::Address,
+    error::{Error, Result},
+    journal::{Keyring, Millis, Name, Nonce},
+    runner::{Intent, Limits, NewRun, SHORT_RETRY_DEADLINE, StoreClient, Worker, retry},
+    store::{Filter, MemoryStore, sql::SqlStore},
+    world::RealWorld,
+};
+
+#[pyclass(frozen, name = "StoreClient", module = "perdure._core")]
+pub struct PyStoreClient {
+    pub client: StoreClient,
+    sql: Option<Arc<SqlStore>>,
+}
+
+impl PyStoreClient {
+    pub fn sql_store(&self) -> Result<&Arc<SqlStore>> {
+        self.sql.as_ref().ok_or_else(|| Error::InvalidArgument("this needs a SqlStore".into()))
+    }
+
+    fn older_than(&self, filter: &Bound<'_, PyAny>, age: Millis) -> PyResult<Filter> {
+        Ok(Filter { updated_before: Some(self.client.world.now() - age), ..parse(filter)? })
+    }
+
+    fn drive(&self, job: &Job, plan: &PyPlan, run_id: &str, intent: Intent) {
+        let (client, plan, run_id) = (self.client.clone(), plan.0.clone(), Name::from(run_id));
+        let (host, stopper) = (PyHost::of(job), job.stopper.clone());
+        job.run(async move { client.drive(&plan, &run_id, intent, host, stopper).await.map(Snapshot) });
+    }
+}
+
+#[pymethods]
+impl PyStoreClient {
+    #[staticmethod]
+    fn memory(lease: Millis) -> Self {
+        Self { client: StoreClient::new(Arc::<MemoryStore>::default(), Arc::new(RealWorld), lease), sql: None }
+    }
+
+    #[staticmethod]
+    fn sql(url: &str, lease: Millis, options: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let store = Arc::new(SqlStore::new(Address::parse(url)?, parse(options)?)?);
+        Ok(Self { client: StoreClient::new(store.clone(), Arc::new(RealWorld), lease), sql: Some(store) })
+    }
+
+    fn with_keys(&self, keys: Vec<[u8; 32]>) -> Self {
+        let mut client = self.client.clone();
+        client.keys = Arc::new(Keyring::new(keys));
+        Self { client, sql: self.sql.clone() }
+    }
+
+    fn with_lease(&self, lease: Millis) -> Self {
+        let mut client = self.client.clone();
+        client.lease = lease;
+        Self { client, sql: self.sql.clone() }
+    }
+
+    /// Returns this client over the custom store `key`, whose methods are requested through `channel`. A request that
+    /// is not answered there soon also goes to `fallback`.
+    fn with_custom_store(&self, key: u64, job: &Job, channel: &PyChannel, fallback: Option<&PyChannel>) -> Self {
+        let fallback = fallback.map(|fallback| fallback.0.clone());
+        let store = PythonBackedStore { key, job: job.id, channel: channel.0.clone(), fallback };
+        Self { client: self.client.through(Arc::new(store)), sql: None }
+    }
+
+    /// Returns a client that tells the job's handler of each write. New runs get `nonce`, if it is given.
+    fn with_probe(&self, job: &Job, nonce: Option<[u8; 16]>) -> Self {
+        let mut client = self.client.through(Arc::new(ProbedStore(
+            self.client.store.clone(),
+            PyHost::of(job),
+            self.client.keys.clone(),
+        )));
+        if let Some(nonce) = nonce {
+            client.world = Arc::new(SameNonce(Nonce(nonce)));
+        }
+        Self { client, sql: self.sql.clone() }
+    }
+
+    /// The database's URL, without its password.
+    fn address(&self) -> Result<String> {
+        Ok(self.sql_store()?.address().to_string())
+    }
+
+    fn schema_sql(&self) -> Result<String> {
+        Ok(self.sql_store()?.schema_sql())
+    }
+
+    fn close(&self, job: &Job) -> Result<()> {
+        let store = self.sql_store()?.clone();
+        job.run(async move {
+            store.close().await;
+            Ok(())
+        });
+        Ok(())
+    }
+
+    fn run(&self, job: &Job, plan: &PyPlan, run_id: &str, inputs: Option<Keyed<'_>>, labels: Labels) {
+        self.drive(job, plan, run_id, Intent::Run(NewRun { inputs: inputs.map(keyed), labels }));
+    }
+
+    fn resume(&self, job: &Job, plan: &PyPlan, run_id: &str, accept_changes: bool) {
+        self.drive(job, plan, run_id, Intent::Resume { accept_changes });
+    }
+
+    fn check(&self, job: &Job, plan: &PyPlan) {
+        let (client, plan, host) = (self.client.clone(), plan.0.clone(), PyHost::of(job));
+        job.start(async move { client.check(&plan, &*host).await }, |py, changed| {
+            Ok(pythonize::pythonize(py, &changed)?.unbind())
+        });
+    }
+
+    fn act(&self, job: &Job, run_id: &str, action: &PyAction) {
+        let (client, run_id, action) = (self.client.clone(), Name::from(run_id), action.0.clone());
+        job.run(async move { client.act(&run_id, &action).await.map(Snapshot) });
+    }
+
+    fn work(
+        &self,
+        job: &Job,
+        plans: Vec<PyRef<'_, PyPlan>>,
+        concurrency: usize,
+        max_recoveries: u32,
+        until_idle: bool,
+    ) {
+        let limits = Limits { concurrency, max_recoveries };
+        let plans: Vec<_> = plans.iter().map(|plan| plan.0.clone()).collect();
+        let (client, host, stopper) = (self.client.clone(), PyHost::of(job), job.stopper.clone());
+        job.run(async move { Worker::new(client, &plans, limits, host, stopper)?.run(until_idle).await });
+    }
+
+    fn wait(&self, job: &Job, run_id: &str, timeout: Option<u64>) {
+        let (client, run_id, timeout) = (self.client.clone(), Name::from(run_id), timeout.map(Duration::from_millis));
+        job.run(job.abandonable(async move {
+            client.wait(&run_id, timeout).await.map(|(state, has_rested)| (Snapshot(state), has_rested))
+        }));
+    }
+
+    /// Returns the helper for writing through the user's connection, or `None` unless the store is a SQL database.
+    fn external_transaction(&self) -> Option<ExternalTransaction> {
+        Some(ExternalTransaction { client: self.client.clone(), store: self.sql.clone()? })
+    }
+
+    fn get(&self, job: &Job, run_id: String) {
+        let client = self.client.clone();
+        job.run(async move { Ok(Snapshot(client.get(&run_id).await?.state)) });
+    }
+
+    fn runs(
+        &self,
+        job: &Job,
+        filter: &Bound<'_, PyAny>,
+        after: Option<[u8; 16]>,
+        limit: Option<usize>,
+    ) -> PyResult<()> {
+        let (client, filter) = (self.client.clone(), Filter { after: after.map(Nonce), ..parse(filter)? });
+        job.run(async move {
+            Ok(client.runs(filter, limit.unwrap_or(usize::MAX)).await?.into_iter().map(Snapshot).collect::<Vec<_>>())
+        });
+        Ok(())
+    }
+
+    fn pending(
+        &self,
+        job: &Job,
+        filter: &Bound<'_, PyAny>,
+        after: Option<([u8; 16], u64)>,
+        limit: Option<usize>,
+    ) -> PyResult<()> {
+        let (client, filter, after) =
+            (self.client.clone(), parse(filter)?, after.map(|(nonce, number)| (Nonce(nonce), number)));
+        job.start(async move { client.pending(filter, after, limit.unwrap_or(usize::MAX)).await }, |py, questions| {
+            let questions = questions.iter().map(|(start, nonce, asked)| question(py, start, *nonce, asked));
+            questions.collect::<PyResult<Vec<_>>>()?.into_py_any(py)
+        });
+        Ok(())
+    }
+
+    fn prune(&self, job: &Job, filter: &Bound<'_, PyAny>, age: Millis, dry_run: bool) -> PyResult<()> {
+        let (client, filter) = (self.client.clone(), self.older_than(filter, age)?);
+        job.run(job.abandonable(async move { client.prune(filter, dry_run).await }));
+        Ok(())
+    }
+
+    fn prune_conversations(&self, job: &Job, filter: &Bound<'_, PyAny>, age: Millis, dry_run: bool) -> PyResult<()> {
+        let (client, filter) = (self.client.clone(), self.older_than(filter, age)?);
+        job.run(job.abandonable(async move { client.prune_conversations(filter, dry_run).await }));
+        Ok(())
+    }
+
+    fn fork(&self, job: &Job, run_id: &str, fork: &Bound<'_, PyAny>, updates: Keyed<'_>) -> PyResult<()> {
+        let (client, run_id, fork, updates) = (self.client.clone(), Name::from(run_id), parse(fork)?, keyed(updates));
+        job.run(async move { client.fork(&run_id, fork, updates).await.map(Snapshot) });
+        Ok(())
+    }
+
+    fn delete(&self, job: &Job, run_id: &str) {
+        let (client, run_id) = (self.client.clone(), Name::from(run_id));
+        job.run(async move { client.delete(&run_id).await });
+    }
+
+    fn append(&self, job: &Job, run_id: &str, seq: u64, entry: &[u8]) {
+        let (client, run_id, entry) = (self.client.clone(), Name::from(run_id), Bytes::copy_from_slice(entry));
+        job.run(async move { client.append_bytes(&run_id, seq, entry).await });
+    }
+
+    fn load(&self, job: &Job, run_id: String, start: u64) {
+        let store = self.client.store.clone();
+        job.start(async move { retry(SHORT_RETRY_DEADLINE, || store.load(&run_id, start)).await }, |py, entries| {
+            entries.iter().map(|entry| PyBytes::new(py, entry)).collect::<Vec<_>>().into_py_any(py)
+        });
+    }
+
+    fn run_ids(&self, job: &Job) {
+        let store = self.client.store.clone();
+        job.run(async move {
+            Ok(retry(SHORT_RETRY_DEADLINE, || store.run_ids()).await?.iter().map(Name::to_string).collect::<Vec<_>>())
+        });
+    }
+}

@@ -1,0 +1,62 @@
+//! The runs that a worker skips for a while, so that a run that it cannot advance holds up no other.
+
+use std::{collections::HashMap, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::{error::Error, journal::Name, store::Candidate};
+
+/// The pause for a run that looked due and was not, as happens when clocks differ.
+const SHORT_PAUSE: Duration = Duration::from_millis(200);
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+struct Backoff {
+    /// The backoff ends early once the run has moved on from this number. It is `None` if this worker's own attempts
+    /// move the run.
+    seq: Option<u64>,
+    until: Instant,
+    last_error: Option<(Error, Duration)>,
+}
+
+#[derive(Default)]
+pub(super) struct BackoffTable(HashMap<Name, Backoff>);
+
+impl BackoffTable {
+    pub fn is_backing_off(&self, run: &Candidate) -> bool {
+        let applies = |backoff: &Backoff| backoff.seq.is_none_or(|seq| seq == run.seq);
+        self.0.get(&run.id).is_some_and(|backoff| Instant::now() < backoff.until && applies(backoff))
+    }
+
+    /// Counts the runs that are backing off after an error. So many may stand at the head of the queue without being
+    /// taken.
+    pub fn failing_runs(&self) -> usize {
+        self.0.values().filter(|backoff| backoff.last_error.is_some()).count()
+    }
+
+    /// Records how an execution of the run ended. Returns false for a repeat of the same error, which is not reported
+    /// again.
+    pub fn record_outcome(&mut self, run: &Candidate, error: Option<&Error>) -> bool {
+        let (earlier, now) = (self.0.remove(&run.id), Instant::now());
+        let Some(error) =
+            error.filter(|error| matches!(error, Error::WorkflowChanged(_) | Error::Store(_) | Error::Internal(_)))
+        else {
+            self.0.insert(run.id.clone(), Backoff { seq: Some(run.seq), until: now + SHORT_PAUSE, last_error: None });
+            return true;
+        };
+        let repeat =
+            earlier.and_then(|earlier| Some((earlier.seq, earlier.last_error.filter(|(old, _)| old == error)?.1)));
+        let pause = repeat.map_or(FIRST_PAUSE, |(_, pause)| (pause * 2).min(LONGEST_PAUSE));
+        let seq = Some(run.seq).filter(|_| repeat.is_none_or(|(seq, _)| seq == Some(run.seq)));
+        self.0.insert(run.id.clone(), Backoff { seq, until: now + pause, last_error: Some((error.clone(), pause)) });
+        repeat.is_none()
+    }
+
+    /// Forgets backoffs that have ended. A failing run is remembered for longer, so that its next pause can be longer.
+    pub fn remove_expired(&mut self) {
+        let now = Instant::now();
+        self.0.retain(|_, backoff| {
+            now < backoff.until + backoff.last_error.as_ref().map_or(Duration::ZERO, |_| LONGEST_PAUSE)
+        });
+    }
+}
