@@ -2,64 +2,52 @@
 
 from typing import TYPE_CHECKING
 
-from ._base.error_info import ErrorInfo
-from ._base.errors import (
-    AlreadyAnswered,
-    BudgetExceeded,
-    CannotAnswer,
-    ContextRevoked,
-    InvalidAnswer,
-    InvalidArgument,
-    InvalidReply,
-    InvalidWorkflow,
-    LoopExhausted,
-    MissingArgument,
-    ModelError,
-    NoMatchingCase,
-    NoSuchPending,
-    NoSuchRun,
-    PerdureError,
-    QueryFailed,
-    QueryRefused,
-    QuestionExpired,
-    RecordedError,
-    ReplyCutOff,
-    ReplyRefused,
-    RetrievalFailed,
-    RoundsExhausted,
-    RunBusy,
-    RunConflict,
-    StepTimeout,
-    StoreError,
-    ToolError,
-    TooManyRecoveries,
-    TransactionError,
-    UnstorableValue,
-    WaitTimeout,
-    WorkflowChanged,
-    WriteConflict,
-)
-from ._base.retrievals import Content, FailedQuery, Retrieval, Row
-from ._base.usage import Usage
+# The bridge is loaded at once, because it registers Perdure's exit handler. Exit handlers run in reverse order, so one
+# that a program registers after `import perdure` runs first, and can still use Perdure.
 from ._bridge.threads import set_thread_limit
-from ._calls.context import Context
 from ._core import __version__
-from ._runs.checkpoints import Checkpoint
-from ._runs.events import Event
-from ._runs.questions import PendingResponse
-from ._runs.records import Status, StepRecord
-from ._runs.run import Run, RunFailed
-from ._runs.scope import Scope
-from ._runtime.workflow import ChangedRun, Workflow
-from ._steps.agent import Agent, Retry, agent
-from ._steps.composition import for_each, loop, parallel, sequence, switch, when
-from ._steps.step import Step
-from ._steps.waits import human, sleep, wait_for
-from ._stores.builtin import MemoryStore, SqlStore, set_default_store
-from ._stores.store import Store
-from ._values import Failed, Opaque, register_type, set_value_limits
 
 if TYPE_CHECKING:
+    from ._base.error_info import ErrorInfo
+    from ._base.errors import (
+        AlreadyAnswered,
+        BudgetExceeded,
+        CannotAnswer,
+        ContextRevoked,
+        InvalidAnswer,
+        InvalidArgument,
+        InvalidReply,
+        InvalidWorkflow,
+        LoopExhausted,
+        MissingArgument,
+        ModelError,
+        NoMatchingCase,
+        NoSuchPending,
+        NoSuchRun,
+        PerdureError,
+        QueryFailed,
+        QueryRefused,
+        QuestionExpired,
+        RecordedError,
+        ReplyCutOff,
+        ReplyRefused,
+        RetrievalFailed,
+        RoundsExhausted,
+        RunBusy,
+        RunConflict,
+        StepTimeout,
+        StoreError,
+        ToolError,
+        TooManyRecoveries,
+        TransactionError,
+        UnstorableValue,
+        WaitTimeout,
+        WorkflowChanged,
+        WriteConflict,
+    )
+    from ._base.retrievals import Content, FailedQuery, Retrieval, Row
+    from ._base.usage import Usage
+    from ._calls.context import Context
     from ._llm.agent import LlmAgent
     from ._llm.mcp import McpTools
     from ._llm.memory import ChatMemory
@@ -67,19 +55,67 @@ if TYPE_CHECKING:
     from ._models import AnthropicChat, ChatReply, ModelCall, OpenAIChat, ToolCall
     from ._planners.planner import Done, Planner, Turn
     from ._retriever.retriever import SqlRetriever
+    from ._runs.checkpoint_records import Checkpoint
+    from ._runs.events import Event
+    from ._runs.questions import PendingResponse
+    from ._runs.records import History, Status, StepRecord
+    from ._runs.run import Run, RunFailed, Runs
+    from ._runs.scope import Scope
     from ._runtime.worker import Worker
+    from ._runtime.workflow import ChangedRun, Workflow
+    from ._steps.agent import Agent, Retry, agent
+    from ._steps.composition import for_each, loop, parallel, sequence, switch, when
+    from ._steps.step import Step
     from ._steps.tools import Tool, tool
+    from ._steps.waits import human, sleep, wait_for
+    from ._stores.builtin import MemoryStore, SqlStore, set_default_store
+    from ._stores.store import Store
+    from ._values import Failed, Opaque, register_type, set_value_limits
 else:
+    # Each of these names is imported when it is first used, so that a program loads only the modules that it needs.
+    _NAMES_BY_MODULE = {
+        "_base.error_info": "ErrorInfo",
+        "_base.errors": (
+            "AlreadyAnswered BudgetExceeded CannotAnswer ContextRevoked InvalidAnswer InvalidArgument InvalidReply "
+            "InvalidWorkflow LoopExhausted MissingArgument ModelError NoMatchingCase NoSuchPending NoSuchRun "
+            "PerdureError QueryFailed QueryRefused QuestionExpired RecordedError ReplyCutOff ReplyRefused "
+            "RetrievalFailed RoundsExhausted RunBusy RunConflict StepTimeout StoreError TooManyRecoveries ToolError "
+            "TransactionError UnstorableValue WaitTimeout WorkflowChanged WriteConflict"
+        ),
+        "_base.retrievals": "Content FailedQuery Retrieval Row",
+        "_base.usage": "Usage",
+        "_calls.context": "Context",
+        "_llm.agent": "LlmAgent",
+        "_llm.mcp": "McpTools",
+        "_llm.memory": "ChatMemory",
+        "_llm.supervisor": "supervisor",
+        "_models": "AnthropicChat ChatReply ModelCall OpenAIChat ToolCall",
+        "_planners.planner": "Done Planner Turn",
+        "_retriever.retriever": "SqlRetriever",
+        "_runs.checkpoint_records": "Checkpoint",
+        "_runs.events": "Event",
+        "_runs.questions": "PendingResponse",
+        "_runs.records": "History Status StepRecord",
+        "_runs.run": "Run RunFailed Runs",
+        "_runs.scope": "Scope",
+        "_runtime.worker": "Worker",
+        "_runtime.workflow": "ChangedRun Workflow",
+        "_steps.agent": "Agent Retry agent",
+        "_steps.composition": "for_each loop parallel sequence switch when",
+        "_steps.step": "Step",
+        "_steps.tools": "Tool tool",
+        "_steps.waits": "human sleep wait_for",
+        "_stores.builtin": "MemoryStore SqlStore set_default_store",
+        "_stores.store": "Store",
+        "_values": "Failed Opaque register_type set_value_limits",
+    }
 
     def __getattr__(name: str) -> object:
-        """Loads the parts that not every program needs when they are first used."""
         from importlib import import_module
 
-        modules = "_runtime.worker _planners.planner _models _retriever.retriever _steps.tools"
-        modules += " _llm.agent _llm.supervisor _llm.mcp"
-        for module in modules.split() if name in __all__ else ():
-            if found := getattr(import_module(f".{module}", __name__), name, None):
-                return globals().setdefault(name, found)
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(import_module(f".{module}", __name__), name))
         raise AttributeError(f"module 'perdure' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
@@ -104,6 +140,7 @@ __all__ = [
     "Event",
     "Failed",
     "FailedQuery",
+    "History",
     "InvalidAnswer",
     "InvalidArgument",
     "InvalidReply",
@@ -138,6 +175,7 @@ __all__ = [
     "RunBusy",
     "RunConflict",
     "RunFailed",
+    "Runs",
     "Scope",
     "SqlRetriever",
     "SqlStore",

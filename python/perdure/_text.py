@@ -45,7 +45,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def is_tabular(value: Any) -> bool:
-    """Whether it is a frame, series or array, all of whose libraries shorten what they print."""
+    """Whether the value is a frame, series or array. Their own `str` would leave out rows."""
     if isinstance(value, type):
         return False
     if hasattr(type(value), "to_pylist") or hasattr(type(value), "iter_rows"):
@@ -55,8 +55,8 @@ def is_tabular(value: Any) -> bool:
 
 
 def values_in(value: Any) -> Iterator[Any]:
-    """The value and all that it holds, through containers and fields."""
-    # The values are kept, so that no id is used again.
+    """Yields the value and everything in it, through containers and fields."""
+    # Holding each value keeps Python from giving its id to another one.
     seen: dict[int, Any] = {}
     waiting = [value]
     while waiting:
@@ -101,12 +101,15 @@ def _loosely_plain(value: Any, enclosing: tuple[int, ...]) -> Any:
         items = [_loosely_plain(item, enclosing) for item in parts]
         return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
     pairs = [(_displayed(key), _loosely_plain(item, enclosing)) for key, item in parts.items()]
-    # 1 and "1" would become one key.
+    # Keys with the same text, such as 1 and "1", would merge in a dict, so those stay pairs.
     return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
 
 
 def _remaining(iterator: Iterator[Any]) -> Iterator[str]:
-    """A cursor or a file may have been closed by now, and the tool that returned it has had its effect."""
+    """Yields an iterator's items as text. An error does not fail the tool, which has had its effect.
+
+    The iterator may be a cursor or a file that has been closed since the tool returned it.
+    """
     try:
         yield from map(as_text, iterator)
     except Exception as error:
@@ -154,12 +157,12 @@ def _table(value: Any) -> Iterable[Iterable[Any]] | None:
         is_row_number = index.names == [None] and index.equals(pandas.RangeIndex(len(index)))
         levels = [] if is_row_number else [index.get_level_values(level) for level in range(index.nlevels)]
         headings = [*("index" if level.name is None else level.name for level in levels), *value.columns]
-        # A column's own array keeps a float32's short digits, and an int beside a float.
+        # Reading by row would add digits to a float32 and turn an int beside a float into a float, so go by column.
         columns = [column.array for column in (*levels, *(column for _, column in value.items()))]
         return chain([headings], zip(*columns, strict=True))
     if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame | polars.Series):
         frame = value.to_frame(value.name or "value") if isinstance(value, polars.Series) else value
-        # As Python's values these would lose their nanoseconds, or gain digits.
+        # polars formats these columns, since in Python a time would lose its nanoseconds and a float32 gain digits.
         exact = polars.col(polars.Float32, polars.Datetime("ns"), polars.Datetime("ns", "*")).cast(str)
         return chain([frame.columns], frame.head(MAX_CHARACTERS).with_columns(exact).iter_rows())
     if hasattr(value, "column_names"):
@@ -201,7 +204,7 @@ def _take(pieces: Iterable[str]) -> tuple[str, int | None]:
     room = MAX_CHARACTERS
     for piece in pieces:
         if len(piece) > room:
-            # Only a piece that would leave the text all but empty is shown in part.
+            # A piece is shown in part only if leaving it out would waste more than half of the limit.
             return "".join(taken) + (f"{piece[:room]}…\n" if room > MAX_CHARACTERS // 2 else ""), len(taken)
         taken.append(piece)
         room -= len(piece)

@@ -21,18 +21,22 @@ _STEP_ENDS = ("completed", "skipped", "failed", "asked")
 
 
 class TracingListener:
-    """Give it to a workflow in `listeners=`. All the spans of one run share a trace, across resumes and processes.
+    """A listener that makes OpenTelemetry spans. Give it to a workflow in `listeners=`.
 
-    Prompts, results and errors' texts are left out unless `capture_content`.
+    All the spans of one run share a trace, across resumes and processes.
+
+    Args:
+        tracer_provider: The provider that makes the spans. By default it is OpenTelemetry's global one.
+        capture_content: Whether spans include prompts, results and the texts of errors.
     """
 
-    # Steps' spans need the run's, also when it is given to a nested workflow.
+    # A step's span needs the run's span, so this listener gets the whole run's events even on a nested workflow.
     _hears_whole_run = True
 
     def __init__(self, tracer_provider: trace.TracerProvider | None = None, *, capture_content: bool = False) -> None:
         self._tracer = trace.get_tracer("perdure", tracer_provider=tracer_provider)
         self._provider, self._captures = tracer_provider, flag("capture_content", capture_content)
-        # By trace, then by path. The run's own span has the empty path.
+        # The open spans are kept by trace id and then by path. The run's own span has the empty path.
         self._open: dict[str, dict[str, trace.Span]] = {}
         self._lock = threading.Lock()
 
@@ -46,6 +50,11 @@ class TracingListener:
         return hash((id(self._provider), self._captures))
 
     def __call__(self, event: Event) -> None:
+        """Starts or ends the span that an event belongs to.
+
+        Args:
+            event: What happened in the run.
+        """
         with self._lock:
             if event.kind == "run_started":
                 self._start_run(event)
@@ -68,7 +77,7 @@ class TracingListener:
 
     def _start_run(self, event: Event) -> None:
         self._close(event.trace_id)
-        # Each stretch of the run hangs under one parent that no process has to keep open.
+        # Each start or resume gets the same parent span. It is never exported, so no process has to keep it open.
         ids = int(event.trace_id, 16), int(event.trace_id[16:], 16)
         root = trace.NonRecordingSpan(trace.SpanContext(*ids, True, trace.TraceFlags(trace.TraceFlags.SAMPLED)))
         caller = trace.get_current_span().get_span_context()
@@ -99,7 +108,7 @@ class TracingListener:
             spans[event.path].set_attributes(
                 {"perdure.step.attempt": event.attempt, "perdure.step.is_repeat": event.is_repeat}
             )
-        # The call has a context of its own, so this lasts just as long as it does.
+        # The span needs no detaching, since the step's call has its own context variables, which end with it.
         context.attach(trace.set_span_in_context(spans[event.path]))
 
     def _end_step(self, event: Event, spans: dict[str, trace.Span]) -> None:

@@ -102,7 +102,7 @@ class FixedTuple(Shape):
 
 
 class IntegerKey(Shape):
-    """JSON's keys are always text."""
+    """An integer that is a dict's key. It is written as text, as all of JSON's keys are."""
 
     _PATTERN = "^(?:0|-?[1-9][0-9]{0,19})$"
 
@@ -142,7 +142,7 @@ class Record(Shape):
     def __init__(
         self, cls: type, fields: dict[str, Shape], required: Collection[str], defaults: dict[str, Any]
     ) -> None:
-        """`defaults` holds those that are written as a pydantic `Field`, which the class would take literally."""
+        """`defaults` holds the defaults that are pydantic `Field`s, which the class itself would use as values."""
         self.defaults = defaults
         self.cls = cls
         self.fields = fields

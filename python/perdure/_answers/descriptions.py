@@ -18,13 +18,13 @@ from .scalars import scalars
 
 
 def describe_type(answer_type: Any) -> str:
-    """Leaves out `Annotated` metadata, whose constraints are in the schema."""
-    shape_of(answer_type)  # Refuses an unsupported type, with the fix.
+    """Returns the type as text. `Annotated` metadata is left out, since its constraints are in the schema."""
+    shape_of(answer_type)  # This raises an error that names the fix if the type is not supported.
     return json.dumps(_describe(answer_type, ()))
 
 
 def find_type(text: str, classes: Mapping[str, type] | None = None) -> Any:
-    """Raises `LookupError` if a class that `text` names is not loaded."""
+    """Returns the type that `text` describes. It raises `LookupError` if a class in it is not loaded."""
     try:
         return _find(json.loads(text), classes or {})
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -74,7 +74,7 @@ def _find(description: Any, classes: Mapping[str, type]) -> Any:
     if constructor != "class":
         return _find(constructor, classes)[tuple(_find(argument, classes) for argument in arguments)]
     name, *arguments = arguments
-    # A created model may be held under another name. One of several could be the wrong one.
+    # A model from `create_model` may be held under another name. It is used if no other class has its name.
     if not (found := find_classes(name, classes)) and len(found := loaded_originals(name)) != 1:
         raise LookupError(f"The class {name} is not loaded. Import its module in this process.")
     cls: Any = found[0]

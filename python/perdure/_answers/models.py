@@ -61,7 +61,7 @@ def _is_only_too_strict(problem: Any) -> bool:
 
 
 def _unknown_fields(schema: Schema, plain: Any) -> Iterator[str]:
-    # A model ignores these by default, and a misspelt field would then silently take its default.
+    # pydantic ignores unknown fields by default, so a misspelt field would silently take its default.
     if type(plain) is dict and "properties" in schema and not schema.get("additionalProperties"):
         yield from (name for name in plain if name not in schema["properties"])
 
@@ -85,7 +85,7 @@ def _tighten(schema: Schema) -> None:
         schema.setdefault("additionalProperties", False)
     if schema.get("format") in TIME_PATTERNS:
         schema["pattern"] = TIME_PATTERNS[schema.pop("format")]
-    # An OpenAPI keyword, whose references would be stale.
+    # `discriminator` is an OpenAPI keyword, and its references would be stale.
     schema.pop("discriminator", None)
     try:
         json.dumps(schema.get("default"), allow_nan=False)

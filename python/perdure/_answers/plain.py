@@ -21,7 +21,7 @@ _MAX_PARTS = 1_000_000
 
 
 def to_plain(value: Any) -> Any:
-    """Raises `InvalidAnswer` for what JSON cannot hold."""
+    """Returns the value as JSON-shaped data. It raises `InvalidAnswer` for what JSON cannot hold."""
     return _Converter().plain(value, "answer", 0)
 
 
@@ -45,7 +45,7 @@ class _Converter:
             return self._entries(value, path, depth + 1)
         if isinstance(value, (list, tuple, set, frozenset, deque, UserList)):
             items = [self.plain(item, f"{path}[{at}]", depth + 1) for at, item in enumerate(value)]
-            # Sorted, so that the same set is the same answer in every process.
+            # A set is sorted, so that it is the same answer in every process.
             return sorted(items, key=repr) if isinstance(value, (set, frozenset)) else items
         return self.plain(_simpler(value, path), path, depth + 1)
 
@@ -111,7 +111,7 @@ def _simpler(value: Any, path: str) -> Any:
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic) and value.dtype.kind in "biuf":
         return value.item()
     if "pydantic" in sys.modules:
-        # Only a pydantic model can ask for these, so they take the form that it reads.
+        # Only a pydantic model can ask for a timedelta or a URL, so these take the form that pydantic reads.
         if isinstance(value, timedelta):
             return sys.modules["pydantic"].TypeAdapter(timedelta).dump_python(value, mode="json")
         if type(value).__module__.startswith("pydantic") and type(value).__name__.endswith("Url"):

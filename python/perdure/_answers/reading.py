@@ -33,7 +33,7 @@ COLLECTIONS: dict[type, type] = {
 
 
 def shape_of(answer_type: Any) -> Shape:
-    # Only at the top does None mean "no type was given".
+    # None means "any value" only as the whole answer type. Inside another type it means null.
     return Anything() if answer_type is None else _Reader().shape(answer_type, "")
 
 

@@ -36,7 +36,7 @@ class Shape(ABC):
 
     @abstractmethod
     def build(self, plain: Any, path: str) -> Any:
-        """`path` says where `plain` is in the answer, for errors."""
+        """Makes an instance from JSON-shaped data. `path` says where `plain` is in the answer, for errors."""
 
 
 def mismatch(path: str, expected: str, plain: Any) -> InvalidAnswer:

@@ -27,7 +27,7 @@ def _refuse(constant: str) -> None:
 
 
 def from_text(schema: Schema, text: str) -> Any:
-    """JSON-shaped data. Text that fits nothing comes back as it is, for the schema to refuse."""
+    """Reads text as JSON-shaped data. Text that fits nothing comes back as it is, for the schema to refuse."""
     options = [_resolved(schema, option) for option in (schema, *schema.get("anyOf", ()))]
     types = {kind for option in options for kind in _listed(option.get("type"))}
     choices = [

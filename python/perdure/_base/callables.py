@@ -49,7 +49,10 @@ class Interface(NamedTuple):
 
 
 def interface_of(function: Any, *, as_text: bool = False) -> Interface:
-    """Raises `TypeError` or `ValueError` if it cannot be read. With `as_text`, lazy annotations are left as written."""
+    """Reads a callable's parameters. With `as_text`, lazy annotations are left as they were written.
+
+    It raises `TypeError` or `ValueError` if the callable has no signature that can be read.
+    """
     binders, found, bound = [], layers(function), {}
     for at, layer in enumerate(found, 1):
         if parts := _partial_parts(layer):
@@ -97,7 +100,7 @@ def parameter_kinds(function: Any) -> dict[str, Any]:
 
 
 def annotations_of(function: Any) -> dict[str, Any]:
-    """By parameter, and under "return". One that cannot be resolved now is a string."""
+    """Returns the annotations by parameter, and under "return". One that cannot be resolved yet is a string."""
 
     def written(as_text: bool) -> dict[str, Any]:
         signature = interface_of(function, as_text=as_text).signature
@@ -118,7 +121,7 @@ def annotations_of(function: Any) -> dict[str, Any]:
 
 
 def docstrings_of(function: Any) -> list[str]:
-    """Those of its layers, outermost first, less what `partial` and `dataclass` write for themselves."""
+    """Returns its layers' docstrings, outermost first, except those that `partial` and `dataclass` generate."""
     texts = []
     for layer in layers(function):
         # A method inherits its docstring. Looking for that of an agent's function would bind the agent again.

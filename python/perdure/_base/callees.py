@@ -1,4 +1,4 @@
-"""What a function's code seems to call. It is for wrappers that do not say what they wrap, or how they run it."""
+"""Guesses from a function's bytecode what it calls, for wrappers that do not say what they wrap or how."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _runs_a_loop(function: Any, depth: int) -> bool:
 
 
 def callees(function: Any, depth: int = 4) -> Iterator[tuple[str, Any]]:
-    """The callables that it uses or that a partial gives it, each with its variable's name."""
+    """Yields the callables that a function uses or that a partial gives it, each with its variable's name."""
     found = layers(function)
     inner = found[-1]
     if not isinstance(inner, types.FunctionType):
@@ -52,7 +52,7 @@ def callees(function: Any, depth: int = 4) -> Iterator[tuple[str, Any]]:
 
 
 def passes_on_arguments(function: Any) -> bool:
-    """Whether its code makes a call with `*args` or `**kwargs`."""
+    """Whether the function's code makes a call with `*args` or `**kwargs`."""
     import dis
 
     inner = layers(function)[-1]

@@ -39,7 +39,7 @@ def count(what: str, value: int, lowest: int = 1) -> int:
 
 
 def flag(what: str, value: Any) -> bool:
-    """An id, a list or a function is true as well, but whoever gives one means something narrower than True."""
+    """Refuses an id, a list or a function. It would count as True, but the caller means something narrower."""
     is_word = isinstance(value, str) and value.lower() in ("1", "true", "yes", "on")
     if callable(value) or (isinstance(value, Sized) and len(value) and not is_word):
         raise InvalidArgument(f"{what} must be True or False, not {value!r:.80}")
@@ -60,7 +60,7 @@ def optional_text(what: str, value: Any) -> str | None:
 
 
 def texts(what: str, values: Names) -> list[str]:
-    """One name, several, or none."""
+    """Turns one name, several names or None into a list."""
     several = (
         [] if values is None else values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     )

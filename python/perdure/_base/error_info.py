@@ -1,7 +1,5 @@
 """An exception in the form in which it is stored."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -15,7 +13,13 @@ _MAX_TRACEBACK = 32_000
 @public
 @dataclass(frozen=True)
 class ErrorInfo:
-    """An exception as plain data."""
+    """An exception as plain data, which is how a run stores it.
+
+    Attributes:
+        type: The name of the exception's class, such as `ValueError`.
+        message: The exception's text. Past 8,000 characters, the middle is cut out.
+        traceback: The traceback as Python prints it, or an empty string. Past 32,000 characters, the middle is cut out.
+    """
 
     type: str
     message: str
@@ -25,8 +29,15 @@ class ErrorInfo:
         return f"{self.type}: {self.message}"
 
     @classmethod
-    def of(cls, exception: BaseException) -> ErrorInfo:
-        """Describes any exception, even one whose own `__str__` fails."""
+    def of(cls, exception: BaseException) -> "ErrorInfo":
+        """Describes any exception, even one whose own `__str__` fails.
+
+        Args:
+            exception: The exception to describe.
+
+        Returns:
+            The description, in which a part that could not be made into text is `<unprintable>`.
+        """
         return cls(
             _text(lambda: type(exception).__name__, _MAX_TYPE),
             _text(lambda: str(exception), _MAX_MESSAGE),
@@ -44,7 +55,7 @@ def _text(produce: Callable[[], str], limit: int) -> str:
     try:
         text = produce()
         if len(text) > limit:
-            # Both ends matter: a traceback finishes with the place that raised.
+            # The middle is cut and the end is kept, since a traceback ends with the place that raised.
             text = f"{text[: limit // 2]} [... {len(text) - limit} characters cut ...] {text[-(limit // 2) :]}"
         return text.encode("utf-8", "backslashreplace").decode()
     except Exception:

@@ -124,7 +124,12 @@ class NoSuchPending(PerdureError, LookupError):
 
 @public
 class ModelError(PerdureError):
-    """A chat model gave no usable reply. `status` is the HTTP status, if there was one."""
+    """A chat model gave no usable reply.
+
+    Args:
+        message: What went wrong.
+        status: The HTTP status of the server's response, if there was one. It is kept as the attribute `status`.
+    """
 
     status: int | None = None
 
@@ -175,7 +180,12 @@ class QueryFailed(PerdureError):
 
 @public
 class RetrievalFailed(PerdureError):
-    """The model wrote no query that worked. `failures` has each query with its error."""
+    """The model wrote no query that worked.
+
+    Args:
+        message: What went wrong.
+        failures: Each query that was tried, with its error. They are kept as the list `failures`.
+    """
 
     def __init__(self, message: str, failures: Sequence[FailedQuery] = ()) -> None:
         super().__init__(message)
@@ -189,17 +199,21 @@ class CannotAnswer(RetrievalFailed):
 
 @public
 class RecordedError(PerdureError):
-    """Stands in for an exception that was raised in an earlier process; only its text was stored."""
+    """Stands in for an exception that was raised in an earlier process, of which only the text was stored.
+
+    Args:
+        info: The exception's type, message and traceback. It is kept as the attribute `info`.
+    """
 
     def __init__(self, info: ErrorInfo) -> None:
         super().__init__(info)
         self.info = info
 
 
-def revive(info: ErrorInfo, live: BaseException | None) -> BaseException:
-    """The exception that `info` records: itself if this process raised it, or else a new one in its place."""
-    if live is not None and type(live).__name__ == info.type:
-        return live
+def revive(info: ErrorInfo, original: BaseException | None) -> BaseException:
+    """Returns the exception that `info` records: the `original` if this process has it, or else a new one."""
+    if original is not None and type(original).__name__ == info.type:
+        return original
     cls = globals().get(info.type)
     if isinstance(cls, type) and issubclass(cls, PerdureError) and "__init__" not in vars(cls):
         return cls(info.message)

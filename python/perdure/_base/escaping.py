@@ -2,10 +2,10 @@
 
 
 def printable(value: str) -> str:
-    """Text for people, with any lone surrogates spelled out."""
+    """Escapes any lone surrogates, which cannot be encoded as UTF-8."""
     return value.encode(errors="backslashreplace").decode()
 
 
 def one_line(value: str) -> str:
-    """Stored text for a terminal or a table, with line breaks and control characters spelled out."""
+    """Escapes line breaks and control characters, so that stored text is safe in a terminal or a table."""
     return value if value.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in value)

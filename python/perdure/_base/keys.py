@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import binascii
 import contextlib
 from collections.abc import Iterable
 
@@ -12,7 +11,7 @@ Keys = str | bytes | Iterable[str | bytes] | None
 
 
 def checked_keys(given: Keys) -> list[bytes]:
-    """Errors here never show a key."""
+    """Returns each key as 32 bytes. Its errors never show a key."""
     if isinstance(given, str):
         given = [key for key in given.split(",") if key.strip()]
     keys = [] if given is None else [given] if isinstance(given, bytes) else list(given)
@@ -22,7 +21,9 @@ def checked_keys(given: Keys) -> list[bytes]:
 
 
 def _key(key: str | bytes) -> bytes:
-    # The decoder would pass over whatever follows the padding, such as a second key.
+    import binascii
+
+    # Text after the padding, such as a second key, is refused, since the base64 decoder would ignore it.
     if isinstance(key, str) and not key.partition("=")[2].strip("=\"' \t\r\n"):
         with contextlib.suppress(ValueError):
             text = key.strip().replace("-", "+").replace("_", "/")

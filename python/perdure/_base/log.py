@@ -8,12 +8,12 @@ import sys
 import warnings
 from typing import Any
 
-_PASSWORD = re.compile(r"(:/+[^\s:/]*:)\S*(?=@)|((?:password|pwd)=)[^\s&]+", re.IGNORECASE)
+_PASSWORD = r"(?i)(:/+[^\s:/]*:)\S*(?=@)|((?:password|pwd)=)[^\s&]+"
 
 
 def without_passwords(message: str) -> str:
-    """Drivers and users' modules may quote a URL or a connection string in their errors."""
-    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", message)
+    """Masks passwords, since drivers and users' modules may quote a URL or a connection string in their errors."""
+    return re.sub(_PASSWORD, lambda found: f"{found[1] or found[2]}***", message)
 
 
 def log(level: str, message: str, error: BaseException | None = None) -> None:
@@ -34,21 +34,21 @@ def log(level: str, message: str, error: BaseException | None = None) -> None:
 
 
 def log_exception(what: str, error: BaseException, level: str = "ERROR") -> None:
-    """The message ends with the exception, for handlers that print no traceback."""
+    """Logs an exception. The message ends with its text, for handlers that print no traceback."""
     import traceback
 
     log(level, f"{what}: {''.join(traceback.format_exception_only(error)).strip():.1000}", error)
 
 
 def warn(message: str) -> None:
-    """The warning points at the nearest caller outside this package."""
-    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    """Gives a warning that points at the nearest caller outside Perdure."""
+    package, frame, level = os.path.dirname(os.path.dirname(__file__)) + os.sep, sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
 
 
 def name_of(function: Any) -> str:
-    """Not its repr, which for a `partial` or an object may show a secret."""
+    """Names a callable for a log line. Its repr would not do, since that of a `partial` may show a secret."""
     function = getattr(function, "func", function)
     return str(getattr(function, "__qualname__", type(function).__qualname__))

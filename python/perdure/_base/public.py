@@ -10,8 +10,11 @@ C = TypeVar("C", bound=type)
 def public(cls: C) -> C:
     """Makes reprs, tracebacks and pickles say `perdure.Run`, and not the private module that defines the class.
 
-    Tools such as pydantic look for the names in a class's annotations in its module. So a public class with annotated
-    attributes is defined in a file without `from __future__ import annotations`.
+    Tools such as pydantic resolve a class's string annotations in the module that the class names. So if a public
+    class annotates attributes with imported names, its file does without `from __future__ import annotations`.
+
+    This also suits a class that users see, as a result or in a traceback, but that is not exported. pickle cannot
+    find such a class by its name.
     """
     cls.__module__ = cls.__module__.partition("._")[0]
     return cls

@@ -1,7 +1,5 @@
 """What a query found."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
@@ -10,23 +8,28 @@ from .escaping import one_line
 from .public import public
 
 
+@public
 @dataclass(frozen=True)
 class FailedQuery:
-    # Stored values name their class, and this name is the one that lasts.
-    __module__ = "perdure"
+    """A query that a model wrote, and that did not work.
 
-    #: Empty if the reply held none.
+    Attributes:
+        sql: The query, or an empty string if the model's reply held none.
+        error: Why it did not work.
+    """
+
     sql: str
     error: str
 
 
 @public
 class Row(tuple[Any, ...]):
-    """A tuple that can also be read by column name, and made a dict."""
+    """A row's values, as a tuple that can also be read by column name. `dict(row)` makes a dict of it."""
 
     _columns: list[str]
 
     def keys(self) -> list[str]:
+        """Returns the columns' names. A repeated name gets a number, as in `id` and `id_2`."""
         return _distinct(self._columns)
 
     def __getitem__(self, key: Any) -> Any:
@@ -43,45 +46,57 @@ class Row(tuple[Any, ...]):
     __hash__ = tuple.__hash__
 
 
+@public
 @dataclass(frozen=True)
 class Content:
-    """One row."""
+    """One row of a `Retrieval`.
 
-    __module__ = "perdure"
+    Attributes:
+        columns: The columns' names.
+        values: The row's values, in the order of the columns.
+    """
 
     columns: list[str]
     values: tuple[Any, ...]
 
     @property
     def row(self) -> Row:
+        """The values, as a tuple that can also be read by column name."""
         row = Row(self.values)
         row._columns = self.columns
         return row
 
     @property
     def text(self) -> str:
+        """The row on one line, as in `id: 1, name: Ada`."""
         return ", ".join(f"{name}: {_shown(value)}" for name, value in zip(self.columns, self.values, strict=True))
 
     def __str__(self) -> str:
         return self.text
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class Retrieval(Sequence[Content]):
-    """A query's rows, in its order. Its `str` is fit for a prompt."""
+    """The rows that a query found, as a sequence of `Content`. Its `str` is a table that is fit for a prompt.
 
-    __module__ = "perdure"
+    Attributes:
+        sql: The query.
+        columns: The columns' names.
+        rows: The rows as tuples, in the query's order.
+        truncated: Whether there were more rows than `max_rows` or `max_bytes` allow.
+        failures: The queries that failed before this one.
+    """
 
     sql: str
     columns: list[str]
     rows: list[tuple[Any, ...]]
-    #: There were more rows than `max_rows` or `max_bytes` allow.
     truncated: bool = False
-    #: The queries that failed before this one.
     failures: list[FailedQuery] = field(default_factory=list)
 
     @property
     def attempts(self) -> int:
+        """The number of queries that were tried, including this one."""
         return len(self.failures) + 1
 
     def __len__(self) -> int:
@@ -118,7 +133,13 @@ class Retrieval(Sequence[Content]):
         return f"<pre>{escape(self.sql)}</pre><table>{table}</table><p>{self._remark()}</p>"
 
     def to_pandas(self) -> Any:
-        """Warns if rows are missing, and says so in the frame's `attrs["truncated"]`."""
+        """Returns the rows as a pandas DataFrame.
+
+        If rows were left out, it gives a warning, and the frame's `attrs["truncated"]` is True.
+
+        Raises:
+            ImportError: pandas is not installed.
+        """
         import pandas  # type: ignore[import-untyped, unused-ignore]
 
         if self.truncated:

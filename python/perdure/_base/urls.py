@@ -1,4 +1,4 @@
-"""A database's URL as text, from the objects that hold one. No error here shows a value, which may be a password."""
+"""Turns the objects that name a database into a URL. No error here shows a value, since it may be a password."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import Any
 
 from .errors import InvalidArgument
 
-# These say how a server is checked. The other `connect_args` are for the engine's own sessions.
-_ABOUT_TLS = re.compile(
+# These `connect_args` say how a server is verified, so they are copied. The others are for the engine's own sessions.
+_ABOUT_TLS = (
     r"ssl|tls|channel_binding|require|gssencmode|target_session|service|read_default|option_files|server_public_key"
 )
 
 
 def url_text(database: Any) -> str:
-    """`database` is a URL, a path, or SQLAlchemy's URL or Engine."""
+    """Returns the URL of `database`, which is a URL, a path, or SQLAlchemy's URL or Engine."""
     url = getattr(database, "url", database)
     if hasattr(url, "render_as_string"):
         url = url.update_query_dict(dict(_tls_arguments(database)))
@@ -36,7 +36,7 @@ def _tls_arguments(engine: Any) -> Iterator[tuple[str, str]]:
     connect = getattr(getattr(engine, "pool", None), "_creator", None)
     arguments = inspect.getclosurevars(connect).nonlocals.get("cparams", {}) if inspect.isfunction(connect) else {}
     for name, value in arguments.items():
-        if _ABOUT_TLS.match(name) and value != engine.dialect.create_connect_args(engine.url)[1].get(name):
+        if re.match(_ABOUT_TLS, name) and value != engine.dialect.create_connect_args(engine.url)[1].get(name):
             yield from _as_parameters(name, value)
 
 
@@ -46,10 +46,10 @@ def _as_parameters(name: str, value: Any) -> Iterator[tuple[str, str]]:
         yield from [("requiressl", "true")] if value else []
         for key, item in value.items():
             if item is True and not re.search("verif|check|cert", key, re.IGNORECASE):
-                continue  # Any key switches TLS on, so people make one up.
+                continue  # This is a made-up key, which people add only to switch TLS on.
             yield from _as_parameters("ssl_verify_cert" if key == "verify_mode" else f"{name}_{key}", item)
     elif value is True and name == "ssl":
-        # asyncpg checks the certificate and the host's name for this.
+        # With `ssl=True`, asyncpg checks both the certificate and the host's name.
         yield "ssl", "verify-full"
     elif isinstance(value, int):
         yield "ssl" if name == "ssl_context" else name, str(bool(value))

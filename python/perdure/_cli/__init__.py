@@ -20,7 +20,7 @@ from .output import note, redacted
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
-        # An abbreviation in someone's script would break when an option is added.
+        # Abbreviated options are refused, since one in a script would break when an option is added.
         super().__init__(allow_abbrev=False, **settings)
         # Before Python 3.14, argparse takes -1e3 for an option.
         self._negative_number_matcher = re.compile(r"-\.?\d")
@@ -94,7 +94,7 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
 
 
 def _discard_output() -> None:
-    """Python flushes again at exit, and would report an output that cannot be written a second time."""
+    """Discards standard output, or Python's flush at exit would report the same write error again."""
     try:
         sys.stdout.flush()
     except OSError:

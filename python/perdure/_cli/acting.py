@@ -56,7 +56,7 @@ def answer(options: argparse.Namespace) -> None:
 
 
 def _repeat(store: Store, run: Run, options: argparse.Namespace) -> Any:
-    """A closed question no longer shows its type, so the store is asked whether any reading is the answer it has."""
+    """Answers a closed question. Its type is not known, so each reading of the text is tried against its answer."""
     value = _read({}, options.value)
     try:
         store.complete(run.id, options.id, value, options.by)

@@ -14,7 +14,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 def add_command(
     commands: Any, common: argparse.ArgumentParser, handle: Callable[[argparse.Namespace], int | None], summary: str
 ) -> argparse.ArgumentParser:
-    """The command is named after its function."""
+    """Adds a command, which is named after the function that handles it."""
     parser: argparse.ArgumentParser = commands.add_parser(
         handle.__name__, parents=[common], help=summary, description=f"{summary[0].upper()}{summary[1:]}."
     )
@@ -63,7 +63,7 @@ def count(text: str) -> int:
 
 
 def duration(text: str) -> float:
-    """In seconds. The unit is required: `30`, meant as days, would prune nearly everything."""
+    """Reads a duration as seconds. The unit is required: `30`, meant as days, would prune nearly everything."""
     if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip())):
         raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 45s, 90m, 12h, 30d or 2w")
     return float(found[1]) * _SECONDS[found[2]]

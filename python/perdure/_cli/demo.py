@@ -104,7 +104,7 @@ def approves() -> bool:
 
 
 def stage(options: argparse.Namespace) -> None:
-    """Both processes make the same call. The second finds the first one's checkpoints."""
+    """Runs one of the demo's two processes. Both make the same call, and the second finds the first's checkpoints."""
     workflow = support(
         options.database, models.chosen(options) if options.model else scripted_model, dies=options.stage == "first"
     )

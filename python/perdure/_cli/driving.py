@@ -44,7 +44,7 @@ def resume(options: argparse.Namespace) -> None:
             found = load(options.target)
             with _store_of(found, options, may_create=False) as store:
                 run, workflows = store.get(options.run), _workflows(found)
-                # If none fits, the nearest one says why.
+                # If no workflow fits the run, the closest one is resumed, so that its error says why.
                 workflow = max(workflows, key=lambda w: (w.name == run.workflow, w.version == run.version))
                 run = workflow._on(store).resume(run.id, accept_changes=options.accept_changes)
     except RunFailed as failed:
@@ -60,7 +60,7 @@ def worker(options: argparse.Namespace) -> None:
         with _store_of(found, options, may_create=True) as store:
             working = Worker(store, [workflow._on(store) for workflow in _workflows(found)], **settings)
             if isinstance(store, SqlStore):
-                # A running worker waits out any outage, and would wait out a wrong URL too.
+                # The store is read once first, since a running worker would take a wrong URL for an outage and wait.
                 store.load("perdure/probe", 0)
             names = ", ".join(dict.fromkeys(workflow.name for workflow in working.workflows))
             note(f"working on {names} in {store!r}" if isinstance(store, SqlStore) else f"working on {names}")
@@ -107,7 +107,7 @@ def _store_of(found: list[Workflow | Worker], options: argparse.Namespace, *, ma
             )
         else:
             stores.append(item.store)
-    # The statements name the schema and the tables.
+    # Comparing the statements that create the tables compares both the schema and the table prefix.
     if len({(repr(s), s.schema_sql()) if isinstance(s, SqlStore) else id(s) for s in stores}) > 1:
         raise InvalidArgument("these workflows have different stores; give each its own command, or give --store URL")
     store = stores[0]

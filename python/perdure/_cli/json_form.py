@@ -50,7 +50,7 @@ def json_form(value: Any) -> Any:
 
 
 def readable(read: Callable[[], Any]) -> Any:
-    """One value that cannot be decoded here, say for want of pandas, must not hide the rest of its run."""
+    """Reads one value. If it cannot be decoded here, say without pandas, the rest of its run is still shown."""
     try:
         return read()
     except Exception as error:
@@ -62,7 +62,7 @@ def _entries(mapping: Mapping[Any, Any]) -> Any:
     for key in mapping:
         pairs.append([json_form(key), json_form(readable(partial(mapping.__getitem__, key)))])
     named = {key if isinstance(key, str) else json.dumps(key): value for key, value in pairs}
-    # 1 and "1" would become one key.
+    # Keys with the same text, such as 1 and "1", would merge in a dict, so those stay pairs.
     return named if len(named) == len(pairs) else pairs
 
 
@@ -84,6 +84,6 @@ def _simpler(value: Any) -> Any:
     if library in ("numpy", "pandas", "polars") and (
         listed := getattr(value, "to_list", getattr(value, "tolist", None))
     ):
-        # A long double lists as itself.
+        # A long double's `tolist` returns another long double, which would recurse for ever.
         return str(value) if type(simpler := listed()) is cls else simpler
     return str(value)

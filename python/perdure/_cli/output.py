@@ -15,7 +15,7 @@ from .json_form import json_form
 
 
 def redacted(message: str) -> str:
-    """Errors from argparse and from users' modules may quote a URL."""
+    """Masks passwords, since errors from argparse and from users' modules may quote a URL."""
     return one_line(without_passwords(message))
 
 

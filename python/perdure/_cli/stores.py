@@ -15,13 +15,13 @@ from .output import note
 
 def store_url(options: argparse.Namespace) -> str | None:
     if options.store == "":
-        # Most likely an unset shell variable, which must not select some other database.
+        # An empty value most likely comes from an unset shell variable, and must not select another database.
         raise InvalidArgument("--store is empty; give a database's URL, or a SQLite file")
     return options.store or os.environ.get("PERDURE_STORE") or None
 
 
 def named_store(options: argparse.Namespace, *, create_tables: bool = False) -> SqlStore:
-    """It has not connected yet."""
+    """Returns the store that the options or the environment name, without connecting to it."""
     if not (url := store_url(options)):
         raise InvalidArgument("no store is named; give --store URL, or set PERDURE_STORE")
     settings: dict[str, Any] = {"schema": options.schema, "create_tables": create_tables}
@@ -33,14 +33,14 @@ def named_store(options: argparse.Namespace, *, create_tables: bool = False) -> 
 
 
 def open_store(options: argparse.Namespace) -> SqlStore:
-    """A store that exists already. Using it creates neither a file nor tables."""
+    """Returns a store that exists already. Using it creates neither a file nor tables."""
     store = named_store(options)
     check_file(store)
     return store
 
 
 def check_file(store: Store, *, may_create: bool = False) -> None:
-    """SQLite would make an empty database of a mistyped path."""
+    """Checks the path of a SQLite store, since SQLite would make an empty database of a mistyped one."""
     address = store._client.address() if isinstance(store, SqlStore) else ""
     if not address.startswith("sqlite:///"):
         return

@@ -36,7 +36,7 @@ def _serve(options: argparse.Namespace) -> int:
     app = create_app(open_store(options), token=os.environ.get("PERDURE_UI_TOKEN") or None)
     family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
     try:
-        # Bound here, so that the printed link works at once and names the real port.
+        # The socket is bound before uvicorn starts, so that the printed link works at once and names the real port.
         listener = socket.create_server((options.host, options.port), family=family)
     except (OSError, OverflowError) as error:
         raise PerdureError(f"cannot listen there ({error}); choose another --port or --host") from None

@@ -47,7 +47,7 @@ def labels_text(run: Run) -> str:
 
 def question_lines(question: PendingResponse) -> Iterator[str]:
     yield f"{question.run_id}  {question.id}  ({question.workflow}, asked {clock(question.asked_at)})"
-    # Marked, so that a line of a prompt cannot pass for another question.
+    # Each line of a prompt gets a bar, so that it cannot pass for another question.
     yield from (f"  | {line}" for line in question.prompt.split("\n"))
     yield from (f"  {key} = {value}" for key, value in _values(question.data))
     yield f"  Answer: {_expected(question.schema)}"

@@ -1,43 +1,56 @@
 """What listeners and streams are told."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from .._base.escaping import one_line
 from .._base.log import log_exception, name_of
 from .._base.public import public
 from .._bridge.loop_waiters import is_cancellation
 from .._bridge.private_loops import private_loop, running_loop
+from .records import StepStatus
+
+EventKind: TypeAlias = Literal[
+    "run_started", "run_ended", "started", "progress", "token", "emitted", "model_call", StepStatus
+]
 
 
 @public
 @dataclass(frozen=True)
 class Event:
-    """One thing that happened in a run.
+    """One thing that happened in a run, as listeners and streams are told it.
 
     | `kind` | `data` |
     |---|---|
-    | `run_started`, `run_ended` | Nothing; the `Run`, which may be waiting |
-    | `started` | Nothing |
-    | `progress` | A `for_each`'s items that have ended, and all of them |
-    | `token`, `emitted`, `model_call` | The text; the value given to `ctx.emit`; a `ModelCall` |
-    | A status of the history, such as `completed` or `failed` | The `StepRecord`, once it is durable |
+    | `run_started`, `started` (a step) | None |
+    | `run_ended` | The `Run`, which may be waiting |
+    | `progress` | The number of a `for_each`'s items that have ended, and the number of all its items |
+    | `token` | A piece of a model's reply |
+    | `emitted` | The value that was given to `ctx.emit` |
+    | `model_call` | A `ModelCall` |
+    | A `StepRecord`'s status, such as `completed` or `failed` | The `StepRecord`, once it is durable |
+
+    Attributes:
+        kind: What happened.
+        run_id: The run's id.
+        workflow: The workflow's name.
+        trace_id: 32 hex digits that stay the same across the run's resumes and processes.
+        path: The step's name with its enclosing workflows and indices. It is empty for the run's own events.
+        data: What the table above says.
+        attempt: The step's attempt, counted from 1.
+        is_repeat: Whether this step's code may have run before. If so, discard what it sent then.
     """
 
-    kind: str
+    kind: EventKind
     run_id: str
     workflow: str
-    #: 32 hex digits that stay the same for the life of the run.
     trace_id: str
     path: str = ""
     data: Any = None
     attempt: int = 1
-    #: This step's code may have run before, so discard what it sent then.
     is_repeat: bool = False
 
 
@@ -52,7 +65,7 @@ def notify(listeners: Iterable[Listener], event: Event) -> None:
 
                 asyncio.run_coroutine_threadsafe(_finish(listener, result), running_loop() or private_loop())
         except BaseException as error:
-            # A sync listener has nothing to cancel, so this comes from a cancelled future that it has read.
+            # A cancellation is logged like an error. A sync listener gets one only by reading a cancelled future.
             if not isinstance(error, Exception) and not is_cancellation(error):
                 raise
             _log_failure(listener, error)
@@ -73,13 +86,13 @@ def _log_failure(listener: Listener, error: BaseException) -> None:
 
 
 def logging_listeners() -> list[Listener]:
-    """None unless the application has turned our logger on, so that nobody else pays for events."""
+    """Returns the listener that logs events, if the `perdure` logger is on. Other programs pay nothing for it."""
     logging = sys.modules.get("logging")
     return [_log] if logging and logging.getLogger("perdure").isEnabledFor(logging.INFO) else []
 
 
 def _log(event: Event) -> None:
-    """Never a value, a prompt or an error's text."""
+    """Logs an event without any value, prompt or error text, since those may be private."""
     import logging
 
     if event.kind not in ("token", "emitted"):

@@ -22,7 +22,7 @@ class RunStore(Protocol):
 
 
 class WorkflowClasses(Protocol):
-    """The workflow of a run, where its code is at hand."""
+    """The workflow of a run, in a process that has its code."""
 
     @property
     def classes(self) -> dict[str, type]:

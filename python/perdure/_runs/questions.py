@@ -15,9 +15,10 @@ from .._values import decode, encode
 from .protocols import RunStore
 from .scope import StoredValues
 
-# (name, prompt, data, schema, answer_type)
+# A question that is about to be recorded: its name, prompt, data, JSON Schema and the description of its answer type.
 QuestionDraft: TypeAlias = tuple[str | None, str, list[tuple[str, _core.Blob]], str, str | None]
-# The id of a question that is still open, or (draft, timeout, (id, reason) of an answer that could not be used).
+# What an agent waits for. It is the id of a question that is still open, or a new question with its timeout and, if an
+# earlier answer could not be used, that question's id and the reason.
 Ask: TypeAlias = str | tuple[QuestionDraft, int | None, tuple[str, str] | None]
 
 
@@ -44,7 +45,7 @@ def draft(name: str | None, prompt: str, answer_type: Any, data: Mapping[str, An
 
 
 def stored_default(name: str, default: Any, answer_type: Any, timeout: Duration | None) -> _core.Blob | None:
-    """The value of a wait that times out, as an instance of its type. `...` stands for no default."""
+    """Encodes the result of a wait that times out, as an instance of its type. `...` stands for no default."""
     if default is ...:
         return None
     if timeout is None:
@@ -60,7 +61,7 @@ def stored_default(name: str, default: Any, answer_type: Any, timeout: Duration 
 
 
 def take_answer(answer: _core.Blob, answer_type: Any, read: Callable[[_core.Blob], Any], key: str) -> _core.Blob:
-    """The stored answer as an instance of its type. Raises `InvalidAnswer`."""
+    """Turns a stored answer into a stored instance of its type, or raises `InvalidAnswer`."""
     if not schema_of(answer_type):
         return answer
     from .._answers import build, to_plain
@@ -72,8 +73,25 @@ def take_answer(answer: _core.Blob, answer_type: Any, read: Callable[[_core.Blob
 class PendingResponse:
     """A question that waits for a person.
 
-    Stores and runs hand these out. An agent may also return a new one: the run waits, and the answer becomes the
-    agent's result.
+    `store.pending()` and `run.pending` list these. An agent may also return a new one: the run waits, and the answer
+    becomes the agent's result.
+
+    Args:
+        id: The question's id. The run adds any nested workflow's name and all indices, as in `review/ok[2]`.
+        prompt: The text that the person sees.
+        answer_type: The type of the answer, such as `bool` or a dataclass. With None, any storable value will do.
+        data: Values to show with the question, by name.
+
+    Attributes:
+        schema: The answer's JSON Schema. It is empty if any value will do.
+        run_id: The id of the run that asks. It is empty until the question has been asked.
+        workflow: The name of that run's workflow.
+        asked_at: When the question was asked, in UTC.
+        deadline: When it expires, or None if it has no timeout.
+        rejected: Why the last answer could not be used, if the question is being asked again.
+
+    Raises:
+        InvalidArgument: The id is empty, or `answer_type` is not a type that an answer can have.
     """
 
     def __init__(
@@ -87,7 +105,6 @@ class PendingResponse:
         self.workflow: str = ""
         self.asked_at: datetime | None = None
         self.deadline: datetime | None = None
-        #: Why the last answer could not be used, if the question is being asked again.
         self.rejected: str | None = None
         self._answer_type = answer_type
         self._store: RunStore | None = None
@@ -117,10 +134,25 @@ class PendingResponse:
         return hash((self.id, self._cursor))
 
     def complete(self, value: Any, by: str | None = None, *, tx: Any = None) -> None:
-        """Records the answer. The run goes on when it is resumed, or when a worker takes it up."""
+        """Records the answer. The run goes on when it is resumed, or when a worker takes it up.
+
+        Args:
+            value: The answer, as an instance of its type or as JSON-shaped data. The same answer again changes nothing.
+            by: Who answered. The run's history keeps it.
+            tx: A connection or session on a `SqlStore`'s database. The answer then commits with its open transaction.
+
+        Raises:
+            InvalidAnswer: The value does not fit the question, which stays open.
+            AlreadyAnswered: The question has another answer.
+            QuestionExpired: Its deadline has passed.
+            NoSuchPending: It has not been asked yet, or has been withdrawn.
+            NoSuchRun: Its run has been deleted.
+            TransactionError: `tx` cannot share a transaction with the store.
+        """
         self._bound_store().complete(self.run_id, self.id, value, by, tx=tx)
 
     async def acomplete(self, value: Any, by: str | None = None, *, tx: Any = None) -> None:
+        """The async form of `complete`."""
         await self._bound_store().acomplete(self.run_id, self.id, value, by, tx=tx)
 
     def _bound_store(self) -> RunStore:

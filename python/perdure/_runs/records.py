@@ -1,7 +1,5 @@
 """A run's status, and the records of its history."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,6 +15,18 @@ from .scope import Decoder, StoredValues
 
 @public
 class Status(str, enum.Enum):
+    """Where a run stands. Each member equals its name in lower case, so `run.status == "waiting"` works.
+
+    Attributes:
+        QUEUED: The run is recorded, and is ready for a worker or `resume` to take it up.
+        RUNNING: A process has taken it up. If that process has died, another can take over.
+        WAITING: It waits for a person, an event or a time.
+        COMPENSATING: It was cancelled or has failed, and its finished steps are still to be undone.
+        COMPLETED: It has ended with an output.
+        FAILED: It has stopped on an error. `resume` tries again, unless its steps were undone.
+        CANCELLED: It was stopped for good.
+    """
+
     QUEUED = "queued"
     RUNNING = "running"
     WAITING = "waiting"
@@ -49,26 +59,34 @@ StepStatus = Literal[
 @public
 @dataclass(frozen=True, eq=False, repr=False)
 class StepRecord:
-    """One thing that happened to one step."""
+    """One thing that happened to one step. `run.history` is a list of these.
 
-    #: The step's name with its enclosing workflows and indices: `review/draft[2]`.
+    Attributes:
+        path: The step's name with its enclosing workflows and indices, such as `review/draft[2]`.
+        kind: The kind of step, such as `agent`, `human` or `when`. It is None if the workflow has lost the step.
+        status: What happened, such as `completed`, `failed` or `asked`.
+        at: When it was recorded, in UTC.
+        attempt: The step's attempt, counted from 1.
+        writes: The keys that the step set, with their values just after it.
+        deleted: The keys that the step deleted.
+        error: What the step raised, if it failed.
+        missing: The key whose absence skipped an optional agent.
+        detail: Text for people: the reason for a skip or a rejection, a question's prompt, or the branch taken.
+        by: Who answered the question.
+        usage: The tokens that the step's model calls have used since its last record, or None.
+    """
+
     path: str
-    #: `agent`, `human`, `when` and so on; None for a step that the workflow no longer has.
     kind: str | None
     status: StepStatus
     at: datetime
     attempt: int
-    #: The keys that the step set, with their values just after it, and the keys that it deleted.
     writes: Mapping[str, Any] = field(default_factory=dict)
     deleted: tuple[str, ...] = ()
     error: ErrorInfo | None = None
-    #: The key whose absence skipped an optional agent.
     missing: str | None = None
-    #: For people: a skip's reason, a question's prompt, the branch taken.
     detail: str | None = None
-    #: Who answered.
     by: str | None = None
-    #: What the step's model calls have used since its last record.
     usage: Usage | None = None
     _result: Mapping[str, Any] = field(default_factory=dict)
 
@@ -104,8 +122,16 @@ def step_record(fields: dict[str, Any], read: Decoder) -> StepRecord:
     return StepRecord(**fields)
 
 
+@public
 class History(list[StepRecord]):
+    """A list of a run's `StepRecord`s, oldest first."""
+
     def to_pandas(self) -> Any:
+        """Returns a pandas DataFrame with a row for each record.
+
+        Raises:
+            ImportError: pandas is not installed.
+        """
         from .views.frames import frame_of
 
         return frame_of(self, ["path", "name", "kind", "at", "attempt", "result", "detail", "by"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._base.checks import Duration, moment, optional_millis
@@ -15,28 +15,43 @@ from .._base.public import public
 from .._base.usage import Usage
 from .._bridge import Waiter, blocking, loop_waiter
 from .._values import decode
-from .checkpoints import Checkpoint, checkpoints_of
 from .protocols import RunStore, WorkflowClasses
 from .questions import PendingResponse
 from .records import History, Status, step_record
 from .scope import StoredValues
 
+if TYPE_CHECKING:
+    from .checkpoint_records import Checkpoint
+
 
 @public
 class RunFailed(PerdureError):
-    """A step failed. `run` is the failed run, and `__cause__` the step's exception."""
+    """A step failed, and so did its run. `__cause__` is the step's exception.
+
+    Args:
+        message: Which run failed, where and why.
+        run: The failed run. It is kept as the attribute `run`, which is None once the error has been pickled.
+    """
 
     def __init__(self, message: str, run: Run) -> None:
         super().__init__(message)
         self.run = run
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Task queues and process pools pickle exceptions; a run holds live objects and stays behind.
+        # Task queues and process pools pickle exceptions. The run is left out, since its store cannot be pickled.
         return type(self), (str(self), None)
 
 
+@public
 class Runs(list["Run"]):
+    """A list of runs, as `store.runs()` returns it."""
+
     def to_pandas(self) -> Any:
+        """Returns a pandas DataFrame with a row for each run.
+
+        Raises:
+            ImportError: pandas is not installed.
+        """
         from .views.frames import frame_of
 
         return frame_of(self, ["id", "workflow", "version", "labels", "created_at", "updated_at", "output"])
@@ -44,7 +59,11 @@ class Runs(list["Run"]):
 
 @public
 class Run:
-    """A snapshot, readable without the workflow's code. Values are decoded when they are read."""
+    """A run as it stood when it was read. Workflows and stores return these.
+
+    It does not change as the run goes on; read it again with `store.get(run.id)`. It can be read without the
+    workflow's code. Values are decoded when they are read, and one whose class is not loaded reads as `Opaque`.
+    """
 
     def __init__(self, snapshot: _core.Snapshot, store: RunStore, program: WorkflowClasses | None = None) -> None:
         self._snapshot = snapshot
@@ -64,34 +83,42 @@ class Run:
 
     @property
     def id(self) -> str:
+        """The run's id, which is unique in its store."""
         return self._snapshot.id
 
     @property
     def workflow(self) -> str:
+        """The name of its workflow."""
         return self._snapshot.workflow
 
     @property
     def version(self) -> str | None:
+        """The version of the workflow that the run is pinned to, or None if that has no version."""
         return self._snapshot.version
 
     @property
     def forked_from(self) -> str | None:
+        """The id of the run that this one is a fork of, or None."""
         return self._snapshot.origin
 
     @property
     def labels(self) -> dict[str, str]:
+        """The labels that the run was started with."""
         return dict(self._snapshot.labels)
 
     @property
     def status(self) -> Status:
+        """Where the run stands."""
         return Status(self._snapshot.status)
 
     @property
     def created_at(self) -> datetime:
+        """When the run was first recorded, in UTC."""
         return moment(self._snapshot.times[0])
 
     @property
     def updated_at(self) -> datetime:
+        """When the run last recorded something, in UTC."""
         return moment(self._snapshot.times[1])
 
     @property
@@ -102,58 +129,73 @@ class Run:
 
     @property
     def usage(self) -> Usage:
-        """The tokens of all its model calls, also those of attempts that failed."""
+        """The tokens of all the run's model calls, also those of attempts that failed."""
         return Usage(*self._snapshot.usage)
 
     @cached_property
     def output(self) -> Any:
-        """None until the run has completed."""
+        """The workflow's result, or None until the run has completed."""
         blob = self._snapshot.output()
         return None if blob is None else self._decode(blob)
 
     @cached_property
     def scope(self) -> Mapping[str, Any]:
-        """Includes what unfinished parallel branches have written so far."""
+        """The run's keys and values, read-only. It includes what unfinished parallel branches have written."""
         return StoredValues(self._snapshot.scope(), self._decode)
 
     @cached_property
     def pending(self) -> list[PendingResponse]:
+        """The questions that are open, and can be answered."""
         return [PendingResponse._stored(self._store, fields) for fields in self._snapshot.pending()]
 
     @cached_property
     def history(self) -> History:
+        """What has happened to the run's steps, oldest first."""
         return History(step_record(fields, self._decode) for fields in self._snapshot.history())
 
     @cached_property
     def checkpoints(self) -> list[Checkpoint]:
         """The results and failures that its agents recorded with `ctx.once`, oldest first."""
+        from .checkpoint_records import checkpoints_of
+
         return list(checkpoints_of(self._snapshot, self._decode))
 
     @property
     def error(self) -> ErrorInfo | None:
+        """The error that the run failed with, or None. If an undo has failed, it is the error of that undo."""
         failure = self._snapshot.failure()
         return ErrorInfo(**failure[1]) if failure else None
 
     def wait(self, timeout: Duration | None = None) -> Run:
-        """The run once someone else has brought it to its end, or to a wait for a person or an event.
+        """Waits until a worker or another caller has brought the run to its end, or to a wait for a person or an event.
 
-        Raises `RunFailed` if it failed, and `WaitTimeout` if it is still under way after `timeout`.
+        Args:
+            timeout: The longest time to wait, in seconds or as a timedelta. With None there is no limit.
+
+        Returns:
+            The run as it stands then.
+
+        Raises:
+            RunFailed: The run has failed.
+            WaitTimeout: The run is still under way after `timeout`. It goes on.
+            NoSuchRun: The run has been deleted.
         """
         return blocking(self._wait, timeout)
 
     async def await_(self, timeout: Duration | None = None) -> Run:
+        """The async form of `wait`."""
         return await self._wait(loop_waiter(), timeout)
 
     async def _wait(self, waiter: Waiter, timeout: Duration | None) -> Run:
         millis = optional_millis("timeout", timeout)
-        snapshot, has_rested = await self._store._call(waiter, _core.StoreClient.wait, self.id, millis)
+        snapshot, has_stopped = await self._store._call(waiter, _core.StoreClient.wait, self.id, millis)
         run = Run(snapshot, self._store, self._program)
-        if not has_rested:
+        if not has_stopped:
             raise WaitTimeout(f"run {self.id!r} is still {run.status}; wait longer, and check that a Worker has it")
         run._raise_if_failed({})
         return run
 
-    def _raise_if_failed(self, live_errors: Mapping[str, BaseException]) -> None:
+    def _raise_if_failed(self, original_errors: Mapping[str, BaseException]) -> None:
         failure, error = self._snapshot.failure(), self.error
         if not (failure and error and self._snapshot.has_failed()):
             return
@@ -163,4 +205,4 @@ class Run:
             message += ". Its finished steps were undone, so this run cannot go on; start a new one"
         elif "resume" not in error.message:
             message += f". Mend the cause, then resume({self.id!r})"
-        raise RunFailed(message, self) from revive(error, live_errors.get(failure[0]))
+        raise RunFailed(message, self) from revive(error, original_errors.get(failure[0]))

@@ -14,8 +14,9 @@ from .._values import encode
 Decoder = Callable[[_core.Blob], Any]
 
 
+@public
 class StoredValues(Mapping[str, Any]):
-    """Values that are decoded when read. Each read gives a new copy."""
+    """A read-only mapping whose values are decoded when they are read. Each read gives a new copy."""
 
     def __init__(self, stored: _core.Scope, decode: Decoder) -> None:
         self._stored = stored
@@ -42,9 +43,11 @@ class StoredValues(Mapping[str, Any]):
 
 @public
 class Scope(StoredValues, MutableMapping[str, Any]):
-    """An agent's view of the scope. Its writes commit with the step, or not at all.
+    """The run's keys and values, as a dict that an agent reads and writes. Writes commit with the step, or not at all.
 
     Values are copied on the way in and out, so changing one in place changes nothing: assign it, or use `append`.
+    Assigning a value that cannot be stored raises `UnstorableValue`. Once the agent's call has ended, using its scope
+    raises `ContextRevoked`.
     """
 
     def __init__(self, stored: _core.Scope, decode: Decoder, check_live: Callable[[], None]) -> None:
@@ -84,7 +87,17 @@ class Scope(StoredValues, MutableMapping[str, Any]):
         self._appended.pop(key, None)
 
     def append(self, key: str, item: Any) -> None:
-        """Adds to the list under `key`, which need not exist. Parallel branches may append to one key."""
+        """Adds an item to a list in the scope. Parallel branches may append to the same key.
+
+        Args:
+            key: The list's key. If the scope does not have it, a new list is begun.
+            item: The value to add.
+
+        Raises:
+            InvalidArgument: The key holds something other than a list.
+            UnstorableValue: The item cannot be stored.
+            ContextRevoked: The agent's call has ended, timed out or been cancelled.
+        """
         self._check_live()
         key = text("a key of the scope", key)
         written = self._set.get(key)

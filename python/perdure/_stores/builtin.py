@@ -60,7 +60,7 @@ class _BuiltIn(Store):
 
 @public
 class MemoryStore(_BuiltIn):
-    """Keeps runs for as long as this object lives. For tests and first tries."""
+    """Keeps runs in memory, for as long as this object exists. It is for tests and first tries."""
 
     def __init__(self) -> None:
         self._client = Store._settings(self)
@@ -74,7 +74,24 @@ class MemoryStore(_BuiltIn):
 
 @public
 class SqlStore(_BuiltIn):
-    """Keeps runs in SQLite, PostgreSQL or MySQL/MariaDB, beside your own tables. It connects on first use."""
+    """Keeps runs in SQLite, PostgreSQL or MySQL/MariaDB, beside your own tables.
+
+    It connects, and creates its tables, on first use. A `with` or `async with` block closes its connections.
+
+    Args:
+        url: The database's URL, the path of a SQLite file, or SQLAlchemy's `URL` or `Engine`.
+        lease: The seconds, or the timedelta, of silence after which an owner that may still be running loses its run.
+            By default it is the class's `lease`, which is 30 seconds.
+        table_prefix: The start of each table's name: up to 40 letters, digits or underscores.
+        schema: A PostgreSQL schema, which is created if it is missing, or another MySQL database.
+        pool_size: The most connections in each process.
+        create_tables: With False, the store never creates or alters tables. `schema_sql` gives the statements.
+        encryption_keys: Keys of 32 bytes, or their hex or base64. The first encrypts new entries, and the others open
+            older ones.
+
+    Raises:
+        InvalidArgument: The URL or an option cannot be used.
+    """
 
     def __init__(
         self,
@@ -103,14 +120,14 @@ class SqlStore(_BuiltIn):
         return f"SqlStore({self._client.address()!r})"
 
     def _is_like(self, other: Store) -> bool:
-        # The statements name the schema and the tables.
+        # Comparing the statements that create the tables compares both the schema and the table prefix.
         return isinstance(other, SqlStore) and all(
             describe(self._client) == describe(other._client)
             for describe in (_core.StoreClient.address, _core.StoreClient.schema_sql)
         )
 
     def schema_sql(self) -> str:
-        """The statements that create the tables, for a role that may. It does not connect."""
+        """Returns the statements that create the tables, for a role that may run them. It does not connect."""
         return self._client.schema_sql()
 
     def close(self) -> None:
@@ -118,6 +135,7 @@ class SqlStore(_BuiltIn):
         self._directly(self._client.close)
 
     async def aclose(self) -> None:
+        """The async form of `close`."""
         await loop_waiter().call(self._client.close)
 
     def __enter__(self) -> Self:
@@ -138,7 +156,14 @@ _default: Store = INITIAL_STORE
 
 
 def set_default_store(store: Store | None) -> None:
-    """Sets the store of workflows that name none. None goes back to the initial `MemoryStore`."""
+    """Sets the store of the workflows that name none.
+
+    Args:
+        store: The store, or None to go back to the initial `MemoryStore`.
+
+    Raises:
+        InvalidArgument: It is not a `Store`.
+    """
     global _default
     _default = INITIAL_STORE if store is None else checked_store(store)
 

@@ -1,43 +1,44 @@
-"""What every store offers, derived by Rust from four methods."""
-
-from __future__ import annotations
+"""The base class of stores. Rust derives all that it offers from four methods."""
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._base import checks
-from .._base.checks import Duration, Names, flag, optional_text, text
-from .._base.errors import InvalidAnswer, InvalidArgument, StoreError, TransactionError, UnstorableValue
-from .._base.escaping import printable
+from .._base.checks import Duration, Names, flag, text
+from .._base.errors import InvalidArgument, StoreError, TransactionError
 from .._base.keys import Keys, checked_keys
-from .._base.log import log
 from .._base.public import public
 from .._bridge import Handler, Waiter, blocking, loop_waiter
 from .._runs.questions import PendingResponse
-from .._runs.records import Status
 from .._runs.run import Run, Runs
 from .._values import encode
+from .actions import answer_action, event_action
 from .custom import METHODS, Adapter
+from .selection import Labels, conversation_run_id, list_pending, list_runs, prune_runs, run_filter
 
-Labels = Mapping[str, str] | None
+__all__ = ["Labels", "Store", "Updates", "conversation_run_id", "encoded", "id_or_new"]
+
 Updates = Mapping[str, Any] | None
-# What Rust selects runs by. None selects nothing.
-_Filter = dict[str, Any] | None
-_CONVERSATION = "perdure/conversation"
-_LONGEST_ID = 512
-_ENDED = "completed", "failed", "cancelled"
 
 
 @public
 class Store:
-    """Where runs are kept. A custom store subclasses this and writes the first four methods, sync or async."""
+    """Where runs are kept. Use `SqlStore` or `MemoryStore`, or write a store of your own.
 
-    #: How long after its last sign of life an owner that may still be running loses its run.
+    A custom store subclasses this and writes `append`, `load`, `delete` and `run_ids`, sync or async. They may be
+    called from several threads. The other methods are derived from those four. They raise `StoreError` if the store
+    cannot be reached, read or written, and `InvalidArgument` for an argument that they cannot use.
+
+    Attributes:
+        lease: The seconds, or the timedelta, of silence after which an owner that may still be running loses its run.
+        encryption_keys: Keys of 32 bytes, or their hex or base64. The first encrypts new entries, and the others open
+            older ones. With None, entries are not encrypted.
+    """
+
     lease: Duration = 30
-    #: The first encrypts new entries, and the others open older ones.
     encryption_keys: Keys = None
 
     if not TYPE_CHECKING:  # A type checker that saw this would accept any attribute.
@@ -50,24 +51,55 @@ class Store:
             super().__setattr__(name, value)
 
     def append(self, run_id: str, seq: int, entry: bytes) -> bool | Awaitable[bool]:
-        """Adds an entry, atomically and durably. False unless the run has exactly `seq` entries."""
+        """Adds an entry to a run's journal, atomically and durably.
+
+        Args:
+            run_id: The run's id. Ids are compared exactly, and have up to 512 bytes.
+            seq: The number of entries that the run must have so far. It is 0 for a new run.
+            entry: The bytes to keep.
+
+        Returns:
+            True if the entry was added. False, with nothing changed, unless the run had exactly `seq` entries.
+        """
         raise NotImplementedError
 
     def load(self, run_id: str, start: int) -> list[bytes] | Awaitable[list[bytes]]:
-        """The run's entries from `start` on; `[]` for an unknown run."""
+        """Reads a run's journal.
+
+        Args:
+            run_id: The run's id.
+            start: The number of the first entry to read, counted from 0.
+
+        Returns:
+            The entries from `start` on, in order, or `[]` for an unknown run.
+        """
         raise NotImplementedError
 
     def delete(self, run_id: str) -> Awaitable[None] | None:
-        """Removes the run, if there is one. Its id can then be used again."""
+        """Removes a run, if there is one. Its id can then be used again.
+
+        Args:
+            run_id: The run's id.
+        """
         raise NotImplementedError
 
     def run_ids(self) -> Iterable[str] | Awaitable[Iterable[str]]:
+        """Returns the id of every journal in the store, in any order."""
         raise NotImplementedError
 
     def get(self, run_id: str) -> Run:
+        """Reads a run as it stands. A failed run is returned like any other.
+
+        Args:
+            run_id: The run's id.
+
+        Raises:
+            NoSuchRun: The store has no run with this id.
+        """
         return blocking(self._get, run_id)
 
     async def aget(self, run_id: str) -> Run:
+        """The async form of `get`."""
         return await self._get(loop_waiter(), run_id)
 
     def runs(
@@ -80,8 +112,23 @@ class Store:
         after: Run | str | None = None,
         newest_first: bool = False,
     ) -> Runs:
-        """Runs in order of creation. For the next page, pass the last run of this one, or its id, as `after`."""
-        return blocking(self._runs, _filter(status, workflow, labels, newest_first), limit, after)
+        """Lists runs in the order of their creation.
+
+        Args:
+            status: A status, or several. None matches any, and an empty list matches none.
+            workflow: A workflow's name, or several. None matches any, and an empty list matches none.
+            labels: Labels that a run must have, all with these values.
+            limit: The most runs to return. With None there is no limit.
+            after: The last run of the page before, or its id.
+            newest_first: Whether to reverse the order.
+
+        Returns:
+            A list of the runs that match, which also has `to_pandas()`.
+
+        Raises:
+            NoSuchRun: `after` is an id that the store does not have.
+        """
+        return blocking(partial(list_runs, self), run_filter(status, workflow, labels, newest_first), limit, after)
 
     async def aruns(
         self,
@@ -93,7 +140,8 @@ class Store:
         after: Run | str | None = None,
         newest_first: bool = False,
     ) -> Runs:
-        return await self._runs(loop_waiter(), _filter(status, workflow, labels, newest_first), limit, after)
+        """The async form of `runs`."""
+        return await list_runs(self, loop_waiter(), run_filter(status, workflow, labels, newest_first), limit, after)
 
     def pending(
         self,
@@ -103,8 +151,18 @@ class Store:
         limit: int | None = None,
         after: PendingResponse | str | None = None,
     ) -> list[PendingResponse]:
-        """Open questions, oldest run first. `after` is the last question of the page before, or a run's id."""
-        return blocking(self._pending, _filter(None, workflow, labels), limit, after)
+        """Lists open questions, those of the oldest run first.
+
+        Args:
+            workflow: A workflow's name, or several. None matches any, and an empty list matches none.
+            labels: Labels that a run must have, all with these values.
+            limit: The most questions to return. With None there is no limit.
+            after: The last question of the page before, or the id of the last run to pass over.
+
+        Raises:
+            NoSuchRun: `after` is an id that the store does not have.
+        """
+        return blocking(partial(list_pending, self), run_filter(None, workflow, labels), limit, after)
 
     async def apending(
         self,
@@ -114,34 +172,79 @@ class Store:
         limit: int | None = None,
         after: PendingResponse | str | None = None,
     ) -> list[PendingResponse]:
-        return await self._pending(loop_waiter(), _filter(None, workflow, labels), limit, after)
+        """The async form of `pending`."""
+        return await list_pending(self, loop_waiter(), run_filter(None, workflow, labels), limit, after)
 
     def complete(self, run_id: str, pending_id: str, value: Any, by: str | None = None, *, tx: Any = None) -> None:
-        """Answers a question. The run goes on when it is resumed, or when a worker takes it up."""
-        blocking(self._act, run_id, _answer(pending_id, value, by), tx)
+        """Answers a question. The run goes on when it is resumed, or when a worker takes it up.
+
+        Args:
+            run_id: The run's id.
+            pending_id: The question's id.
+            value: The answer, as an instance of its type or as JSON-shaped data. The same answer again changes nothing.
+            by: Who answered. The run's history keeps it.
+            tx: A connection or session on a `SqlStore`'s database. The answer then commits with its open transaction.
+
+        Raises:
+            InvalidAnswer: The value does not fit the question, which stays open.
+            AlreadyAnswered: The question has another answer.
+            QuestionExpired: Its deadline has passed.
+            NoSuchPending: The run has not asked it, or has withdrawn it.
+            NoSuchRun: The store has no run with this id.
+            TransactionError: `tx` cannot share a transaction with the store.
+        """
+        blocking(self._act, run_id, answer_action(pending_id, value, by), tx)
 
     async def acomplete(
         self, run_id: str, pending_id: str, value: Any, by: str | None = None, *, tx: Any = None
     ) -> None:
-        await self._act(loop_waiter(), run_id, _answer(pending_id, value, by), tx)
+        """The async form of `complete`."""
+        await self._act(loop_waiter(), run_id, answer_action(pending_id, value, by), tx)
 
     def send(self, run_id: str, event: str, value: Any = None, key: str | None = None, *, tx: Any = None) -> None:
-        """Queues an event for `wait_for`. A second event with the same name and `key` is dropped."""
-        blocking(self._act, run_id, _event(event, value, key), tx)
+        """Queues an event for a run's `wait_for`. It may be sent before the run waits for it.
+
+        Args:
+            run_id: The run's id.
+            event: The event's name.
+            value: The value that `wait_for` gives.
+            key: Makes it safe to send again: a second event with the same name and key is dropped.
+            tx: A connection or session on a `SqlStore`'s database. The event then commits with its open transaction.
+
+        Raises:
+            RunConflict: The run has completed, or was cancelled or undone, so nothing would use the event.
+            UnstorableValue: The value cannot be stored.
+            NoSuchRun: The store has no run with this id.
+            TransactionError: `tx` cannot share a transaction with the store.
+        """
+        blocking(self._act, run_id, event_action(event, value, key), tx)
 
     async def asend(
         self, run_id: str, event: str, value: Any = None, key: str | None = None, *, tx: Any = None
     ) -> None:
-        await self._act(loop_waiter(), run_id, _event(event, value, key), tx)
+        """The async form of `send`."""
+        await self._act(loop_waiter(), run_id, event_action(event, value, key), tx)
 
     def cancel(self, run_id: str) -> Run:
-        """Stops the run for good, and returns it. A run that has completed stays completed."""
+        """Stops a run for good, from any process. A run that has completed stays completed.
+
+        Args:
+            run_id: The run's id.
+
+        Returns:
+            The run. If it has steps to undo, it is `compensating` until a worker or `resume` has undone them.
+
+        Raises:
+            NoSuchRun: The store has no run with this id.
+        """
         return Run(blocking(self._act, run_id, _core.Action.cancel(), None), self)
 
     async def acancel(self, run_id: str) -> Run:
+        """The async form of `cancel`."""
         return Run(await self._act(loop_waiter(), run_id, _core.Action.cancel(), None), self)
 
     async def adelete(self, run_id: str) -> None:
+        """The async form of `delete`."""
         await self._call(loop_waiter(), _core.StoreClient.delete, text("run_id", run_id))
 
     def prune(
@@ -154,12 +257,22 @@ class Store:
         conversations: bool = False,
         dry_run: bool = False,
     ) -> int:
-        """Deletes the runs that ended at least this long ago, and returns how many. A live run is never deleted.
+        """Deletes runs that have ended. A run that is under way or waiting is never deleted.
 
-        With `conversations` it deletes chat memories that have been idle for that long, instead of runs. `workflow`
-        and `labels` then select those in which one run matches, and no run has another workflow or label value.
+        Args:
+            older_than: How long ago a run must have ended, in seconds or as a timedelta.
+            status: `completed`, `failed` or `cancelled`, or several of them. None matches all three.
+            workflow: A workflow's name, or several. None matches any, and an empty list matches none.
+            labels: Labels that a run must have, all with these values.
+            conversations: Whether to delete chat memories that have been idle for that long, instead of runs.
+                `workflow` and `labels` then select those in which one run matches, and no run has another workflow
+                or label value. `status` is then refused.
+            dry_run: Whether to count them only, and delete nothing.
+
+        Returns:
+            How many were deleted, or would be.
         """
-        return blocking(self._prune, older_than, status, workflow, labels, conversations, dry_run)
+        return blocking(partial(prune_runs, self), older_than, status, workflow, labels, conversations, dry_run)
 
     async def aprune(
         self,
@@ -171,34 +284,8 @@ class Store:
         conversations: bool = False,
         dry_run: bool = False,
     ) -> int:
-        return await self._prune(loop_waiter(), older_than, status, workflow, labels, conversations, dry_run)
-
-    async def _prune(
-        self,
-        waiter: Waiter,
-        older_than: Duration,
-        status: Names,
-        workflow: Names,
-        labels: Labels,
-        conversations: bool,
-        dry_run: bool,
-    ) -> int:
-        age, dry_run = checks.millis("older_than", older_than), flag("dry_run", dry_run)
-        if not flag("conversations", conversations):
-            which = _filter(_ENDED if status is None else _ended_statuses(status), workflow, labels)
-            return 0 if which is None else int(await self._call(waiter, _core.StoreClient.prune, which, age, dry_run))
-        if status is not None:
-            raise InvalidArgument("a conversation has no status; leave that out, or prune runs instead")
-        if (which := _conversation_filter(workflow, labels)) is None:
-            return 0
-        count, undecided = await self._call(waiter, _core.StoreClient.prune_conversations, which, age, dry_run)
-        if undecided:
-            log(
-                "WARNING",
-                f"prune keeps {undecided} idle conversation(s), which runs that do not match have used too, or whose "
-                "runs are not known; delete those by their ids, or prune without a filter",
-            )
-        return int(count)
+        """The async form of `prune`."""
+        return await prune_runs(self, loop_waiter(), older_than, status, workflow, labels, conversations, dry_run)
 
     def fork(
         self,
@@ -209,9 +296,25 @@ class Store:
         new_id: str | None = None,
         keep_answers: bool = False,
     ) -> Run:
-        """Records a new run that has all that this one had just before `from_step`, with `updates` in its scope.
+        """Queues a new run that has all that another had just before one of its steps.
 
-        With `keep_answers`, a later answer is used again if the fork asks exactly the same question.
+        That step and all later ones run again, so their effects repeat.
+
+        Args:
+            run_id: The id of the run to fork.
+            from_step: The name or path, such as `draft[2]`, of a step that the run has a record of.
+            updates: Keys and values to write to the new run's scope.
+            new_id: The new run's id; by default a random one. Making the same fork again under it changes nothing.
+            keep_answers: Whether a later answer is used again if the fork asks exactly the same question.
+
+        Returns:
+            The new run, for a worker or `resume` to take up.
+
+        Raises:
+            NoSuchRun: The store has no run with this id.
+            InvalidArgument: The run has no record of `from_step`, or cannot be forked there.
+            RunConflict: `new_id` belongs to a run that is not this same fork.
+            UnstorableValue: A value in `updates` cannot be stored.
         """
         return blocking(self._fork, run_id, from_step, updates, new_id, keep_answers)
 
@@ -224,6 +327,7 @@ class Store:
         new_id: str | None = None,
         keep_answers: bool = False,
     ) -> Run:
+        """The async form of `fork`."""
         return await self._fork(loop_waiter(), run_id, from_step, updates, new_id, keep_answers)
 
     async def _fork(
@@ -238,37 +342,19 @@ class Store:
         return Run(await self._call(waiter, _core.StoreClient.fork, text("run_id", run_id), fork, writes), self)
 
     def delete_conversation(self, conversation_id: str) -> None:
-        """Removes its chat memory. Its runs keep what they had read."""
+        """Removes a conversation's chat memory. Its runs keep what they had read.
+
+        Args:
+            conversation_id: The id that its runs were given.
+        """
         blocking(self._call, _core.StoreClient.delete, conversation_run_id(conversation_id))
 
     async def adelete_conversation(self, conversation_id: str) -> None:
+        """The async form of `delete_conversation`."""
         await self.adelete(conversation_run_id(conversation_id))
 
     async def _get(self, waiter: Waiter, run_id: str) -> Run:
         return Run(await self._call(waiter, _core.StoreClient.get, text("run_id", run_id)), self)
-
-    async def _runs(self, waiter: Waiter, which: _Filter, limit: int | None, after: Run | str | None) -> Runs:
-        if which is None:
-            return Runs()
-        if after is not None and not isinstance(after, Run):
-            after = await self._get(waiter, after)
-        cursor = after._snapshot.cursor if after else None
-        snapshots = await self._call(waiter, _core.StoreClient.runs, which, cursor, _limit(limit))
-        return Runs(Run(snapshot, self) for snapshot in snapshots)
-
-    async def _pending(
-        self, waiter: Waiter, which: _Filter, limit: int | None, after: PendingResponse | str | None
-    ) -> list[PendingResponse]:
-        if which is None:
-            return []
-        if isinstance(after, PendingResponse) and after._cursor is None:
-            raise InvalidArgument(f"{after.id!r} has not been asked; give after= a question that pending() returned")
-        if after is None or isinstance(after, PendingResponse):
-            cursor = after._cursor if after else None
-        else:
-            cursor = (await self._get(waiter, after))._snapshot.cursor, 2**64 - 1
-        questions = await self._call(waiter, _core.StoreClient.pending, which, cursor, _limit(limit))
-        return [PendingResponse._stored(self, fields) for fields in questions]
 
     async def _act(self, waiter: Waiter, run_id: str, action: _core.Action, tx: Any) -> _core.Snapshot:
         if tx is not None:
@@ -294,7 +380,7 @@ class Store:
 
     @cached_property
     def _adapter(self) -> Adapter | None:
-        """None for a store that is implemented in Rust."""
+        """The object that calls a custom store's methods for Rust, or None for a store that Rust implements."""
         if missing := [name for name in METHODS if getattr(type(self), name) is getattr(Store, name)]:
             raise InvalidArgument(f"{type(self).__name__} is not a whole store yet; write its {', '.join(missing)}")
         return Adapter(self, self._settings())
@@ -308,7 +394,7 @@ class Store:
         if adapter := vars(self).get("_adapter"):
             adapter.settings = change(adapter.settings)
 
-    def _is_like(self, other: Store) -> bool:
+    def _is_like(self, other: "Store") -> bool:
         """Whether the two may hold the same runs. Of custom stores only the class is known."""
         return type(self) is type(other)
 
@@ -316,7 +402,7 @@ class Store:
         raise NotImplementedError
 
     def _external_transaction(self, what: str) -> _core.ExternalTransaction:
-        """`what` names the option that wants to share a transaction with this store."""
+        """Returns what writes entries on a user's connection. `what` names the option that asks, for the error."""
         if self._adapter or not (external := self._own_client().external_transaction()):
             raise TransactionError(
                 f"{what} needs a SqlStore on the same database, and this run is in a {type(self).__name__}; "
@@ -328,16 +414,6 @@ class Store:
         return bool(self._adapter and self._adapter.is_async)
 
 
-def conversation_run_id(conversation_id: str) -> str:
-    """The id of the conversation's journal. It holds a digest where the conversation's own id would not fit."""
-    run_id = f"{_CONVERSATION}/{text('conversation_id', conversation_id)}"
-    if len(run_id.encode()) <= _LONGEST_ID:
-        return run_id
-    import hashlib
-
-    return f"{_CONVERSATION}#{hashlib.sha256(run_id.encode()).hexdigest()}"
-
-
 def id_or_new(run_id: str | None) -> str:
     return os.urandom(16).hex() if run_id is None else text("run_id", run_id)
 
@@ -346,52 +422,3 @@ def encoded(what: str, values: Updates) -> list[tuple[str, _core.Blob]] | None:
     if not isinstance(values, Mapping | None):
         raise InvalidArgument(f"{what} must be a dict from keys to values, not a {type(values).__name__}")
     return None if values is None else [(text(f"a key of the {what}", key), encode(values[key], key)) for key in values]
-
-
-def _ended_statuses(status: Names) -> list[str]:
-    return [checks.one_of("the status to prune", name, *_ENDED) for name in checks.texts("status", status)]
-
-
-def _limit(limit: int | None) -> int | None:
-    return None if limit is None else checks.count("limit", limit, 0)
-
-
-def _filter(status: Names, workflow: Names, labels: Labels, newest_first: bool = False) -> _Filter:
-    """Only None stands for any status or workflow. An empty list matches no run."""
-    statuses = [checks.one_of("status", name, *(s.value for s in Status)) for name in checks.texts("status", status)]
-    # No workflow's name has a NUL, and PostgreSQL would refuse to look for one.
-    workflows = [name for name in checks.texts("workflow", workflow) if "\0" not in name]
-    which = {
-        "statuses": statuses,
-        "workflows": workflows,
-        "labels": checks.labels(labels),
-        "newest_first": flag("newest_first", newest_first),
-    }
-    return which if (statuses or status is None) and (workflows or workflow is None) else None
-
-
-def _conversation_filter(workflow: Names, labels: Labels) -> _Filter:
-    """The label `conversation_id` selects by the journal's id, which is known even if none of its runs is."""
-    others = dict(checks.labels(labels))
-    ids = [conversation_run_id(others.pop("conversation_id"))] if "conversation_id" in others else []
-    which = _filter(None, workflow, others)
-    return None if which is None else which | {"ids": ids}
-
-
-def _answer(pending_id: str, value: Any, by: str | None) -> _core.Action:
-    """Both forms of the answer, since only the question says which one counts. One that fails gives its reason."""
-    from .._answers import to_plain
-
-    def form(convert: Callable[[Any], Any]) -> _core.Blob | str:
-        try:
-            return encode(convert(value), pending_id)
-        except (InvalidAnswer, UnstorableValue) as error:
-            return printable(str(error).rstrip("."))
-
-    return _core.Action.answer(
-        text("pending_id", pending_id), form(lambda v: v), form(to_plain), optional_text("by", by)
-    )
-
-
-def _event(event: str, value: Any, key: str | None) -> _core.Action:
-    return _core.Action.send(text("event", event), encode(value, event), optional_text("key", key))

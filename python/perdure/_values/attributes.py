@@ -15,7 +15,7 @@ class Attributes:
 
     def __init__(self, cls: type, base: type = object) -> None:
         members = {name: member for each in reversed(cls.__mro__) for name, member in vars(each).items()}
-        # These are worked out again, or are bookkeeping of `typing`, pydantic and attrs.
+        # Cached values and the bookkeeping of `typing`, pydantic and attrs are not stored.
         self.ignored = {"__orig_class__", "__dict__", "__weakref__", "_attrs_cached_hash", *_cached_in_slots(cls)} | {
             name
             for name, member in members.items()
@@ -52,7 +52,7 @@ def dict_of(instance: Any) -> State | None:
 
 
 def _own_dict(instance: Any) -> State:
-    # Not `vars`, which a class without a `__dict__` answers through its `__getattr__`.
+    # This avoids `vars`, which would call the `__getattr__` of a class that has no `__dict__`.
     cls: Any = type(instance)
     if _hides_dict(cls):
         import ctypes
@@ -64,11 +64,11 @@ def _own_dict(instance: Any) -> State:
 
 @functools.lru_cache(maxsize=1024)
 def _hides_dict(cls: type) -> bool:
-    """Munch and its like have a property of that name, which shows their items instead of their attributes."""
+    """Whether `__dict__` is a property. In Munch and its like, it shows the items instead of the attributes."""
     return any(isinstance(vars(each).get("__dict__"), property) for each in cls.__mro__)
 
 
 def _cached_in_slots(cls: type) -> list[str]:
-    """attrs turns the cached properties of a class with slots into slots, which its `__getattr__` fills."""
+    """Returns the slots that attrs has made of cached properties, which the class's `__getattr__` fills."""
     fillers = (vars(each).get("__getattr__") for each in cls.__mro__ if "__attrs_attrs__" in vars(each))
     return [name for filler in fillers for name in getattr(filler, "__globals__", {}).get("cached_properties", ())]

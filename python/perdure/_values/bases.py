@@ -21,9 +21,9 @@ from .attributes import Attributes
 
 
 class Base(NamedTuple):
-    #: From an instance of a subclass to an instance of exactly the base.
+    #: Turns an instance of a subclass into an instance of exactly the base.
     contents: Callable[[Any], Any]
-    #: From a subclass and such contents to an instance of it.
+    #: Makes an instance of a subclass from that subclass and such contents.
     create: Callable[[Any, Any], Any]
 
 
@@ -49,7 +49,7 @@ def _by_arguments(base: Any) -> Base:
 
 
 def _by_attributes(base: type, *names: str) -> Base:
-    """For a base that is written in Python, and keeps its contents in its slots or in the attributes `names`."""
+    """Describes a base that is written in Python, and keeps its contents in slots or in the attributes `names`."""
     attributes = Attributes(base)
 
     def create(cls: type, source: Any) -> Any:
@@ -107,7 +107,7 @@ BASES: dict[type, Base] = {
         lambda queue: deque(deque.__iter__(queue), queue.maxlen),
         lambda queue, value: deque.__init__(queue, value, value.maxlen),
     ),
-    # All that a namespace holds is attributes.
+    # A namespace has no contents besides its attributes, which are stored separately.
     SimpleNamespace: _mutable(SimpleNamespace, lambda _: SimpleNamespace(), lambda _, value: None),
     ChainMap: _by_attributes(ChainMap, "maps"),
     **{base: _by_attributes(base, "data") for base in (UserDict, UserList, UserString)},

@@ -20,7 +20,7 @@ _ALSO_ACCEPTED: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, fl
 
 
 def check_for(annotation: Any, levels: int = _LEVELS) -> Check:
-    """Whatever is not understood is accepted."""
+    """Returns a function that tests a value against the annotation. What is not understood accepts any value."""
     if levels == 0:
         return _anything
     if (inner := unwrap(annotation)) is not annotation:
@@ -48,13 +48,13 @@ def _anything(value: Any) -> bool:
 
 
 def _is_choice(value: Any, choice: Any) -> bool:
-    # Not ==, which holds between 1 and True, and not between the members of an enum and of its redefinition.
+    # `==` would not do: it takes 1 for True, and tells an enum's members from those of its redefinition.
     return type(value).__name__ == type(choice).__name__ and repr(value) == repr(choice)
 
 
 def _instance_check(cls: type) -> Check:
     accepted = (cls, Opaque, ErrorInfo, *_ALSO_ACCEPTED.get(cls, ()))
-    # By name too, since the value may be of a newer definition than the annotation.
+    # A class of the same name passes too, since the value may be of a newer definition than the annotation.
     name = cls.__name__.partition("[")[0]
     return lambda value: isinstance(value, accepted) or any(base.__name__ == name for base in type(value).__mro__)
 
@@ -64,6 +64,6 @@ def _items_check(cls: type, parts: list[Check], repeated: bool) -> Check:
         return lambda value: all(parts[0](key) and parts[-1](item) for key, item in islice(value.items(), _SAMPLE))
     if cls is tuple and not repeated:
         return lambda value: len(value) == len(parts) and all(fits(x) for fits, x in zip(parts, value, strict=True))
-    # A sample of a set would differ between processes.
+    # A set is checked whole, since its first items differ between processes.
     sample = None if cls in (set, frozenset) else _SAMPLE
     return lambda value: all(map(parts[0], islice(value, sample)))

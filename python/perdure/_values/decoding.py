@@ -24,7 +24,7 @@ def decode(
     strict: bool = False,
     lenient: Container[str] = (),
 ) -> Any:
-    """A new copy of the value.
+    """Returns a new copy of the stored value.
 
     What cannot be rebuilt reads as `Opaque`. With `strict` it raises `SchemaMismatch`, unless its name is in `lenient`.
     """

@@ -26,7 +26,7 @@ _PATH_ENDS = 8
 
 
 def encode(value: Any, key: str, depth: int = 0) -> _core.Blob:
-    """`key` names the value in errors. `depth` is the number of containers that it is going to be put in."""
+    """Encodes a value. `key` names it in errors, and `depth` is the number of containers that it will be put in."""
     flatten = _Flattener()
     try:
         blob = _core.encode_value(value, flatten, limits.max_bytes, max(limits.max_depth - depth, 0))
@@ -34,7 +34,7 @@ def encode(value: Any, key: str, depth: int = 0) -> _core.Blob:
         cause, trail = stopped.args
         unexpected = cause if isinstance(cause, Exception) and not isinstance(cause, Refusal) else None
         raise UnstorableValue(_explain(key, cause, trail)) from unexpected
-    if flatten.needs_trial:
+    if flatten.needs_read_back:
         try:
             decode(blob, strict=True, lenient=flatten.opaque_names)
         except SchemaMismatch as mismatch:
@@ -49,8 +49,8 @@ class _Flattener:
     """Gives Rust the kind, class name and payload of each object that is not plain."""
 
     def __init__(self) -> None:
-        self.ways: dict[type, tuple[str, str | None, Callable[[Any], Any]]] = {}
-        self.needs_trial = False
+        self.flatteners: dict[type, tuple[str, str | None, Callable[[Any], Any]]] = {}
+        self.needs_read_back = False
         self.opaque_names: set[str] = set()
 
     def __call__(self, value: Any) -> tuple[str, str | None, Any]:
@@ -59,9 +59,9 @@ class _Flattener:
             self.opaque_names.add(value.type_name)
             class_name = (value._stored_name or value.type_name) if value._kind in CLASS_KINDS else None
             return value._kind, class_name, value.data
-        if cls not in self.ways:
-            self.ways[cls] = self._choose(cls)
-        kind, class_name, flatten = self.ways[cls]
+        if cls not in self.flatteners:
+            self.flatteners[cls] = self._choose(cls)
+        kind, class_name, flatten = self.flatteners[cls]
         return kind, class_name, flatten(value)
 
     def _choose(self, cls: type) -> tuple[str, str | None, Callable[[Any], Any]]:
@@ -72,8 +72,8 @@ class _Flattener:
                 raise Refusal(f"it is a {cls.__qualname__}, which is internal to Perdure. Store plain data instead.")
             if cls not in copies:
                 remember(cls)
-            # Reading these runs the user's code, or makes an instance of a newer definition. Either may fail.
-            self.needs_trial |= kind == REGISTERED or (in_modules(name) not in (None, cls) and is_named(cls))
+            # Decoding may fail if it runs the user's code or uses a newer definition of the class, so it is tried once.
+            self.needs_read_back |= kind == REGISTERED or (in_modules(name) not in (None, cls) and is_named(cls))
             return kind, name if kind == REGISTERED else stored_name(cls), flatten
         if built_in := kind_for(cls):
             return built_in.name, None, built_in.flatten

@@ -44,7 +44,7 @@ def is_typed_dict(cls: type) -> bool:
 
 def has_fields(cls: type) -> bool:
     if issubclass(cls, BaseException):
-        return False  # Stored as plain data even when it is a dataclass.
+        return False  # An exception is stored as an `ErrorInfo`, even when it is a dataclass.
     return dataclasses.is_dataclass(cls) or is_named_tuple(cls) or is_model(cls) or is_attrs(cls)
 
 
@@ -84,11 +84,11 @@ def field_hints(cls: type) -> dict[str, Any]:
     hints = {}
     for base in reversed(cls.__mro__):
         module = getattr(sys.modules.get(base.__module__), "__dict__", {})
-        # Classes nested in this one, itself (it may be local to a function) and its type parameters.
+        # Annotations may also name nested classes, type parameters, or the class itself, which may be in a function.
         local = {name: member for name, member in vars(base).items() if isinstance(member, type)}
         local |= {each.__name__: each for each in (base, *_type_parameters(base))}
         for name, written in _own_annotations(base).items():
-            # One at a time, so that a name imported only under TYPE_CHECKING does not hide the other fields.
+            # Each is resolved alone, so that a name imported only under TYPE_CHECKING does not hide the other fields.
             holder = type("Holder", (), {"__annotations__": {name: written}})
             try:
                 hints[name] = typing.get_type_hints(holder, module, local, include_extras=True)[name]

@@ -169,7 +169,7 @@ def pydantic_default(field: Any, state: State) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def layout_of(cls: type) -> Layout | None:
-    """`None` unless the class has fields, and holds nothing outside its attributes."""
+    """Returns the class's layout, or None if it has no fields or holds something outside its attributes."""
     if not has_fields(cls):
         return None
     if is_model(cls):

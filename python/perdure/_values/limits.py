@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._base.errors import InvalidArgument
+from .._base.public import public
 
 # Readers refuse deeper nesting whatever the writer's limit was, to protect their stack.
 DEPTH_CEILING = 500
@@ -17,12 +18,21 @@ class _Limits:
 limits = _Limits()
 
 
+@public
 class Refusal(Exception):
-    """Why an object cannot be stored, as a sentence about "it" and then the fix."""
+    """An object cannot be stored. The message is a sentence that calls the object "it", and then the fix."""
 
 
 def set_value_limits(max_bytes: int | None = None, max_depth: int | None = None) -> None:
-    """Changes the limits on each value that this process stores. `None` leaves a limit as it is."""
+    """Changes the limits on each value that this process stores. A value past a limit raises `UnstorableValue`.
+
+    Args:
+        max_bytes: The largest stored size, up to 2**31 - 1. It starts at 64 MiB, and None leaves it as it is.
+        max_depth: The deepest nesting, up to 500. It starts at 200, and None leaves it as it is.
+
+    Raises:
+        InvalidArgument: A limit is not a whole number from 1 to its ceiling.
+    """
     for name, limit, ceiling in (("max_bytes", max_bytes, _BYTES_CEILING), ("max_depth", max_depth, DEPTH_CEILING)):
         if limit is not None and (type(limit) is not int or not 1 <= limit <= ceiling):
             raise InvalidArgument(f"{name} must be an integer from 1 to {ceiling}, not {limit!r}.")

@@ -24,7 +24,7 @@ from .registry import (
     remembered_classes,
 )
 
-# pydantic loads these on first use, and they are all that a created model may need of it.
+# A model from `create_model` may have these bases. pydantic loads them on first use, so they may need importing.
 _PYDANTIC = ("pydantic.main.BaseModel", "pydantic.root_model.RootModel")
 _MAX_COPIES = 1024
 
@@ -92,7 +92,7 @@ class _Lookup:
             same((*held, *annotated))
             or (() if is_held else newer)
             or same(remembered_classes(name))
-            # Going through all classes takes milliseconds, so it stops once a copy stands in.
+            # Searching all loaded classes takes milliseconds, so it is skipped once a copy has been made.
             or same(() if (name, reference["digest"]) in _copies_made else loaded_originals(name))
             or held
             or newer
@@ -179,7 +179,7 @@ def _module_in(name: str) -> str:
 
 
 def _held(name: str, variable: str) -> tuple[type, ...]:
-    """What the module holds in the class's place, which may be a newer definition."""
+    """Returns the class that the module holds under this variable or name, which may be a newer definition."""
     found = in_modules(f"{_module_in(name)}.{variable}") or in_modules(name)
     found = found or in_scripts(f"{_module_in(name)}.{variable}")
     return (found,) if found and name.endswith(f".{found.__qualname__}") else ()

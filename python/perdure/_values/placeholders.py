@@ -1,7 +1,5 @@
 """What a reader gets in place of an object that cannot be rebuilt."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +10,14 @@ from .._base.public import public
 @public
 @dataclass(frozen=True)
 class Opaque:
-    """A stored object whose class is not loaded, or no longer fits `data`. Storing it again changes nothing."""
+    """Stands in for a stored object whose class is not loaded, or does not fit the stored data.
+
+    Storing it again changes nothing, so a process that has the class still reads the real object.
+
+    Attributes:
+        type_name: The stored name of the object's type, such as `shop.Order`.
+        data: What was stored, which is usually a dict of the object's fields.
+    """
 
     type_name: str
     data: Any
@@ -20,7 +25,7 @@ class Opaque:
     _stored_name: str = field(default="", repr=False, compare=False)
 
     def __hash__(self) -> int:
-        # It may stand in for a set's member or a dict's key, though `data` is usually a dict.
+        # An Opaque may be a set's member or a dict's key, so it needs a hash even when `data` is a dict.
         parts = self.data.values() if isinstance(self.data, dict) else [self.data]
         return hash((self.type_name, frozenset(part for part in parts if isinstance(part, (str, bytes, int, float)))))
 
@@ -28,16 +33,23 @@ class Opaque:
 @public
 @dataclass(frozen=True)
 class Failed:
-    """An item of a `for_each(..., on_failure="collect")` whose branch failed."""
+    """Takes the place of a result in a `for_each(..., on_failure="collect")`, for an item that failed.
+
+    Attributes:
+        item: The item.
+        error: What its step raised.
+    """
 
     item: Any
     error: ErrorInfo
 
 
+@public
 class DataMismatch(Exception):
     """The stored data does not fit the class as it is now."""
 
 
+@public
 class SchemaMismatch(Exception):
     """A strict read met data that it cannot make an instance of. `loaded` is false if the class was not found."""
 

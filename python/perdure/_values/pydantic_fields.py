@@ -15,7 +15,7 @@ def is_field(value: Any) -> bool:
 
 
 def is_required(default: Any, empty: Any) -> bool:
-    """`empty` stands for no default at all."""
+    """Whether a parameter or field with this default must be given. `empty` stands for no default at all."""
     return bool(default.is_required()) if is_field(default) else default is empty
 
 
@@ -38,7 +38,7 @@ def with_constraints(hint: Any, default: Any) -> Any:
 
 
 def is_constrained(hint: Any) -> bool:
-    """`conint` and `PositiveInt` state their constraints with the package that `Field` uses for its own."""
+    """Whether the annotation has constraints. `Field`, `conint` and `PositiveInt` all use `annotated_types`."""
     if is_field(hint):
         return bool(hint.metadata)
     return type(hint).__module__ == "annotated_types" or any(map(is_constrained, get_args(hint)))

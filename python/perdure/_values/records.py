@@ -11,7 +11,7 @@ from .hints import is_attrs
 
 
 def record_fields(value: Any) -> dict[str, Any] | None:
-    """`None` for any other value."""
+    """Returns the fields of an attrs instance, a namespace or a row by name, and None for any other value."""
     if is_attrs(type(value)):
         # The alias is the name that the constructor takes, which has no leading underscore.
         fields = [field for field in value.__attrs_attrs__ if hasattr(value, field.name)]
@@ -26,7 +26,7 @@ def record_fields(value: Any) -> dict[str, Any] | None:
 
 
 def _by_column(columns: Sequence[str | None], values: Sequence[Any]) -> dict[str, Any]:
-    """A repeated name gets a number, as in `id` and `id_2`, so that no value is lost."""
+    """Pairs columns with values. A repeated name gets a number, as in `id` and `id_2`, so that no value is lost."""
     fields: dict[str, Any] = {}
     for column, value in zip(map(str, columns), values, strict=True):
         name, number = column, 1

@@ -48,7 +48,7 @@ _CLASS_MAKERS = r"(pydantic|enum|collections|typing)\b|namedtuple_"
 
 
 def stored_name(cls: type) -> str:
-    """The rest of a reference goes before the name, since values are compared by what follows the last dot."""
+    """Returns a class's reference as text. The name goes last, as values are compared by what follows the last dot."""
     reference = _reference(cls, ())
     if isinstance(reference, str):
         return reference
@@ -142,7 +142,7 @@ class _Types:
 
 @functools.lru_cache(maxsize=1024)
 def digest_of(cls: type) -> str:
-    """The same in every process for classes with the same bases, fields, members and constants."""
+    """Returns a digest of the class's bases, fields, members and constants, which is the same in every process."""
     import hashlib
 
     unnamed = [cls]
@@ -155,7 +155,7 @@ def digest_of(cls: type) -> str:
         return each.__name__
 
     types = _Types(describe_class)
-    # The list grows while it is read, by the classes that its definitions use.
+    # Describing a class adds the unnamed classes that it uses to `unnamed`, so this loop reaches those too.
     definitions = [_definition(each, types.describe) for each in unnamed]
     return hashlib.sha256(re.sub(r" at 0x\w+", "", ascii(definitions)).encode()).hexdigest()[:12]
 

@@ -16,7 +16,7 @@ _PLAIN = (type(None), bool, int, float, str, bytes, list, tuple, set, frozenset,
 _MAIN = "__main__"
 _OWN_PACKAGES = ("perdure", "perdure.testing")
 # Factories such as `DataFrame.itertuples` make any number of classes of one name.
-_MAX_NAMESAKES = 32
+_MAX_CLASSES_PER_NAME = 32
 
 
 class Codec(NamedTuple):
@@ -32,9 +32,17 @@ step_modules: set[str] = set()
 
 
 def register_type(cls: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]) -> None:
-    """Makes instances of exactly `cls` storable: `encode` gives a storable value, and `decode` takes it back.
+    """Makes the instances of a class storable.
 
-    Call it in every process that reads them; any other reads an `Opaque`.
+    Call it in every process that reads them. Any other process reads an `Opaque`.
+
+    Args:
+        cls: The class. Its subclasses are not included.
+        encode: A function that turns an instance into a storable value.
+        decode: A function that turns that value back into an instance.
+
+    Raises:
+        InvalidArgument: The arguments are not a class and two functions, or the class is a plain type such as `dict`.
     """
     if not isinstance(cls, type) or not callable(encode) or not callable(decode):
         raise InvalidArgument("register_type takes a class and two functions: register_type(cls, encode, decode).")
@@ -72,7 +80,7 @@ def remember(cls: type) -> None:
     name = name_of(cls)
     known = _remembered.get(name, ())
     if not known or known[0] is not cls:
-        _remembered[name] = (cls, *(other for other in known if other is not cls))[:_MAX_NAMESAKES]
+        _remembered[name] = (cls, *(other for other in known if other is not cls))[:_MAX_CLASSES_PER_NAME]
 
 
 def find_classes(name: str, classes: Mapping[str, type]) -> tuple[type, ...]:
@@ -108,7 +116,7 @@ def loaded_classes(name: str) -> list[type]:
         if id(cls) not in found:
             found[id(cls)] = cls
             waiting += type.__subclasses__(cls)
-    qualified_name = vars(type)["__qualname__"].__get__  # A metaclass is not asked.
+    qualified_name = vars(type)["__qualname__"].__get__  # This bypasses metaclasses, so that none of their code runs.
     return [cls for cls in found.values() if name.endswith(qualified_name(cls)) and name_of(cls) == name]
 
 
@@ -132,7 +140,7 @@ def in_modules(name: str) -> type | None:
 
 
 def in_scripts(name: str) -> type | None:
-    """The class of a script that one process has run and another imports, whichever of the two this is."""
+    """Finds a class whose module is the main script in one process and an imported module in another."""
     if name.startswith(f"{_MAIN}."):
         found = {in_modules(module + name.removeprefix(_MAIN)) for module in step_modules.copy()} - {None}
         return found.pop() if len(found) == 1 else None
@@ -144,7 +152,7 @@ def in_scripts(name: str) -> type | None:
 
 
 def _namespace(holder: object) -> Mapping[str, Any]:
-    # Not getattr or vars: a lazy module answers those by importing.
+    # This avoids `getattr` and `vars`, which would make a lazy module import something.
     try:
         base: Any = type if issubclass(type(holder), type) else object
         namespace: Mapping[str, Any] = base.__getattribute__(holder, "__dict__")
@@ -154,7 +162,10 @@ def _namespace(holder: object) -> Mapping[str, Any]:
 
 
 def _script_class(name: str, classes: Mapping[str, type]) -> tuple[type, ...]:
-    """A script's class is in `__main__` when the script is run, and in a named module when it is imported."""
+    """Finds a script's class among the annotated and registered ones, under its other module name.
+
+    The class is in `__main__` when the script is run, and in a named module when it is imported.
+    """
     stored_from_main = name.startswith(f"{_MAIN}.")
     matches = {
         cls

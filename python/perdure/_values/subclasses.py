@@ -20,7 +20,7 @@ _NEUTRAL = {
     *("__new__", "__init__", "__init_subclass__", "__class_getitem__", "__copy__", "__deepcopy__"),
     *("__reduce__", "__reduce_ex__", "__getnewargs__", "__getstate__", "__setstate__"),
 }
-# Python has a fallback for each of these, so its absence would raise no error.
+# Python has a fallback for each of these, so a copy of a class that lacked one would silently act differently.
 _OPTIONAL = {
     *("__bool__", "__missing__", "__len__", "__contains__", "__reversed__", "__radd__", "__iadd__"),
     *("__int__", "__float__", "__bytes__", "__fspath__", "__html__"),

@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 @public
 class Clock:
-    """Inside its `with` block, Perdure's time in this process is the real time plus what has been advanced.
+    """Lets a test put Perdure's time ahead, over sleeps, backoff, deadlines and leases.
 
-    A short sleep or backoff, which would be waited out in place, advances it instead.
+    Inside its `with` block, Perdure's time in this process is the real time plus what has been advanced. A short sleep
+    or backoff, which would be waited out in place, advances it instead. An agent's `timeout` stays in real time.
     """
 
     def __init__(self) -> None:
@@ -33,13 +34,29 @@ class Clock:
         _core.set_clock(self._before.pop())
 
     def now(self) -> datetime:
+        """Returns Perdure's present time, in UTC."""
         return moment(_core.advance_clock(0))
 
     def advance(self, duration: Duration) -> None:
+        """Puts the time ahead.
+
+        Args:
+            duration: How far, in seconds or as a timedelta.
+
+        Raises:
+            InvalidArgument: The clock is used outside its `with` block, or the duration is negative.
+        """
         if not self._before:
             raise InvalidArgument("this clock is not in use; write `with Clock() as clock:`, or use perdure_clock")
         _core.advance_clock(millis("the time to advance", duration))
 
     def advance_to(self, time: datetime) -> None:
-        """A time that has passed changes nothing."""
+        """Puts the time ahead to a given moment. One that has passed changes nothing.
+
+        Args:
+            time: The moment, with a time zone, such as `run.wake_at`.
+
+        Raises:
+            InvalidArgument: The clock is used outside its `with` block.
+        """
         self.advance(max(time - self.now(), timedelta(0)))

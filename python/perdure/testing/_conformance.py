@@ -13,15 +13,15 @@ from .._runtime.workflow import Workflow
 from .._steps.waits import human
 from .._stores.builtin import checked_store
 from .._stores.store import Store
-from ._settling import settled
+from ._awaiting import awaited
 
 _THREADS = 8
 _SUBTLE_IDS = ["a", "A", "a ", " a", "é", "e\u0301", "e", "a/b", "a%2Fb", "a_b", "a%b", "a*", "../a", "1", "01", "1.0"]
 _SUBTLE_IDS += ["a'; --", "a\\", "a\nb", "😀", "😁", "x" * 511 + "a", "x" * 511 + "b", "a:1", "a:"]
 
 
-class _Subject:
-    """The four methods, sync or async. It deletes the runs that it has made."""
+class _StoreUnderTest:
+    """Calls a store's four methods, sync or async, and notes the ids used so that their runs can be deleted."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -29,17 +29,17 @@ class _Subject:
 
     def append(self, run_id: str, seq: int, entry: bytes) -> Any:
         self.used.add(run_id)
-        return settled(self.store.append(run_id, seq, entry))
+        return awaited(self.store.append(run_id, seq, entry))
 
     def load(self, run_id: str, start: int = 0) -> list[Any]:
-        entries = settled(self.store.load(run_id, start))
+        entries = awaited(self.store.load(run_id, start))
         return [bytes(entry) if isinstance(entry, bytearray | memoryview) else entry for entry in entries]
 
     def delete(self, run_id: str) -> None:
-        settled(self.store.delete(run_id))
+        awaited(self.store.delete(run_id))
 
     def run_ids(self) -> list[str]:
-        return sorted(id for id in settled(self.store.run_ids()) if id in self.used)
+        return sorted(id for id in awaited(self.store.run_ids()) if id in self.used)
 
     def fill(self, run_id: str, entries: list[bytes]) -> None:
         for seq, entry in enumerate(entries):
@@ -51,7 +51,8 @@ def _expect(what: str, found: Any, expected: Any) -> None:
         raise AssertionError(f"{what} gave {found!r:.200}, not {expected!r:.200}")
 
 
-def _order(store: _Subject) -> None:
+# Each function below checks one rule. Its docstring completes the message "... breaks the rule that".
+def _order(store: _StoreUnderTest) -> None:
     """load returns a run's entries from start on, in order, and [] for an unknown run"""
     _expect("load of an unknown run", store.load("r"), [])
     store.fill("r", entries := [b"entry %d" % number for number in range(12)])
@@ -59,7 +60,7 @@ def _order(store: _Subject) -> None:
         _expect(f"load('r', {start})", store.load("r", start), entries[start:])
 
 
-def _compare(store: _Subject) -> None:
+def _compare(store: _StoreUnderTest) -> None:
     """append returns False, and changes nothing, unless the run has exactly seq entries"""
     _expect("append at 1 to an unknown run", store.append("r", 1, b"gap"), False)
     _expect("run_ids after a refused append", store.run_ids(), [])
@@ -69,7 +70,7 @@ def _compare(store: _Subject) -> None:
     _expect("load", store.load("r"), [b"first", b"second"])
 
 
-def _atomic(store: _Subject) -> None:
+def _atomic(store: _StoreUnderTest) -> None:
     """append is atomic: of threads that append at one seq, exactly one succeeds"""
     together, interval = threading.Barrier(_THREADS), sys.getswitchinterval()
 
@@ -93,7 +94,7 @@ def _atomic(store: _Subject) -> None:
         sys.setswitchinterval(interval)
 
 
-def _exact_ids(store: _Subject) -> None:
+def _exact_ids(store: _StoreUnderTest) -> None:
     """ids are compared exactly: case, spaces, accents and punctuation count, up to 512 bytes"""
     for id in _SUBTLE_IDS:
         store.fill(id, [id.encode()])
@@ -103,14 +104,14 @@ def _exact_ids(store: _Subject) -> None:
     _expect("run_ids", store.run_ids(), sorted(_SUBTLE_IDS[1:]))
 
 
-def _exact_bytes(store: _Subject) -> None:
+def _exact_bytes(store: _StoreUnderTest) -> None:
     """entries come back as the same bytes, however binary or large"""
     entries = [bytes(range(256)), b"\0", b"\n\r\n \0 ", b"\xff\xfe", random.Random(0).randbytes(5 << 20)]
     store.fill("r", entries)
     _expect("load", store.load("r"), entries)
 
 
-def _deletion(store: _Subject) -> None:
+def _deletion(store: _StoreUnderTest) -> None:
     """delete removes one run wholly, so that its id can be used again, and accepts an unknown id"""
     store.fill("r", [b"one", b"two"])
     store.fill("r2", [b"kept", b"too"])
@@ -124,7 +125,7 @@ def _deletion(store: _Subject) -> None:
     _expect("load", (store.load("r"), store.load("r2")), ([b"anew"], [b"kept", b"too"]))
 
 
-def _workflow(store: _Subject) -> None:
+def _workflow(store: _StoreUnderTest) -> None:
     """a workflow can wait in the store, and be resumed"""
     store.used.add("r")
     workflow = Workflow("check", human("answer", prompt="?"), store=store.store)
@@ -133,10 +134,18 @@ def _workflow(store: _Subject) -> None:
 
 
 def check_store(factory: Callable[[], Any]) -> None:
-    """Checks the stores that `factory` makes, one for each rule. Raises `AssertionError` naming the rule."""
+    """Checks that a custom store keeps the rules of `append`, `load`, `delete` and `run_ids`.
+
+    Args:
+        factory: A function, sync or async, that makes a store. It is called once for each rule.
+
+    Raises:
+        AssertionError: The store breaks a rule, which the message names.
+        InvalidArgument: `factory` did not return a `Store`.
+    """
     __tracebackhide__ = True
     for rule in (_order, _compare, _deletion, _exact_ids, _exact_bytes, _atomic, _workflow):
-        subject = _Subject(checked_store(settled(factory())))
+        subject = _StoreUnderTest(checked_store(awaited(factory())))
         try:
             rule(subject)
             for id in subject.used:

@@ -1,7 +1,5 @@
 """A context for calling one agent directly."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from collections.abc import Callable, Mapping
@@ -10,6 +8,7 @@ from typing import Any, TypeVar
 
 from .. import _core
 from .._base.errors import InvalidArgument, NoSuchPending, QuestionExpired
+from .._base.public import public
 from .._bridge import Waiter, blocking
 from .._calls.context import Context
 from .._runs.questions import QuestionDraft, take_answer
@@ -20,7 +19,10 @@ from ._trial import TIMEOUT
 T = TypeVar("T")
 
 
-class _Standalone(Context):
+@public
+class StandaloneContext(Context):
+    """A `Context` without a run, which records nothing. `emitted` lists the values given to `emit`."""
+
     emitted: list[Any]
     _answers: Mapping[str, Any]
 
@@ -73,7 +75,25 @@ def make_context(
     attempt: int = 1,
     iteration: int = 0,
 ) -> Any:
-    """A `Context` without a run. Read the agent's writes from its `scope`, and its events from `emitted`."""
+    """Makes a `Context` without a run, so that a test can call one agent directly.
+
+    Args:
+        scope: The keys and values that `ctx.scope` starts with.
+        deps: The value of `ctx.deps`.
+        tx: The value of `ctx.tx`.
+        answers: What `ctx.ask` returns, by question id. `TIMEOUT` acts as if the deadline had passed.
+        run_id: The value of `ctx.run_id`.
+        labels: The value of `ctx.labels`.
+        path: The value of `ctx.path`.
+        attempt: The value of `ctx.attempt`.
+        iteration: The value of `ctx.iteration`.
+
+    Returns:
+        The context. Read the agent's writes from its `scope`, and what it gave to `ctx.emit` from its `emitted`.
+
+    Raises:
+        UnstorableValue: A value in `scope` cannot be stored.
+    """
     place = {"run_id": run_id, "labels": labels or {}, "path": path, "attempt": attempt, "iteration": iteration}
     call: Any = SimpleNamespace(
         task=SimpleNamespace(**place, idempotency_key=os.urandom(16).hex()),
@@ -84,6 +104,6 @@ def make_context(
         tx=tx,
     )
     call.scope.update(scope or {})
-    context = _Standalone(call)
+    context = StandaloneContext(call)
     context.emitted, context._answers = [], answers or {}
     return context

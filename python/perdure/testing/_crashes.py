@@ -1,7 +1,5 @@
 """The places where a run can crash, and crashing it at one."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections import Counter
@@ -22,20 +20,25 @@ from .._stores.store import encoded, id_or_new
 When = Literal["before", "inside", "before_write", "after_write"]
 _CODE = {"recover": "on_error of ", "undo": "", "choose": "the choice of ", "test": "the test of "}
 # How long a step that was in flight at a simulated crash may take to return.
-_STRAGGLING = 60
+_IN_FLIGHT_SECONDS = 60
 
 
 @public
 @dataclass(frozen=True)
 class CrashPoint:
-    """`inside` is after the step's code has run, and before anything of it is committed."""
+    """A place at which a run can crash.
+
+    Attributes:
+        when: `before` a step's code, `inside` it, `before_write` or `after_write`. `inside` is after the code has run,
+            and before anything of it is committed.
+        step: The step's path. It is empty for the run itself.
+        what: The kind of call, or the kind of record that is written.
+        occurrence: Which time the run passes this place, counted from 1.
+    """
 
     when: When
-    #: Empty for the run itself.
     step: str
-    #: The kind of call, or of record.
     what: str
-    #: Which time the run passes this place, from 1.
     occurrence: int = 1
 
     def __str__(self) -> str:
@@ -89,7 +92,7 @@ class Probe:
                 self._change.notify_all()
 
     def drive(self, workflow: Workflow, run_id: str, inputs: Inputs) -> Run | None:
-        """`workflow.run`. None if it crashed."""
+        """Runs the workflow as `Workflow.run` does, and returns None if it crashed."""
         try:
             run = blocking(workflow._drive, _core.StoreClient.run, run_id, encoded("inputs", inputs), [], probe=self)
         except PerdureError:
@@ -99,7 +102,7 @@ class Probe:
             return run
         # Threads cannot be killed. What they still do counts as done before the crash.
         with self._change:
-            self._change.wait_for(lambda: not self._busy, _STRAGGLING)
+            self._change.wait_for(lambda: not self._busy, _IN_FLIGHT_SECONDS)
         return None
 
 
@@ -111,9 +114,22 @@ def crash_at(
     when: When = "inside",
     run_id: str | None = None,
 ) -> Run:
-    """Runs the workflow, or goes on with `run_id`, until it crashes at this step. Returns the run as it was left.
+    """Runs a workflow until it crashes at a step. The crash is simulated, and `resume` takes over at once.
 
-    `step` is a name, a path such as `review/draft[2]`, or a point from `check_recovery`. Resuming takes over at once.
+    Args:
+        workflow: The workflow to run.
+        step: A step's name, a path such as `review/draft[2]`, or a `CrashPoint` from `check_recovery`.
+        inputs: The run's inputs.
+        when: `before` the step's code, `inside` it (after it has run, and before anything is committed),
+            `before_write` or `after_write`. A `CrashPoint` has its own.
+        run_id: The id of a new run, or of one to go on with. By default it is a random one.
+
+    Returns:
+        The run as the crash left it.
+
+    Raises:
+        InvalidArgument: The run completed or began to wait without coming to that place.
+        RunFailed: The run failed before it came there.
     """
     checks.one_of("when", when, "before", "inside", "before_write", "after_write")
     if isinstance(step, CrashPoint) and when not in ("inside", step.when):
@@ -123,8 +139,8 @@ def crash_at(
         if isinstance(step, CrashPoint):
             return point == step
         path = point.step.partition("[")[0]
-        is_last_word = point.what != "checkpoint"
-        return point.when == when and is_last_word and step in (point.step, path, path.rpartition("/")[2])
+        is_of_step = point.what != "checkpoint"
+        return point.when == when and is_of_step and step in (point.step, path, path.rpartition("/")[2])
 
     probe, run_id = Probe(is_target), id_or_new(run_id)
     if run := probe.drive(workflow, run_id, inputs):

@@ -1,4 +1,4 @@
-"""One process's share of a trial: in this process, or in a forked one that is really killed."""
+"""Runs a process incarnation, the part of a trial between two restarts, in this process or in a forked one."""
 
 from __future__ import annotations
 
@@ -19,26 +19,29 @@ from ._trial import Trial
 
 
 @dataclass
-class Life:
+class Incarnation:
+    """The crash points that one process passed, and whether it crashed."""
+
     passed: list[CrashPoint]
     has_crashed: bool
 
 
-def in_process(trial: Trial, target: CrashPoint | None) -> Life:
-    trial.live(probe := trial.probe(target))
-    return Life(probe.passed, probe.has_crashed)
+def in_process(trial: Trial, target: CrashPoint | None) -> Incarnation:
+    trial.run_incarnation(probe := trial.probe(target))
+    return Incarnation(probe.passed, probe.has_crashed)
 
 
-def in_child(trial: Trial, target: CrashPoint | None) -> Life:
-    """Forked, so that `build` may be any closure."""
+def in_child(trial: Trial, target: CrashPoint | None) -> Incarnation:
+    """Runs the incarnation in a child process that is really killed. It forks, so that `build` may be any closure."""
     with tempfile.TemporaryFile("w+") as report:
         sys.stdout.flush()
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # About threads; Perdure's own survive a fork.
+            # Python warns of forking a process that has threads, but Perdure's own are safe across a fork.
+            warnings.simplefilter("ignore", DeprecationWarning)
             child = os.fork()
         if not child:
             try:
-                _live(trial, target, report)
+                _run_and_report(trial, target, report)
             finally:
                 os._exit(0)
         try:
@@ -57,16 +60,16 @@ def in_child(trial: Trial, target: CrashPoint | None) -> Life:
         raise InvalidArgument(
             "observe= sees state that was lost with the process; in mode='kill', keep it in a file or a database"
         )
-    return Life([CrashPoint(*point) for point in told["passed"]], status == -signal.SIGKILL)
+    return Incarnation([CrashPoint(*point) for point in told["passed"]], status == -signal.SIGKILL)
 
 
 def _shown(trial: Trial) -> str | None:
-    with contextlib.suppress(Exception):  # Its tables may not exist yet.
+    with contextlib.suppress(Exception):  # The tables that `observe` reads may not exist yet.
         return repr(trial.observe())
     return None
 
 
-def _live(trial: Trial, target: CrashPoint | None, report: IO[str]) -> None:
+def _run_and_report(trial: Trial, target: CrashPoint | None, report: IO[str]) -> None:
     def tell(**told: object) -> None:
         json.dump({"passed": [astuple(point) for point in probe.passed], "saw_change": False} | told, report)
         report.flush()
@@ -77,7 +80,7 @@ def _live(trial: Trial, target: CrashPoint | None, report: IO[str]) -> None:
 
     probe, before = trial.probe(target, die), _shown(trial)
     try:
-        trial.live(probe)
+        trial.run_incarnation(probe)
     except InvalidArgument as error:
         tell(misuse=str(error))
     except BaseException:

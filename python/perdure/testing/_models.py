@@ -13,10 +13,16 @@ from .._models import ChatReply
 
 @public
 class ScriptedModel:
-    """Gives its replies in order, and keeps each list of messages in `prompts`.
+    """A chat model for tests, which gives its replies in order.
 
-    A reply is a str, a `ChatReply`, an exception to raise, or a function of the messages. A step that is run again
-    after a crash gets the same replies again.
+    A step that is run again after a crash gets the same replies again.
+
+    Args:
+        *replies: The replies, or one list of them. Each is a str, a `ChatReply`, an exception to raise, or a function
+            of the messages.
+
+    Attributes:
+        prompts: The list of messages of each call so far.
     """
 
     def __init__(self, *replies: Any) -> None:
@@ -27,6 +33,14 @@ class ScriptedModel:
         self._lock = threading.Lock()
 
     def __call__(self, messages: list[dict[str, Any]]) -> str | ChatReply:
+        """Gives the next reply.
+
+        Args:
+            messages: The conversation so far.
+
+        Raises:
+            ModelError: The script has no reply left.
+        """
         call = current_call.get()
         place = call and (call.task.idempotency_key, call.task.attempt, repr(messages))
         with self._lock:

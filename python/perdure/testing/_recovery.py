@@ -1,6 +1,4 @@
-"""`check_recovery`."""
-
-from __future__ import annotations
+"""Crashes a workflow at each of its crash points in turn, and compares how the runs end."""
 
 import copy
 import os
@@ -17,25 +15,29 @@ from .._runs.records import Status
 from .._runtime.workflow import Inputs, Workflow
 from .._values import encode
 from ._crashes import CrashPoint
-from ._incarnations import Life, in_child, in_process
+from ._incarnations import Incarnation, in_child, in_process
 from ._trial import Scenario, Trial
 
 
 @public
 @dataclass(frozen=True)
 class RecoveryReport:
-    """The places at which the run was crashed, and recovered."""
+    """What `check_recovery` tried.
+
+    Attributes:
+        crash_points: The places at which the run was crashed, and recovered.
+    """
 
     crash_points: list[CrashPoint]
 
 
 @dataclass
-class _Outcome:
+class _TrialResult:
     facts: dict[str, Any]
-    lives: list[Life]
+    incarnations: list[Incarnation]
 
     def runs_of_code(self) -> Counter[str]:
-        return Counter(point.step for life in self.lives for point in life.passed if point.when == "before")
+        return Counter(point.step for each in self.incarnations for point in each.passed if point.when == "before")
 
 
 def check_recovery(
@@ -48,10 +50,29 @@ def check_recovery(
     events: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
     mode: Literal["simulate", "kill"] = "simulate",
 ) -> RecoveryReport:
-    """Runs the workflow cleanly, then once with a crash at each place where one could matter, and compares.
+    """Runs a workflow cleanly, then once with a crash at each place where one could matter, and compares.
 
-    `setup()` makes a fresh world for each trial; `build(world)` makes the workflow, again after each crash; and
-    `observe(world)` returns the state that must come out the same. Raises `AssertionError` at the first difference.
+    Each of these runs is a trial. All must end with the same status, error, output, scope and observed state.
+    `build`, `setup` and `observe` may be async, but a `setup` that yields must be sync.
+
+    Args:
+        build: The workflow, or a function that makes it and is called again after each crash. It may take the world.
+        inputs: The run's inputs.
+        setup: Makes a trial's world: whatever lasts across its restarts, such as a database. It may take a fresh
+            folder, and may `yield` the world and then clean up. Without it the world is a fresh store.
+        answers: Answers by question id, with or without its indices. `TIMEOUT` lets the deadline pass.
+        observe: Returns further state to compare. It may take the world.
+        events: The events for `wait_for`, as a dict from names to values or a list of such pairs.
+        mode: `"simulate"` stops all writes in this process. `"kill"` forks each process and sends it SIGKILL, so what
+            you observe must be in files or a database.
+
+    Returns:
+        The crash points that were tried.
+
+    Raises:
+        AssertionError: A trial ended differently. The message names the crash point and the difference.
+        RunFailed: The run fails even without a crash, and its steps are not undone.
+        InvalidArgument: The run waits for an answer or an event that was not given, or an argument cannot be used.
     """
     __tracebackhide__ = True
     kills = checks.one_of("mode", mode, "simulate", "kill") == "kill"
@@ -65,24 +86,24 @@ def check_recovery(
         raise InvalidArgument(f"answers must be a dict from questions' ids to answers, not {answers!r}")
     scenario = Scenario(build, inputs, setup, answers or {}, sent, observe, nonce, kills)
 
-    def outcome(target: CrashPoint | None) -> _Outcome:
-        live = in_child if kills else in_process
+    def outcome(target: CrashPoint | None) -> _TrialResult:
+        run_incarnation = in_child if kills else in_process
         with Trial(scenario) as trial:
-            lives = [live(trial, target)]
-            if lives[0].has_crashed:
+            incarnations = [run_incarnation(trial, target)]
+            if incarnations[0].has_crashed:
                 if target and target.what != "start":
                     trial.run()
-                lives.append(live(trial, None))
+                incarnations.append(run_incarnation(trial, None))
             run = trial.run()
-            # A failure that is undone is a way for a workflow to end. Any other would leave its rest unchecked.
+            # A clean run may fail only if it is then undone. Any other failure would leave later steps unchecked.
             if target is None and not (run.status is Status.FAILED and run._snapshot.is_unwinding()):
                 run._raise_if_failed({})
             facts = {"status": run.status, "error": run.error and str(run.error), "output": run.output}
             facts |= {f"scope[{key!r}]": value for key, value in run.scope.items()}
-            return _Outcome(facts | {"observe()": _kept(trial.observe())}, lives)
+            return _TrialResult(facts | {"observe()": _copied(trial.observe())}, incarnations)
 
     clean, crashed_at = outcome(None), []
-    for point in clean.lives[0].passed:
+    for point in clean.incarnations[0].passed:
         crashed = outcome(point)
         if differences := _differences(clean, crashed):
             if unstable := _differences(clean, outcome(None)):
@@ -93,13 +114,13 @@ def check_recovery(
             raise AssertionError(
                 f"after a crash {point}, the run ended differently:{differences}\n{_advice(clean, crashed, point)}"
             )
-        if crashed.lives[0].has_crashed:
+        if crashed.incarnations[0].has_crashed:
             crashed_at.append(point)
     return RecoveryReport(crashed_at)
 
 
-def _kept(value: Any) -> Any:
-    """A later trial must not change what an earlier one saw."""
+def _copied(value: Any) -> Any:
+    """Copies an observed value if it can, so that a later trial does not change what an earlier one saw."""
     try:
         return copy.deepcopy(value)
     except Exception:
@@ -110,7 +131,7 @@ def _is_same(first: Any, second: Any) -> bool:
     try:
         if (first == second) is True:
             return True
-    except Exception:  # Arrays and frames have no plain truth.
+    except Exception:  # Comparing arrays or frames may raise.
         pass
     try:
         return encode(first, "value").canonical() == encode(second, "value").canonical()
@@ -118,7 +139,7 @@ def _is_same(first: Any, second: Any) -> bool:
         return False
 
 
-def _differences(expected: _Outcome, found: _Outcome) -> str:
+def _differences(expected: _TrialResult, found: _TrialResult) -> str:
     pairs = {name: [side.facts.get(name, ...) for side in (expected, found)] for name in expected.facts | found.facts}
     shown = {name: ["absent" if value is ... else f"{value!r:.500}" for value in pair] for name, pair in pairs.items()}
     return "".join(
@@ -126,7 +147,7 @@ def _differences(expected: _Outcome, found: _Outcome) -> str:
     )
 
 
-def _advice(clean: _Outcome, crashed: _Outcome, point: CrashPoint) -> str:
+def _advice(clean: _TrialResult, crashed: _TrialResult, point: CrashPoint) -> str:
     repeated = crashed.runs_of_code() - clean.runs_of_code()
     if point.when == "before":
         repeated -= Counter([point.step])

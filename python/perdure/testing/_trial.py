@@ -14,26 +14,37 @@ from typing import Any
 from .. import _core
 from .._base.callables import interface_of
 from .._base.errors import InvalidArgument, NoSuchRun, RunBusy
+from .._base.public import public
 from .._bridge import blocking
 from .._runs.records import Status
 from .._runs.run import Run, RunFailed
 from .._runtime.workflow import Inputs, Workflow
 from .._stores.builtin import MemoryStore, SqlStore
 from .._stores.store import Store
+from ._awaiting import awaited
 from ._clock import Clock
 from ._crashes import CrashPoint, Probe
-from ._settling import settled
 
 RUN_ID = "check-recovery"
 _MOST_WAITS = 1000
 
 
-class _Timeout(enum.Enum):
+@public
+class Timeout(enum.Enum):
+    """The type of `TIMEOUT`, the answer that lets a question's deadline pass."""
+
     TIMEOUT = "TIMEOUT"
 
+    def __repr__(self) -> str:
+        return "perdure.testing.TIMEOUT"
 
-#: As an answer: nobody answers, and the question's deadline passes.
-TIMEOUT = _Timeout.TIMEOUT
+    def __reduce_ex__(self, protocol: object) -> str:  # type: ignore[override, unused-ignore]
+        # The class is not exported, so pickle finds its member by that member's own name.
+        return "TIMEOUT"
+
+
+#: Give this as an answer to have nobody answer, so that the question's deadline passes.
+TIMEOUT = Timeout.TIMEOUT
 
 
 @dataclass
@@ -48,19 +59,19 @@ class Scenario:
     needs_file: bool
 
 
-def _offering(function: Callable[..., Any], value: Any, is_users: bool = False) -> Any:
-    """Calls it with the value if it needs one, or if it can take one that the user has made."""
+def _call_with_optional(function: Callable[..., Any], value: Any, is_users: bool = False) -> Any:
+    """Calls a function with the value if it needs one. A value that the user made is passed if it can be taken."""
     signature, takes_value = interface_of(function).signature, is_users
     try:
         signature.bind(*[value] * is_users)
     except TypeError:
         takes_value = not is_users
     result = function(value) if takes_value else function()
-    return settled(result) if inspect.iscoroutine(result) else result
+    return awaited(result) if inspect.iscoroutine(result) else result
 
 
 class Trial:
-    """Its `with` block is the life of one world."""
+    """One run in a fresh world, which is whatever `setup` makes. The `with` block sets it up and cleans it up."""
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
@@ -71,11 +82,11 @@ class Trial:
         with self._exits as exits:
             self._folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="perdure-trial-")))
             setup = self.scenario.setup
-            world: Any = _offering(setup, self._folder) if setup else self._spare_store()
+            world: Any = _call_with_optional(setup, self._folder) if setup else self._spare_store()
             if inspect.isgenerator(generator := world):
                 world = next(generator)
                 exits.callback(next, generator, None)
-            elif setup and inspect.isgeneratorfunction(inspect.unwrap(setup)):  # Under `contextmanager`.
+            elif setup and inspect.isgeneratorfunction(inspect.unwrap(setup)):  # It is a `contextmanager`.
                 world = exits.enter_context(world)
             elif setup and inspect.isasyncgenfunction(inspect.unwrap(setup)):
                 raise InvalidArgument("setup= cannot both be async and yield; make it a plain generator")
@@ -99,10 +110,10 @@ class Trial:
         return self._own_store
 
     def _with_world(self, function: Callable[..., Any]) -> Any:
-        return _offering(function, self.world, self.scenario.setup is not None)
+        return _call_with_optional(function, self.world, self.scenario.setup is not None)
 
     def workflow(self) -> Workflow:
-        """Built anew, as a new process would."""
+        """Builds the workflow anew, as a new process would."""
         build = self.scenario.build
         workflow = build if isinstance(build, Workflow) else self._with_world(build)
         if not isinstance(workflow, Workflow):
@@ -115,8 +126,8 @@ class Trial:
     def probe(self, target: CrashPoint | None, die: Callable[[], None] | None = None) -> Probe:
         return Probe(lambda point: point == target, self.scenario.nonce, die)
 
-    def live(self, probe: Probe) -> None:
-        """What one process does: drives the run, and plays its people, until it ends or crashes."""
+    def run_incarnation(self, probe: Probe) -> None:
+        """Does what one process would: drives the run, and gives its answers and events, until it ends or crashes."""
         workflow = self.workflow()
         with Clock() as clock:
             for _ in range(_MOST_WAITS):
@@ -124,15 +135,16 @@ class Trial:
                     run = probe.drive(workflow, RUN_ID, self.scenario.inputs)
                 except RunFailed:
                     return
-                except RunBusy:  # Where a process's death cannot be proved.
+                except RunBusy:
+                    # Where the last process's death cannot be proved, its lease has to run out.
                     clock.advance(workflow.store.lease)
                     continue
                 if run is None or run.status is not Status.WAITING:
                     return
-                self._move_on(workflow.store, run, clock)
+                self._end_wait(workflow.store, run, clock)
         raise InvalidArgument(f"the run still waits after {_MOST_WAITS} answers and timers; give it a way to end")
 
-    def _move_on(self, store: Store, run: Run, clock: Clock) -> None:
+    def _end_wait(self, store: Store, run: Run, clock: Clock) -> None:
         answers, has_answered = self.scenario.answers, False
         for number, (event, value) in enumerate(self.scenario.events):
             store.send(RUN_ID, event, value, key=str(number))

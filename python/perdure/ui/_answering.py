@@ -22,7 +22,7 @@ _NAME_COOKIE, _YEAR, _LONGEST_NAME = "perdure_name", 365 * 86400, 100
 
 
 @dataclass
-class Refusal:
+class RefusedAnswer:
     """An answer that was not recorded, with what had been typed."""
 
     run_id: str
@@ -44,7 +44,7 @@ def _signed_in(request: Request) -> str | None:
     return str(getattr(user, "display_name", "") or "") if getattr(user, "is_authenticated", False) else None
 
 
-def form_context(request: Request, questions: list[PendingResponse], refusal: Refusal | None) -> dict[str, Any]:
+def form_context(request: Request, questions: list[PendingResponse], refusal: RefusedAnswer | None) -> dict[str, Any]:
     """What the template of questions needs."""
     name = refusal.form.get("by", "") if refusal else unquote(request.cookies.get(_NAME_COOKIE, ""))
     return {
@@ -56,7 +56,7 @@ def form_context(request: Request, questions: list[PendingResponse], refusal: Re
     }
 
 
-async def take_answer(request: Request, store: Store, run_id: str, then: str) -> Response | Refusal:
+async def take_answer(request: Request, store: Store, run_id: str, then: str) -> Response | RefusedAnswer:
     form, question_id = await read_form(request), request.query_params.get("question", "")
     user = _signed_in(request)
     by = user or form.get("by", "").strip()
@@ -69,7 +69,7 @@ async def take_answer(request: Request, store: Store, run_id: str, then: str) ->
     except PerdureError as error:
         is_invalid = isinstance(error, InvalidAnswer | InvalidArgument)
         status = 422 if is_invalid else 503 if isinstance(error, StoreError) else 409
-        return Refusal(run_id, question_id, form, str(error), status)
+        return RefusedAnswer(run_id, question_id, form, str(error), status)
     response = RedirectResponse(then, 303)
     if not user:
         set_cookie(request, response, _NAME_COOKIE, quote(by, safe="", errors="replace"), _YEAR)
@@ -77,7 +77,7 @@ async def take_answer(request: Request, store: Store, run_id: str, then: str) ->
 
 
 def _late_answer(form: dict[str, str]) -> Any:
-    """A closed question's schema comes with the form, so that the store can tell a double click from a conflict."""
+    """Reads an answer to a closed question by the form's schema, so the store can tell a repeat from a conflict."""
     try:
         return answer_of(json.loads(form.get("schema", "{}")), form)
     except InvalidAnswer:

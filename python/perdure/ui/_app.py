@@ -1,4 +1,4 @@
-"""The routes, behind their guard."""
+"""Builds the web app from its routes and its access check."""
 
 from __future__ import annotations
 
@@ -20,7 +20,18 @@ from ._routes import Routes
 
 
 def create_app(store: Store, *, token: str | None = None) -> Guard:
-    """An ASGI app that can be mounted under any prefix. Its `token` is the one given, or a generated one."""
+    """Makes the web inbox and the run pages, as an ASGI app that can be mounted under any prefix.
+
+    Args:
+        store: The store whose runs and questions it shows.
+        token: The secret that lets someone read every run, answer and cancel. By default one is generated.
+
+    Returns:
+        The app. Its attribute `token` holds the token; open the app with `?token=...`.
+
+    Raises:
+        InvalidArgument: `store` is not a `Store`, or the token is blank.
+    """
     if not isinstance(store, Store):
         raise InvalidArgument(f"create_app needs a store, such as SqlStore(url), not {type(store).__name__}")
     if token is not None and not (isinstance(token, str) and token.strip()):

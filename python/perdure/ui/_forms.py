@@ -16,7 +16,7 @@ _EXAMPLES = {"date-time": "2030-01-31T09:00:00+00:00", "time": "09:00:00"}
 
 @dataclass
 class Field:
-    #: The property; None if the field is the whole answer.
+    #: The name of the schema's property, or None if the field is the whole answer.
     key: str | None
     schema: Schema
     is_required: bool
@@ -49,7 +49,7 @@ class Field:
 
     @property
     def choices(self) -> list[tuple[str, str]]:
-        """Each is posted as JSON, which keeps 1 apart from "1"."""
+        """The options of a list. Each is posted as JSON, which keeps 1 apart from "1"."""
         options = self.schema.get("enum", [self.schema["const"]] if "const" in self.schema else [])
         if not options and self.schema.get("type") == "boolean":
             return [("true", "Yes"), ("false", "No")]
@@ -94,7 +94,7 @@ def fields_of(schema: Schema) -> list[Field]:
 
 
 def answer_of(schema: Schema, form: Mapping[str, str]) -> Any:
-    """JSON-shaped data, for the store to check. A blank optional field is left out, and so keeps its default."""
+    """Reads a posted form as JSON-shaped data. A blank optional field is left out, and so keeps its default."""
     values: dict[str | None, Any] = {}
     for field in fields_of(schema):
         text = form.get(field.name, "")

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from .._base.public import public
 from ._pages import link, page, route, set_cookie
 
 _HEADERS = {
@@ -55,11 +56,14 @@ async def read_form(request: Request) -> dict[str, str]:
     return form
 
 
+@public
 class Guard:
+    """An ASGI app that passes on only the requests that have its `token`, or the cookie that was given for it."""
+
     def __init__(self, app: ASGIApp, token: str) -> None:
         self.token = token
         self._app = app
-        # Derived, so that every process with this token agrees, and neither pages nor cookies hold the token.
+        # These are derived from the token, so that all processes agree on them and no page or cookie holds the token.
         self._session, self._csrf, suffix = (
             hmac.new(_bytes(token), purpose, "sha256").hexdigest() for purpose in (b"session", b"csrf", b"name")
         )
@@ -84,7 +88,7 @@ class Guard:
         offered = request.query_params.get("token")
         query = urlencode(_without_token(request))
         if offered is not None:
-            # In place, because servers write their access logs from this very scope.
+            # The token is removed in place, because servers write their access logs from this very scope.
             request.scope["query_string"] = query.encode()
         if _is_cross_site(request):
             return PlainTextResponse("Requests from other sites are refused.", 403)

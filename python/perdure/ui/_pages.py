@@ -41,7 +41,7 @@ def set_cookie(request: Request, response: Response, name: str, value: str, max_
 
 async def page(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
     context.update(link=partial(link, request), here=route(request), csrf=request.scope.get("perdure.csrf"))
-    # Rendering decodes stored values, which must not hold up a mounting app's loop.
+    # Rendering decodes stored values, so it runs in a thread and does not block the event loop.
     html = await run_in_threadpool(_templates.get_template(template).render, context)
     # Stored text may hold lone surrogates.
     return HTMLResponse(html.encode(errors="backslashreplace"), status)

@@ -18,7 +18,7 @@ from .._runs.records import Status
 from .._runs.run import Run
 from .._runs.views import diagram
 from .._stores.store import Store
-from ._answering import Refusal, form_context, take_answer
+from ._answering import RefusedAnswer, form_context, take_answer
 from ._guard import read_form
 from ._pages import link, page
 from ._timeline import Timeline
@@ -36,7 +36,7 @@ class Routes:
         if request.method == "POST":
             then = link(request, "/", **query, answered=1)
             outcome = await take_answer(request, self._store, request.query_params.get("run", ""), then)
-            if not isinstance(outcome, Refusal):
+            if not isinstance(outcome, RefusedAnswer):
                 return outcome
             refusal = outcome
         try:
@@ -44,7 +44,7 @@ class Routes:
         except StoreError:
             if not refusal:
                 raise
-            found = []  # What was typed must outlive an outage.
+            found = []  # The page is shown even in an outage, so that the typed answer is not lost.
         cursor = found[QUESTIONS - 1]._cursor if len(found) > QUESTIONS else None
         following = cursor and f"{cursor[0].hex()}-{cursor[1]}"
         context = form_context(request, found[:QUESTIONS], refusal)
@@ -66,7 +66,7 @@ class Routes:
         if request.method == "POST":
             then = link(request, "/run", id=query["id"], answered=1)
             outcome = await take_answer(request, self._store, query["id"], then)
-            if not isinstance(outcome, Refusal):
+            if not isinstance(outcome, RefusedAnswer):
                 return outcome
             refusal = outcome
         run = await self._store.aget(query["id"])
@@ -90,7 +90,7 @@ def _describe(run: Run, end: int | None) -> dict[str, Any]:
 
 
 def _query(request: Request, *names: str) -> dict[str, str]:
-    """Parameters that look like no filter pass, since mail programs and proxies add their own to links."""
+    """Reads the query and refuses a misspelt filter. Other parameters pass, as mail programs add some to links."""
     query = dict.fromkeys(names, "")
     for name, value in request.query_params.multi_items():
         if name in query and value:

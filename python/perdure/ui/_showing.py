@@ -24,7 +24,7 @@ _TEXT, _ITEMS, _ROWS, _COLUMNS, _DEPTH = 10_000, 50, 10, 20, 6
 class Shown:
     name: str
     text: str = ""
-    #: For a query's result: its SQL, first rows, and the queries that failed before it.
+    #: A query's result also has its SQL, its first rows, and the queries that failed before it.
     sql: str | None = None
     columns: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
@@ -46,7 +46,7 @@ def relative(moment: datetime) -> str:
 
 
 def entries(values: Mapping[str, Any]) -> list[Shown]:
-    """One value that cannot be read does not hide the others."""
+    """Prepares each value for display. One that cannot be read does not hide the others."""
     found = []
     for name in islice(values, _ITEMS):
         try:
@@ -88,7 +88,7 @@ def _text(value: Any, depth: int, room: int) -> str:
     if not isinstance(value, Mapping | list | tuple | set | frozenset) or not value:
         try:
             return str(value.name if isinstance(value, enum.Enum) else value)
-        except Exception as error:  # A class's own __str__, or an int too long to print.
+        except Exception as error:  # A class's own `__str__` may fail, and an int may be too long to print.
             log_exception(f"a {type(value).__name__} cannot be shown", error, "WARNING")
             return f"<{type(value).__name__}>"
     if depth == _DEPTH:

@@ -1,4 +1,4 @@
-"""A stretch of a run's history, ready to be shown."""
+"""One page of a run's history, ready to be shown."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ PAGE = 100
 
 
 @dataclass
-class Event:
+class TimelineItem:
     record: StepRecord
     changes: list[Shown]
     sql: str | None
 
 
 class Timeline:
-    """The records before `end`; by default the latest, where a stuck run is."""
+    """The page of records before `end`. By default it is the latest page, which shows where a run is stuck."""
 
     def __init__(self, run: Run, end: int | None) -> None:
         self._run, self._records = run, run._snapshot.history()
@@ -32,14 +32,14 @@ class Timeline:
         self.start = max(0, self.end - PAGE)
         self.later = min(self.end + PAGE, self.total)
 
-    def __iter__(self) -> Iterator[Event]:
+    def __iter__(self) -> Iterator[TimelineItem]:
         for fields in self._records[self.start : self.end]:
             record = step_record(dict(fields), decode)
             changes, result = entries(record.writes), entries(record._result)
             # A result is usually one of the writes too.
             known = [(change.text, change.sql) for change in changes]
             changes += [shown for shown in result if (shown.text, shown.sql) not in [*known, ("None", None)]]
-            yield Event(record, changes, self._sql(record))
+            yield TimelineItem(record, changes, self._sql(record))
 
     def _sql(self, record: StepRecord) -> str | None:
         """The query that grounded a model's reply."""

@@ -17,7 +17,7 @@ Outline = Iterable[Mapping[str, Any]]
 _CAPTIONS = {"human": "person", "llm_agent": "model", "wait_for": "event", "for_each": "for each", "agent": ""}
 _CHOICES = ("when", "switch")
 _FANS = ("parallel", "planner", "llm_agent")
-# (fill, outline, mark). Text always sits on a fill, and lines are mid-grey, so any background will do.
+# Each state has a fill, an outline and a mark. Text always sits on a fill and lines are mid-grey, to suit any page.
 _LOOKS = {
     None: ("#ffffff", "#8792a2", ""),
     "completed": ("#e3f6e9", "#2f9155", "✓ "),
@@ -42,7 +42,7 @@ class _Node:
 
     @property
     def label(self) -> str:
-        """Empty for a name that was made up from the kind and the first step."""
+        """The step's own name. It is empty if the name was made up from the kind and the first step."""
         own = self.name.rpartition("/")[2]
         return "" if self.children and own.startswith(f"{self.kind}:") else own
 
@@ -52,7 +52,7 @@ class _Node:
 
     @property
     def arms(self) -> list[_Node]:
-        """A `when` without `otherwise` can still be passed by."""
+        """The branches to draw. A `when` without `otherwise` gets an empty one, for the path that skips it."""
         is_open = self.kind == "when" and len(self.children) == 1
         return [*self.children, _Node("sequence", arm="otherwise")] if is_open else self.children
 
@@ -74,7 +74,7 @@ def statuses_of(run: _core.Snapshot) -> dict[str, str]:
     states |= dict.fromkeys(("completed", "decided", "answered"), "completed")
     if run.status not in ("completed", "cancelled"):
         states |= dict.fromkeys(("asked", "rejected"), "waiting")
-    # The raw records, since a long history need not be decoded for this.
+    # The records are read raw, which spares decoding a long history.
     latest = {record["path"]: states.get(record["status"]) for record in run.history()}
     order = ["skipped", "completed", "waiting", "failed"]
     statuses: dict[str, str] = {}
@@ -133,7 +133,7 @@ def _clean(text: str, most: int) -> str:
 
 
 def _width(text: str, size: int) -> int:
-    """An estimate, on the generous side: the font is the reader's."""
+    """Estimates a text's width generously, since the font is the reader's."""
     wide = sum(unicodedata.east_asian_width(letter) in "WF" or letter in "MWmw@" for letter in text)
     return 2 * round(size * (0.6 * len(text) + 0.4 * wide) / 2)
 
@@ -200,7 +200,7 @@ def _frame(node: _Node, status: str | None, inside: _Block) -> _Block:
 
 
 def mermaid(outline: Outline) -> str:
-    """The source of a flowchart."""
+    """Returns the source of a Mermaid flowchart."""
     lines, numbers = ["flowchart TD"], itertools.count()
     edges: list[str] = []
     Ends = list[tuple[str, str | None]]  # The nodes that lead on, each with its edge's label.

@@ -18,7 +18,7 @@ def frame_of(items: Iterable[Any], names: list[str]) -> Any:
     columns = [*names, "status", "error", "input_tokens", "output_tokens"]
     frame = pandas.DataFrame(map(row, items), columns=columns, dtype=object)
     for column in columns:
-        # A lone surrogate or a huge integer fits no other type.
+        # A column with a lone surrogate or a huge integer fits no other dtype, and stays a column of objects.
         with contextlib.suppress(UnicodeEncodeError, OverflowError):
             frame[column] = frame[column].infer_objects()
     return frame

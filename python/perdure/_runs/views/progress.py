@@ -16,7 +16,7 @@ _PAUSE = 0.1
 class ProgressListener:
     def __init__(self, names: set[str]) -> None:
         self._names = names
-        # When each was last drawn, and its place in the notebook.
+        # For each run id and path, this holds when its bar was last drawn, and the bar's place in the notebook.
         self._shown: dict[tuple[str, str], tuple[float, Any]] = {}
 
     def __call__(self, event: Event) -> None:

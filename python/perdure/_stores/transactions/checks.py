@@ -10,7 +10,7 @@ from .connections import KINDS, Connection
 
 
 def wrong_database(store: str, what: str) -> TransactionError:
-    """`store` is the store's repr, and `what` names the user's connection."""
+    """Makes the error for a connection to another database. `store` is a repr, and `what` names the connection."""
     return TransactionError(
         f"{what} does not reach the tables of {store}, so the two cannot commit together; "
         "connect both to the same database, and give the store schema= if their default schemas differ"
@@ -18,7 +18,7 @@ def wrong_database(store: str, what: str) -> TransactionError:
 
 
 async def check_kind(connection: Connection, external: _core.ExternalTransaction, store: str, what: str) -> None:
-    """On SQLite this settles whether the database is the same."""
+    """Checks that the connection has the store's dialect and, on SQLite, that it has opened the same file."""
     if connection.dialect is None:
         raise TransactionError(f"{what} must be {KINDS}, not a {type(connection.raw).__name__}")
     if connection.dialect != external.dialect:
@@ -30,7 +30,7 @@ async def check_kind(connection: Connection, external: _core.ExternalTransaction
 
 
 async def execute(connection: Connection, statements: list[str]) -> bool:
-    """Whether the entry was accepted, which its first statement decides."""
+    """Runs the statements that append an entry. It returns False if the first finds the sequence number taken."""
     if (await connection.run(statements[0]))[0] != 1:
         return False
     for statement in statements[1:]:

@@ -1,4 +1,4 @@
-"""One face for the user's connection or session, whichever driver made it."""
+"""One interface for the user's connection or session, whichever driver made it."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from ..._bridge import LoopWaiter, Waiter
 Rows = list[tuple[Any, ...]]
 KINDS = "a sqlite3, psycopg or PyMySQL connection, or a SQLAlchemy Session or AsyncSession"
 _DIALECTS = {"psycopg": "postgresql", "psycopg2": "postgresql", "pymysql": "mysql", "MySQLdb": "mysql"}
-# A serialization failure or a deadlock: PostgreSQL's SQLSTATEs, and MySQL's and MariaDB's numbers.
+# These codes of PostgreSQL, MySQL and MariaDB mean a serialization failure or a deadlock.
 _CONFLICTS = {"40001", "40P01", 1213, 1020}
-# The runs whose agents have a connection now, by the id of the driver's own object.
+# This maps the `id()` of each driver connection that an agent is using to the id of that agent's run.
 in_use: dict[int, str] = {}
 
 
@@ -41,7 +41,7 @@ class Connection:
         self.dialect = next(filter(None, map(_DIALECTS.get, packages)), None)
 
     async def run(self, sql: str) -> tuple[int, Rows]:
-        """The number of rows affected, and the rows returned."""
+        """Runs a statement, and returns the number of rows affected and the rows that it gave."""
         is_psycopg = hasattr(self.raw, "pgconn")
         # A prepared statement would not survive a pooler, and the user's row factory could build anything.
         options = {"row_factory": sys.modules["psycopg.rows"].tuple_row} if is_psycopg else {}
@@ -71,7 +71,7 @@ class Connection:
 
     @property
     def is_in_callers_transaction(self) -> bool:
-        """Its commit would leave the real one to someone else."""
+        """Whether the session is bound to an outer transaction, so that its commit would not be the real one."""
         return False
 
     @property
@@ -94,7 +94,7 @@ class Connection:
         await self._end("rollback")
 
     async def _end(self, how: str) -> None:
-        # In that mode sqlite3's own methods do nothing.
+        # With `autocommit=True`, sqlite3's own `commit` and `rollback` do nothing, so the statement is sent.
         if self.dialect == "sqlite" and getattr(self.driver, "autocommit", None) is True and self.driver.in_transaction:
             await self.run(how)
         await self._result(getattr(self.raw, how)())
@@ -123,7 +123,7 @@ class Connection:
         self.may_have_rolled_back = True
 
     def is_broken(self, error: BaseException) -> bool:
-        """The server or the network ended the connection, as opposed to the user's closing it."""
+        """Whether the server or the network ended the connection, as opposed to the user's closing it."""
         if self.dialect == "mysql":
             return any(_code(cause) in (1053, 1927, 2006, 2013) for cause in _causes(error))
         return bool(getattr(self.raw, "broken", False)) or getattr(self.raw, "closed", 0) == 2
@@ -228,5 +228,5 @@ def _code(error: BaseException) -> Any:
 
 
 def is_conflict(error: BaseException) -> bool:
-    """The database rolled the transaction back because of another, and asks for it to be run again."""
+    """Whether the database rolled the transaction back because of another, and asks for it to be run again."""
     return any(_code(cause) in _CONFLICTS or "database is locked" in str(cause) for cause in _causes(error))

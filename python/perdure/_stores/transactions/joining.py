@@ -11,14 +11,14 @@ from ..._bridge import Waiter
 from .checks import check_kind, execute, wrong_database
 from .connections import Connection, adapt, in_use, needs_loop
 
-_MARK = "SAVEPOINT perdure_join"
+_SAVEPOINT = "SAVEPOINT perdure_join"
 _TRIES = 100
 
 
 class JoinedStore(NamedTuple):
     """The store whose tables the caller's transaction is to write."""
 
-    #: Its repr, for messages.
+    #: The store's repr, for messages.
     name: str
     external: _core.ExternalTransaction
     client: _core.StoreClient
@@ -35,15 +35,15 @@ async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.
                 f"tx=ctx.tx cannot act on the agent's own run, {run_id!r}; use a later step for that"
             )
         await check_kind(connection, external, store.name, "tx=")
-        await _mark(connection)
+        await _set_savepoint(connection)
         try:
             await _find_tables(waiter, connection, store)
             snapshot = await _act(waiter, connection, store, run_id, action)
         except Exception:
             with contextlib.suppress(Exception):  # The database may have rolled everything back.
-                await connection.run(f"ROLLBACK TO {_MARK}")
+                await connection.run(f"ROLLBACK TO {_SAVEPOINT}")
             raise
-        await connection.run(f"RELEASE {_MARK}")
+        await connection.run(f"RELEASE {_SAVEPOINT}")
     except PerdureError:
         raise
     except Exception as error:
@@ -52,19 +52,20 @@ async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.
     return snapshot
 
 
-async def _mark(connection: Connection) -> None:
+async def _set_savepoint(connection: Connection) -> None:
     refusal = TransactionError("tx= is in autocommit, so there is no transaction to join; begin one first")
     if connection.dialect == "sqlite":
         if not connection.in_sqlite_transaction:
             if connection.sqlite_autocommits:
                 raise refusal
             await connection.run("BEGIN IMMEDIATE")
-        await connection.run(_MARK)
+        await connection.run(_SAVEPOINT)
         return
     try:
-        await connection.run(_MARK)
-        if connection.dialect == "mysql":  # It accepts a savepoint outside a transaction, and forgets it at once.
-            await connection.run(f"ROLLBACK TO {_MARK}")
+        await connection.run(_SAVEPOINT)
+        if connection.dialect == "mysql":
+            # MySQL accepts a savepoint outside a transaction and forgets it at once, so only using it shows autocommit.
+            await connection.run(f"ROLLBACK TO {_SAVEPOINT}")
     except Exception as error:
         if ("transaction block" in str(error) and "aborted" not in str(error)) or "does not exist" in str(error):
             raise refusal from None
@@ -77,7 +78,7 @@ async def _find_tables(waiter: Waiter, connection: Connection, store: JoinedStor
         if await waiter.call(external.identity) != await connection.value(external.identity_query()):
             raise wrong_database(store.name, "tx=")
         return
-    # The caller may hold the write lock, so our own connection could not create them.
+    # The caller's connection creates any missing tables, since it may hold the write lock that the store would need.
     has_tables, version = external.version_queries()
     for statement in external.migration((await connection.value(has_tables) and await connection.value(version)) or 0):
         await connection.run(statement)
@@ -88,7 +89,7 @@ async def _act(
 ) -> _core.Snapshot:
     external = store.external
     for _ in range(_TRIES):
-        # The caller's snapshot may be old, and ours lacks what the caller has not committed.
+        # Both connections are read: the caller's snapshot may be old, and only it shows the caller's own writes.
         entries = [] if external.dialect == "sqlite" else await waiter.call(store.client.load, run_id, 0)
         _, rows = await connection.run(external.entries_query(run_id, len(entries)))
         for _, part, body in sorted(rows, key=lambda row: row[:2]):

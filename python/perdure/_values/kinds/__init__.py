@@ -17,7 +17,7 @@ class Kind(NamedTuple):
     restore: Callable[[Any], Any]
 
 
-# From a library's name to the module here that covers it. Nothing else is ever imported on a value's behalf.
+# This maps a library's name to the module here that covers it. A stored value can cause no other import.
 _FAMILIES = {
     "dateutil": "dateutil_zones",
     "numpy": "numpy_arrays",
@@ -53,5 +53,5 @@ def kind_for(cls: type) -> Kind | None:
 
 
 def kind_named(name: str) -> Kind | None:
-    """Raises `ImportError` if the kind's library is not installed."""
+    """Returns the kind with this stored name, if any. It raises `ImportError` if its library is not installed."""
     return _family_of(name)[0].get(name)

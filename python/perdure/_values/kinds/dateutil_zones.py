@@ -18,7 +18,7 @@ from dateutil import relativedelta, rrule, tz  # type: ignore[import-untyped, un
 from ..limits import Refusal
 from . import Kind
 
-# Unlike a path, a key cannot lead out of the folder of zones.
+# A zone's key must match this, so that it cannot lead out of the folder of zones as a path could.
 _KEY = re.compile(r"[\w+-]+(/[\w+-]+)*")
 # dateutil 3 warns when this module is imported.
 _BUNDLE = "dateutil.zoneinfo"
@@ -43,7 +43,7 @@ def _find(key: str, bundled: bool = False) -> Any:
 
 
 def _flatten_file(zone: Any) -> dict[str, Any]:
-    """A zone's key if that finds it again, and else its file."""
+    """Stores a zone by its key if that finds it again, and otherwise by its file's contents."""
     name = str(zone._filename)
     if hasattr(zone, "_stored_file"):
         return {"name": name, "file": zone._stored_file}
@@ -70,7 +70,7 @@ def _restore_file(data: dict[str, Any]) -> Any:
 
 @functools.lru_cache(maxsize=8)
 def _local_rules(setting: str | None, names: tuple[str, ...]) -> Any:
-    """The machine's zone in a form that does not ask the machine, if there is one. The arguments key the cache."""
+    """Returns the local zone in a form that any machine can read, if there is one. The arguments key the cache."""
     rules = tz.gettz()
     if type(rules) is tz.tzstr:
         rules = tz.tzstr(rules._s, posix_offset=True)
@@ -82,7 +82,7 @@ def _local_rules(setting: str | None, names: tuple[str, ...]) -> Any:
 
 
 def _flatten_local(zone: Any) -> dict[str, Any]:
-    # Only with daylight saving does `tzlocal` ask the machine, and the reader's may be in another zone.
+    # With daylight saving, `tzlocal` asks the machine for its rules, and the reader may be in another zone.
     if not zone._hasdst:
         return {"fixed": dict(vars(zone))}
     rules = _local_rules(os.environ.get("TZ"), time.tzname)

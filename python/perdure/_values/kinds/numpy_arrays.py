@@ -37,7 +37,7 @@ def _flatten_array(array: Any) -> dict[str, Any]:
     dtype = _flatten_dtype(array.dtype)
     check_size(array.size if array.dtype.hasobject else array.nbytes)
     if array.dtype.names is not None:
-        # Field by field, which leaves out the padding between them.
+        # The fields are stored one by one, which leaves out the padding between them.
         items = {name: array[name] for name in array.dtype.names}
     elif array.dtype.kind in _BY_REFERENCE:
         items = array.ravel().tolist()
@@ -47,7 +47,7 @@ def _flatten_array(array: Any) -> dict[str, Any]:
 
 
 def _with_one_nan(array: Any) -> Any:
-    # The bits of a NaN depend on the operation and the processor that made it.
+    # All NaNs are stored alike, since their bits depend on the operation and the processor that made them.
     if array.dtype.kind not in "fc" or not np.isnan(array).any():
         return array
     array = array.copy()
@@ -66,7 +66,7 @@ def _restore_array(data: dict[str, Any]) -> Any:
     if dtype.kind in _BY_REFERENCE:
         array = np.empty(len(items), dtype)
         for position, item in enumerate(items):
-            array[position] = item  # One at a time, or NumPy would unpack the items that are sequences.
+            array[position] = item  # Assigning them all at once would unpack the items that are sequences.
         return array.reshape(shape)
     return np.frombuffer(items, dtype).reshape(shape).copy() if dtype.itemsize else np.empty(shape, dtype)
 

@@ -37,7 +37,7 @@ def _restore_strings(data: dict[str, Any]) -> Any:
     try:
         dtype = pd.StringDtype(data["storage"], **options)
     except ImportError:
-        dtype = pd.StringDtype("python", **options)  # The same strings, for a reader without pyarrow.
+        dtype = pd.StringDtype("python", **options)  # A reader without pyarrow gets the same strings this way.
     return pd.array(data["items"], dtype=dtype)
 
 

@@ -37,7 +37,7 @@ def _labelled(holder: Any, data: dict[str, Any]) -> Any:
 
 
 def _flatten_frame(frame: Any) -> dict[str, Any]:
-    # Keyed by name where that is possible, so that an error's path names the column.
+    # Columns are keyed by name where that is possible, so that an error's path names the column.
     by_name = all(type(label) is str for label in frame.columns) and frame.columns.is_unique
     data = {label if by_name else at: _values(column) for at, (label, column) in enumerate(frame.items())}
     return {"columns": frame.columns, "data": data, **_labels(frame)}

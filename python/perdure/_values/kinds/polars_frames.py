@@ -29,7 +29,7 @@ def _flatten_frame(frame: pl.DataFrame) -> list[bytes]:
 
 def _contents(frame: pl.DataFrame) -> Iterator[Any]:
     for column in frame.iter_columns():
-        # As integers, times keep their nanoseconds.
+        # Times are read as integers, which keeps their nanoseconds.
         yield [
             column.name,
             str(column.dtype),

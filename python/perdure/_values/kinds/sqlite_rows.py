@@ -11,7 +11,7 @@ from . import Kind
 
 @functools.lru_cache(maxsize=256)
 def _cursor(columns: tuple[str, ...]) -> sqlite3.Cursor:
-    """A row takes its columns' names from a cursor, and a cursor takes them only from a query."""
+    """Makes a cursor with these columns by running a query, since a row takes its names only from a cursor."""
     names = ", ".join('NULL AS "{}"'.format(name.replace('"', '""')) for name in columns)
     with contextlib.closing(sqlite3.connect(":memory:")) as connection:
         return connection.execute(f"SELECT {names} WHERE 0")

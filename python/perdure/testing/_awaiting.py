@@ -1,4 +1,4 @@
-"""Lets the kit take sync and async functions alike."""
+"""Lets the testing tools take sync and async functions alike."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import Any
 from .._bridge import blocking
 
 
-def settled(result: Any) -> Any:
-    """The result itself, or what it gives when awaited, or its items if it is an async iterable."""
+def awaited(result: Any) -> Any:
+    """Returns a plain result as it is, waits for an awaitable one, and lists the items of an async iterable."""
 
-    async def settle() -> Any:
+    async def resolve() -> Any:
         value = await result if inspect.isawaitable(result) else result
         return [item async for item in value] if isinstance(value, AsyncIterable) else value
 
     is_async = inspect.isawaitable(result) or isinstance(result, AsyncIterable)
-    return blocking(lambda waiter: waiter.resolve(settle())) if is_async else result
+    return blocking(lambda waiter: waiter.resolve(resolve())) if is_async else result
