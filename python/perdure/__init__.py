@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 # The bridge is loaded at once, because it registers Perdure's exit handler. Exit handlers run in reverse order, so one
-# that a program registers after `import perdure` runs first, and can still use Perdure.
+# that a program registers after `import perdure` runs first, while Rust's threads may still call Python.
 from ._bridge.threads import set_thread_limit
 from ._core import __version__
 

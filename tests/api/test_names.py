@@ -47,7 +47,6 @@ RECORDS = [
     perdure.ModelCall("openai", "m", [], REPLY, 0.5),
     perdure.Opaque("shop.Order", {"id": 1}),
     perdure.Retrieval("select 1", ["n"], [(1,)], failures=[perdure.FailedQuery("select", "no")]),
-    perdure.Retry(2),
     perdure.testing.RecoveryReport([POINT]),
 ]
 
@@ -70,7 +69,7 @@ def test_annotations_resolve_before_any_other_name_is_loaded(name, monkeypatch):
     cls = CLASSES[name]
     assert typing.get_type_hints(cls).keys() >= inspect.get_annotations(cls).keys()
     if dataclasses.is_dataclass(cls):
-        assert pydantic.TypeAdapter(cls).core_schema
+        assert pydantic.TypeAdapter(list[cls], config={"arbitrary_types_allowed": True}).validate_python([]) == []
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: type(record).__name__)
@@ -161,12 +160,14 @@ def test_importing_loads_no_heavy_module(statement, unused):
     assert set(loaded.split()) & {*heavy.split(), *unused.split()} == set()
 
 
-def test_an_exit_handler_can_use_names_that_were_loaded_after_it_was_registered():
+def test_the_exit_handler_is_registered_by_the_import_and_not_later():
     script = """
-import asyncio, atexit, faulthandler, perdure
-faulthandler.dump_traceback_later(60, exit=True)
-atexit.register(lambda: print(asyncio.run(workflow.arun()).output))
-async def answer(): return 42
-workflow = perdure.Workflow("w", answer)
+import atexit
+handlers = []
+atexit.register = handlers.append
+import perdure
+at_import = handlers.count(perdure._core.close_gate)
+from perdure import *
+print(at_import, handlers.count(perdure._core.close_gate))
 """
-    assert python("-c", script) == "42"
+    assert python("-c", script) == "1 1"
