@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from types import EllipsisType
 from typing import Any, Literal, TypeVar, overload
 
 from .. import _core
@@ -21,6 +22,7 @@ from .ordering import RecordedOrder
 from .pauses import Effect
 
 T = TypeVar("T")
+D = TypeVar("D")
 
 
 @public
@@ -143,11 +145,11 @@ class Context:
             raise
 
     async def _recorded(self, waiter: Waiter, name: str) -> _core.Blob | None:
-        if (noted := self._call.task.checkpoint(name)) is None:
+        if (found := self._call.task.checkpoint(name)) is None:
             return None
         if isinstance(waiter, LoopWaiter) and self._call.pauses.is_beside_agent:
-            await self._orders.setdefault(waiter, RecordedOrder()).wait_for_turn(noted[0])
-        return noted[1]
+            await self._orders.setdefault(waiter, RecordedOrder()).wait_for_turn(found[0])
+        return found[1]
 
     async def _checkpoint(
         self, waiter: Waiter, name: str, produce: Callable[[], Awaitable[Any]], failure: str | None = None
@@ -174,6 +176,42 @@ class Context:
 
         return call.decode(await self._recorded(waiter, recorded_as) or await call.pauses.perform(waiter, record))
 
+    @overload
+    def ask(
+        self,
+        id: str,
+        prompt: str,
+        answer_type: type[T],
+        *,
+        data: Mapping[str, Any] | None = None,
+        timeout: Duration | None = None,
+        default: EllipsisType = ...,
+        if_changed: Literal["ask", "accept"] = "ask",
+    ) -> T: ...
+    @overload
+    def ask(
+        self,
+        id: str,
+        prompt: str,
+        answer_type: type[T],
+        *,
+        data: Mapping[str, Any] | None = None,
+        timeout: Duration | None = None,
+        default: D,
+        if_changed: Literal["ask", "accept"] = "ask",
+    ) -> T | D: ...
+    @overload
+    def ask(
+        self,
+        id: str,
+        prompt: str,
+        answer_type: object = None,
+        *,
+        data: Mapping[str, Any] | None = None,
+        timeout: Duration | None = None,
+        default: object = ...,
+        if_changed: Literal["ask", "accept"] = "ask",
+    ) -> Any: ...
     def ask(
         self,
         id: str,

@@ -17,7 +17,7 @@ from .._values.registry import find_classes, in_modules, loaded_classes, name_of
 
 # An exception can hold others, as a group does. They are followed this deep.
 _MAX_DEPTH = 4
-_MAX_NAMESAKES = 32
+_MAX_SAME_NAMED = 32
 _SECRET = re.compile(r"header|cookie|auth|token|secret|passw|credential|api_?key|^params$", re.IGNORECASE)
 _VALIDATION_ERROR = "pydantic_core._pydantic_core.ValidationError"
 
@@ -52,7 +52,7 @@ def restore_error(data: dict[str, Any], classes: Mapping[str, type]) -> BaseExce
         with contextlib.suppress(Exception):
             error = (_rebuild_validation if "validation" in data else _rebuild)(found[0], data, classes)
     if error is None:
-        error = _stand_in([found, *(_classes_named(name, classes) for name in data["bases"])], info)
+        error = _placeholder_error([found, *(_classes_named(name, classes) for name in data["bases"])], info)
         if type(error) is not RecordedError:
             _set_attributes(error, data.get("attributes", {}), classes)
         vars(error)["info"] = info
@@ -65,11 +65,11 @@ def _classes_named(name: str, classes: Mapping[str, type]) -> list[type]:
     found = list(find_classes(name, classes)[:1])
     if found and in_modules(name_of(found[0])) is found[0]:
         return found
-    namesakes = loaded_classes(name)[:_MAX_NAMESAKES]
-    return namesakes[: namesakes.index(found[0]) + 1] if found and found[0] in namesakes else namesakes or found
+    same_named = loaded_classes(name)[:_MAX_SAME_NAMED]
+    return same_named[: same_named.index(found[0]) + 1] if found and found[0] in same_named else same_named or found
 
 
-def _stand_in(candidates: list[list[type]], info: ErrorInfo) -> RecordedError:
+def _placeholder_error(candidates: list[list[type]], info: ErrorInfo) -> RecordedError:
     """It also extends the first of these groups of classes that Python allows, so that the same `except` catches it."""
     for bases in filter(None, candidates):
         hooked = (

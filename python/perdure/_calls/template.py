@@ -39,20 +39,20 @@ class Template:
         for key in self.keys:
             if key not in call.scope and key not in given:
                 raise missing_argument(call, key)
-        return self._filled(self._text, {key: given[key] if key in given else call.scope[key] for key in self.keys})
+        return self._format(self._text, {key: given[key] if key in given else call.scope[key] for key in self.keys})
 
-    def _filled(self, text: str, values: dict[str, Any]) -> str:
+    def _format(self, text: str, values: dict[str, Any]) -> str:
         formatter, parts = string.Formatter(), []
         for literal, field, spec, conversion in formatter.parse(text):
             parts.append(literal)
             if field is not None:
                 value = formatter.get_field(field, (), values)[0]
-                shown = self._shown(field, value, conversion)
+                shown = self._full_text(field, value, conversion)
                 shown = formatter.convert_field(value, conversion) if shown is None else shown
-                parts.append(format(shown, self._filled(spec or "", values)))
+                parts.append(format(shown, self._format(spec or "", values)))
         return "".join(parts)
 
-    def _shown(self, field: str, value: Any, conversion: str | None) -> str | None:
+    def _full_text(self, field: str, value: Any, conversion: str | None) -> str | None:
         """The text of a value that `format` would shorten or garble, and otherwise None."""
         if isinstance(value, str | int | float):
             return None

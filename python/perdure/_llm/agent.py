@@ -20,24 +20,25 @@ from .._calls.call import Call
 from .._calls.callback import Callback
 from .._calls.template import Template
 from .._models import ChatReply, ToolCall
-from .._planners.rounds import Decision, InRounds, Round
+from .._planners.rounds import Decision, PlannerBase, Round
+from .._steps.options import CommonOptions, Unpack, check_options
 from .._steps.tools import Tool, as_tool
 from .._text import as_text
 from .._values import encode
 from . import grounding
 from .asking import Messages, ModelSource
 from .memory import ChatMemory
+from .parsing import OutputFormat
 from .reasoning import without_reasoning
-from .texts import OutputFormat
 
-_OWN_MEMORY = ChatMemory()
+_DEFAULT_MEMORY = ChatMemory()
 # Some APIs refuse an empty message.
 _NOTHING = "(nothing)"
 _REMOVED = "Error: This tool has been removed, and gave no result."
 
 
 @public
-class LlmAgent(InRounds):
+class LlmAgent(PlannerBase):
     """An agent that asks a model. Its inputs are the keys in its templates. It also takes the options of `agent`.
 
     `docs/llm.md` describes the arguments.
@@ -62,10 +63,11 @@ class LlmAgent(InRounds):
         validate: Callable[..., Any] | None = None,
         max_repairs: int = 2,
         max_rounds: int = 10,
-        memory: ChatMemory | None = _OWN_MEMORY,
+        memory: ChatMemory | None = _DEFAULT_MEMORY,
         context_from: Names = (),
-        **options: Any,
+        **options: Unpack[CommonOptions],
     ) -> None:
+        check_options(LlmAgent.__init__, options, CommonOptions)
         self._tools: list[Tool] = [as_tool(each) for each in tools]
         super().__init__(lambda: None, self._tools, name=text("name", name), output_key=output_key, **options)
         if retriever is not None and not callable(getattr(retriever, "retrieve", None)):
@@ -104,9 +106,9 @@ class LlmAgent(InRounds):
         schema = None if specs else self._format.api_schema
         reply = await self._model.ask(call, _messages(rounds), tools=specs, schema=schema, streams=True)
         if reply.tool_calls:
-            return _use_tools(reply, {name: step for name, (step, _) in tools.items()})
+            return _decide_tool_calls(reply, {name: step for name, (step, _) in tools.items()})
         try:
-            output = await self._checked(call, reply.text)
+            output = await self._validated_output(call, reply.text)
         except InvalidAnswer as error:
             said = {"role": "assistant", "content": reply.text.strip() or _NOTHING}
             request = {"role": "user", "content": printable(f"That reply cannot be used: {error}\nReply again.")}
@@ -146,9 +148,9 @@ class LlmAgent(InRounds):
 
     def _check_caps(self, call: Call, rounds: list[Round]) -> None:
         if complaint := rounds[-1].memo.get("complaint"):
-            spoiled = sum("complaint" in round.memo for round in rounds)
-            if spoiled % (self._max_repairs + 1) == 0 and not call.task.total_failures:
-                raise InvalidReply(f"{self.name!r} got no usable reply in {spoiled} tries. The last: {complaint}")
+            rejected = sum("complaint" in round.memo for round in rounds)
+            if rejected % (self._max_repairs + 1) == 0 and not call.task.total_failures:
+                raise InvalidReply(f"{self.name!r} got no usable reply in {rejected} tries. The last: {complaint}")
         else:
             self._check_cap(call, sum("calls" in round.memo for round in rounds), self._max_rounds, "max_rounds")
 
@@ -158,10 +160,10 @@ class LlmAgent(InRounds):
             raise InvalidWorkflow(f"two tools of {self.name!r} have the same name: {sorted(name for name, _ in found)}")
         return dict(found)
 
-    async def _checked(self, call: Call, reply: str) -> Any:
+    async def _validated_output(self, call: Call, reply: str) -> Any:
         output = self._format.read(reply)
         try:
-            verdict = await _verdict(call, self._validate, output) if self._validate else None
+            verdict = await _call_validator(call, self._validate, output) if self._validate else None
         except ValueError as error:
             raise InvalidAnswer(str(error) or "It is not acceptable.") from None
         if verdict is False or (isinstance(verdict, str) and verdict and verdict is not output):
@@ -176,7 +178,7 @@ class LlmAgent(InRounds):
         return self._format.read(answer)
 
 
-async def _verdict(call: Call, validate: Callback, output: Any) -> Any:
+async def _call_validator(call: Call, validate: Callback, output: Any) -> Any:
     """The first parameter gets the output, and the others bind as an agent's do."""
     names = [parameter.name for parameter, is_context in validate.parameters if not is_context]
     if not names:
@@ -195,7 +197,7 @@ def _messages(rounds: list[Round]) -> Messages:
     return messages
 
 
-def _use_tools(reply: ChatReply, tools: dict[str, Tool]) -> Decision:
+def _decide_tool_calls(reply: ChatReply, tools: dict[str, Tool]) -> Decision:
     picks = []
     calls: list[tuple[str, str, str | None]] = []
     for asked in reply.tool_calls:
@@ -205,7 +207,11 @@ def _use_tools(reply: ChatReply, tools: dict[str, Tool]) -> Decision:
             calls.append((asked.id, asked.name, None))
         except InvalidAnswer as error:
             calls.append((asked.id, asked.name, printable(f"Error: {error}")))
-    said = {"role": "assistant", "content": reply.text, "tool_calls": [_echoed(asked) for asked in reply.tool_calls]}
+    said = {
+        "role": "assistant",
+        "content": reply.text,
+        "tool_calls": [_for_history(asked) for asked in reply.tool_calls],
+    }
     return Decision({"messages": [said], "calls": calls}, picks)
 
 
@@ -217,7 +223,7 @@ def _parsed(asked: ToolCall) -> dict[str, Any] | None:
     return arguments if isinstance(arguments, dict) else None
 
 
-def _echoed(asked: ToolCall) -> dict[str, Any]:
+def _for_history(asked: ToolCall) -> dict[str, Any]:
     """Servers refuse a history whose arguments do not parse."""
     return asdict(asked) | ({} if _parsed(asked) else {"arguments": "{}"})
 
@@ -231,5 +237,5 @@ def _arguments(asked: ToolCall, tools: dict[str, Tool]) -> dict[str, Any]:
         encode({"arguments": arguments}, asked.name)
     except UnstorableValue:
         raise InvalidAnswer("The arguments are too large or too deeply nested.") from None
-    tools[asked.name]._check(asked.name, arguments)
+    tools[asked.name]._check_arguments(asked.name, arguments)
     return arguments

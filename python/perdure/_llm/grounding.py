@@ -10,13 +10,13 @@ from .._base.errors import CannotAnswer
 from .._base.retrievals import Retrieval
 from .._bridge import LoopWaiter
 from .._calls.call import Call
-from .._models.functions import without_blocking
+from .._models.functions import call_without_blocking
 from .._models.recording import recording
 from .._retriever.retriever import SqlRetriever
 from .._text import as_text
 from .._values import decode
 from .asking import ModelSource, summarise
-from .earlier import completed_before
+from .history import completed_before
 
 
 async def retrieve(call: Call, retriever: Any, question: str, params: Any) -> Any:
@@ -27,7 +27,7 @@ async def retrieve(call: Call, retriever: Any, question: str, params: Any) -> An
             return f"(Nothing: {cannot})"
     method = getattr(retriever, "aretrieve", None) if isinstance(call.waiter, LoopWaiter) else None
     options = {} if params is None else {"params": params}
-    found = await without_blocking(call.waiter, partial(method or retriever.retrieve, question, **options))
+    found = await call_without_blocking(call.waiter, partial(method or retriever.retrieve, question, **options))
     if isinstance(found, str | Retrieval | dict) or not isinstance(found, Iterable):
         return as_text(found)
     return "\n".join(as_text(getattr(item, "text", getattr(item, "page_content", item))) for item in found)

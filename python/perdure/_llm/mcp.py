@@ -16,6 +16,7 @@ from .._base.public import public
 from .._bridge import LoopWaiter, run_sync, thread_waiter
 from .._bridge.private_loops import private_loop
 from .._calls.call import Call
+from .._steps.options import OptionsWithOutputKey, Unpack, check_options
 from .._steps.tools import Approval, Spec, Tool
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ T = TypeVar("T")
 _INVALID_PARAMS = -32602
 
 
-def _for_models(name: str) -> str:
+def _name_for_models(name: str) -> str:
     """MCP allows dots and long names, which the chat APIs refuse."""
     return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64]
 
@@ -34,9 +35,9 @@ class _Session:
     def __init__(self, server: Any) -> None:
         self.client: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.closing = asyncio.Event()
-        self.task = asyncio.ensure_future(self._hold(server))
+        self.task = asyncio.ensure_future(self._keep_open(server))
 
-    async def _hold(self, server: Any) -> None:
+    async def _keep_open(self, server: Any) -> None:
         from mcp import Client
 
         try:
@@ -51,7 +52,7 @@ class _Session:
 
 
 @public
-class McpTools(Tool):
+class McpTools(Tool[..., Any]):
     """Put it in `tools=`. `server` is a URL, a command as a list, or anything that `mcp.Client` takes.
 
     `only` names the tools to offer. It connects on first use, and takes the options of `tool`; a `description`
@@ -61,8 +62,15 @@ class McpTools(Tool):
     _can_wait_on_loop = True
 
     def __init__(
-        self, server: Any, *, name: str = "mcp", only: Names = None, approval: Approval = False, **options: Any
+        self,
+        server: Any,
+        *,
+        name: str = "mcp",
+        only: Names = None,
+        approval: Approval = False,
+        **options: Unpack[OptionsWithOutputKey],
     ) -> None:
+        check_options(McpTools.__init__, options, OptionsWithOutputKey)
         try:
             from mcp import StdioServerParameters
         except ImportError:
@@ -76,7 +84,7 @@ class McpTools(Tool):
         self._only, self._approval = None if only is None else checks.texts("only", only), approval
         self._sessions: dict[int, _Session] = {}
         #: By their names on the server.
-        self._known: dict[str, Spec] = {}
+        self._specs_by_name: dict[str, Spec] = {}
 
     def close(self) -> None:
         """Ends the connection, and a server that it started."""
@@ -108,43 +116,43 @@ class McpTools(Tool):
                 pages.append(await client.list_tools(cursor=pages[-1].next_cursor))
             return [tool for page in pages for tool in page.tools]
 
-        if not self._known:
+        if not self._specs_by_name:
             offered = {tool.name: tool for tool in await self._with_client(call, list_all)}
             if missing := [name for name in self._only or () if name not in offered]:
                 raise InvalidArgument(f"the MCP server has no tool {missing[0]!r}, only {list(offered)}; correct only=")
-            self._known = {
+            self._specs_by_name = {
                 name: {
-                    "name": _for_models(name),
+                    "name": _name_for_models(name),
                     "description": "\n\n".join(filter(None, [self.description, tool.description])),
                     "parameters": tool.input_schema,
                 }
                 for name, tool in offered.items()
                 if self._only is None or name in self._only
             }
-        return list(self._known.values())
+        return list(self._specs_by_name.values())
 
-    def _on_server(self, name: str) -> str:
-        return next((known for known, spec in self._known.items() if spec["name"] == name), name)
+    def _name_on_server(self, name: str) -> str:
+        return next((known for known, spec in self._specs_by_name.items() if spec["name"] == name), name)
 
-    def _values(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _build_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return arguments
 
-    def _check(self, name: str, arguments: dict[str, Any]) -> None:
+    def _check_arguments(self, name: str, arguments: dict[str, Any]) -> None:
         import jsonschema  # type: ignore[import-untyped, unused-ignore]
         from referencing import Registry
 
-        schema = self._known[self._on_server(name)]["parameters"]
+        schema = self._specs_by_name[self._name_on_server(name)]["parameters"]
         # An empty registry, so that a `$ref` fetches nothing.
         validator = jsonschema.validators.validator_for(schema)(schema, registry=Registry())
         if error := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
             raise InvalidAnswer(f"{error.json_path}: {error.message:.300}")
 
-    async def _use(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
+    async def _invoke(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
         from mcp import MCPError
 
         async def use(client: Any) -> Any:
             try:
-                return await client.call_tool(self._on_server(name), arguments)
+                return await client.call_tool(self._name_on_server(name), arguments)
             except MCPError as error:
                 if error.code != _INVALID_PARAMS:
                     raise

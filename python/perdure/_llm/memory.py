@@ -1,7 +1,5 @@
 """Chat memory that the runs of one conversation share. It is a journal of its own in the same store."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

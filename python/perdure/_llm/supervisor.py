@@ -18,18 +18,19 @@ from .._base.log import warn
 from .._calls.call import Call
 from .._calls.callback import Callback
 from .._calls.template import Template
-from .._planners.rounds import Decision, InRounds, Round
+from .._planners.rounds import Decision, PlannerBase, Round
 from .._steps.agent import Agent
+from .._steps.options import CommonOptions, Unpack, check_options
 from .._steps.step import Step, StepLike
 from .._text import as_text, shortened
 from .._values import encode
 from .asking import Messages, ModelSource
-from .earlier import completed_before
+from .history import completed_before
+from .parsing import json_in
 from .reasoning import without_reasoning
-from .texts import json_in
 
 _DONE = "done"
-_SHOWN = 2000
+_MAX_SHOWN = 2000
 _SYSTEM = """You direct these agents, one at a time, until the task is done:
 {agents}
 
@@ -37,26 +38,26 @@ Reply with only a JSON object: {{"agent": NAME, "arguments": {{...}}}}
 An argument that is already known may be left out. When the task is done, reply {{"agent": "done"}}"""
 
 
-def _within(step: Step) -> Iterator[Step]:
+def _subtree(step: Step) -> Iterator[Step]:
     yield step
     for _, child in step._children:
-        yield from _within(child)
+        yield from _subtree(child)
 
 
-def _about(step: Step) -> str:
+def _description_of(step: Step) -> str:
     if step._kind == "human":
         return "Asks a person."
-    parts = () if isinstance(step, Agent) else (_about(child) for _, child in step._children)
+    parts = () if isinstance(step, Agent) else (_description_of(child) for _, child in step._children)
     return " ".join((getattr(step, "description", "") or " ".join(parts)).split())
 
 
-def _shown(call: Call, gate: Step) -> str:
+def _digest_of_shown(call: Call, gate: Step) -> str:
     """A digest of the values that the gate puts before a person."""
     values = [call.scope.get(key) for key in gate.input_keys]
     return hashlib.sha256(repr(encode(values, "shown").canonical()).encode()).hexdigest()
 
 
-def _answered(call: Call, steps: Iterable[Step]) -> list[Step]:
+def _answered_gates(call: Call, steps: Iterable[Step]) -> list[Step]:
     return [step for step in steps if step._kind == "human" and step.output_key in call.scope]
 
 
@@ -85,34 +86,34 @@ def _argument_names(step: Step) -> list[str]:
     return [] if step._kind == "planner" else step.input_keys
 
 
-async def _overtaken(call: Call, step: Step | None) -> list[Step]:
+async def _outdated_gates(call: Call, step: Step | None) -> list[Step]:
     """The gates in this step after whose answer the step itself wrote what they showed."""
-    gates = _answered(call, _within(step)) if step and step._kind != "human" else []
+    gates = _answered_gates(call, _subtree(step)) if step and step._kind != "human" else []
     history = completed_before(call, await call.load_run()) if gates else []
 
-    def is_overtaken(gate: Step) -> bool:
+    def is_outdated(gate: Step) -> bool:
         later = takewhile(lambda record: gate.output_key not in record.writes, reversed(history))
         return any(key in record.writes or key in record.deleted for record in later for key in gate.input_keys)
 
-    return list(filter(is_overtaken, gates))
+    return list(filter(is_outdated, gates))
 
 
-class _Supervisor(InRounds):
+class _Supervisor(PlannerBase):
     _can_wait_on_loop = True
     _model: ModelSource
     _task: Template | None
     _protected: set[str]
     _limits: tuple[int, int]
     _summarises: bool
-    _goes_on: bool
+    _continues_at_cap: bool
 
     @property
     def input_keys(self) -> list[str]:
         return self._task.keys if self._task else []
 
-    def _open_parameters(self, call: Call, step: Step) -> dict[str, Any]:
+    def _writable_parameters(self, call: Call, step: Step) -> dict[str, Any]:
         """The model may not forge an answer or another step's result, nor choose whose rows a retriever reads."""
-        closed, own = self._protected | call.workflow.gate_keys, list(_within(step))
+        closed, own = self._protected | call.workflow.gate_keys, list(_subtree(step))
         for other in call.workflow.steps:
             if other not in own:
                 closed.add(other.output_key)
@@ -122,7 +123,7 @@ class _Supervisor(InRounds):
             {} if step._kind == "human" else {key: hint for key, hint in _parameters(step).items() if key not in closed}
         )
 
-    def _give(self, call: Call, step: Step, arguments: dict[str, Any]) -> None:
+    def _write_arguments(self, call: Call, step: Step, arguments: dict[str, Any]) -> None:
         """Writes the arguments, unless one would change what a person has answered about."""
         changed = set()
         for key, value in arguments.items():
@@ -133,9 +134,9 @@ class _Supervisor(InRounds):
             if key not in call.scope or given != encode(call.scope[key], key).canonical():
                 changed.add(key)
 
-        gates = _answered(call, call.workflow.steps)
+        gates = _answered_gates(call, call.workflow.steps)
         outdated = [gate for gate in gates if changed.intersection(gate.input_keys)]
-        asked_again = {gate.output_key for gate in _answered(call, _within(step))}
+        asked_again = {gate.output_key for gate in _answered_gates(call, _subtree(step))}
         for gate in outdated:
             if gate.output_key not in asked_again:
                 key = min(changed.intersection(gate.input_keys))
@@ -144,31 +145,31 @@ class _Supervisor(InRounds):
             call.scope.pop(str(gate.output_key), None)
         call.scope.update(arguments)
 
-    def _standing_answers(self, call: Call, step: Step) -> dict[str | None, str]:
+    def _digests_of_answered(self, call: Call, step: Step) -> dict[str | None, str]:
         """What each answered gate showed, but for those that the step may ask again."""
-        asked_again = {gate.output_key for gate in _answered(call, _within(step))}
-        gates = _answered(call, _within(self))
-        return {gate.name: _shown(call, gate) for gate in gates if gate.output_key not in asked_again}
+        asked_again = {gate.output_key for gate in _answered_gates(call, _subtree(step))}
+        gates = _answered_gates(call, _subtree(self))
+        return {gate.name: _digest_of_shown(call, gate) for gate in gates if gate.output_key not in asked_again}
 
     async def _drop_outdated_answers(self, call: Call, last: Round) -> Messages:
         """An approval of one draft must not pass for an approval of the next."""
         notes: Messages = []
         before = last.memo.get("shown", {})
-        overtaken = [gate for step, _ in last.results for gate in await _overtaken(call, step)]
-        for gate in _answered(call, _within(self)):
-            if gate in overtaken or (gate.name in before and before[gate.name] != _shown(call, gate)):
+        outdated = [gate for step, _ in last.results for gate in await _outdated_gates(call, step)]
+        for gate in _answered_gates(call, _subtree(self)):
+            if gate in outdated or (gate.name in before and before[gate.name] != _digest_of_shown(call, gate)):
                 call.scope.pop(str(gate.output_key), None)
                 notes.append(
                     {"role": "user", "content": f"What {gate.name} showed has changed, so its answer is void."}
                 )
         return notes
 
-    def _briefing(self, call: Call) -> Messages:
+    def _opening_messages(self, call: Call) -> Messages:
         def line(step: Step) -> str:
-            arguments = {key: schema_of(hint) for key, hint in self._open_parameters(call, step).items()}
-            return f"- {step.name}: {_about(step)} Arguments: {json.dumps(arguments)}"
+            arguments = {key: schema_of(hint) for key, hint in self._writable_parameters(call, step).items()}
+            return f"- {step.name}: {_description_of(step)} Arguments: {json.dumps(arguments)}"
 
-        known = "\n".join(f"{key}: {shortened(as_text(value), _SHOWN)}" for key, value in call.scope.items())
+        known = "\n".join(f"{key}: {shortened(as_text(value), _MAX_SHOWN)}" for key, value in call.scope.items())
         task = (
             f"{self._task.render(call)}\n\nKnown keys: {', '.join(call.scope)}" if self._task else f"The task:\n{known}"
         )
@@ -177,12 +178,12 @@ class _Supervisor(InRounds):
 
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
         if not rounds:
-            return Decision({"messages": self._briefing(call)})
+            return Decision({"messages": self._opening_messages(call)})
         (max_steps, max_repairs), last = self._limits, rounds[-1].memo
         results = [result for round in rounds for _, result in round.results]
         notes = await self._drop_outdated_answers(call, rounds[-1])
         messages = _messages(rounds) + notes
-        if last.get("is_done") or (self._goes_on and len(results) >= max_steps):
+        if last.get("is_done") or (self._continues_at_cap and len(results) >= max_steps):
             if not self._summarises:
                 return results[-1] if results else None
             request = "The work has ended. In plain words, not JSON, sum up its outcome for whoever set the task."
@@ -203,7 +204,7 @@ class _Supervisor(InRounds):
                 # The model may still say that it is done after its last step, but not begin another.
                 return Decision({"messages": notes, "is_over": True})
             if step:
-                self._give(call, step, arguments)
+                self._write_arguments(call, step, arguments)
         except InvalidAnswer as error:
             request = printable(f"That cannot be done: {error} Choose again.")
             memo = {
@@ -215,7 +216,7 @@ class _Supervisor(InRounds):
             )
         if step is None:
             return Decision({"messages": [*notes, said], "is_done": True})
-        return Decision({"messages": [*notes, said], "shown": self._standing_answers(call, step)}, [(step, None)])
+        return Decision({"messages": [*notes, said], "shown": self._digests_of_answered(call, step)}, [(step, None)])
 
     def _pick(self, call: Call, reply: str) -> tuple[Step | None, dict[str, Any]]:
         pick, by_name = json_in(reply, fits=lambda value: "agent" in value), {step.name: step for step in self.steps}
@@ -224,7 +225,7 @@ class _Supervisor(InRounds):
             return None, {}
         if name not in by_name or not isinstance(arguments, dict):
             raise InvalidAnswer(f'"agent" must be one of {json.dumps([*by_name, _DONE])}, and "arguments" an object.')
-        parameters = self._open_parameters(call, step := by_name[name])
+        parameters = self._writable_parameters(call, step := by_name[name])
         if unknown := [key for key in arguments if key not in parameters]:
             raise InvalidAnswer(f"You cannot give {name} {unknown[0]!r}. Its arguments are {list(parameters)}.")
         missing = [key for key in step.input_keys if key not in arguments and key not in call.scope]
@@ -238,7 +239,7 @@ def _messages(rounds: list[Round]) -> Messages:
     for memo, results in rounds:
         messages += memo["messages"]
         said = (
-            f"{step.name if step else 'A removed agent'} returned: {shortened(as_text(result), _SHOWN)}"
+            f"{step.name if step else 'A removed agent'} returned: {shortened(as_text(result), _MAX_SHOWN)}"
             for step, result in results
         )
         messages += [{"role": "user", "content": content} for content in said]
@@ -256,7 +257,7 @@ def supervisor(
     result: Literal["last", "summary"] = "last",
     max_repairs: int = 2,
     protect: Names = (),
-    **options: Any,
+    **options: Unpack[CommonOptions],
 ) -> Agent[..., Any]:
     """The model picks the next agent and its arguments, from their descriptions, until it says that it is done.
 
@@ -264,14 +265,15 @@ def supervisor(
     scope, but never a gate's key, another step's output or one in `protect`.
     It also takes the options of `agent`.
     """
+    check_options(supervisor, options, CommonOptions)
     step = _Supervisor(lambda: None, agents, name=name, output_key=output_key, **options)
     if not agents or any(agent.name is None or agent.name.lower() == _DONE for agent in step.steps):
         raise InvalidWorkflow(f"supervisor() needs agents that have names, other than {_DONE!r}; give them name=")
     step._model, step._protected = ModelSource(model), set(checks.texts("protect", protect))
-    if unknown := step._protected.difference(*(_argument_names(each) for each in _within(step))):
+    if unknown := step._protected.difference(*(_argument_names(each) for each in _subtree(step))):
         warn(f"protect= of {name!r} names {sorted(unknown)}, which none of its agents takes; check the spelling")
     step._task = None if prompt is None else Template(f"the prompt of {name!r}", prompt)
     step._limits = checks.count("max_steps", max_steps), checks.count("max_repairs", max_repairs, 0)
     step._summarises = checks.one_of("result", result, "last", "summary") == "summary"
-    step._goes_on = checks.one_of("on_exhausted", on_exhausted, "fail", "continue") == "continue"
+    step._continues_at_cap = checks.one_of("on_exhausted", on_exhausted, "fail", "continue") == "continue"
     return step

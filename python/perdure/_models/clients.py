@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
+import types
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NoReturn
 
@@ -22,6 +24,16 @@ from .tokens import TokenHandler
 
 class Client:
     _api: ClassVar[str]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Gives each of the two clients its own copy of `__init__`, so that an error about an argument names it."""
+        super().__init_subclass__(**kwargs)
+        if Client in cls.__bases__:
+            shared = Client.__init__
+            own = types.FunctionType(shared.__code__, shared.__globals__, None, shared.__defaults__)
+            functools.update_wrapper(own, shared)
+            own.__kwdefaults__, own.__qualname__ = shared.__kwdefaults__, f"{cls.__name__}.__init__"
+            cls.__init__ = own  # type: ignore[method-assign]
 
     def __init__(
         self,

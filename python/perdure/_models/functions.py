@@ -22,7 +22,7 @@ from .replies import ChatReply
 
 async def ask_function(waiter: Waiter, function: Callable[..., Any], messages: Messages, tools: Tools) -> ChatReply:
     call = partial(function, checked(messages), **({"tools": copied(tools)} if _takes_tools(function) else {}))
-    reply = await without_blocking(waiter, call)
+    reply = await call_without_blocking(waiter, call)
     if isinstance(reply, str):
         return ChatReply(reply)
     if isinstance(reply, ChatReply):
@@ -31,10 +31,10 @@ async def ask_function(waiter: Waiter, function: Callable[..., Any], messages: M
     raise ModelError(f"the model {name} must return a str or a ChatReply, not {type(reply).__name__}")
 
 
-async def without_blocking(waiter: Waiter, call: partial[Any]) -> Any:
+async def call_without_blocking(waiter: Waiter, call: partial[Any]) -> Any:
     """Calls a user's function, sync or async, that may take long."""
     is_blocking = isinstance(waiter, LoopWaiter) and not is_async(call)
-    result = await _off_the_loop(waiter, call) if is_blocking else call()
+    result = await _call_on_thread(waiter, call) if is_blocking else call()
     return await waiter.resolve(result) if isinstance(result, Awaitable) else result
 
 
@@ -42,7 +42,7 @@ def _takes_tools(function: Callable[..., Any]) -> bool:
     return parameter_kinds(function).get("tools") in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
-async def _off_the_loop(waiter: Waiter, call: Callable[[], Any]) -> Any:
+async def _call_on_thread(waiter: Waiter, call: Callable[[], Any]) -> Any:
     """Not `asyncio.to_thread`, whose pool holds the interpreter's exit for a call that hangs."""
     import asyncio
     from concurrent.futures import Future

@@ -1,7 +1,5 @@
 """The base of users' own planners."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
@@ -14,8 +12,9 @@ from .._calls.call import Call
 from .._calls.context import Context, context_of
 from .._runs.questions import PendingResponse
 from .._runs.scope import Scope
+from .._steps.options import OptionsWithOutputKey, Unpack, check_options
 from .._steps.step import Step, StepLike
-from .rounds import Decision, InRounds, Round
+from .rounds import Decision, PlannerBase, Round
 
 
 @public
@@ -45,13 +44,16 @@ class Turn:
 
 
 @public
-class Planner(InRounds):
+class Planner(PlannerBase):
     """Subclass it and write `plan`. Keep what must last in `turn.state`, not on `self`, which all runs share.
 
     It takes the options of `agent`, and is named after its class.
     """
 
-    def __init__(self, *steps: StepLike, name: str | None = None, max_rounds: int = 100, **options: Any) -> None:
+    def __init__(
+        self, *steps: StepLike, name: str | None = None, max_rounds: int = 100, **options: Unpack[OptionsWithOutputKey]
+    ) -> None:
+        check_options(Planner.__init__, options, OptionsWithOutputKey)
         if type(self).plan is Planner.plan:
             raise InvalidArgument(f"{type(self).__name__} has no plan(self, turn) method; write one")
         super().__init__(self.plan, steps, name=name or type(self).__name__, **options)
@@ -74,9 +76,9 @@ class Planner(InRounds):
             return chosen.result if isinstance(chosen, Done) else chosen
         self._check_cap(call, len(rounds), self.max_rounds, "max_rounds")
         picks = chosen if isinstance(chosen, list | tuple) else [chosen]
-        return Decision(turn.state, [(self._step(pick), None) for pick in picks])
+        return Decision(turn.state, [(self._find_step(pick), None) for pick in picks])
 
-    def _step(self, pick: Any) -> Step:
+    def _find_step(self, pick: Any) -> Step:
         if isinstance(pick, str):
             found = [step for step in self.steps if step.name == pick]
         else:

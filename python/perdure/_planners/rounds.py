@@ -30,7 +30,7 @@ class Decision:
     picks: Sequence[tuple[Step, Any]] = field(default=())
 
 
-class InRounds(Agent[..., Any]):
+class PlannerBase(Agent[..., Any]):
     """`_decide` returns a `Decision`, or anything else as the result. The agent's options apply to each round."""
 
     _kind = "planner"

@@ -6,12 +6,32 @@ import enum
 import numbers
 from collections.abc import Iterable, Mapping
 from datetime import date, time
-from typing import Any
+from typing import Any, TypedDict
 
-from .._base.checks import text, texts
+from .._base.checks import Duration, Names, text, texts
 from .._base.errors import InvalidArgument
 
 Tables = Iterable[str] | Mapping[str, Iterable[str] | None] | None
+
+
+class RetrieverOptions(TypedDict, total=False):
+    """The keyword arguments of `SqlRetriever`, which `from_sqlalchemy` passes on."""
+
+    tables: Tables
+    exclude: Names
+    row_filters: Mapping[str, str] | None
+    max_retries: int
+    max_rows: int
+    timeout: Duration
+    instructions: str | None
+    examples: Iterable[Any]
+    schemas: Names
+    functions: Names
+    descriptions: Mapping[str, str] | None
+    samples: int
+    schema_budget: int
+    max_bytes: int
+    prompt: str | None
 
 
 def tables(given: Tables) -> list[tuple[str, list[str] | None]] | None:

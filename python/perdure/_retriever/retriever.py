@@ -18,6 +18,8 @@ from .._base.urls import url_text
 from .._bridge import Waiter, blocking, loop_waiter
 from .._models import ask, check_model
 from .._steps.agent import Agent
+from .._steps.options import OptionsWithName, Unpack, check_options
+from .._steps.tools import Tool, ToolOptions
 from .._stores.builtin import SqlStore
 from . import arguments
 from .step import RetrievalAgent
@@ -25,8 +27,6 @@ from .tool import SqlTool
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-    from .._steps.tools import Tool
 
 Params = Mapping[str, Any] | None
 
@@ -92,12 +92,17 @@ class SqlRetriever:
         )
 
     @classmethod
-    def from_sqlalchemy(cls, base: Any, database: Any, model: Any, **options: Any) -> Self:
+    def from_sqlalchemy(
+        cls, base: Any, database: Any, model: Any, **options: Unpack[arguments.RetrieverOptions]
+    ) -> Self:
         """Only what the entity model maps is visible, with its relationships, comments and docstrings."""
         from . import entities
 
+        # A subclass's constructor may take options of its own.
+        if cls.__init__ is SqlRetriever.__init__:
+            check_options(cls.from_sqlalchemy, options, arguments.RetrieverOptions)
         tables, descriptions, relationships = entities.read(base)
-        if (chosen := arguments.tables(options.pop("tables", None))) is not None:
+        if (chosen := arguments.tables(options.get("tables"))) is not None:
             unmapped = [name for name, _ in chosen if name not in tables]
             unmapped += [
                 f"{name}.{c}" for name, columns in chosen for c in columns or () if c not in tables.get(name, ())
@@ -105,8 +110,9 @@ class SqlRetriever:
             if unmapped:
                 raise InvalidArgument(f"tables= names {unmapped[0]!r}, which the entity model does not have")
             tables = {name: [c for c in tables[name] if columns is None or c in columns] for name, columns in chosen}
-        descriptions |= options.pop("descriptions", None) or {}
-        return cls(database, model, tables=tables, descriptions=descriptions, _relationships=relationships, **options)
+        options["tables"] = tables
+        options["descriptions"] = {**descriptions, **(options.get("descriptions") or {})}
+        return cls(database, model, _relationships=relationships, **options)
 
     def __repr__(self) -> str:
         return f"SqlRetriever({self._core.address()!r})"
@@ -147,16 +153,22 @@ class SqlRetriever:
         await loop_waiter().call(self._core.reset, True)
 
     def as_agent(
-        self, input_key: str, output_key: str, params: Callable[..., Params] | None = None, **options: Any
+        self,
+        input_key: str,
+        output_key: str,
+        params: Callable[..., Params] | None = None,
+        **options: Unpack[OptionsWithName],
     ) -> Agent[..., Retrieval]:
         """A step that answers the question under `input_key`. `params` binds from the scope, as an agent does.
 
         It takes the options of `agent`, and is named after `output_key`.
         """
+        check_options(self.as_agent, options, OptionsWithName)
         return RetrievalAgent(self, input_key, output_key, params, options)
 
-    def as_tool(self, params: Callable[..., Params] | None = None, **options: Any) -> Tool:
+    def as_tool(self, params: Callable[..., Params] | None = None, **options: Unpack[ToolOptions]) -> Tool:
         """A tool for an `LlmAgent`. `params` binds from the scope, and is never the model's choice."""
+        check_options(self.as_tool, options, ToolOptions)
         return SqlTool(self, params, **options)
 
     async def _describe(self, waiter: Waiter, question: str | None, params: Params) -> str:

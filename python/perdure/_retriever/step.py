@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._base.checks import text
@@ -23,13 +23,12 @@ class RetrievalAgent(Agent[..., Retrieval]):
         input_key: str,
         output_key: str,
         params: Callable[..., Any] | None,
-        options: dict[str, Any],
+        options: Mapping[str, Any],
     ) -> None:
-        defaults: dict[str, Any] = {
-            "name": text("output_key", output_key),
-            "description": "Answers a question from the database.",
-        }
-        super().__init__(retriever.retrieve, output_key=output_key, **defaults | options)
+        given: dict[str, Any] = {"name": text("output_key", output_key), **options}
+        # The docstring of `retrieve` is written for programmers, so it must not become the description.
+        given["description"] = given.get("description") or "Answers a question from the database."
+        super().__init__(retriever.retrieve, output_key=output_key, **given)
         self._retriever, self._input_key = retriever, text("input_key", input_key)
         self._params = None if params is None else Callback("params=", params, offers_scope=True)
 

@@ -10,13 +10,13 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-_CLOCK = re.compile(r"(\d+):(\d\d):(\d\d)(?:\.(\d{1,6}))?(?:([+-])(\d\d)(?::(\d\d))?(?::(\d\d))?)?")
+_TIME = re.compile(r"(\d+):(\d\d):(\d\d)(?:\.(\d{1,6}))?(?:([+-])(\d\d)(?::(\d\d))?(?::(\d\d))?)?")
 # As psycopg counts them.
 _DAYS = {"year": 365, "mon": 30, "day": 1}
 
 
-def _clock(text: str) -> tuple[int, int, int, int, timezone | None]:
-    if not (match := _CLOCK.fullmatch(text)):
+def _time_parts(text: str) -> tuple[int, int, int, int, timezone | None]:
+    if not (match := _TIME.fullmatch(text)):
         raise ValueError(text)
     hours, minutes, seconds, fraction, sign, *offset = match.groups("")
     shift = sum(int(part or 0) * size for part, size in zip(offset, (3600, 60, 1), strict=True))
@@ -26,7 +26,7 @@ def _clock(text: str) -> tuple[int, int, int, int, timezone | None]:
 
 def _datetime(text: str) -> datetime:
     day, _, clock = text.partition(" ")
-    return datetime.combine(date.fromisoformat(day), time(*_clock(clock)))
+    return datetime.combine(date.fromisoformat(day), time(*_time_parts(clock)))
 
 
 def _interval(text: str) -> timedelta:
@@ -36,7 +36,7 @@ def _interval(text: str) -> timedelta:
         sum(int(count) * _DAYS[unit.rstrip("s")] for count, unit in zip(words[::2], words[1::2], strict=False))
     )
     if len(words) % 2:
-        hours, minutes, seconds, microseconds, _ = _clock(words[-1].lstrip("+-"))
+        hours, minutes, seconds, microseconds, _ = _time_parts(words[-1].lstrip("+-"))
         clock = timedelta(hours=hours, minutes=minutes, seconds=seconds, microseconds=microseconds)
         total += -clock if words[-1].startswith("-") else clock
     return total
@@ -45,7 +45,7 @@ def _interval(text: str) -> timedelta:
 _READERS: dict[str, Callable[[str], Any]] = {
     "decimal": Decimal,
     "date": date.fromisoformat,
-    "time": lambda text: time(*_clock(text)),
+    "time": lambda text: time(*_time_parts(text)),
     "datetime": _datetime,
     "interval": _interval,
     "uuid": UUID,

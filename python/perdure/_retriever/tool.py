@@ -13,11 +13,11 @@ from .._steps.tools import Approval, Tool
 from .protocols import Retriever
 
 
-class SqlTool(Tool):
+class SqlTool(Tool[..., Any]):
     _can_wait_on_loop = True
 
     def __init__(
-        self, retriever: Retriever, params: Callable[..., Any] | None, approval: Approval = False, **options: Any
+        self, retriever: Retriever, params: Callable[..., Any] | None, approval: Approval | None = False, **options: Any
     ) -> None:
         def ask_database(question: str) -> Any:
             """Answers a question from the database, with rows.
@@ -31,7 +31,7 @@ class SqlTool(Tool):
         self._retriever, self._approval = retriever, approval
         self._params = None if params is None else Callback("params=", params, offers_scope=True)
 
-    async def _use(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
+    async def _invoke(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
         params = await self._params(call) if self._params else None
         try:
             return await self._retriever._retrieve(

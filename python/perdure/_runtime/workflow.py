@@ -1,7 +1,5 @@
 """Workflows, and running them."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
@@ -81,12 +79,12 @@ class Workflow(WorkflowStep):
         }
         self._program = Program(self)
 
-    def named(self, name: str, *, renamed_from: Names = None) -> Self:
+    def named(self, name: str, *, renamed_from: Names = None) -> "Self":
         other = super().named(name, renamed_from=renamed_from)
         other._program = Program(other)
         return other
 
-    def _on(self, store: Store) -> Self:
+    def _on(self, store: Store) -> "Self":
         other = copy.copy(self)
         other._store = store
         return other

@@ -1,12 +1,9 @@
 """Agents: the steps that run the user's functions."""
 
-from __future__ import annotations
-
 import functools
 import types
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from .. import _core
 from .._base import checks
@@ -19,7 +16,6 @@ from .._base.errors import (
     InvalidArgument,
     InvalidWorkflow,
     MissingArgument,
-    StepTimeout,
     TransactionError,
     UnstorableValue,
     revive,
@@ -32,45 +28,29 @@ from .._calls.failures import CannotRead
 from .._calls.host import PlainAgent
 from .._runs.questions import PendingResponse, draft, take_answer
 from .._values import encode
+from .options import AgentOptions, Unpack, check_options
+from .options import Retry as Retry
 from .step import Step, StepLike
 from .wrapping import INHERITED, function_name, inherited_options, is_method, is_step, wrapper_name
 
 if TYPE_CHECKING:
+    import typing_extensions
     from typing_extensions import Self
 
-P = ParamSpec("P")
-R = TypeVar("R", covariant=True)
+    # The defaults let a program write plain `Agent` or `Tool` as a type. `typing` has them only from Python 3.13.
+    P = typing_extensions.ParamSpec("P", default=...)
+    R = typing_extensions.TypeVar("R", covariant=True, default=Any)
+
+    class Method(Protocol[P, R]):
+        """A function whose first parameter is named `self`. Reading its agent from an instance binds that."""
+
+        def __call__(this, /, self: Any, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+else:
+    P = ParamSpec("P")
+    R = TypeVar("R", covariant=True)
+Q = ParamSpec("Q")
 T = TypeVar("T")
-
-_MAX_BACKOFF = 60
-
-
-@public
-@dataclass(frozen=True)
-class Retry:
-    """Up to `attempts` calls in all. The pause starts at `backoff` and doubles up to `max_backoff`."""
-
-    attempts: int = 3
-    backoff: Duration = 0.5
-    max_backoff: Duration = _MAX_BACKOFF
-    on: type[BaseException] | tuple[type[BaseException], ...] = Exception
-
-    def __post_init__(self) -> None:
-        self._settings()
-
-    def _settings(self) -> dict[str, Any]:
-        classes = self.on if isinstance(self.on, tuple) else (self.on,)
-        if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
-            raise InvalidArgument(f"Retry's on= must be an exception class or a tuple of them, not {self.on!r}")
-        backoff, longest = checks.millis("backoff", self.backoff), checks.millis("max_backoff", self.max_backoff)
-        return {
-            "retries": checks.count("attempts", self.attempts) - 1,
-            "backoff": backoff,
-            # The default limit must not shorten a longer first pause.
-            "max_backoff": max(longest, backoff) if self.max_backoff == _MAX_BACKOFF else longest,
-            "retry_timeouts": issubclass(StepTimeout, classes),
-        }
-
 
 _NO_RETRY = Retry(attempts=1)
 
@@ -168,9 +148,11 @@ class Agent(Step, Generic[P, R]):
         return result
 
     @overload
-    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    def __get__(self, instance: None, owner: type | None = None) -> "Self": ...
     @overload
-    def __get__(self, instance: object, owner: type | None = None) -> Agent[..., R]: ...
+    def __get__(self: "Method[Q, T]", instance: object, owner: type | None = None) -> "Agent[Q, T]": ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> "Agent[..., R]": ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """A method's agent is bound to the instance from which it is read."""
         is_bound = instance is not None and self._is_function and is_method(self._body.function)
@@ -211,15 +193,18 @@ class Agent(Step, Generic[P, R]):
         return "retryable" if isinstance(error, self._retry.on) else "final"
 
     async def _run(self, call: Call) -> _core.Reply:
+        return await self._attempt(call, self._work)
+
+    async def _attempt(self, call: Call, produce: Callable[[Call], Awaitable[Any]]) -> _core.Reply:
         if missing := self._reason_to_skip(call):
             return _core.Reply.skipped(missing)
 
         async def work() -> _core.Reply:
-            return self._finish(call, await self._work(call))
+            return self._finish(call, await produce(call))
 
-        return await self._transacting(call, work)
+        return await self._in_transaction(call, work)
 
-    async def _transacting(self, call: Call, work: Callable[[], Awaitable[_core.Reply]]) -> _core.Reply:
+    async def _in_transaction(self, call: Call, work: Callable[[], Awaitable[_core.Reply]]) -> _core.Reply:
         if self._transaction is None:
             return await work()
         from .._calls.transactions import transact
@@ -237,15 +222,15 @@ class Agent(Step, Generic[P, R]):
             await self._compensate.about(call, call.decode(result), self._body.bound)
             return _core.Reply.done(encode(None, self.name), [])
 
-        return await self._transacting(call, work)
+        return await self._in_transaction(call, work)
 
     def _finish(self, call: Call, result: Any) -> _core.Reply:
         if isinstance(result, PendingResponse):
             question = draft(result.id, result.prompt, result._answer_type, result.data)
             return _core.Reply.ask(question, call.writes())
-        return _core.Reply.done(self._stored(result), call.writes())
+        return _core.Reply.done(self._encode_result(result), call.writes())
 
-    def _stored(self, result: Any) -> _core.Blob:
+    def _encode_result(self, result: Any) -> _core.Blob:
         return encode(result, self.output_key or self.name)
 
     async def _accept(self, call: Call, answer: _core.Blob, type_name: str | None) -> _core.Reply:
@@ -266,36 +251,10 @@ async def _async_function(*args: Any, **kwargs: Any) -> None: ...
 
 
 @overload
-def agent(
-    fn: Callable[P, T],
-    *,
-    name: str | None = None,
-    output_key: str | None = None,
-    optional: bool = False,
-    retry: Retry | None = None,
-    timeout: Duration | None = None,
-    on_error: Callable[..., Any] | None = None,
-    transaction: Callable[[], Any] | None = None,
-    compensate: Callable[..., Any] | None = None,
-    description: str | None = None,
-    renamed_from: Names = None,
-) -> Agent[P, T]: ...
+def agent(fn: Callable[P, T], **options: Unpack[AgentOptions]) -> "Agent[P, T]": ...
 @overload
-def agent(
-    fn: None = None,
-    *,
-    name: str | None = None,
-    output_key: str | None = None,
-    optional: bool = False,
-    retry: Retry | None = None,
-    timeout: Duration | None = None,
-    on_error: Callable[..., Any] | None = None,
-    transaction: Callable[[], Any] | None = None,
-    compensate: Callable[..., Any] | None = None,
-    description: str | None = None,
-    renamed_from: Names = None,
-) -> Callable[[Callable[P, T]], Agent[P, T]]: ...
-def agent(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
+def agent(fn: None = None, **options: Unpack[AgentOptions]) -> "Callable[[Callable[P, T]], Agent[P, T]]": ...
+def agent(fn: Callable[..., Any] | None = None, **options: Unpack[AgentOptions]) -> Any:
     """Makes a function a step, as a decorator or a plain call.
 
     Its parameters are read from the scope by name, and its result is written under `output_key`. With `optional`
@@ -304,6 +263,7 @@ def agent(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
     agent gets as `ctx.tx`, whose writes commit together with the step's checkpoint. Where `fn` wraps another agent,
     the options that are not given here are that agent's.
     """
+    check_options(agent, options, AgentOptions)
     return functools.partial(Agent, **options) if fn is None else Agent(fn, **options)
 
 

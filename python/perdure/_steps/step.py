@@ -1,7 +1,5 @@
 """What all steps have in common."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
@@ -42,7 +40,7 @@ class Step:
     def __repr__(self) -> str:
         return f"<{self._kind} {self.name!r}>" if self.name else f"<{self._kind}>"
 
-    def named(self, name: str, *, renamed_from: Names = None) -> Self:
+    def named(self, name: str, *, renamed_from: Names = None) -> "Self":
         """A copy under another name, to use the step twice in one workflow."""
         other = copy.copy(self)
         other.name, other._renamed_from = text("name", name), texts("renamed_from", renamed_from)

@@ -1,7 +1,5 @@
 """Tools: agents whose arguments come from a model."""
 
-from __future__ import annotations
-
 import functools
 import json
 import re
@@ -9,7 +7,7 @@ import threading
 import typing
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, overload
 
 from .. import _core
 from .._answers import build, schema_of
@@ -24,25 +22,40 @@ from .._text import as_text, shortened
 from .._values import encode
 from .._values.limits import limits
 from .._values.pydantic_fields import default_value
-from .agent import Agent
+from .agent import Agent, P, Q, R, T
+from .options import AgentOptions, Unpack, check_options
 from .wrapping import INHERITED, hidden_steps
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from .agent import Method
 
 Spec = dict[str, Any]
 Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 
 _SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters|Returns:|Raises:|:param|:return)", re.MULTILINE)
 # The calls under way of tools for which nobody has said whether they need approval.
-_unapproved: dict[Call, Tool] = {}
+_unapproved: dict[Call, "Tool"] = {}
+
+
+class ToolOptions(AgentOptions, total=False):
+    """All the options of `tool`."""
+
+    approval: Approval | None
 
 
 @public
-class Tool(Agent[..., Any]):
+class Tool(Agent[P, R]):
     """Make one with `tool`."""
 
     #: None if nobody has said whether it needs approval.
     _approval: Approval | None
 
-    def __init__(self, fn: Callable[..., Any], *, approval: Approval | None = None, **options: Any) -> None:
+    def __init__(
+        self, fn: Callable[P, R], *, approval: Approval | None = None, **options: Unpack[AgentOptions]
+    ) -> None:
+        check_options(Tool.__init__, options, AgentOptions)
         self._approval = approval
         super().__init__(fn, **options)
         if options.get("optional"):
@@ -58,18 +71,28 @@ class Tool(Agent[..., Any]):
             if step._options.get("approval"):
                 raise self._approval_lost(step)
 
-    def _approval_lost(self, inner: Tool) -> InvalidWorkflow:
+    def _approval_lost(self, inner: "Tool") -> InvalidWorkflow:
         return InvalidWorkflow(
             f"the tool {self.name!r} calls {inner.name!r}, whose approval nobody would be asked for; give "
             f"{self.name!r} an approval= of its own, or wrap {inner.name!r} with functools.wraps or partial"
         )
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if self._approval and (caller := self._unapproved_caller()):
             raise caller._approval_lost(self)
         return super().__call__(*args, **kwargs)
 
-    def _unapproved_caller(self) -> Tool | None:
+    if TYPE_CHECKING:
+        # These repeat the overloads of `Agent`, because a method's tool is still a `Tool` once it is bound.
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(self: Method[Q, T], instance: object, owner: type | None = None) -> "Tool[Q, T]": ...
+        @overload
+        def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]": ...
+        def __get__(self, instance: object, owner: type | None = None) -> Any: ...
+
+    def _unapproved_caller(self) -> "Tool | None":
         """The tool that is calling this one in a way that could not be seen when the workflow was built."""
         if call := current_call.get():
             return _unapproved.get(call)
@@ -107,7 +130,7 @@ class Tool(Agent[..., Any]):
         """What the model can call through this step."""
         return [self._spec()]
 
-    def _check(self, name: str, arguments: dict[str, Any]) -> None:
+    def _check_arguments(self, name: str, arguments: dict[str, Any]) -> None:
         """Raises `InvalidAnswer`."""
         build(self._arguments_type, arguments)
 
@@ -116,12 +139,12 @@ class Tool(Agent[..., Any]):
         return []
 
     async def _run(self, call: Call) -> _core.Reply:
-        if call.task.argument is None:
+        if (stored := call.task.argument) is None:
             raise InvalidWorkflow(f"{self.name!r} is a tool; give it to an LlmAgent in tools=")
-        request = call.decode(call.task.argument)
+        request = call.decode(stored)
         name, arguments = request["name"], request["arguments"]
         try:
-            values = self._values(arguments)
+            values = self._build_arguments(arguments)
         except InvalidAnswer as error:  # The tool has changed since the model asked for it.
             return _core.Reply.declined(encode(printable(f"Error: {error}"), name))
         # Once a person has been asked, their answer counts even if the rule or the tool's name has changed since.
@@ -133,8 +156,16 @@ class Tool(Agent[..., Any]):
             if_changed: Literal["ask", "accept"] = "accept" if asked_as else "ask"
             if not context_of(call).ask(asked_as or self.name, prompt, bool, data=data, if_changed=if_changed):
                 return _core.Reply.declined(encode("A person declined this call. Do not try it again.", name))
+
+        async def invoke(call: Call) -> Any:
+            # An approval function, or a try whose transaction was rolled back, may have changed the values in place.
+            is_untouched = not callable(self._approval) and self._transaction is None
+            return await self._invoke(
+                call, name, values if is_untouched else self._build_arguments(call.decode(stored)["arguments"])
+            )
+
         try:
-            return await super()._run(call)
+            return await self._attempt(call, invoke)
         except ToolError as error:
             return _core.Reply.declined(encode(f"Error: {error}", name))
 
@@ -150,20 +181,16 @@ class Tool(Agent[..., Any]):
             return bool(await call.invoke(self._approval, bound | values))
         return bool(self._approval)
 
-    def _stored(self, result: Any) -> _core.Blob:
+    def _encode_result(self, result: Any) -> _core.Blob:
         """The tool has had its effect, so a result that cannot be stored is kept as the text that the model sees."""
         try:
-            return super()._stored(result)
+            return super()._encode_result(result)
         except UnstorableValue as error:
             log("WARNING", f"the result of the tool {self.name!r} is kept as text. {error}")
             # A character takes up to four bytes, and the note on what is cut takes some too.
-            return super()._stored(shortened(as_text(result), max(limits.max_bytes // 4 - 50, 0)))
+            return super()._encode_result(shortened(as_text(result), max(limits.max_bytes // 4 - 50, 0)))
 
-    async def _work(self, call: Call) -> Any:
-        assert call.task.argument
-        return await self._use(call, **call.decode(call.task.argument))
-
-    def _values(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _build_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Never from the scope: an argument that the model leaves out gets its default."""
         # A call that format 1 recorded may repeat what a partial binds.
         bound = self._body.bound
@@ -174,8 +201,8 @@ class Tool(Agent[..., Any]):
         parameters = (p for p, is_context in self._body.parameters if not is_context and p.default is not p.empty)
         return {p.name: default_value(p.default) for p in parameters if p.name not in values} | values
 
-    async def _use(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
-        args, kwargs = self._body.bind(call, self._values(arguments), passes_rest=False)
+    async def _invoke(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
+        args, kwargs = self._body.bind(call, arguments, passes_rest=False)
         if self._approval is None:
             _unapproved[call] = self
         try:
@@ -184,11 +211,20 @@ class Tool(Agent[..., Any]):
             _unapproved.pop(call, None)
 
 
-def tool(fn: Callable[..., Any] | None = None, *, approval: Approval | None = None, **options: Any) -> Any:
+@overload
+def tool(fn: Callable[P, T], *, approval: Approval | None = None, **options: Unpack[AgentOptions]) -> Tool[P, T]: ...
+@overload
+def tool(
+    fn: None = None, *, approval: Approval | None = None, **options: Unpack[AgentOptions]
+) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
+def tool(
+    fn: Callable[..., Any] | None = None, *, approval: Approval | None = None, **options: Unpack[AgentOptions]
+) -> Any:
     """Makes a typed function a tool, as a decorator or a plain call. It takes the options of `agent`.
 
     With `approval`, or where that function of the arguments is true, a person is asked before each call.
     """
+    check_options(tool, options, AgentOptions)
     if fn is None:
         return functools.partial(tool, approval=approval, **options)
     made = Tool(fn, approval=approval, **options)

@@ -17,7 +17,7 @@ from .._runs.questions import QuestionDraft, draft, schema_of, stored_default, t
 from .step import Step
 
 
-class _Timed(Step):
+class _TimedWait(Step):
     """A wait that may end with a default."""
 
     output_key: str
@@ -32,22 +32,30 @@ class _Timed(Step):
         return _core.Reply.done(self._default_value, [])
 
 
-class _Human(_Timed):
+class _Human(_TimedWait):
     _kind = "human"
     _call_kinds = ("prompt", "accept", "default")
-    _wording: Template | Callback
+    _prompt_source: Template | Callback
     _answer_type: Any
     _show: list[str]
 
     @property
     def input_keys(self) -> list[str]:
         return [
-            *(self._wording.keys if isinstance(self._wording, Template) else self._wording.required_keys),
+            *(
+                self._prompt_source.keys
+                if isinstance(self._prompt_source, Template)
+                else self._prompt_source.required_keys
+            ),
             *self._show,
         ]
 
     async def _draft(self, call: Call) -> QuestionDraft:
-        prompt = self._wording.render(call) if isinstance(self._wording, Template) else await self._wording(call)
+        prompt = (
+            self._prompt_source.render(call)
+            if isinstance(self._prompt_source, Template)
+            else await self._prompt_source(call)
+        )
         for key in self._show:
             if key not in call.scope:
                 raise missing_argument(call, key)
@@ -83,10 +91,10 @@ def human(
     step = _Human(output_key if name is None else name, renamed_from, output_key)
     step._answer_type, step._types, step._show = answer_type, [answer_type], checks.texts("show", show)
     if isinstance(prompt, str):
-        step._wording = Template(f"the prompt of {output_key!r}", prompt)
+        step._prompt_source = Template(f"the prompt of {output_key!r}", prompt)
     else:
-        step._wording = Callback(f"the prompt of {output_key!r}", prompt)
-        step._callbacks = {"prompt": [step._wording], "accept": [step._wording]}
+        step._prompt_source = Callback(f"the prompt of {output_key!r}", prompt)
+        step._callbacks = {"prompt": [step._prompt_source], "accept": [step._prompt_source]}
     schema_of(answer_type)  # A type that no form can ask for is refused now.
     step._set_timeout(timeout, default, answer_type)
     return step
@@ -103,7 +111,7 @@ def sleep(duration: Duration, *, name: str | None = None, renamed_from: Names = 
     return step
 
 
-class _WaitFor(_Timed):
+class _WaitFor(_TimedWait):
     _kind = "wait_for"
     _call_kinds = ("default",)
 

@@ -20,7 +20,7 @@ _CONCLUSION = re.compile(
     r"(\b(final|corrected|revised)( \w+)?|\bcorrection|(\A|[\n.!?])\W*(so,? )?(the |my )?answer)( is)?\W*(json\s*)?\Z",
     re.IGNORECASE,
 )
-_MOST_CANDIDATES = 50
+_MAX_CANDIDATES = 50
 _BROKEN = object()
 
 
@@ -41,7 +41,7 @@ def json_in(reply: str, openers: str = "{", fits: Callable[[Any], bool] = lambda
 def _json_candidates(text: str, openers: str) -> Iterator[_Candidate]:
     resume = 0
     opener = re.compile(f"[{re.escape(openers)}]")
-    for _ in range(_MOST_CANDIDATES):
+    for _ in range(_MAX_CANDIDATES):
         if not (found := opener.search(text, resume)):
             return
         start = found.start()

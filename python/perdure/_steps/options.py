@@ -1,0 +1,102 @@
+"""The options of an agent, for the calls that take them as `**options`."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from .._base import checks
+from .._base.checks import Duration, Names
+from .._base.errors import InvalidArgument, StepTimeout
+from .._base.public import public
+
+if sys.version_info >= (3, 11):
+    from typing import Unpack as Unpack
+elif TYPE_CHECKING:
+    from typing_extensions import Unpack as Unpack
+else:
+
+    class Unpack:
+        """Lets Python 3.10, whose `typing` has no `Unpack`, evaluate the annotations that use it."""
+
+        def __class_getitem__(cls, options: object) -> object:
+            return Any
+
+
+_MAX_BACKOFF = 60
+
+
+@public
+@dataclass(frozen=True)
+class Retry:
+    """Up to `attempts` calls in all. The pause starts at `backoff` and doubles up to `max_backoff`."""
+
+    attempts: int = 3
+    backoff: Duration = 0.5
+    max_backoff: Duration = _MAX_BACKOFF
+    on: type[BaseException] | tuple[type[BaseException], ...] = Exception
+
+    def __post_init__(self) -> None:
+        self._settings()
+
+    def _settings(self) -> dict[str, Any]:
+        classes = self.on if isinstance(self.on, tuple) else (self.on,)
+        if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+            raise InvalidArgument(f"Retry's on= must be an exception class or a tuple of them, not {self.on!r}")
+        backoff, longest = checks.millis("backoff", self.backoff), checks.millis("max_backoff", self.max_backoff)
+        return {
+            "retries": checks.count("attempts", self.attempts) - 1,
+            "backoff": backoff,
+            # The default limit must not shorten a longer first pause.
+            "max_backoff": max(longest, backoff) if self.max_backoff == _MAX_BACKOFF else longest,
+            "retry_timeouts": issubclass(StepTimeout, classes),
+        }
+
+
+# A call cannot have an option both as a named parameter and in `**options`. So `name` and `output_key`, which some
+# calls have as parameters, are added separately.
+class CommonOptions(TypedDict, total=False):
+    """The options of `agent`, apart from `name` and `output_key`."""
+
+    optional: bool
+    retry: Retry | None
+    timeout: Duration | None
+    on_error: Callable[..., Any] | None
+    transaction: Callable[[], Any] | None
+    compensate: Callable[..., Any] | None
+    description: str | None
+    renamed_from: Names
+
+
+class OptionsWithName(CommonOptions, total=False):
+    """The options of `agent`, apart from `output_key`."""
+
+    name: str | None
+
+
+class OptionsWithOutputKey(CommonOptions, total=False):
+    """The options of `agent`, apart from `name`."""
+
+    output_key: str | None
+
+
+class AgentOptions(OptionsWithName, OptionsWithOutputKey, total=False):
+    """All the options of `agent`."""
+
+
+def check_options(function: Callable[..., Any], given: Mapping[str, object], accepted: type) -> None:
+    """Refuses a keyword that the `accepted` TypedDict lacks, in the name of the public function that was given it.
+
+    Python's own error would name the inner constructor to which the keyword is passed on.
+    """
+    if unknown := [key for key in given if key not in accepted.__annotations__]:
+        import difflib
+        import inspect
+
+        parameters = inspect.signature(function).parameters.values()
+        named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name != "self"]
+        known = [*named, *accepted.__annotations__]
+        close = difflib.get_close_matches(unknown[0].lower(), known, 1)
+        fix = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(known)}"
+        call = function.__qualname__.removesuffix(".__init__")
+        raise InvalidArgument(f"{call}() got an unexpected keyword argument {unknown[0]!r}; {fix}")
