@@ -1,4 +1,4 @@
-"""`ctx.ask`: finds the earlier question that a call of it means, and acts on what became of that."""
+"""Matches a call of `ctx.ask` to a question that was asked earlier, and returns its answer or pauses."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def answer_to(
     default: _core.Blob | None,
     accepts_changes: bool,
 ) -> Any:
-    """Raises `Pause` while there is none."""
+    """Returns the answer to the question, or its default once it has expired. Raises `Pause` while it is open."""
     name = question[0] or ""
     earlier = call.task.questions(name)
     found = next((asked for asked in reversed(earlier) if not _difference(call, asked, question)), None)
@@ -57,7 +57,7 @@ def answer_to(
 
 
 def _difference(call: Call, asked: dict[str, Any], question: QuestionDraft) -> str | None:
-    """The part of what a person is shown that differs, if any does."""
+    """Names the part in which two questions differ, or returns None if a person would see the same."""
     _, prompt, data, schema, _ = question
     if asked["prompt"] != prompt:
         return "prompt"
@@ -79,7 +79,10 @@ def _is_same(call: Call, before: _core.Blob, now: _core.Blob) -> bool:
 
 
 def _normalised(schema: Any, keyword: str = "") -> str:
-    """Choices that were made from a set have another order in each process."""
+    """The schema as text that does not depend on the order of its choices.
+
+    Choices that were made from a set have another order in each process.
+    """
     if isinstance(schema, dict):
         return str(sorted((key, _normalised(value, key)) for key, value in schema.items()))
     if isinstance(schema, list):

@@ -27,7 +27,11 @@ D = TypeVar("D")
 
 @public
 class Context:
-    """Given to a parameter annotated `Context`, or to an unannotated one named `ctx`. It is valid for one call."""
+    """What an agent can know and do beyond its arguments. It is valid for one call of the agent.
+
+    It is given to a parameter that is annotated `Context`, or to an unannotated one named `ctx`. Do not construct one;
+    tests can use `perdure.testing.make_context`.
+    """
 
     def __init__(self, call: Call) -> None:
         self._call = call
@@ -40,34 +44,37 @@ class Context:
 
     @property
     def run_id(self) -> str:
+        """The id of the run."""
         return self._call.task.run_id
 
     @property
     def labels(self) -> dict[str, str]:
+        """A copy of the run's labels."""
         return dict(self._call.task.labels)
 
     @property
     def path(self) -> str:
-        """The step's name, with its enclosing workflows and indices: `review/draft[2]`."""
+        """The step's name with its enclosing workflows and indices, such as `review/draft[2]`."""
         return self._call.task.path
 
     @property
     def attempt(self) -> int:
-        """From 1."""
+        """The number of this attempt, counted from 1."""
         return self._call.task.attempt
 
     @property
     def iteration(self) -> int:
-        """The pass or item of the innermost `loop` or `for_each`, from 0."""
+        """The pass or item of the innermost `loop` or `for_each`, counted from 0."""
         return self._call.task.iteration
 
     @property
     def idempotency_key(self) -> str:
-        """The same whenever this step of this run repeats. Give it to outside services that accept one."""
+        """A key that is the same whenever this step of this run repeats. Give it to services that accept one."""
         return self._call.task.idempotency_key
 
     @property
     def scope(self) -> Scope:
+        """The run's values, as a mutable mapping. An agent's writes commit with its step, or not at all."""
         return self._call.scope
 
     @property
@@ -77,24 +84,52 @@ class Context:
 
     @property
     def tx(self) -> Any:
-        """The connection or session of an agent with `transaction=`, and otherwise None."""
+        """The connection or session of an agent with `transaction=`, and otherwise None.
+
+        Raises:
+            ContextRevoked: The call has ended, timed out or been cancelled.
+        """
         self._call.check_live()
         return self._call.tx
 
     @property
     def conversation_id(self) -> str | None:
+        """The id of the conversation that the run belongs to, or None."""
         return self._call.conversation_id
 
     def emit(self, event: Any) -> None:
-        """Sends a value to listeners and streams, at once. It is not stored."""
+        """Sends a value to the run's listeners and streams at once. It is not stored.
+
+        Args:
+            event: Any value. It arrives as the `data` of an `Event` of the kind "emitted".
+
+        Raises:
+            ContextRevoked: The call has ended, timed out or been cancelled.
+        """
         self._call.check_live()
         self._call.publish("emitted", event)
 
     def once(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        """Calls `fn` and records its result, or returns the result recorded by an earlier attempt.
+        """Calls a function and records its result, or returns the result that an earlier attempt recorded.
 
-        A failure is recorded too, and is raised again when the same attempt is entered again. Using the name after a
+        An exception is recorded too, and is raised again when the same attempt is entered again. Using the name after a
         failure is the next try. An async agent may pass an async function, and await the result.
+
+        Args:
+            name: The checkpoint's name. Once it has given a result, the same call of the agent cannot use it again.
+            fn: The function to call.
+            *args: Its positional arguments.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            The function's result, as it was stored.
+
+        Raises:
+            InvalidArgument: The name was already used, or the caller is a callback such as a predicate. It is also
+                raised if the call would block the event loop that an async store needs.
+            UnstorableValue: The result cannot be stored.
+            TransactionError: The agent has `transaction=`.
+            ContextRevoked: The call has ended, timed out or been cancelled.
         """
         call = self._call
         if isinstance(call.waiter, LoopWaiter) and running_loop():
@@ -112,7 +147,7 @@ class Context:
     @overload
     async def aonce(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
     async def aonce(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """`once`, for async agents. `fn` may be sync or async."""
+        """The async twin of `once`. The function may be sync or async."""
         return await self._once(loop_waiter(), name, fn, args, kwargs)
 
     async def _once(self, waiter: Waiter, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -145,6 +180,7 @@ class Context:
             raise
 
     async def _recorded(self, waiter: Waiter, name: str) -> _core.Blob | None:
+        """Reads a checkpoint, if it exists. Concurrent tasks get theirs in the recorded order."""
         if (found := self._call.task.checkpoint(name)) is None:
             return None
         if isinstance(waiter, LoopWaiter) and self._call.pauses.is_beside_agent:
@@ -154,7 +190,10 @@ class Context:
     async def _checkpoint(
         self, waiter: Waiter, name: str, produce: Callable[[], Awaitable[Any]], failure: str | None = None
     ) -> Any:
-        """An exception is recorded only if `failure` names a place for it."""
+        """Returns the result recorded under `name`, or else produces and records it.
+
+        An exception is recorded only if `failure` gives the name of a checkpoint for it.
+        """
         call = self._call
         recorded_as = result_name(name, call.kind)
 
@@ -223,11 +262,31 @@ class Context:
         default: Any = ...,
         if_changed: Literal["ask", "accept"] = "ask",
     ) -> Any:
-        """A person's answer. Until there is one the agent is left here, and it is entered again from its top.
+        """Asks a person, and returns the answer.
 
-        An answer counts only for the prompt, data and type that it was given to. If they have changed, the question is
-        asked again under a new id, unless `if_changed="accept"`. Past `timeout` the default is the answer; with no
-        default, `QuestionExpired` is raised.
+        Until there is an answer, the agent is left at this call and the run waits. The agent is then entered again from
+        its top, so put earlier effects in `once`.
+
+        Args:
+            id: The question's id.
+            prompt: The question.
+            answer_type: The type that the answer must have, such as `bool`, a `Literal` or a dataclass. None accepts
+                any.
+            data: Values to show with the question.
+            timeout: How long to wait, in seconds or as a `timedelta`. The default is no limit.
+            default: The answer once `timeout` has passed. It must be None or fit `answer_type`.
+            if_changed: What to do if the prompt, data or type differ from those that were answered. With "ask" the
+                question is asked again under a new id, and with "accept" the answer counts all the same.
+
+        Returns:
+            The answer, as an instance of `answer_type`, or the default.
+
+        Raises:
+            QuestionExpired: `timeout` has passed, and there is no default.
+            InvalidArgument: An argument cannot be used, or the caller is a callback such as a predicate or
+                `compensate`.
+            TransactionError: The agent has `transaction=`.
+            ContextRevoked: The call has ended, timed out or been cancelled.
         """
         id = text("the id given to ctx.ask", id)
         question = draft(id, prompt, answer_type, data)
@@ -262,7 +321,7 @@ class Context:
 
 
 def context_of(call: Call) -> Context:
-    """The call's one context, which is made when something first asks for it."""
+    """Returns the call's one context, which is made when something first asks for it."""
     if call.context is None:
         call.share_with(Context(call))
     context: Context = call.context

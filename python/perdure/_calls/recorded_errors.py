@@ -1,4 +1,4 @@
-"""An exception as storable data, from which a later call raises it again."""
+"""Turns an exception into storable data and back, so that `ctx.once` can raise it again."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .._values import decode, encode
 from .._values.attributes import Attributes, dict_of
 from .._values.registry import find_classes, in_modules, loaded_classes, name_of, remember
 
-# An exception can hold others, as a group does. They are followed this deep.
+# An exception can hold others, as a group does. Nested ones are recorded down to this depth.
 _MAX_DEPTH = 4
 _MAX_SAME_NAMED = 32
 _SECRET = re.compile(r"header|cookie|auth|token|secret|passw|credential|api_?key|^params$", re.IGNORECASE)
@@ -23,7 +23,10 @@ _VALIDATION_ERROR = "pydantic_core._pydantic_core.ValidationError"
 
 
 def describe_error(error: BaseException, depth: int = 0) -> dict[str, Any]:
-    """Holds the exception's state only if an instance made from the storable part of that has the same message."""
+    """Turns an exception into storable data.
+
+    Its arguments are kept only if an instance that is rebuilt from the storable state has the same message.
+    """
     cls, info = type(error), ErrorInfo.of(error)
     remember(cls)
     described: dict[str, Any] = {
@@ -45,7 +48,7 @@ def describe_error(error: BaseException, depth: int = 0) -> dict[str, Any]:
 
 
 def restore_error(data: dict[str, Any], classes: Mapping[str, type]) -> BaseException:
-    """An instance of the class if that is loaded and can be rebuilt, or else a `RecordedError`."""
+    """Rebuilds the exception as its own class if that is loaded and allows it, or else as a `RecordedError`."""
     info, found = ErrorInfo(**data["info"]), _classes_named(data["class"], classes)
     error: BaseException | None = None
     if len(found) == 1:
@@ -61,7 +64,10 @@ def restore_error(data: dict[str, Any], classes: Mapping[str, type]) -> BaseExce
 
 
 def _classes_named(name: str, classes: Mapping[str, type]) -> list[type]:
-    """Several, if a function or a client has made the class anew and a handler could mean any of them."""
+    """Finds the loaded classes with this name.
+
+    There are several if a function or a client has defined the class repeatedly. A handler could mean any of them.
+    """
     found = list(find_classes(name, classes)[:1])
     if found and in_modules(name_of(found[0])) is found[0]:
         return found
@@ -70,7 +76,10 @@ def _classes_named(name: str, classes: Mapping[str, type]) -> list[type]:
 
 
 def _placeholder_error(candidates: list[list[type]], info: ErrorInfo) -> RecordedError:
-    """It also extends the first of these groups of classes that Python allows, so that the same `except` catches it."""
+    """Makes a `RecordedError` that the original's `except` clauses still catch.
+
+    For that it also extends the first group of `candidates` that Python allows as its bases.
+    """
     for bases in filter(None, candidates):
         hooked = (
             type(base) is not type or "__init_subclass__" in vars(each) for base in bases for each in base.__mro__[:-1]
@@ -93,7 +102,10 @@ def _describe_attributes(error: BaseException, depth: int) -> dict[str, Any]:
 
 
 def _describe_numbers(value: Any) -> dict[str, Any]:
-    """An object's public numbers, such as a response's status. Its text is left out, since that may hold a secret."""
+    """Keeps only an object's truth value and public numbers, such as a response's status.
+
+    Its text is left out, since that may hold a secret.
+    """
     fields = (dict_of(value) or {}).items()
     numbers = {name: field for name, field in fields if type(field) in (bool, int, float) and not name.startswith("_")}
     try:
@@ -124,7 +136,7 @@ class _Unrecorded:
 
 
 def _describe_validation(error: Any, depth: int) -> dict[str, Any]:
-    """pydantic's error keeps its state in Rust, and gives it out as a list of problems."""
+    """Describes pydantic's error by its list of problems, because it keeps its state in Rust."""
 
     hides_input = "input_value=" not in str(error)
 
@@ -159,7 +171,10 @@ def _built_in_base(cls: Any) -> Any:
 
 
 def _attributes(error: BaseException) -> dict[str, Any]:
-    """A built-in's empty slot reads as None, and would print as None if it were set to that, so it is left out."""
+    """The exception's attributes, without the empty slots of built-in classes.
+
+    An empty slot reads as None, but setting it to None would make "None" appear in the message.
+    """
     layout = Attributes(type(error), BaseException)
     built_in = {name for name, slot in layout.slots.items() if slot.__objclass__.__module__ == "builtins"}
     return {name: value for name, value in layout.read(error).items() if value is not None or name not in built_in}
@@ -174,7 +189,7 @@ def _set_attributes(error: BaseException, described: dict[str, Any], classes: Ma
 
 
 def _describe(value: Any, depth: int) -> dict[str, Any] | None:
-    """None if it cannot be stored."""
+    """Turns an argument or an attribute into storable data, or returns None if it cannot be stored."""
     if depth > _MAX_DEPTH:
         return None
     if isinstance(value, BaseException):
@@ -198,7 +213,7 @@ def _restore(data: dict[str, Any], classes: Mapping[str, type]) -> Any:
 
 
 def _rebuild(cls: type, data: dict[str, Any], classes: Mapping[str, type]) -> BaseException:
-    """Calls none of the class's own code. Raises for a class that cannot be made without it."""
+    """Makes the exception without running its class's own code. Raises if the class cannot be made that way."""
     if not issubclass(cls, BaseException):
         raise TypeError(f"{cls} is not an exception")
     args = _restore(data["args"], classes)

@@ -12,7 +12,8 @@ from .call import Call
 from .callback import missing_argument
 
 _JSON_START = re.compile(r"""\{(\s*(["'}]|\.\.\.|…|//)|\s+\w+\s*:)""")
-# Fields in a JSON example. Outside its strings a format has no spaces or quotes, unlike `{key: "value"}`.
+# These patterns find the fields inside a JSON example. Outside the example's strings, a field's format may have no
+# spaces or quotes, which tells it from an object such as `{key: "value"}`.
 _KEY = r"(?!\d+\b)[\w-]+(\.\w+|\[[^][{}]*\])*(![rsa])?"
 _FIELD = re.compile(r"\{" + _KEY + r"""(:[^\s"'{}]*)?\}""")
 _QUOTED_FIELD = re.compile(r"\{" + _KEY + r"""(:[^"{}]*)?\}""")
@@ -21,7 +22,10 @@ _ANY_FIELD = re.compile(r"\{[^{}]*(\{[^{}]*\}[^{}]*)*\}")
 
 
 class Template:
-    """`str.format` syntax, in which JSON needs no escaping. Values are put in once, so their braces stay braces."""
+    """A text in `str.format` syntax, in which JSON needs no escaping.
+
+    Values are put in only once, so any braces in them stay braces.
+    """
 
     def __init__(self, what: str, text: str) -> None:
         self._what = what
@@ -53,7 +57,7 @@ class Template:
         return "".join(parts)
 
     def _full_text(self, field: str, value: Any, conversion: str | None) -> str | None:
-        """The text of a value that `format` would shorten or garble, and otherwise None."""
+        """The whole text of a value that `format` would shorten or garble, and None for any other value."""
         if isinstance(value, str | int | float):
             return None
         from .._text import BINARY, as_text, is_tabular, values_in
@@ -66,12 +70,12 @@ class Template:
                 f"{{{field}}} in {self._what} holds bytes, which are not text; decode them in an earlier step, "
                 f"or write {{{field}!r}} to show them as Python does"
             )
-        # A sqlite3 row prints as its address.
+        # A sqlite3 row is converted too, because it would print as its memory address.
         return as_text(value) if any(is_tabular(part) or is_a(part, "sqlite3", "Row") for part in parts) else None
 
 
 def _has_own_text(value: Any) -> bool:
-    """Whether the author of its class has chosen how it reads."""
+    """Whether the value's class defines `__str__` or `__format__`, other than through pydantic's base."""
     writers = (cls for cls in type(value).__mro__[:-1] if {"__str__", "__format__"} & vars(cls).keys())
     return any(not cls.__module__.startswith("pydantic.") for cls in writers)
 
@@ -88,7 +92,7 @@ def _keys(text: str) -> list[str]:
 
 
 def _with_json_escaped(text: str) -> str:
-    """Doubles the braces of each JSON object, but for those of the fields inside it."""
+    """Doubles the braces of each JSON object, except those of the template's fields inside it."""
     parts, at, depth, in_string = [], 0, 0, False
     while at < len(text):
         piece = escaped = text[at]

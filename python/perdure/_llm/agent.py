@@ -1,7 +1,7 @@
-"""`LlmAgent`.
+"""`LlmAgent`, a step that asks a model and calls tools.
 
-Its first round prepares the messages. Each later one is one model call, and adds to them: a request for tools, a
-reply that is sent back for repair, or the answer.
+Its first round prepares the messages. Each later round is one model call, whose reply is a request for tools, a reply
+that is sent back for repair, or the answer.
 """
 
 from __future__ import annotations
@@ -39,9 +39,35 @@ _REMOVED = "Error: This tool has been removed, and gave no result."
 
 @public
 class LlmAgent(PlannerBase):
-    """An agent that asks a model. Its inputs are the keys in its templates. It also takes the options of `agent`.
+    """A step that asks a model and calls tools. Each model call and each tool call is recorded.
 
-    `docs/llm.md` describes the arguments.
+    Its inputs are the keys in its templates.
+
+    Args:
+        name: The step's name.
+        model: A chat client, a function from messages to text, or a function of `scope` or `ctx` that returns either.
+        prompt: The user message, as a template over the scope, such as "Classify: {ticket}".
+        system: The system message, also a template.
+        output_key: The key of the scope under which the output is written.
+        output_type: The type that is read from the reply: a dataclass, pydantic model, enum, `Literal` or plain type.
+        tools: The tools that the model may call: typed functions, `Tool`s or `McpTools`.
+        retriever: A `SqlRetriever`, or any object with `retrieve(question)`. Its result fills `{context}` in the
+            templates, or else follows the prompt.
+        question: A template for the retriever's question. The default is the prompt.
+        params: A function that returns the retriever's `params`. Its own parameters are read from the scope.
+        validate: A function that gets the output, and further parameters from the scope. To refuse the output, it
+            returns False or a complaint, or raises `ValueError`.
+        max_repairs: How many refused replies are sent back before the run fails with `InvalidReply`.
+        max_rounds: How many replies may ask for tools before the run fails with `RoundsExhausted`.
+        memory: What it recalls of earlier runs with the same `conversation_id`. With None it neither recalls nor
+            remembers.
+        context_from: The names of steps in this run whose work is summarised for the model, at the cost of a model
+            call.
+        **options: The other options of `agent`, except `transaction`. `retry` and `timeout` apply to each model call.
+
+    Raises:
+        InvalidArgument: An argument is unknown or cannot be used.
+        InvalidWorkflow: A template or a tool is not valid.
     """
 
     _kind = "llm_agent"
@@ -91,6 +117,7 @@ class LlmAgent(PlannerBase):
 
     @property
     def input_keys(self) -> list[str]:
+        """The keys of the scope that its templates name."""
         keys = dict.fromkeys([*self._system.keys, *self._prompt.keys, *self._question.keys])
         return [key for key in keys if key != "context" or self._retriever is None]
 
@@ -102,7 +129,7 @@ class LlmAgent(PlannerBase):
         self._check_caps(call, rounds)
         tools = await self._tools_by_name(call)
         specs = [spec for _, spec in tools.values()]
-        # Some servers would force the schema on a tool call too.
+        # No output schema is sent along with tools, because some servers would force it on a tool call too.
         schema = None if specs else self._format.api_schema
         reply = await self._model.ask(call, _messages(rounds), tools=specs, schema=schema, streams=True)
         if reply.tool_calls:
@@ -120,6 +147,7 @@ class LlmAgent(PlannerBase):
         return self._memory is not None and call.conversation_id is not None
 
     async def _prepare(self, call: Call) -> dict[str, Any]:
+        """Builds the first messages from the templates, the retriever, the memory and other steps' work."""
         blank = {} if self._retriever is None else {"context": ""}
         prompt, found = self._prompt.render(call, **blank), None
         if self._retriever is not None:
@@ -179,7 +207,7 @@ class LlmAgent(PlannerBase):
 
 
 async def _call_validator(call: Call, validate: Callback, output: Any) -> Any:
-    """The first parameter gets the output, and the others bind as an agent's do."""
+    """Calls `validate=`. Its first parameter gets the output, and the others are read from the scope."""
     names = [parameter.name for parameter, is_context in validate.parameters if not is_context]
     if not names:
         return await validate.about(call, output)
@@ -224,7 +252,7 @@ def _parsed(asked: ToolCall) -> dict[str, Any] | None:
 
 
 def _for_history(asked: ToolCall) -> dict[str, Any]:
-    """Servers refuse a history whose arguments do not parse."""
+    """The tool call as it is sent back to the model. Invalid arguments become `{}`, since servers refuse them."""
     return asdict(asked) | ({} if _parsed(asked) else {"arguments": "{}"})
 
 

@@ -16,7 +16,7 @@ Messages = list[dict[str, Any]]
 
 
 class ModelSource:
-    """A model, or a function with a `scope` or `ctx` parameter that returns one."""
+    """Gives the model for a call. `model=` is a model, or a function of `scope` or `ctx` that returns one."""
 
     def __init__(self, model: Any) -> None:
         check_model(model)

@@ -14,7 +14,10 @@ _ADD_AN_INDEX = ("loop", "for_each", "planner", "llm_agent")
 
 
 def completed_before(call: Call, run: Run) -> list[StepRecord]:
-    """Completed steps, less those of other items and of parallel branches that have not joined the caller's."""
+    """The completed steps that the calling step may see.
+
+    Those of other `for_each` items, and of parallel branches that have not joined the caller's, are left out.
+    """
     lineages: dict[str, list[dict[str, Any]]] = {}
     stack: list[dict[str, Any]] = []
     for node in call.workflow.plan.outline():

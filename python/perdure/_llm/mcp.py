@@ -25,12 +25,15 @@ _INVALID_PARAMS = -32602
 
 
 def _name_for_models(name: str) -> str:
-    """MCP allows dots and long names, which the chat APIs refuse."""
+    """Makes a tool's name acceptable to the chat APIs, which refuse the dots and long names that MCP allows."""
     return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64]
 
 
 class _Session:
-    """The client's scopes must be entered and left by one task, which therefore lasts as long as the connection."""
+    """A connection to an MCP server, kept open by a task of its own.
+
+    The client's cancel scopes must be entered and left by one task, which therefore lasts as long as the connection.
+    """
 
     def __init__(self, server: Any) -> None:
         self.client: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -53,10 +56,19 @@ class _Session:
 
 @public
 class McpTools(Tool[..., Any]):
-    """Put it in `tools=`. `server` is a URL, a command as a list, or anything that `mcp.Client` takes.
+    """The tools of an MCP server. Put it in the `tools=` of an `LlmAgent`. It connects on first use.
 
-    `only` names the tools to offer. It connects on first use, and takes the options of `tool`; a `description`
-    goes before each tool's own.
+    Args:
+        server: A URL, a command as a list, or anything that `mcp.Client` takes.
+        name: The step's name. Give each server of an agent its own.
+        only: The server's names of the tools to offer. The default is all of them.
+        approval: Whether a person is asked before each call. It may be a function, sync or async, that gets the
+            arguments as a dict and returns a bool.
+        **options: The other options of `agent`, for all of the server's tools. A `description` goes before each tool's
+            own.
+
+    Raises:
+        InvalidArgument: The `mcp` package is not installed, or an argument is unknown or cannot be used.
     """
 
     _can_wait_on_loop = True
@@ -83,17 +95,17 @@ class McpTools(Tool[..., Any]):
         )
         self._only, self._approval = None if only is None else checks.texts("only", only), approval
         self._sessions: dict[int, _Session] = {}
-        #: By their names on the server.
+        #: The tools on offer are listed once, and kept here under their names on the server.
         self._specs_by_name: dict[str, Spec] = {}
 
     def close(self) -> None:
-        """Ends the connection, and a server that it started."""
+        """Ends the connection, and the server if it was started from a command. The next use connects again."""
         if session := self._sessions.pop(os.getpid(), None):
             session.task.get_loop().call_soon_threadsafe(session.closing.set)
             run_sync(thread_waiter().resolve(asyncio.wait([session.task]), session.task.get_loop()))
 
     async def _with_client(self, call: Call, use: Callable[[Any], Awaitable[T]]) -> T:
-        """On the private loop, which outlasts any one run."""
+        """Runs `use` with a connected client. It runs on the private loop, so that the connection outlasts a run."""
 
         async def work() -> T:
             session = self._sessions.get(pid := os.getpid())
@@ -156,9 +168,9 @@ class McpTools(Tool[..., Any]):
             except MCPError as error:
                 if error.code != _INVALID_PARAMS:
                     raise
-                return error  # The model's mistake, and no reason to connect again.
+                return error  # This is the model's mistake, so the connection is kept.
 
-        # The call may have been decided by another process, with another only=.
+        # The name is checked again, because another process with another only= may have recorded the call.
         if name not in [spec["name"] for spec in await self._specs(call)]:
             raise ToolError(f"There is no tool {name!r} any more.")
         if isinstance(result := await self._with_client(call, use), MCPError):

@@ -16,9 +16,16 @@ from .asking import Messages, ModelSource, summarise, transcript
 @public
 @dataclass(frozen=True)
 class ChatMemory:
-    """The last `window` messages of the conversation, and with `summarize` a summary of the earlier ones.
+    """What an `LlmAgent` recalls of earlier runs with the same `conversation_id`.
 
-    A memory goes by its agent's name, in whichever workflow, unless it is given a `name`.
+    Args:
+        window: The most earlier messages that the model sees, in whole exchanges. It is at least 2.
+        summarize: Whether the agent's model summarises the messages that leave the window.
+        name: The memory's name. Agents with the same one share a memory, in whichever workflow. The default is the
+            agent's name.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
     """
 
     window: int = 20
@@ -31,7 +38,7 @@ class ChatMemory:
         checks.optional_text("a memory's name", self.name)
 
     async def _recall(self, call: Call, agent: str, model: ModelSource) -> tuple[str, Messages]:
-        """The summary, and the messages after it."""
+        """Returns the summary of the older messages, and the messages after it."""
         assert call.conversation_id
         try:
             run = await call.load_run(conversation_run_id(call.conversation_id))
@@ -39,7 +46,7 @@ class ChatMemory:
             return "", []
         entries = [decode(blob) for blob in run._snapshot.events(self.name or agent)]
         messages = [message for entry in entries for message in entry.get("messages", ())]
-        # Whole exchanges only: some APIs refuse to begin with the assistant.
+        # The window holds whole exchanges, because some APIs refuse messages that begin with the assistant's.
         window = self.window // 2 * 2
         if not self.summarize:
             return "", messages[-window:]
@@ -47,7 +54,7 @@ class ChatMemory:
             [(0, ""), *((entry["covers"], entry["summary"]) for entry in entries if "summary" in entry)]
         )
         if len(messages) - covered > window:
-            # Down to half the window, so that it is not needed at every turn.
+            # Only half a window of messages is kept, so that a new summary is not needed at every turn.
             until = len(messages) - window // 4 * 2
             older = f"{summary}\n{transcript(messages[covered:until])}".strip()
             covered, summary = until, await summarise(call, await model.chosen(call), "memory", older)
@@ -57,7 +64,7 @@ class ChatMemory:
         return summary, messages[covered:]
 
     async def _add(self, call: Call, agent: str, entry: dict[str, Any], key: str) -> None:
-        """An entry with a key that is already there is dropped."""
+        """Appends an entry to the memory, unless an entry with the same key is already there."""
         assert call.conversation_id
         run = call.workflow.name, sorted(call.task.labels)
         action = _core.Action.remember(self.name or agent, encode(entry, "the chat memory"), key, *run)

@@ -1,4 +1,4 @@
-"""A model's text as values."""
+"""Reads typed values from a model's reply."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .._text import as_text
 from .reasoning import answer_part, without_reasoning
 
 _FENCED = re.compile(r"```(?:[a-zA-Z]\w*(?=\s))?\s*(.*?)(?:```|\Z)", re.DOTALL)
-# What introduces the value that counts, as in "Final answer:".
+# This matches the words with which a model introduces its real answer, such as "Final answer:".
 _CONCLUSION = re.compile(
     r"(\b(final|corrected|revised)( \w+)?|\bcorrection|(\A|[\n.!?])\W*(so,? )?(the |my )?answer)( is)?\W*(json\s*)?\Z",
     re.IGNORECASE,
@@ -48,7 +48,7 @@ def _json_candidates(text: str, openers: str) -> Iterator[_Candidate]:
         try:
             value, resume = json.JSONDecoder(strict=False).raw_decode(text, start)
         except json.JSONDecodeError as error:
-            # A part of a broken object is no answer, and nor is a draft before it.
+            # A broken object stays a candidate, so that neither a part of it nor an earlier draft becomes the answer.
             value, resume = _BROKEN, max(error.pos, start + 1)
             if not re.match(r"""[\[{\s]+["']""", text[start : start + 100]):
                 continue
@@ -58,7 +58,10 @@ def _json_candidates(text: str, openers: str) -> Iterator[_Candidate]:
 
 
 def _answer_among(text: str, candidates: list[_Candidate], fits: Callable[[Any], bool]) -> Any:
-    """Where a reply holds several values and does not say which one it means, the model is asked."""
+    """Picks the value that the reply means as its answer.
+
+    If it holds several and does not say which, `InvalidAnswer` is raised, so that the model is asked again.
+    """
     if len(candidates) > 1:
         last = candidates[-1]
         if _CONCLUSION.search(text[candidates[-2].end : last.start][-200:]):
@@ -74,6 +77,8 @@ def _answer_among(text: str, candidates: list[_Candidate], fits: Callable[[Any],
 
 
 class OutputFormat:
+    """Tells the model which type to reply with, and reads that type from its reply."""
+
     def __init__(self, output_type: Any) -> None:
         self._type = output_type
         self._schema = {} if output_type is str else schema_of(output_type)
@@ -90,7 +95,7 @@ class OutputFormat:
         return f"Reply with only a JSON value that fits this schema: {json.dumps(self._schema)}" if self._schema else ""
 
     def read(self, reply: str) -> Any:
-        """Raises `InvalidAnswer`."""
+        """Returns the reply as a value of the output type, or raises `InvalidAnswer`."""
         if not self._schema:
             return without_reasoning(reply)
         text = answer_part(reply)

@@ -25,7 +25,10 @@ def without_reasoning(reply: str) -> str:
 
 
 def answer_part(reply: str) -> str:
-    """For a reply from which a value is read: the text outside all of its reasoning. Raises `InvalidAnswer`."""
+    """The text outside all of the reply's reasoning, from which a value can be read.
+
+    Raises `InvalidAnswer` if the reply ends inside its reasoning with nothing before it.
+    """
     text = without_reasoning(reply)
     parts: list[str] = []
     start: int | None = 0
@@ -55,7 +58,7 @@ def _is_quoted(text: str, tag: re.Match[str]) -> bool:
 
 
 def _is_in_sentence(text: str, tag: re.Match[str]) -> bool:
-    """Whether the tag is being talked about. One that ends reasoning stands between a sentence and an answer."""
+    """Whether the reply only mentions the tag. A tag that ends reasoning stands between a sentence and an answer."""
     before, after = text[: tag.start()].rpartition("\n")[2], text[tag.end() :]
     is_indented = before.startswith(("    ", "\t"))
     return is_indented or not after.strip() or bool(re.search(r"([\w,:] |[*_(]|\A[-*>] )\Z", before))

@@ -62,7 +62,7 @@ def _answered_gates(call: Call, steps: Iterable[Step]) -> list[Step]:
 
 
 def _parameters(step: Step) -> dict[str, Any]:
-    """Each argument with its type, if it has one that JSON can hold."""
+    """The step's arguments, each with its type, or with None if it has none that JSON can hold."""
     types: dict[str, Any] = dict.fromkeys(step.input_keys)
     if type(step) is Agent:
         for parameter, is_context in step._body.parameters:
@@ -80,14 +80,17 @@ def _parameters(step: Step) -> dict[str, Any]:
 
 
 def _argument_names(step: Step) -> list[str]:
-    """Unlike `_parameters` it reads no annotations, which may name classes that are not defined yet."""
+    """The names of the step's arguments.
+
+    Unlike `_parameters` it reads no annotations, which may name classes that are not defined yet.
+    """
     if type(step) is Agent:
         return list(step._body.signature.parameters)
     return [] if step._kind == "planner" else step.input_keys
 
 
 async def _outdated_gates(call: Call, step: Step | None) -> list[Step]:
-    """The gates in this step after whose answer the step itself wrote what they showed."""
+    """Finds the gates in this step whose shown values the step changed after they were answered."""
     gates = _answered_gates(call, _subtree(step)) if step and step._kind != "human" else []
     history = completed_before(call, await call.load_run()) if gates else []
 
@@ -112,7 +115,10 @@ class _Supervisor(PlannerBase):
         return self._task.keys if self._task else []
 
     def _writable_parameters(self, call: Call, step: Step) -> dict[str, Any]:
-        """The model may not forge an answer or another step's result, nor choose whose rows a retriever reads."""
+        """The arguments of the step that the model may set.
+
+        It may not forge an answer or another step's result, nor choose whose rows a retriever reads.
+        """
         closed, own = self._protected | call.workflow.gate_keys, list(_subtree(step))
         for other in call.workflow.steps:
             if other not in own:
@@ -124,7 +130,7 @@ class _Supervisor(PlannerBase):
         )
 
     def _write_arguments(self, call: Call, step: Step, arguments: dict[str, Any]) -> None:
-        """Writes the arguments, unless one would change what a person has answered about."""
+        """Writes the arguments to the scope, unless one would change what a person has answered about."""
         changed = set()
         for key, value in arguments.items():
             try:
@@ -146,13 +152,16 @@ class _Supervisor(PlannerBase):
         call.scope.update(arguments)
 
     def _digests_of_answered(self, call: Call, step: Step) -> dict[str | None, str]:
-        """What each answered gate showed, but for those that the step may ask again."""
+        """A digest of what each answered gate showed, except for the gates that the step may ask again."""
         asked_again = {gate.output_key for gate in _answered_gates(call, _subtree(step))}
         gates = _answered_gates(call, _subtree(self))
         return {gate.name: _digest_of_shown(call, gate) for gate in gates if gate.output_key not in asked_again}
 
     async def _drop_outdated_answers(self, call: Call, last: Round) -> Messages:
-        """An approval of one draft must not pass for an approval of the next."""
+        """Removes each answer whose gate's values have changed, and returns messages that tell the model.
+
+        An approval of one draft must not pass for an approval of the next.
+        """
         notes: Messages = []
         before = last.memo.get("shown", {})
         outdated = [gate for step, _ in last.results for gate in await _outdated_gates(call, step)]
@@ -259,11 +268,31 @@ def supervisor(
     protect: Names = (),
     **options: Unpack[CommonOptions],
 ) -> Agent[..., Any]:
-    """The model picks the next agent and its arguments, from their descriptions, until it says that it is done.
+    """Makes a step in which a model picks the next agent and its arguments, until it says that it is done.
 
-    `prompt` is a template for the task; without one the model is shown the scope. The arguments are written to the
-    scope, but never a gate's key, another step's output or one in `protect`.
-    It also takes the options of `agent`.
+    The model sees the agents' names, descriptions and parameters. Its arguments are written to the scope, but never to
+    a gate's key, another step's `output_key` or a key in `protect`.
+
+    Args:
+        model: A chat client, a function from messages to text, or a function of `scope` or `ctx` that returns either.
+        *agents: The steps, or plain functions, that the model can pick. Each needs a name.
+        prompt: The task, as a template over the scope. Without it the model is shown the whole scope.
+        name: The step's name.
+        output_key: The key of the scope under which the result is written.
+        max_steps: The most agents that the model may pick.
+        on_exhausted: What happens at `max_steps`. With "fail" the run fails, and resuming allows as many more. With
+            "continue" the step ends with the result so far.
+        result: Whether the result is the "last" agent's, or the model's "summary" of the work.
+        max_repairs: How often in a row a bad pick is sent back before the run fails with `InvalidReply`.
+        protect: The keys of the scope that the model may not write.
+        **options: The other options of `agent`, except `transaction`. `retry` and `timeout` apply to each decision.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidArgument: An argument is unknown or cannot be used.
+        InvalidWorkflow: There are no agents, or one has no name or is named "done".
     """
     check_options(supervisor, options, CommonOptions)
     step = _Supervisor(lambda: None, agents, name=name, output_key=output_key, **options)

@@ -33,7 +33,10 @@ async def ask(
     schema: Mapping[str, Any] | None = None,
     on_token: Callable[[str], object] | None = None,
 ) -> ChatReply:
-    """`schema` is only a request: the caller validates the reply. `on_token` is sync, and may raise."""
+    """Asks a client or a function, and counts the call against the current run.
+
+    The model may ignore `schema`, so the caller validates the reply. `on_token` is sync, and may raise.
+    """
     if isinstance(model, Client):
         return await model._ask(waiter, messages, tools, schema, on_token)
     name = getattr(model, "__name__", type(model).__name__)

@@ -16,6 +16,7 @@ from .._base.log import warn
 from .._base.public import public
 from .._base.usage import Usage
 from .._bridge import Waiter, blocking, loop_waiter
+from .._steps.wrapping import described_to_models
 from .messages import Messages, Tools, checked, copied
 from .metering import metered
 from .replies import ChatReply, ToolCall
@@ -23,6 +24,8 @@ from .tokens import TokenHandler
 
 
 class Client:
+    """The base of the two clients, which differ only in the API that they speak."""
+
     _api: ClassVar[str]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -49,6 +52,25 @@ class Client:
         headers: Mapping[str, str] | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
+        """Makes a client. It can be shared by threads and event loops.
+
+        Args:
+            model: The model's name on the server.
+            base_url: The server's URL, with or without `/v1`. The default is the environment's, or else the provider's.
+            api_key: The key. The default is the environment's, which is sent to any `base_url`. "" sends none.
+            temperature: The sampling temperature. By default none is sent.
+            max_tokens: The most tokens in a reply.
+            timeout: The longest time for one attempt, or the longest silence in a streamed reply. It is in seconds or a
+                `timedelta`.
+            max_retries: The most attempts after the first, for a lost connection, a timeout or a busy server.
+            requests_per_minute: Spaces requests evenly, across this process's clients that set it for the same endpoint
+                and model. The default is no limit.
+            headers: HTTP headers to add to each request.
+            options: Fields to merge into each request's body, such as `{"seed": 1}`. None as a value removes a field.
+
+        Raises:
+            InvalidArgument: An argument cannot be used.
+        """
         self._model = text("model", model)
         self._client = _core.ChatClient(
             {
@@ -68,16 +90,46 @@ class Client:
 
     @property
     def model(self) -> str:
+        """The name of the model that the client asks."""
         return self._model
 
+    @described_to_models('The reply to a str, or to a list of `{"role", "content"}` dicts.')
     def chat(self, messages: Messages) -> ChatReply:
-        """The reply to a str, or to a list of `{"role", "content"}` dicts."""
+        """Asks the model, and waits for its whole reply.
+
+        Args:
+            messages: One user message as a str, or a list of `{"role", "content"}` dicts.
+
+        Returns:
+            The reply, with its text and the tokens that it used.
+
+        Raises:
+            ModelError: The model gave no usable reply. `ReplyCutOff` and `ReplyRefused` are kinds of it.
+            InvalidArgument: The messages do not have that form.
+            BudgetExceeded: The caller is a step of a run that has used its `token_budget`.
+        """
         return blocking(self._ask, messages)
 
+    @described_to_models("")
     async def achat(self, messages: Messages) -> ChatReply:
+        """The async twin of `chat`."""
         return await self._ask(loop_waiter(), messages)
 
+    @described_to_models("")
     def __call__(self, messages: Messages) -> str:
+        """Asks the model as `chat` does, for the text alone.
+
+        Args:
+            messages: One user message as a str, or a list of `{"role", "content"}` dicts.
+
+        Returns:
+            The text of the reply.
+
+        Raises:
+            ModelError: The model gave no usable reply. `ReplyCutOff` and `ReplyRefused` are kinds of it.
+            InvalidArgument: The messages do not have that form.
+            BudgetExceeded: The caller is a step of a run that has used its `token_budget`.
+        """
         return self.chat(messages).text
 
     def __repr__(self) -> str:
@@ -94,6 +146,7 @@ class Client:
         raise InvalidArgument(f"{name} cannot be pickled, since it may hold a key; make one in each process")
 
     def _setting(self, name: str, given: str | None) -> str | None:
+        """The given value, or else that of an environment variable such as `OPENAI_API_KEY`."""
         if given is None:
             return os.environ.get(f"{self._api}_{name}".upper()) or None
         if not isinstance(given, str):

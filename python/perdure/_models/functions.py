@@ -32,7 +32,7 @@ async def ask_function(waiter: Waiter, function: Callable[..., Any], messages: M
 
 
 async def call_without_blocking(waiter: Waiter, call: partial[Any]) -> Any:
-    """Calls a user's function, sync or async, that may take long."""
+    """Calls a user's function, sync or async. On a loop a sync one gets a thread, because it may take long."""
     is_blocking = isinstance(waiter, LoopWaiter) and not is_async(call)
     result = await _call_on_thread(waiter, call) if is_blocking else call()
     return await waiter.resolve(result) if isinstance(result, Awaitable) else result
@@ -43,7 +43,10 @@ def _takes_tools(function: Callable[..., Any]) -> bool:
 
 
 async def _call_on_thread(waiter: Waiter, call: Callable[[], Any]) -> Any:
-    """Not `asyncio.to_thread`, whose pool holds the interpreter's exit for a call that hangs."""
+    """Runs a blocking function on one of the agents' threads, and awaits its result.
+
+    `asyncio.to_thread` is not used, because a call that hangs in its pool keeps the interpreter from exiting.
+    """
     import asyncio
     from concurrent.futures import Future
 

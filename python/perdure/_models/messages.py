@@ -13,7 +13,7 @@ Tools: TypeAlias = Sequence[Mapping[str, Any]]
 
 
 def checked(messages: Messages) -> list[dict[str, Any]]:
-    """A copy that shares nothing with the original."""
+    """Validates the messages, and returns a copy that shares no list or dict with them."""
     if isinstance(messages, str):
         return [{"role": "user", "content": messages}]
     if not isinstance(messages, Sequence) or not messages or not all(isinstance(one, Mapping) for one in messages):

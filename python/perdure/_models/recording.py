@@ -14,7 +14,10 @@ from .replies import ChatReply
 
 
 def recording(call: Call, purpose: str) -> Callable[[Waiter, Model, Messages], Awaitable[ChatReply]]:
-    """An `ask` whose replies are checkpoints. After a failure the model is asked anew, lest it fail the same way."""
+    """Makes an `ask` function whose replies are recorded as checkpoints of the step.
+
+    After a failed attempt the model is asked again, because the recorded replies would fail the same way.
+    """
     numbers = itertools.count()
 
     async def recorded(waiter: Waiter, model: Model, messages: Messages) -> ChatReply:

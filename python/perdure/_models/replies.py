@@ -12,7 +12,13 @@ _NOTHING = Usage()
 @public
 @dataclass(frozen=True)
 class ToolCall:
-    """A model's request for a tool. `arguments` is JSON text as the model wrote it, so it may not parse."""
+    """A model's request to call a tool.
+
+    Args:
+        id: The id by which the tool's result is matched to this request.
+        name: The tool's name.
+        arguments: The arguments as JSON text. The model wrote it, so it may not parse.
+    """
 
     id: str
     name: str
@@ -22,7 +28,14 @@ class ToolCall:
 @public
 @dataclass(frozen=True)
 class ChatReply:
-    """A whole reply. `model` is the name that the server reported."""
+    """A model's whole reply.
+
+    Args:
+        text: What the model said.
+        usage: The tokens that the call used.
+        tool_calls: The tools that the model asks to call.
+        model: The model's name, as the server reported it.
+    """
 
     text: str
     usage: Usage = _NOTHING
@@ -33,7 +46,15 @@ class ChatReply:
 @public
 @dataclass(frozen=True)
 class ModelCall:
-    """The data of a `model_call` event. `provider` is `openai` or `anthropic` for those APIs, and else empty."""
+    """One finished call of a model. It is the data of a "model_call" event.
+
+    Args:
+        provider: "openai" or "anthropic" for those APIs, and empty for a function.
+        model: The name of the model that was asked, or of the function.
+        messages: The messages that were sent.
+        reply: The model's reply.
+        seconds: How long the call took.
+    """
 
     provider: str
     model: str

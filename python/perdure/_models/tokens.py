@@ -9,7 +9,7 @@ from .._bridge import Handler
 
 
 class TokenHandler(Handler):
-    """What `on_token` raises stops the model's job, and reaches whoever waits for it."""
+    """Calls `on_token` with each piece of text. If that raises, the request stops and its caller gets the error."""
 
     def __init__(self, on_token: Callable[[str], object]) -> None:
         self._on_token = on_token

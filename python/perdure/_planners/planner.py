@@ -20,7 +20,11 @@ from .rounds import Decision, PlannerBase, Round
 @public
 @dataclass(frozen=True)
 class Done:
-    """Ends a planner, with this as its result."""
+    """What `Planner.plan` returns to end the planner.
+
+    Args:
+        result: The planner's result.
+    """
 
     result: Any = None
 
@@ -28,26 +32,40 @@ class Done:
 @public
 @dataclass(frozen=True)
 class Turn:
-    """What a planner knows when it decides."""
+    """What a planner knows when it decides. It is the argument of `Planner.plan`.
 
-    #: From 0.
+    Args:
+        round: The number of this decision, counted from 0.
+        state: A dict of storable values for the planner's own use. It is recorded with each decision.
+        results: The name and result of every step picked so far, in order. A removed step's name is None.
+        ctx: The context, as an agent has it.
+    """
+
     round: int
-    #: The planner's own. It is recorded with each decision.
     state: dict[str, Any]
-    #: The name and result of every step that it has picked, in order.
     results: list[tuple[str | None, Any]]
     ctx: Context
 
     @property
     def scope(self) -> Scope:
+        """The run's values, as a mutable mapping. Writes commit with the decision."""
         return self.ctx.scope
 
 
 @public
 class Planner(PlannerBase):
-    """Subclass it and write `plan`. Keep what must last in `turn.state`, not on `self`, which all runs share.
+    """A step that chooses at run time which of its steps to run. Subclass it and write `plan`.
 
-    It takes the options of `agent`, and is named after its class.
+    Keep what must last in `turn.state`, and not on `self`, which all runs share.
+
+    Args:
+        *steps: The steps, or plain functions, that it can pick. They are kept in `self.steps`.
+        name: The step's name. The default is the name of the class.
+        max_rounds: The most decisions that pick steps. Past it the run fails, and resuming allows as many more.
+        **options: The other options of `agent`, except `transaction`. `retry` and `timeout` apply to each decision.
+
+    Raises:
+        InvalidArgument: The class has no `plan`, or an argument is unknown or cannot be used.
     """
 
     def __init__(
@@ -62,8 +80,15 @@ class Planner(PlannerBase):
             warn(f"optional= does nothing for {self.name!r}, which declares no inputs; put it in when() instead")
 
     def plan(self, turn: Turn) -> Any:
-        """One of `self.steps` or its name, a list of them to run in order, `Done(result)`, or None to end with the
-        last result. It may be async. Each decision is recorded, and made once."""
+        """Decides what to run next. It may be async. Each decision is recorded, and made once.
+
+        Args:
+            turn: The results so far, the planner's state and the scope.
+
+        Returns:
+            One of `self.steps` or its name, or a list of them to run in order.
+            `Done(result)` ends the planner with that result, and None ends it with the last one.
+        """
         raise NotImplementedError
 
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
@@ -82,7 +107,7 @@ class Planner(PlannerBase):
         if isinstance(pick, str):
             found = [step for step in self.steps if step.name == pick]
         else:
-            # Each reading of a method gives a new object, and so does each reading of a method's agent.
+            # Methods are compared by equality, because each reading of a method or of its agent gives a new object.
             method = getattr(pick, "__wrapped__", None) if isinstance(pick, Step) else None
             function = method if isinstance(method, MethodType) else pick
             wrapping = (

@@ -17,21 +17,29 @@ from .._values import encode
 
 
 class Round(NamedTuple):
+    """A recorded decision, with the results of the steps that it picked."""
+
     memo: Any
-    #: Each pick with its result. The step is None if the workflow no longer has it.
+    #: Each picked step comes with its result. The step is None if it has been removed from the workflow.
     results: list[tuple[Step | None, Any]]
 
 
 @dataclass
 class Decision:
-    """`memo` comes back in later rounds. Each pick is a step and an argument for it."""
+    """The steps to run in the next round, each with an argument for it.
+
+    `memo` is the planner's own data. It is recorded, and comes back in the `Round` of later decisions.
+    """
 
     memo: Any
     picks: Sequence[tuple[Step, Any]] = field(default=())
 
 
 class PlannerBase(Agent[..., Any]):
-    """`_decide` returns a `Decision`, or anything else as the result. The agent's options apply to each round."""
+    """The base of `Planner`, `LlmAgent` and the supervisor. The agent's options apply to each round.
+
+    A subclass writes `_decide`. That returns a `Decision` for another round, or anything else as the step's result.
+    """
 
     _kind = "planner"
     _call_kinds = ("plan", "recover", "undo", "accept")
@@ -46,7 +54,18 @@ class PlannerBase(Agent[..., Any]):
         self._callbacks["plan"] = self._callbacks.pop("run")
 
     def __call__(self, /, **inputs: Any) -> Any:
-        """Runs it alone, in memory."""
+        """Runs the step alone, as a workflow in memory.
+
+        Args:
+            **inputs: The first values of the scope.
+
+        Returns:
+            The step's result.
+
+        Raises:
+            RunFailed: The step, or one that it picked, has failed.
+            InvalidWorkflow: It has to wait, as for a person, which only a workflow can do.
+        """
         run = Workflow(self.name, self, store=MemoryStore()).run(inputs)
         if run.status == "waiting":
             raise InvalidWorkflow(f"{self.name!r} has to wait, which a plain call cannot do; make it a Workflow's step")
@@ -54,10 +73,11 @@ class PlannerBase(Agent[..., Any]):
 
     @property
     def input_keys(self) -> list[str]:
+        """The keys that the scope must have for it to run. There are none unless a subclass names some."""
         return []
 
     def _fault(self, error: BaseException) -> str:
-        # Another attempt would be granted more rounds, so with retry= no cap would hold.
+        # These errors are not retried. Each attempt is granted more rounds, so with retry= no cap would hold.
         return "final" if isinstance(error, RoundsExhausted | InvalidReply) else super()._fault(error)
 
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
@@ -78,7 +98,7 @@ class PlannerBase(Agent[..., Any]):
         return _core.Reply.planned(encode(decision.memo, f"the state of {self.name}"), picks, call.writes())
 
     def _check_cap(self, call: Call, used: int, cap: int, option: str) -> None:
-        """Raises at each multiple of the cap, once: trying that round again grants as many more."""
+        """Raises once at each multiple of the cap. Trying that round again grants as many more rounds."""
         if used and used % cap == 0 and not call.task.total_failures:
             raise RoundsExhausted(
                 f"{self.name!r} has not finished within {option}={cap}; resume it to allow as many more"

@@ -15,7 +15,7 @@ class Entities(NamedTuple):
 
 
 def read(base: Any) -> Entities:
-    """`base` is a declarative base, a registry, a `MetaData` or a list of mapped classes."""
+    """Reads the tables of a declarative base, a registry, a `MetaData` or a list of mapped classes."""
     import sqlalchemy
 
     base = [base] if hasattr(base, "__mapper__") else base
@@ -38,7 +38,7 @@ def read(base: Any) -> Entities:
         ]
         found.tables[table.fullname] = [column.name for column in columns]
         documents = (vars(mapper.class_).get("__doc__") for mapper in owners if not mapper.single)
-        # A dataclass makes up a docstring from its fields.
+        # A docstring that begins like a call is skipped, because a dataclass generates one from its fields.
         if about := table.comment or next((doc for doc in documents if doc and "(" not in doc.split()[0]), None):
             found.descriptions[table.fullname] = " ".join(inspect.cleandoc(about).split())
         for column in columns:

@@ -12,4 +12,4 @@ class Retriever(Protocol):
     def retrieve(self, question: str) -> Retrieval: ...
 
     async def _retrieve(self, waiter: Waiter, question: str, params: Any, ask: Any) -> Retrieval:
-        """`ask(waiter, model, messages)` makes each model call."""
+        """Answers the question, and makes each model call through `ask(waiter, model, messages)`."""

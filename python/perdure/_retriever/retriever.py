@@ -1,4 +1,4 @@
-"""`SqlRetriever`."""
+"""`SqlRetriever`, which answers plain-language questions from a database."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from .._models import ask, check_model
 from .._steps.agent import Agent
 from .._steps.options import OptionsWithName, Unpack, check_options
 from .._steps.tools import Tool, ToolOptions
+from .._steps.wrapping import described_to_models
 from .._stores.builtin import SqlStore
 from . import arguments
 from .step import RetrievalAgent
@@ -35,7 +36,31 @@ Params = Mapping[str, Any] | None
 class SqlRetriever:
     """Has a model write SQL for a question, checks it, and runs it read-only. It connects on first use.
 
-    `tables` and `exclude` say what is visible, and `row_filters` which rows of it. `docs/retriever.md` has the rest.
+    `docs/retriever.md` says what the checks protect against, and what they do not.
+
+    Args:
+        database: The URL of a SQLite, PostgreSQL or MySQL database, the path of a SQLite file, or a `SqlStore`.
+        model: A chat client or a function from messages to text. With None, `retrieve` cannot be used.
+        tables: The visible tables, as a list of names or a dict from each to its visible columns. The default is all.
+        exclude: What to hide, each as "table" or "table.column".
+        row_filters: For each table, an SQL condition that limits the visible rows. `:name` takes its value from
+            `params`.
+        max_retries: How often a query that fails is sent back to the model with its error.
+        max_rows: The most rows in a result. Beyond it, the result's `truncated` is set.
+        timeout: The longest time for each query, in seconds or as a `timedelta`.
+        instructions: Text to add to the prompt.
+        examples: `(question, sql)` pairs to show the model.
+        schemas: The PostgreSQL schemas to keep visible, or other MySQL databases to add.
+        functions: SQL functions to allow, beside the built-in ones that only compute.
+        descriptions: Notes for the model, by "table" or "table.column".
+        samples: How many values of each text column to show the model.
+        schema_budget: The most bytes of schema text. Beyond it, the tables that best match the question are shown.
+        max_bytes: The most bytes in a result. Beyond it, the result's `truncated` is set.
+        prompt: A system message to use instead of the built-in one. It must hold `{schema}`.
+        _relationships: For `from_sqlalchemy` only.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
     """
 
     def __init__(
@@ -95,7 +120,22 @@ class SqlRetriever:
     def from_sqlalchemy(
         cls, base: Any, database: Any, model: Any, **options: Unpack[arguments.RetrieverOptions]
     ) -> Self:
-        """Only what the entity model maps is visible, with its relationships, comments and docstrings."""
+        """Makes a retriever that sees only the tables and columns that SQLAlchemy classes map.
+
+        Their relationships, comments, docstrings and enums are described to the model.
+
+        Args:
+            base: A declarative base, a registry, a `MetaData` or a list of mapped classes.
+            database: The database, as for `SqlRetriever`.
+            model: The model, as for `SqlRetriever`.
+            **options: The keyword arguments of `SqlRetriever`. `tables` narrows the mapped tables.
+
+        Returns:
+            The retriever.
+
+        Raises:
+            InvalidArgument: An argument is unknown or cannot be used, or `tables` names something that is not mapped.
+        """
         from . import entities
 
         # A subclass's constructor may take options of its own.
@@ -117,32 +157,80 @@ class SqlRetriever:
     def __repr__(self) -> str:
         return f"SqlRetriever({self._core.address()!r})"
 
+    @described_to_models("The rows that answer the question. Raises `RetrievalFailed` once the attempts are spent.")
     def retrieve(self, question: str, params: Params = None) -> Retrieval:
-        """The rows that answer the question. Raises `RetrievalFailed` once the attempts are spent."""
+        """Has the model write a query for the question, and runs it. A query that fails is sent back to the model.
+
+        Args:
+            question: The question, in plain language.
+            params: The values of the `:name` parameters in the row filters.
+
+        Returns:
+            The rows, with the query that found them.
+
+        Raises:
+            RetrievalFailed: The model wrote no query that worked.
+            CannotAnswer: The model says that the visible data cannot answer. This is a kind of `RetrievalFailed`.
+            ModelError: The model gave no usable reply.
+            InvalidArgument: The retriever has no model, or a row filter's parameter has no value.
+        """
         return blocking(self._retrieve, question, params)
 
+    @described_to_models("")
     async def aretrieve(self, question: str, params: Params = None) -> Retrieval:
+        """The async twin of `retrieve`."""
         return await self._retrieve(loop_waiter(), question, params)
 
+    @described_to_models(
+        "Runs given SQL through the same guard. `params` binds the row filters, and any `:name` in the query."
+    )
     def query(self, sql: str, params: Params = None) -> Retrieval:
-        """Runs given SQL through the same guard. `params` binds the row filters, and any `:name` in the query."""
+        """Runs SQL that you give, under the same checks and limits as a model's.
+
+        Args:
+            sql: One read-only query.
+            params: The values of the `:name` parameters in the query and in the row filters.
+
+        Returns:
+            The rows.
+
+        Raises:
+            QueryRefused: It is not one read-only query over visible tables, columns and functions.
+            QueryFailed: The database could not run it, or not within the timeout.
+        """
         return blocking(self._query, sql, params)
 
+    @described_to_models("")
     async def aquery(self, sql: str, params: Params = None) -> Retrieval:
+        """The async twin of `query`."""
         return await self._query(loop_waiter(), sql, params)
 
+    @described_to_models(
+        "The schema text that the model would see for this question; without one, all that is visible."
+    )
     def describe(self, question: str | None = None, params: Params = None) -> str:
-        """The schema text that the model would see for this question; without one, all that is visible."""
+        """Gives the schema text that the model would see for a question. Without one, it gives all that is visible.
+
+        Args:
+            question: The question, which decides the tables to show if they do not all fit in `schema_budget`.
+            params: The values of the `:name` parameters in the row filters.
+
+        Returns:
+            The text.
+        """
         return blocking(self._describe, question, params)
 
+    @described_to_models("")
     async def adescribe(self, question: str | None = None, params: Params = None) -> str:
+        """The async twin of `describe`."""
         return await self._describe(loop_waiter(), question, params)
 
     def refresh(self) -> None:
-        """Has the schema read again, after a migration."""
+        """Makes the next call read the database's schema again. Use it after a migration."""
         blocking(lambda waiter: waiter.call(self._core.reset, False))
 
     async def arefresh(self) -> None:
+        """The async twin of `refresh`."""
         await loop_waiter().call(self._core.reset, False)
 
     def close(self) -> None:
@@ -150,6 +238,7 @@ class SqlRetriever:
         blocking(lambda waiter: waiter.call(self._core.reset, True))
 
     async def aclose(self) -> None:
+        """The async twin of `close`."""
         await loop_waiter().call(self._core.reset, True)
 
     def as_agent(
@@ -159,15 +248,38 @@ class SqlRetriever:
         params: Callable[..., Params] | None = None,
         **options: Unpack[OptionsWithName],
     ) -> Agent[..., Retrieval]:
-        """A step that answers the question under `input_key`. `params` binds from the scope, as an agent does.
+        """Makes a step that answers a question from the scope.
 
-        It takes the options of `agent`, and is named after `output_key`.
+        Args:
+            input_key: The key of the scope that holds the question.
+            output_key: The key under which the `Retrieval` is written. It is also the step's default name.
+            params: A function that returns the values of the row filters' parameters. Its own parameters are read from
+                the scope, so the model never chooses them.
+            **options: The other options of `agent`.
+
+        Returns:
+            The step.
+
+        Raises:
+            InvalidArgument: An argument is unknown or cannot be used.
         """
         check_options(self.as_agent, options, OptionsWithName)
         return RetrievalAgent(self, input_key, output_key, params, options)
 
     def as_tool(self, params: Callable[..., Params] | None = None, **options: Unpack[ToolOptions]) -> Tool:
-        """A tool for an `LlmAgent`. `params` binds from the scope, and is never the model's choice."""
+        """Makes a tool with which an `LlmAgent` can ask the database. Its default name is `ask_database`.
+
+        Args:
+            params: A function that returns the values of the row filters' parameters. Its own parameters are read from
+                the scope, so the model never chooses them.
+            **options: `approval`, as for `tool`, and the options of `agent`.
+
+        Returns:
+            The tool.
+
+        Raises:
+            InvalidArgument: An argument is unknown or cannot be used.
+        """
         check_options(self.as_tool, options, ToolOptions)
         return SqlTool(self, params, **options)
 

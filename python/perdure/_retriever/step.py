@@ -25,10 +25,11 @@ class RetrievalAgent(Agent[..., Retrieval]):
         params: Callable[..., Any] | None,
         options: Mapping[str, Any],
     ) -> None:
-        given: dict[str, Any] = {"name": text("output_key", output_key), **options}
-        # The docstring of `retrieve` is written for programmers, so it must not become the description.
-        given["description"] = given.get("description") or "Answers a question from the database."
-        super().__init__(retriever.retrieve, output_key=output_key, **given)
+        defaults: dict[str, Any] = {
+            "name": text("output_key", output_key),
+            "description": "Answers a question from the database.",
+        }
+        super().__init__(retriever.retrieve, output_key=output_key, **{**defaults, **options})
         self._retriever, self._input_key = retriever, text("input_key", input_key)
         self._params = None if params is None else Callback("params=", params, offers_scope=True)
 

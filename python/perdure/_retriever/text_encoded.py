@@ -1,4 +1,4 @@
-"""Python's values for those that a database spells as text. One that Python cannot hold stays text."""
+"""Parses the values that a database sends as text. A value that Python's type cannot hold stays text."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID
 
 _TIME = re.compile(r"(\d+):(\d\d):(\d\d)(?:\.(\d{1,6}))?(?:([+-])(\d\d)(?::(\d\d))?(?::(\d\d))?)?")
-# As psycopg counts them.
+# An interval's years and months are converted to days as psycopg converts them.
 _DAYS = {"year": 365, "mon": 30, "day": 1}
 
 
@@ -30,7 +30,7 @@ def _datetime(text: str) -> datetime:
 
 
 def _interval(text: str) -> timedelta:
-    """PostgreSQL's `1 year -2 days +03:04:05`, and MySQL's `-838:59:59`."""
+    """Parses PostgreSQL's `1 year -2 days +03:04:05`, and MySQL's `-838:59:59`."""
     words = text.split()
     total = timedelta(
         sum(int(count) * _DAYS[unit.rstrip("s")] for count, unit in zip(words[::2], words[1::2], strict=False))

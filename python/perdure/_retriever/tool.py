@@ -19,6 +19,7 @@ class SqlTool(Tool[..., Any]):
     def __init__(
         self, retriever: Retriever, params: Callable[..., Any] | None, approval: Approval | None = False, **options: Any
     ) -> None:
+        # This function's name and docstring are sent to the model.
         def ask_database(question: str) -> Any:
             """Answers a question from the database, with rows.
 

@@ -28,16 +28,17 @@ if TYPE_CHECKING:
 
 
 class _WorkerDispatcher(Dispatcher):
-    # The thread has the other runs' messages to deliver.
+    # No agent runs on the worker's own thread, because that thread must go on delivering the other runs' messages.
     _uses_callers_thread = False
     changed: dict[str, str]
 
     def is_step_failure(self, error: BaseException) -> bool:
-        # Or one `sys.exit()` would end each worker in turn. On the main thread it may come from a signal handler.
+        # An agent's `sys.exit()` fails only its step, or else it would end each worker that takes up the run. The main
+        # thread is excepted, because there the exit may come from a signal handler.
         return isinstance(error, SystemExit) and threading.current_thread() is not threading.main_thread()
 
     def on_report(self, message: tuple[str | None, _core.Snapshot | Exception]) -> None:
-        """Hears how the work on a run ended. Without a run's id, the store could not be searched."""
+        """Logs how the work on a run ended. A message without a run's id means that the store could not be searched."""
         run_id, outcome = message
         if run_id is None:
             return log("WARNING", f"the worker cannot reach its store, and keeps trying: {outcome}")
@@ -45,7 +46,7 @@ class _WorkerDispatcher(Dispatcher):
         if isinstance(outcome, Exception):
             if isinstance(outcome, WorkflowChanged):
                 self.changed[run_id] = str(outcome)
-            # Losing a race for a run is the normal course of things.
+            # It is normal for another worker to claim a run first, so that is no warning.
             log(
                 "DEBUG" if isinstance(outcome, RunBusy) else "WARNING",
                 f"the worker passes over run {run_id!r}: {outcome}",
@@ -61,10 +62,24 @@ class _WorkerDispatcher(Dispatcher):
 
 @public
 class Worker:
-    """Takes up the queued, answered, due and orphaned runs of these workflows, up to `concurrency` at a time.
+    """Runs workflows in the background. It takes up runs that are queued, answered, due or have lost their owner.
 
-    When it stops, steps in flight get `grace` to finish, and its runs are handed back for other workers. A run
-    that loses its owner again after `max_recoveries` recoveries without progress is failed.
+    Call `run`, or use the worker in a `with` or `async with` block. When it stops, it hands its runs back for other
+    workers.
+
+    Args:
+        store: The store in which it looks for runs.
+        workflows: The workflow or workflows whose runs it takes up, matched by name and version.
+        concurrency: The most runs that it works on at once.
+        grace: How long running steps get to finish when it stops, in seconds or as a `timedelta`.
+        max_recoveries: How often a run may be recovered without progress. If it then loses its owner again, it fails
+            with `TooManyRecoveries`.
+
+    Attributes:
+        changed: The ids of the runs that this worker's code does not fit, each with the reason.
+
+    Raises:
+        InvalidArgument: An argument cannot be used, or two workflows have the same name and version.
     """
 
     def __init__(
@@ -87,7 +102,6 @@ class Worker:
             workflow._warn_of_unused_options(self.store)
         self.concurrency = checks.count("concurrency", concurrency)
         self.max_recoveries = checks.count("max_recoveries", max_recoveries, 0)
-        #: The runs that this worker's code no longer fits, by id, each with the reason.
         self.changed: dict[str, str] = {}
         self._grace = checks.millis("grace", grace) / 1000
         self._dispatcher: Dispatcher | None = None
@@ -96,25 +110,45 @@ class Worker:
         self._is_stopping = False
 
     def run(self) -> None:
-        """Works until `stop()` or SIGTERM."""
+        """Works until `stop` is called or, on the main thread, until the process gets SIGTERM.
+
+        Raises:
+            InvalidArgument: This worker is already running.
+        """
         with _on_sigterm(self.stop):
             blocking(self._work, False)
 
     async def arun(self) -> None:
+        """The async twin of `run`."""
         with _on_sigterm(self.stop):
             await self._work(loop_waiter(), False)
 
     def run_until_idle(self) -> int:
-        """Works until no run has anything to do now. Returns how many times it took one up."""
+        """Works until no run has anything to do at present. It does not wait for timers.
+
+        Returns:
+            How many times it took up a run.
+
+        Raises:
+            InvalidArgument: This worker is already running.
+        """
         with _on_sigterm(self.stop):
             return blocking(self._work, True)
 
     async def arun_until_idle(self) -> int:
+        """The async twin of `run_until_idle`."""
         with _on_sigterm(self.stop):
             return await self._work(loop_waiter(), True)
 
     def stop(self, grace: Duration | None = None) -> None:
-        """Asks the worker to stop, and returns at once. It can be called from any thread."""
+        """Asks the worker to stop, and returns at once. It can be called from any thread.
+
+        Args:
+            grace: How long running steps get to finish, in seconds or as a `timedelta`. The default is the worker's.
+
+        Raises:
+            InvalidArgument: `grace` is not a duration.
+        """
         seconds = self._grace if grace is None else checks.millis("grace", grace) / 1000
         self._stops_before_start = not self._has_started
         if dispatcher := self._dispatcher:
@@ -122,11 +156,13 @@ class Worker:
             dispatcher.job.stop(seconds)
 
     def _stop_for_exit(self) -> None:
-        """Another stop would cut short the grace that an earlier one has given."""
+        """Stops the worker unless it is already stopping, since a second stop could cut short the first's grace."""
         if not self._is_stopping:
             self.stop()
 
     def __enter__(self) -> Self:
+        """Starts the worker on a thread of its own."""
+
         def work() -> None:
             try:
                 dispatcher = self._begin(thread_waiter())
@@ -150,6 +186,7 @@ class Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Stops the worker, waits for it to end, and raises the error that ended it, if one did."""
         with self._exits:
             self._stop_for_exit()
             self._thread.join()
@@ -157,6 +194,7 @@ class Worker:
             raise self._errors.pop()
 
     async def __aenter__(self) -> Self:
+        """Starts the worker as a task on the running event loop."""
         import asyncio
 
         self._task = asyncio.ensure_future(self._serve(self._begin(loop_waiter()), False))
@@ -165,6 +203,7 @@ class Worker:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        """The async twin of `__exit__`."""
         with self._exits:
             self._stop_for_exit()
             await self._task
@@ -179,7 +218,7 @@ class Worker:
         programs, threads = [workflow._program for workflow in self.workflows], ThreadLimit(self.concurrency)
         dispatcher = self._dispatcher = _WorkerDispatcher(waiter, self.store, programs, thread_limit=threads)
         dispatcher.changed, self._has_started = self.changed, True
-        # A thread that has just been told to call run() may be overtaken by stop().
+        # A `stop()` may arrive before the thread that calls `run()` gets here, and it must still take effect.
         if self._stops_before_start:
             self.stop()
         return dispatcher
@@ -193,7 +232,7 @@ class Worker:
         try:
             return int(await dispatcher.serve(_core.StoreClient.work, plans, *limits, until_idle))
         except Exception as error:
-            # In a `with` block nobody would hear of it until the block ends.
+            # The error is logged as well, because a `with` block raises it only when the block ends.
             log("ERROR", f"the worker has stopped: {error}")
             raise
         finally:
@@ -202,7 +241,10 @@ class Worker:
 
 @contextlib.contextmanager
 def _on_sigterm(stop: Callable[[], None] | None) -> Iterator[None]:
-    """Without `stop`, the signal leaves the `with` block, unless the application has a handler of its own."""
+    """Handles SIGTERM inside the block, by calling `stop` and then the application's own handler.
+
+    Without `stop`, the signal raises `SystemExit` to leave the block, unless the application has a handler.
+    """
     previous = signal.getsignal(signal.SIGTERM)
 
     def handle(number: int, frame: Any) -> None:

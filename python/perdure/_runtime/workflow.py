@@ -34,7 +34,12 @@ Inputs = Mapping[str, Any] | None
 @public
 @dataclass(frozen=True)
 class ChangedRun:
-    """A run that resuming would refuse, and why."""
+    """A run that `resume` would refuse, because the workflow's code has changed. `Workflow.check` finds them.
+
+    Args:
+        run_id: The run's id.
+        problems: Each way in which the code does not fit what the run has recorded.
+    """
 
     run_id: str
     problems: list[str]
@@ -44,10 +49,27 @@ class ChangedRun:
 class Workflow(WorkflowStep):
     """Steps that run in order over a shared scope, with a checkpoint after each.
 
-    It can be a step of another workflow, and then shares that one's scope and store.
+    A workflow can be a step of another, and then shares that one's scope and store.
+
+    Args:
+        name: The workflow's name, under which its runs are stored.
+        *steps: The steps, or plain functions.
+        output_key: The key of the scope that holds a run's output. The default output is the last step's result.
+        store: Where runs are kept. The default is the store given to `set_default_store`, or else this process's
+            memory.
+        deps: Clients or settings that agents get as `ctx.deps`. They are never stored.
+        version: The version of the code. A worker takes up only runs that were started with the same version.
+        listeners: Functions that are called with each `Event`.
+        compensate_on_failure: Whether a failure, like a cancellation, undoes the steps that have `compensate=`.
+        token_budget: The most tokens for one run. It is checked before each model call, so the last may go past it.
+        renamed_from: The workflow's earlier names, so that runs recorded under them can go on.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
+        InvalidWorkflow: The steps do not form a workflow that can be recovered, as when two have the same name.
     """
 
-    # The store for which it has last warned of options that cannot apply.
+    # This is the store for which unused options were last checked, so that each run does not check them again.
     _checked_on: Store | None = None
 
     def __init__(
@@ -80,20 +102,36 @@ class Workflow(WorkflowStep):
         self._program = Program(self)
 
     def named(self, name: str, *, renamed_from: Names = None) -> "Self":
+        """Makes a copy under another name, so that an outer workflow can use this one twice.
+
+        Args:
+            name: The copy's name.
+            renamed_from: The copy's earlier names, so that runs recorded under them can go on.
+
+        Returns:
+            The copy. This workflow is unchanged.
+
+        Raises:
+            InvalidArgument: A name cannot be used.
+        """
         other = super().named(name, renamed_from=renamed_from)
         other._program = Program(other)
         return other
 
     def _on(self, store: Store) -> "Self":
+        """Makes a copy that keeps its runs in another store."""
         other = copy.copy(self)
         other._store = store
         return other
 
     def _warn_of_unused_options(self, store: Store) -> None:
-        """On first use, since a workflow that is being built may yet become a step of another."""
+        """Warns of options that cannot apply, such as the store of a nested workflow.
+
+        This waits for the first use, since a workflow that is being built may yet become a step of another.
+        """
         if self._checked_on is store:
             return
-        # A store that `_on` has replaced was replaced for the nested workflows too.
+        # If `_on` has replaced the store, nested workflows that have the original one need no warning.
         built_with = getattr(self._program.steps[0], "_store", None)
         stores = [store] if built_with is None else [store, built_with]
         for message in unused_options(self, self._program.nested, stores):
@@ -102,10 +140,12 @@ class Workflow(WorkflowStep):
 
     @property
     def deps(self) -> Any:
+        """The clients or settings that agents get as `ctx.deps`."""
         return self._deps
 
     @property
     def store(self) -> Store:
+        """The store that keeps the runs: the workflow's own, or else the default store."""
         return default_store() if self._store is None else self._store
 
     def run(
@@ -116,10 +156,26 @@ class Workflow(WorkflowStep):
         labels: Labels = None,
         conversation_id: str | None = None,
     ) -> Run:
-        """Runs until the workflow completes or waits. With a known id it goes on with that run, never starting over.
+        """Runs the workflow until it completes or has to wait.
 
-        Raises `RunFailed` if a step fails, `RunConflict` if the id has other inputs or labels, and `RunBusy` if it has
-        an owner.
+        Given the id of an existing run, it goes on with that run and never starts over.
+
+        Args:
+            inputs: The first values of the scope, by key.
+            run_id: The run's id. The default is a new one.
+            labels: Names and values, both strings, by which the run can be found.
+            conversation_id: The id of a conversation whose runs share chat memory.
+
+        Returns:
+            The run as it then stands.
+
+        Raises:
+            RunFailed: A step has failed. Its exception is the cause.
+            RunBusy: Another caller or a worker is running this run.
+            WorkflowChanged: The code does not fit what the run has recorded.
+            RunConflict: The id belongs to a run with other inputs or labels, or of another workflow.
+            UnstorableValue: An input cannot be stored.
+            StoreError: The store could not be reached, read or written.
         """
         return blocking(self._drive, _core.StoreClient.run, *_new_run(inputs, run_id, labels, conversation_id))
 
@@ -131,6 +187,7 @@ class Workflow(WorkflowStep):
         labels: Labels = None,
         conversation_id: str | None = None,
     ) -> Run:
+        """The async twin of `run`."""
         return await self._drive(
             loop_waiter(), _core.StoreClient.run, *_new_run(inputs, run_id, labels, conversation_id)
         )
@@ -143,7 +200,22 @@ class Workflow(WorkflowStep):
         labels: Labels = None,
         conversation_id: str | None = None,
     ) -> Iterator[Event]:
-        """`run`, as its events. The last holds the `Run`. Leaving early releases the run, ready to resume."""
+        """Runs the workflow as `run` does, and yields its events as they happen.
+
+        Closing the iterator early releases the run, ready to resume. The errors of `run` are raised while iterating.
+
+        Args:
+            inputs: The first values of the scope, by key.
+            run_id: The run's id. The default is a new one.
+            labels: Names and values, both strings, by which the run can be found.
+            conversation_id: The id of a conversation whose runs share chat memory.
+
+        Returns:
+            An iterator of events. The last has the kind "run_ended", and the `Run` as its data.
+
+        Raises:
+            UnstorableValue: An input cannot be stored.
+        """
         from .streams import stream
 
         return stream(partial(self._begin_stream, _new_run(inputs, run_id, labels, conversation_id)))
@@ -156,6 +228,7 @@ class Workflow(WorkflowStep):
         labels: Labels = None,
         conversation_id: str | None = None,
     ) -> AsyncIterator[Event]:
+        """The async twin of `stream`."""
         from .streams import astream
 
         return astream(partial(self._begin_stream, _new_run(inputs, run_id, labels, conversation_id)))
@@ -167,13 +240,26 @@ class Workflow(WorkflowStep):
         return dispatcher.job, self._serve(dispatcher, _core.StoreClient.run, *new_run)
 
     def resume(self, run_id: str, *, accept_changes: bool = False) -> Run:
-        """Goes on with a run, retrying the step that failed if one did.
+        """Goes on with a run until it completes or has to wait. Steps that failed are tried again.
 
-        Raises `WorkflowChanged` if the code no longer fits what the run has recorded, unless `accept_changes`.
+        Args:
+            run_id: The run's id.
+            accept_changes: Whether to go on even if the code does not fit what the run has recorded.
+
+        Returns:
+            The run as it then stands.
+
+        Raises:
+            NoSuchRun: The store has no run with this id.
+            RunFailed: A step has failed. Its exception is the cause.
+            RunBusy: Another caller or a worker is running this run.
+            WorkflowChanged: The code does not fit what the run has recorded, and `accept_changes` is false.
+            StoreError: The store could not be reached, read or written.
         """
         return blocking(self._resume, run_id, accept_changes)
 
     async def aresume(self, run_id: str, *, accept_changes: bool = False) -> Run:
+        """The async twin of `resume`."""
         return await self._resume(loop_waiter(), run_id, accept_changes)
 
     async def _resume(self, waiter: Waiter, run_id: str, accept_changes: bool) -> Run:
@@ -190,9 +276,23 @@ class Workflow(WorkflowStep):
         conversation_id: str | None = None,
         tx: Any = None,
     ) -> Run:
-        """Only records the run, for a worker to take up. Repeating it changes nothing.
+        """Records a run for a worker to take up, and runs no step. Repeating it with the same id changes nothing.
 
-        With `tx`, an open connection or session, the run comes to exist when the caller commits that.
+        Args:
+            inputs: The first values of the scope, by key.
+            run_id: The run's id. The default is a new one.
+            labels: Names and values, both strings, by which the run can be found.
+            conversation_id: The id of a conversation whose runs share chat memory.
+            tx: An open connection or session on the store's database. The run then exists once the caller commits that.
+
+        Returns:
+            The run as it was recorded.
+
+        Raises:
+            RunConflict: The id belongs to a run with other inputs or labels, or of another workflow.
+            UnstorableValue: An input cannot be stored.
+            TransactionError: `tx` cannot share a transaction with the store.
+            StoreError: The store could not be reached, read or written.
         """
         return blocking(self._start, tx, *_new_run(inputs, run_id, labels, conversation_id))
 
@@ -205,6 +305,7 @@ class Workflow(WorkflowStep):
         conversation_id: str | None = None,
         tx: Any = None,
     ) -> Run:
+        """The async twin of `start`."""
         return await self._start(loop_waiter(), tx, *_new_run(inputs, run_id, labels, conversation_id))
 
     async def _start(self, waiter: Waiter, tx: Any, run_id: str, *arguments: Any) -> Run:
@@ -221,7 +322,24 @@ class Workflow(WorkflowStep):
         new_id: str | None = None,
         keep_answers: bool = False,
     ) -> Run:
-        """`store.fork`, and then the new run until it completes or waits."""
+        """Makes a new run from the earlier steps of another, and runs it until it completes or has to wait.
+
+        Args:
+            run_id: The id of the run to copy.
+            from_step: The name or path, such as `draft[2]`, of the first step to run again.
+            updates: Values to write to the new run's scope just before that step.
+            new_id: The new run's id. The default is a new one.
+            keep_answers: Whether a later answer is used again if the new run asks exactly the same question.
+
+        Returns:
+            The new run as it then stands.
+
+        Raises:
+            NoSuchRun: The store has no run with the id `run_id`.
+            InvalidArgument: The run has no record of `from_step`.
+            RunConflict: `new_id` belongs to a run that is not this same fork.
+            RunFailed: A step of the new run has failed.
+        """
         return self.resume(self.store.fork(run_id, from_step, updates, new_id=new_id, keep_answers=keep_answers).id)
 
     async def afork(
@@ -233,10 +351,16 @@ class Workflow(WorkflowStep):
         new_id: str | None = None,
         keep_answers: bool = False,
     ) -> Run:
+        """The async twin of `fork`."""
         fork = await self.store.afork(run_id, from_step, updates, new_id=new_id, keep_answers=keep_answers)
         return await self.aresume(fork.id)
 
     def to_mermaid(self) -> str:
+        """Draws the workflow's steps.
+
+        Returns:
+            The text of a Mermaid flowchart.
+        """
         from .._runs.views.diagram import mermaid
 
         return mermaid(self._program.plan.outline())
@@ -247,10 +371,18 @@ class Workflow(WorkflowStep):
         return svg(self._program.plan.outline())
 
     def check(self) -> list[ChangedRun]:
-        """The unfinished runs of this workflow and version that this code no longer fits. It changes nothing."""
+        """Finds the unfinished runs of this workflow and version that the code does not fit. It changes nothing.
+
+        Returns:
+            Each such run, with its problems.
+
+        Raises:
+            StoreError: The store could not be reached, read or written.
+        """
         return blocking(self._check)
 
     async def acheck(self) -> list[ChangedRun]:
+        """The async twin of `check`."""
         return await self._check(loop_waiter())
 
     async def _check(self, waiter: Waiter) -> list[ChangedRun]:

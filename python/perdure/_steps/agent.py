@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Protocol, T
 
 from .. import _core
 from .._base import checks
-from .._base.callables import docstrings_of
 from .._base.checks import Duration, Names
 from .._base.error_info import ErrorInfo
 from .._base.errors import (
@@ -31,7 +30,7 @@ from .._values import encode
 from .options import AgentOptions, Unpack, check_options
 from .options import Retry as Retry
 from .step import Step, StepLike
-from .wrapping import INHERITED, function_name, inherited_options, is_method, is_step, wrapper_name
+from .wrapping import INHERITED, descriptions_of, function_name, inherited_options, is_method, is_step, wrapper_name
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -57,7 +56,29 @@ _NO_RETRY = Retry(attempts=1)
 
 @public
 class Agent(Step, Generic[P, R]):
-    """A function as a step. Make one with `agent`; it stays callable as that function."""
+    """A function as a step of a workflow. Make one with `agent`. It stays callable as that function.
+
+    If `fn` wraps another agent, the options that are not given here are taken from that agent.
+
+    Args:
+        fn: The function, sync or async. Its parameters are read from the scope by name.
+        name: The step's name, which is unique in a workflow. The default is the function's name.
+        output_key: The key of the scope under which the result is written.
+        optional: Whether to skip the agent when the scope lacks an argument, instead of failing.
+        retry: A `Retry` that says how often to try. The default is one attempt.
+        timeout: The longest time for each attempt, in seconds or as a `timedelta`.
+        on_error: A function `on_error(error, ctx)` that supplies a result once the attempts are spent.
+        transaction: A function that opens a database connection or session. The agent gets it as `ctx.tx`, and its
+            writes commit together with the step's record.
+        compensate: A function `compensate(result, ctx)` that undoes the step if the run is cancelled, or fails in a
+            workflow with `compensate_on_failure`.
+        description: What a model is told about the agent. The default is the function's docstring.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Raises:
+        InvalidArgument: An option cannot be used.
+        InvalidWorkflow: `fn` cannot be a step, or it wraps an agent in a way that would lose that agent's options.
+    """
 
     _kind = "agent"
     _call_kinds: ClassVar[tuple[str, ...]] = ("run", "recover", "undo", "accept")
@@ -95,7 +116,7 @@ class Agent(Step, Generic[P, R]):
         if name is None and self.name != wrapper_name(fn):
             self._wrapper_name = wrapper_name(fn)
         functools.update_wrapper(self, fn, updated=())
-        #: They pass to whatever wraps this agent.
+        #: An agent or a tool that wraps this agent inherits these options.
         self._options = options
         self._apply_options(**options)
 
@@ -129,7 +150,7 @@ class Agent(Step, Generic[P, R]):
             )
         self.output_key = checks.optional_text("output_key", output_key)
         self.optional = checks.flag("optional", optional)
-        self.description: str = description or next(iter(docstrings_of(self._body.function)), "")
+        self.description: str = description or next(iter(descriptions_of(self._body.function)), "")
         self._transaction = transaction
         self._retry = retry or _NO_RETRY
         self._on_error = None if on_error is None else Callback("on_error=", on_error)
@@ -144,6 +165,15 @@ class Agent(Step, Generic[P, R]):
         }
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Calls the function directly. Nothing is recorded, and options such as `retry` do not apply.
+
+        Args:
+            *args: The function's positional arguments.
+            **kwargs: The function's keyword arguments.
+
+        Returns:
+            What the function returns.
+        """
         result: R = self._body.function(*args, **kwargs)
         return result
 
@@ -154,11 +184,12 @@ class Agent(Step, Generic[P, R]):
     @overload
     def __get__(self, instance: object, owner: type | None = None) -> "Agent[..., R]": ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        """A method's agent is bound to the instance from which it is read."""
+        """Binds the agent of a method to the instance from which it is read."""
         is_bound = instance is not None and self._is_function and is_method(self._body.function)
         return type(self)(types.MethodType(self, instance)) if is_bound else self
 
-    # With these, `inspect.iscoroutinefunction` knows an async agent, and so decorators such as tenacity's await it.
+    # These attributes and `__code__` let `inspect.iscoroutinefunction` recognise an async agent. Decorators such as
+    # tenacity's rely on that to await it.
     __defaults__ = __kwdefaults__ = None
 
     @property
@@ -173,7 +204,7 @@ class Agent(Step, Generic[P, R]):
 
     @property
     def input_keys(self) -> list[str]:
-        """The keys that it cannot do without."""
+        """The keys that the scope must have for the agent to run."""
         return self._body.required_keys
 
     def _plain_agent(self) -> PlainAgent | None:
@@ -181,13 +212,14 @@ class Agent(Step, Generic[P, R]):
         return None if defaults is None else PlainAgent(self._body.function, self._body.keys, defaults, self._finish)
 
     def _reason_to_skip(self, call: Call) -> str | None:
+        """The missing key for which an optional agent is skipped, or None if it runs."""
         return next((key for key in self.input_keys if key not in call.scope), None) if self.optional else None
 
     async def _work(self, call: Call) -> Any:
         return await self._body(call)
 
     def _fault(self, error: BaseException) -> str:
-        # Mistakes in the program: another attempt would repeat the agent's work, and end the same way.
+        # These are mistakes in the program. Another attempt would repeat the agent's work and end the same way.
         if isinstance(error, MissingArgument | UnstorableValue | TransactionError | BudgetExceeded):
             return "fatal"
         return "retryable" if isinstance(error, self._retry.on) else "final"
@@ -196,6 +228,7 @@ class Agent(Step, Generic[P, R]):
         return await self._attempt(call, self._work)
 
     async def _attempt(self, call: Call, produce: Callable[[Call], Awaitable[Any]]) -> _core.Reply:
+        """Makes one attempt, in the agent's transaction if it has one. `produce` gives the result."""
         if missing := self._reason_to_skip(call):
             return _core.Reply.skipped(missing)
 
@@ -234,7 +267,7 @@ class Agent(Step, Generic[P, R]):
         return encode(result, self.output_key or self.name)
 
     async def _accept(self, call: Call, answer: _core.Blob, type_name: str | None) -> _core.Reply:
-        """The answer to a `PendingResponse` that the agent returned, perhaps in another process."""
+        """Checks the answer to a `PendingResponse` that the agent returned, perhaps in another process."""
         from .._answers import find_type
 
         try:
@@ -257,17 +290,26 @@ def agent(fn: None = None, **options: Unpack[AgentOptions]) -> "Callable[[Callab
 def agent(fn: Callable[..., Any] | None = None, **options: Unpack[AgentOptions]) -> Any:
     """Makes a function a step, as a decorator or a plain call.
 
-    Its parameters are read from the scope by name, and its result is written under `output_key`. With `optional`
-    it is skipped when an argument is missing. `on_error(error, ctx)` supplies a result once the attempts are spent,
-    and `compensate(result, ctx)` undoes the step if the run is cancelled. `transaction` opens the connection that the
-    agent gets as `ctx.tx`, whose writes commit together with the step's checkpoint. Where `fn` wraps another agent,
-    the options that are not given here are that agent's.
+    The function's parameters are read from the scope by name, and its result is written under `output_key`.
+
+    Args:
+        fn: The function, sync or async. Leave it out to get a decorator, as in `@agent(output_key="reply")`.
+        **options: Any of `name`, `output_key`, `optional`, `retry`, `timeout`, `on_error`, `transaction`, `compensate`,
+            `description` and `renamed_from`. `Agent` describes each of them.
+
+    Returns:
+        The `Agent`, or without `fn` a decorator that makes one.
+
+    Raises:
+        InvalidArgument: An option is unknown or cannot be used.
+        InvalidWorkflow: `fn` cannot be a step, or it wraps an agent in a way that would lose that agent's options.
     """
     check_options(agent, options, AgentOptions)
     return functools.partial(Agent, **options) if fn is None else Agent(fn, **options)
 
 
 def as_step(step: StepLike) -> Step:
+    """Returns a step as it is, and makes an agent of any other callable."""
     if is_step(step):
         return cast(Step, step)
     if isinstance(step, functools.partial) and step.func is Agent:

@@ -20,6 +20,8 @@ _OTHERWISE = "otherwise"
 
 
 class Composite(Step):
+    """A step that has other steps as its children."""
+
     def __init__(
         self, steps: Iterable[StepLike], name: str | None, renamed_from: Names, output_key: str | None = None
     ) -> None:
@@ -43,7 +45,19 @@ class _Sequence(Composite):
 
 
 def sequence(*steps: StepLike, name: str | None = None, renamed_from: Names = None) -> Step:
-    """The steps in order."""
+    """Makes a step that runs other steps in order.
+
+    Args:
+        *steps: The steps, or plain functions.
+        name: The step's name. It is optional, but a supervisor needs one to pick the step.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidWorkflow: No step is given, or one is neither a step nor a function.
+    """
     return _Sequence(steps, name, renamed_from)
 
 
@@ -52,7 +66,22 @@ class _Parallel(Composite):
 
 
 def parallel(*steps: StepLike, name: str | None = None, renamed_from: Names = None) -> Step:
-    """The steps at once. Each sees the scope as of the start plus its own writes, and they merge at the end."""
+    """Makes a step that runs other steps at the same time.
+
+    Each branch sees the scope as it was at the start, plus its own writes. The writes are merged at the end, and two
+    branches may not set the same key.
+
+    Args:
+        *steps: The branches, as steps or plain functions.
+        name: The step's name. It is optional, but a supervisor needs one to pick the step.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidWorkflow: No step is given, or one is neither a step nor a function.
+    """
     return _Parallel(steps, name, renamed_from)
 
 
@@ -74,10 +103,25 @@ def loop(
     name: str | None = None,
     renamed_from: Names = None,
 ) -> Step:
-    """Repeats the steps until `until` is true, testing after each pass or after each step.
+    """Makes a step that repeats other steps until a condition is true.
 
-    `until` is false while one of its arguments is missing. Reaching `max_iterations` with it unmet fails the run,
-    unless `on_exhausted="continue"`. Without `until` the steps run `max_iterations` times.
+    Args:
+        *steps: The steps of one pass, or plain functions.
+        until: The condition, a function whose parameters are read from the scope. It counts as false while one of them
+            is missing. Without it the steps run `max_iterations` times.
+        max_iterations: The most passes.
+        check: Whether to test `until` after each "pass" or after each "step".
+        on_exhausted: What happens if `until` is still false after the last pass. With "fail" the run fails with
+            `LoopExhausted`, and with "continue" it goes on.
+        name: The step's name. It is optional, but a supervisor needs one to pick the step.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
+        InvalidWorkflow: No step is given, or one is neither a step nor a function.
     """
     step = _Loop(steps, name, renamed_from)
     step._callbacks = {} if until is None else {"test": [Callback("until=", until)]}
@@ -106,7 +150,21 @@ def when(
     name: str | None = None,
     renamed_from: Names = None,
 ) -> Step:
-    """The steps if the predicate is true, or else `otherwise`. The choice is recorded, and made once."""
+    """Makes a step that runs other steps only if a condition is true. The choice is recorded, and made once.
+
+    Args:
+        predicate: The condition, a function whose parameters are read from the scope.
+        *steps: The steps to run in order if it is true.
+        otherwise: The step, or a list of steps, to run if it is false.
+        name: The step's name. It is optional, but a supervisor needs one to pick the step.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidWorkflow: No step is given, or one is neither a step nor a function.
+    """
     arms = {arm: _one_step(body) for arm, body in (("then", steps), (_OTHERWISE, otherwise)) if body}
     step = _When(arms.values(), name, renamed_from)
     step._with_arms(arms)
@@ -140,7 +198,21 @@ def switch(
     name: str | None = None,
     renamed_from: Names = None,
 ) -> Step:
-    """The step for the selected value. `selector` is a key or a function."""
+    """Makes a step that runs one of several branches, chosen by a value. The choice is recorded, and made once.
+
+    Args:
+        selector: The key of the scope that holds the value, or a function whose parameters are read from the scope.
+        cases: The step, or a list of steps, for each value. Use strings, numbers or enums as the values.
+        default: The step, or a list of steps, for any other value. Without it the run fails with `NoMatchingCase`.
+        name: The step's name. It is optional, but a supervisor needs one to pick the step.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidWorkflow: `cases` is not a dict of steps, or its values cannot be told apart once they are recorded.
+    """
     if not isinstance(cases, Mapping):
         raise InvalidWorkflow(f"switch() takes a dict from values to steps, not {cases!r}")
     labels = {case: _label(case) for case in cases}
@@ -158,7 +230,7 @@ def switch(
 
 
 def _label(case: Any) -> str:
-    """How a case is recorded. It has to be the same in every process."""
+    """The text under which a case is recorded. It has to be the same in every process."""
     if isinstance(case, enum.Enum):
         return f"{type(case).__name__}.{case.name}"
     if isinstance(case, frozenset):
@@ -200,10 +272,28 @@ def for_each(
     name: str | None = None,
     renamed_from: Names = None,
 ) -> Step:
-    """Runs `step` for each item of a sequence, or each row of a frame, in a scope of its own.
+    """Makes a step that runs another once for each item of a sequence, or for each row of a data frame.
 
-    Only `output_key` leaves it: each item's `collect` key, or else its last result, in input order. With
-    `on_failure="collect"` an item that fails gives a `Failed` there instead of failing the run.
+    Each item has a scope of its own, and only `output_key` is written to the outer one.
+
+    Args:
+        items_key: The key of the scope that holds the items.
+        step: The step, or a plain function, to run for each item.
+        item_key: The key under which each branch finds its item.
+        output_key: The key under which the list of results is written, in the order of the items.
+        collect: The key of each branch's scope that holds its result. The default is the branch's last result.
+        concurrency: The most items that run at once. An item that waits does not count.
+        on_failure: What an item that fails does. With "fail" it fails the run once the others have finished, and with
+            "collect" it gives a `Failed` in the list.
+        progress: Whether to show a progress bar.
+        name: The step's name. It is optional, but a supervisor needs one to pick the step.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
     """
     each = _ForEach([_one_step(step)], name, renamed_from, output_key)
     each._settings = {

@@ -29,7 +29,19 @@ _MAX_BACKOFF = 60
 @public
 @dataclass(frozen=True)
 class Retry:
-    """Up to `attempts` calls in all. The pause starts at `backoff` and doubles up to `max_backoff`."""
+    """How often to try an agent that fails, and how long to pause between the attempts.
+
+    Failed attempts are recorded, so a restart does not reset the count.
+
+    Args:
+        attempts: The most calls in all, including the first.
+        backoff: The first pause, in seconds or as a `timedelta`. Each later one is twice as long.
+        max_backoff: The longest pause. Its default does not shorten a longer `backoff`.
+        on: The exception class, or a tuple of classes, that is worth another attempt.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
+    """
 
     attempts: int = 3
     backoff: Duration = 0.5

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 @public
 class Step:
-    """A part of a workflow: an agent, a gate, or a composition of other steps."""
+    """A part of a workflow: an agent, a wait, or a composition of other steps.
+
+    Do not construct one. Functions such as `agent`, `human` and `sequence` make them.
+    """
 
     _kind: ClassVar[str]
     #: The kinds of call that Rust may make of it. The method `_run` answers the kind `run`, and so on.
@@ -23,17 +26,17 @@ class Step:
     _deps: Any = None
     # Runs of format 1 may know a wrapped agent by its wrapper's name instead of its own.
     _wrapper_name: str | None = None
-    # Its own code waits only through the call's waiter, so it needs no thread where there is a loop.
+    # True if the step's own code waits only through the call's waiter. It then needs no thread where there is a loop.
     _can_wait_on_loop: ClassVar[bool] = False
 
     def __init__(self, name: str | None, renamed_from: Names, output_key: str | None = None) -> None:
         self.name = optional_text("name", name)
         self.output_key = optional_text("output_key", output_key)
         self._renamed_from = texts("renamed_from", renamed_from)
-        # Each with the choice that leads to it, if one does.
+        # Each child comes with the label of the branch that leads to it, or None outside `when` and `switch`.
         self._children: Sequence[tuple[str | None, Step]] = ()
         self._settings: dict[str, Any] = {}
-        # The user's functions that each kind of call runs.
+        # These are the user's functions, by the kind of call that runs them.
         self._callbacks: dict[str, list[Callback]] = {}
         self._types: list[Any] = []
 
@@ -41,7 +44,18 @@ class Step:
         return f"<{self._kind} {self.name!r}>" if self.name else f"<{self._kind}>"
 
     def named(self, name: str, *, renamed_from: Names = None) -> "Self":
-        """A copy under another name, to use the step twice in one workflow."""
+        """Makes a copy under another name, so that one workflow can use the step twice.
+
+        Args:
+            name: The copy's name.
+            renamed_from: The copy's earlier names, so that runs recorded under them can go on.
+
+        Returns:
+            The copy. This step is unchanged.
+
+        Raises:
+            InvalidArgument: A name is empty or is not a string.
+        """
         other = copy.copy(self)
         other.name, other._renamed_from = text("name", name), texts("renamed_from", renamed_from)
         other._wrapper_name = None
@@ -60,13 +74,15 @@ class Step:
 
     @property
     def _is_function(self) -> bool:
-        """Whether calling it does all that the step does, apart from its options."""
+        """Whether a plain call does all that the step does, apart from applying its options."""
         return False
 
     def _fault(self, error: BaseException) -> str:
+        """Classifies an exception of this step as `retryable`, `final` or `fatal`. `on_error` gets no fatal one."""
         return "fatal"
 
     def _plain_agent(self) -> PlainAgent | None:
+        """Describes the step for the fast path of a call, or returns None if it needs the general path."""
         return None
 
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, overload
 
 from .. import _core
 from .._answers import build, schema_of
-from .._base.callables import docstrings_of
 from .._base.errors import InvalidAnswer, InvalidWorkflow, ToolError, UnstorableValue
 from .._base.escaping import printable
 from .._base.log import log, warn
@@ -24,7 +23,7 @@ from .._values.limits import limits
 from .._values.pydantic_fields import default_value
 from .agent import Agent, P, Q, R, T
 from .options import AgentOptions, Unpack, check_options
-from .wrapping import INHERITED, hidden_steps
+from .wrapping import INHERITED, descriptions_of, hidden_steps
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -35,7 +34,7 @@ Spec = dict[str, Any]
 Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 
 _SECTION = re.compile(r"^\s*(Args:|Arguments:|Parameters|Returns:|Raises:|:param|:return)", re.MULTILINE)
-# The calls under way of tools for which nobody has said whether they need approval.
+# These are the running calls of tools that were given no `approval=`. They may not call a tool that needs approval.
 _unapproved: dict[Call, "Tool"] = {}
 
 
@@ -47,9 +46,20 @@ class ToolOptions(AgentOptions, total=False):
 
 @public
 class Tool(Agent[P, R]):
-    """Make one with `tool`."""
+    """A function that a model can call. Make one with `tool`, and give it to an `LlmAgent` in `tools=`.
 
-    #: None if nobody has said whether it needs approval.
+    Args:
+        fn: The function, sync or async. The model sees its name, its docstring and the types of its parameters.
+        approval: Whether a person is asked before each call. It may be a function, sync or async, that gets the
+            arguments as a dict and returns a bool.
+        **options: The options of `agent`.
+
+    Raises:
+        InvalidArgument: An option is unknown or cannot be used.
+        InvalidWorkflow: `fn` cannot be a tool, or it calls a tool whose approval would be bypassed.
+    """
+
+    #: It is None if no `approval=` was given, here or to a tool that this one wraps.
     _approval: Approval | None
 
     def __init__(
@@ -78,6 +88,18 @@ class Tool(Agent[P, R]):
         )
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Calls the function directly. Nothing is recorded, and nobody is asked for approval.
+
+        Args:
+            *args: The function's positional arguments.
+            **kwargs: The function's keyword arguments.
+
+        Returns:
+            What the function returns.
+
+        Raises:
+            InvalidWorkflow: This tool needs approval, and is called by a running tool that was given no `approval=`.
+        """
         if self._approval and (caller := self._unapproved_caller()):
             raise caller._approval_lost(self)
         return super().__call__(*args, **kwargs)
@@ -93,10 +115,13 @@ class Tool(Agent[P, R]):
         def __get__(self, instance: object, owner: type | None = None) -> Any: ...
 
     def _unapproved_caller(self) -> "Tool | None":
-        """The tool that is calling this one in a way that could not be seen when the workflow was built."""
+        """Finds the running tool without `approval=` that is calling this one.
+
+        This catches the indirect calls that could not be seen when the workflow was built.
+        """
         if call := current_call.get():
             return _unapproved.get(call)
-        # A thread does not know who started it, so any tool that is under way may have.
+        # A thread does not know which call started it, so any running tool is taken for its caller.
         is_started = threading.current_thread() is not threading.main_thread()
         return next(iter(list(_unapproved.values())), None) if is_started else None
 
@@ -110,8 +135,9 @@ class Tool(Agent[P, R]):
 
     @cached_property
     def _arguments_type(self) -> Any:
+        """A TypedDict of the parameters, each with its description from the docstring."""
         parameters = [p for p, is_context in self._body.parameters if not is_context and p.kind is not p.VAR_KEYWORD]
-        fields, documentation = {}, "\n\n".join([self.description, *docstrings_of(self._body.function)])
+        fields, documentation = {}, "\n\n".join([self.description, *descriptions_of(self._body.function)])
         for name in (parameter.name for parameter in parameters):
             hint = self._body.annotations.get(name, Any)
             entry = rf"^( *)(?::param )?{name}(?: \(.*?\))?: +(.+(?:\n\1 +\S.*)*)"
@@ -127,15 +153,16 @@ class Tool(Agent[P, R]):
         return {"name": self.name, "description": description, "parameters": schema_of(self._arguments_type)}
 
     async def _specs(self, call: Call) -> list[Spec]:
-        """What the model can call through this step."""
+        """Describes the tools that this step offers to the model. An MCP server offers several."""
         return [self._spec()]
 
     def _check_arguments(self, name: str, arguments: dict[str, Any]) -> None:
-        """Raises `InvalidAnswer`."""
+        """Raises `InvalidAnswer` if the model's arguments do not fit the tool."""
         build(self._arguments_type, arguments)
 
     @property
     def input_keys(self) -> list[str]:
+        """An empty list, because a tool's arguments come from the model and not from the scope."""
         return []
 
     async def _run(self, call: Call) -> _core.Reply:
@@ -170,6 +197,7 @@ class Tool(Agent[P, R]):
             return _core.Reply.declined(encode(f"Error: {error}", name))
 
     def _approval_asked_as(self, call: Call) -> str | None:
+        """The current or earlier name of the tool under which approval of this call was asked, if it was."""
         for name in filter(None, (self.name, self._wrapper_name, *self._renamed_from)):
             if any(dict(asked["data"]).keys() == {"tool", "arguments"} for asked in call.task.questions(name)):
                 return name
@@ -182,16 +210,16 @@ class Tool(Agent[P, R]):
         return bool(self._approval)
 
     def _encode_result(self, result: Any) -> _core.Blob:
-        """The tool has had its effect, so a result that cannot be stored is kept as the text that the model sees."""
+        """Keeps a result that cannot be stored as the text that the model sees, as the tool has had its effect."""
         try:
             return super()._encode_result(result)
         except UnstorableValue as error:
             log("WARNING", f"the result of the tool {self.name!r} is kept as text. {error}")
-            # A character takes up to four bytes, and the note on what is cut takes some too.
+            # A character takes up to four bytes, and the note that says how much was cut needs room too.
             return super()._encode_result(shortened(as_text(result), max(limits.max_bytes // 4 - 50, 0)))
 
     def _build_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Never from the scope: an argument that the model leaves out gets its default."""
+        """Converts the model's JSON to typed values. A missing one gets its default, never a key of the scope."""
         # A call that format 1 recorded may repeat what a partial binds.
         bound = self._body.bound
         arguments = {
@@ -202,6 +230,7 @@ class Tool(Agent[P, R]):
         return {p.name: default_value(p.default) for p in parameters if p.name not in values} | values
 
     async def _invoke(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
+        """Calls the tool `name` with arguments from `_build_arguments`."""
         args, kwargs = self._body.bind(call, arguments, passes_rest=False)
         if self._approval is None:
             _unapproved[call] = self
@@ -220,15 +249,28 @@ def tool(
 def tool(
     fn: Callable[..., Any] | None = None, *, approval: Approval | None = None, **options: Unpack[AgentOptions]
 ) -> Any:
-    """Makes a typed function a tool, as a decorator or a plain call. It takes the options of `agent`.
+    """Makes a typed function a tool that a model can call, as a decorator or a plain call.
 
-    With `approval`, or where that function of the arguments is true, a person is asked before each call.
+    Args:
+        fn: The function, sync or async. The model sees its name, its docstring and the types of its parameters. Leave
+            it out to get a decorator, as in `@tool(approval=True)`.
+        approval: Whether a person is asked before each call. It may be a function, sync or async, that gets the
+            arguments as a dict and returns a bool.
+        **options: The options of `agent`.
+
+    Returns:
+        The `Tool`, or without `fn` a decorator that makes one.
+
+    Raises:
+        InvalidArgument: An option is unknown or cannot be used, or a parameter's type cannot be described to a model.
+        InvalidWorkflow: `fn` or its name cannot be a tool's, or it calls a tool whose approval would be bypassed.
     """
     check_options(tool, options, AgentOptions)
     if fn is None:
         return functools.partial(tool, approval=approval, **options)
     made = Tool(fn, approval=approval, **options)
-    # What could not be described to a model is refused now, unless it names a class that may be defined further down.
+    # A tool that cannot be described to a model is refused at once. The check waits if an annotation names a class
+    # that may be defined further down.
     if made._body.has_resolved_annotations():
         made._spec()
     return made

@@ -18,7 +18,7 @@ from .step import Step
 
 
 class _TimedWait(Step):
-    """A wait that may end with a default."""
+    """A wait that may time out, and then ends with its default if it has one."""
 
     output_key: str
     _default_value: _core.Blob | None
@@ -82,10 +82,24 @@ def human(
     name: str | None = None,
     renamed_from: Names = None,
 ) -> Step:
-    """Waits for a person's answer, even if the key exists, and writes it under `output_key`.
+    """Makes a step that asks a person, and waits for the answer. It asks even if `output_key` is in the scope.
 
-    `prompt` is a template over the scope, or a function. `show` names keys to attach as data. Past `timeout` the
-    default is the answer; with no default the run fails.
+    Args:
+        output_key: The key of the scope under which the answer is written.
+        prompt: The question. It is a template over the scope, or a function whose parameters are read from the scope.
+        answer_type: The type that the answer must have, such as `bool`, a `Literal` or a dataclass. None accepts any.
+        show: The keys of the scope whose values are attached to the question as its data.
+        timeout: How long to wait, in seconds or as a `timedelta`. The default is no limit.
+        default: The answer once `timeout` has passed. Without a default the run fails with `QuestionExpired`.
+        name: The step's name. The default is `output_key`.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidArgument: An argument cannot be used, such as a type that no form can ask for.
+        InvalidWorkflow: The prompt is no valid template, or `default` has no `timeout` or does not fit the type.
     """
     output_key = text("output_key", output_key)
     step = _Human(output_key if name is None else name, renamed_from, output_key)
@@ -105,7 +119,21 @@ class _Sleep(Step):
 
 
 def sleep(duration: Duration, *, name: str | None = None, renamed_from: Names = None) -> Step:
-    """A timer that survives restarts. Up to five seconds are waited in place; longer parks the run."""
+    """Makes a step that waits for a time. The timer survives restarts.
+
+    Up to five seconds are waited in place. For longer the run is left waiting, until a worker or `resume` takes it up.
+
+    Args:
+        duration: How long to wait, in seconds or as a `timedelta`.
+        name: The step's name. The default is "sleep".
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
+    """
     step = _Sleep("sleep" if name is None else name, renamed_from)
     step._settings = {"duration": checks.millis("sleep()'s duration", duration)}
     return step
@@ -125,7 +153,23 @@ def wait_for(
     name: str | None = None,
     renamed_from: Names = None,
 ) -> Step:
-    """Waits for `store.send(run_id, event, value)`, and writes the value under `output_key`."""
+    """Makes a step that waits for an event, which is sent with `store.send(run_id, event, value)`.
+
+    Args:
+        event: The event's name. An event may be sent before the run reaches this step, and each is used once.
+        output_key: The key of the scope under which the event's value is written.
+        timeout: How long to wait, in seconds or as a `timedelta`. The default is no limit.
+        default: The value once `timeout` has passed. Without a default the run fails with `StepTimeout`.
+        name: The step's name. The default is `output_key`.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
+        InvalidWorkflow: `default` is given without `timeout`.
+    """
     output_key = text("output_key", output_key)
     step = _WaitFor(output_key if name is None else name, renamed_from, output_key)
     step._settings = {"event": text("event", event)}

@@ -6,31 +6,59 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
-from .._base.callables import interface_of, layers, parameter_kinds
+from .._base.callables import docstrings_of, interface_of, layers, parameter_kinds
 from .._base.callees import callees, passes_on_arguments
 from .._base.errors import InvalidWorkflow
 from .step import Step
 
-#: The default of an option, which then comes from the agent that is being wrapped, if there is one.
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: This marks an option that was not given. Its value then comes from the wrapped agent, if there is one.
 INHERITED: Any = ...
-# What decorators usually call the function that they wrap.
+# Decorators usually give one of these names to the function that they wrap.
 _WRAPPED_NAMES = {"f", "fn", "fun", "func", "function", "method", "wrapped"}
+# This maps the docstring of one of Perdure's own methods to the text that a model gets instead.
+_TEXTS_FOR_MODELS: dict[str | None, str] = {}
+
+
+def described_to_models(text: str) -> Callable[[F], F]:
+    """Sets the description that one of Perdure's own methods has when a program makes it a tool or an agent.
+
+    Editing its docstring then changes no prompt. The docstring is the key, because wrappers and overrides inherit it.
+    """
+
+    def register(method: F) -> F:
+        _TEXTS_FOR_MODELS[inspect.getdoc(method)] = text
+        return method
+
+    return register
+
+
+def descriptions_of(function: Any) -> list[str]:
+    """The docstrings of the callable and of those that it wraps, outermost first, as a model is to see them."""
+    return list(filter(None, (_TEXTS_FOR_MODELS.get(text, text) for text in docstrings_of(function))))
 
 
 def is_step(value: Any) -> bool:
-    """A proxy passes `isinstance` for what it wraps, and would be bypassed if it were taken for the step itself."""
+    """Whether the value is a step itself, and not a proxy for one.
+
+    A proxy passes `isinstance` for what it wraps, and would be bypassed if it were taken for the step.
+    """
     return issubclass(type(value), Step)
 
 
 def step_inside(function: Any) -> Any:
-    """The outermost step among its layers, or None."""
+    """The outermost step that the callable is or wraps, or None."""
     return next(filter(is_step, layers(function)), None)
 
 
 def function_name(function: Any) -> str:
-    """A wrapper around a partial or an object has found no name to copy, so the name is looked for inside it."""
+    """The default name of a callable's step.
+
+    A wrapper around a partial or an object had no name to copy, so the name is looked for inside it.
+    """
     for layer in layers(function):
         is_function = type(layer) is types.FunctionType and layer.__name__ == layer.__code__.co_name
         is_unnamed = is_function and not hasattr(getattr(layer, "__wrapped__", layer), "__name__")
@@ -40,6 +68,7 @@ def function_name(function: Any) -> str:
 
 
 def wrapper_name(function: Any) -> str:
+    """The name of the callable itself. It looks through partials, but not through decorators."""
     while isinstance(function, functools.partial):
         function = function.func
     name: str = function.name if is_step(function) else getattr(function, "__name__", type(function).__name__)
@@ -47,7 +76,7 @@ def wrapper_name(function: Any) -> str:
 
 
 def is_method(function: Any) -> bool:
-    """Whether it is still waiting for an instance or a class."""
+    """Whether the callable is an unbound method, which is one whose first parameter is `self` or `cls`."""
     return callable(function) and next(iter(parameter_kinds(function)), None) in ("self", "cls")
 
 
@@ -76,7 +105,10 @@ def inherited_options(function: Callable[..., Any], given: dict[str, Any]) -> di
 
 
 def hidden_steps(function: Callable[..., Any]) -> Iterator[tuple[str, Any]]:
-    """The agents that it seems to call, other than one that it declares to wrap, each with its variable's name."""
+    """Yields the agents that the function seems to call, each with the name of its variable.
+
+    An agent that the function declares to wrap, as with `functools.wraps`, is left out.
+    """
     declared = layers(function)
     for name, callee in callees(function):
         step = step_inside(callee)
@@ -85,7 +117,10 @@ def hidden_steps(function: Callable[..., Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _check_forwarding(function: Callable[..., Any], given: dict[str, Any]) -> None:
-    """An agent may call another as a plain function, so only what looks like a decorator's wrapper is refused."""
+    """Refuses a decorator's wrapper that hides an agent, because the agent's options would be lost.
+
+    An agent may call another as a plain function, so only what looks like a decorator's wrapper is refused.
+    """
     forwards = inspect.Parameter.VAR_POSITIONAL in parameter_kinds(function).values() and passes_on_arguments(function)
     code = getattr(layers(function)[-1], "__code__", None)
     names = {*getattr(code, "co_freevars", ()), *interface_of(function).bound}
