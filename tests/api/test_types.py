@@ -71,7 +71,7 @@ REPLY = perdure.ChatReply("Hello", perdure.Usage(3, 1), (perdure.ToolCall("1", "
     [
         REPLY,
         perdure.ModelCall("openai", "small", [{"role": "user", "content": "Hi"}], REPLY, 0.5),
-        perdure.Retry(attempts=2, on=KeyError),
+        perdure.Retry(attempts=2, max_backoff=1.5, on=KeyError),
         perdure.ChatMemory(window=4),
         perdure.Done("result"),
         perdure.ChangedRun("T-1", ["a step is gone"]),

@@ -14,7 +14,7 @@ from .._values import decode, encode
 from .call import Call
 
 _UNORDERED = ("enum", "required", "anyOf", "oneOf")
-_MAX_REPEATS = 100_000
+_MOST_REPEATS = 100_000
 
 
 def answer_to(
@@ -36,9 +36,9 @@ def answer_to(
             _report_change(call, earlier[-1], question)
         raise call.pauses.pause((question, timeout, None))
     count = call.pauses.questions_met[found["id"]] = call.pauses.questions_met.get(found["id"], 0) + 1
-    if count > _MAX_REPEATS:
+    if count > _MOST_REPEATS:
         raise InvalidArgument(
-            f"{call.task.path!r} has come to {found['id']!r} {_MAX_REPEATS:,} times, and gets the same answer each "
+            f"{call.task.path!r} has come to {found['id']!r} {_MOST_REPEATS:,} times, and gets the same answer each "
             "time; to ask again, give the question another id or prompt"
         )
     if "answer" in found:
