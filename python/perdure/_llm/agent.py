@@ -1,7 +1,7 @@
-"""`LlmAgent`.
+"""`LlmAgent`, a step that asks a model and calls tools.
 
-Its first round prepares the messages. Each later one is one model call, and adds to them: a request for tools, a
-reply that is sent back for repair, or the answer.
+Its first round prepares the messages. Each later round is one model call, whose reply is a request for tools, a reply
+that is sent back for repair, or the answer.
 """
 
 from __future__ import annotations
@@ -20,27 +20,54 @@ from .._calls.call import Call
 from .._calls.callback import Callback
 from .._calls.template import Template
 from .._models import ChatReply, ToolCall
-from .._planners.rounds import Decision, InRounds, Round
+from .._planners.rounds import Decision, PlannerBase, Round
+from .._steps.options import CommonOptions, Unpack, check_options
 from .._steps.tools import Tool, as_tool
 from .._text import as_text
 from .._values import encode
 from . import grounding
 from .asking import Messages, ModelSource
 from .memory import ChatMemory
+from .parsing import OutputFormat
 from .reasoning import without_reasoning
-from .texts import OutputFormat
 
-_OWN_MEMORY = ChatMemory()
+_DEFAULT_MEMORY = ChatMemory()
 # Some APIs refuse an empty message.
 _NOTHING = "(nothing)"
 _REMOVED = "Error: This tool has been removed, and gave no result."
 
 
 @public
-class LlmAgent(InRounds):
-    """An agent that asks a model. Its inputs are the keys in its templates. It also takes the options of `agent`.
+class LlmAgent(PlannerBase):
+    """A step that asks a model and calls tools. Each model call and each tool call is recorded.
 
-    `docs/llm.md` describes the arguments.
+    Its inputs are the keys in its templates.
+
+    Args:
+        name: The step's name.
+        model: A chat client, a function from messages to text, or a function of `scope` or `ctx` that returns either.
+        prompt: The user message, as a template over the scope, such as "Classify: {ticket}".
+        system: The system message, also a template.
+        output_key: The key of the scope under which the output is written.
+        output_type: The type that is read from the reply: a dataclass, pydantic model, enum, `Literal` or plain type.
+        tools: The tools that the model may call: typed functions, `Tool`s or `McpTools`.
+        retriever: A `SqlRetriever`, or any object with `retrieve(question)`. Its result fills `{context}` in the
+            templates, or else follows the prompt.
+        question: A template for the retriever's question. The default is the prompt.
+        params: A function that returns the retriever's `params`. Its own parameters are read from the scope.
+        validate: A function that gets the output, and further parameters from the scope. To refuse the output, it
+            returns False or a complaint, or raises `ValueError`.
+        max_repairs: How many refused replies are sent back before the run fails with `InvalidReply`.
+        max_rounds: How many replies may ask for tools before the run fails with `RoundsExhausted`.
+        memory: What it recalls of earlier runs with the same `conversation_id`. With None it neither recalls nor
+            remembers.
+        context_from: The names of steps in this run whose work is summarised for the model, at the cost of a model
+            call.
+        **options: The other options of `agent`, except `transaction`. `retry` and `timeout` apply to each model call.
+
+    Raises:
+        InvalidArgument: An argument is unknown or cannot be used.
+        InvalidWorkflow: A template or a tool is not valid.
     """
 
     _kind = "llm_agent"
@@ -62,10 +89,11 @@ class LlmAgent(InRounds):
         validate: Callable[..., Any] | None = None,
         max_repairs: int = 2,
         max_rounds: int = 10,
-        memory: ChatMemory | None = _OWN_MEMORY,
+        memory: ChatMemory | None = _DEFAULT_MEMORY,
         context_from: Names = (),
-        **options: Any,
+        **options: Unpack[CommonOptions],
     ) -> None:
+        check_options(LlmAgent.__init__, options, CommonOptions)
         self._tools: list[Tool] = [as_tool(each) for each in tools]
         super().__init__(lambda: None, self._tools, name=text("name", name), output_key=output_key, **options)
         if retriever is not None and not callable(getattr(retriever, "retrieve", None)):
@@ -89,6 +117,7 @@ class LlmAgent(InRounds):
 
     @property
     def input_keys(self) -> list[str]:
+        """The keys of the scope that its templates name."""
         keys = dict.fromkeys([*self._system.keys, *self._prompt.keys, *self._question.keys])
         return [key for key in keys if key != "context" or self._retriever is None]
 
@@ -100,13 +129,13 @@ class LlmAgent(InRounds):
         self._check_caps(call, rounds)
         tools = await self._tools_by_name(call)
         specs = [spec for _, spec in tools.values()]
-        # Some servers would force the schema on a tool call too.
+        # No output schema is sent along with tools, because some servers would force it on a tool call too.
         schema = None if specs else self._format.api_schema
         reply = await self._model.ask(call, _messages(rounds), tools=specs, schema=schema, streams=True)
         if reply.tool_calls:
-            return _use_tools(reply, {name: step for name, (step, _) in tools.items()})
+            return _decide_tool_calls(reply, {name: step for name, (step, _) in tools.items()})
         try:
-            output = await self._checked(call, reply.text)
+            output = await self._validated_output(call, reply.text)
         except InvalidAnswer as error:
             said = {"role": "assistant", "content": reply.text.strip() or _NOTHING}
             request = {"role": "user", "content": printable(f"That reply cannot be used: {error}\nReply again.")}
@@ -118,6 +147,7 @@ class LlmAgent(InRounds):
         return self._memory is not None and call.conversation_id is not None
 
     async def _prepare(self, call: Call) -> dict[str, Any]:
+        """Builds the first messages from the templates, the retriever, the memory and other steps' work."""
         blank = {} if self._retriever is None else {"context": ""}
         prompt, found = self._prompt.render(call, **blank), None
         if self._retriever is not None:
@@ -146,9 +176,9 @@ class LlmAgent(InRounds):
 
     def _check_caps(self, call: Call, rounds: list[Round]) -> None:
         if complaint := rounds[-1].memo.get("complaint"):
-            spoiled = sum("complaint" in round.memo for round in rounds)
-            if spoiled % (self._max_repairs + 1) == 0 and not call.task.total_failures:
-                raise InvalidReply(f"{self.name!r} got no usable reply in {spoiled} tries. The last: {complaint}")
+            rejected = sum("complaint" in round.memo for round in rounds)
+            if rejected % (self._max_repairs + 1) == 0 and not call.task.total_failures:
+                raise InvalidReply(f"{self.name!r} got no usable reply in {rejected} tries. The last: {complaint}")
         else:
             self._check_cap(call, sum("calls" in round.memo for round in rounds), self._max_rounds, "max_rounds")
 
@@ -158,10 +188,10 @@ class LlmAgent(InRounds):
             raise InvalidWorkflow(f"two tools of {self.name!r} have the same name: {sorted(name for name, _ in found)}")
         return dict(found)
 
-    async def _checked(self, call: Call, reply: str) -> Any:
+    async def _validated_output(self, call: Call, reply: str) -> Any:
         output = self._format.read(reply)
         try:
-            verdict = await _verdict(call, self._validate, output) if self._validate else None
+            verdict = await _call_validator(call, self._validate, output) if self._validate else None
         except ValueError as error:
             raise InvalidAnswer(str(error) or "It is not acceptable.") from None
         if verdict is False or (isinstance(verdict, str) and verdict and verdict is not output):
@@ -176,8 +206,8 @@ class LlmAgent(InRounds):
         return self._format.read(answer)
 
 
-async def _verdict(call: Call, validate: Callback, output: Any) -> Any:
-    """The first parameter gets the output, and the others bind as an agent's do."""
+async def _call_validator(call: Call, validate: Callback, output: Any) -> Any:
+    """Calls `validate=`. Its first parameter gets the output, and the others are read from the scope."""
     names = [parameter.name for parameter, is_context in validate.parameters if not is_context]
     if not names:
         return await validate.about(call, output)
@@ -195,7 +225,7 @@ def _messages(rounds: list[Round]) -> Messages:
     return messages
 
 
-def _use_tools(reply: ChatReply, tools: dict[str, Tool]) -> Decision:
+def _decide_tool_calls(reply: ChatReply, tools: dict[str, Tool]) -> Decision:
     picks = []
     calls: list[tuple[str, str, str | None]] = []
     for asked in reply.tool_calls:
@@ -205,7 +235,11 @@ def _use_tools(reply: ChatReply, tools: dict[str, Tool]) -> Decision:
             calls.append((asked.id, asked.name, None))
         except InvalidAnswer as error:
             calls.append((asked.id, asked.name, printable(f"Error: {error}")))
-    said = {"role": "assistant", "content": reply.text, "tool_calls": [_echoed(asked) for asked in reply.tool_calls]}
+    said = {
+        "role": "assistant",
+        "content": reply.text,
+        "tool_calls": [_for_history(asked) for asked in reply.tool_calls],
+    }
     return Decision({"messages": [said], "calls": calls}, picks)
 
 
@@ -217,8 +251,8 @@ def _parsed(asked: ToolCall) -> dict[str, Any] | None:
     return arguments if isinstance(arguments, dict) else None
 
 
-def _echoed(asked: ToolCall) -> dict[str, Any]:
-    """Servers refuse a history whose arguments do not parse."""
+def _for_history(asked: ToolCall) -> dict[str, Any]:
+    """The tool call as it is sent back to the model. Invalid arguments become `{}`, since servers refuse them."""
     return asdict(asked) | ({} if _parsed(asked) else {"arguments": "{}"})
 
 
@@ -231,5 +265,5 @@ def _arguments(asked: ToolCall, tools: dict[str, Tool]) -> dict[str, Any]:
         encode({"arguments": arguments}, asked.name)
     except UnstorableValue:
         raise InvalidAnswer("The arguments are too large or too deeply nested.") from None
-    tools[asked.name]._check(asked.name, arguments)
+    tools[asked.name]._check_arguments(asked.name, arguments)
     return arguments

@@ -17,8 +17,8 @@ from .._runs.questions import QuestionDraft, draft, schema_of, stored_default, t
 from .step import Step
 
 
-class _Timed(Step):
-    """A wait that may end with a default."""
+class _TimedWait(Step):
+    """A wait that may time out, and then ends with its default if it has one."""
 
     output_key: str
     _default_value: _core.Blob | None
@@ -32,22 +32,30 @@ class _Timed(Step):
         return _core.Reply.done(self._default_value, [])
 
 
-class _Human(_Timed):
+class _Human(_TimedWait):
     _kind = "human"
     _call_kinds = ("prompt", "accept", "default")
-    _wording: Template | Callback
+    _prompt_source: Template | Callback
     _answer_type: Any
     _show: list[str]
 
     @property
     def input_keys(self) -> list[str]:
         return [
-            *(self._wording.keys if isinstance(self._wording, Template) else self._wording.required_keys),
+            *(
+                self._prompt_source.keys
+                if isinstance(self._prompt_source, Template)
+                else self._prompt_source.required_keys
+            ),
             *self._show,
         ]
 
     async def _draft(self, call: Call) -> QuestionDraft:
-        prompt = self._wording.render(call) if isinstance(self._wording, Template) else await self._wording(call)
+        prompt = (
+            self._prompt_source.render(call)
+            if isinstance(self._prompt_source, Template)
+            else await self._prompt_source(call)
+        )
         for key in self._show:
             if key not in call.scope:
                 raise missing_argument(call, key)
@@ -74,19 +82,33 @@ def human(
     name: str | None = None,
     renamed_from: Names = None,
 ) -> Step:
-    """Waits for a person's answer, even if the key exists, and writes it under `output_key`.
+    """Makes a step that asks a person, and waits for the answer. It asks even if `output_key` is in the scope.
 
-    `prompt` is a template over the scope, or a function. `show` names keys to attach as data. Past `timeout` the
-    default is the answer; with no default the run fails.
+    Args:
+        output_key: The key of the scope under which the answer is written.
+        prompt: The question. It is a template over the scope, or a function whose parameters are read from the scope.
+        answer_type: The type that the answer must have, such as `bool`, a `Literal` or a dataclass. None accepts any.
+        show: The keys of the scope whose values are attached to the question as its data.
+        timeout: How long to wait, in seconds or as a `timedelta`. The default is no limit.
+        default: The answer once `timeout` has passed. Without a default the run fails with `QuestionExpired`.
+        name: The step's name. The default is `output_key`.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidArgument: An argument cannot be used, such as a type that no form can ask for.
+        InvalidWorkflow: The prompt is no valid template, or `default` has no `timeout` or does not fit the type.
     """
     output_key = text("output_key", output_key)
     step = _Human(output_key if name is None else name, renamed_from, output_key)
     step._answer_type, step._types, step._show = answer_type, [answer_type], checks.texts("show", show)
     if isinstance(prompt, str):
-        step._wording = Template(f"the prompt of {output_key!r}", prompt)
+        step._prompt_source = Template(f"the prompt of {output_key!r}", prompt)
     else:
-        step._wording = Callback(f"the prompt of {output_key!r}", prompt)
-        step._callbacks = {"prompt": [step._wording], "accept": [step._wording]}
+        step._prompt_source = Callback(f"the prompt of {output_key!r}", prompt)
+        step._callbacks = {"prompt": [step._prompt_source], "accept": [step._prompt_source]}
     schema_of(answer_type)  # A type that no form can ask for is refused now.
     step._set_timeout(timeout, default, answer_type)
     return step
@@ -97,13 +119,27 @@ class _Sleep(Step):
 
 
 def sleep(duration: Duration, *, name: str | None = None, renamed_from: Names = None) -> Step:
-    """A timer that survives restarts. Up to five seconds are waited in place; longer parks the run."""
+    """Makes a step that waits for a time. The timer survives restarts.
+
+    Up to five seconds are waited in place. For longer the run is left waiting, until a worker or `resume` takes it up.
+
+    Args:
+        duration: How long to wait, in seconds or as a `timedelta`.
+        name: The step's name. The default is "sleep".
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
+    """
     step = _Sleep("sleep" if name is None else name, renamed_from)
     step._settings = {"duration": checks.millis("sleep()'s duration", duration)}
     return step
 
 
-class _WaitFor(_Timed):
+class _WaitFor(_TimedWait):
     _kind = "wait_for"
     _call_kinds = ("default",)
 
@@ -117,7 +153,23 @@ def wait_for(
     name: str | None = None,
     renamed_from: Names = None,
 ) -> Step:
-    """Waits for `store.send(run_id, event, value)`, and writes the value under `output_key`."""
+    """Makes a step that waits for an event, which is sent with `store.send(run_id, event, value)`.
+
+    Args:
+        event: The event's name. An event may be sent before the run reaches this step, and each is used once.
+        output_key: The key of the scope under which the event's value is written.
+        timeout: How long to wait, in seconds or as a `timedelta`. The default is no limit.
+        default: The value once `timeout` has passed. Without a default the run fails with `StepTimeout`.
+        name: The step's name. The default is `output_key`.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
+        InvalidWorkflow: `default` is given without `timeout`.
+    """
     output_key = text("output_key", output_key)
     step = _WaitFor(output_key if name is None else name, renamed_from, output_key)
     step._settings = {"event": text("event", event)}
