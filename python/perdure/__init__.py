@@ -58,8 +58,8 @@ if TYPE_CHECKING:
     from ._runs.checkpoint_records import Checkpoint
     from ._runs.events import Event
     from ._runs.questions import PendingResponse
-    from ._runs.records import History, Status, StepRecord
-    from ._runs.run import Run, RunFailed, Runs
+    from ._runs.records import Status, StepRecord
+    from ._runs.run import History, Run, RunFailed, Runs
     from ._runs.scope import Scope
     from ._runtime.worker import Worker
     from ._runtime.workflow import ChangedRun, Workflow
@@ -95,8 +95,8 @@ else:
         "_runs.checkpoint_records": "Checkpoint",
         "_runs.events": "Event",
         "_runs.questions": "PendingResponse",
-        "_runs.records": "History Status StepRecord",
-        "_runs.run": "Run RunFailed Runs",
+        "_runs.records": "Status StepRecord",
+        "_runs.run": "History Run RunFailed Runs",
         "_runs.scope": "Scope",
         "_runtime.worker": "Worker",
         "_runtime.workflow": "ChangedRun Workflow",

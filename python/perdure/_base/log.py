@@ -6,8 +6,10 @@ import os
 import re
 import sys
 import warnings
+from types import FrameType
 from typing import Any
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PASSWORD = r"(?i)(:/+[^\s:/]*:)\S*(?=@)|((?:password|pwd)=)[^\s&]+"
 
 
@@ -40,10 +42,14 @@ def log_exception(what: str, error: BaseException, level: str = "ERROR") -> None
     log(level, f"{what}: {''.join(traceback.format_exception_only(error)).strip():.1000}", error)
 
 
+def is_own_frame(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE)
+
+
 def warn(message: str) -> None:
     """Gives a warning that points at the nearest caller outside Perdure."""
-    package, frame, level = os.path.dirname(os.path.dirname(__file__)) + os.sep, sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    frame, level = sys._getframe(), 1
+    while frame.f_back and is_own_frame(frame):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
 

@@ -19,7 +19,7 @@ from .._base.escaping import printable
 from .._base.log import log, log_exception
 from .._bridge import LoopWaiter, Waiter
 from .._bridge.loop_waiters import is_cancellation
-from .._runs.events import Event, notify
+from .._runs.events import Event, EventKind, notify
 from .._runs.run import Run
 from .._runs.scope import ENDED, Scope
 from .._stores.store import Store
@@ -198,7 +198,7 @@ class Call:
         if self.has_ended or self.task.is_revoked:
             raise self.task.revoked_error()
 
-    def publish(self, kind: str, data: Any = None) -> None:
+    def publish(self, kind: EventKind, data: Any = None) -> None:
         task, workflow = self.task, self.workflow
         if (listeners := self.host.listeners.get(workflow.id)) and not task.is_revoked:
             # A planner's rounds are one step to whoever listens.

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
+from types import FrameType
 from typing import Any, cast
 
 from .._base.errors import ContextRevoked
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+from .._base.log import is_own_frame
 
 
 class CannotRead(BaseException):
@@ -35,10 +34,9 @@ def as_the_user_raised_it(error: BaseException) -> BaseException:
     return BaseException.with_traceback(error, traceback)
 
 
-def _is_plumbing(frame: Any) -> bool:
-    return bool(
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__package__") == "concurrent.futures"
-    )
+def _is_plumbing(frame: FrameType) -> bool:
+    """An exception from a private loop also passes through the future that carries it to the waiting thread."""
+    return is_own_frame(frame) or frame.f_globals.get("__package__") == "concurrent.futures"
 
 
 def cause_other_than_revocation(error: BaseException) -> BaseException | None:

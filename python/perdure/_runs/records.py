@@ -120,18 +120,3 @@ def step_record(fields: dict[str, Any], read: Decoder) -> StepRecord:
         missing = fields["missing"]
         fields["detail"] = f"the scope has no {missing!r}" if missing else "added after the run had passed this point"
     return StepRecord(**fields)
-
-
-@public
-class History(list[StepRecord]):
-    """A list of a run's `StepRecord`s, oldest first."""
-
-    def to_pandas(self) -> Any:
-        """Returns a pandas DataFrame with a row for each record.
-
-        Raises:
-            ImportError: pandas is not installed.
-        """
-        from .views.frames import frame_of
-
-        return frame_of(self, ["path", "name", "kind", "at", "attempt", "result", "detail", "by"])

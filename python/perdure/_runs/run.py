@@ -17,7 +17,7 @@ from .._bridge import Waiter, blocking, loop_waiter
 from .._values import decode
 from .protocols import RunStore, WorkflowClasses
 from .questions import PendingResponse
-from .records import History, Status, step_record
+from .records import Status, StepRecord, step_record
 from .scope import StoredValues
 
 if TYPE_CHECKING:
@@ -40,6 +40,21 @@ class RunFailed(PerdureError):
     def __reduce__(self) -> tuple[Any, ...]:
         # Task queues and process pools pickle exceptions. The run is left out, since its store cannot be pickled.
         return type(self), (str(self), None)
+
+
+@public
+class History(list[StepRecord]):
+    """A list of a run's `StepRecord`s, oldest first."""
+
+    def to_pandas(self) -> Any:
+        """Returns a pandas DataFrame with a row for each record.
+
+        Raises:
+            ImportError: pandas is not installed.
+        """
+        from .views.frames import frame_of
+
+        return frame_of(self, ["path", "name", "kind", "at", "attempt", "result", "detail", "by"])
 
 
 @public
