@@ -99,7 +99,7 @@ class TracingListener:
         call = current_call.get()
         assert call
         if event.path not in spans:
-            name, is_tool = str(call.procedure.step.name), isinstance(call.procedure.step, Tool)
+            name, is_tool = str(call.step.name), isinstance(call.step, Tool)
             agent = event.path.rpartition("/")[0]
             parent = next((span for path, span in spans.items() if path.partition("[")[0] == agent), spans[""])
             attributes = {"gen_ai.tool.name" if is_tool else "gen_ai.agent.name": name, "perdure.step.path": event.path}

@@ -46,6 +46,8 @@ impl PyHost {
 #[async_trait]
 impl Host for PyHost {
     fn call(&self, task: Task) {
+        // The dispatcher starts the timeout when it takes the task, since it may be busy in a listener until then.
+        task.set_queued(true);
         self.channel.post(self.job, Message::with(task));
     }
 

@@ -223,7 +223,8 @@ impl PyTask {
         Ok(values)
     }
 
-    /// Stops or restarts the clock of the call's timeout, which does not run while the call waits for a thread.
+    /// Stops or restarts the clock of the call's timeout, which does not run while the call waits in a queue.
+    /// A task arrives with its clock stopped, and each stop needs a restart of its own.
     fn set_queued(&self, is_queued: bool) {
         self.inner.set_queued(is_queued);
     }

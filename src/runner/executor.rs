@@ -35,16 +35,19 @@ struct InFlightCall {
     call: Call,
     revoked: watch::Sender<bool>,
     deadline: Option<Instant>,
-    /// What remains of the timeout while the call waits for a thread, and has no deadline.
+    /// How many queues the call or its parts are waiting in. While there are any, it has no deadline.
+    queues: u32,
+    /// What remains of the timeout while the call waits in a queue.
     time_left: Option<Duration>,
 }
 
 impl InFlightCall {
-    fn set_queued(&mut self, is_queued: bool) {
-        if let Some(deadline) = self.deadline.take_if(|_| is_queued) {
-            self.time_left = Some(deadline.saturating_duration_since(Instant::now()));
-        } else if let Some(left) = self.time_left.take_if(|_| !is_queued) {
-            self.deadline = Some(Instant::now() + left);
+    fn set_queued(&mut self, is_queued: bool, at: Instant) {
+        self.queues = if is_queued { self.queues + 1 } else { self.queues.saturating_sub(1) };
+        if let Some(deadline) = self.deadline.take_if(|_| self.queues > 0) {
+            self.time_left = Some(deadline.saturating_duration_since(at));
+        } else if let Some(left) = self.time_left.take_if(|_| self.queues == 0) {
+            self.deadline = Some(at + left);
         }
     }
 }
@@ -267,7 +270,7 @@ impl RunExecutor {
         // A scope that is still shared when the step's writes arrive has to be copied.
         call.scope = Arc::default();
         let deadline = call.timeout.map(|timeout| Instant::now() + Duration::from_millis(timeout as u64));
-        self.in_flight.insert(number, InFlightCall { call, revoked, deadline, time_left: None });
+        self.in_flight.insert(number, InFlightCall { call, revoked, deadline, queues: 0, time_left: None });
         self.host.call(task);
     }
 
@@ -300,9 +303,9 @@ impl RunExecutor {
                 }
             }
             HostMessage::Used(record) => self.saver.push(Input::Record(record)),
-            HostMessage::Queued { number, is_queued } => {
+            HostMessage::Queued { number, is_queued, at } => {
                 if let Some(pending) = self.in_flight.get_mut(&number) {
-                    pending.set_queued(is_queued);
+                    pending.set_queued(is_queued, at);
                 }
             }
             HostMessage::GiveUp(error) => self.gave_up = Some(error),

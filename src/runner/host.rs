@@ -66,10 +66,12 @@ pub(super) enum HostMessage {
         saved: oneshot::Sender<()>,
     },
     Used(Record),
-    /// The call has begun or ceased to wait for a thread.
+    /// The call has begun or ceased to wait in a queue.
     Queued {
         number: u64,
         is_queued: bool,
+        /// The owner may be busy, and read the message much later.
+        at: Instant,
     },
     AcquireCommitLock(CommitLockRequest),
     /// Releases the commit lock. `settled` receives whether the step was recorded.
@@ -141,10 +143,10 @@ impl Task {
         self.send(HostMessage::Used(Record::Used { step: self.call.subject(&self.context.plan), model, tokens }));
     }
 
-    /// The time that a call spends waiting for a thread does not count against its timeout.
+    /// The time that a call spends waiting for its host or for a thread does not count against its timeout.
     pub fn set_queued(&self, is_queued: bool) {
         if self.call.timeout.is_some() {
-            self.send(HostMessage::Queued { number: self.number, is_queued });
+            self.send(HostMessage::Queued { number: self.number, is_queued, at: Instant::now() });
         }
     }
 

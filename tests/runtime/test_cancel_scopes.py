@@ -86,8 +86,12 @@ def test_a_run_is_released_before_its_scope_ends(drive, kind, tmp_path):
 
 def test_a_timeout_still_ends_its_scope_as_a_timeout(store):
     async def main():
-        with pytest.raises(TimeoutError), anyio.fail_after(0.05):
-            await run(Hanging(store).workflow)
+        async def expire():
+            scope.deadline = anyio.current_time()
+            await asyncio.Event().wait()
+
+        with pytest.raises(TimeoutError), anyio.fail_after(PATIENCE) as scope:
+            await run(Workflow("w", expire, store=store))
         # The task can go on waiting, so no cancellation is left over.
         return (await store.aget("run")).status
 

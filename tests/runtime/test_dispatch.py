@@ -1,6 +1,7 @@
 """Messages from Rust: none is delivered inside another of its job, and one that fails ends only that job."""
 
 import asyncio
+import functools
 import inspect
 import os
 import sqlite3
@@ -10,7 +11,7 @@ import traceback
 
 import pytest
 
-from perdure import MemoryStore, RunFailed, SqlStore, Worker, Workflow, agent, for_each, parallel
+from perdure import MemoryStore, RunFailed, SqlStore, Worker, Workflow, agent, for_each, parallel, sleep
 from perdure._bridge import loop_waiter
 from support import programs
 from support.processes import PATIENCE, eventually
@@ -56,18 +57,55 @@ def test_a_listener_that_blocks_is_not_entered_again_and_hears_events_in_order(s
 
 
 def test_a_sync_store_stays_on_the_callers_thread_while_an_agent_records():
-    threads = set()
-
     class Watched(DictStore):
         def append(self, run_id, seq, entry):
-            threads.add(threading.current_thread())
+            threads.append(threading.current_thread())
             return super().append(run_id, seq, entry)
 
     def record(ctx):
-        return [ctx.once(str(number), lambda number=number: number) for number in range(3)]
+        threads.clear()
+        for number in range(10):
+            ctx.once(str(number), lambda: None)
+        return len(threads), threads.count(threading.current_thread())
 
-    assert Workflow("w", record, store=Watched()).run().output == [0, 1, 2]
-    assert threading.current_thread() in threads and len(threads) <= 2
+    threads = []
+    appends, on_this_thread = Workflow("w", record, store=Watched()).run().output
+    # The service thread takes a request that this one is slow to take, as it may be on a busy machine.
+    assert appends == 10 and on_this_thread > 5
+
+
+def test_a_worker_serves_workflows_with_and_without_listeners(store):
+    heard = []
+    workflows = [Workflow("heard", lambda: 1, listeners=[heard.append]), Workflow("unheard", lambda: 2)]
+    runs = [Workflow(workflow.name, lambda: 0, store=store).start() for workflow in workflows]
+    assert Worker(store, workflows).run_until_idle() == 2
+    assert ([run.wait().output for run in runs], {event.workflow for event in heard}) == ([1, 2], {"heard"})
+
+
+def test_a_listener_that_blocks_uses_none_of_the_next_steps_timeout(store, call):
+    def listener(event):
+        if (event.kind, event.path) == ("completed", "first"):
+            # This timer begins after the next step's would have, and runs for longer.
+            Workflow("timer", sleep(0.6), store=store).run()
+
+    steps = agent(lambda: 1, name="first"), agent(lambda: 2, timeout=0.5)
+    assert call(Workflow("w", *steps, store=store, listeners=[listener]).run).output == 2
+
+
+def test_what_a_signal_handler_raises_while_a_step_commits_reaches_the_caller(store):
+    def raise_after_the_reply(frame, event, function):
+        if event == "c_return" and function.__name__ in ("finish", "reply"):
+            raise TimeoutError
+
+    def step():
+        sys.setprofile(raise_after_the_reply)
+
+    try:
+        with pytest.raises(TimeoutError):
+            Workflow("w", step, lambda: 2, store=store).run(run_id="run")
+    finally:
+        sys.setprofile(None)
+    assert [(record.path, record.status) for record in store.get("run").history] == [("step", "completed")]
 
 
 def test_a_store_that_calls_another_is_not_entered_twice():
@@ -167,21 +205,25 @@ def test_a_listener_that_reads_a_cancelled_future_is_only_logged(store, call, ca
     assert "listener failed, and the run goes on" in caplog.text
 
 
-def test_a_task_factory_makes_the_agents_tasks(store):
-    made = []
+@pytest.mark.parametrize("how", ["factory", "patch"])
+def test_a_library_that_traces_tasks_sees_those_of_agents(store, how, monkeypatch):
+    made, create_task = [], asyncio.BaseEventLoop.create_task
 
-    def factory(loop, work, **options):
+    @functools.wraps(create_task)
+    def traced(loop, work, **options):
         made.append(task := asyncio.Task(work, loop=loop, **options))
         return task
 
-    async def is_from_factory():
+    async def install_late():
+        if how == "factory":
+            asyncio.get_running_loop().set_task_factory(traced)
+
+    async def is_traced():
         return asyncio.current_task() in made
 
-    async def main():
-        asyncio.get_running_loop().set_task_factory(factory)
-        return (await Workflow("w", is_from_factory, store=store).arun()).output
-
-    assert asyncio.run(main()) is True
+    if how == "patch":
+        monkeypatch.setattr(asyncio.BaseEventLoop, "create_task", traced)
+    assert asyncio.run(Workflow("w", install_late, is_traced, store=store).arun()).output is True
 
 
 def test_a_loop_is_woken_without_a_call_from_another_thread(store):

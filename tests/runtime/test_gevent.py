@@ -6,10 +6,11 @@ import socket
 import sys
 
 import httpx
+import pytest
 
 from support.processes import PATIENCE, Child, in_child, say
 
-CHECKS = 23
+CHECKS = 26
 
 
 def test_everything_works_in_a_patched_program(tmp_path):
@@ -24,6 +25,49 @@ def test_everything_works_in_a_patched_program(tmp_path):
         say(run_all(sys.argv[1]))
     """
     assert in_child(script, tmp_path) == CHECKS
+
+
+@pytest.mark.parametrize(("handler", "status"), [("ours", "completed"), ("theirs", "queued")])
+def test_sigterm_inside_an_agents_greenlet_fails_no_step(handler, status):
+    script = """
+        from gevent import monkey
+        monkey.patch_all()
+
+        import signal, sys, threading
+        from perdure import MemoryStore, Worker, Workflow
+        from support.processes import eventually, say
+
+        if sys.argv[1] == "theirs":
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+        workflow = Workflow("w", lambda: signal.raise_signal(signal.SIGTERM), store=MemoryStore())
+        workflow.start(run_id="run")
+        try:
+            with Worker(workflow.store, workflow):
+                eventually(lambda: "perdure-worker" not in [thread.name for thread in threading.enumerate()])
+        except SystemExit as exit:
+            say([exit.code, workflow.store.get("run").status])
+    """
+    with Child(script, handler) as child:
+        child.expect([143, status])
+
+
+def test_real_threads_beside_greenlets_leak_no_descriptors():
+    script = """
+        from gevent import monkey
+        monkey.patch_all(thread=False, select=False)
+
+        import os
+        from perdure import Workflow, for_each
+        from support.processes import say
+        from support.stores import AsyncDictStore
+
+        workflow = Workflow("w", for_each("items", lambda ctx: ctx.once("one", int)), store=AsyncDictStore())
+        list(workflow.stream({"items": [1]}))
+        before = len(os.listdir("/dev/fd"))
+        workflow.run({"items": list(range(50))})
+        say(len(os.listdir("/dev/fd")) - before)
+    """
+    assert in_child(script) < 10
 
 
 def gunicorn():

@@ -1,11 +1,12 @@
 """What a step costs in Python, counted and not timed."""
 
 import asyncio
+import functools
 import gc
 import sys
 from collections import Counter
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Optional
 
 import pytest
 from pydantic import Field
@@ -64,7 +65,7 @@ def own_calls(workflow):
 
     asyncio.run(main())
     # These are called once for a whole batch of steps, or by the clock.
-    return Counter({name: n for name, n in counts.items() if name not in ("_receive", "_sort", "_deliver", "_tick")})
+    return Counter({name: n for name, n in counts.items() if name not in ("_receive", "_route", "_deliver", "_tick")})
 
 
 def test_a_plain_async_step_makes_two_calls_of_ours_and_one_more_for_its_arguments(store):
@@ -106,30 +107,64 @@ def test_a_signature_is_read_when_the_workflow_is_built_and_never_again(store, f
     assert workflow.run({"number": 1}).status == "completed"
 
 
-def test_an_annotation_may_name_a_class_that_is_defined_after_the_workflow(store, monkeypatch):
-    def step(context: "Later"):  # noqa: F821
+@pytest.mark.parametrize("annotation", ["Later", Optional["Later"]])  # noqa: F821
+def test_an_annotation_may_name_a_class_that_is_defined_after_the_workflow(store, monkeypatch, annotation):
+    def step(context=None):
         return context.path
 
+    step.__annotations__["context"] = annotation
     workflow = Workflow("w", step, store=store)
     monkeypatch.setitem(globals(), "Later", Context)
     assert workflow.run().output == "step"
 
 
-def test_the_short_path_binds_as_the_long_one_does(store, call):
-    def outcome(function, inputs, **options):
-        try:
-            run = call(Workflow("w", agent(function, **options), store=store).run, inputs)
-        except RunFailed as failed:
-            return type(failed.__cause__)
-        return run.history[0].status, run.output
+async def return_awaitable():
+    (done := asyncio.get_running_loop().create_future()).set_result(1)
+    return done
 
-    def checked(number: Annotated[int, Field(gt=0)]):
-        return number
 
-    assert outcome(with_arguments, {"number": Order(1)}) == ("completed", [Order(1), "kg"])
-    assert outcome(with_arguments, {"number": 1, "unit": None, "other": 2}) == ("completed", [1, None])
-    assert outcome(with_arguments, {"unit": "g"}) is MissingArgument
-    assert outcome(with_arguments, {"unit": "g"}, optional=True) == ("skipped", None)
-    assert outcome(lambda: next(iter(())), {}) is StopIteration
-    assert outcome(lambda: [0, object()], {}) is perdure.UnstorableValue
-    assert outcome(checked, {"number": 0}) is perdure.InvalidArgument
+def checked(number: Annotated[int, Field(gt=0)]):
+    return number
+
+
+@pytest.mark.parametrize("path", ["short", "long"])
+@pytest.mark.parametrize(
+    ("function", "inputs", "expected"),
+    [
+        (with_arguments, {"number": Order(1)}, [Order(1), "kg"]),
+        (with_arguments, {"number": 1, "unit": None, "other": 2}, [1, None]),
+        (with_arguments, {"unit": "g"}, MissingArgument),
+        (sync, {"number": 1}, Order(1)),
+        (lambda: with_arguments(1), {}, [1, "kg"]),
+        (return_awaitable, {}, perdure.UnstorableValue),
+        (lambda: next(iter(())), {}, StopIteration),
+        (lambda: [0, object()], {}, perdure.UnstorableValue),
+        (checked, {"number": 0}, perdure.InvalidArgument),
+    ],
+)
+def test_the_short_path_ends_as_the_long_one_does(store, call, monkeypatch, path, function, inputs, expected):
+    if path == "long":
+        monkeypatch.setattr(perdure.Agent, "_plain_agent", lambda self: None)
+    try:
+        outcome = call(Workflow("w", function, store=store).run, inputs).output
+    except RunFailed as failed:
+        outcome = type(failed.__cause__)
+    assert outcome == expected
+
+
+def test_a_decorator_gets_the_arguments_in_the_order_of_the_signature(store):
+    names = functools.wraps(with_arguments)(lambda *args, **kwargs: list(kwargs))
+    assert Workflow("w", names, store=store).run({"number": 1}).output == ["number", "unit"]
+
+
+def test_the_scope_of_a_context_that_outlives_its_call_cannot_be_listed(store):
+    kept = []
+    Workflow("w", lambda ctx: kept.append(ctx), store=store).run({"number": 1})
+    with pytest.raises(perdure.ContextRevoked):
+        dict(kept[0].scope)
+
+
+def test_an_optional_agent_is_skipped_without_reading_its_other_arguments(store):
+    step = agent(lambda gone, absent: None, optional=True)
+    run = Workflow("w", step, store=store).run({"gone": perdure.Opaque("no.Such", {})})
+    assert run.history[0].status == "skipped"

@@ -3,11 +3,15 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from perdure import InvalidArgument, LlmAgent, Worker, Workflow, agent, for_each, parallel, set_thread_limit
+from perdure import InvalidArgument, LlmAgent, Worker, Workflow, agent, for_each, parallel, set_thread_limit, when
+from perdure._bridge import loop_waiter
+from perdure._models.functions import call_without_blocking
 from support.processes import PATIENCE, eventually, in_child
+from support.stores import DictStore
 
 LIMIT = 3
 
@@ -100,6 +104,90 @@ def test_agents_that_hold_every_thread_can_run_workflows_of_their_own(store, dri
 
     loops = []
     assert {run.output for run in asyncio.run(main())} == {"done"}
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_agents_that_hold_every_thread_can_wait_for_runs_of_their_own_worker(store, is_nested):
+    child, crowd = Workflow("child", lambda item: item + 1, store=store), Crowd(LIMIT)
+
+    def delegate(item):
+        crowd.meet()
+        if is_nested:
+            inner = Workflow("inner", agent(lambda: wait_for_child(item), timeout=PATIENCE), store=store)
+            return inner.run().output
+        return wait_for_child(item)
+
+    def wait_for_child(item):
+        return child.start({"item": item}).wait(PATIENCE).output
+
+    step, inputs = each(delegate, LIMIT)
+    parent = Workflow("parent", step, store=store)
+    with Worker(store, [parent, child], concurrency=2):
+        assert parent.start(inputs).wait(PATIENCE).output == [1, 2, 3]
+
+
+def test_a_timeout_runs_again_once_the_step_has_stopped_waiting_for_a_thread(store):
+    set_thread_limit(1)
+    may_end = threading.Event()
+
+    async def give_up_and_hang():
+        calls = [asyncio.ensure_future(call_without_blocking(loop_waiter(), partial(may_end.wait))) for _ in range(3)]
+        await asyncio.sleep(0)
+        for queued in calls[1:]:
+            queued.cancel()
+        await asyncio.Event().wait()
+
+    step = agent(give_up_and_hang, timeout=0.2, on_error=lambda error: type(error).__name__)
+    run = asyncio.run(asyncio.wait_for(Workflow("w", step, store=store).arun(), PATIENCE))
+    may_end.set()
+    assert run.output == "StepTimeout"
+
+
+def test_a_wide_run_holds_up_neither_predicates_nor_the_next_turn_of_another_run(store):
+    set_thread_limit(1)
+    order, may_go_on, has_chosen = [], threading.Event(), threading.Event()
+
+    def hold():
+        order.append("wide")
+        may_go_on.wait(PATIENCE)
+
+    async def main():
+        limit, (step, inputs) = loop_waiter().thread_limit(), each(hold, 10)
+        wide = asyncio.ensure_future(Workflow("wide", step, store=store).arun(inputs))
+        await asyncio.to_thread(eventually, lambda: order)
+        other = Workflow("other", when(lambda: has_chosen.set() or True, lambda: order.append("other")), store=store)
+        running = asyncio.ensure_future(other.arun())
+        await asyncio.to_thread(eventually, lambda: has_chosen.is_set() and len(limit._queues) == 2)
+        may_go_on.set()
+        await asyncio.gather(wide, running)
+
+    asyncio.run(main())
+    assert order.index("other") == 2
+
+
+def test_raising_the_limit_starts_the_agents_that_are_waiting(store):
+    crowd = Crowd(2 * LIMIT)
+    step, inputs = each(crowd.meet, 2 * LIMIT)
+    workflow = Workflow("w", step, store=store)
+    with Worker(store, workflow, concurrency=1):
+        run = workflow.start(inputs)
+        eventually(lambda: crowd.inside == LIMIT)
+        set_thread_limit(2 * LIMIT)
+        assert run.wait(PATIENCE).output == ["met"] * 2 * LIMIT
+
+
+def test_the_limit_does_not_hold_up_a_custom_store():
+    set_thread_limit(1)
+    crowd = Crowd(2)
+
+    class Meeting(DictStore):
+        def run_ids(self):
+            return [] * len(crowd.meet())
+
+    async def main(store):
+        return await asyncio.gather(store.aruns(), store.aruns())
+
+    assert asyncio.run(main(Meeting())) == [[], []]
 
 
 def test_waiting_for_a_thread_uses_none_of_the_timeout(store):

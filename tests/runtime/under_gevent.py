@@ -72,6 +72,16 @@ def killing_a_greenlet_releases_its_run(store):
         assert store.get(f"killed{number}").status == "queued"
 
 
+def an_agents_own_gevent_timeout_fails_only_its_step(store):
+    def time_out():
+        with gevent.Timeout(0.001):
+            time.sleep(PATIENCE)
+
+    workflow = Workflow("timing", agent(time_out, on_error=lambda error: type(error).__name__), store=store)
+    with Worker(store, workflow):
+        assert workflow.start().wait(PATIENCE).output == "Timeout"
+
+
 def transactions_that_yield_take_turns(path):
     def sell(ctx, item):
         ctx.tx.execute("insert into sales values (?)", [item])
@@ -102,6 +112,7 @@ def run_all(folder):
         async_agents_leave_the_callers_thread_free_for_asyncio,
         a_stream_has_tokens,
         killing_a_greenlet_releases_its_run,
+        an_agents_own_gevent_timeout_fails_only_its_step,
     ]
     stores = [SqlStore(f"{folder}/runs.db"), DictStore(), AsyncDictStore()]
     for store in stores:

@@ -99,8 +99,11 @@ def parameter_kinds(function: Any) -> dict[str, Any]:
         return {}
 
 
-def annotations_of(function: Any) -> dict[str, Any]:
-    """Returns the annotations by parameter, and under "return". One that cannot be resolved yet is a string."""
+def annotations_of(function: Any, *, strict: bool = False) -> dict[str, Any]:
+    """Returns the annotations by parameter, and under "return".
+
+    One that cannot be resolved yet stays as it was written. With `strict` it raises the error of the attempt instead.
+    """
 
     def written(as_text: bool) -> dict[str, Any]:
         signature = interface_of(function, as_text=as_text).signature
@@ -112,6 +115,8 @@ def annotations_of(function: Any) -> dict[str, Any]:
         try:
             return typing.get_type_hints(holder, namespace, include_extras=True)[name]
         except Exception:
+            if strict:
+                raise
             return str(written(as_text=True)[name]) if sys.version_info >= (3, 14) else hint
 
     inner = layers(function)[-1]

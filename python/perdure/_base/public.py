@@ -15,6 +15,8 @@ def public(cls: C) -> C:
 
     This also suits a class that users see, as a result or in a traceback, but that is not exported. pickle cannot
     find such a class by its name.
+
+    `inspect.getsource` also goes by that module, so it finds the source of the class's methods but not of the class.
     """
     cls.__module__ = cls.__module__.partition("._")[0]
     return cls

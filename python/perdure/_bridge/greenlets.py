@@ -24,9 +24,42 @@ def is_patched() -> bool:
     return monkey is not None and bool(monkey.is_anything_patched())
 
 
+def threads_are_greenlets() -> bool:
+    return is_patched() and bool(sys.modules["gevent.monkey"].is_module_patched("threading"))
+
+
+def must_cooperate() -> bool:
+    """Whether blocking this thread could stop other greenlets.
+
+    Where `threading` is not patched, only the main thread is taken to have any. A hub on each of the other threads
+    would hold descriptors that gevent never frees.
+    """
+    return is_patched() and (threads_are_greenlets() or threading.current_thread() is threading.main_thread())
+
+
 def current_thread() -> object:
     """A key for the running thread, or under gevent for the running greenlet."""
     return sys.modules["greenlet"].getcurrent() if is_patched() else _thread.get_ident()
+
+
+def may_get_signals() -> bool:
+    """Whether Python may run a signal handler inside the code that asks, as in every greenlet of the main thread."""
+    if threads_are_greenlets():
+        return bool(sys.modules["gevent"].get_hub().main_hub)
+    return threading.current_thread() is threading.main_thread()
+
+
+def raise_in(thread: object, error: BaseException) -> None:
+    """Lets a signal handler raise in the main thread's `current_thread()`, whichever greenlet it has interrupted."""
+    if not is_patched() or thread == current_thread():
+        raise error
+    gevent = sys.modules["gevent"]
+    gevent.get_hub().loop.run_callback_threadsafe(gevent.kill, thread, error)
+
+
+def is_timeout(error: BaseException) -> bool:
+    """Whether this is a `gevent.Timeout`, which is no `Exception`."""
+    return isinstance(error, getattr(sys.modules.get("gevent"), "Timeout", ()))
 
 
 def unpatched(module: ModuleType, name: str) -> Any:
@@ -36,7 +69,7 @@ def unpatched(module: ModuleType, name: str) -> Any:
 
 def start_native_thread(work: Callable[[], None], name: str) -> None:
     """Starts a daemon thread of the operating system, also where `threading` would start a greenlet."""
-    if is_patched():
+    if threads_are_greenlets():
         unpatched(_thread, "start_new_thread")(work, ())
     else:
         threading.Thread(target=work, name=name, daemon=True).start()

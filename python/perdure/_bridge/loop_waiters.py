@@ -60,10 +60,10 @@ class LoopWaiter(Waiter):
     async def resolve(self, awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop | None = None) -> T:
         return await awaitable
 
-    async def _until_over(self, mailbox: Mailbox) -> None:
-        over = self._watch(mailbox)
+    async def _until_ended(self, mailbox: Mailbox) -> None:
+        ended = self._watch(mailbox)
         try:
-            await over
+            await ended
         finally:
             self._unwatch(mailbox)
 
@@ -75,22 +75,22 @@ class LoopWaiter(Waiter):
                 self._unwatch(mailbox)
 
     def _watch(self, mailbox: Mailbox) -> asyncio.Future[None]:
-        mailbox.over = self.loop.create_future()
+        mailbox.ended = self.loop.create_future()
         if not self._has_reader:
             self._request_wake_up()
         if not self._is_ticking:
             self._tick()
-        return mailbox.over
+        return mailbox.ended
 
     def _unwatch(self, mailbox: Mailbox) -> None:
-        mailbox.over = None
+        mailbox.ended = None
         # A late message would otherwise try to wake a loop that may have closed, and print a traceback.
         if self._wake_up and len(self._mailboxes) == 1:
             self._wake_up.cancel()
             self._wake_up = None
 
     def _receive(self) -> None:
-        self._deliver(self._sort(self.channel.take(0)))
+        self._deliver(self._route(self.channel.take(0)))
 
     def _tick(self) -> None:
         """Wakes the loop now and then, since only then does Python notice a Ctrl-C that went to another thread."""
@@ -114,7 +114,7 @@ class LoopWaiter(Waiter):
         try:
             self._receive()
         finally:
-            if any(mailbox.over and not mailbox.over.done() for mailbox in self._mailboxes.values()):
+            if any(mailbox.ended and not mailbox.ended.done() for mailbox in self._mailboxes.values()):
                 self._request_wake_up()
 
 

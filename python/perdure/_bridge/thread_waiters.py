@@ -34,10 +34,10 @@ class ThreadWaiter(Waiter):
     store, because it may be waiting for one of them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, for_new_thread: bool = False) -> None:
         super().__init__()
         #: Whether Rust may run its commits on this thread, which under gevent would hold up every greenlet.
-        self.can_block = not greenlets.is_patched()
+        self.can_block = not (greenlets.threads_are_greenlets() if for_new_thread else greenlets.must_cooperate())
         if self.can_block:
             self.channel = _core.Channel()
             self._take, self._slice = self.channel.take, _THREAD_SLICE
@@ -55,28 +55,29 @@ class ThreadWaiter(Waiter):
         future = asyncio.run_coroutine_threadsafe(as_coroutine(awaitable), loop or private_loop())
         future.add_done_callback(lambda _: self.channel.wake())
         try:
-            self._block_until(future.done)
+            self.block_until(future.done)
         finally:
             future.cancel()
         return future.result()
 
-    async def _until_over(self, mailbox: Mailbox) -> None:
-        self._block_until(lambda: mailbox.is_over, mailbox)
+    async def _until_ended(self, mailbox: Mailbox) -> None:
+        self.block_until(lambda: mailbox.has_ended, mailbox)
 
     async def _until_released(self, mailbox: Mailbox) -> None:
         deadline = time.monotonic() + RELEASE_SECONDS
-        self._block_until(lambda: mailbox.job.is_finished() or time.monotonic() > deadline, mailbox)
+        self.block_until(lambda: mailbox.job.is_finished() or time.monotonic() > deadline, mailbox)
         # The revocations and events that were sent just before the end are still to be delivered.
-        self._sort(self._take(0))
+        self._route(self._take(0))
         self._deliver([mailbox])
 
-    def _block_until(self, is_done: Callable[[], bool], *own: Mailbox) -> None:
+    def block_until(self, is_done: Callable[[], bool], *own: Mailbox) -> None:
+        """Delivers the messages of `own` until `is_done()`. Another thread can end the sleep with `channel.wake()`."""
         thread = greenlets.current_thread()
         is_outermost = thread not in _active
         _active.setdefault(thread, self)
         try:
             while not is_done():
-                self._sort(self._take(self._slice))
+                self._route(self._take(self._slice))
                 self._deliver(own)
         finally:
             if is_outermost:

@@ -16,7 +16,8 @@ from .._base.log import log
 from . import greenlets
 
 _IDLE_SECONDS = 2.0
-_most_threads = 256
+DEFAULT_THREADS = 256
+_most_threads = DEFAULT_THREADS
 _has_warned = False
 
 
@@ -33,18 +34,34 @@ def set_thread_limit(threads: int) -> None:
     """
     global _most_threads
     _most_threads = checks.count("threads", threads)
+    for limit in list(_limits_with_queues):
+        limit._start_queued()
 
 
 class ThreadWork:
     """A function to run on a thread. While it waits for one, the clock of `task`'s timeout stands still."""
 
-    def __init__(self, function: Callable[[], object], task: _core.Task | None = None) -> None:
+    def __init__(self, function: Callable[[], object], limit: ThreadLimit, task: _core.Task | None = None) -> None:
         self.function = function
+        self.limit = limit
         self.task = task
+
+    @property
+    def run_id(self) -> str | None:
+        return self.task.run_id if self.task else None
+
+    def start(self) -> None:
+        """Runs the work as soon as its limit allows. Raises RuntimeError if the system cannot start a thread."""
+        self.limit._submit(self)
+
+    def abandon(self) -> None:
+        """Drops the work if it has not begun. Otherwise it runs on, but it may hang, so it gives up its place."""
+        self.limit._remove(self)
+        self.limit._start_queued()
 
 
 class ThreadLimit:
-    """Runs work on a bounded number of threads, in the order in which it came.
+    """Runs work on a bounded number of threads. Runs take turns, so that a wide one does not hold up the others.
 
     Work that an agent starts, such as a workflow of its own, counts against `inner`. An agent therefore never waits
     for a thread that it, or an agent like it, is holding.
@@ -54,7 +71,8 @@ class ThreadLimit:
         self._at_least = at_least
         self._lock = threading.Lock()
         self._running: set[ThreadWork] = set()
-        self._queued: OrderedDict[ThreadWork, None] = OrderedDict()
+        # Each run has a queue of its own, and the run whose turn is next comes first.
+        self._queues: OrderedDict[str | None, OrderedDict[ThreadWork, None]] = OrderedDict()
         self._inner: ThreadLimit | None = None
 
     @property
@@ -63,75 +81,101 @@ class ThreadLimit:
             self._inner = self._inner or ThreadLimit(self._at_least)
             return self._inner
 
-    def submit(self, work: ThreadWork) -> None:
-        """Raises RuntimeError if the system cannot start another thread."""
+    @property
+    def _size(self) -> int:
+        return max(_most_threads, self._at_least)
+
+    def _submit(self, work: ThreadWork) -> None:
         with self._lock:
-            if is_full := self._is_full():
+            if is_full := len(self._running) >= self._size:
                 self._enqueue(work)
             else:
                 self._running.add(work)
         if is_full:
-            return _warn_once()
+            return _warn_once(self._size)
         try:
             _pool.run(partial(self._run_in_turn, work))
         except RuntimeError:
-            with self._lock:
-                self._running.discard(work)
+            self._remove(work)
             raise
 
-    def abandon(self, work: ThreadWork) -> None:
-        """Drops the work if it has not begun. Otherwise it runs on, but it may hang, so it gives up its place."""
-        if successor := self._pass_on(work):
-            try:
-                _pool.run(partial(self._run_in_turn, successor))
-            except RuntimeError:
-                # The system has no more threads, so the successor waits for one that is running.
-                with self._lock:
-                    self._running.discard(successor)
-                    self._enqueue(successor)
-
-    def _is_full(self) -> bool:
-        return len(self._running) >= max(_most_threads, self._at_least)
-
     def _enqueue(self, work: ThreadWork) -> None:
-        self._queued[work] = None
+        self._queues.setdefault(work.run_id, OrderedDict())[work] = None
+        _limits_with_queues.add(self)
         if work.task:
             work.task.set_queued(True)
 
-    def _pass_on(self, work: ThreadWork) -> ThreadWork | None:
-        """Frees the work's place, and returns the work that takes it. The caller must see that this is run."""
+    def _dequeue(self, work: ThreadWork) -> None:
+        del self._queues[work.run_id][work]
+        if not self._queues[work.run_id]:
+            del self._queues[work.run_id]
+        if not self._queues:
+            _limits_with_queues.discard(self)
+        if work.task:
+            work.task.set_queued(False)
+
+    def _remove(self, work: ThreadWork) -> None:
         with self._lock:
-            self._queued.pop(work, None)
             self._running.discard(work)
-            if not self._queued or self._is_full():
+            if self._queues and work in self._queues.get(work.run_id, ()):
+                self._dequeue(work)
+
+    def _admit_next(self) -> ThreadWork | None:
+        """Gives a free place to the work whose turn it is. The caller must see that this is run."""
+        with self._lock:
+            if not self._queues or len(self._running) >= self._size:
                 return None
-            successor, _ = self._queued.popitem(last=False)
-            self._running.add(successor)
-            if successor.task:
-                successor.task.set_queued(False)
-            return successor
+            run_id, works = next(iter(self._queues.items()))
+            self._queues.move_to_end(run_id)
+            self._dequeue(work := next(iter(works)))
+            self._running.add(work)
+            return work
+
+    def _start_queued(self) -> None:
+        while work := self._admit_next():
+            try:
+                _pool.run(partial(self._run_in_turn, work))
+            except RuntimeError:
+                # The system has no more threads, so the work waits for one that is running.
+                with self._lock:
+                    self._running.discard(work)
+                    return self._enqueue(work)
 
     def _run_in_turn(self, work: ThreadWork | None) -> None:
         while work:
             try:
                 work.function()
             except BaseException:
-                self.abandon(work)
+                work.abandon()
                 raise
-            work = self._pass_on(work)
+            self._remove(work)
+            work = self._admit_next()
 
 
+_limits_with_queues: set[ThreadLimit] = set()
 #: The limit of the run whose agent is running. Threads that the agent's own calls need count against its `inner`.
 enclosing_limit: ContextVar[ThreadLimit | None] = ContextVar("perdure_thread_limit", default=None)
+# For each enclosing agent that holds a place in a limit, the function that gives that place up.
+_places: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("perdure_thread_places", default=())
 
 
-def _warn_once() -> None:
+def hold_place(give_up: Callable[[], None]) -> None:
+    _places.set((*_places.get(), give_up))
+
+
+def give_up_places() -> None:
+    """Lets other work start, because the calling agent is about to wait for a run that may need its thread."""
+    for give_up in _places.get():
+        give_up()
+
+
+def _warn_once(size: int) -> None:
     global _has_warned
     if not _has_warned:
         _has_warned = True
         log(
             "WARNING",
-            f"more than {_most_threads} sync calls are ready at once, so the rest wait for a thread; "
+            f"more than {size} sync calls are ready at once, so the rest wait for a thread; "
             "make them async, or call perdure.set_thread_limit",
         )
 
@@ -143,11 +187,11 @@ class _Pool:
     """
 
     def __init__(self) -> None:
-        self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[Callable[[], None]] = greenlets.unpatched(queue, "SimpleQueue")()
         self._idle = threading.Semaphore(0)
 
     def run(self, work: Callable[[], None]) -> None:
-        if greenlets.is_patched():
+        if greenlets.threads_are_greenlets():
             # A greenlet is cheap to start, and could not wait on a queue that was made before the patching.
             return threading.Thread(target=work, name="perdure-agent", daemon=True).start()
         if not self._idle.acquire(blocking=False):
@@ -172,6 +216,8 @@ def _after_fork() -> None:
     global _pool
     _pool = _Pool()
     enclosing_limit.set(None)
+    _places.set(())
+    _limits_with_queues.clear()
 
 
 if hasattr(os, "register_at_fork"):

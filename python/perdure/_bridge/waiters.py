@@ -38,10 +38,12 @@ class Handler:
 class Mailbox:
     """The undelivered messages of one job, and how far that job has come."""
 
-    is_delivering = is_over = False
+    is_delivering = False
+    #: The job has finished, a delivery has failed, or the caller has been interrupted.
+    has_ended = False
     error: BaseException | None = None
-    #: On a loop, this future ends when `is_over` becomes true.
-    over: asyncio.Future[None] | None = None
+    #: On a loop, this future ends when `has_ended` becomes true.
+    ended: asyncio.Future[None] | None = None
 
     def __init__(self, job: _core.Job, handler: Handler | None) -> None:
         self.job = job
@@ -49,13 +51,13 @@ class Mailbox:
         self.messages: deque[tuple[str, Any]] = deque()
 
     def end(self) -> None:
-        self.is_over = True
-        if self.over and not self.over.done():
-            self.over.set_result(None)
+        self.has_ended = True
+        if self.ended and not self.ended.done():
+            self.ended.set_result(None)
 
     def fail(self, error: BaseException) -> None:
         """Stops the job, and keeps the error for whoever waits for it."""
-        if self.is_over:
+        if self.has_ended:
             return log_exception("a call raised while its run was being stopped", error)
         self.error = error
         self.end()
@@ -96,7 +98,7 @@ class Waiter:
         """Returns the job's result. After an interruption, a job with a handler is stopped and seen to its end."""
         mailbox = self._mailboxes[job.id] = Mailbox(job, handler)
         try:
-            await self._until_over(mailbox)
+            await self._until_ended(mailbox)
             if mailbox.error is not None:
                 raise mailbox.error
         except BaseException as interruption:
@@ -106,7 +108,7 @@ class Waiter:
             job.stop(0)
             # A coroutine that is being closed cannot wait, and its loop may have gone.
             if handler and not isinstance(interruption, GeneratorExit):
-                mailbox.is_over = True
+                mailbox.has_ended = True
                 handler.interrupt()
                 await self._until_released(mailbox)
             raise
@@ -118,14 +120,14 @@ class Waiter:
         """Awaits what a user's function returned. A blocked thread has it run on `loop`, or on a private one."""
         raise NotImplementedError
 
-    async def _until_over(self, mailbox: Mailbox) -> None:
+    async def _until_ended(self, mailbox: Mailbox) -> None:
         raise NotImplementedError
 
     async def _until_released(self, mailbox: Mailbox) -> None:
         """Waits for a stopped job to finish, for `RELEASE_SECONDS` at most."""
         raise NotImplementedError
 
-    def _sort(self, messages: Iterable[tuple[int, str, Any]]) -> dict[Mailbox, None]:
+    def _route(self, messages: Iterable[tuple[int, str, Any]]) -> dict[Mailbox, None]:
         """Puts each message where it waits for delivery, and returns the mailboxes that got any."""
         filled: dict[Mailbox, None] = {}
         for job_id, kind, content in messages:

@@ -22,13 +22,12 @@ from .._bridge.loop_waiters import is_cancellation
 from .._runs.events import Event, EventKind, notify
 from .._runs.run import Run
 from .._runs.scope import ENDED, Scope
-from .._stores.store import Store
 from .._values import SchemaMismatch, decode
 from .._values.decoding import Restorer, damaged
 from .._values.limits import limits
 from . import failures
 from .failures import CannotRead, StopIterationRaised
-from .host import Crash, Host, Procedure, WorkflowInfo
+from .host import Crash, Host, Procedure, StepInfo, WorkflowInfo
 from .pauses import Pause, Pauses
 
 if TYPE_CHECKING:
@@ -73,20 +72,22 @@ class Call:
                 self._deadline = time.monotonic() + procedure.timeout
             if host.listeners:
                 self._publish_start()
-            plain = None if host.probe else procedure.plain
+            plain, reply = None if host.probe else procedure.plain, None
             try:
                 values = plain.defaults | self.read(plain.keys) if plain and plain.keys else {}
                 if plain and len(values) == len(plain.keys):
                     result = plain.function(**values)
-                    if type(result) is CoroutineType and isinstance(waiter, LoopWaiter):
+                    if was_awaited := type(result) is CoroutineType and isinstance(waiter, LoopWaiter):
                         result = await result
-                    if task.finish(result, limits.max_bytes, limits.max_depth, route):
-                        return
-                    reply = plain.finish(self, await self._awaited(result))
                 else:
                     reply = await (self._probed_reply() if host.probe else self._reply())
             except BaseException as error:
                 reply = await self._reply_to(error)
+            # Replies are sent outside that `try`, since a signal handler may raise once the step is recorded.
+            if reply is None:
+                if task.finish(result, limits.max_bytes, limits.max_depth, route):
+                    return
+                reply = await self._reply_with(result, was_awaited)
             if self._scope is not None:
                 self._scope._end()
             task.reply(reply, route)
@@ -119,8 +120,21 @@ class Call:
         return dict(self.task.labels).get("conversation_id")
 
     @property
-    def store(self) -> Store:
-        return self.host.store
+    def step(self) -> StepInfo:
+        return self.procedure.step
+
+    @property
+    def deps(self) -> Any:
+        return self.procedure.deps
+
+    @property
+    def store_name(self) -> str:
+        """The store's repr, for messages."""
+        return repr(self.host.store)
+
+    @property
+    def has_async_store(self) -> bool:
+        return self.host.store._is_async()
 
     @property
     def caller_loop(self) -> asyncio.AbstractEventLoop | None:
@@ -134,7 +148,7 @@ class Call:
     @property
     def last_error(self) -> BaseException | None:
         """The exception of this step's last attempt, if that was made in this process."""
-        return self.host.errors_of(self.task.run_id).get(self.task.step)
+        return self.host.last_error(self.task)
 
     @property
     def scope(self) -> Scope:
@@ -174,10 +188,14 @@ class Call:
 
     async def load_run(self, run_id: str | None = None) -> Run:
         """Reads a run from the store: by default the one that this call belongs to."""
-        return await self.store._get(self.waiter, run_id or self.task.run_id)
+        return await self.host.store._get(self.waiter, run_id or self.task.run_id)
 
     async def act_on(self, run_id: str, action: _core.Action) -> None:
-        await self.store._act(self.waiter, run_id, action, None)
+        await self.host.store._act(self.waiter, run_id, action, None)
+
+    def external_transaction(self) -> _core.ExternalTransaction:
+        """What the store needs to record the step on the agent's own connection."""
+        return self.host.store._external_transaction(f"transaction= of {self.task.path!r}")
 
     async def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls a user's function, and awaits its result if it is async."""
@@ -226,6 +244,14 @@ class Call:
             return result
         # Only code that has a context can pause.
         return await self.waiter.resolve(self.pauses.watch(result) if self.context else result, self.caller_loop)
+
+    async def _reply_with(self, result: Any, was_awaited: bool) -> _core.Reply:
+        """The reply of a plain agent whose result is not plain data."""
+        assert self.procedure.plain
+        try:
+            return self.procedure.plain.finish(self, result if was_awaited else await self._awaited(result))
+        except BaseException as error:
+            return await self._reply_to(error)
 
     async def _probed_reply(self) -> _core.Reply:
         assert self.host.probe
@@ -281,10 +307,10 @@ class Call:
             raise error
         error = failures.as_the_user_raised_it(error)
         if not self.task.is_revoked:
-            self.host.errors_of(self.task.run_id)[self.task.step] = error
+            self.host.keep_error(self.task, error)
         elif cause := failures.cause_other_than_revocation(error):
             log_exception(f"{self.label} raised after it had timed out or been stopped", cause)
-        fault = self.procedure.step._fault(error)
+        fault = self.step._fault(error)
         return _core.Reply.failed(asdict(ErrorInfo.of(error)), fault, failures.expired_questions(error))
 
     def _give_up(self, error: BaseException) -> None:

@@ -31,7 +31,7 @@ class _Slot(NamedTuple):
 
 
 class Callback:
-    """With `offers_scope`, a parameter named `scope` gets the whole of it."""
+    """A user's function, and how its arguments are found. With `offers_scope`, a parameter `scope` gets the scope."""
 
     def __init__(self, what: str, function: Callable[..., Any], *, offers_scope: bool = False) -> None:
         self._scope_name = "scope" if offers_scope else None
@@ -49,7 +49,7 @@ class Callback:
 
     @cached_property
     def annotations(self) -> dict[str, Any]:
-        """Resolved on first use, when forward references exist. One that cannot be resolved stays a string."""
+        """The annotations, resolved by `prepare` or else on first use. One that still cannot be stays as written."""
         return self._with_constraints(callables.annotations_of(self.function))
 
     def _with_constraints(self, hints: dict[str, Any]) -> dict[str, Any]:
@@ -61,14 +61,14 @@ class Callback:
     def prepare(self) -> bool:
         """Works out the binding now. False means that an annotation names something that may yet be defined."""
         if "annotations" not in vars(self):
-            hints = callables.annotations_of(self.function)
-            if any(isinstance(hint, str) for hint in hints.values()):
+            try:
+                self.annotations = self._with_constraints(callables.annotations_of(self.function, strict=True))
+            except Exception:
                 return False
-            self.annotations = self._with_constraints(hints)
         return self._binding is not None
 
     def has_resolved_annotations(self) -> bool:
-        """Looks without fixing them, since the missing names may yet be defined."""
+        """Whether the parameters' annotations can be resolved. Nothing is kept, since names may yet be defined."""
         hints = callables.annotations_of(self.function)
         return not any(isinstance(hints.get(name), str) for name in self.signature.parameters)
 
@@ -78,7 +78,7 @@ class Callback:
 
     @cached_property
     def _takes_keywords(self) -> bool:
-        """A wrapper may pass on only `*args`, or have names of its own for the parameters."""
+        """Whether names reach the function. A wrapper may pass on only `*args`, or have names of its own."""
         for layer in callables.layers(self.function)[:-1]:
             if isinstance(layer, types.FunctionType):
                 code = layer.__code__
@@ -94,7 +94,7 @@ class Callback:
 
     @cached_property
     def parameters(self) -> list[tuple[inspect.Parameter, bool]]:
-        """Each with whether it takes the context."""
+        """The parameters that can be given by name, each with whether it takes the context."""
 
         def takes_context(name: str) -> bool:
             if name not in self.annotations:
@@ -136,7 +136,9 @@ class Callback:
             is_checked = has_field or pydantic_fields.is_constrained(self.annotations.get(parameter.name))
             if source != "key" or is_positional or is_checked:
                 return None
-        return {p.name: p.default for p, _ in self.parameters if p.default is not p.empty}
+        defaults = {p.name: p.default for p, _ in self.parameters if p.default is not p.empty}
+        # The short path passes the defaults first, and a decorator would see that order.
+        return None if defaults and len(callables.layers(self.function)) > 1 else defaults
 
     def missing(self, call: Call) -> str | None:
         """The first required key that the scope lacks."""

@@ -80,7 +80,7 @@ class Context:
     @property
     def deps(self) -> Any:
         """The workflow's `deps`, which are never stored."""
-        return self._call.procedure.deps
+        return self._call.deps
 
     @property
     def tx(self) -> Any:
@@ -135,7 +135,7 @@ class Context:
         if isinstance(call.waiter, LoopWaiter) and running_loop():
             if inspect.iscoroutinefunction(fn):
                 return self.aonce(name, fn, *args, **kwargs)  # type: ignore[return-value]
-            if call.store._is_async():
+            if call.has_async_store:
                 raise InvalidArgument(
                     "ctx.once would block the loop that the async store needs; await ctx.aonce instead"
                 )

@@ -46,8 +46,11 @@ class Host(Protocol):
     #: The listeners of each workflow, by its id.
     listeners: Mapping[int, Sequence[Listener]]
 
-    def errors_of(self, run_id: str) -> dict[str, BaseException]:
-        """The latest exception of each step of the run. Calls add to it."""
+    def keep_error(self, task: _core.Task, error: BaseException) -> None:
+        """Keeps a step's exception for its `on_error`, and for the cause of `RunFailed`."""
+
+    def last_error(self, task: _core.Task) -> BaseException | None:
+        """The exception that was last kept for the task's step."""
 
     def is_step_failure(self, error: BaseException) -> bool:
         """Whether this, though no `Exception`, only fails its step."""
@@ -81,7 +84,7 @@ class PlainAgent(NamedTuple):
     function: Callable[..., Any]
     keys: tuple[str, ...]
     defaults: dict[str, Any]
-    #: It takes the call and a result that Rust could not encode alone, and makes the reply.
+    #: This makes the reply from the call and a result that Rust could not encode alone.
     finish: Callable[[Any, Any], _core.Reply]
 
 
@@ -103,20 +106,23 @@ class Procedure:
 
     workflow: WorkflowInfo
     step: StepInfo
-    #: Such as `run`, `plan`, `undo` or `choose`. `CallKind` in the Rust core lists them.
+    #: What is asked of the step, such as `run`, `plan` or `undo`. `CallKind` in the Rust core lists the kinds.
     kind: str
-    #: It takes the call, and the arguments of that kind of call.
+    #: The step's method for this kind. It takes the call, and then the arguments that come with the task.
     perform: Callable[..., Awaitable[_core.Reply]]
     deps: Any
-    #: In seconds.
+    #: The step's timeout is in seconds.
     timeout: float | None
     #: A call that runs none of the user's functions is made wherever its message arrives.
     runs_user_code: bool
     is_async: bool
-    #: It is async, or it waits only through its waiter. Either way it needs no thread where there is a loop.
+    #: The code is async, or waits only through its waiter, and so needs no thread where there is a loop.
     prefers_loop: bool
 
     @cached_property
     def plain(self) -> PlainAgent | None:
-        """It waits for the first call only if an annotation names a class that is defined after the workflow."""
+        """What the short path needs, if the step can take it.
+
+        `Program` reads this when it is built, unless an annotation names something that is defined later.
+        """
         return self.step._plain_agent() if self.kind == "run" else None

@@ -34,7 +34,7 @@ Body = Callable[[], Awaitable[_core.Reply]]
 
 
 async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.Reply:
-    external = call.store._external_transaction(f"transaction= of {call.task.path!r}")
+    external = call.external_transaction()
     left, pause = dict(_REPEATS), 0.005
     while True:
         attempt = _Attempt(call, external, factory)
@@ -126,7 +126,7 @@ class _Attempt:
             raise TransactionError(f"{self._what} is being used by another agent; {_OWN}")
         in_use[key], self._connection = self._call.task.run_id, connection
         self._releases.callback(in_use.pop, key, None)
-        await check_kind(connection, self._external, repr(self._call.store), self._what)
+        await check_kind(connection, self._external, self._call.store_name, self._what)
         return connection
 
     async def _take_loop(self) -> None:
@@ -150,9 +150,9 @@ class _Attempt:
         except Exception as error:
             if connection.is_broken(error) or is_conflict(error):
                 raise
-            raise wrong_database(repr(self._call.store), self._what) from error
+            raise wrong_database(self._call.store_name, self._what) from error
         if not is_ours:
-            raise wrong_database(repr(self._call.store), self._what)
+            raise wrong_database(self._call.store_name, self._what)
         await self._explaining(connection, _MARK, "is in autocommit, and cannot be put in a transaction; turn that off")
 
     async def _enter(self, connection: Connection, body: Body) -> _core.Reply:

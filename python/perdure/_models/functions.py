@@ -42,7 +42,7 @@ def _takes_tools(function: Callable[..., Any]) -> bool:
     return parameter_kinds(function).get("tools") in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
-async def _call_on_thread(waiter: Waiter, call: Callable[[], Any]) -> Any:
+async def _call_on_thread(waiter: Waiter, function: Callable[[], Any]) -> Any:
     """Runs a blocking function on one of the agents' threads, and awaits its result.
 
     `asyncio.to_thread` is not used, because a call that hangs in its pool keeps the interpreter from exiting.
@@ -59,22 +59,22 @@ async def _call_on_thread(waiter: Waiter, call: Callable[[], Any]) -> Any:
         if (error := ended.exception()) is not None:
             log_exception("a model or retriever raised after its caller had been cancelled", error)
 
-    def work() -> None:
+    def run() -> None:
         try:
-            outcome.set_result(context.run(call))
+            outcome.set_result(context.run(function))
         except BaseException as error:
             outcome.set_exception(error)
         # The loop may have closed since its caller gave up.
         with contextlib.suppress(RuntimeError):
             loop.call_soon_threadsafe(done.set)
 
-    step = current_call.get()
-    thread = ThreadWork(work, step.task if step else None)
-    limit.submit(thread)
+    call = current_call.get()
+    work = ThreadWork(run, limit, call.task if call else None)
+    work.start()
     try:
         await done.wait()
     except BaseException:
-        limit.abandon(thread)
+        work.abandon()
         outcome.add_done_callback(log_failure)
         raise
     if (failure := outcome.exception()) is not None:

@@ -14,6 +14,7 @@ from .._base.errors import PerdureError, WaitTimeout, revive
 from .._base.public import public
 from .._base.usage import Usage
 from .._bridge import Waiter, blocking, loop_waiter
+from .._bridge.threads import give_up_places
 from .._values import decode
 from .protocols import RunStore, WorkflowClasses
 from .questions import PendingResponse
@@ -203,6 +204,7 @@ class Run:
 
     async def _wait(self, waiter: Waiter, timeout: Duration | None) -> Run:
         millis = optional_millis("timeout", timeout)
+        give_up_places()
         snapshot, has_stopped = await self._store._call(waiter, _core.StoreClient.wait, self.id, millis)
         run = Run(snapshot, self._store, self._program)
         if not has_stopped:

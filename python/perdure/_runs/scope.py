@@ -71,6 +71,8 @@ class Scope(StoredValues, MutableMapping[str, Any]):
         return key in self._appended or (self._set[key] is not None if key in self._set else key in self._stored)
 
     def __iter__(self) -> Iterator[str]:
+        if self._stored is ENDED:
+            self._check_live()
         return (key for key in dict.fromkeys([*self._stored.keys(), *self._set, *self._appended]) if key in self)
 
     def __setitem__(self, key: str, value: Any) -> None:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from contextvars import Context
 from functools import partial
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._base.error_info import ErrorInfo
 from .._base.escaping import printable
 from .._base.log import log_exception
-from .._bridge import Handler, LoopWaiter, ThreadWaiter, Waiter, loop_waiter, run_sync
+from .._bridge import Handler, LoopWaiter, ThreadWaiter, Waiter, greenlets, loop_waiter, run_sync
 from .._bridge.loop_waiters import wait_through_cancellation
 from .._bridge.private_loops import context_for_agents, private_loop
-from .._bridge.threads import ThreadLimit, ThreadWork, enclosing_limit
+from .._bridge.threads import ThreadLimit, ThreadWork, enclosing_limit, hold_place
 from .._calls.call import Call
 from .._calls.host import Crash, Probe
 from .._runs.events import Listener, logging_listeners, notify
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 # How long cancelled agents get to clean up before their caller goes on.
 _CLEAN_UP_SECONDS = 1.0
+_AGENT_KINDS = ("run", "plan", "recover", "undo")
 
 
 class Dispatcher(Handler):
@@ -52,7 +55,7 @@ class Dispatcher(Handler):
         self.probe = probe
         self.streams = stream is not None
         self.is_stopping = False
-        self._waiter = waiter
+        self._waiter, self._caller = waiter, greenlets.current_thread()
         self._programs = {program.id: program for program in programs}
         self._accepts_changes = accepts_changes
         shared = [*([stream] if stream else []), *logging_listeners()]
@@ -71,7 +74,7 @@ class Dispatcher(Handler):
         self._running: dict[int, asyncio.Task[None] | ThreadWork] = {}
         self._cancelled: set[asyncio.Task[None]] = set()
         self.caller_loop = waiter.loop if isinstance(waiter, LoopWaiter) else None
-        self._create_task = _task_maker(self.caller_loop) if self.caller_loop else None
+        self._new_asyncio_task = _task_shortcut(self.caller_loop) if self.caller_loop else None
         self._has_thread = self._uses_callers_thread and isinstance(waiter, ThreadWaiter)
         # The caller's thread makes the commit that follows its own agent, which spares two wake-ups.
         self._commits_here = self._has_thread and isinstance(waiter, ThreadWaiter) and waiter.can_block
@@ -103,12 +106,16 @@ class Dispatcher(Handler):
         call = Call()
         call.task, number, plan, node, kind, call.arguments, needs_thread = message
         call.host, call.procedure = self, (procedure := self._programs[plan].procedures[node][kind])
+        if procedure.timeout:
+            call.task.set_queued(False)
         context, waiter, on_end = self._context.copy(), self._waiter, partial(self._running.pop, number, None)
-        if procedure.prefers_loop and self._create_task:
-            task = context.run(self._create_task, call.perform(waiter, waiter.reply_route, on_end))
-            # A loop that starts its tasks eagerly may have finished this one.
-            if not task.done():
-                self._running[number] = task
+        if procedure.prefers_loop and (loop := self.caller_loop):
+            has_factory = getattr(loop, "_task_factory", True)
+            start = self._new_asyncio_task if self._new_asyncio_task and not has_factory else loop.create_task
+            running = context.run(start, call.perform(waiter, waiter.reply_route, on_end))
+            # A loop that starts its asyncio tasks eagerly may have finished this one.
+            if not running.done():
+                self._running[number] = running
         elif procedure.is_async:
             context.run(private_loop).call_soon_threadsafe(self._start_on_private_loop, call, number, context=context)
         elif self._has_thread and not (needs_thread and procedure.runs_user_code):
@@ -116,9 +123,21 @@ class Dispatcher(Handler):
         elif not procedure.runs_user_code:
             context.run(_perform_blocking, call, on_end)
         else:
-            work = ThreadWork(partial(context.run, _perform_blocking, call, on_end), call.task)
-            self._running[number] = work
-            self._thread_limit.submit(work)
+            self._start_on_thread(call, number, context, on_end)
+
+    def _start_on_thread(self, call: Call, number: int, context: Context, on_end: Callable[[], object]) -> None:
+        # A predicate or a prompt is quick, and must not queue behind agents that take minutes.
+        limit = self._thread_limit if call.kind in _AGENT_KINDS else self._thread_limit.inner
+        context.run(enclosing_limit.set, limit)
+        context.run(hold_place, partial(self._give_up_place, number))
+        work = self._running[number] = ThreadWork(
+            partial(context.run, _perform_blocking, call, on_end), limit, call.task
+        )
+        work.start()
+
+    def _give_up_place(self, number: int) -> None:
+        if isinstance(work := self._running.get(number), ThreadWork):
+            work.abandon()
 
     def _start_on_private_loop(self, call: Call, number: int) -> None:
         try:
@@ -139,16 +158,18 @@ class Dispatcher(Handler):
 
         running = self._running.pop(number, None)
         if isinstance(running, ThreadWork):
-            self._thread_limit.abandon(running)
+            running.abandon()
         elif running:
             self._cancelled.add(running)
             running.get_loop().call_soon_threadsafe(cancel, running)
 
     def on_event(self, message: tuple[int, str, str, Any]) -> None:
         plan, *details = message
-        context = self._context.copy()
-        for event in lifecycle_events(self._programs[plan], self.store, *details):
-            context.run(notify, self.listeners[plan], event)
+        # A worker hears of all its runs if any of its workflows has a listener.
+        if listeners := self.listeners.get(plan):
+            context = self._context.copy()
+            for event in lifecycle_events(self._programs[plan], self.store, *details):
+                context.run(notify, listeners, event)
 
     def on_request(self, request: _core.Request) -> None:
         if request.store:
@@ -191,10 +212,14 @@ class Dispatcher(Handler):
         self.job.stop(0)
 
     def is_step_failure(self, error: BaseException) -> bool:
-        return False
+        # On the caller's own greenlet, a `gevent.Timeout` may be the caller's.
+        return greenlets.is_timeout(error) and greenlets.current_thread() != self._caller
 
-    def errors_of(self, run_id: str) -> dict[str, BaseException]:
-        return self._errors.setdefault(run_id, {})
+    def keep_error(self, task: _core.Task, error: BaseException) -> None:
+        self._errors.setdefault(task.run_id, {})[task.step] = error
+
+    def last_error(self, task: _core.Task) -> BaseException | None:
+        return self._errors.get(task.run_id, {}).get(task.step)
 
     def take_errors(self, run_id: str, outcome: _core.Snapshot | None) -> dict[str, BaseException]:
         """The exceptions of a run that this dispatcher has stopped driving. It logs those that the history lacks.
@@ -219,8 +244,11 @@ def _perform_blocking(call: Call, on_end: Callable[[], object]) -> None:
         run_sync(call.perform(ThreadWaiter(), None, on_end))
 
 
-def _task_maker(loop: asyncio.AbstractEventLoop) -> Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]:
-    """`loop.create_task`, less the Python calls that it spends on finding that nobody has customised it."""
-    asyncio = sys.modules["asyncio"]
-    is_stock = getattr(loop.create_task, "__func__", None) is asyncio.BaseEventLoop.create_task
-    return partial(asyncio.Task, loop=loop) if is_stock and loop.get_task_factory() is None else loop.create_task
+def _task_shortcut(loop: asyncio.AbstractEventLoop) -> Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]] | None:
+    """Does what `loop.create_task` does without a task factory, in three Python calls fewer.
+
+    It is None if the loop or a tracing library has replaced that method.
+    """
+    asyncio, method = sys.modules["asyncio"], getattr(loop.create_task, "__func__", None)
+    is_stock = type(method) is FunctionType and method.__globals__ is vars(asyncio.base_events)
+    return partial(asyncio.Task, loop=loop) if is_stock else None

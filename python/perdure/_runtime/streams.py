@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import queue
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any
 
 from .. import _core
 from .._base.log import log_exception
-from .._bridge import Waiter, loop_waiter, run_sync, thread_waiter
+from .._bridge import ThreadWaiter, Waiter, loop_waiter, run_sync, thread_waiter
 from .._bridge.private_loops import context_for_agents
 from .._runs.events import Event, Listener
 from .._runs.run import Run
@@ -21,7 +21,7 @@ Begin = Callable[[Waiter, Listener], tuple[_core.Job, Coroutine[Any, Any, Run]]]
 
 
 def _last(run: Run) -> Event:
-    """It comes from the call's result, since a run with nothing to do has no events of its own."""
+    """Makes the final event from the call's result, since a run with nothing to do has no events of its own."""
     return Event("run_ended", run.id, run.workflow, run._snapshot.cursor.hex(), data=run)
 
 
@@ -29,39 +29,49 @@ def _log_unread(error: BaseException) -> None:
     log_exception("a run ended with an error after its stream had been left", error)
 
 
-def stream(begin: Begin) -> Iterator[Event]:
+def stream(begin: Begin) -> Generator[Event, None, None]:
     """The run has a thread of its own, so that a slow consumer does not hold it up."""
-    items: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    items: deque[Any] = deque()
+    # A queue would not do under gevent, where a put from the private loop's thread wakes no greenlet.
+    consumer = ThreadWaiter()
+
+    def put(item: Any) -> None:
+        items.append(item)
+        consumer.channel.wake()
+
+    def take() -> Any:
+        consumer.block_until(lambda: bool(items))
+        return items.popleft()
 
     def drive() -> None:
         try:
-            job, work = begin(thread_waiter(), items.put)
-            items.put(job)
-            items.put(run_sync(work))
+            job, work = begin(thread_waiter(), put)
+            put(job)
+            put(run_sync(work))
         except BaseException as error:
-            items.put(error)
+            put(error)
 
     thread = threading.Thread(target=context_for_agents().run, args=[drive], name="perdure-stream", daemon=True)
     thread.start()
-    item = job = items.get()
+    item = job = take()
     try:
         while not isinstance(item, Run):
             if isinstance(item, BaseException):
                 raise item
             if isinstance(item, Event) and item.kind != "run_ended":
                 yield item
-            item = items.get()
+            item = take()
     finally:
         if isinstance(job, _core.Job):
             job.stop(_GRACE)
             thread.join(2 * _GRACE)
-            while not items.empty():
-                if isinstance(unread := items.get(), BaseException):
+            while items:
+                if isinstance(unread := items.popleft(), BaseException):
                     _log_unread(unread)
     yield _last(item)
 
 
-async def astream(begin: Begin) -> AsyncIterator[Event]:
+async def astream(begin: Begin) -> AsyncGenerator[Event, None]:
     import asyncio
 
     loop = asyncio.get_running_loop()

@@ -14,7 +14,7 @@ from .._base.checks import Duration
 from .._base.errors import InvalidArgument, RunBusy, WorkflowChanged
 from .._base.log import log
 from .._base.public import public
-from .._bridge import Waiter, blocking, loop_waiter, run_sync, thread_waiter
+from .._bridge import Waiter, blocking, greenlets, loop_waiter, run_sync, thread_waiter
 from .._bridge.private_loops import context_for_agents
 from .._bridge.threads import ThreadLimit
 from .._runs.run import Run, RunFailed
@@ -35,7 +35,7 @@ class _WorkerDispatcher(Dispatcher):
     def is_step_failure(self, error: BaseException) -> bool:
         # An agent's `sys.exit()` fails only its step, or else it would end each worker that takes up the run. The main
         # thread is excepted, because there the exit may come from a signal handler.
-        return isinstance(error, SystemExit) and threading.current_thread() is not threading.main_thread()
+        return not greenlets.may_get_signals() if isinstance(error, SystemExit) else super().is_step_failure(error)
 
     def on_report(self, message: tuple[str | None, _core.Snapshot | Exception]) -> None:
         """Logs how the work on a run ended. A message without a run's id means that the store could not be searched."""
@@ -170,6 +170,8 @@ class Worker:
                 run_sync(self._serve(dispatcher, False))
             except BaseException as error:
                 errors.append(error)
+                if not isinstance(error, Exception):
+                    log("ERROR", f"the worker has stopped: {error!r}")
             has_begun.set()
 
         self._check_idle()
@@ -245,11 +247,11 @@ def _on_sigterm(stop: Callable[[], None] | None) -> Iterator[None]:
 
     Without `stop`, the signal raises `SystemExit` to leave the block, unless the application has a handler.
     """
-    previous = signal.getsignal(signal.SIGTERM)
+    previous, owner = signal.getsignal(signal.SIGTERM), greenlets.current_thread()
 
     def handle(number: int, frame: Any) -> None:
         if stop is None:
-            raise SystemExit(128 + number)
+            return greenlets.raise_in(owner, SystemExit(128 + number))
         stop()
         if callable(previous):
             previous(number, frame)

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -199,7 +199,7 @@ class Workflow(WorkflowStep):
         run_id: str | None = None,
         labels: Labels = None,
         conversation_id: str | None = None,
-    ) -> Iterator[Event]:
+    ) -> Generator[Event, None, None]:
         """Runs the workflow as `run` does, and yields its events as they happen.
 
         Closing the iterator early releases the run, ready to resume. The errors of `run` are raised while iterating.
@@ -227,7 +227,7 @@ class Workflow(WorkflowStep):
         run_id: str | None = None,
         labels: Labels = None,
         conversation_id: str | None = None,
-    ) -> AsyncIterator[Event]:
+    ) -> AsyncGenerator[Event, None]:
         """The async twin of `stream`."""
         from .streams import astream
 

@@ -208,7 +208,9 @@ class Agent(Step, Generic[P, R]):
         return self._body.required_keys
 
     def _plain_agent(self) -> PlainAgent | None:
-        defaults = self._body.plain_defaults() if type(self) is Agent and self._transaction is None else None
+        # An optional agent must be skipped before any of its arguments is read.
+        is_plain = type(self) is Agent and self._transaction is None and not self.optional
+        defaults = self._body.plain_defaults() if is_plain else None
         return None if defaults is None else PlainAgent(self._body.function, self._body.keys, defaults, self._finish)
 
     def _reason_to_skip(self, call: Call) -> str | None:

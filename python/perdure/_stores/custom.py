@@ -16,7 +16,7 @@ from .._base.escaping import printable
 from .._base.log import log_exception
 from .._bridge import Handler, LoopWaiter, ThreadWaiter, Waiter, loop_waiter, run_sync, thread_waiter
 from .._bridge.private_loops import blocked_loops, private_loop
-from .._bridge.threads import ThreadLimit, ThreadWork
+from .._bridge.threads import DEFAULT_THREADS, ThreadLimit, ThreadWork
 
 METHODS = ("append", "load", "delete", "run_ids")
 
@@ -71,8 +71,10 @@ class Adapter(Handler):
             private_loop(level).call_soon_threadsafe(self.on_request, request)
         else:
             # The store's calls have a limit of their own, so that a heartbeat never queues behind agents.
-            limit = self._thread_limits.get(os.getpid()) or self._thread_limits.setdefault(os.getpid(), ThreadLimit())
-            limit.submit(ThreadWork(partial(self.on_request, request)))
+            limit = self._thread_limits.get(os.getpid()) or self._thread_limits.setdefault(
+                os.getpid(), ThreadLimit(DEFAULT_THREADS)
+            )
+            ThreadWork(partial(self.on_request, request), limit).start()
 
     async def _serve(self, request: _core.Request, waiter: Waiter) -> None:
         if not (claimed := request.claim()):
@@ -117,7 +119,7 @@ def _checked(method: str, result: Any) -> Any:
 def _service_channel() -> _core.Channel:
     key = os.getpid(), blocked_loops()
     if key not in _service_channels:
-        waiter = ThreadWaiter()
+        waiter = ThreadWaiter(for_new_thread=True)
         if _service_channels.setdefault(key, waiter.channel) is waiter.channel:
             threading.Thread(target=_run_service, args=(waiter, key[1]), name="perdure-stores", daemon=True).start()
     return _service_channels[key]

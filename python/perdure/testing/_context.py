@@ -99,7 +99,7 @@ def make_context(
         task=SimpleNamespace(**place, idempotency_key=os.urandom(16).hex()),
         scope=Scope(_core.Scope(), decode, lambda: None),
         check_live=lambda: None,
-        procedure=SimpleNamespace(deps=deps),
+        deps=deps,
         conversation_id=(labels or {}).get("conversation_id"),
         tx=tx,
     )
