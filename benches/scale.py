@@ -187,9 +187,10 @@ def workers(new_database: Callable[[], str]) -> None:
 
 
 def import_time() -> None:
-    script = "import time; began = time.perf_counter(); import perdure; print(time.perf_counter() - began)"
-    seconds = statistics.median(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(11))
-    print(f"import perdure: {seconds * 1e3:.0f} ms")
+    for statement in ("import perdure", "from perdure import SqlStore, Workflow, agent"):
+        script = f"import time; began = time.perf_counter(); {statement}; print(time.perf_counter() - began)"
+        seconds = statistics.median(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(11))
+        print(f"{statement}: {seconds * 1e3:.0f} ms")
 
 
 def main() -> None:
