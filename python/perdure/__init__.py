@@ -1,11 +1,16 @@
 """Multi-agent workflows that survive crashes, deploys and week-long waits for a person."""
 
-from typing import TYPE_CHECKING
+import atexit as _atexit
 
-# The bridge is loaded at once, because it registers Perdure's exit handler. Exit handlers run in reverse order, so one
-# that a program registers after `import perdure` runs first, while Rust's threads may still call Python.
-from ._bridge.threads import set_thread_limit
+from . import _core
 from ._core import __version__
+
+# Exit handlers run in reverse order, so one that a program registers after `import perdure` runs before this one,
+# while Rust's threads may still enter Python.
+_atexit.register(_core.close_gate)
+
+# Type checkers know this name wherever it is defined, and importing `typing` for it would take longer than the rest.
+TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from ._base.error_info import ErrorInfo
@@ -47,6 +52,7 @@ if TYPE_CHECKING:
     )
     from ._base.retrievals import Content, FailedQuery, Retrieval, Row
     from ._base.usage import Usage
+    from ._bridge.threads import set_thread_limit
     from ._calls.context import Context
     from ._llm.agent import LlmAgent
     from ._llm.mcp import McpTools
@@ -84,6 +90,7 @@ else:
         ),
         "_base.retrievals": "Content FailedQuery Retrieval Row",
         "_base.usage": "Usage",
+        "_bridge.threads": "set_thread_limit",
         "_calls.context": "Context",
         "_llm.agent": "LlmAgent",
         "_llm.mcp": "McpTools",

@@ -140,7 +140,7 @@ def test_events_have_the_declared_kinds():
 
 def test_type_checkers_see_the_names_that_are_loaded():
     imports = [node for node in ast.walk(ast.parse(inspect.getsource(perdure))) if isinstance(node, ast.ImportFrom)]
-    modules = {alias.name: node.module for node in imports if node.level for alias in node.names}
+    modules = {alias.name: node.module for node in imports if node.level and node.module for alias in node.names}
     assert sorted(modules) == sorted(perdure.__all__) == dir(perdure)
     for name, module in modules.items():
         assert getattr(perdure, name) is getattr(importlib.import_module(f"perdure.{module}"), name)

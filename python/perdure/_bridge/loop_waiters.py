@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import contextvars
 import os
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _TICK_SECONDS = 0.5
-
-atexit.register(_core.close_gate)
 
 # The references to the waiters are weak too. A loop's own callbacks hold its waiter, and so closing the loop frees
 # the waiter's descriptor.
