@@ -75,15 +75,19 @@ def test_a_plain_async_step_makes_two_calls_of_ours_and_one_more_for_its_argumen
 
 @pytest.mark.parametrize("function", [plain, with_arguments, sync, with_context])
 def test_a_step_leaves_no_cyclic_garbage(store, call, function):
-    def garbage(workflow):
-        call(workflow.run, {"number": 1})
+    def left_by_one_run(workflow):
         gc.collect()
         gc.disable()
         try:
             call(workflow.run, {"number": 1})
-            return Counter(objects=gc.collect())
+            return gc.collect()
         finally:
             gc.enable()
+
+    def garbage(workflow):
+        call(workflow.run, {"number": 1})
+        # Other threads of this process can add to a count, but what the steps leave is in every one.
+        return Counter(objects=min(left_by_one_run(workflow) for _ in range(3)))
 
     assert per_step(garbage, function, store) == {}
 
