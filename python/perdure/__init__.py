@@ -7,7 +7,7 @@ from ._core import __version__
 
 # Exit handlers run in reverse order, so one that a program registers after `import perdure` runs before this one,
 # while Rust's threads may still enter Python.
-_atexit.register(_core.close_gate)
+_atexit.register(_core.close_shutdown_barrier)
 
 # Type checkers know this name wherever it is defined, and importing `typing` for it would take longer than the rest.
 TYPE_CHECKING = False

@@ -46,6 +46,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<task::ReplyBatch>()?;
     module.add_function(wrap_pyfunction!(testing::set_clock, module)?)?;
     module.add_function(wrap_pyfunction!(testing::advance_clock, module)?)?;
-    module.add_function(wrap_pyfunction!(wakeup::close_gate, module)?)?;
+    module.add_function(wrap_pyfunction!(wakeup::close_shutdown_barrier, module)?)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))
 }

@@ -74,7 +74,7 @@ pub fn future(py: Python<'_>, future: impl Future<Output = ()> + Send + 'static)
 
 /// Closes the barrier, and returns once no Rust thread is in Python. None will enter it again.
 #[pyfunction]
-pub fn close_gate(py: Python<'_>) {
+pub fn close_shutdown_barrier(py: Python<'_>) {
     let barrier = barrier();
     barrier.closed.store(true, SeqCst);
     py.detach(|| {

@@ -166,8 +166,8 @@ import atexit
 handlers = []
 atexit.register = handlers.append
 import perdure
-at_import = handlers.count(perdure._core.close_gate)
+at_import = handlers.count(perdure._core.close_shutdown_barrier)
 from perdure import *
-print(at_import, handlers.count(perdure._core.close_gate))
+print(at_import, handlers.count(perdure._core.close_shutdown_barrier))
 """
     assert python("-c", script) == "1 1"

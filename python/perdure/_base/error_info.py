@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from .escaping import printable
 from .public import public
 
 _MAX_TYPE = 200
@@ -57,6 +58,6 @@ def _text(produce: Callable[[], str], limit: int) -> str:
         if len(text) > limit:
             # The middle is cut and the end is kept, since a traceback ends with the place that raised.
             text = f"{text[: limit // 2]} [... {len(text) - limit} characters cut ...] {text[-(limit // 2) :]}"
-        return text.encode("utf-8", "backslashreplace").decode()
+        return printable(text)
     except Exception:
         return "<unprintable>"

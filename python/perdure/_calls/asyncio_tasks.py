@@ -9,6 +9,8 @@ from contextvars import Context, copy_context
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._bridge.private_loops import running_loop
+
 if TYPE_CHECKING:
     import asyncio
 
@@ -16,8 +18,7 @@ T = TypeVar("T")
 
 
 def current_task() -> asyncio.Task[Any] | None:
-    module = sys.modules.get("asyncio")
-    return module.current_task() if module and module._get_running_loop() else None
+    return sys.modules["asyncio"].current_task() if running_loop() else None
 
 
 def futures_under(root: object) -> dict[Any, Any]:

@@ -159,7 +159,7 @@ class Call:
     @property
     def pauses(self) -> Pauses:
         if (pauses := self._pauses) is None:
-            pauses = self._pauses = Pauses(self._is_abandoned, self._deadline)
+            pauses = self._pauses = Pauses(self.is_abandoned, self._deadline)
         return pauses
 
     def share_with(self, context: object) -> None:
@@ -212,6 +212,10 @@ class Call:
         self.check_live()
         self._scope = self._new_scope()
 
+    def is_abandoned(self) -> bool:
+        """Whether no reply is wanted any more."""
+        return self.host.is_stopping or self.task.is_revoked
+
     def check_live(self) -> None:
         if self.has_ended or self.task.is_revoked:
             raise self.task.revoked_error()
@@ -231,9 +235,6 @@ class Call:
 
     def _new_scope(self) -> Scope:
         return Scope(ENDED if self.has_ended else self.task.scope(), self.decode, self.check_live)
-
-    def _is_abandoned(self) -> bool:
-        return self.host.is_stopping or self.task.is_revoked
 
     def _publish_start(self) -> None:
         if self.kind == "run" or (self.kind == "plan" and (self.task.is_repeat or not self.arguments[0])):
@@ -301,7 +302,7 @@ class Call:
             if isinstance(self.waiter, LoopWaiter):
                 # A loop that shuts down cancels the agent and its run together, and the run must hear of it first.
                 await sys.modules["asyncio"].sleep(0)
-            if self._is_abandoned():
+            if self.is_abandoned():
                 return _core.Reply.again()
         elif not isinstance(error, Exception) and not self.host.is_step_failure(error):
             raise error

@@ -150,7 +150,8 @@ class Callback:
         """The arguments for one call. With `passes_rest`, a `**rest` parameter gets the scope's other keys."""
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
-        stored = call.read(tuple(key for key in self.keys if key not in given) if given else self.keys)
+        keys = tuple(key for key in self.keys if key not in given) if given else self.keys
+        stored = call.read(keys) if keys else {}
         for parameter, source, is_positional in self._binding:
             name = parameter.name
             if source == "rest":

@@ -8,7 +8,7 @@ from .._base import checks
 from .._base.errors import NoSuchRun
 from .._base.public import public
 from .._calls.call import Call
-from .._stores.store import conversation_run_id
+from .._stores.selection import conversation_run_id
 from .._values import decode, encode
 from .asking import Messages, ModelSource, summarise, transcript
 

@@ -4,14 +4,14 @@
 _ON_ERROR, _FAILURE = "on_error\0", "\0failure "
 
 
-def result_name(name: str, task: str) -> str:
+def result_name(name: str, kind: str) -> str:
     """Returns the stored name of a result. Those of `on_error` get a prefix, to keep them apart from the agent's."""
-    return _ON_ERROR + name if task == "recover" else name
+    return _ON_ERROR + name if kind == "recover" else name
 
 
-def failure_name(name: str, task: str, attempt: int, try_number: int) -> str:
+def failure_name(name: str, kind: str, attempt: int, try_number: int) -> str:
     """Returns the stored name of a failure. Unlike a result, it counts only for one try of one attempt."""
-    return f"{_FAILURE}{attempt} {try_number} {result_name(name, task)}"
+    return f"{_FAILURE}{attempt} {try_number} {result_name(name, kind)}"
 
 
 def read_name(stored: str) -> tuple[str | None, bool]:

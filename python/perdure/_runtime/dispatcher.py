@@ -146,7 +146,7 @@ class Dispatcher(Handler):
         except Exception as error:
             return self.abort(error)
         # The call may have been revoked while it was on its way to this loop.
-        if call.task.is_revoked or self.is_stopping:
+        if call.is_abandoned():
             self.on_revoke(number)
 
     def on_revoke(self, number: int) -> None:
@@ -238,7 +238,7 @@ class Dispatcher(Handler):
 
 def _perform_blocking(call: Call, on_end: Callable[[], object]) -> None:
     """Makes a sync call on this thread, unless it was revoked while it waited for the thread."""
-    if call.task.is_revoked or call.host.is_stopping:
+    if call.is_abandoned():
         on_end()
     else:
         run_sync(call.perform(ThreadWaiter(), None, on_end))

@@ -22,7 +22,8 @@ from .._steps.nesting import WorkflowStep, unused_options
 from .._steps.program import Program
 from .._steps.step import StepLike
 from .._stores.builtin import INITIAL_STORE, checked_store, default_store
-from .._stores.store import Labels, Store, Updates, encoded, id_or_new
+from .._stores.selection import Labels
+from .._stores.store import Store, Updates, encoded, id_or_new
 from .dispatcher import Dispatcher
 
 if TYPE_CHECKING:

@@ -19,8 +19,6 @@ from .actions import answer_action, event_action
 from .custom import METHODS, Adapter
 from .selection import Labels, conversation_run_id, list_pending, list_runs, prune_runs, run_filter
 
-__all__ = ["Labels", "Store", "Updates", "conversation_run_id", "encoded", "id_or_new"]
-
 Updates = Mapping[str, Any] | None
 
 
