@@ -12,6 +12,9 @@ pub enum Error {
     /// A transient failure of the store. If it ended a write, that write may still have been committed.
     #[error("{0}")]
     Unavailable(String),
+    /// A transient failure: another transaction holds a lock that the write needs.
+    #[error("{0}")]
+    Blocked(String),
     #[error("there is no run {0:?} in this store; store.runs() lists the ones it has")]
     NoSuchRun(String),
     #[error("{0}")]
@@ -44,6 +47,16 @@ pub enum Error {
     QueryFailed(String),
     #[error("Perdure met a bug of its own ({0}); what was recorded is safe. Please report it")]
     Internal(String),
+}
+
+impl Error {
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Blocked(_))
+    }
+
+    pub fn is_store_failure(&self) -> bool {
+        self.is_transient() || matches!(self, Self::Store(_))
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -1,17 +1,16 @@
 //! What Python needs to record entries through the user's own connection.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
-use pyo3::{prelude::*, pybacked::PyBackedBytes};
+use pyo3::{IntoPyObjectExt, prelude::*, pybacked::PyBackedBytes, types::PyBytes};
 
-use super::{action::PyAction, job::Job, reply::PyReply, snapshot::Snapshot, task::PyTask};
+use super::{action::PyAction, job::Job, snapshot::Snapshot};
 use crate::{
-    database::Lease,
+    database::Cause,
     error::Result,
     journal::check_text,
-    runner::{SHORT_RETRY_DEADLINE, StoreClient, retry},
+    runner::{SHORT_RETRY_DEADLINE, STORE_WAIT, StoreClient, retry},
     store::{Store, sql::SqlStore},
 };
 
@@ -21,16 +20,6 @@ pub struct ExternalTransaction {
     pub store: Arc<SqlStore>,
 }
 
-#[pyclass(frozen, module = "perdure._core")]
-pub struct WriteLock(Mutex<Option<Lease>>);
-
-#[pymethods]
-impl WriteLock {
-    fn release(&self) {
-        self.0.lock().take();
-    }
-}
-
 #[pymethods]
 impl ExternalTransaction {
     #[getter]
@@ -38,9 +27,13 @@ impl ExternalTransaction {
         self.store.dialect().label()
     }
 
-    #[getter]
-    fn lease(&self) -> i64 {
-        self.client.lease
+    fn is_of_same_store(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.store, &other.store)
+    }
+
+    /// Returns the name of the transient cause that the database's error code stands for, if it does.
+    fn transient_cause(&self, code: &str) -> Option<String> {
+        Cause::of(self.store.dialect(), code, "").map(|cause| format!("{cause:?}"))
     }
 
     fn shared_file(&self) -> Result<Option<PathBuf>> {
@@ -56,13 +49,15 @@ impl ExternalTransaction {
         job.run(async move { retry(SHORT_RETRY_DEADLINE, || store.identity()).await });
     }
 
-    /// Starts a job that sleeps for `pause` seconds and then waits until the database answers.
-    fn await_database(&self, job: &Job, pause: f64) {
+    /// Starts a job that reads a run's entries through the store, for a caller that holds a step's transaction. Behind a
+    /// pooler the store may be waiting for that very connection, so the job soon ends with no entries instead.
+    fn load_if_quick(&self, job: &Job, run_id: String) {
         let store = self.store.clone();
-        job.run(job.abandonable(async move {
-            tokio::time::sleep(Duration::from_secs_f64(pause)).await;
-            retry(store.retry_deadline(), || store.identity()).await.map(drop)
-        }));
+        let load =
+            async move { Ok(tokio::time::timeout(STORE_WAIT, store.load(&run_id, 0)).await.ok().and_then(Result::ok)) };
+        job.start(load, |py, entries| {
+            entries.iter().flatten().map(|entry| PyBytes::new(py, entry)).collect::<Vec<_>>().into_py_any(py)
+        });
     }
 
     fn version_queries(&self) -> (String, String) {
@@ -85,31 +80,5 @@ impl ExternalTransaction {
         let statements =
             proposal.as_ref().map(|proposal| self.store.external_transaction_statements(&proposal.append, 0));
         Ok((Snapshot(StoreClient::state_after(journal, proposal)), statements.unwrap_or_default()))
-    }
-
-    fn ownership_query(&self, task: &PyTask) -> String {
-        self.store.ownership_query(task.inner.context.nonce, task.inner.context.token)
-    }
-
-    /// Acquires the run's commit lock and then the store's write lock. Only SQLite needs this before the agent runs.
-    fn lock(&self, job: &Job, task: &PyTask) {
-        let (store, commit_lock) = (self.store.clone(), task.inner.acquire_commit_lock(None));
-        job.run(job.abandonable(async move {
-            commit_lock.await?;
-            Ok(WriteLock(store.hold_write_lock().await.into()))
-        }));
-    }
-
-    /// Acquires the run's commit lock. The job's result is the statements that record the reply.
-    fn checkpoint(&self, job: &Job, task: &PyTask, reply: &PyReply) {
-        let (store, visible) = (self.store.clone(), task.inner.durable_seq);
-        let commit_lock = task.inner.acquire_commit_lock(Some(reply.0.clone()));
-        job.run(async move {
-            Ok(store.external_transaction_statements(&commit_lock.await?.expect("a reply was given"), visible))
-        });
-    }
-
-    fn settle(&self, job: &Job, task: &PyTask, committed: bool) {
-        job.run(task.inner.release_commit_lock(committed));
     }
 }

@@ -1,9 +1,16 @@
 //! A store whose methods the user has written in Python.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 
 use super::{
     channel::{Channel, Message},
@@ -11,8 +18,8 @@ use super::{
 };
 use crate::{
     error::Result,
-    journal::Name,
-    store::{Append, Store},
+    journal::{Millis, Name},
+    store::{Append, Store, deadline::Deadline},
 };
 
 /// How long a request waits for the thread that began the operation, which may be busy in an agent.
@@ -22,14 +29,44 @@ const FALLBACK_DELAY: Duration = Duration::from_millis(100);
 pub struct PythonBackedStore {
     pub key: u64,
     pub job: u64,
+    pub lease: Millis,
     pub channel: Arc<Channel>,
     /// The channel to which a request also goes when it is not answered soon through `channel`.
     pub fallback: Option<Arc<Channel>>,
 }
 
 impl PythonBackedStore {
+    /// Calls a method, and calls it again if it does not return in time. The earlier call cannot be stopped, so its
+    /// result still counts.
     async fn request(&self, operation: Operation) -> Result<Response> {
-        let (request, mut answer) = Request::new(self.key, operation);
+        let (mut calls, mut deadlines, mut latest) = (FuturesUnordered::new(), Deadline::series(self.lease), None);
+        loop {
+            // A request that no thread has taken yet is waiting for this process, and not for the store.
+            if latest.as_ref().is_none_or(|is_claimed: &Arc<AtomicBool>| is_claimed.load(SeqCst)) {
+                let (request, answer) = Request::new(self.key, operation.clone());
+                latest = Some(request.claim_flag());
+                calls.push(self.post(request, answer));
+            }
+            let first_success = async {
+                loop {
+                    match calls.next().await.expect("a call is under way") {
+                        Err(_) if !calls.is_empty() => {}
+                        outcome => return outcome,
+                    }
+                }
+            };
+            let limit = deadlines.next().map_or(Duration::MAX, |deadline| deadline.for_bytes(operation.size()));
+            if let Ok(outcome) = tokio::time::timeout(limit, first_success).await {
+                return outcome;
+            }
+        }
+    }
+
+    async fn post(
+        &self,
+        request: Request,
+        mut answer: impl Future<Output = Result<Response>> + Unpin,
+    ) -> Result<Response> {
         let Some(fallback) = &self.fallback else {
             self.channel.post(self.job, Message::with(request));
             return answer.await;

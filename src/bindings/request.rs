@@ -1,6 +1,9 @@
 //! A call from Rust into Python that waits for a response.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -19,6 +22,7 @@ use crate::{
     value::Blob,
 };
 
+#[derive(Clone)]
 pub enum Operation {
     Append(Name, u64, Bytes),
     Load(Name, u64),
@@ -26,6 +30,12 @@ pub enum Operation {
     RunIds,
     Write(&'static str, Vec<(&'static str, Name)>),
     SchemaMismatches(u64, Vec<(Name, Blob)>, Vec<String>),
+}
+
+impl Operation {
+    pub fn size(&self) -> usize {
+        if let Self::Append(.., bytes) = self { bytes.len() } else { 0 }
+    }
 }
 
 pub enum Response {
@@ -38,7 +48,7 @@ pub enum Response {
 
 struct Exchange {
     operation: Operation,
-    is_claimed: Mutex<bool>,
+    is_claimed: Arc<AtomicBool>,
     answer: Mutex<Option<oneshot::Sender<Result<Response>>>>,
 }
 
@@ -55,10 +65,15 @@ pub struct Request {
 impl Request {
     pub fn new(store: u64, operation: Operation) -> (Self, impl Future<Output = Result<Response>> + Unpin) {
         let (sender, answer) = oneshot::channel();
-        let exchange =
-            Arc::new(Exchange { operation, is_claimed: Mutex::new(false), answer: Mutex::new(Some(sender)) });
+        let exchange = Arc::new(Exchange { operation, is_claimed: Arc::default(), answer: Mutex::new(Some(sender)) });
         let dropped = |_| Err(Error::Store("the call into Python was abandoned, because its caller has gone".into()));
         (Self { store, exchange }, Box::pin(async move { answer.await.unwrap_or_else(dropped) }))
+    }
+
+    /// Returns the flag that is set once a thread has claimed the request. Unlike a clone, it does not keep an abandoned
+    /// request from failing.
+    pub fn claim_flag(&self) -> Arc<AtomicBool> {
+        self.exchange.is_claimed.clone()
     }
 
     fn send(&self, answer: Result<Response>) {
@@ -70,7 +85,7 @@ impl Request {
 impl Request {
     /// Returns the method to call and its arguments, or `None` if another thread has claimed the request.
     fn claim(&self, py: Python<'_>) -> PyResult<Option<(&'static str, Py<PyAny>)>> {
-        if std::mem::replace(&mut *self.exchange.is_claimed.lock(), true) {
+        if self.exchange.is_claimed.swap(true, SeqCst) {
             return Ok(None);
         }
         Ok(Some(match &self.exchange.operation {

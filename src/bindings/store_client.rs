@@ -58,7 +58,7 @@ impl PyStoreClient {
 
     #[staticmethod]
     fn sql(url: &str, lease: Millis, options: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let store = Arc::new(SqlStore::new(Address::parse(url)?, parse(options)?)?);
+        let store = Arc::new(SqlStore::new(Address::parse(url)?, lease, parse(options)?)?);
         Ok(Self { client: StoreClient::new(store.clone(), Arc::new(RealWorld), lease), sql: Some(store) })
     }
 
@@ -71,6 +71,7 @@ impl PyStoreClient {
     fn with_lease(&self, lease: Millis) -> Self {
         let mut client = self.client.clone();
         client.lease = lease;
+        self.sql.iter().for_each(|store| store.set_lease(lease));
         Self { client, sql: self.sql.clone() }
     }
 
@@ -78,7 +79,8 @@ impl PyStoreClient {
     /// is not answered there soon also goes to `fallback`.
     fn with_custom_store(&self, key: u64, job: &Job, channel: &PyChannel, fallback: Option<&PyChannel>) -> Self {
         let fallback = fallback.map(|fallback| fallback.0.clone());
-        let store = PythonBackedStore { key, job: job.id, channel: channel.0.clone(), fallback };
+        let store =
+            PythonBackedStore { key, job: job.id, lease: self.client.lease, channel: channel.0.clone(), fallback };
         Self { client: self.client.through(Arc::new(store)), sql: None }
     }
 

@@ -10,6 +10,7 @@ use crate::sqlite::DirectConnection;
 /// How long SQLite waits for another writer before the write counts as failed and is tried again.
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 const BRIEF_SQL: usize = 1 << 20;
 const BRIEF_COMMIT: Duration = Duration::from_millis(10);
 
@@ -62,15 +63,16 @@ pub struct Output {
 
 /// Runs SQL through any of sqlx's drivers. It is a macro because they share method names but no trait for them.
 macro_rules! run_through_sqlx {
-    ($connection:expr, $sql:expr, $columns:expr) => {
+    ($connection:expr, $sql:expr, $columns:expr, $limit:expr) => {
         async {
             use sqlx::Row as _;
             let mut output = Output::default();
             let mut results = sqlx::raw_sql(AssertSqlSafe($sql)).fetch_many($connection);
-            while let Some(result) = results.try_next().await? {
-                match result {
-                    Either::Left(done) => output.affected.push(done.rows_affected()),
-                    Either::Right(row) => {
+            while let Ok(result) = tokio::time::timeout($limit, results.try_next()).await {
+                match result? {
+                    None => return Ok(Some(output)),
+                    Some(Either::Left(done)) => output.affected.push(done.rows_affected()),
+                    Some(Either::Right(row)) => {
                         let cell = |(index, column): (usize, &Column)| -> sqlx::Result<Cell> {
                             let cell = match column {
                                 Column::Int => row.try_get_unchecked::<Option<i64>, _>(index)?.map(Cell::Int),
@@ -83,7 +85,7 @@ macro_rules! run_through_sqlx {
                     }
                 }
             }
-            Ok(output)
+            Ok(None)
         }
     };
 }
@@ -123,26 +125,48 @@ async fn run_directly(
 
 impl Connection {
     /// Runs one or more statements. Any rows they return have these `columns`.
-    pub async fn run(mut self, sql: String, columns: &[Column]) -> (Self, sqlx::Result<Output>) {
+    ///
+    /// The result is `None` if a server sends nothing for as long as `limit`. The connection is then of no more use.
+    pub async fn run(
+        mut self,
+        sql: String,
+        columns: &[Column],
+        limit: Duration,
+    ) -> (Self, sqlx::Result<Option<Output>>) {
         let output = match self {
             Self::Direct(connection) => {
                 let (connection, output) = run_directly(connection, sql, columns).await;
-                return (Self::Direct(connection), output);
+                return (Self::Direct(connection), output.map(Some));
             }
-            Self::Sqlite(ref mut connection) => run_through_sqlx!(connection, sql, columns).await,
-            Self::Postgres(ref mut connection) => run_through_sqlx!(connection, sql, columns).await,
-            Self::MySql(ref mut connection) => run_through_sqlx!(connection, sql, columns).await,
+            Self::Sqlite(ref mut connection) => run_through_sqlx!(connection, sql, columns, Duration::MAX).await,
+            Self::Postgres(ref mut connection) => run_through_sqlx!(connection, sql, columns, limit).await,
+            Self::MySql(ref mut connection) => run_through_sqlx!(connection, sql, columns, limit).await,
         };
         (self, output)
     }
 
+    pub fn is_remote(&self) -> bool {
+        matches!(self, Self::Postgres(_) | Self::MySql(_))
+    }
+
+    pub async fn answers_within(&mut self, limit: Duration) -> bool {
+        let ping = async {
+            match self {
+                Self::Direct(_) | Self::Sqlite(_) => Ok(()),
+                Self::Postgres(connection) => connection.ping().await,
+                Self::MySql(connection) => connection.ping().await,
+            }
+        };
+        matches!(tokio::time::timeout(limit, ping).await, Ok(Ok(())))
+    }
+
     pub async fn close(self) {
         // A connection that fails to close is gone all the same.
-        drop(match self {
-            Self::Direct(connection) => connection.close().await,
-            Self::Sqlite(connection) => connection.close().await,
-            Self::Postgres(connection) => connection.close().await,
-            Self::MySql(connection) => connection.close().await,
-        });
+        match self {
+            Self::Direct(connection) => drop(connection.close().await),
+            Self::Sqlite(connection) => drop(connection.close().await),
+            Self::Postgres(connection) => drop(tokio::time::timeout(CLOSE_TIMEOUT, connection.close()).await),
+            Self::MySql(connection) => drop(tokio::time::timeout(CLOSE_TIMEOUT, connection.close()).await),
+        }
     }
 }

@@ -16,4 +16,5 @@ mod url;
 pub use address::Address;
 pub use connection::{BUSY_TIMEOUT, Cell, Column, Connection, Output, Row};
 pub use dialect::Dialect;
+pub use failure::Cause;
 pub use pool::{Lease, Pool};

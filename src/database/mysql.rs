@@ -21,7 +21,7 @@ const CA_ONLY_DRIVERS: [&str; 3] = ["mysqldb", "mysqlconnector", "mariadbconnect
 #[derive(Clone)]
 pub struct MySql {
     pub options: MySqlConnectOptions,
-    pub timeout: Duration,
+    pub timeout: Option<Duration>,
     tls: Tls,
     pub shown: String,
 }

@@ -13,7 +13,7 @@ use crate::{
     value::Blob,
 };
 
-pub trait Planner: Send {
+pub trait Planner: Send + Sync {
     /// Decides what happens next. It is called on entry and whenever what the step waits for may have happened, unless
     /// the step has finished.
     fn advance(&mut self, context: &mut PlannerContext) -> Next;

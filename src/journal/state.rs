@@ -165,13 +165,14 @@ impl State {
             Record::Failed { failure, unwind } => {
                 (self.failure, self.unwinds_after_failure) = (Some(failure.clone()), *unwind);
                 if *unwind {
+                    self.recoveries = 0;
                     self.questions.withdraw_all();
                 } else {
                     self.owner = None;
                 }
             }
             Record::Cancelled => {
-                (self.cancelled, self.wake_at) = (true, Some(0));
+                (self.cancelled, self.wake_at, self.recoveries) = (true, Some(0), 0);
                 self.questions.withdraw_all();
             }
             Record::Replanned { outline, version, accepted } => {

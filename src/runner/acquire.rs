@@ -1,11 +1,14 @@
 //! Starts a run or takes over an existing one, with every check that comes before the claim.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     Host, Journal, Stopper, StoreClient,
     executor::RunExecutor,
+    retries::OwnerRetries,
+    saving::Saver,
     store_client::{Refusals, SHORT_RETRY_DEADLINE, retry},
+    suspects::Suspicion,
 };
 use crate::{
     engine::{Audit, Plan},
@@ -16,6 +19,8 @@ use crate::{
 };
 
 const MAX_LABELS: usize = 32;
+/// The most time that an owner gets to show that it lives, once the store is known to accept writes.
+const LAST_CHANCE: Duration = Duration::from_secs(1);
 
 pub struct NewRun {
     /// The run's inputs. `None` matches whatever inputs an existing run has.
@@ -30,7 +35,8 @@ pub enum Intent {
     /// Continues the run, and retries what failed.
     Resume { accept_changes: bool },
     /// Continues the run as a worker. A run that has been recovered this often in a row without progress is failed.
-    Work { max_recoveries: u32 },
+    /// With `outlasts_outages`, its owner retries the store without a time limit.
+    Work { max_recoveries: u32, outlasts_outages: bool, suspicion: Option<Suspicion> },
 }
 
 /// Marks its token as abandoned when it is dropped unsettled. The claim may then still stand in the store, and this
@@ -63,11 +69,18 @@ impl StoreClient {
         let mut claim = Claim { client: self, token, is_settled: false };
         let outcome = match self.claim(plan, run_id, &intent, &*host, token).await {
             Ok((journal, plan)) if journal.state.is_owned_by(token) => {
-                RunExecutor::new(self, journal, plan, token, host, stopper).run().await
+                let _renewal = self.leases.keep(&self.store, self.lease, token);
+                let is_endless = matches!(intent, Intent::Work { outlasts_outages: true, .. });
+                let limit = (!is_endless).then(|| self.store.retry_deadline());
+                let retries =
+                    OwnerRetries { run_id: run_id.clone(), limit, host: host.clone(), stopper: stopper.clone() };
+                let suspicion = if let Intent::Work { suspicion, .. } = intent { suspicion } else { None };
+                let saver = Saver::new(self.clone(), journal, plan.clone(), token, retries);
+                RunExecutor::new(saver, plan, host, stopper, suspicion).run().await
             }
             other => other.map(|(journal, _)| journal.state),
         };
-        claim.is_settled = !matches!(outcome, Err(Error::Store(_) | Error::Unavailable(_)));
+        claim.is_settled = !outcome.as_ref().is_err_and(Error::is_store_failure);
         outcome
     }
 
@@ -124,6 +137,7 @@ impl StoreClient {
         let mut refusals = Refusals::default();
         // Most ids given to `run` are new, so the first entry is appended before the journal is read.
         let mut may_be_new = true;
+        let mut has_waited = !matches!(intent, Intent::Work { .. });
         loop {
             if let (Intent::Run(new), true) = (intent, may_be_new) {
                 let (journal, append) = self.first_entry(plan, run_id, new, Some(token))?;
@@ -143,6 +157,15 @@ impl StoreClient {
             let records = self.records_to_claim(&resolved, &journal.state, intent, host).await?;
             if records.is_empty() {
                 return Ok((journal, resolved));
+            }
+            let silent_owner = journal.state.owner.as_ref().filter(|owner| !self.world.is_dead(owner));
+            if let Some(lease) = silent_owner.filter(|_| !has_waited).map(|owner| owner.lease as u64) {
+                // The owner may be silent only because the store has refused its writes. A write of this worker's shows
+                // that they can go through again, and the owner then has a moment to renew its lease.
+                self.append(&self.extend(&mut journal, token, vec![Record::Heartbeat])?, Duration::ZERO).await?;
+                tokio::time::sleep(LAST_CHANCE.min(Duration::from_millis(lease / 2))).await;
+                has_waited = true;
+                continue;
             }
             let append = self.extend(&mut journal, token, records)?;
             if self.append(&append, SHORT_RETRY_DEADLINE).await? {
@@ -191,14 +214,14 @@ impl StoreClient {
             records.extend(audit.settle(plan, opaque));
         }
         if state.owner.is_some()
-            && matches!(intent, Intent::Work { max_recoveries } if state.recoveries >= *max_recoveries)
+            && matches!(intent, Intent::Work { max_recoveries, .. } if state.recoveries >= *max_recoveries)
         {
             let message = format!(
                 "its owner died {} times in a row without finishing a step; mend the step that kills the process, then resume",
                 state.recoveries + 1
             );
             let failure = StepFailure { step: Name::default(), error: ErrorInfo::new("TooManyRecoveries", message) };
-            records.push(Record::Failed { failure, unwind: false });
+            records.push(Record::Failed { failure, unwind: plan.unwinds_on_failure() });
         }
         Ok(records)
     }

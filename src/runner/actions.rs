@@ -1,7 +1,9 @@
 //! The actions that anyone can take on a run without owning it. Each is one entry, checked against the state just
 //! before it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{
     Journal, NewRun, Participant, StoreClient,
@@ -52,16 +54,28 @@ impl StoreClient {
         let (mut refusals, mut known) = (Refusals::default(), None);
         loop {
             let (journal, proposal) = self.propose(run_id, action, self.refresh(run_id, known).await?)?;
-            match proposal {
-                Some(Proposal { append, .. }) if !self.append(&append, SHORT_RETRY_DEADLINE).await? => {
-                    refusals.note(&append)?;
+            if let Some(Proposal { append, .. }) = &proposal {
+                // The server ends a frozen owner's open transaction within that owner's lease.
+                let lease = journal.state.owner.as_ref().map_or(0, |owner| owner.lease as u64);
+                if !self.append_past_locks(append, Duration::from_millis(lease)).await? {
+                    refusals.note(append)?;
                     known = Some(journal);
+                    continue;
                 }
-                _ => {
-                    let state = Self::state_after(journal, proposal);
-                    self.announce(&state);
-                    return Ok(state);
-                }
+            }
+            let state = Self::state_after(journal, proposal);
+            self.announce(&state);
+            return Ok(state);
+        }
+    }
+
+    /// Appends an entry, and waits up to `limit` for another transaction that holds its number.
+    async fn append_past_locks(&self, append: &Append, limit: Duration) -> Result<bool> {
+        let began = Instant::now();
+        loop {
+            match self.append(append, SHORT_RETRY_DEADLINE).await {
+                Err(Error::Blocked(_)) if began.elapsed() < limit => {}
+                outcome => return outcome,
             }
         }
     }

@@ -19,43 +19,56 @@ struct Backoff {
     last_error: Option<(Error, Duration)>,
 }
 
-#[derive(Default)]
-pub(super) struct BackoffTable(HashMap<Name, Backoff>);
+pub(super) struct BackoffTable {
+    runs: HashMap<Name, Backoff>,
+    lease: Duration,
+}
 
 impl BackoffTable {
+    pub fn new(lease: Duration) -> Self {
+        Self { runs: HashMap::new(), lease }
+    }
+
     pub fn is_backing_off(&self, run: &Candidate) -> bool {
         let applies = |backoff: &Backoff| backoff.seq.is_none_or(|seq| seq == run.seq);
-        self.0.get(&run.id).is_some_and(|backoff| Instant::now() < backoff.until && applies(backoff))
+        self.runs.get(&run.id).is_some_and(|backoff| Instant::now() < backoff.until && applies(backoff))
     }
 
     /// Counts the runs that are backing off after an error. So many may stand at the head of the queue without being
     /// taken.
     pub fn failing_runs(&self) -> usize {
-        self.0.values().filter(|backoff| backoff.last_error.is_some()).count()
+        self.runs.values().filter(|backoff| backoff.last_error.is_some()).count()
     }
 
     /// Records how an execution of the run ended. Returns false for a repeat of the same error, which is not reported
     /// again.
     pub fn record_outcome(&mut self, run: &Candidate, error: Option<&Error>) -> bool {
-        let (earlier, now) = (self.0.remove(&run.id), Instant::now());
-        let Some(error) =
-            error.filter(|error| matches!(error, Error::WorkflowChanged(_) | Error::Store(_) | Error::Internal(_)))
-        else {
-            self.0.insert(run.id.clone(), Backoff { seq: Some(run.seq), until: now + SHORT_PAUSE, last_error: None });
+        let (earlier, now) = (self.runs.remove(&run.id), Instant::now());
+        let Some(error) = error.filter(|error| {
+            error.is_store_failure() || matches!(error, Error::WorkflowChanged(_) | Error::Internal(_))
+        }) else {
+            self.runs
+                .insert(run.id.clone(), Backoff { seq: Some(run.seq), until: now + SHORT_PAUSE, last_error: None });
             return true;
         };
         let repeat =
             earlier.and_then(|earlier| Some((earlier.seq, earlier.last_error.filter(|(old, _)| old == error)?.1)));
-        let pause = repeat.map_or(FIRST_PAUSE, |(_, pause)| (pause * 2).min(LONGEST_PAUSE));
+        // Once the store is mended, the run has to move within a lease.
+        let (first, longest) = match error {
+            _ if error.is_transient() => (SHORT_PAUSE, self.lease / 4),
+            Error::Store(_) => (FIRST_PAUSE, self.lease / 2),
+            _ => (FIRST_PAUSE, LONGEST_PAUSE),
+        };
+        let pause = repeat.map_or(first, |(_, pause)| pause * 2).min(longest.clamp(SHORT_PAUSE, LONGEST_PAUSE));
         let seq = Some(run.seq).filter(|_| repeat.is_none_or(|(seq, _)| seq == Some(run.seq)));
-        self.0.insert(run.id.clone(), Backoff { seq, until: now + pause, last_error: Some((error.clone(), pause)) });
+        self.runs.insert(run.id.clone(), Backoff { seq, until: now + pause, last_error: Some((error.clone(), pause)) });
         repeat.is_none()
     }
 
     /// Forgets backoffs that have ended. A failing run is remembered for longer, so that its next pause can be longer.
     pub fn remove_expired(&mut self) {
         let now = Instant::now();
-        self.0.retain(|_, backoff| {
+        self.runs.retain(|_, backoff| {
             now < backoff.until + backoff.last_error.as_ref().map_or(Duration::ZERO, |_| LONGEST_PAUSE)
         });
     }

@@ -1,82 +1,79 @@
 //! Checkpoints that commit on the agent's own connection.
 //!
 //! Such an entry needs a number that stays free until the commit, so its call acquires the run's commit lock, and the
-//! owner writes nothing until the lock is released. An unknown outcome is settled by appending a heartbeat at the same
-//! number, since only one of the two entries can be stored.
+//! owner writes nothing until the lock is released. The offer of that entry needs no request to the store, whose
+//! connections may all be waiting for the one that the call holds.
 
+use std::time::Duration;
+
+use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::saving::Saver;
+use super::saving::{Offered, Saver};
 use crate::{
     engine::{Call, CallKind, Fault, Recorder, Reply, record_reply},
-    error::Result,
-    journal::{Entry, Record},
+    journal::Record,
     store::Append,
 };
+
+/// How long a call with an open transaction waits for a request to the store. Behind a pooler, that request may be
+/// waiting for the call's own connection.
+pub const STORE_WAIT: Duration = Duration::from_millis(500);
 
 /// A call's place in the queue for the commit lock.
 pub(super) struct CommitLockRequest {
     pub number: u64,
-    /// The reply to record. `None` asks for the lock alone.
+    /// The reply to record. `None` asks for the lock alone, before the call has opened its transaction.
     pub reply: Option<Reply>,
-    pub granted: oneshot::Sender<Option<Append>>,
+    /// The entries from the number of the call's last offer on, if that number was taken.
+    pub missed: Vec<Bytes>,
+    pub granted: oneshot::Sender<Grant>,
 }
 
-pub(super) struct CommitLock {
-    pub number: u64,
-    /// The entry that was handed out, and may be in the call's transaction.
-    pub offered: Option<(Entry, Append)>,
-}
-
-pub(super) enum Offer {
-    Entry(Box<(Entry, Append)>),
-    /// The transaction must roll back, and the call ends with this instead.
-    Refused(Reply),
+pub enum Grant {
+    Lock,
+    /// The call has the lock, and this append records its reply.
+    Entry(Append),
+    /// The owner has to read the journal first. The call must roll back, release the lock, and run again.
+    RollBack,
 }
 
 impl Saver {
-    /// Builds the entry that would record `reply`, without applying it to the state.
-    pub fn offer(&mut self, call: &Call, reply: Reply) -> Offer {
-        let (now, writer, mut records) = (self.client.world.now(), self.token, Vec::new());
-        if !self.state().is_unwinding() || matches!(call.kind, CallKind::Undo { .. }) {
+    /// Builds the entry that would record `reply`, without applying it to the state. If there is none, the transaction
+    /// must roll back, and the call ends with the reply in the error.
+    pub fn offer(&mut self, number: u64, call: &Call, reply: Reply) -> Result<Append, Box<Reply>> {
+        let now = if self.unsaved.is_empty() { self.client.world.now() } else { self.unsaved_at };
+        let (writer, mut records) = (self.token, Vec::new());
+        if self.owns_run() && (!self.state().is_unwinding() || matches!(call.kind, CallKind::Undo { .. })) {
             let mut log =
                 Recorder { state: &mut self.journal.state, unsaved: &mut records, now, writer, tentative: true };
             record_reply(&mut log, self.engine.plan(), call, reply);
         }
         match records.first() {
-            None => Offer::Refused(Reply::Again),
+            None => Err(Reply::Again.into()),
             Some(Record::AttemptFailed { failure, .. }) => {
-                Offer::Refused(Reply::Failed { error: failure.error.clone(), fault: Fault::Fatal, expired: Vec::new() })
+                Err(Reply::Failed { error: failure.error.clone(), fault: Fault::Fatal, expired: Vec::new() }.into())
             }
             Some(_) => {
-                let entry = Entry { nonce: self.state().nonce, at: now, writer, records };
-                // The index is updated with the owner's next entry, since doing so here would conflict with lease
-                // renewals.
+                let whole = self.entry(now, [&self.unsaved[..], &records].concat());
+                // The index is updated with the owner's next entry, since doing so here would lock the run's row.
                 let append =
-                    Append { summary: None, ..self.client.prepare(self.state(), &entry, self.journal.len, None) };
-                Offer::Entry(Box::new((entry, append)))
+                    Append { summary: None, ..self.client.prepare(self.state(), &whole, self.journal.len, None) };
+                let step = self.entry(now, records);
+                self.offered.push(Offered { number, bytes: append.bytes.clone(), step, is_committed: false });
+                Ok(append)
             }
         }
     }
 
-    /// Returns whether the offered entry is in the journal, and applies it if so. Otherwise it can never be stored.
-    pub async fn settle(&mut self, entry: &Entry, offered: &Append, committed: bool) -> Result<bool> {
-        let retry_deadline = self.client.store.retry_deadline();
-        // A successful commit may have been empty, if something else rolled the connection back first.
-        if !(committed && self.client.is_stored(offered, retry_deadline).await?) {
-            if self.client.append(&self.heartbeat(), retry_deadline).await? {
-                self.journal.len += 1;
-                return Ok(false);
-            }
-            if !self.client.is_stored(offered, retry_deadline).await? {
-                return Ok(false);
-            }
-        }
-        self.journal.state.apply_entry(entry).expect("the entry was made for this state");
-        self.journal.len += 1;
-        if self.indexed != Some(self.state().summary()) {
-            self.unsaved.push(Record::Heartbeat);
-        }
-        Ok(true)
+    pub fn has_offered(&self, number: u64) -> bool {
+        self.offered.iter().any(|offered| offered.number == number)
+    }
+
+    pub fn note_commit(&mut self, number: u64) {
+        self.offered
+            .iter_mut()
+            .filter(|offered| offered.number == number)
+            .for_each(|offered| offered.is_committed = true);
     }
 }

@@ -9,22 +9,24 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
+    task::JoinSet,
     time::Instant,
 };
 
 use super::{
-    Host, Journal, Stopper, StoreClient, Task,
-    commit_lock::{CommitLock, CommitLockRequest, Offer},
+    Host, Stopper, Task,
+    commit_lock::{CommitLockRequest, Grant, STORE_WAIT},
     host::{ExecutionContext, HostMessage, LifecycleEvent},
     saving::{Input, Saver},
+    suspects::Suspicion,
 };
 use crate::{
-    database::Dialect,
     engine::{Call, CallKind, Plan, Reply},
     error::{Error, Result},
-    journal::{Millis, State},
+    journal::{Millis, Record, State},
 };
 
 /// How often an owner polls for cancellation by another process, and for answers while it has questions open.
@@ -39,9 +41,22 @@ struct InFlightCall {
     queues: u32,
     /// What remains of the timeout while the call waits in a queue.
     time_left: Option<Duration>,
+    /// The reply with which the call ends, unless its offered entry turns out to be stored.
+    last_reply: Option<Reply>,
+    /// Where the call waits to hear whether its step is recorded.
+    settled: Option<oneshot::Sender<bool>>,
 }
 
 impl InFlightCall {
+    fn is_revoked(&self) -> bool {
+        *self.revoked.borrow()
+    }
+
+    fn tell_settled(&mut self, is_recorded: bool) {
+        // The call may have stopped listening.
+        self.settled.take().map(|settled| settled.send(is_recorded));
+    }
+
     fn set_queued(&mut self, is_queued: bool, at: Instant) {
         self.queues = if is_queued { self.queues + 1 } else { self.queues.saturating_sub(1) };
         if let Some(deadline) = self.deadline.take_if(|_| self.queues > 0) {
@@ -58,39 +73,45 @@ pub(super) struct RunExecutor {
     stopper: Stopper,
     context: Arc<ExecutionContext>,
     inbox: mpsc::UnboundedReceiver<HostMessage>,
+    /// The messages that were taken from the inbox during a wait for the store.
+    backlog: VecDeque<HostMessage>,
     in_flight: BTreeMap<u64, InFlightCall>,
-    commit_lock: Option<CommitLock>,
+    /// The call that holds the commit lock.
+    lock_holder: Option<u64>,
     lock_requests: VecDeque<CommitLockRequest>,
+    /// Whether the last wait for the store was dropped for a call with an open transaction.
+    is_store_stalled: bool,
+    suspicion: Option<Suspicion>,
     /// How many of the history's events have been reported to the host.
     events_reported: usize,
     /// Whether an earlier owner was interrupted, and this one has not yet made its first calls.
     is_recovering: bool,
     polled_at: Instant,
+    /// The poll under way, if there is one. It gives the number of the first entry that it read, and the entries.
+    poll: JoinSet<(u64, Result<Vec<Bytes>>)>,
     /// The error for which the run is being released, if there is one.
     gave_up: Option<Error>,
 }
 
 impl RunExecutor {
     pub fn new(
-        client: &StoreClient,
-        journal: Journal,
+        saver: Saver,
         plan: Arc<Plan>,
-        token: u64,
         host: Arc<dyn Host>,
         stopper: Stopper,
+        suspicion: Option<Suspicion>,
     ) -> Self {
         let (sender, inbox) = mpsc::unbounded_channel();
-        let State { start, nonce, opaque, .. } = &journal.state;
+        let State { start, nonce, opaque, history, was_interrupted, .. } = saver.state();
         let context = Arc::new(ExecutionContext {
             start: start.clone(),
             nonce: *nonce,
-            plan: plan.clone(),
+            plan,
             opaque: opaque.clone(),
-            token,
+            token: saver.token,
             inbox: sender,
         });
-        let (events_reported, is_recovering) = (journal.state.history.len(), journal.state.was_interrupted);
-        let saver = Saver::new(client.clone(), journal, plan, token);
+        let (events_reported, is_recovering) = (history.len(), *was_interrupted);
         Self {
             saver,
             host,
@@ -98,7 +119,11 @@ impl RunExecutor {
             context,
             inbox,
             in_flight: BTreeMap::new(),
-            commit_lock: None,
+            backlog: VecDeque::new(),
+            lock_holder: None,
+            is_store_stalled: false,
+            suspicion,
+            poll: JoinSet::new(),
             lock_requests: VecDeque::new(),
             events_reported,
             is_recovering,
@@ -129,36 +154,32 @@ impl RunExecutor {
 
     async fn work(&mut self) -> Result<()> {
         let changes = self.saver.client.signals.subscribe(Some(self.context.start.run_id.clone()));
-        let mut was_signalled = false;
         loop {
             let must_leave = self.gave_up.is_some() || self.stopper.is_overdue();
             if must_leave || (self.stopper.is_stopping() && self.in_flight.is_empty()) {
                 self.revoke(|_| true);
-                self.release_commit_lock(|_| true, false).await?;
+                self.lock_requests.clear();
+                self.lock_holder = None;
                 self.saver.push(Input::Release);
             }
-            if self.commit_lock.is_none() {
-                if std::mem::take(&mut was_signalled) || self.polled_at.elapsed() >= self.poll_interval() {
-                    self.polled_at = Instant::now();
-                    self.saver.poll_journal().await?;
+            if self.lock_holder.is_none() {
+                if !self.save().await? {
+                    self.receive_all()?;
+                    let waiting = self.lock_requests.iter().position(|request| request.reply.is_some());
+                    waiting
+                        .and_then(|index| self.lock_requests.remove(index))
+                        .into_iter()
+                        .for_each(|each| self.grant(each));
+                    continue;
                 }
-                self.saver.save().await?;
-                if let Some(progress) = Some(self.saver.engine.take_progress()).filter(|moved| !moved.is_empty()) {
-                    self.host.observe(&self.context, LifecycleEvent::Progress(progress));
-                }
-                let history = &self.saver.state().history;
-                if let Some(events) = history
-                    .get(std::mem::replace(&mut self.events_reported, history.len())..)
-                    .filter(|new| !new.is_empty())
-                {
-                    self.host.observe(&self.context, LifecycleEvent::History(events));
-                }
+                self.report_progress();
                 if !self.saver.owns_run() {
                     return Ok(());
                 }
                 if self.saver.state().is_unwinding() && self.abort_forward_calls() {
                     continue;
                 }
+                self.in_flight.values_mut().for_each(|pending| pending.tell_settled(false));
                 if !self.stopper.is_stopping() {
                     self.saver.engine.take_calls().into_iter().for_each(|call| self.dispatch(call));
                     self.is_recovering = false;
@@ -167,9 +188,10 @@ impl RunExecutor {
                     self.grant(request);
                     continue;
                 }
-            }
-            if self.can_keep_lease() {
                 self.saver.keep_lease().await;
+                if self.polled_at.elapsed() >= self.poll_interval() && self.poll.is_empty() {
+                    self.start_poll();
+                }
             }
 
             let idle_until = self.saver.engine.next_timer().filter(|_| self.in_flight.is_empty());
@@ -180,56 +202,115 @@ impl RunExecutor {
             if is_stopping && self.in_flight.is_empty() {
                 continue;
             }
-            let stop = async { if is_stopping { self.stopper.overdue().await } else { self.stopper.stopping().await } };
-            let mut message = None;
-            tokio::select! {
-                biased;
-                received = self.inbox.recv() => message = received,
-                () = changes.next() => was_signalled = true,
-                () = stop => {}
-                () = tokio::time::sleep_until(wake_at) => {}
+            if self.backlog.is_empty() {
+                let stop =
+                    async { if is_stopping { self.stopper.overdue().await } else { self.stopper.stopping().await } };
+                let is_free = self.lock_holder.is_none();
+                tokio::select! {
+                    biased;
+                    received = self.inbox.recv() => self.backlog.extend(received),
+                    Some(Ok((start, entries))) = self.poll.join_next(), if is_free => self.take_poll(start, entries)?,
+                    () = changes.next(), if is_free && self.poll.is_empty() => self.start_poll(),
+                    () = stop => {}
+                    () = tokio::time::sleep_until(wake_at) => {}
+                }
             }
-            while let Some(message) = message.take().or_else(|| self.inbox.try_recv().ok()) {
-                self.receive(message).await?;
-            }
-            self.time_out_calls().await?;
+            self.receive_all()?;
+            self.time_out_calls();
         }
     }
 
-    /// Whether the lease can be renewed now. On SQLite the call that holds the commit lock also holds the write lock,
-    /// which blocks a renewal but also any takeover.
-    fn can_keep_lease(&self) -> bool {
-        self.commit_lock.is_none()
-            || self.saver.client.store.as_sql().is_none_or(|store| store.dialect() != Dialect::Sqlite)
-    }
-
-    fn grant(&mut self, CommitLockRequest { number, reply, granted }: CommitLockRequest) {
-        let Some(InFlightCall { call, .. }) = self.in_flight.get(&number) else { return };
-        let offered = match reply.map(|reply| self.saver.offer(call, reply)) {
-            Some(Offer::Refused(reply)) => {
-                self.commit_lock = None;
-                return self.end_call(number, reply);
+    /// Settles the offered entries and saves the inputs. Returns false if it broke off for a call that has a transaction
+    /// open and wants the commit lock.
+    async fn save(&mut self) -> Result<bool> {
+        while !self.saver.offered.is_empty() {
+            if !self.wait_for_store(true).await? {
+                return Ok(false);
             }
-            Some(Offer::Entry(offered)) => Some(*offered),
-            None => None,
-        };
-        if granted.send(offered.as_ref().map(|(_, append)| append.clone())).is_ok() {
-            self.commit_lock = Some(CommitLock { number, offered });
+            self.end_settled_calls();
         }
+        self.wait_for_store(false).await
     }
 
-    /// Releases the commit lock if `which` selects its holder. Returns whether the holder's step was recorded.
-    async fn release_commit_lock(&mut self, which: impl Fn(u64) -> bool, committed: bool) -> Result<bool> {
-        let Some(CommitLock { number, offered: Some((entry, append)) }) =
-            self.commit_lock.take_if(|lock| which(lock.number))
-        else {
+    async fn wait_for_store(&mut self, only_settles: bool) -> Result<bool> {
+        let Self { saver, inbox, backlog, lock_requests, is_store_stalled, .. } = self;
+        let is_awaited = lock_requests.iter().any(|request| request.reply.is_some());
+        if is_awaited && *is_store_stalled {
             return Ok(false);
-        };
-        let is_stored = self.saver.settle(&entry, &append, committed).await?;
-        if is_stored {
-            self.end_call(number, Reply::Again);
         }
-        Ok(is_stored)
+        let is_open_request = |message: &HostMessage| matches!(message, HostMessage::AcquireCommitLock(request) if request.reply.is_some());
+        let out_of_time = async {
+            while !(is_awaited || backlog.iter().any(is_open_request)) {
+                backlog.extend(inbox.recv().await);
+            }
+            tokio::time::sleep(STORE_WAIT).await;
+        };
+        *is_store_stalled = tokio::select! {
+            biased;
+            outcome = async { if only_settles { saver.settle().await } else { saver.save().await } } => outcome.map(|()| false)?,
+            () = out_of_time => true,
+        };
+        Ok(!*is_store_stalled)
+    }
+
+    fn report_progress(&mut self) {
+        if let Some(progress) = Some(self.saver.engine.take_progress()).filter(|moved| !moved.is_empty()) {
+            self.host.observe(&self.context, LifecycleEvent::Progress(progress));
+        }
+        let State { history, recoveries, .. } = self.saver.state();
+        let new = history.get(std::mem::replace(&mut self.events_reported, history.len())..).unwrap_or_default();
+        if !new.is_empty() {
+            self.host.observe(&self.context, LifecycleEvent::History(new));
+        }
+        self.suspicion.take_if(|_| *recoveries == 0);
+    }
+
+    /// Starts to read what others have appended. It is a task of its own, so that a slow read holds nothing up.
+    fn start_poll(&mut self) {
+        let (store, run_id) = (self.saver.client.store.clone(), self.context.start.run_id.clone());
+        // The read includes the last known entry, whose absence shows that the run was deleted.
+        let start = self.saver.journal.len - 1;
+        self.polled_at = Instant::now();
+        self.poll.spawn(async move { (start, store.load(&run_id, start).await) });
+    }
+
+    /// An error is left for the next poll. If the owner has written meanwhile, it has seen all that the poll could show.
+    fn take_poll(&mut self, start: u64, entries: Result<Vec<Bytes>>) -> Result<()> {
+        match entries {
+            Ok(entries) if entries.len() != 1 && start + 1 == self.saver.journal.len => {
+                self.saver.catch_up(entries.get(1..).unwrap_or_default())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn grant(&mut self, CommitLockRequest { number, reply, granted, .. }: CommitLockRequest) {
+        let Some(InFlightCall { call, .. }) = self.in_flight.get(&number).filter(|pending| !pending.is_revoked())
+        else {
+            return;
+        };
+        let grant = match reply {
+            None => Grant::Lock,
+            Some(_) if self.saver.must_read_again => return drop(granted.send(Grant::RollBack)),
+            Some(reply) => match self.saver.offer(number, call, reply) {
+                Ok(append) => Grant::Entry(append),
+                Err(reply) => return self.end_call(number, *reply),
+            },
+        };
+        self.lock_holder = granted.send(grant).is_ok().then_some(number);
+    }
+
+    /// Ends the calls whose steps are found to be recorded, and those that were kept only until that was known.
+    fn end_settled_calls(&mut self) {
+        for number in std::mem::take(&mut self.saver.recorded_calls) {
+            if let Some(pending) = self.in_flight.get_mut(&number) {
+                pending.last_reply = Some(Reply::Again);
+                pending.tell_settled(true);
+            }
+        }
+        let take_reply = |(number, pending): (&u64, &mut InFlightCall)| Some((*number, pending.last_reply.take()?));
+        let ended: Vec<_> = self.in_flight.iter_mut().filter_map(take_reply).collect();
+        ended.into_iter().for_each(|(number, reply)| self.end_call(number, reply));
     }
 
     fn poll_interval(&self) -> Duration {
@@ -244,13 +325,11 @@ impl RunExecutor {
     fn next_wake(&self) -> Instant {
         let now = self.saver.client.world.now();
         let until = |at: Millis| Instant::now() + Duration::from_millis((at - now).clamp(0, 60_000) as u64);
-        let own_work =
-            self.saver.engine.next_timer().map(until).into_iter().chain([self.polled_at + self.poll_interval()]);
+        let next_poll = Some(self.polled_at + self.poll_interval()).filter(|_| self.poll.is_empty());
+        let own_work = [self.saver.engine.next_timer().map(until), next_poll, self.saver.heartbeat_due()];
         let timeouts = self.in_flight.values().filter_map(|pending| pending.deadline);
-        let lease = Some(self.saver.lease_due()).filter(|_| self.can_keep_lease());
         timeouts
-            .chain(own_work.filter(|_| self.commit_lock.is_none()))
-            .chain(lease)
+            .chain(own_work.into_iter().flatten().filter(|_| self.lock_holder.is_none()))
             .fold(Instant::now() + POLL_INTERVAL, Instant::min)
     }
 
@@ -270,35 +349,52 @@ impl RunExecutor {
         // A scope that is still shared when the step's writes arrive has to be copied.
         call.scope = Arc::default();
         let deadline = call.timeout.map(|timeout| Instant::now() + Duration::from_millis(timeout as u64));
-        self.in_flight.insert(number, InFlightCall { call, revoked, deadline, queues: 0, time_left: None });
+        self.in_flight.insert(
+            number,
+            InFlightCall { call, revoked, deadline, queues: 0, time_left: None, last_reply: None, settled: None },
+        );
         self.host.call(task);
     }
 
-    async fn receive(&mut self, message: HostMessage) -> Result<()> {
+    fn receive_all(&mut self) -> Result<()> {
+        while let Some(message) = self.backlog.pop_front().or_else(|| self.inbox.try_recv().ok()) {
+            self.receive(message)?;
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, message: HostMessage) -> Result<()> {
         match message {
-            HostMessage::Reply { number, reply } => {
-                self.release_commit_lock(|holder| holder == number, false).await?;
-                self.end_call(number, reply);
-            }
-            HostMessage::AcquireCommitLock(request) => {
-                match self.commit_lock.take_if(|lock| lock.number == request.number) {
-                    // The call took the lock before its agent ran, as on SQLite. Nothing can be written until it
-                    // commits, and nothing has to be.
-                    Some(CommitLock { offered: None, .. }) => self.grant(request),
-                    // Another writer took the offered entry's number, so the entry has to be made again.
-                    Some(_) => {
-                        self.saver.poll_journal().await?;
-                        self.grant(request);
+            HostMessage::Reply { number, reply } => self.end_call(number, reply),
+            HostMessage::AcquireCommitLock(request) if self.lock_holder == Some(request.number) => {
+                self.lock_holder = None;
+                // The call took the lock before its agent ran, as on SQLite, or else its entry's number was taken.
+                if self.saver.has_offered(request.number) {
+                    if request.missed.is_empty() {
+                        return Ok(drop(request.granted.send(Grant::RollBack)));
                     }
-                    None => self.lock_requests.push_back(request),
+                    self.saver.catch_up(&request.missed)?;
+                    self.end_settled_calls();
+                }
+                self.grant(request);
+            }
+            HostMessage::AcquireCommitLock(request) => self.lock_requests.push_back(request),
+            HostMessage::ReleaseCommitLock { number, committed, tests_store, settled } => {
+                self.lock_holder.take_if(|holder| *holder == number);
+                let Some(pending) = self.in_flight.get_mut(&number) else { return Ok(drop(settled.send(false))) };
+                pending.settled = Some(settled);
+                match self.saver.has_offered(number) {
+                    true if committed => self.saver.note_commit(number),
+                    // Settling the entry takes a write.
+                    true => {}
+                    false if tests_store => self.saver.push(Input::Record(Record::Heartbeat)),
+                    // The run may have been cancelled, and the call must then not run again.
+                    false if self.saver.must_read_again => {}
+                    false => pending.tell_settled(false),
                 }
             }
-            HostMessage::ReleaseCommitLock { number, committed, settled } => {
-                // The call may have stopped listening.
-                let _ = settled.send(self.release_commit_lock(|holder| holder == number, committed).await?);
-            }
             HostMessage::Note { number, record, saved } => {
-                if self.in_flight.get(&number).is_some_and(|pending| !*pending.revoked.borrow()) {
+                if self.in_flight.get(&number).is_some_and(|pending| !pending.is_revoked()) {
                     self.saver.push(Input::Note { record, saved });
                 }
             }
@@ -313,8 +409,13 @@ impl RunExecutor {
         Ok(())
     }
 
+    /// Ends a call, or if its offered entry may be stored, keeps the reply until that is known.
     fn end_call(&mut self, number: u64, reply: Reply) {
-        if let Some(InFlightCall { call, .. }) = self.in_flight.remove(&number) {
+        self.lock_holder.take_if(|holder| *holder == number);
+        if let Some(pending) = self.in_flight.get_mut(&number).filter(|_| self.saver.has_offered(number)) {
+            pending.deadline = None;
+            pending.last_reply.get_or_insert(reply);
+        } else if let Some(InFlightCall { call, .. }) = self.in_flight.remove(&number) {
             self.saver.push(Input::Reply(Box::new((call, reply))));
         }
     }
@@ -331,13 +432,10 @@ impl RunExecutor {
         chosen.map(revoke).collect()
     }
 
-    async fn time_out_calls(&mut self) -> Result<()> {
+    fn time_out_calls(&mut self) {
         let now = Instant::now();
-        for number in self.revoke(|pending| pending.deadline.is_some_and(|deadline| deadline <= now)) {
-            self.release_commit_lock(|holder| holder == number, false).await?;
-            self.end_call(number, Reply::TimedOut);
-        }
-        Ok(())
+        let is_late = |pending: &InFlightCall| pending.deadline.is_some_and(|deadline| deadline <= now);
+        self.revoke(is_late).into_iter().for_each(|number| self.end_call(number, Reply::TimedOut));
     }
 
     /// Stops the calls of a run that was cancelled, and returns whether any ended. One whose effect would need

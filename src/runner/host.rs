@@ -3,17 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::Instant,
 };
 
-use super::commit_lock::CommitLockRequest;
+use super::commit_lock::{CommitLockRequest, Grant};
 use crate::{
     engine::{Call, CallKind, Plan, Progress, Reply},
     error::{Error, Result},
     journal::{HistoryEvent, Name, Nonce, Record, Start, State, Tokens},
-    store::Append,
     value::Blob,
 };
 
@@ -30,6 +30,9 @@ pub trait Host: Send + Sync {
     /// Reports how a worker's execution of a run ended. An error without a run means that the store could not be
     /// searched.
     fn report(&self, run_id: Option<Name>, outcome: Result<State>);
+
+    /// Reports the first error of an outage during which a run's owner keeps trying its store.
+    fn report_retry(&self, _run_id: &Name, _error: &Error) {}
 
     /// Returns the stored values that do not fit their classes as the code defines them.
     async fn schema_mismatches(
@@ -78,6 +81,7 @@ pub(super) enum HostMessage {
     ReleaseCommitLock {
         number: u64,
         committed: bool,
+        tests_store: bool,
         settled: oneshot::Sender<bool>,
     },
     /// The host cannot go on with this run, through no fault of the step.
@@ -161,18 +165,20 @@ impl Task {
         self.request(|saved| HostMessage::Note { number: self.number, record, saved })
     }
 
-    /// Waits for the run's commit lock. With a `reply`, it returns the append that records the reply. Asking again
-    /// gives that append a new number.
-    pub fn acquire_commit_lock(&self, reply: Option<Reply>) -> Answer<Option<Append>> {
+    /// Waits for the run's commit lock. With a `reply`, the call has a transaction open, and is offered the append that
+    /// records the reply. If that append's number is taken, it asks again with the entries from that number on, which
+    /// it has read on its own connection.
+    pub fn acquire_commit_lock(&self, reply: Option<Reply>, missed: Vec<Bytes>) -> Answer<Grant> {
         self.request(|granted| {
-            HostMessage::AcquireCommitLock(CommitLockRequest { number: self.number, reply, granted })
+            HostMessage::AcquireCommitLock(CommitLockRequest { number: self.number, reply, missed, granted })
         })
     }
 
     /// Releases the commit lock, and returns whether the step is recorded, which ends the call. `committed` must be
-    /// false unless the commit is known to have succeeded.
-    pub fn release_commit_lock(&self, committed: bool) -> Answer<bool> {
-        self.request(|settled| HostMessage::ReleaseCommitLock { number: self.number, committed, settled })
+    /// false unless the commit is known to have succeeded. With `tests_store`, it also waits until the store accepts a
+    /// write.
+    pub fn release_commit_lock(&self, committed: bool, tests_store: bool) -> Answer<bool> {
+        self.request(|settled| HostMessage::ReleaseCommitLock { number: self.number, committed, tests_store, settled })
     }
 
     fn request<T: Send + 'static>(&self, message: impl FnOnce(oneshot::Sender<T>) -> HostMessage) -> Answer<T> {

@@ -3,19 +3,26 @@
 //! Replies are applied at once and the engine runs on, so that all the records that need no further call share one
 //! entry. No call starts until that entry is durable. If another writer took its number, the missed entries are folded
 //! in when their order does not matter. Otherwise the state is read again, and the same replies are applied to it.
+//!
+//! Several entries may compete for the next number: the owner's own, and those offered to calls' transactions. Each
+//! begins with all the unsaved records, and no input is applied until the number is taken. Every wait on the store can
+//! be dropped, and the next one goes on from there.
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     Journal, StoreClient,
-    store_client::{Refusals, retry, unreadable},
+    leases::RETRY_PAUSE,
+    retries::OwnerRetries,
+    store_client::{Refusals, unreadable},
 };
 use crate::{
     engine::{Call, Engine, Plan, Recorder, Reply, record_reply},
     error::{Error, Result},
-    journal::{Entry, Record, State, Summary},
+    journal::{Entry, Millis, Record, State, Summary},
     store::Append,
 };
 
@@ -29,17 +36,39 @@ pub(super) enum Input {
     Release,
 }
 
+/// An entry that was handed to a call, and may be in its transaction.
+pub(super) struct Offered {
+    pub number: u64,
+    pub bytes: Bytes,
+    /// The entry without the unsaved records, which the state already includes.
+    pub step: Entry,
+    /// Whether the call's commit succeeded. It may still have been empty, if other code rolled the connection back.
+    pub is_committed: bool,
+}
+
 pub(super) struct Saver {
     pub client: StoreClient,
     pub engine: Engine,
     pub journal: Journal,
     pub token: u64,
+    retries: OwnerRetries,
     /// The inputs since the last entry. The state includes the first `applied` of them.
     inputs: Vec<Input>,
     applied: usize,
+    /// The records that the state includes and the journal does not, and their time.
     pub unsaved: Vec<Record>,
-    pub indexed: Option<Summary>,
-    lease_kept_at: Instant,
+    pub unsaved_at: Millis,
+    /// The owner's own entry, while it is not known whether that is stored.
+    sent: Option<Append>,
+    pub offered: Vec<Offered>,
+    /// The calls whose offered entries have been found in the journal.
+    pub recorded_calls: Vec<u64>,
+    /// Whether others have written entries that cannot be folded in.
+    pub must_read_again: bool,
+    indexed: Option<Summary>,
+    /// Whether an offered entry, which leaves the index alone, has changed the summary.
+    is_index_stale: bool,
+    heartbeat_at: Instant,
     /// When the current burst of entries began, and when its latest entry was stored.
     burst: (Instant, Instant),
 }
@@ -57,20 +86,25 @@ fn is_external_input(record: &Record) -> bool {
 }
 
 impl Saver {
-    pub fn new(client: StoreClient, journal: Journal, plan: Arc<Plan>, token: u64) -> Self {
-        let (engine, indexed) = (Engine::new(plan), Some(journal.state.summary()));
-        let (inputs, unsaved) = Default::default();
+    pub fn new(client: StoreClient, journal: Journal, plan: Arc<Plan>, token: u64, retries: OwnerRetries) -> Self {
         let now = Instant::now();
         Self {
             client,
-            engine,
+            engine: Engine::new(plan),
+            indexed: Some(journal.state.summary()),
             journal,
             token,
-            inputs,
+            retries,
+            inputs: Vec::new(),
             applied: 0,
-            unsaved,
-            indexed,
-            lease_kept_at: now,
+            unsaved: Vec::new(),
+            unsaved_at: 0,
+            sent: None,
+            offered: Vec::new(),
+            recorded_calls: Vec::new(),
+            must_read_again: false,
+            is_index_stale: false,
+            heartbeat_at: now,
             burst: (now, now),
         }
     }
@@ -94,42 +128,137 @@ impl Saver {
         self.inputs.push(input);
     }
 
-    /// Returns once the inputs, and all that the engine makes of them, are durable.
-    pub async fn save(&mut self) -> Result<()> {
-        let (at, retry_deadline) = (self.client.world.now(), self.client.store.retry_deadline());
-        let mut refusals = Refusals::default();
-        loop {
-            self.apply_inputs(at);
-            if self.unsaved.is_empty() {
-                break;
-            }
-            let entry =
-                Entry { nonce: self.state().nonce, at, writer: self.token, records: std::mem::take(&mut self.unsaved) };
-            let append = self.client.prepare(self.state(), &entry, self.journal.len, self.indexed.as_ref());
-            let began = Instant::now();
-            if self.client.append(&append, retry_deadline).await? {
-                self.journal.len += 1;
-                if append.summary.is_some() || self.client.store.index().is_none() {
-                    self.lease_kept_at = Instant::now();
-                }
-                self.indexed = append.summary.or(self.indexed.take());
-                self.yield_to_other_writers(began).await;
-                break;
-            }
-            refusals.note(&append)?;
-            self.unsaved = entry.records;
-            let missed = retry(retry_deadline, || self.client.store.load(&append.start.run_id, append.seq)).await?;
-            if missed.is_empty() || !self.fold_in(&missed)? {
-                self.read_again().await?;
+    /// Finds out which of the offered entries is stored, if any. Where that is unknown, the owner appends an entry of
+    /// its own at the same number, since only one can be stored.
+    pub async fn settle(&mut self) -> Result<()> {
+        if self.offered.iter().any(|offered| offered.is_committed) {
+            let entries = self.load(self.journal.len).await?;
+            if !entries.is_empty() {
+                return self.catch_up(&entries);
             }
         }
-        self.applied = 0;
-        for input in self.inputs.drain(..) {
+        self.append_own(&mut Refusals::default()).await.map(drop)
+    }
+
+    /// Returns once the inputs, and all that the engine makes of them, are durable. No offered entry may be unsettled.
+    pub async fn save(&mut self) -> Result<()> {
+        let mut refusals = Refusals::default();
+        loop {
+            if self.must_read_again {
+                self.read_again().await?;
+            }
+            let is_complete = self.unsaved.is_empty() && self.sent.is_none();
+            if is_complete {
+                self.apply_inputs();
+                if self.unsaved.is_empty() {
+                    self.finish_inputs();
+                    return Ok(());
+                }
+            }
+            let began = Instant::now();
+            if self.append_own(&mut refusals).await? && is_complete {
+                self.yield_to_other_writers(began).await;
+                return Ok(());
+            }
+        }
+    }
+
+    /// Appends the unsaved records, or a heartbeat if there are none. Returns whether that entry took the next number.
+    async fn append_own(&mut self, refusals: &mut Refusals) -> Result<bool> {
+        let append = self.sent.take().unwrap_or_else(|| match self.unsaved.is_empty() {
+            true => self.heartbeat(),
+            false => {
+                let entry = self.entry(self.unsaved_at, self.unsaved.clone());
+                self.client.prepare(self.state(), &entry, self.journal.len, self.indexed.as_ref())
+            }
+        });
+        self.sent = Some(append.clone());
+        if self.append(&append).await? {
+            self.accept_own();
+            return Ok(true);
+        }
+        self.sent = None;
+        refusals.note(&append)?;
+        let missed = self.load(append.seq).await?;
+        self.catch_up(&missed).map(|()| false)
+    }
+
+    /// An owner without a retry limit still gives up on an entry that the store has rejected for a whole lease, if the
+    /// store accepts a heartbeat in its place. Otherwise that run would keep its place in the worker for ever.
+    async fn append(&self, append: &Append) -> Result<bool> {
+        let (client, lease) = (&self.client, Duration::from_millis(self.client.lease as u64));
+        // A custom store's errors all count as transient, whatever their cause.
+        let may_be_rejection = |error: &Error| {
+            self.retries.limit.is_none()
+                && error.is_store_failure()
+                && !(error.is_transient() && client.store.index().is_some())
+        };
+        loop {
+            let is_hopeless = |error: &Error, elapsed| may_be_rejection(error) && elapsed > lease;
+            match self.retries.run(|| client.append(append, Duration::ZERO), is_hopeless).await {
+                Err(error) if may_be_rejection(&error) && !self.retries.stopper.is_stopping() => {
+                    if client.store.append(&self.heartbeat()).await == Ok(true) {
+                        return Err(error);
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn load(&self, start: u64) -> Result<Vec<Bytes>> {
+        self.retries.run(|| self.client.store.load(&self.state().start.run_id, start), |_, _| false).await
+    }
+
+    pub fn entry(&self, at: Millis, records: Vec<Record>) -> Entry {
+        Entry { nonce: self.state().nonce, at, writer: self.token, records }
+    }
+
+    fn heartbeat(&self) -> Append {
+        let entry = self.entry(self.client.world.now(), vec![Record::Heartbeat]);
+        Append { summary: None, ..self.client.prepare(self.state(), &entry, self.journal.len, None) }
+    }
+
+    fn accept_own(&mut self) {
+        if let Some(summary) = self.sent.take().and_then(|sent| sent.summary) {
+            (self.indexed, self.is_index_stale) = (Some(summary), false);
+        }
+        self.accept();
+    }
+
+    /// Notes that the next number was taken by an entry that holds the unsaved records.
+    fn accept(&mut self) {
+        (self.sent, self.heartbeat_at) = (None, Instant::now());
+        self.offered.clear();
+        self.unsaved.clear();
+        self.journal.len += 1;
+        self.finish_inputs();
+    }
+
+    fn finish_inputs(&mut self) {
+        for input in self.inputs.drain(..std::mem::take(&mut self.applied)) {
             if let Input::Note { saved, .. } = input {
                 // The call may have stopped listening.
                 let _ = saved.send(());
             }
         }
+    }
+
+    /// Takes in the journal's entries from the next number on. An empty list means that the journal is gone or shorter.
+    pub fn catch_up(&mut self, entries: &[Bytes]) -> Result<()> {
+        let (first, len) = (entries.first(), self.journal.len);
+        if self.sent.as_ref().is_some_and(|sent| Some(&sent.bytes) == first) {
+            self.accept_own();
+        } else if let Some(index) = self.offered.iter().position(|offered| Some(&offered.bytes) == first) {
+            let Offered { number, step, .. } = self.offered.swap_remove(index);
+            self.accept();
+            self.journal.state.apply_entry(&step).expect("the entry was made for this state");
+            self.recorded_calls.push(number);
+            self.is_index_stale = self.indexed != Some(self.state().summary());
+        }
+        self.sent = None;
+        self.offered.clear();
+        self.must_read_again |= entries.is_empty() || !self.fold_in(&entries[(self.journal.len - len) as usize..])?;
         Ok(())
     }
 
@@ -145,15 +274,16 @@ impl Saver {
         self.burst = (if has_paused || must_pause { Instant::now() } else { burst_began }, Instant::now());
     }
 
-    fn apply_inputs(&mut self, now: i64) {
+    fn apply_inputs(&mut self) {
+        self.unsaved_at = self.client.world.now();
         let mut log = Recorder {
             state: &mut self.journal.state,
             unsaved: &mut self.unsaved,
-            now,
+            now: self.unsaved_at,
             writer: self.token,
             tentative: false,
         };
-        for input in &self.inputs[self.applied..] {
+        for input in &self.inputs {
             match input {
                 Input::Reply(reply) => record_reply(&mut log, self.engine.plan(), &reply.0, reply.1.clone()),
                 Input::Note { record, .. } | Input::Record(record) => log.record(record.clone()),
@@ -162,14 +292,18 @@ impl Saver {
         }
         self.applied = self.inputs.len();
         self.engine.advance(&mut log);
-        if matches!(self.inputs.last(), Some(Input::Release)) && log.state.is_owned_by(log.writer) {
+        if self.inputs.iter().any(|input| matches!(input, Input::Release)) && log.state.is_owned_by(log.writer) {
             log.record(Record::Released { waiting: false, wake_at: None });
         }
+        if self.is_index_stale && log.unsaved.is_empty() {
+            log.record(Record::Heartbeat);
+        }
+        self.indexed.take_if(|_| self.is_index_stale);
     }
 
     /// Applies entries that others wrote. Returns false, and applies none, if their order relative to the unsaved
     /// records would matter.
-    fn fold_in(&mut self, missed: &[bytes::Bytes]) -> Result<bool> {
+    fn fold_in(&mut self, missed: &[Bytes]) -> Result<bool> {
         let (run_id, nonce) = (self.state().start.run_id.clone(), self.state().nonce);
         let mut entries = Vec::new();
         for (seq, bytes) in (self.journal.len..).zip(missed) {
@@ -184,15 +318,14 @@ impl Saver {
         for entry in entries {
             self.journal.state.apply_entry(&entry).map_err(|cause| unreadable(&run_id, self.journal.len, cause))?;
             entry.records.iter().for_each(|record| self.engine.notice(&self.journal.state, record));
-            self.journal.len += 1;
+            (self.journal.len, self.indexed) = (self.journal.len + 1, None);
         }
-        self.indexed = None;
         Ok(true)
     }
 
     async fn read_again(&mut self) -> Result<()> {
         let run_id = self.state().start.run_id.clone();
-        let found = self.client.find(&run_id, self.client.store.retry_deadline()).await?;
+        let found = self.client.fold(&run_id, &self.load(0).await?)?;
         let found = found.filter(|journal| journal.state.nonce == self.state().nonce);
         let found = found.ok_or(Error::NoSuchRun(run_id.to_string()))?;
         if found.len < self.journal.len {
@@ -209,46 +342,26 @@ impl Saver {
                  what this one had not yet recorded was dropped"
             )));
         }
-        (self.applied, self.indexed) = (0, Some(self.state().summary()));
+        (self.applied, self.indexed, self.must_read_again) = (0, Some(self.state().summary()), false);
         self.unsaved.clear();
         self.engine.start_over();
         Ok(())
     }
 
-    /// Reads what others have appended to the journal. If the store is unavailable, that is left for the next poll.
-    pub async fn poll_journal(&mut self) -> Result<()> {
-        let (store, run_id) = (&self.client.store, self.state().start.run_id.clone());
-        // The read includes the last known entry, whose absence shows that the run was deleted.
-        let Ok(entries) = store.load(&run_id, self.journal.len - 1).await else { return Ok(()) };
-        if entries.len() != 1 && (entries.is_empty() || !self.fold_in(&entries[1..])?) {
-            self.read_again().await?;
-        }
-        Ok(())
+    /// Returns when the owner has to show that it lives, in a store that has no index to keep leases in.
+    pub fn heartbeat_due(&self) -> Option<Instant> {
+        let interval = Duration::from_millis(self.client.lease as u64 / 3);
+        self.client.store.index().is_none().then(|| self.heartbeat_at + interval)
     }
 
-    pub fn heartbeat(&self) -> Append {
-        let (nonce, at) = (self.state().nonce, self.client.world.now());
-        let entry = Entry { nonce, at, writer: self.token, records: vec![Record::Heartbeat] };
-        self.client.prepare(self.state(), &entry, self.journal.len, None)
-    }
-
-    pub fn lease_due(&self) -> Instant {
-        self.lease_kept_at + Duration::from_millis(self.client.lease as u64 / 3)
-    }
-
-    /// Renews the lease if that is due. A failure is left for the next renewal: at worst the run is taken over, and the
-    /// fence still holds.
+    /// Appends a heartbeat if one is due. Everything must have been saved. After a failure the next one is due soon: at
+    /// worst the run is taken over, and the fence still holds.
     pub async fn keep_lease(&mut self) {
-        let Some(owner) = self.state().owner.as_ref().filter(|_| Instant::now() >= self.lease_due()) else { return };
-        let store = &self.client.store;
-        match store.index() {
-            Some(index) => drop(index.renew_lease(self.state().nonce, owner).await),
-            None => {
-                if store.append(&self.heartbeat()).await == Ok(true) {
-                    self.journal.len += 1;
-                }
-            }
-        }
-        self.lease_kept_at = Instant::now();
+        let Some(due) = self.heartbeat_due().filter(|due| Instant::now() >= *due) else { return };
+        let is_stored = self.client.store.append(&self.heartbeat()).await == Ok(true);
+        let interval = due - self.heartbeat_at;
+        self.journal.len += u64::from(is_stored);
+        self.heartbeat_at =
+            Instant::now() - if is_stored { Duration::ZERO } else { interval.saturating_sub(RETRY_PAUSE) };
     }
 }

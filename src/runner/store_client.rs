@@ -3,18 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use tokio::time::Instant;
 
-use super::signals::Signals;
+pub(super) use super::retries::{SHORT_RETRY_DEADLINE, retry};
+use super::{leases::Leases, signals::Signals};
 use crate::{
     error::{Error, Result},
     journal::{Entry, Keyring, Millis, Name, Nonce, Record, Start, State, Summary, Unreadable, check_text},
     store::{Append, Store},
     world::World,
 };
-
-/// How long a call that owns no run retries an unavailable store.
-pub const SHORT_RETRY_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct StoreClient {
@@ -23,6 +20,7 @@ pub struct StoreClient {
     pub lease: Millis,
     pub keys: Arc<Keyring>,
     pub(super) signals: Signals,
+    pub(super) leases: Leases,
 }
 
 /// A run's state after its first `len` entries.
@@ -32,28 +30,13 @@ pub struct Journal {
     pub len: u64,
 }
 
-/// Retries `attempt` with growing pauses while the store is unavailable, for at most `retry_deadline`.
-pub async fn retry<T, F: Future<Output = Result<T>>>(
-    retry_deadline: Duration,
-    mut attempt: impl FnMut() -> F,
-) -> Result<T> {
-    let (began, mut pause) = (Instant::now(), Duration::from_millis(10));
-    loop {
-        match attempt().await {
-            Err(Error::Unavailable(_)) if began.elapsed() + pause < retry_deadline => tokio::time::sleep(pause).await,
-            outcome => return outcome,
-        }
-        pause = (pause * 2).min(Duration::from_secs(1));
-    }
-}
-
 pub(super) fn unreadable(run_id: &str, seq: u64, cause: impl std::fmt::Display) -> Error {
     Error::Store(format!("entry {seq} of run {run_id:?} cannot be read: {cause}"))
 }
 
 impl StoreClient {
     pub fn new(store: Arc<dyn Store>, world: Arc<dyn World>, lease: Millis) -> Self {
-        Self { store, world, lease, keys: Arc::default(), signals: Signals::default() }
+        Self { store, world, lease, keys: Arc::default(), signals: Signals::default(), leases: Leases::default() }
     }
 
     /// Returns the same client with another handle to its store.

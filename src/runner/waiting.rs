@@ -26,7 +26,7 @@ impl StoreClient {
         loop {
             let left = timeout.map_or(POLL, |timeout| timeout.saturating_sub(began.elapsed()));
             known = match self.refresh(run_id, known).await {
-                Err(Error::Unavailable(_)) if !left.is_zero() => None,
+                Err(error) if error.is_transient() && !left.is_zero() => None,
                 Err(error) => return Err(error),
                 Ok(None) => return Err(Error::NoSuchRun(run_id.to_string())),
                 Ok(Some(journal)) => match is_at_rest(&journal.state, self.world.now()) {

@@ -12,6 +12,7 @@ use super::{
     Host, Intent, SHORT_RETRY_DEADLINE, Stopper, StoreClient,
     backoff::BackoffTable,
     search::{Depth, Found, Search},
+    suspects::{Suspects, Suspicion},
 };
 use crate::{
     engine::Plan,
@@ -24,12 +25,6 @@ use crate::{
 const POLL: Duration = Duration::from_millis(75);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
 const ORPHAN_POLL: Duration = Duration::from_secs(1);
-/// A run that has lost this many owners in a row may be what kills them. Two such runs never share a worker, so
-/// that the innocent one is not failed with the other.
-const SUSPICIOUS_RECOVERIES: u32 = 2;
-
-/// A worker takes no suspect run until it is this old, since the worker may be in a crash loop of its own.
-const SUSPECT_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -41,7 +36,7 @@ pub struct Worker {
     client: StoreClient,
     plans: HashMap<WorkflowKey, Arc<Plan>>,
     limits: Limits,
-    started: Instant,
+    until_idle: bool,
     host: Arc<dyn Host>,
     stopper: Stopper,
     search: Search,
@@ -50,7 +45,9 @@ pub struct Worker {
     backlog: VecDeque<Candidate>,
     tasks: JoinSet<(Candidate, Result<State>)>,
     running: HashSet<Name>,
-    suspect: Option<Name>,
+    suspects: Arc<Suspects>,
+    /// The recoveries of each orphan that had to wait, by the token of its lost owner.
+    deferred: HashMap<u64, u32>,
     next_orphan_search: Instant,
     /// Ended leases are ignored until this time, so that live owners can renew theirs after an outage.
     leases_count_from: Instant,
@@ -78,19 +75,21 @@ impl Worker {
         }
         let mut wanted: Vec<_> = by_kind.keys().cloned().collect();
         wanted.sort_by(|a, b| (&a.workflow, &a.version).cmp(&(&b.workflow, &b.version)));
+        let lease = Duration::from_millis(client.lease as u64);
         Ok(Self {
             client,
             plans: by_kind,
             limits,
-            started: Instant::now(),
+            until_idle: false,
             host,
             stopper,
             search: Search::new(wanted),
-            backoff: BackoffTable::default(),
+            backoff: BackoffTable::new(lease),
             backlog: VecDeque::new(),
             tasks: JoinSet::new(),
             running: HashSet::new(),
-            suspect: None,
+            suspects: Suspects::new(limits.max_recoveries),
+            deferred: HashMap::new(),
             next_orphan_search: Instant::now(),
             leases_count_from: Instant::now(),
             runs_executed: 0,
@@ -99,33 +98,39 @@ impl Worker {
 
     /// Works until it is stopped or, with `until_idle`, runs out of work. Returns how many times it executed a run.
     pub async fn run(mut self, until_idle: bool) -> Result<u64> {
-        let outcome = self.work(until_idle).await;
+        self.until_idle = until_idle;
+        let outcome = self.work().await;
         while let Some(ended) = self.tasks.join_next().await {
             self.note_end(ended);
         }
         outcome.map(|()| self.runs_executed)
     }
 
-    async fn work(&mut self, until_idle: bool) -> Result<()> {
+    /// Only a permanent error in the first search ends a worker that is to run until it is stopped. That is a wrong
+    /// configuration, whereas a later one may be mended while the worker waits.
+    async fn work(&mut self) -> Result<()> {
         let (arrivals, stopper) = (self.client.signals.subscribe(None), self.stopper.clone());
-        let mut down_since = None;
+        let (until_idle, suspects) = (self.until_idle, self.suspects.clone());
+        let (mut down_since, mut has_searched) = (None, false);
         while !stopper.is_stopping() {
             let began = Instant::now();
             let filled = tokio::select! {
                 biased;
                 () = stopper.stopping() => break,
-                filled = self.fill(until_idle) => filled,
+                filled = self.fill() => filled,
             };
             let mut pause = (began.elapsed() * 20).clamp(POLL, SLOWEST_POLL);
             match filled {
                 Ok(false) if until_idle && self.tasks.is_empty() => break,
-                Ok(_) => down_since = None,
-                Err(Error::Unavailable(_))
-                    if until_idle && down_since.is_some_and(|since| began - since > SHORT_RETRY_DEADLINE) =>
+                Ok(_) => (down_since, has_searched) = (None, true),
+                Err(ref error)
+                    if error.is_transient()
+                        && until_idle
+                        && down_since.is_some_and(|since| began - since > SHORT_RETRY_DEADLINE) =>
                 {
                     return filled.map(drop);
                 }
-                Err(error @ Error::Unavailable(_)) => {
+                Err(error) if error.is_transient() || (has_searched && !until_idle) => {
                     if down_since.is_none() {
                         self.host.report(None, Err(error));
                     }
@@ -142,6 +147,7 @@ impl Worker {
                 biased;
                 Some(ended) = self.tasks.join_next() => self.note_end(ended),
                 () = arrivals.next() => {}
+                () = suspects.cleared.notified(), if !self.deferred.is_empty() => self.next_orphan_search = Instant::now(),
                 () = stopper.stopping() => {}
                 () = tokio::time::sleep(pause) => {}
             }
@@ -153,14 +159,14 @@ impl Worker {
     }
 
     /// Starts as many runs as there are free slots. Returns whether it saw any run that it could take.
-    async fn fill(&mut self, until_idle: bool) -> Result<bool> {
+    async fn fill(&mut self) -> Result<bool> {
         if self.free_slots() == 0 {
             return Ok(true);
         }
         let mut deferred_any = false;
         if self.backlog.is_empty() {
             let depth = match Instant::now() >= self.next_orphan_search {
-                _ if until_idle && self.tasks.is_empty() => Depth::Everything,
+                _ if self.until_idle && self.tasks.is_empty() => Depth::Everything,
                 true => Depth::AlsoHeld,
                 false => Depth::Due,
             };
@@ -184,7 +190,7 @@ impl Worker {
             }
             _ => self.backlog.drain(..free_slots.min(self.backlog.len())).collect(),
         };
-        chosen.into_iter().for_each(|run| self.start_run(run));
+        chosen.into_iter().for_each(|run| self.start_run(run, None));
         Ok(saw_any)
     }
 
@@ -198,7 +204,7 @@ impl Worker {
 
     /// Starts the runs whose owners are lost. Returns whether it left one of them for later.
     async fn adopt(&mut self, held: Vec<HeldRun>) -> bool {
-        let mut deferred_any = false;
+        let earlier = std::mem::take(&mut self.deferred);
         let leases_count = Instant::now() >= self.leases_count_from;
         for HeldRun { run, owner, lease_has_ended } in held {
             if !self.may_take(&run) || !((lease_has_ended && leases_count) || self.client.world.is_dead(&owner)) {
@@ -208,24 +214,27 @@ impl Worker {
                 self.next_orphan_search = Instant::now();
                 break;
             }
-            // An error is ignored here, since executing the run reports it.
-            let journal = self.client.find(&run.id, Duration::ZERO).await.unwrap_or_default();
-            if journal.is_some_and(|journal| journal.state.recoveries >= SUSPICIOUS_RECOVERIES) {
-                if self.suspect.is_some() || self.started.elapsed() < SUSPECT_DELAY {
-                    deferred_any = true;
-                    continue;
+            let recoveries = match earlier.get(&owner.token) {
+                Some(recoveries) => *recoveries,
+                // An error is ignored here, since executing the run reports it.
+                None => {
+                    let journal = self.client.find(&run.id, Duration::ZERO).await.unwrap_or_default();
+                    journal.map_or(0, |journal| journal.state.recoveries)
                 }
-                self.suspect = Some(run.id.clone());
+            };
+            match self.suspects.admit(&run.id, recoveries) {
+                None => drop(self.deferred.insert(owner.token, recoveries)),
+                suspicion => self.start_run(run, suspicion),
             }
-            self.start_run(run);
         }
-        deferred_any
+        !self.deferred.is_empty()
     }
 
-    fn start_run(&mut self, run: Candidate) {
+    fn start_run(&mut self, run: Candidate, suspicion: Option<Suspicion>) {
         let (client, plan) = (self.client.clone(), self.plans[&run.kind].clone());
         let (host, stopper) = (self.host.clone(), self.stopper.clone());
-        let intent = Intent::Work { max_recoveries: self.limits.max_recoveries };
+        let intent =
+            Intent::Work { max_recoveries: self.limits.max_recoveries, outlasts_outages: !self.until_idle, suspicion };
         self.running.insert(run.id.clone());
         self.tasks.spawn(async move {
             let outcome = catch_panic(client.drive(&plan, &run.id, intent, host, stopper)).await;
@@ -236,9 +245,6 @@ impl Worker {
     fn note_end(&mut self, ended: std::result::Result<(Candidate, Result<State>), tokio::task::JoinError>) {
         let (run, outcome) = ended.expect("the task catches its panics, and is never aborted");
         self.running.remove(&run.id);
-        if self.suspect.take_if(|suspect| *suspect == run.id).is_some() {
-            self.next_orphan_search = Instant::now();
-        }
         self.runs_executed += u64::from(outcome.is_ok());
         if self.backoff.record_outcome(&run, outcome.as_ref().err()) {
             self.host.report(Some(run.id), outcome);

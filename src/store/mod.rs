@@ -1,5 +1,7 @@
 //! Where journals are kept. A store needs only compare-and-append; an [`Index`] makes finding runs fast.
 
+pub mod deadline;
+pub mod group_commit;
 mod memory;
 pub mod sql;
 
@@ -56,7 +58,7 @@ pub trait Store: Send + Sync {
         true
     }
 
-    /// How long an owner retries a write while the store is unavailable.
+    /// How long an owner retries a write while the store is unavailable. A worker's owners have no such limit.
     fn retry_deadline(&self) -> Duration {
         Duration::from_secs(2)
     }
@@ -87,7 +89,9 @@ pub trait Index: Send + Sync {
     /// Deletes up to `limit` runs that match at that moment, and returns how many.
     async fn delete_matching(&self, filter: &Filter, limit: usize) -> Result<u64>;
 
-    async fn renew_lease(&self, nonce: Nonce, owner: &Owner) -> Result<()>;
+    /// Starts the leases of the owners with these tokens anew. It waits for no run's lock, but renews the
+    /// others and then fails.
+    async fn renew_leases(&self, tokens: &[u64], lease: Millis) -> Result<()>;
 
     /// Whether the run's lease has ended, by the database's clock.
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool>;

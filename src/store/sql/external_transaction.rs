@@ -6,7 +6,6 @@ use super::{SqlStore, schema, schema::Tables};
 use crate::{
     database::{Address, Column, Dialect, Lease},
     error::{Error, Result},
-    journal::Nonce,
     store::Append,
 };
 
@@ -43,22 +42,13 @@ impl SqlStore {
         Ok(rows.first().map(|row| row.text(0).into()).unwrap_or_default())
     }
 
-    /// Returns a query that has a row only in the store's own database, and only while `owner` holds the run.
-    pub fn ownership_query(&self, nonce: Nonce, owner: u64) -> String {
-        format!(
-            "SELECT 1 FROM {} WHERE nonce = {} AND owner = {owner}",
-            self.tables.runs,
-            self.dialect().bytes(&nonce.0)
-        )
-    }
-
     /// Returns a query for whether the version table exists, and one that reads it.
     pub fn version_queries(&self) -> (String, String) {
         (self.tables.existence_query(), self.tables.version_query())
     }
 
     pub fn migration(&self, from: usize) -> Result<Vec<String>> {
-        schema::check_version(&self.address, from, self.create_tables).map(|()| self.tables.migration(from))
+        schema::check_version(&self.address, from, self.settings.create_tables).map(|()| self.tables.migration(from))
     }
 
     /// Returns a query for the `seq`, `part` and `body` of a run's entries from `start` on.

@@ -5,9 +5,9 @@ use bytes::Bytes;
 
 use super::{SqlStore, schema::Tables};
 use crate::{
-    database::Column,
-    error::Result,
-    journal::{CONVERSATION, Millis, Name, Nonce, Owner},
+    database::{Column, Dialect},
+    error::{Error, Result},
+    journal::{CONVERSATION, Millis, Name, Nonce},
     store::{Candidate, Filter, HeldRun, Index, WorkflowKey},
 };
 
@@ -96,12 +96,28 @@ impl Index for SqlStore {
         Ok(self.session().write(deletes).await?[0])
     }
 
-    async fn renew_lease(&self, nonce: Nonce, owner: &Owner) -> Result<()> {
+    async fn renew_leases(&self, tokens: &[u64], lease: Millis) -> Result<()> {
         let Tables { dialect, runs, .. } = &self.tables;
-        let (now, nonce, Owner { token, lease, .. }) = (dialect.now(), dialect.bytes(&nonce.0), owner);
-        let renew =
-            format!("UPDATE {runs} SET lease_until = {now} + {lease} WHERE nonce = {nonce} AND owner = {token}");
-        self.session().write(vec![renew]).await.map(drop)
+        let count = tokens.len();
+        let tokens = tokens.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+        let set = format!("SET lease_until = {} + {lease}", dialect.now());
+        // A row that someone's open transaction has locked is passed over. That lock stops a takeover too.
+        let free = format!("SELECT nonce FROM {runs} WHERE owner IN ({tokens}) FOR UPDATE SKIP LOCKED");
+        let statements = match dialect {
+            Dialect::Sqlite => vec![format!("UPDATE {runs} {set} WHERE owner IN ({tokens})")],
+            Dialect::Postgres => vec![
+                "SET LOCAL synchronous_commit = off".into(),
+                format!("UPDATE {runs} {set} WHERE nonce = ANY (ARRAY({free}))"),
+            ],
+            Dialect::MySql => vec![format!(
+                "UPDATE ({free}) AS free STRAIGHT_JOIN {runs} r FORCE INDEX (PRIMARY) ON r.nonce = free.nonce {set}"
+            )],
+        };
+        let update = statements.len() - 1;
+        match self.session().write_first(statements).await?[update] == count as u64 {
+            true => Ok(()),
+            false => Err(Error::Blocked("a run's row is locked, or has another owner".into())),
+        }
     }
 
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool> {

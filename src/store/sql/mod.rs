@@ -5,21 +5,28 @@ mod commit;
 mod external_transaction;
 mod index;
 mod queue;
+mod requests;
 mod schema;
 mod session;
+mod step_transaction;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use schema::Tables;
-use session::Session;
+use session::{Session, Settings};
+pub use step_transaction::StepTransaction;
 
-use super::{Append, Index, Store};
+use super::{Append, Index, Store, group_commit::GroupCommit};
 use crate::{
     database::{Address, Column, Dialect},
     error::Result,
-    journal::{Name, Nonce},
+    journal::{Millis, Name, Nonce},
     process::PerProcess,
 };
 
@@ -34,9 +41,8 @@ pub struct Options {
 pub struct SqlStore {
     address: Address,
     tables: Tables,
-    pool_size: u32,
-    create_tables: bool,
-    session: PerProcess<Arc<Session>>,
+    settings: Settings,
+    session: PerProcess<(Arc<Session>, Arc<GroupCommit<Session>>)>,
 }
 
 /// Makes PostgreSQL read in index order. It would otherwise sort every match of a condition that it wrongly takes to be
@@ -48,14 +54,19 @@ type Journals = BTreeMap<Nonce, (Name, Vec<Bytes>)>;
 
 impl SqlStore {
     /// Makes a store, which connects only when it is first used.
-    pub fn new(address: Address, options: Options) -> Result<Self> {
+    pub fn new(address: Address, lease: Millis, options: Options) -> Result<Self> {
         let Options { schema, table_prefix, pool_size, create_tables } = options;
         if address.dialect() == Dialect::Sqlite {
             // Installs the fork handlers before any thread of ours can be inside SQLite. A failure is reported on use.
             let _ = crate::sqlite::protection();
         }
         let tables = Tables::new(address.dialect(), schema, table_prefix)?;
-        Ok(Self { address, tables, pool_size, create_tables, session: PerProcess::new() })
+        let settings = Settings { pool_size, create_tables, lease: Arc::new(lease.into()) };
+        Ok(Self { address, tables, settings, session: PerProcess::new() })
+    }
+
+    pub fn set_lease(&self, lease: Millis) {
+        self.settings.lease.store(lease, Ordering::Relaxed);
     }
 
     pub fn address(&self) -> &Address {
@@ -73,9 +84,14 @@ impl SqlStore {
         self.session().close().await;
     }
 
-    fn session(&self) -> &Arc<Session> {
+    fn session(&self) -> &Session {
+        &self.per_process().0
+    }
+
+    fn per_process(&self) -> &(Arc<Session>, Arc<GroupCommit<Session>>) {
         self.session.get(|| {
-            Arc::new(Session::new(self.address.clone(), self.tables.clone(), self.pool_size, self.create_tables))
+            let session = Arc::new(Session::new(self.address.clone(), self.tables.clone(), self.settings.clone()));
+            (session.clone(), GroupCommit::new(session))
         })
     }
 
@@ -114,7 +130,9 @@ impl SqlStore {
 #[async_trait]
 impl Store for SqlStore {
     async fn append(&self, append: &Append) -> Result<bool> {
-        self.session().append(append.clone()).await
+        let (session, commits) = self.per_process();
+        session.ready().await?;
+        commits.append(append.clone()).await
     }
 
     async fn load(&self, run_id: &str, start: u64) -> Result<Vec<Bytes>> {

@@ -1,39 +1,55 @@
 //! One process's connections to a store, and the tables' creation on first use.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tokio::sync::OnceCell;
 
 use super::{
-    commit::Queue,
+    requests::{Request, Requests},
     schema::{self, BY_HAND, Tables},
 };
 use crate::{
     database::{Address, BUSY_TIMEOUT, Column, Connection, Dialect, Lease, Output, Pool},
     error::{Error, Result},
+    store::deadline::Deadline,
 };
 
-/// A server that stays silent for this long is taken to be unreachable.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
-/// Statements are sent together up to this size.
-const REQUEST_SIZE: usize = 4 << 20;
+/// Renewals need one connection, and more only while earlier ones go unanswered.
+const RENEWING_CONNECTIONS: u32 = 4;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub pool_size: u32,
+    pub create_tables: bool,
+    /// The lease in milliseconds, which all deadlines follow. It can change while the store is in use.
+    pub lease: Arc<AtomicI64>,
+}
 
 pub struct Session {
     pub address: Address,
     pub tables: Tables,
-    pub queue: Queue,
-    create_tables: bool,
+    settings: Settings,
     pool: Pool,
     /// SQLite has one writer at a time, so its writes queue here instead of polling the file's lock.
     sole_writer: Option<Pool>,
+    /// A server's connections for renewing leases, which nothing else waits for.
+    renewers: Pool,
     migrated: OnceCell<()>,
 }
 
 impl Session {
-    pub fn new(address: Address, tables: Tables, pool_size: u32, create_tables: bool) -> Self {
-        let sole_writer = (tables.dialect == Dialect::Sqlite).then(|| Pool::new(1));
-        let (queue, pool, migrated) = (Queue::default(), Pool::new(pool_size), OnceCell::new());
-        Self { address, tables, queue, create_tables, pool, sole_writer, migrated }
+    pub fn new(address: Address, tables: Tables, settings: Settings) -> Self {
+        let keepalive = Duration::from_millis(settings.lease.load(Relaxed) as u64 / 3);
+        let pool = |size| Pool::with_keepalive(size, keepalive);
+        let sole_writer = (tables.dialect == Dialect::Sqlite).then(|| pool(1));
+        let (pool, renewers) = (pool(settings.pool_size), pool(RENEWING_CONNECTIONS));
+        Self { address, tables, settings, pool, sole_writer, renewers, migrated: OnceCell::new() }
     }
 
     pub fn writers(&self) -> &Pool {
@@ -43,12 +59,13 @@ impl Session {
     pub async fn close(&self) {
         self.pool.close().await;
         self.writers().close().await;
+        self.renewers.close_idle().await;
     }
 
     pub async fn read(&self, sql: String, columns: &[Column]) -> Result<Output> {
         self.ready().await?;
         let mut lease = self.pool.lease().await;
-        let output = self.run(&mut lease, sql, columns).await?;
+        let output = self.query(&mut lease, &sql, columns).await?;
         self.pool.give_back(lease);
         Ok(output)
     }
@@ -56,7 +73,25 @@ impl Session {
     /// Runs the statements as one transaction, and returns the rows that each affected.
     pub async fn write(&self, statements: Vec<String>) -> Result<Vec<u64>> {
         self.ready().await?;
-        self.transact(self.writer().await?, statements).await
+        self.transact(self.writer().await?, &statements).await
+    }
+
+    /// Runs a transaction that waits for no other request of this process, and on SQLite only for the one under way.
+    ///
+    /// It is sent once and has no deadline, so that it keeps its place in a pooler's queue. The caller bounds the wait.
+    pub async fn write_first(&self, statements: Vec<String>) -> Result<Vec<u64>> {
+        self.ready().await?;
+        let pool = self.sole_writer.as_ref().unwrap_or(&self.renewers);
+        let mut lease = pool.lease_first().await;
+        let deadline = Deadline::first(self.settings.lease.load(Relaxed));
+        let Requests { skipped, requests } = Requests::transaction(self.tables.dialect, &statements, deadline);
+        let mut affected = Vec::new();
+        for Request { sql, .. } in requests {
+            let output = self.run(&mut lease, Request { sql, limit: Duration::MAX }, &[]).await?;
+            affected.extend(output.unwrap_or_default().affected);
+        }
+        pool.give_back(lease);
+        Ok(affected.split_off(skipped))
     }
 
     /// Leases a connection for writing. It gives up, as SQLite itself would, when an agent's transaction keeps the
@@ -77,50 +112,73 @@ impl Session {
         }
     }
 
-    pub async fn transact(&self, mut lease: Lease, mut statements: Vec<String>) -> Result<Vec<u64>> {
-        // PostgreSQL alone needs its isolation level stated, even for one statement.
-        let wrapped = statements.len() > 1 || self.tables.dialect == Dialect::Postgres;
-        if wrapped {
-            statements.insert(0, self.tables.dialect.begin().into());
-            statements.push("COMMIT".into());
-        }
-        let (mut affected, mut request) = (Vec::new(), String::new());
-        let mut statements = statements.into_iter().peekable();
-        while let Some(statement) = statements.next() {
-            request += &statement;
-            if request.len() < REQUEST_SIZE && statements.peek().is_some() {
-                request.push(';');
-            } else {
-                affected.extend(self.run(&mut lease, std::mem::take(&mut request), &[]).await?.affected);
-            }
-        }
+    pub async fn transact(&self, mut lease: Lease, statements: &[String]) -> Result<Vec<u64>> {
+        let requests = |deadline| Requests::transaction(self.tables.dialect, statements, deadline);
+        let affected = self.send(&mut lease, requests, &[]).await?.affected;
         self.writers().give_back(lease);
-        Ok(affected.split_off(usize::from(wrapped)))
+        Ok(affected)
     }
 
-    /// Runs SQL on the lease's connection. After an error the connection is closed, which is the one sure way to end
-    /// its transaction.
-    pub async fn run(&self, lease: &mut Lease, sql: String, columns: &[Column]) -> Result<Output> {
+    async fn query(&self, lease: &mut Lease, sql: &str, columns: &[Column]) -> Result<Output> {
+        self.send(lease, |deadline| Requests::read(self.tables.dialect, sql, deadline), columns).await
+    }
+
+    /// Sends requests, and starts again on a new connection if one goes unanswered. Every transaction of the store may
+    /// be sent twice.
+    async fn send<'a>(
+        &self,
+        lease: &mut Lease,
+        requests: impl Fn(Deadline) -> Requests<'a>,
+        columns: &[Column],
+    ) -> Result<Output> {
+        'tries: for deadline in Deadline::series(self.settings.lease.load(Relaxed)) {
+            let (Requests { skipped, requests }, mut all) = (requests(deadline), Output::default());
+            for request in requests {
+                let Some(mut output) = self.run(lease, request, columns).await? else { continue 'tries };
+                all.affected.append(&mut output.affected);
+                all.rows = output.rows;
+            }
+            all.affected.drain(..skipped);
+            return Ok(all);
+        }
+        Err(Error::Unavailable(format!(
+            "{} accepts connections, but has not answered a request for minutes; check its load, its locks and any pooler",
+            self.address
+        )))
+    }
+
+    /// Runs a request on the lease's connection, and returns `None` if that goes silent. After silence or an error the
+    /// connection is closed, which is the one sure way to end its transaction.
+    async fn run(&self, lease: &mut Lease, request: Request, columns: &[Column]) -> Result<Option<Output>> {
         let connection = match lease.connection.take() {
             Some(connection) => connection,
-            None => Box::pin(Connection::open(&self.address, &self.tables.prefix)).await?,
+            None => Box::pin(self.connect()).await?,
         };
-        let error = match tokio::time::timeout(REPLY_TIMEOUT, connection.run(sql, columns)).await {
-            Ok((connection, Ok(output))) => {
+        let error = match connection.run(request.sql, columns, request.limit).await {
+            (connection, Ok(Some(output))) => {
                 lease.connection = Some(connection);
-                return Ok(output);
+                return Ok(Some(output));
             }
-            Ok((connection, Err(error @ sqlx::Error::Database(_)))) => {
+            (_, Ok(None)) => None,
+            (connection, Err(error @ sqlx::Error::Database(_))) => {
                 connection.close().await;
-                error
+                Some(error)
             }
-            Ok((_, Err(error))) => error,
-            Err(_) => sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()),
+            (_, Err(error)) => Some(error),
         };
-        if self.address.is_server_lost(&error) {
+        if error.as_ref().is_none_or(|error| self.address.is_server_lost(error)) {
             self.pool.discard_idle();
+            self.renewers.discard_idle();
         }
-        Err(self.address.explain("failed", &error))
+        error.map_or(Ok(None), |error| Err(self.address.explain("failed", &error)))
+    }
+
+    /// Opens a connection. If the server allows no more, the pools share those that they have.
+    async fn connect(&self) -> Result<Connection> {
+        let limit = Deadline::first(self.settings.lease.load(Relaxed)).for_bytes(0) * 2;
+        Connection::open(&self.address, &self.tables.prefix, limit)
+            .await
+            .or_else(|error| self.pool.take_idle().or_else(|| self.renewers.take_idle()).ok_or(error))
     }
 
     pub async fn ready(&self) -> Result<()> {
@@ -131,17 +189,17 @@ impl Session {
         let Self { tables, address, .. } = self;
         let mut lease = self.writers().lease().await;
         let count = |output: Output| output.rows.first().and_then(|row| row.int(0)).unwrap_or(0) as usize;
-        let version = match count(self.run(&mut lease, tables.existence_query(), &[Column::Int]).await?) {
+        let version = match count(self.query(&mut lease, &tables.existence_query(), &[Column::Int]).await?) {
             0 => 0,
-            _ => count(self.run(&mut lease, tables.version_query(), &[Column::Int]).await?),
+            _ => count(self.query(&mut lease, &tables.version_query(), &[Column::Int]).await?),
         };
         if version == schema::VERSION {
             self.writers().give_back(lease);
             return Ok(());
         }
-        schema::check_version(address, version, self.create_tables)?;
-        let statements = tables.migration_preamble().into_iter().chain(tables.migration(version)).collect();
-        self.transact(lease, statements).await.map(drop).map_err(|error| match error {
+        schema::check_version(address, version, self.settings.create_tables)?;
+        let statements: Vec<_> = tables.migration_preamble().into_iter().chain(tables.migration(version)).collect();
+        self.transact(lease, &statements).await.map(drop).map_err(|error| match error {
             Error::Store(cause) => Error::Store(format!("Perdure's tables cannot be created. {cause}, or {BY_HAND}")),
             other => other,
         })

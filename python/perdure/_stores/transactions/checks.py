@@ -1,8 +1,10 @@
-"""Whether the user's connection reaches the store's database, inside a transaction."""
+"""Whether the user's connection reaches the store's database, inside a transaction, and entries through it."""
 
 from __future__ import annotations
 
+import itertools
 import os
+from collections.abc import Sequence
 
 from ... import _core
 from ..._base.errors import TransactionError
@@ -29,10 +31,17 @@ async def check_kind(connection: Connection, external: _core.ExternalTransaction
             raise wrong_database(store, what)
 
 
-async def execute(connection: Connection, statements: list[str]) -> bool:
-    """Runs the statements that append an entry. It returns False if the first finds the sequence number taken."""
-    if (await connection.run(statements[0]))[0] != 1:
+async def execute(connection: Connection, statements: list[str], others: Sequence[str] = ()) -> bool:
+    """Runs the statements that append an entry, and `others` with the first. Returns False if its number is taken."""
+    if (await connection.run_with(others, statements[0]))[0] != 1:
         return False
     for statement in statements[1:]:
         await connection.run(statement)
     return True
+
+
+async def read_entries(connection: Connection, query: str) -> list[bytes]:
+    """Runs a query for the `seq`, `part` and `body` of entries, and joins their parts."""
+    _, rows = await connection.run(query)
+    ordered = sorted(rows, key=lambda row: row[:2])
+    return [b"".join(row[2] for row in parts) for _, parts in itertools.groupby(ordered, key=lambda row: row[0])]

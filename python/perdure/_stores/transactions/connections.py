@@ -6,19 +6,29 @@ import contextlib
 import inspect
 import sqlite3
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
+from ... import _core
 from ..._base.errors import TransactionError
 from ..._bridge import LoopWaiter, Waiter
+from .causes import Unanswered, causes, codes
 
 Rows = list[tuple[Any, ...]]
 KINDS = "a sqlite3, psycopg or PyMySQL connection, or a SQLAlchemy Session or AsyncSession"
 _DIALECTS = {"psycopg": "postgresql", "psycopg2": "postgresql", "pymysql": "mysql", "MySQLdb": "mysql"}
-# These codes of PostgreSQL, MySQL and MariaDB mean a serialization failure or a deadlock.
-_CONFLICTS = {"40001", "40P01", 1213, 1020}
-# This maps the `id()` of each driver connection that an agent is using to the id of that agent's run.
-in_use: dict[int, str] = {}
+_RESTORING = "perdure_restoring"
+
+
+class Use(NamedTuple):
+    """The step that is using a connection."""
+
+    run_id: str
+    external: _core.ExternalTransaction
+
+
+# This holds each driver connection that an agent is using, by its `id()`.
+in_use: dict[int, Use] = {}
 
 
 class Connection:
@@ -31,7 +41,10 @@ class Connection:
         self.is_async = inspect.iscoroutinefunction(raw.commit)
         self.commit_was_refused = False
         self.may_have_rolled_back = False
+        #: The seconds that the server has to answer each of Perdure's own statements, if there is a limit.
+        self.time_limit: float | None = None
         self._waiter = waiter
+        self._notes: dict[str, str] = {}
 
     async def _result(self, value: Any) -> Any:
         return await self._waiter.resolve(value) if inspect.isawaitable(value) else value
@@ -42,6 +55,50 @@ class Connection:
 
     async def run(self, sql: str) -> tuple[int, Rows]:
         """Runs a statement, and returns the number of rows affected and the rows that it gave."""
+        with self._within_time_limit():
+            return await self._run(sql)
+
+    async def run_with(self, others: Sequence[str], sql: str) -> tuple[int, Rows]:
+        """Runs `sql` and, in any order, other statements of the same transaction, in one round trip if it can."""
+        # Of several statements, psycopg gives the first one's result and psycopg2 the last one's.
+        if hasattr(self.driver, "pgconn"):
+            return await self.run(";".join([sql, *others]))
+        if hasattr(self.driver, "get_backend_pid"):
+            return await self.run(";".join([*others, sql]))
+        for statement in others:
+            await self.run(statement)
+        return await self.run(sql)
+
+    @contextlib.contextmanager
+    def _within_time_limit(self) -> Iterator[None]:
+        deadline = None if self.time_limit is None else self._shut_down_after(self.time_limit)
+        try:
+            yield
+        except Exception as error:
+            if deadline and not deadline.cancel():
+                raise Unanswered(f"the database did not answer within {self.time_limit:.1f} s") from error
+            raise
+        finally:
+            if deadline:
+                deadline.cancel()
+
+    def _shut_down_after(self, seconds: float) -> _core.SocketDeadline | None:
+        """Returns None for SQLite, for a closed connection and for a driver that hides its socket."""
+        driver = self.driver
+        if self.dialect != "sqlite":
+            with contextlib.suppress(Exception):
+                socket = driver if hasattr(driver, "fileno") else getattr(driver, "_sock", None)
+                if socket is None:  # aiomysql and asyncpg have a transport.
+                    socket = getattr(driver, "_writer", driver)._transport.get_extra_info("socket")
+                return _core.SocketDeadline(socket.fileno(), seconds)
+        return None
+
+    def discard(self) -> None:
+        """Breaks the connection, so that no pool hands it out again."""
+        if deadline := self._shut_down_after(1):
+            deadline.expire()
+
+    async def _run(self, sql: str) -> tuple[int, Rows]:
         is_psycopg = hasattr(self.raw, "pgconn")
         # A prepared statement would not survive a pooler, and the user's row factory could build anything.
         options = {"row_factory": sys.modules["psycopg.rows"].tuple_row} if is_psycopg else {}
@@ -60,14 +117,13 @@ class Connection:
         value = rows[0][0] if rows else None
         return value.decode() if isinstance(value, bytes) else value
 
-    async def begin(self) -> None:
-        """Makes sure that a transaction is open, also in autocommit."""
-        if self.dialect == "mysql":
-            is_needed = await self.value("SELECT @@autocommit")
-        else:
-            is_needed = getattr(self.driver, "autocommit", False)
-        if is_needed:
-            await self.run("BEGIN")
+    def restore_later(self, sql: str) -> None:
+        """Notes a statement that has to run after the transaction, before anyone else gets the connection."""
+        self._notes[_RESTORING] = sql
+
+    async def restore(self) -> None:
+        if sql := self._notes.pop(_RESTORING, None):
+            await self.run(sql)
 
     @property
     def is_in_callers_transaction(self) -> bool:
@@ -97,7 +153,8 @@ class Connection:
         # With `autocommit=True`, sqlite3's own `commit` and `rollback` do nothing, so the statement is sent.
         if self.dialect == "sqlite" and getattr(self.driver, "autocommit", None) is True and self.driver.in_transaction:
             await self.run(how)
-        await self._result(getattr(self.raw, how)())
+        with self._within_time_limit():
+            await self._result(getattr(self.raw, how)())
 
     async def close(self) -> None:
         await self._result(self.raw.close())
@@ -124,8 +181,11 @@ class Connection:
 
     def is_broken(self, error: BaseException) -> bool:
         """Whether the server or the network ended the connection, as opposed to the user's closing it."""
+        return isinstance(error, Unanswered) or self._is_lost(error)
+
+    def _is_lost(self, error: BaseException) -> bool:
         if self.dialect == "mysql":
-            return any(_code(cause) in (1053, 1927, 2006, 2013) for cause in _causes(error))
+            return not {"1053", "1927", "2006", "2013", "4031"}.isdisjoint(codes(error))
         return bool(getattr(self.raw, "broken", False)) or getattr(self.raw, "closed", 0) == 2
 
 
@@ -157,7 +217,7 @@ class _Alchemy(Connection):
         self.dialect = self._connection.dialect.name.replace("mariadb", "mysql")
         self.driver = getattr(self._connection, "sync_connection", self._connection).connection.driver_connection
 
-    async def run(self, sql: str) -> tuple[int, Rows]:
+    async def _run(self, sql: str) -> tuple[int, Rows]:
         # The session's connection changes if the user ends its transaction.
         connection = await self._result(self.raw.connection()) if self._is_session else self.raw
         result = await self._result(connection.exec_driver_sql(sql, execution_options={"no_parameters": True}))
@@ -190,8 +250,29 @@ class _Alchemy(Connection):
         bind = getattr(self.raw, "bind", None)
         return bind is not None and hasattr(bind, "in_transaction") and bool(bind.in_transaction())
 
-    def is_broken(self, error: BaseException) -> bool:
-        return any(getattr(cause, "connection_invalidated", False) for cause in _causes(error))
+    def restore_later(self, sql: str) -> None:
+        from sqlalchemy import event
+
+        # A session gives its connection back to the pool as it commits, so the pool has to run the statement.
+        connection = getattr(self._connection, "sync_connection", self._connection)
+        if not event.contains(connection.engine, "reset", _restore_pooled):
+            event.listen(connection.engine, "reset", _restore_pooled)
+        self._notes = connection.info
+        super().restore_later(sql)
+
+    async def restore(self) -> None:
+        if not self._connection.closed and _RESTORING in self._notes:
+            await super().restore()
+            await self.rollback()
+
+    def _is_lost(self, error: BaseException) -> bool:
+        return any(getattr(cause, "connection_invalidated", False) for cause in causes(error))
+
+
+def _restore_pooled(connection: Any, record: Any, state: Any = None) -> None:
+    if sql := record and record.info.pop(_RESTORING, None):
+        with contextlib.closing(connection.cursor()) as cursor:
+            cursor.execute(sql)
 
 
 def looks_like_connection(raw: Any) -> bool:
@@ -211,22 +292,3 @@ def adapt(raw: Any, waiter: Waiter, what: str) -> Connection:
 
 def needs_loop(connection: Connection, waiter: Waiter) -> bool:
     return connection.is_async and not isinstance(waiter, LoopWaiter)
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(10):
-        if error is None:
-            return
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _code(error: BaseException) -> Any:
-    if type(error).__module__.partition(".")[0] in ("pymysql", "MySQLdb"):
-        return error.args[0] if error.args else None
-    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
-
-
-def is_conflict(error: BaseException) -> bool:
-    """Whether the database rolled the transaction back because of another, and asks for it to be run again."""
-    return any(_code(cause) in _CONFLICTS or "database is locked" in str(cause) for cause in _causes(error))

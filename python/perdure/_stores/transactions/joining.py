@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ... import _core
 from ..._base.errors import PerdureError, StoreError, TransactionError
 from ..._bridge import Waiter
-from .checks import check_kind, execute, wrong_database
+from .checks import check_kind, execute, read_entries, wrong_database
 from .connections import Connection, adapt, in_use, needs_loop
 
 _SAVEPOINT = "SAVEPOINT perdure_join"
@@ -30,15 +30,18 @@ async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.
         raise TransactionError("tx= is async; await astart, acomplete or asend instead")
     try:
         await connection.prepare()
-        if in_use.get(id(connection.driver)) == run_id:
+        if (use := in_use.get(id(connection.driver))) and use.run_id == run_id:
             raise TransactionError(
                 f"tx=ctx.tx cannot act on the agent's own run, {run_id!r}; use a later step for that"
             )
         await check_kind(connection, external, store.name, "tx=")
         await _set_savepoint(connection)
         try:
-            await _find_tables(waiter, connection, store)
-            snapshot = await _act(waiter, connection, store, run_id, action)
+            # A step's connection has been checked already, and must not wait for one of the store's.
+            is_steps = bool(use and use.external.is_of_same_store(external))
+            if not is_steps:
+                await _find_tables(waiter, connection, store)
+            snapshot = await _act(waiter, connection, store, run_id, action, is_steps)
         except Exception:
             with contextlib.suppress(Exception):  # The database may have rolled everything back.
                 await connection.run(f"ROLLBACK TO {_SAVEPOINT}")
@@ -85,15 +88,14 @@ async def _find_tables(waiter: Waiter, connection: Connection, store: JoinedStor
 
 
 async def _act(
-    waiter: Waiter, connection: Connection, store: JoinedStore, run_id: str, action: _core.Action
+    waiter: Waiter, connection: Connection, store: JoinedStore, run_id: str, action: _core.Action, is_steps: bool
 ) -> _core.Snapshot:
     external = store.external
     for _ in range(_TRIES):
         # Both connections are read: the caller's snapshot may be old, and only it shows the caller's own writes.
-        entries = [] if external.dialect == "sqlite" else await waiter.call(store.client.load, run_id, 0)
-        _, rows = await connection.run(external.entries_query(run_id, len(entries)))
-        for _, part, body in sorted(rows, key=lambda row: row[:2]):
-            entries.append(entries.pop() + bytes(body) if part else bytes(body))
+        load: Any = (external.load_if_quick, run_id) if is_steps else (store.client.load, run_id, 0)
+        entries = [] if external.dialect == "sqlite" else await waiter.call(*load)
+        entries += await read_entries(connection, external.entries_query(run_id, len(entries)))
         snapshot, statements = external.act(run_id, action, entries)
         if not statements or await execute(connection, statements):
             return snapshot

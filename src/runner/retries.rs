@@ -1,0 +1,71 @@
+//! For how long a failed request to the store is repeated.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::host::{Host, Stopper};
+use crate::{
+    error::{Error, Result},
+    journal::Name,
+};
+
+/// How long a call that owns no run retries an unavailable store.
+pub const SHORT_RETRY_DEADLINE: Duration = Duration::from_secs(2);
+/// It is short enough for an owner to write before a worker takes its run over at the end of an outage.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// Retries `attempt` with growing pauses while the store is unavailable, for at most `retry_deadline`.
+pub async fn retry<T, F: Future<Output = Result<T>>>(
+    retry_deadline: Duration,
+    attempt: impl FnMut() -> F,
+) -> Result<T> {
+    retry_while(attempt, |error, next_try| error.is_transient() && next_try < retry_deadline).await
+}
+
+/// Retries `attempt` for as long as `may_retry` agrees. That gets the error, and the time from the first try to the next.
+async fn retry_while<T, F: Future<Output = Result<T>>>(
+    mut attempt: impl FnMut() -> F,
+    mut may_retry: impl FnMut(&Error, Duration) -> bool,
+) -> Result<T> {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(10));
+    loop {
+        match attempt().await {
+            Err(error) if may_retry(&error, began.elapsed() + pause) => tokio::time::sleep(pause).await,
+            outcome => return outcome,
+        }
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+/// How an owner retries. Giving up loses the results that it has not recorded.
+pub(super) struct OwnerRetries {
+    pub run_id: Name,
+    /// How long it retries transient errors. Without a limit it retries permanent ones too, since someone may mend them.
+    pub limit: Option<Duration>,
+    pub host: Arc<dyn Host>,
+    pub stopper: Stopper,
+}
+
+impl OwnerRetries {
+    /// Retries `attempt`, which must fail only when the store does. `is_hopeless` can end the retries early.
+    pub async fn run<T, F: Future<Output = Result<T>>>(
+        &self,
+        attempt: impl FnMut() -> F,
+        is_hopeless: impl Fn(&Error, Duration) -> bool,
+    ) -> Result<T> {
+        let mut is_reported = false;
+        let may_retry = |error: &Error, next_try| {
+            let may_retry = match self.limit {
+                _ if is_hopeless(error, next_try) => false,
+                Some(limit) => error.is_transient() && next_try < limit,
+                None => error.is_transient() || (error.is_store_failure() && !self.stopper.is_stopping()),
+            };
+            if may_retry && next_try >= SHORT_RETRY_DEADLINE && !std::mem::replace(&mut is_reported, true) {
+                self.host.report_retry(&self.run_id, error);
+            }
+            may_retry
+        };
+        retry_while(attempt, may_retry).await
+    }
+}

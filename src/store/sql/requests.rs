@@ -1,0 +1,88 @@
+//! Turns a transaction's statements into requests, with the limits that let a server end it if this process freezes.
+
+use std::time::Duration;
+
+use crate::{database::Dialect, store::deadline::Deadline};
+
+/// Statements are sent together up to this size. It is less than one part of a large entry in hex.
+const REQUEST_SIZE: usize = 1 << 20;
+/// How long a write waits for a lock on PostgreSQL. MySQL's connections are opened with its shortest wait, a second.
+const LOCK_WAIT: Duration = Duration::from_millis(500);
+
+/// SQL for one round trip, and how long to wait for its answer.
+pub struct Request {
+    pub sql: String,
+    pub limit: Duration,
+}
+
+/// The requests of one try, and how many statements come before the caller's own.
+pub struct Requests<'a> {
+    pub skipped: usize,
+    pub requests: Box<dyn Iterator<Item = Request> + Send + 'a>,
+}
+
+impl<'a> Requests<'a> {
+    pub fn read(dialect: Dialect, sql: &str, deadline: Deadline) -> Self {
+        let limit = deadline.for_bytes(sql.len());
+        // PostgreSQL would let a query wait for a lock long after its client has given up, and the tries would pile up.
+        let sql = match dialect {
+            Dialect::Postgres => format!("SET LOCAL lock_timeout = {};{sql}", (limit * 2).as_millis()),
+            Dialect::Sqlite | Dialect::MySql => sql.into(),
+        };
+        Self { skipped: 0, requests: Box::new(std::iter::once(Request { sql, limit })) }
+    }
+
+    pub fn transaction(dialect: Dialect, statements: &'a [String], deadline: Deadline) -> Self {
+        let size: usize = statements.iter().map(String::len).sum();
+        let (before, after) = enclosing_statements(dialect, statements.len(), size, deadline);
+        let (skipped, mut rest) = (before.len(), statements.iter().peekable());
+        let mut sql = before.into_iter().map(|statement| statement + ";").collect::<String>();
+        let requests = std::iter::from_fn(move || {
+            rest.peek()?;
+            while let Some(statement) = rest.next_if(|_| sql.len() < REQUEST_SIZE) {
+                sql.extend([statement, ";"]);
+            }
+            // The commit has to sync everything that was sent.
+            let is_last = rest.peek().is_none();
+            let limit = deadline.for_bytes(if is_last { size } else { sql.len() });
+            match after.filter(|_| is_last) {
+                Some(after) => sql.push_str(after),
+                None => drop(sql.pop()),
+            }
+            Some(Request { sql: std::mem::take(&mut sql), limit })
+        });
+        Self { skipped, requests: Box::new(requests) }
+    }
+}
+
+/// Returns the statements that begin a transaction of `count` statements and `size` bytes, and those that end it.
+fn enclosing_statements(
+    dialect: Dialect,
+    count: usize,
+    size: usize,
+    deadline: Deadline,
+) -> (Vec<String>, Option<&'static str>) {
+    let (begin, is_long) = (dialect.begin().to_owned(), size >= REQUEST_SIZE);
+    // The server waits longer than this process does, so that a slow link leads to a longer deadline and not to an error.
+    let idle = deadline.for_bytes(size.min(REQUEST_SIZE * 3)).mul_f32(1.25);
+    // The server may still hold the locks of the try that went silent.
+    let lock_wait = if is_long && !deadline.is_first() { idle } else { LOCK_WAIT };
+    match dialect {
+        // PostgreSQL needs its isolation level stated, even for one statement. It drops its locks at an error.
+        Dialect::Postgres => {
+            let locks = format!("SET LOCAL lock_timeout = {}", lock_wait.as_millis());
+            let idle = is_long.then(|| format!("SET LOCAL idle_in_transaction_session_timeout = {}", idle.as_millis()));
+            ([begin, locks].into_iter().chain(idle).collect(), Some("COMMIT"))
+        }
+        _ if count == 1 => (Vec::new(), None),
+        Dialect::Sqlite => (vec![begin], Some("COMMIT")),
+        // MySQL keeps a transaction open after an error, so even a short one needs the limits.
+        Dialect::MySql => {
+            let [idle, lock_wait] = [idle, lock_wait].map(|time| time.as_secs_f64().ceil());
+            let limits =
+                format!("SET wait_timeout = {idle}, net_read_timeout = {idle}, innodb_lock_wait_timeout = {lock_wait}");
+            let end = "COMMIT; SET wait_timeout = DEFAULT, net_read_timeout = DEFAULT, innodb_lock_wait_timeout = 1";
+            (vec![limits, begin], Some(end))
+        }
+    }
+}
