@@ -6,7 +6,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 # The tests start thousands of Python processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format develop test-upgrade test-pythons test-install test-models bench-retriever bench soak
+.PHONY: demo test lint format develop install-mysql test-upgrade test-pythons test-install test-models bench-retriever bench soak
 
 demo: $(VIRTUAL_ENV)
 	pip install --quiet 'maturin>=1.9.4,<2'
@@ -55,6 +55,9 @@ format: $(VIRTUAL_ENV)
 develop: $(VIRTUAL_ENV)
 	pip install --quiet --group dev
 	maturin develop --quiet
+
+install-mysql:
+	scripts/install-mysql
 
 # Runs the clients, the retriever and the agents against a real, small model.
 test-models: export PERDURE_MODEL_SERVER ?= ../shared/tools/local-model/serve

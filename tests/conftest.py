@@ -36,6 +36,11 @@ def mariadb():
 
 
 @pytest.fixture(scope="session")
+def mysql():
+    yield from serve(servers.MySQL)
+
+
+@pytest.fixture(scope="session")
 def pgbouncer(postgres):
     yield from serve(servers.PgBouncer, postgres=postgres)
 

@@ -57,5 +57,6 @@ def throwaway_databases(kind):
         if kind == "sqlite":
             yield lambda: f"sqlite:///{stack.enter_context(TemporaryDirectory())}/database.db"
         else:
-            server = stack.enter_context({"postgres": servers.Postgres, "mariadb": servers.MariaDB}[kind]())
+            kinds = {"postgres": servers.Postgres, "mariadb": servers.MariaDB, "mysql": servers.MySQL}
+            server = stack.enter_context(kinds[kind]())
             yield lambda: stack.enter_context(server.database())

@@ -1,8 +1,9 @@
-"""Throw-away PostgreSQL, MariaDB, PgBouncer and Redis servers on loopback, from Debian's packages.
+"""Throw-away PostgreSQL, MariaDB, MySQL, PgBouncer and Redis servers on loopback.
 
     scripts/with-servers COMMAND...
 
-runs the command with PERDURE_TEST_POSTGRES and so on set to the ports of those that are installed.
+runs the command with PERDURE_TEST_POSTGRES and so on set to the ports of those that are installed. MySQL is the
+program that MYSQLD names, or else the one from `make install-mysql`. The others come from Debian's packages.
 """
 
 import glob
@@ -16,10 +17,13 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import ClassVar
 from uuid import uuid4
 
 # PostgreSQL and PgBouncer refuse to run as root.
 ACCOUNT = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
+# The Makefile has the same default.
+CACHE = Path(os.environ.get("CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "perdure")
 
 
 def find(program):
@@ -37,6 +41,7 @@ class Server:
     """With `attach`, stands for one that `with-servers` has started."""
 
     program: str
+    account = ACCOUNT
     stop_signal = signal.SIGTERM
 
     def __init__(self, attach=None):
@@ -68,8 +73,8 @@ class Server:
         self.stop()
         shutil.rmtree(self.folder)
 
-    def run(self, program, *arguments):
-        subprocess.run([find(program), *arguments], cwd=self.folder, check=True, capture_output=True, **ACCOUNT)
+    def run(self, program, *arguments, account=ACCOUNT):
+        subprocess.run([find(program), *arguments], cwd=self.folder, check=True, capture_output=True, **account)
 
     def make_certificates(self):
         request = ["req", "-x509", "-nodes", "-days", "2", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
@@ -85,7 +90,7 @@ class Server:
         with (self.folder / "log").open("ab") as log:
             command = [find(self.program), *map(str, self.arguments())]
             self.process = subprocess.Popen(
-                command, cwd=self.folder, stdout=log, stderr=log, start_new_session=True, **ACCOUNT
+                command, cwd=self.folder, stdout=log, stderr=log, start_new_session=True, **self.account
             )
         deadline = time.monotonic() + 60
         while True:
@@ -174,16 +179,13 @@ class Standby(Postgres):
         return [*super().arguments(), "--ssl=off"]
 
 
-class MariaDB(SqlServer):
-    program = "mariadbd"
+class MySqlFamily(SqlServer):
+    """What MySQL and MariaDB have in common."""
+
     stop_signal = signal.SIGKILL
 
-    def prepare(self):
-        self.make_certificates()
-        self.run("mariadb-install-db", *self.storage(), "--auth-root-authentication-method=normal", "--skip-test-db")
-
     def storage(self):
-        return ["--no-defaults", f"--datadir={self.folder}/data", f"--tmpdir={self.folder}", "--skip-name-resolve"]
+        return ["--no-defaults", f"--datadir={self.folder}/data", f"--tmpdir={self.folder}"]
 
     def arguments(self):
         files = [f"--ssl-cert={self.folder}/server.crt", f"--ssl-key={self.folder}/server.key"]
@@ -200,10 +202,49 @@ class MariaDB(SqlServer):
         return pymysql.connect(host="127.0.0.1", port=self.port, user="root", database=database, **options)
 
     def drop(self, name):
+        import pymysql
+
         # An open transaction would hold the drop up.
         for (client,) in self.execute(f"select id from information_schema.processlist where db = '{name}'"):
-            self.execute(f"begin not atomic declare continue handler for 1094 begin end; kill {client}; end")
+            try:
+                self.execute(f"kill {client}")
+            except pymysql.MySQLError as error:
+                if error.args[0] != pymysql.constants.ER.NO_SUCH_THREAD:
+                    raise
         self.execute(f"drop database {name}")
+
+
+class MariaDB(MySqlFamily):
+    program = "mariadbd"
+
+    def prepare(self):
+        self.make_certificates()
+        self.run("mariadb-install-db", *self.storage(), "--auth-root-authentication-method=normal", "--skip-test-db")
+
+    def storage(self):
+        return [*super().storage(), "--skip-name-resolve"]
+
+
+class MySQL(MySqlFamily):
+    """MySQL's own server. It is never sought on the PATH, where Debian's `mysqld` is a link to MariaDB."""
+
+    program = os.path.abspath(os.environ.get("MYSQLD") or CACHE / "mysql/bin/mysqld")
+    # The server changes its account itself, once it is loaded, because `nobody` may not read root's cache.
+    # It may then log that it cannot load a component, which it works without.
+    account: ClassVar = {}
+
+    def prepare(self):
+        if b"MariaDB" in subprocess.check_output([self.program, "--version"]):
+            raise RuntimeError(f"{self.program} is MariaDB. Set MYSQLD to the path of MySQL's own server.")
+        self.make_certificates()
+        self.run(self.program, *self.storage(), "--initialize-insecure", account=self.account)
+
+    def storage(self):
+        return [*super().storage(), *([f"--user={ACCOUNT['user']}"] if ACCOUNT else [])]
+
+    def arguments(self):
+        # The X protocol would listen on a fixed port.
+        return [*super().arguments(), "--mysqlx=off"]
 
 
 class PgBouncer(Server):
@@ -211,13 +252,14 @@ class PgBouncer(Server):
 
     program = "pgbouncer"
     postgres: Postgres
+    pool_size = 4
 
     def prepare(self):
         (self.folder / "users").write_text('"postgres" ""\n')
         (self.folder / "pgbouncer.ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={self.postgres.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
-            "auth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 4\n"
+            f"auth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = {self.pool_size}\n"
             "max_client_conn = 500\nserver_round_robin = 1\n"
         )
 
@@ -242,7 +284,7 @@ def main(command):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with ExitStack() as stack:
         started = {}
-        for kind in (Postgres, MariaDB, PgBouncer, Redis):
+        for kind in (Postgres, MariaDB, MySQL, PgBouncer, Redis):
             if not find(kind.program) or (kind is PgBouncer and Postgres not in started):
                 print(f"{kind.program} is not installed, so its tests are skipped", file=sys.stderr)
                 continue
