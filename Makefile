@@ -6,7 +6,8 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 # The tests start thousands of Python processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format develop install-mysql test-upgrade test-pythons test-install test-models bench-retriever bench soak
+.PHONY: demo test lint format develop install-mysql test-upgrade test-pythons test-install test-models bench-retriever bench
+.PHONY: soak soak-simulation soak-storm
 
 demo: $(VIRTUAL_ENV)
 	pip install --quiet 'maturin>=1.9.4,<2'
@@ -64,8 +65,14 @@ test-models: export PERDURE_MODEL_SERVER ?= ../shared/tools/local-model/serve
 test-models: develop
 	scripts/with-local-model pytest tests/models/test_local_*.py
 
-soak:
+soak: soak-simulation soak-storm
+
+soak-simulation:
 	PERDURE_SCHEDULES=100000 cargo test --lib --config profile.dev.package.perdure.opt-level=2 the_promises_hold
+
+# Workers are killed 1,000 times on each database. STORM takes options, such as `--targets mysql --seed 7` or `--help`.
+soak-storm: develop
+	PYTHONPATH=tests python -m storm $(STORM)
 
 # A release build beside the peers, in an environment of its own.
 bench: BENCH := $(CACHE)/bench-venv

@@ -253,6 +253,7 @@ class PgBouncer(Server):
     program = "pgbouncer"
     postgres: Postgres
     pool_size = 4
+    settings: ClassVar = {}
 
     def prepare(self):
         (self.folder / "users").write_text('"postgres" ""\n')
@@ -261,6 +262,7 @@ class PgBouncer(Server):
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
             f"auth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = {self.pool_size}\n"
             "max_client_conn = 500\nserver_round_robin = 1\n"
+            + "".join(f"{name} = {value}\n" for name, value in self.settings.items())
         )
 
     def arguments(self):
