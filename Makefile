@@ -71,7 +71,10 @@ soak-simulation:
 	PERDURE_SCHEDULES=100000 cargo test --lib --config profile.dev.package.perdure.opt-level=2 the_promises_hold
 
 # Workers are killed 1,000 times on each database. STORM takes options, such as `--targets mysql --seed 7` or `--help`.
-soak-storm: develop
+# It uses a release build, since a debug build spends most of the storm on decoding the large results.
+soak-storm: $(VIRTUAL_ENV)
+	pip install --quiet --group dev
+	maturin develop --quiet --release
 	PYTHONPATH=tests python -m storm $(STORM)
 
 # A release build beside the peers, in an environment of its own.

@@ -9,7 +9,7 @@ from support import databases
 
 _SESSIONS = {
     "postgresql": "select pid, state, wait_event, xact_start, left(query, 200) from pg_stat_activity"
-    " where datname = current_database() and state <> 'idle'",
+    " where datname = current_database() and state <> 'idle' and pid <> pg_backend_pid()",
     "mysql": "select trx_mysql_thread_id, trx_state, trx_started, left(trx_query, 200)"
     " from information_schema.innodb_trx",
 }
@@ -18,7 +18,7 @@ _SESSIONS = {
 def server_sessions(url):
     """The server's open transactions, which usually say why a run is stuck."""
     query = _SESSIONS.get(databases.dialect(url))
-    return [repr(row) for row in databases.execute(url, query)] if query else []
+    return [" ".join(map(str, row)) for row in databases.execute(url, query)] if query else []
 
 
 def _record(record):

@@ -53,7 +53,7 @@ class Proxy:
         plain = "?sslmode=disable" if url.startswith("postgresql") else "?ssl-mode=disabled"
         ports = [listener.getsockname()[1] for listener in self._listeners]
         self.url, self.tx_url = (url.replace(f":{self._server_port}/", f":{port}/") + plain for port in ports)
-        self._armed, self._stalled = [], []
+        self._armed, self._links = [], set()
 
     def serve(self):
         asyncio.run(self._serve())
@@ -82,10 +82,11 @@ class Proxy:
 
     async def _relay(self, may_stall, *client):
         link = Link(client, await asyncio.open_connection("127.0.0.1", self._server_port))
+        # A stalled link is kept for good, or the garbage collector would close its sockets.
+        self._links.add(link)
         await asyncio.gather(link.pass_requests(partial(self._fault_for, may_stall=may_stall)), link.pass_replies())
-        if link.is_stalled:
-            # The garbage collector would close its sockets.
-            self._stalled.append(link)
+        if not link.is_stalled:
+            self._links.remove(link)
 
 
 class Link:

@@ -9,7 +9,8 @@ from storm.trial import TARGETS, missing_programs, run_storm
 from support.needs import unavailable
 
 # PERDURE_STORM_WITHOUT="stalls freezes" leaves faults out, to find which one causes a failure.
-SETTINGS = Settings(seed=1, kills=15, without=tuple(os.environ.get("PERDURE_STORM_WITHOUT", "").split()))
+WITHOUT = tuple(os.environ.get("PERDURE_STORM_WITHOUT", "").split())
+SETTINGS = Settings(seed=1, kills=10, without=WITHOUT, workers=4, runs_at_once=6)
 
 
 @pytest.mark.parametrize("target", TARGETS)

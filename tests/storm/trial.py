@@ -65,7 +65,7 @@ def run_storm(target, url, settings):
             raise RuntimeError(f"{heading}\n{(folder / 'log').read_text()[-3000:]}")
     found = evidence.load(folder)
     if violations := audit(found, settings.lease):
-        lines = [f"  {rule}: {run or ''} {detail!s:.1500}" for rule, run, detail in violations[:20]]
+        lines = [f"  {rule}: {run or ''} {detail!s:.1000}" for rule, run, detail in violations[:20]]
         return Result(found, violations, "\n".join([heading, *lines]))
     shutil.rmtree(folder)
     return Result(found, [], "")
