@@ -71,7 +71,7 @@ soak-simulation:
 	PERDURE_SCHEDULES=100000 cargo test --lib --config profile.dev.package.perdure.opt-level=2 the_promises_hold
 
 # Workers are killed 1,000 times on each database. STORM takes options, such as `--targets mysql --seed 7` or `--help`.
-# It uses a release build, since a debug build spends most of the storm on decoding the large results.
+# It uses a release build, since a debug build is slow to read the large results.
 soak-storm: $(VIRTUAL_ENV)
 	pip install --quiet --group dev
 	maturin develop --quiet --release
