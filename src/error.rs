@@ -15,6 +15,9 @@ pub enum Error {
     /// A transient failure: another transaction holds a lock that the write needs.
     #[error("{0}")]
     Blocked(String),
+    /// A transient failure that usually takes a person to end, such as a full disk.
+    #[error("{0}")]
+    Exhausted(String),
     #[error("there is no run {0:?} in this store; store.runs() lists the ones it has")]
     NoSuchRun(String),
     #[error("{0}")]
@@ -51,7 +54,7 @@ pub enum Error {
 
 impl Error {
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::Blocked(_))
+        matches!(self, Self::Unavailable(_) | Self::Blocked(_) | Self::Exhausted(_))
     }
 
     pub fn is_store_failure(&self) -> bool {

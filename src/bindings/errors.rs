@@ -7,7 +7,7 @@ impl From<Error> for PyErr {
         let class = match error {
             Error::InvalidArgument(_) => "InvalidArgument",
             Error::InvalidWorkflow(_) => "InvalidWorkflow",
-            Error::Store(_) | Error::Unavailable(_) | Error::Blocked(_) => "StoreError",
+            Error::Store(_) | Error::Unavailable(_) | Error::Blocked(_) | Error::Exhausted(_) => "StoreError",
             Error::NoSuchRun(_) => "NoSuchRun",
             Error::RunConflict(_) => "RunConflict",
             Error::RunBusy(_) => "RunBusy",

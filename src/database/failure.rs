@@ -44,6 +44,7 @@ impl Address {
         match cause {
             None => Error::Store(message),
             Some(Cause::Locked) if !is_sqlite => Error::Blocked(message),
+            Some(Cause::DiskFull | Cause::Disk | Cause::Memory) => Error::Exhausted(message),
             Some(_) => Error::Unavailable(message),
         }
     }

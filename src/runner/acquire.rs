@@ -8,7 +8,7 @@ use super::{
     retries::OwnerRetries,
     saving::Saver,
     store_client::{Refusals, SHORT_RETRY_DEADLINE, retry},
-    suspects::Suspicion,
+    suspects::{Suspects, Suspicion},
 };
 use crate::{
     engine::{Audit, Plan},
@@ -36,7 +36,7 @@ pub enum Intent {
     Resume { accept_changes: bool },
     /// Continues the run as a worker. A run that has been recovered this often in a row without progress is failed.
     /// With `outlasts_outages`, its owner retries the store without a time limit.
-    Work { max_recoveries: u32, outlasts_outages: bool, suspicion: Option<Suspicion> },
+    Work { max_recoveries: u32, outlasts_outages: bool, suspects: Arc<Suspects> },
 }
 
 /// Marks its token as abandoned when it is dropped unsettled. The claim may then still stand in the store, and this
@@ -45,6 +45,7 @@ struct Claim<'a> {
     client: &'a StoreClient,
     token: u64,
     is_settled: bool,
+    suspicion: Option<Suspicion>,
 }
 
 impl Drop for Claim<'_> {
@@ -66,17 +67,16 @@ impl StoreClient {
         stopper: Stopper,
     ) -> Result<State> {
         let token = self.world.token();
-        let mut claim = Claim { client: self, token, is_settled: false };
-        let outcome = match self.claim(plan, run_id, &intent, &*host, token).await {
+        let mut claim = Claim { client: self, token, is_settled: false, suspicion: None };
+        let outcome = match self.claim(plan, run_id, &intent, &*host, &mut claim).await {
             Ok((journal, plan)) if journal.state.is_owned_by(token) => {
                 let _renewal = self.leases.keep(&self.store, self.lease, token);
                 let is_endless = matches!(intent, Intent::Work { outlasts_outages: true, .. });
                 let limit = (!is_endless).then(|| self.store.retry_deadline());
-                let retries =
-                    OwnerRetries { run_id: run_id.clone(), limit, host: host.clone(), stopper: stopper.clone() };
-                let suspicion = if let Intent::Work { suspicion, .. } = intent { suspicion } else { None };
+                let (run_id, lease) = (run_id.clone(), Duration::from_millis(self.lease as u64));
+                let retries = OwnerRetries { run_id, limit, lease, host: host.clone(), stopper: stopper.clone() };
                 let saver = Saver::new(self.clone(), journal, plan.clone(), token, retries);
-                RunExecutor::new(saver, plan, host, stopper, suspicion).run().await
+                RunExecutor::new(saver, plan, host, stopper, claim.suspicion.take()).run().await
             }
             other => other.map(|(journal, _)| journal.state),
         };
@@ -124,7 +124,7 @@ impl StoreClient {
         Record::Claimed { process: self.world.process(), lease: self.lease, retry }
     }
 
-    /// Claims the run for `token`, unless it has nothing to do. Returns its journal, and the plan with renames
+    /// Claims the run, unless it has nothing to do. Returns its journal, and the plan with renames
     /// resolved.
     async fn claim(
         &self,
@@ -132,8 +132,9 @@ impl StoreClient {
         run_id: &Name,
         intent: &Intent,
         host: &dyn Host,
-        token: u64,
+        claim: &mut Claim<'_>,
     ) -> Result<(Journal, Arc<Plan>)> {
+        let token = claim.token;
         let mut refusals = Refusals::default();
         // Most ids given to `run` are new, so the first entry is appended before the journal is read.
         let mut may_be_new = true;
@@ -166,6 +167,10 @@ impl StoreClient {
                 tokio::time::sleep(LAST_CHANCE.min(Duration::from_millis(lease / 2))).await;
                 has_waited = true;
                 continue;
+            }
+            claim.suspicion = None;
+            if let (Intent::Work { suspects, .. }, Some(_)) = (intent, &journal.state.owner) {
+                claim.suspicion = Some(suspects.admit(run_id, journal.state.recoveries)?);
             }
             let append = self.extend(&mut journal, token, records)?;
             if self.append(&append, SHORT_RETRY_DEADLINE).await? {

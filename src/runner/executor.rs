@@ -381,7 +381,9 @@ impl RunExecutor {
             HostMessage::AcquireCommitLock(request) => self.lock_requests.push_back(request),
             HostMessage::ReleaseCommitLock { number, committed, tests_store, settled } => {
                 self.lock_holder.take_if(|holder| *holder == number);
-                let Some(pending) = self.in_flight.get_mut(&number) else { return Ok(drop(settled.send(false))) };
+                let Some(pending) = self.in_flight.get_mut(&number) else {
+                    return Ok(settled.send(false).unwrap_or(()));
+                };
                 pending.settled = Some(settled);
                 match self.saver.has_offered(number) {
                     true if committed => self.saver.note_commit(number),

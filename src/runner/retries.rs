@@ -43,6 +43,8 @@ pub(super) struct OwnerRetries {
     pub run_id: Name,
     /// How long it retries transient errors. Without a limit it retries permanent ones too, since someone may mend them.
     pub limit: Option<Duration>,
+    /// An owner with a limit waits only this long for room on a full disk.
+    pub lease: Duration,
     pub host: Arc<dyn Host>,
     pub stopper: Stopper,
 }
@@ -58,6 +60,7 @@ impl OwnerRetries {
         let may_retry = |error: &Error, next_try| {
             let may_retry = match self.limit {
                 _ if is_hopeless(error, next_try) => false,
+                Some(_) if matches!(error, Error::Exhausted(_)) => next_try < self.lease,
                 Some(limit) => error.is_transient() && next_try < limit,
                 None => error.is_transient() || (error.is_store_failure() && !self.stopper.is_stopping()),
             };

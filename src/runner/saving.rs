@@ -186,7 +186,7 @@ impl Saver {
     /// An owner without a retry limit still gives up on an entry that the store has rejected for a whole lease, if the
     /// store accepts a heartbeat in its place. Otherwise that run would keep its place in the worker for ever.
     async fn append(&self, append: &Append) -> Result<bool> {
-        let (client, lease) = (&self.client, Duration::from_millis(self.client.lease as u64));
+        let (client, lease) = (&self.client, self.retries.lease);
         // A custom store's errors all count as transient, whatever their cause.
         let may_be_rejection = |error: &Error| {
             self.retries.limit.is_none()

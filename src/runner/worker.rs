@@ -12,7 +12,7 @@ use super::{
     Host, Intent, SHORT_RETRY_DEADLINE, Stopper, StoreClient,
     backoff::BackoffTable,
     search::{Depth, Found, Search},
-    suspects::{Suspects, Suspicion},
+    suspects::Suspects,
 };
 use crate::{
     engine::Plan,
@@ -46,8 +46,6 @@ pub struct Worker {
     tasks: JoinSet<(Candidate, Result<State>)>,
     running: HashSet<Name>,
     suspects: Arc<Suspects>,
-    /// The recoveries of each orphan that had to wait, by the token of its lost owner.
-    deferred: HashMap<u64, u32>,
     next_orphan_search: Instant,
     /// Ended leases are ignored until this time, so that live owners can renew theirs after an outage.
     leases_count_from: Instant,
@@ -89,7 +87,6 @@ impl Worker {
             tasks: JoinSet::new(),
             running: HashSet::new(),
             suspects: Suspects::new(limits.max_recoveries),
-            deferred: HashMap::new(),
             next_orphan_search: Instant::now(),
             leases_count_from: Instant::now(),
             runs_executed: 0,
@@ -147,7 +144,7 @@ impl Worker {
                 biased;
                 Some(ended) = self.tasks.join_next() => self.note_end(ended),
                 () = arrivals.next() => {}
-                () = suspects.cleared.notified(), if !self.deferred.is_empty() => self.next_orphan_search = Instant::now(),
+                () = suspects.cleared.notified() => self.next_orphan_search = Instant::now(),
                 () = stopper.stopping() => {}
                 () = tokio::time::sleep(pause) => {}
             }
@@ -177,8 +174,9 @@ impl Worker {
             if depth != Depth::Due {
                 self.next_orphan_search = Instant::now() + ORPHAN_POLL;
                 self.backoff.remove_expired();
+                self.suspects.forget_all_but(held.iter().map(|held| &held.run.id).collect());
             }
-            deferred_any = self.adopt(held).await;
+            deferred_any = self.adopt(held);
             due.retain(|run| self.may_take(run));
             self.backlog = due.into();
         }
@@ -190,7 +188,7 @@ impl Worker {
             }
             _ => self.backlog.drain(..free_slots.min(self.backlog.len())).collect(),
         };
-        chosen.into_iter().for_each(|run| self.start_run(run, None));
+        chosen.into_iter().for_each(|run| self.start_run(run));
         Ok(saw_any)
     }
 
@@ -203,8 +201,8 @@ impl Worker {
     }
 
     /// Starts the runs whose owners are lost. Returns whether it left one of them for later.
-    async fn adopt(&mut self, held: Vec<HeldRun>) -> bool {
-        let earlier = std::mem::take(&mut self.deferred);
+    fn adopt(&mut self, held: Vec<HeldRun>) -> bool {
+        let mut deferred_any = false;
         let leases_count = Instant::now() >= self.leases_count_from;
         for HeldRun { run, owner, lease_has_ended } in held {
             if !self.may_take(&run) || !((lease_has_ended && leases_count) || self.client.world.is_dead(&owner)) {
@@ -214,27 +212,22 @@ impl Worker {
                 self.next_orphan_search = Instant::now();
                 break;
             }
-            let recoveries = match earlier.get(&owner.token) {
-                Some(recoveries) => *recoveries,
-                // An error is ignored here, since executing the run reports it.
-                None => {
-                    let journal = self.client.find(&run.id, Duration::ZERO).await.unwrap_or_default();
-                    journal.map_or(0, |journal| journal.state.recoveries)
-                }
-            };
-            match self.suspects.admit(&run.id, recoveries) {
-                None => drop(self.deferred.insert(owner.token, recoveries)),
-                suspicion => self.start_run(run, suspicion),
+            match self.suspects.must_wait(&run.id) {
+                true => deferred_any = true,
+                false => self.start_run(run),
             }
         }
-        !self.deferred.is_empty()
+        deferred_any
     }
 
-    fn start_run(&mut self, run: Candidate, suspicion: Option<Suspicion>) {
+    fn start_run(&mut self, run: Candidate) {
         let (client, plan) = (self.client.clone(), self.plans[&run.kind].clone());
         let (host, stopper) = (self.host.clone(), self.stopper.clone());
-        let intent =
-            Intent::Work { max_recoveries: self.limits.max_recoveries, outlasts_outages: !self.until_idle, suspicion };
+        let intent = Intent::Work {
+            max_recoveries: self.limits.max_recoveries,
+            outlasts_outages: !self.until_idle,
+            suspects: self.suspects.clone(),
+        };
         self.running.insert(run.id.clone());
         self.tasks.spawn(async move {
             let outcome = catch_panic(client.drive(&plan, &run.id, intent, host, stopper)).await;
@@ -245,6 +238,9 @@ impl Worker {
     fn note_end(&mut self, ended: std::result::Result<(Candidate, Result<State>), tokio::task::JoinError>) {
         let (run, outcome) = ended.expect("the task catches its panics, and is never aborted");
         self.running.remove(&run.id);
+        if self.suspects.is_deferred(&run.id) && matches!(outcome, Err(Error::RunBusy(_))) {
+            return;
+        }
         self.runs_executed += u64::from(outcome.is_ok());
         if self.backoff.record_outcome(&run, outcome.as_ref().err()) {
             self.host.report(Some(run.id), outcome);

@@ -64,9 +64,13 @@ class Attempt:
         if isinstance(error, PerdureError):
             return "conflict" if isinstance(error, _MustRunAgain) else None
         if self._connection is None:
-            if type(error).__name__ not in ("OperationalError", "InterfaceError", "TooManyConnectionsError"):
-                return None
-            return "outage" if causes.is_connection_limit(error) else "unreachable"
+            return (
+                "outage"
+                if causes.is_connection_limit(error)
+                else "unreachable"
+                if causes.is_unreachable(error)
+                else None
+            )
         cause = self._database_cause(error)
         if isinstance(error, causes.Unanswered) and not self.has_entered_agent:
             # The check may have been queued in a pooler, or a pool may hold many dead connections.

@@ -49,5 +49,11 @@ def is_missing_table(error: BaseException) -> bool:
     return not _NO_TABLE.isdisjoint(codes(error))
 
 
+def is_unreachable(error: BaseException) -> bool:
+    """Whether an error while connecting comes from a driver or the network, and not from the user's code."""
+    names = {cls.__name__ for cls in type(error).__mro__}
+    return not names.isdisjoint(("OperationalError", "InterfaceError", "ConnectionError", "TimeoutError"))
+
+
 def is_connection_limit(error: BaseException) -> bool:
     return any(words in str(error).lower() for words in _CONNECTION_LIMITS)
