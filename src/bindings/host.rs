@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     engine::Plan,
-    error::Result,
+    error::{Error, Result},
     journal::{Name, State},
     runner::{ExecutionContext, Host, LifecycleEvent, SchemaMismatch, Task},
     value::Blob,
@@ -65,6 +65,10 @@ impl Host for PyHost {
         self.channel.post(self.job, Message::with(Report { run_id, outcome }));
     }
 
+    fn report_retry(&self, run_id: &Name, error: &Error) {
+        self.channel.post(self.job, Message::with(Retrying(run_id.clone(), error.to_string())));
+    }
+
     async fn schema_mismatches(
         &self,
         plan: &Plan,
@@ -97,5 +101,14 @@ impl Payload for Report {
             Err(error) => PyErr::from(error).into_value(py).into_any(),
         };
         Ok((intern!(py, "on_report"), (self.run_id.as_deref(), outcome).into_py_any(py)?))
+    }
+}
+
+/// The arguments of [`Host::report_retry`].
+struct Retrying(Name, String);
+
+impl Payload for Retrying {
+    fn into_python(self: Box<Self>, py: Python<'_>) -> PyResult<Converted<'_>> {
+        Ok((intern!(py, "on_retry"), (&*self.0, self.1).into_py_any(py)?))
     }
 }

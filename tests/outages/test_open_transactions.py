@@ -1,0 +1,168 @@
+"""Transactions that a frozen owner, or a silent connection, leaves open on the server."""
+
+import os
+import signal
+import threading
+from contextlib import closing, contextmanager
+
+import pytest
+import sqlalchemy
+from sqlalchemy import orm
+
+from outages.shop import SELL, in_background, sell, sold
+from perdure import Retry, SqlStore, Worker, Workflow, agent
+from support.databases import alchemy_url, connect, dialect
+from support.processes import PATIENCE, Child, say
+from transactions.shop import Shop
+
+LEASE = 2
+
+
+def freeze():
+    say("frozen")
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def orders(url, freezes=None):
+    def open_connection():
+        connection = connect(url)
+        if freezes == "at commit" and sold(url):
+            connection.__class__ = type("Freezing", (type(connection),), {"commit": lambda _: freeze()})
+        return connection
+
+    def ship(ctx):
+        sell(ctx)
+        if freezes == "in the agent":
+            freeze()
+
+    def refund(result, ctx):
+        ctx.tx.cursor().execute("update stock set sold = sold - 1 where id = 1")
+
+    steps = agent(sell, compensate=refund, transaction=open_connection), agent(ship, transaction=open_connection)
+    return Workflow("orders", *steps, store=SqlStore(url, lease=LEASE))
+
+
+def frozen_owner(url, freezes):
+    orders(url, freezes).run(run_id="r")
+
+
+@pytest.mark.parametrize("freezes", ["in the agent", "at commit"])
+@pytest.mark.parametrize("cancels", [False, True], ids=["takeover", "cancel"])
+def test_a_frozen_owner_blocks_nothing(url, freezes, cancels):
+    workflow = orders(url)
+    with Child(frozen_owner, url, freezes) as owner:
+        owner.expect("frozen")
+        run = workflow.store.cancel("r") if cancels else workflow.store.get("r")
+        with Worker(workflow.store, workflow):
+            assert (run.wait(PATIENCE).status, sold(url)) == (("cancelled", 0) if cancels else ("completed", 2))
+
+
+def large_result(url):
+    Workflow("large", agent(lambda: os.urandom(4 << 20), name="step"), store=SqlStore(url, lease=LEASE)).run(run_id="r")
+
+
+def test_an_owner_that_vanishes_in_a_large_write_blocks_nothing(url, proxy):
+    sent = []
+
+    def on_request(link, data):
+        sent.append(len(data))
+        link.is_silent = sum(sent) > 3 << 20
+
+    proxy.on_request = on_request
+    with Child(large_result, proxy.url):
+        assert proxy.swallowed.wait(PATIENCE)
+    workflow = Workflow("large", agent(lambda: "again", name="step"), store=SqlStore(url, lease=LEASE))
+    with Worker(workflow.store, workflow):
+        assert workflow.store.get("r").wait(PATIENCE).output == "again"
+
+
+MOMENTS = {
+    "check": (b"perdure_runs", False, 1),
+    "checkpoint": (b"perdure_entries", False, 2),
+    "commit": (b"COMMIT", False, 2),
+    "reply to commit": (b"COMMIT", True, 1),
+}
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.parametrize(
+    ("url", "driver"),
+    [("postgres", "dbapi"), ("postgres", "async-dbapi"), ("mariadb", "async-session"), ("mysql", "session")],
+    indirect=["url"],
+)
+def test_the_agents_connection_goes_silent(url, proxy, driver, moment):
+    (text, delivered, expected_entries), entries = MOMENTS[moment], []
+    shop = Shop(proxy.url.partition("?")[0] if dialect(url) == "mysql" else proxy.url, driver)
+    if dialect(url) == "mysql" and driver == "session":
+        shop.open = orm.sessionmaker(sqlalchemy.create_engine(alchemy_url(shop.url) + "?ssl_disabled=true"))
+    proxy.silence_at(text, delivered=delivered)
+
+    def step(ctx):
+        entries.append(ctx.attempt)
+        return shop.sql(ctx.tx, SELL)
+
+    async def step_async(ctx):
+        await step(ctx)
+
+    seller = agent(step_async if shop.is_async else lambda ctx: step(ctx) and None, transaction=shop.open)
+    run = in_background(Workflow("w", seller, store=SqlStore(url, lease=LEASE)).run).result(PATIENCE)
+    assert proxy.swallowed.is_set()
+    assert (run.status, sold(url), entries) == ("completed", 1, [1] * expected_entries)
+
+
+def test_an_attempt_ends_the_transaction_of_one_that_timed_out(url):
+    test_is_over = threading.Event()
+
+    def step(ctx):
+        sell(ctx)
+        if ctx.attempt == 1:
+            test_is_over.wait()
+
+    seller = agent(step, transaction=lambda: connect(url), timeout=1, retry=Retry(attempts=5, backoff=0))
+    try:
+        assert Workflow("w", seller, store=SqlStore(url)).run().status == "completed"
+        assert sold(url) == 1
+    finally:
+        test_is_over.set()
+
+
+@pytest.mark.parametrize("url", ["mariadb", "mysql"], indirect=True)
+@pytest.mark.parametrize("opener", ["session", "connect", "raw_connection"])
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_pooled_mysql_connection_goes_back_as_it_came(url, opener, fails):
+    arguments = {"init_command": "set wait_timeout = 1234, net_read_timeout = 77"}
+    engine = sqlalchemy.create_engine(alchemy_url(url), pool_size=1, max_overflow=0, connect_args=arguments)
+    state = "select connection_id(), @@wait_timeout, @@net_read_timeout, release_all_locks()"
+
+    def read_state():
+        with closing(engine.connect()) as connection:
+            return tuple(connection.exec_driver_sql(state).one())
+
+    @contextmanager
+    def borrow():
+        with closing(engine.raw_connection()) as pooled:
+            yield pooled.driver_connection
+
+    before = read_state()
+    factory = {"session": orm.sessionmaker(engine), "connect": engine.connect, "raw_connection": borrow}[opener]
+    step = agent(lambda: 1 / (not fails), transaction=factory, on_error=lambda error: None)
+    Workflow("w", step, store=SqlStore(url)).run()
+    assert read_state() == before == (before[0], 1234, 77, 0)
+    engine.dispose()
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_a_passing_error_in_the_check_is_retried(url, caplog):
+    store, locker, opened = SqlStore(url), connect(url), []
+
+    def open_connection():
+        opened.append(1)
+        if len(opened) == 1:
+            locker.execute("lock table perdure_runs")
+        connection = connect(url + "?options=-c%20lock_timeout%3D50")
+        connection.close = lambda: locker.close() or type(connection).close(connection)
+        return connection
+
+    run = Workflow("w", agent(sell, transaction=open_connection), store=store).run()
+    assert ([record.status for record in run.history], sold(url), len(opened)) == (["completed"], 1, 2)
+    assert "lock timeout" in caplog.text and "does not reach" not in caplog.text
