@@ -173,7 +173,9 @@ impl PyStoreClient {
     ) -> PyResult<()> {
         let (client, filter) = (self.client.clone(), Filter { after: after.map(Nonce), ..parse(filter)? });
         job.run(async move {
-            Ok(client.runs(filter, limit.unwrap_or(usize::MAX)).await?.into_iter().map(Snapshot).collect::<Vec<_>>())
+            let mut skipped = Default::default();
+            let runs = client.runs(filter, limit.unwrap_or(usize::MAX), &mut skipped).await?;
+            Ok((runs.into_iter().map(Snapshot).collect::<Vec<_>>(), Vec::from(skipped)))
         });
         Ok(())
     }
@@ -187,22 +189,32 @@ impl PyStoreClient {
     ) -> PyResult<()> {
         let (client, filter, after) =
             (self.client.clone(), parse(filter)?, after.map(|(nonce, number)| (Nonce(nonce), number)));
-        job.start(async move { client.pending(filter, after, limit.unwrap_or(usize::MAX)).await }, |py, questions| {
+        let list = async move {
+            let mut skipped = Default::default();
+            Ok((client.pending(filter, after, limit.unwrap_or(usize::MAX), &mut skipped).await?, Vec::from(skipped)))
+        };
+        job.start(list, |py, (questions, skipped)| {
             let questions = questions.iter().map(|(start, nonce, asked)| question(py, start, *nonce, asked));
-            questions.collect::<PyResult<Vec<_>>>()?.into_py_any(py)
+            (questions.collect::<PyResult<Vec<_>>>()?, skipped).into_py_any(py)
         });
         Ok(())
     }
 
     fn prune(&self, job: &Job, filter: &Bound<'_, PyAny>, age: Millis, dry_run: bool) -> PyResult<()> {
         let (client, filter) = (self.client.clone(), self.older_than(filter, age)?);
-        job.run(job.abandonable(async move { client.prune(filter, dry_run).await }));
+        job.run(job.abandonable(async move {
+            let mut skipped = Default::default();
+            Ok((client.prune(filter, dry_run, &mut skipped).await?, Vec::from(skipped)))
+        }));
         Ok(())
     }
 
     fn prune_conversations(&self, job: &Job, filter: &Bound<'_, PyAny>, age: Millis, dry_run: bool) -> PyResult<()> {
         let (client, filter) = (self.client.clone(), self.older_than(filter, age)?);
-        job.run(job.abandonable(async move { client.prune_conversations(filter, dry_run).await }));
+        job.run(job.abandonable(async move {
+            let mut skipped = Default::default();
+            Ok((client.prune_conversations(filter, dry_run, &mut skipped).await?, Vec::from(skipped)))
+        }));
         Ok(())
     }
 

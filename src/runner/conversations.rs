@@ -8,7 +8,10 @@ use std::collections::HashMap;
 
 use minicbor::{Decode, Encode};
 
-use super::{StoreClient, listing::PAGE};
+use super::{
+    StoreClient,
+    listing::{PAGE, Skipped},
+};
 use crate::{
     error::Result,
     journal::{CONVERSATION, Millis, Name, Record, State, check_labels},
@@ -57,30 +60,39 @@ impl Participant {
     }
 }
 
-/// Stored runs by their conversation's id, each with the time of its last change.
-type RunsByConversation = HashMap<String, Vec<(Participant, Millis)>>;
+/// The stored runs that one search has found.
+struct ConversationRuns {
+    /// The runs by their conversation's id, each with the time of its last change.
+    by_conversation: HashMap<String, Vec<(Participant, Millis)>>,
+    has_unreadable: bool,
+}
 
 impl StoreClient {
     /// Deletes the conversations that `filter.ids` and `filter.updated_before` select, if one of their runs matches the
     /// filter's workflows and labels and none contradicts them.
     ///
-    /// Returns how many it deleted, and how many it kept because they are shared or none of their runs is known.
-    pub async fn prune_conversations(&self, filter: Filter, dry_run: bool) -> Result<(u64, u64)> {
+    /// Returns how many it deleted, and how many it kept because they are shared or their runs are not known.
+    pub async fn prune_conversations(
+        &self,
+        filter: Filter,
+        dry_run: bool,
+        skipped: &mut Skipped,
+    ) -> Result<(u64, u64)> {
         check_labels(&filter.labels)?;
         let idle = Filter { workflows: vec![CONVERSATION.into()], labels: Vec::new(), ..filter.clone() };
         if filter.workflows.is_empty() && filter.labels.is_empty() {
-            return Ok((self.prune(idle, dry_run).await?, 0));
+            return Ok((self.prune(idle, dry_run, skipped).await?, 0));
         }
         // Without an index every search reads all runs, so one search serves all conversations.
         let all_runs = match self.store.index() {
             Some(_) => None,
-            None => Some(self.runs_by_conversation(Vec::new()).await?),
+            None => Some(self.runs_by_conversation(Vec::new(), skipped).await?),
         };
         let (mut pages, mut deleted, mut undecided) = (self.pages(idle.clone()), 0, 0);
-        while let Some(page) = pages.next(PAGE).await? {
+        while let Some(page) = pages.next(PAGE, skipped).await? {
             let mut ids: Vec<Name> = Vec::new();
             for conversation in &page {
-                let participants = self.participants(conversation, all_runs.as_ref()).await?;
+                let participants = self.participants(conversation, all_runs.as_ref(), skipped).await?;
                 let matches = participants.iter().any(|participant| participant.matches(&filter));
                 if matches && !participants.iter().any(|participant| participant.contradicts(&filter)) {
                     ids.push(conversation.start.run_id.clone());
@@ -90,16 +102,18 @@ impl StoreClient {
             }
             // The age is checked again on deletion, so a conversation that has grown meanwhile is kept.
             if !ids.is_empty() {
-                deleted += self.prune(Filter { ids, ..idle.clone() }, dry_run).await?;
+                deleted += self.prune(Filter { ids, ..idle.clone() }, dry_run, skipped).await?;
             }
         }
         Ok((deleted, undecided))
     }
 
+    /// Returns none if they are not known, because a run that cannot be read might contradict the others.
     async fn participants(
         &self,
         conversation: &State,
-        all_runs: Option<&RunsByConversation>,
+        all_runs: Option<&ConversationRuns>,
+        skipped: &mut Skipped,
     ) -> Result<Vec<Participant>> {
         let noted = conversation.events.unused(PARTICIPANTS).filter_map(|value| minicbor::decode(value.bytes()).ok());
         let mut participants: Vec<Participant> = noted.collect();
@@ -107,18 +121,28 @@ impl StoreClient {
         if let Some(id) = conversation.start.run_id.strip_prefix(CONVERSATION).and_then(|rest| rest.strip_prefix('/')) {
             let runs = match all_runs {
                 Some(runs) => runs,
-                None => &self.runs_by_conversation(vec![(CONVERSATION_LABEL.into(), id.into())]).await?,
+                None => &self.runs_by_conversation(vec![(CONVERSATION_LABEL.into(), id.into())], skipped).await?,
             };
+            // Without an index the unreadable run may be any conversation's, so recorded participants are trusted.
+            if runs.has_unreadable && (all_runs.is_none() || participants.is_empty()) {
+                return Ok(Vec::new());
+            }
             // Older runs belong to a deleted conversation that had the same id.
-            let since = runs.get(id).into_iter().flatten().filter(|(_, at)| *at >= conversation.created_at);
+            let since =
+                runs.by_conversation.get(id).into_iter().flatten().filter(|(_, at)| *at >= conversation.created_at);
             participants.extend(since.map(|(participant, _)| participant.clone()));
         }
         Ok(participants)
     }
 
-    async fn runs_by_conversation(&self, labels: Vec<(String, String)>) -> Result<RunsByConversation> {
-        let (mut pages, mut runs) = (self.pages(Filter { labels, ..Filter::default() }), RunsByConversation::new());
-        while let Some(page) = pages.next(PAGE).await? {
+    async fn runs_by_conversation(
+        &self,
+        labels: Vec<(String, String)>,
+        skipped: &mut Skipped,
+    ) -> Result<ConversationRuns> {
+        let (mut pages, mut own) = (self.pages(Filter { labels, ..Filter::default() }), skipped.nested());
+        let mut runs: HashMap<_, Vec<_>> = HashMap::new();
+        while let Some(page) = pages.next(PAGE, &mut own).await? {
             for run in &page {
                 let participant = Participant::of(run);
                 if let Some(id) = participant.label(CONVERSATION_LABEL) {
@@ -126,6 +150,8 @@ impl StoreClient {
                 }
             }
         }
-        Ok(runs)
+        let has_unreadable = !own.is_empty();
+        skipped.absorb(own);
+        Ok(ConversationRuns { by_conversation: runs, has_unreadable })
     }
 }

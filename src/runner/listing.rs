@@ -1,25 +1,80 @@
 //! Finding runs and questions, through an index where the store has one.
+//!
+//! A run that cannot be read is left out and noted in [`Skipped`]. A store that is down, or that none of the keys
+//! opens, is an error.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
 
 use super::{
     Host, StoreClient,
-    store_client::{SHORT_RETRY_DEADLINE, retry},
+    store_client::{SHORT_RETRY_DEADLINE, retry, unreadable},
 };
 use crate::{
     engine::Plan,
-    error::Result,
-    journal::{Asked, Name, Nonce, Start, State, Status, check_labels},
-    store::Filter,
+    error::{Error, Result},
+    journal::{Asked, Entry, Name, Nonce, Start, State, Status, Unreadable, check_labels},
+    store::{Filter, Index},
 };
 
 pub(super) const PAGE: usize = 200;
+/// Loading this id shows whether a store answers at all.
+const PROBE_ID: &str = "perdure/probe";
+/// How long a load is retried once another run's has failed for good, so that many such runs do not add up to minutes.
+const BRIEF_RETRY_DEADLINE: Duration = Duration::from_millis(50);
 
 /// A run that today's code no longer fits.
 #[derive(serde::Serialize)]
 pub struct Changed {
     pub run_id: Name,
     pub problems: Vec<String>,
+}
+
+/// The runs that one operation could not read.
+#[derive(Default)]
+pub struct Skipped {
+    causes: BTreeMap<Name, Error>,
+    has_read_any: bool,
+    /// An error that is the fault of the whole store, unless some run can be read.
+    store_fault: Option<Error>,
+}
+
+impl Skipped {
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.causes.extend(other.causes);
+    }
+
+    /// Returns an empty list for another search of the same store.
+    pub(super) fn nested(&self) -> Self {
+        Self { has_read_any: self.has_read_any, ..Self::default() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.causes.is_empty()
+    }
+
+    fn fold(&mut self, client: &StoreClient, id: &Name, entries: &[Bytes]) -> Option<State> {
+        let error = match client.fold(id, entries) {
+            Ok(journal) => {
+                self.has_read_any |= journal.is_some();
+                return journal.map(|journal| journal.state);
+            }
+            Err(error) => error,
+        };
+        if let Err(Unreadable::NoKey | Unreadable::Plain) = Entry::open(&entries[0], &client.keys, id, 0, None) {
+            self.store_fault.get_or_insert_with(|| error.clone());
+        }
+        self.causes.insert(id.clone(), error);
+        None
+    }
+}
+
+/// Gives each run's id, and why it cannot be read.
+impl From<Skipped> for Vec<(String, String)> {
+    fn from(skipped: Skipped) -> Self {
+        skipped.causes.into_iter().map(|(id, error)| (id.to_string(), error.to_string())).collect()
+    }
 }
 
 /// Goes through the matching runs a page at a time, holding nothing open in between.
@@ -30,37 +85,92 @@ pub(super) struct Pages<'a> {
 }
 
 impl Pages<'_> {
-    /// Returns about `wanted` more runs, or `None` at the end.
-    pub async fn next(&mut self, wanted: usize) -> Result<Option<Vec<State>>> {
-        let (Some(mut filter), client) = (self.filter.take(), self.client) else { return Ok(None) };
+    /// Returns about `wanted` more runs, or `None` at the end. A page before the end may be empty.
+    pub async fn next(&mut self, wanted: usize, skipped: &mut Skipped) -> Result<Option<Vec<State>>> {
+        let Some(filter) = self.filter.take() else { return Ok(None) };
         check_labels(&filter.labels)?;
-        let mut states = Vec::new();
-        match client.store.index() {
-            Some(index) => {
-                let size = wanted.clamp(1, PAGE);
-                for (id, entries) in retry(SHORT_RETRY_DEADLINE, || index.page(&filter, size)).await? {
-                    states.extend(client.fold(&id, &entries)?.map(|journal| journal.state));
-                }
-                filter.after = states.last().map(|state| state.nonce);
-                self.filter = (states.len() == size).then_some(filter);
+        let states = match self.client.store.index() {
+            Some(index) => self.read_page(index, filter, wanted, skipped).await?,
+            None => self.read_all(&filter, skipped).await?,
+        };
+        if let (None, Some(fault), false) = (&self.filter, &skipped.store_fault, skipped.has_read_any) {
+            if !self.can_read_any_run().await? {
+                return Err(Error::Store(format!("no run in this store can be read; for example, {fault}")));
             }
-            None => {
-                for id in retry(SHORT_RETRY_DEADLINE, || client.store.run_ids()).await? {
-                    states.extend(
-                        client
-                            .find(&id, SHORT_RETRY_DEADLINE)
-                            .await?
-                            .map(|journal| journal.state)
-                            .filter(|state| filter.matches(state)),
-                    );
-                }
-                states.sort_by_key(|state| state.nonce);
-                if filter.newest_first {
-                    states.reverse();
+            skipped.has_read_any = true;
+        }
+        Ok(Some(states))
+    }
+
+    async fn read_page(
+        &mut self,
+        index: &dyn Index,
+        filter: Filter,
+        wanted: usize,
+        skipped: &mut Skipped,
+    ) -> Result<Vec<State>> {
+        // Pages grow with the number of unreadable runs, so that a small limit does not cost a request for each.
+        let size = wanted.saturating_add(skipped.causes.len()).clamp(1, PAGE);
+        let page = retry(SHORT_RETRY_DEADLINE, || index.page(&filter, size)).await?;
+        let states: Vec<_> = page.iter().filter_map(|(id, entries)| skipped.fold(self.client, id, entries)).collect();
+        if let Some((id, entries)) = page.get(size - 1) {
+            let after = match states.last() {
+                Some(state) if state.start.run_id == *id => Some(state.nonce),
+                last => self.place_of(id, entries).await?.or(last.map(|state| state.nonce)).or(filter.after),
+            };
+            self.filter = Some(Filter { after, ..filter });
+        }
+        Ok(states)
+    }
+
+    /// Asks the index for an unreadable run's nonce, since its entries cannot be trusted. Returns `None` if the run has
+    /// been deleted meanwhile, even if its id is in use again.
+    async fn place_of(&self, id: &str, entries: &[Bytes]) -> Result<Option<Nonce>> {
+        let store = self.client.store.as_sql().ok_or_else(|| Error::Internal("an index without SQL".into()))?;
+        let nonce = retry(SHORT_RETRY_DEADLINE, || store.nonce_of(id)).await?;
+        let current = retry(SHORT_RETRY_DEADLINE, || self.client.store.load(id, 0)).await?;
+        Ok(nonce.filter(|_| current.first() == entries.first()))
+    }
+
+    async fn read_all(&self, filter: &Filter, skipped: &mut Skipped) -> Result<Vec<State>> {
+        let (client, mut states, mut empty) = (self.client, Vec::new(), Vec::new());
+        let mut retry_deadline = SHORT_RETRY_DEADLINE;
+        for id in retry(SHORT_RETRY_DEADLINE, || client.store.run_ids()).await? {
+            match client.load_alone(&id, 0, &mut retry_deadline).await? {
+                Ok(entries) if entries.is_empty() => empty.push(id),
+                Ok(entries) => match skipped.fold(client, &id, &entries) {
+                    Some(state) => states.extend(filter.matches(&state).then_some(state)),
+                    None if client.is_ruled_out(&id, &entries, filter) => drop(skipped.causes.remove(&id)),
+                    None => {}
+                },
+                Err(error) => {
+                    skipped.store_fault.get_or_insert_with(|| error.clone());
+                    skipped.causes.insert(id, error);
                 }
             }
         }
-        Ok(Some(states))
+        for id in client.without_entries(empty).await? {
+            let error = unreadable(&id, 0, "the store lists the run, yet has no entries for it");
+            skipped.causes.insert(id, error);
+        }
+        states.sort_by_key(|state| state.nonce);
+        if filter.newest_first {
+            states.reverse();
+        }
+        Ok(states)
+    }
+
+    /// Looks beyond the filter for a readable run. A store without an index has been read whole already.
+    async fn can_read_any_run(&self) -> Result<bool> {
+        let Some(index) = self.client.store.index() else { return Ok(false) };
+        let mut pages = self.client.pages(Filter { newest_first: true, ..Filter::default() });
+        let mut skipped = Skipped::default();
+        while !skipped.has_read_any
+            && let Some(filter) = pages.filter.take()
+        {
+            pages.read_page(index, filter, 1, &mut skipped).await?;
+        }
+        Ok(skipped.has_read_any)
     }
 }
 
@@ -69,10 +179,51 @@ impl StoreClient {
         Pages { client: self, filter: Some(filter) }
     }
 
-    pub async fn runs(&self, filter: Filter, limit: usize) -> Result<Vec<State>> {
+    /// Loads a run's entries, and tells a failure of this run alone, the inner error, from one of the store, the outer.
+    /// A failure shortens `retry_deadline` for the runs that follow.
+    pub(super) async fn load_alone(
+        &self,
+        id: &str,
+        start: u64,
+        retry_deadline: &mut Duration,
+    ) -> Result<Result<Vec<Bytes>>> {
+        if let Ok(entries) = retry(*retry_deadline, || self.store.load(id, start)).await {
+            return Ok(Ok(entries));
+        }
+        retry(BRIEF_RETRY_DEADLINE.min(*retry_deadline), || self.store.load(PROBE_ID, 0)).await?;
+        // The store may have come back just before the probe, so only a failure after it counts.
+        Ok(self.store.load(id, start).await.map_err(|cause| {
+            *retry_deadline = BRIEF_RETRY_DEADLINE.min(*retry_deadline);
+            Error::Store(format!("run {id:?} cannot be loaded: {cause}"))
+        }))
+    }
+
+    /// Narrows ids that had no entries to those that the store still lists, and that still have none. The others were
+    /// being deleted or created.
+    async fn without_entries(&self, mut ids: Vec<Name>) -> Result<Vec<Name>> {
+        ids.retain(|id| **id != *PROBE_ID);
+        let mut empty = Vec::new();
+        if !ids.is_empty() {
+            ids.sort();
+            for id in retry(SHORT_RETRY_DEADLINE, || self.store.run_ids()).await? {
+                if ids.binary_search(&id).is_ok() && self.store.load(&id, 0).await.is_ok_and(|found| found.is_empty()) {
+                    empty.push(id);
+                }
+            }
+        }
+        Ok(empty)
+    }
+
+    /// Whether the first entry of an unreadable run shows that the filter does not select it.
+    fn is_ruled_out(&self, id: &str, entries: &[Bytes], filter: &Filter) -> bool {
+        let fixed = Filter { statuses: Vec::new(), asking: false, updated_before: None, ..filter.clone() };
+        matches!(self.fold(id, &entries[..1]), Ok(Some(start)) if !fixed.matches(&start.state))
+    }
+
+    pub async fn runs(&self, filter: Filter, limit: usize, skipped: &mut Skipped) -> Result<Vec<State>> {
         let (mut pages, mut runs) = (self.pages(filter), Vec::new());
         while runs.len() < limit
-            && let Some(page) = pages.next(limit - runs.len()).await?
+            && let Some(page) = pages.next(limit - runs.len(), skipped).await?
         {
             runs.extend(page);
         }
@@ -86,13 +237,14 @@ impl StoreClient {
         mut filter: Filter,
         after: Option<(Nonce, u64)>,
         limit: usize,
+        skipped: &mut Skipped,
     ) -> Result<Vec<(Arc<Start>, Nonce, Asked)>> {
         // The run that the last page ended in may have more questions.
         filter.after = after.map(|(nonce, _)| Nonce(u128::from_be_bytes(nonce.0).saturating_sub(1).to_be_bytes()));
         filter.asking = true;
         let (mut pages, mut questions, now) = (self.pages(filter), Vec::new(), self.world.now());
         while questions.len() < limit
-            && let Some(page) = pages.next(limit.saturating_add(1)).await?
+            && let Some(page) = pages.next(limit.saturating_add(1), skipped).await?
         {
             for state in page {
                 let asked = state
@@ -107,13 +259,16 @@ impl StoreClient {
     }
 
     /// Deletes the matching runs a batch at a time, so that no other writer waits long. Returns how many.
-    pub async fn prune(&self, filter: Filter, dry_run: bool) -> Result<u64> {
+    pub async fn prune(&self, filter: Filter, dry_run: bool, skipped: &mut Skipped) -> Result<u64> {
         check_labels(&filter.labels)?;
         let mut count = 0;
         let Some(index) = self.store.index() else {
-            for state in self.runs(filter.clone(), usize::MAX).await? {
+            let mut retry_deadline = SHORT_RETRY_DEADLINE;
+            for state in self.runs(filter.clone(), usize::MAX, skipped).await? {
                 let id = &state.start.run_id;
-                if self.find(id, SHORT_RETRY_DEADLINE).await?.is_some_and(|journal| filter.matches(&journal.state)) {
+                let entries = self.load_alone(id, 0, &mut retry_deadline).await?;
+                let entries = entries.map_err(|error| skipped.causes.insert(id.clone(), error)).unwrap_or_default();
+                if skipped.fold(self, id, &entries).is_some_and(|state| filter.matches(&state)) {
                     if !dry_run {
                         self.delete(id).await?;
                     }
@@ -131,13 +286,14 @@ impl StoreClient {
         Ok(count)
     }
 
-    /// The unfinished runs of this workflow and version that resuming would refuse.
+    /// The unfinished runs of this workflow and version that resuming would refuse. An unreadable run that may be one of
+    /// them is among them.
     pub async fn check(&self, plan: &Arc<Plan>, host: &dyn Host) -> Result<Vec<Changed>> {
         let statuses = vec![Status::Queued, Status::Running, Status::Waiting, Status::Compensating, Status::Failed];
         let mut pages =
             self.pages(Filter { statuses, workflows: plan.workflow_names().cloned().collect(), ..Filter::default() });
-        let mut changed = Vec::new();
-        while let Some(page) = pages.next(PAGE).await? {
+        let (mut changed, mut skipped) = (Vec::new(), Skipped::default());
+        while let Some(page) = pages.next(PAGE, &mut skipped).await? {
             let can_go_on = |state: &&State| !(state.is_unwinding() && state.status().has_ended());
             for state in page.iter().filter(can_go_on).filter(|state| state.version.as_ref() == plan.version()) {
                 let (_, problems, _) = self.examine(&plan.for_run(&state.outline), state, host).await?;
@@ -146,6 +302,8 @@ impl StoreClient {
                 }
             }
         }
+        let unread = |(run_id, error): (Name, Error)| Changed { run_id, problems: vec![error.to_string()] };
+        changed.extend(skipped.causes.into_iter().map(unread));
         Ok(changed)
     }
 }

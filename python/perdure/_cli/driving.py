@@ -62,13 +62,18 @@ def worker(options: argparse.Namespace) -> None:
             if isinstance(store, SqlStore):
                 # The store is read once first, since a running worker would take a wrong URL for an outage and wait.
                 store.load("perdure/probe", 0)
-            names = ", ".join(dict.fromkeys(workflow.name for workflow in working.workflows))
+            names = _names(working.workflows)
             note(f"working on {names} in {store!r}" if isinstance(store, SqlStore) else f"working on {names}")
             if not options.until_idle:
                 working.run()
                 return
             taken = working.run_until_idle()
     report(options, {"taken": taken, "changed": working.changed}, [f"Runs taken up: {taken}."])
+
+
+def _names(workflows: list[Workflow], most: int = 20) -> str:
+    names = list(dict.fromkeys(workflow.name for workflow in workflows))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _worker_settings(found: list[Workflow | Worker], options: argparse.Namespace) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from .._runs.records import Status
 from . import arguments, views
 from .output import clock, note, report, table
-from .stores import open_store
+from .stores import noting_unreadable, open_store
 
 
 def register(commands: Any, common: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def register(commands: Any, common: argparse.ArgumentParser) -> None:
 
 
 def runs(options: argparse.Namespace) -> None:
-    with open_store(options) as store:
+    with open_store(options) as store, noting_unreadable() as unreadable:
         found = store.runs(
             options.status,
             workflow=options.workflow,
@@ -42,7 +42,8 @@ def runs(options: argparse.Namespace) -> None:
     rows = [
         (r.id, r.workflow, str(r.status), clock(r.created_at), clock(r.updated_at), views.labels_text(r)) for r in page
     ]
-    lines = table([("RUN", "WORKFLOW", "STATUS", "CREATED", "UPDATED", "LABELS"), *rows]) if rows else ["No runs."]
+    nothing = "No readable runs." if unreadable else "No runs."
+    lines = table([("RUN", "WORKFLOW", "STATUS", "CREATED", "UPDATED", "LABELS"), *rows]) if rows else [nothing]
     report(options, [views.summary_data(run) for run in page], lines)
     if len(found) > len(page):
         note(f"there are more; raise --limit, or go on with --after {page[-1].id!r}")
@@ -55,7 +56,8 @@ def show(options: argparse.Namespace) -> None:
 
 
 def pending(options: argparse.Namespace) -> None:
-    with open_store(options) as store:
+    with open_store(options) as store, noting_unreadable() as unreadable:
         questions = store.pending(workflow=options.workflow, labels=options.label, limit=options.limit)
     lines = (line for question in questions for line in views.question_lines(question))
-    report(options, [views.question_data(q) for q in questions], lines if questions else ["No open questions."])
+    nothing = "No open questions in the readable runs." if unreadable else "No open questions."
+    report(options, [views.question_data(q) for q in questions], lines if questions else [nothing])

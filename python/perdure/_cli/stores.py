@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from .._base.errors import InvalidArgument, StoreError
 from .._stores.builtin import SqlStore
 from .._stores.store import Store
+from .._stores.unreadable import MOST_NAMED, collecting_unreadable
 from .output import note
 
 
@@ -37,6 +40,17 @@ def open_store(options: argparse.Namespace) -> SqlStore:
     store = named_store(options)
     check_file(store)
     return store
+
+
+@contextlib.contextmanager
+def noting_unreadable() -> Iterator[list[str]]:
+    """Names, on standard error, the runs that the block skips because they cannot be read."""
+    with collecting_unreadable(logs=False) as messages:
+        yield messages
+    for message in messages[:MOST_NAMED]:
+        note(f"a run is skipped: {message}")
+    if len(messages) > MOST_NAMED:
+        note(f"{len(messages) - MOST_NAMED} more unreadable run(s) are skipped")
 
 
 def check_file(store: Store, *, may_create: bool = False) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from . import arguments
 from .output import report
-from .stores import named_store, open_store
+from .stores import named_store, noting_unreadable, open_store
 
 
 def register(commands: Any, common: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def register(commands: Any, common: argparse.ArgumentParser) -> None:
 
 
 def prune(options: argparse.Namespace) -> None:
-    with open_store(options) as store:
+    with open_store(options) as store, noting_unreadable():
         count = store.prune(
             options.older_than,
             status=options.status,

@@ -375,7 +375,7 @@ class Workflow(WorkflowStep):
         """Finds the unfinished runs of this workflow and version that the code does not fit. It changes nothing.
 
         Returns:
-            Each such run, with its problems.
+            Each such run, with its problems. A run that cannot be read, and may be one of them, is listed too.
 
         Raises:
             StoreError: The store could not be reached, read or written.

@@ -110,7 +110,7 @@ class Store:
         after: Run | str | None = None,
         newest_first: bool = False,
     ) -> Runs:
-        """Lists runs in the order of their creation.
+        """Lists runs in the order of their creation. One that cannot be read is left out, with a logged warning.
 
         Args:
             status: A status, or several. None matches any, and an empty list matches none.
@@ -149,7 +149,7 @@ class Store:
         limit: int | None = None,
         after: PendingResponse | str | None = None,
     ) -> list[PendingResponse]:
-        """Lists open questions, those of the oldest run first.
+        """Lists open questions, those of the oldest run first. An unreadable run is skipped, as in `runs`.
 
         Args:
             workflow: A workflow's name, or several. None matches any, and an empty list matches none.

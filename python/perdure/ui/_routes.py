@@ -18,6 +18,7 @@ from .._runs.records import Status
 from .._runs.run import Run
 from .._runs.views import diagram
 from .._stores.store import Store
+from .._stores.unreadable import collecting_unreadable
 from ._answering import RefusedAnswer, form_context, take_answer
 from ._guard import read_form
 from ._pages import link, page
@@ -40,7 +41,8 @@ class Routes:
                 return outcome
             refusal = outcome
         try:
-            found = await self._store.apending(**_filter(query), limit=QUESTIONS + 1, after=_place(query["after"]))
+            with collecting_unreadable(logs=True) as unreadable:
+                found = await self._store.apending(**_filter(query), limit=QUESTIONS + 1, after=_place(query["after"]))
         except StoreError:
             if not refusal:
                 raise
@@ -49,15 +51,23 @@ class Routes:
         following = cursor and f"{cursor[0].hex()}-{cursor[1]}"
         context = form_context(request, found[:QUESTIONS], refusal)
         status = refusal.status if refusal else 200
-        return await page(request, "inbox.html", status, query=query, following=following, **context)
+        return await page(
+            request, "inbox.html", status, query=query, following=following, unreadable=unreadable, **context
+        )
 
     async def runs(self, request: Request) -> Response:
         query = _query(request, *_FILTERS)
-        found = await self._store.aruns(
-            query["status"] or None, **_filter(query), limit=RUNS + 1, after=query["after"] or None, newest_first=True
-        )
+        with collecting_unreadable(logs=True) as unreadable:
+            found = await self._store.aruns(
+                query["status"] or None,
+                **_filter(query),
+                limit=RUNS + 1,
+                after=query["after"] or None,
+                newest_first=True,
+            )
         following = found[RUNS - 1].id if len(found) > RUNS else None
-        return await page(request, "runs.html", runs=found[:RUNS], query=query, following=following, statuses=Status)
+        context = {"runs": found[:RUNS], "following": following, "unreadable": unreadable}
+        return await page(request, "runs.html", query=query, statuses=Status, **context)
 
     async def run(self, request: Request) -> Response:
         query, refusal = _query(request, "id", "end"), None

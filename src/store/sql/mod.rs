@@ -80,11 +80,17 @@ impl SqlStore {
     }
 
     /// The entries from `start` on of the runs that `runs` (a query for `nonce` and `id`) selects, in one snapshot.
+    ///
+    /// A run that has lost all its entries gets one empty entry, so that it reads as damaged and not as unknown.
     async fn read_journals(&self, runs: &str, start: u64) -> Result<Journals> {
         // The rows are sorted here and not in SQL, because MySQL runs out of sort memory when they carry blobs.
         let (entries, of_run) = (&self.tables.entries, format!("e.run = r.nonce AND e.seq >= {start}"));
         // The join makes one index look-up for each run, even where a new table's statistics suggest reading all of it.
         let join = match self.tables.dialect {
+            Dialect::Postgres if start == 0 => {
+                format!("LEFT JOIN LATERAL (SELECT * FROM {entries} e WHERE {of_run} OFFSET 0) AS e ON true")
+            }
+            _ if start == 0 => format!("LEFT JOIN {entries} e ON {of_run}"),
             Dialect::Sqlite => format!("CROSS JOIN {entries} e WHERE {of_run}"),
             Dialect::Postgres => format!("CROSS JOIN LATERAL (SELECT * FROM {entries} e WHERE {of_run} OFFSET 0) AS e"),
             Dialect::MySql => format!("STRAIGHT_JOIN {entries} e WHERE {of_run}"),

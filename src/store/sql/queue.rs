@@ -1,33 +1,51 @@
 //! Finds the runs that a worker should execute.
 
+use std::collections::{HashMap, HashSet};
+
 use super::{
-    SqlStore,
+    IN_INDEX_ORDER, SqlStore,
     schema::{Tables, indexed_version},
 };
 use crate::{
     database::{Column, Dialect, Row},
-    error::Result,
-    journal::{MAX_INDEXED_BYTES, Millis, Owner},
+    error::{Error, Result},
+    journal::{MAX_INDEXED_BYTES, Millis, Nonce, Owner},
     store::{Candidate, HeldRun, WorkflowKey},
 };
 
 /// How long other workers keep away from a run that one is about to claim.
 const RESERVATION: Millis = 2_000;
+/// For more kinds than this, it is cheaper to find out first which of them have due runs.
+const FEW_KINDS: usize = 32;
+/// SQLite allows 500 parts in a union, and the servers are slow to plan so many.
+const KINDS_PER_QUERY: usize = 100;
+/// A reservation chooses among this many runs more than it needs, since other workers may be taking the first ones.
+const SPARE_CANDIDATES: usize = 200;
 
 /// A workflow and version, with a text that its rows may have in the `version` column. The empty text stands for no
 /// version.
 type IndexedKind<'a> = (&'a WorkflowKey, String);
 
-/// Reads a row as a candidate, or returns `None` if it is of none of the `kinds`.
-fn candidate(row: &Row, kinds: &[IndexedKind]) -> Option<Candidate> {
-    let (kind, _) = kinds.iter().find(|(kind, version)| *kind.workflow == *row.text(1) && version == row.text(2))?;
-    Some(Candidate { id: row.text(0).into(), kind: WorkflowKey::clone(kind), seq: row.int(3).unwrap_or(0) as u64 })
+/// Reads the rows that are of one of the `kinds` as candidates.
+fn candidates<'r>(rows: &'r [Row], kinds: &[IndexedKind]) -> Vec<(Candidate, &'r Row)> {
+    let kinds: HashMap<_, _> = kinds.iter().map(|(kind, version)| ((&*kind.workflow, &**version), *kind)).collect();
+    let candidate = |row: &'r Row| {
+        let kind = WorkflowKey::clone(kinds.get(&(row.text(1), row.text(2)))?);
+        Some((Candidate { id: row.text(0).into(), kind, seq: row.int(3).unwrap_or(0) as u64 }, row))
+    };
+    rows.iter().filter_map(candidate).collect()
+}
+
+/// Narrows `wanted` to the workflows that the rows name in this column.
+fn named_in<'a>(wanted: &'a [WorkflowKey], rows: &[Row], column: usize) -> Vec<&'a WorkflowKey> {
+    let names: HashSet<_> = rows.iter().map(|row| row.text(column)).collect();
+    wanted.iter().filter(|kind| names.contains(&*kind.workflow)).collect()
 }
 
 impl Tables {
     /// Lists the texts under which each version may be indexed. Rows of format 1 may hold as much of a long version as
     /// the column took, instead of its digest.
-    fn indexed_kinds<'a>(&self, wanted: &'a [WorkflowKey]) -> Vec<IndexedKind<'a>> {
+    fn indexed_kinds<'a>(&self, wanted: impl IntoIterator<Item = &'a WorkflowKey>) -> Vec<IndexedKind<'a>> {
         let forms = |kind: &'a WorkflowKey| {
             let version = kind.version.as_deref().unwrap_or_default();
             let indexed = indexed_version(version);
@@ -39,12 +57,46 @@ impl Tables {
             let as_written = as_written.filter(|text| *text != indexed).map(String::from);
             [indexed].into_iter().chain(as_written).map(move |version| (kind, version))
         };
-        wanted.iter().flat_map(forms).collect()
+        wanted.into_iter().flat_map(forms).collect()
     }
 
     fn is_of(&self, (kind, version): &IndexedKind) -> String {
         let version = if version.is_empty() { "IS NULL".into() } else { format!("= {}", self.dialect.text(version)) };
         format!("workflow = {} AND version {version}", self.dialect.text(&kind.workflow))
+    }
+
+    /// Returns a query for each workflow and version that has a due run. It jumps through the index from one kind to the
+    /// next, so its cost does not grow with the number of runs.
+    fn due_kinds_query(&self, now: &str) -> String {
+        let Self { dialect, runs, prefix, .. } = self;
+        if *dialect == Dialect::MySql {
+            // MySQL makes those jumps itself for a query of this form, which it calls a loose index scan.
+            let index = dialect.identifier(&format!("{prefix}runs_wake"));
+            return format!(
+                "SELECT workflow, version FROM (SELECT workflow, version, MIN(wake_at) AS first FROM {runs} \
+                 FORCE INDEX ({index}) WHERE wake_at <= {now} GROUP BY workflow, version) AS kinds"
+            );
+        }
+        let first = |column: &str, condition: &str| {
+            format!(
+                "(SELECT {column} FROM {runs} WHERE wake_at IS NOT NULL AND {condition} \
+                 ORDER BY workflow, version, wake_at LIMIT 1)"
+            )
+        };
+        let (first_name, next_name) = (first("workflow", "1 = 1"), first("workflow", "workflow > k.name"));
+        let version = |condition| first("version", &format!("workflow = k.name AND version {condition}"));
+        let (first_version, next_version) = (version("IS NOT NULL"), version("> k.tag"));
+        let wake_at = |condition| first("wake_at", &format!("workflow = k.name AND version {condition}"));
+        let (unversioned, versioned) = (wake_at("IS NULL"), wake_at("= k.tag"));
+        let steer = if *dialect == Dialect::Postgres { IN_INDEX_ORDER } else { "" };
+        // Each workflow's list of versions ends with a NULL, which also stands for its runs without a version.
+        format!(
+            "{steer}WITH RECURSIVE \
+             names(name) AS (SELECT {first_name} UNION ALL SELECT {next_name} FROM names k WHERE k.name IS NOT NULL), \
+             kinds(name, tag) AS (SELECT k.name, {first_version} FROM names k WHERE k.name IS NOT NULL \
+             UNION ALL SELECT k.name, {next_version} FROM kinds k WHERE k.tag IS NOT NULL) \
+             SELECT name, tag FROM kinds k WHERE CASE WHEN k.tag IS NULL THEN {unversioned} ELSE {versioned} END <= {now}"
+        )
     }
 
     fn is_unreserved(&self) -> String {
@@ -72,14 +124,38 @@ impl SqlStore {
                 self.tables.is_of(kind)
             )
         };
-        let kinds = self.tables.indexed_kinds(wanted);
-        let sql = kinds.iter().map(oldest).collect::<Vec<_>>().join(" UNION ALL ");
-        let columns = [Column::Text, Column::Text, Column::Text, Column::Int, Column::Int];
-        let mut rows = self.session().read(sql, &columns).await?.rows;
+        let kinds = match wanted.len() {
+            ..=FEW_KINDS => self.tables.indexed_kinds(wanted),
+            _ => self.due_kinds(wanted, &now).await?,
+        };
+        let (columns, mut rows) = ([Column::Text, Column::Text, Column::Text, Column::Int, Column::Int], Vec::new());
+        for some in kinds.chunks(KINDS_PER_QUERY) {
+            let sql = some.iter().map(oldest).collect::<Vec<_>>().join(" UNION ALL ");
+            rows.extend(self.session().read(sql, &columns).await?.rows);
+        }
         rows.sort_by_key(|row| row.int(4));
-        Ok(rows.iter().filter_map(|row| candidate(row, &kinds)).collect())
+        Ok(candidates(&rows, &kinds).into_iter().map(|(run, _)| run).collect())
     }
 
+    async fn due_kinds<'a>(&self, wanted: &'a [WorkflowKey], now: &str) -> Result<Vec<IndexedKind<'a>>> {
+        let rows = self.session().read(self.tables.due_kinds_query(now), &[Column::Text, Column::Text]).await?.rows;
+        let due: HashSet<_> = rows.iter().map(|row| (row.text(0), row.text(1))).collect();
+        let mut kinds = self.tables.indexed_kinds(named_in(wanted, &rows, 0));
+        kinds.retain(|(kind, version)| due.contains(&(&*kind.workflow, &**version)));
+        Ok(kinds)
+    }
+
+    /// Returns the nonce under which the runs table has this run.
+    pub async fn nonce_of(&self, run_id: &str) -> Result<Option<Nonce>> {
+        let Tables { dialect, runs, .. } = &self.tables;
+        let sql = format!("SELECT nonce FROM {runs} WHERE id = {}", dialect.text(run_id));
+        let row = self.session().read(sql, &[Column::Bytes]).await?.rows.pop();
+        row.map(|mut row| row.take_bytes(0).try_into().map(Nonce))
+            .transpose()
+            .map_err(|_| Error::Store(format!("the nonce of run {run_id:?} in {runs} is damaged; delete the run")))
+    }
+
+    /// Reserves the first `limit` of the runs that are still free.
     pub(super) async fn reserve_runs(&self, mut runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>> {
         let Tables { dialect, runs: table, .. } = &self.tables;
         // SQLite's one writer would spend more on reserving than its workers lose in races.
@@ -87,10 +163,18 @@ impl SqlStore {
             runs.truncate(limit);
             return Ok(runs);
         }
+        runs.truncate(limit + SPARE_CANDIDATES);
+        // The runs of one kind are in the order of their times, and those of several in the order of the kinds' turns.
+        let order = if runs.iter().all(|run| run.kind == runs[0].kind) {
+            "wake_at".into()
+        } else {
+            let place = |(place, run): (usize, &Candidate)| format!("WHEN {} THEN {place} ", dialect.text(&run.id));
+            format!("CASE id {}END", runs.iter().enumerate().map(place).collect::<String>())
+        };
         let ids = runs.iter().map(|run| dialect.text(&run.id)).collect::<Vec<_>>().join(",");
         let free = format!(
             "SELECT nonce FROM {table} WHERE id IN ({ids}) AND wake_at IS NOT NULL AND {} \
-             ORDER BY wake_at LIMIT {limit} FOR UPDATE SKIP LOCKED",
+             ORDER BY {order} LIMIT {limit} FOR UPDATE SKIP LOCKED",
             self.tables.is_unreserved()
         );
         let (begin, until) = (dialect.begin(), format!("{} + {RESERVATION}", dialect.now()));
@@ -121,15 +205,13 @@ impl SqlStore {
             dialect.now()
         );
         let columns = [Column::Text, Column::Text, Column::Text, Column::Int, Column::Int, Column::Text, Column::Int];
-        let kinds = self.tables.indexed_kinds(wanted);
-        let held = |row: &Row| {
-            Some(HeldRun {
-                run: candidate(row, &kinds)?,
-                owner: Owner { token: row.int(4).unwrap_or(0) as u64, process: row.text(5).into(), lease: 0 },
-                lease_has_ended: row.int(6).is_none_or(|left| left <= 0),
-            })
+        let held = |(run, row): (Candidate, &Row)| HeldRun {
+            run,
+            owner: Owner { token: row.int(4).unwrap_or(0) as u64, process: row.text(5).into(), lease: 0 },
+            lease_has_ended: row.int(6).is_none_or(|left| left <= 0),
         };
         let rows = self.session().read(sql, &columns).await?.rows;
-        Ok(rows.iter().filter_map(held).collect())
+        let kinds = self.tables.indexed_kinds(named_in(wanted, &rows, 1));
+        Ok(candidates(&rows, &kinds).into_iter().map(held).collect())
     }
 }
