@@ -168,9 +168,10 @@ impl Client {
 
     async fn in_time<T>(&self, work: impl Future<Output = Attempt<T>>) -> Attempt<T> {
         let limit = Duration::from_millis(self.settings.timeout);
-        timeout(limit, work)
-            .await
-            .map_err(|_| RequestFailure::transient(format!("timed out after {} s", limit.as_secs_f64())))?
+        timeout(limit, work).await.map_err(|_| {
+            http::discard_connections(&self.endpoint.url);
+            RequestFailure::transient(format!("timed out after {} s", limit.as_secs_f64()))
+        })?
     }
 
     /// Adds the model and its address to an error, and hides secrets. They are hidden before the text is shortened, or

@@ -1,29 +1,59 @@
 //! This process's connection pools.
+//!
+//! reqwest's defaults close a connection after 90 idle seconds, and send TCP keepalives after 15. Those do not notice a
+//! proxy that acknowledges packets and passes nothing on.
 
-use std::sync::OnceLock;
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use reqwest::{Client, redirect::Policy};
 use url::{Host, Url};
 
 use super::failure::{RequestFailure, causes};
 use crate::{error::Error, process::PerProcess};
 
-pub fn client_for(url: &Url) -> Result<&'static Client, RequestFailure> {
-    static CLIENTS: PerProcess<[OnceLock<Result<Client, String>>; 3]> = PerProcess::new();
-    let [remote, local_tls, local] = CLIENTS.get(Default::default);
+/// An HTTP/2 connection with a request under way is pinged after this much silence.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a server may take over what needs no model: a new connection, or the answer to a ping.
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub fn client_for(url: &Url) -> Result<Client, RequestFailure> {
+    let mut slot = slot_for(url).lock();
+    if let Some(client) = &*slot {
+        return Ok(client.clone());
+    }
     // A redirect would take `x-api-key`, the user's headers and the prompt to another host.
-    let builder =
-        || Client::builder().redirect(Policy::none()).user_agent(concat!("perdure/", env!("CARGO_PKG_VERSION")));
-    let build = |builder: reqwest::ClientBuilder| builder.build().map_err(causes);
-    let client = match (is_local(url), url.scheme()) {
-        (false, _) => remote.get_or_init(|| build(builder())),
-        (true, "https") => local_tls.get_or_init(|| build(builder().no_proxy())),
+    let builder = (Client::builder().redirect(Policy::none()))
+        .user_agent(concat!("perdure/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(NETWORK_TIMEOUT)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .http2_keep_alive_timeout(NETWORK_TIMEOUT);
+    let builder = match (is_local(url), url.scheme()) {
+        (false, _) => builder,
+        (true, "https") => builder.no_proxy(),
         // The system's certificates are slow to load, and a slim image has none.
-        (true, _) => local.get_or_init(|| build(builder().no_proxy().tls_certs_only([]))),
+        (true, _) => builder.no_proxy().tls_certs_only([]),
     };
-    client
-        .as_ref()
-        .map_err(|why| RequestFailure::permanent(Error::Model(format!("HTTP could not be set up: {why}"), None)))
+    let client = builder.build().map_err(|error| {
+        RequestFailure::permanent(Error::Model(format!("HTTP could not be set up: {}", causes(error)), None))
+    })?;
+    Ok(slot.insert(client).clone())
+}
+
+/// Makes later requests open new connections. After a timeout the pooled ones may be silent too, and with HTTP/2 the
+/// very same one would be used again. Requests that are under way keep theirs.
+pub fn discard_connections(url: &Url) {
+    slot_for(url).lock().take();
+}
+
+fn slot_for(url: &Url) -> &'static Mutex<Option<Client>> {
+    static CLIENTS: PerProcess<[Mutex<Option<Client>>; 3]> = PerProcess::new();
+    let [remote, local_tls, local] = CLIENTS.get(Default::default);
+    match (is_local(url), url.scheme()) {
+        (false, _) => remote,
+        (true, "https") => local_tls,
+        (true, _) => local,
+    }
 }
 
 fn is_local(url: &Url) -> bool {

@@ -80,24 +80,28 @@ impl Retriever {
         };
         let mut text = Vec::new();
         for index in shown {
-            text.push(catalogue.describe(index, &self.samples(&cached, index, params).await));
+            text.push(catalogue.describe(index, &self.samples(&cached, index, params).await?));
         }
         Ok(text.join("\n"))
     }
 
     /// Returns a table's sample values, which are read through the guard like any query. A table that cannot be read
-    /// has none.
-    async fn samples(&self, cached: &CachedCatalogue, index: usize, params: &Params) -> Samples {
+    /// has none, but a server that cannot be reached is an error, or each table would wait for it in turn.
+    async fn samples(&self, cached: &CachedCatalogue, index: usize, params: &Params) -> Result<Samples> {
         let (CachedCatalogue { catalogue, samples }, wanted) = (cached, self.settings.samples);
         if let Some(kept) = samples.lock().get(&index).cloned().or((wanted == 0).then(Samples::new)) {
-            return kept;
+            return Ok(kept);
         }
         let sql = format!("SELECT * FROM {} LIMIT {SAMPLED_ROWS}", catalogue.qualified_name(index));
-        let Ok(rows) = self.run(catalogue, &sql, params, SAMPLED_ROWS).await else { return Samples::new() };
+        let rows = match self.run(catalogue, &sql, params, SAMPLED_ROWS).await {
+            Ok(rows) => rows,
+            Err(error @ crate::error::Error::Unavailable(_)) => return Err(error),
+            Err(_) => return Ok(Samples::new()),
+        };
         let found = samples_of(&rows, wanted);
         if catalogue.tables[index].filter.is_none() {
             samples.lock().insert(index, found.clone());
         }
-        found
+        Ok(found)
     }
 }

@@ -10,6 +10,7 @@ mod sqlite;
 use std::{sync::OnceLock, time::Duration};
 
 pub use authorizer::{CTE_PREFIX, ReadPermissions};
+use futures_util::{FutureExt, TryFutureExt};
 use rows::QueryErrorKind;
 pub use rows::{Datum, Limits, Rows};
 
@@ -22,6 +23,8 @@ use crate::{
 const CONNECTIONS: u32 = 8;
 /// How long to wait beyond the database's own timeout, in case the server has stopped answering.
 const SLACK: Duration = Duration::from_secs(2);
+/// A pooled connection that does not answer a trivial query within this time is replaced.
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Database {
     pub address: Address,
@@ -63,8 +66,9 @@ impl Database {
     pub async fn run(&self, sql: &str, limits: Limits, permissions: Option<ReadPermissions>) -> Result<Rows> {
         let mut lease = self.pool().lease().await;
         loop {
-            let was_idle = lease.connection.is_some();
-            let mut connection = match lease.connection.take() {
+            let idle = self.if_answering(lease.connection.take()).await;
+            let was_idle = idle.is_some();
+            let mut connection = match idle {
                 Some(connection) => connection,
                 None => Connection::open_reader(&self.address).await?,
             };
@@ -72,14 +76,21 @@ impl Database {
             let work = async {
                 match &mut connection {
                     Connection::Direct(_) => unreachable!("only the store opens these"),
-                    Connection::Sqlite(connection) => sqlite::run(connection, sql, limits, permissions.clone()).await,
-                    Connection::Postgres(connection) => postgres::run(connection, sql, limits, &zone).await,
+                    Connection::Sqlite(connection) => {
+                        sqlite::run(connection, sql, limits, permissions.clone()).await.map(Some)
+                    }
+                    Connection::Postgres(connection) => postgres::run(connection, sql, limits, &zone).await.map(Some),
                     Connection::MySql(connection) => mysql::run(connection, sql, limits, self.sql_mode.get()).await,
                 }
             };
             // After an error the connection is dropped, which ends whatever it was doing.
-            match tokio::time::timeout(limits.timeout + SLACK, work).await.map_err(|_| timed_out(limits))? {
-                Ok((rows, is_clean)) => {
+            let Ok(outcome) = tokio::time::timeout(limits.timeout + SLACK, work).await else {
+                drop(connection);
+                return Err(self.explain_silence(limits).await);
+            };
+            match outcome {
+                Ok(None) => return Err(timed_out(limits)),
+                Ok(Some((rows, is_clean))) => {
                     lease.connection = is_clean.then_some(connection);
                     self.pool().give_back(lease);
                     return Ok(rows);
@@ -88,6 +99,40 @@ impl Database {
                     Error::Unavailable(_) if was_idle => self.pool().discard_idle(),
                     error => return Err(error),
                 },
+            }
+        }
+    }
+
+    /// Returns a pooled connection unless it has broken or gone silent, as it does when a NAT forgets it. Once a query
+    /// has been sent, silence cannot be told from work.
+    async fn if_answering(&self, connection: Option<Connection>) -> Option<Connection> {
+        let mut connection = connection?;
+        let ping = match &mut connection {
+            Connection::Postgres(server) => sqlx::raw_sql("SELECT 1").execute(server).map_ok(drop).boxed(),
+            Connection::MySql(server) => sqlx::raw_sql("SELECT 1").execute(server).map_ok(drop).boxed(),
+            _ => return Some(connection),
+        };
+        if let Ok(Ok(())) = tokio::time::timeout(PING_TIMEOUT, ping).await {
+            return Some(connection);
+        }
+        self.pool().discard_idle();
+        None
+    }
+
+    /// Finds out why a query got no answer, not even the error with which the database enforces the timeout.
+    async fn explain_silence(&self, limits: Limits) -> Error {
+        if let Address::Sqlite(_) = self.address {
+            return timed_out(limits);
+        }
+        match Connection::open_reader(&self.address).await {
+            Err(error) => error,
+            Ok(connection) => {
+                connection.close().await;
+                Error::QueryFailed(format!(
+                    "the server did not answer within the timeout of {} s, though it takes new connections; either the \
+                     connection was lost, so try again, or the query could not be stopped, so write a cheaper one",
+                    limits.timeout.as_secs_f64()
+                ))
             }
         }
     }

@@ -9,12 +9,13 @@ use sqlx::{
 
 use super::rows::{Datum, Limits, QueryErrorKind, Rows};
 
+/// Returns the rows and whether the connection can be used again, or `None` if the query ran into its timeout.
 pub async fn run(
     connection: &mut MySqlConnection,
     sql: &str,
     limits: Limits,
     sql_mode: Option<&String>,
-) -> sqlx::Result<(Rows, bool)> {
+) -> sqlx::Result<Option<(Rows, bool)>> {
     // A mode holds only the server's own keywords, so it needs no escaping. The empty mode is sent as zero, which works
     // even where an empty string is NULL.
     let mode = sql_mode.map_or(String::new(), |mode| match &**mode {
@@ -35,19 +36,19 @@ pub async fn run(
     while let Some(row) = stream.try_next().await? {
         if !rows.take(&row, limits, |index| datum(&row, index))? {
             // The connection is not reused, since closing it is the one way to stop the remaining rows.
-            return Ok((rows, false));
+            return Ok(Some((rows, false)));
         }
     }
     drop(stream);
     if began.elapsed() >= limits.timeout {
-        // An interrupted function may return a wrong result without an error, so this waits for the caller's timeout.
-        std::future::pending::<()>().await;
+        // An interrupted function may return a wrong result without an error.
+        return Ok(None);
     }
     if rows.columns.is_empty() {
         rows.name_columns(connection.prepare(AssertSqlSafe(sql).into_sql_str()).await?.columns());
     }
     sqlx::raw_sql("ROLLBACK").execute(connection).await?;
-    Ok((rows, true))
+    Ok(Some((rows, true)))
 }
 
 fn datum(row: &MySqlRow, index: usize) -> sqlx::Result<Datum> {
