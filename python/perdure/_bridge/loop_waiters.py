@@ -47,7 +47,8 @@ class LoopWaiter(Waiter):
             self.channel = _core.Channel()
 
     def _add_reader(self) -> bool:
-        with contextlib.suppress(NotImplementedError):
+        # The loop may be unable to watch a descriptor, or the process may have none left.
+        with contextlib.suppress(NotImplementedError, OSError):
             if (descriptor := self.channel.descriptor()) is not None:
                 # The callback would otherwise keep its first caller's context variables alive.
                 contextvars.Context().run(self.loop.add_reader, descriptor, self._receive)
@@ -94,6 +95,8 @@ class LoopWaiter(Waiter):
         self._is_ticking = bool(self._mailboxes)
         if self._is_ticking:
             self.loop.call_later(_TICK_SECONDS, self._tick, context=contextvars.Context())
+        if self._postponed:
+            self.loop.call_soon(lambda: self._deliver(self._route_postponed()), context=contextvars.Context())
 
     def _request_wake_up(self) -> None:
         """Where the loop cannot watch a descriptor, one of Rust's threads takes the GIL to end a future."""

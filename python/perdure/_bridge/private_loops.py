@@ -74,6 +74,8 @@ def _start_loop() -> asyncio.AbstractEventLoop:
 
     def serve() -> None:
         try:
+            # A loop that finds no file descriptor prints a traceback when it is collected, so this fails first.
+            os.close(os.open(os.devnull, os.O_RDONLY))
             # gevent ties a loop's selector to the thread that makes it.
             made.put(loop := asyncio.new_event_loop())
         except Exception as error:

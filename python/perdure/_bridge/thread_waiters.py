@@ -78,6 +78,8 @@ class ThreadWaiter(Waiter):
         try:
             while not is_done():
                 self._route(self._take(self._slice))
+                if self._postponed:
+                    self._route_postponed()
                 self._deliver(own)
         finally:
             if is_outermost:

@@ -6,6 +6,7 @@ steps never start inside one another. An exception during a delivery ends that m
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
@@ -22,6 +23,7 @@ P = ParamSpec("P")
 
 #: How long an interrupted caller stays to see its run released.
 RELEASE_SECONDS = 5.0
+_POSTPONE_SECONDS = 0.25
 
 
 class Handler:
@@ -77,6 +79,8 @@ class Waiter:
         self._mailboxes: dict[int, Mailbox] = {}
         self._requests: deque[tuple[Mailbox, _core.Request]] = deque()
         self._thread_limit: ThreadLimit | None = None
+        # The messages to deliver again, each with its time.
+        self._postponed: deque[tuple[float, tuple[int, str, Any]]] = deque()
 
     def thread_limit(self) -> ThreadLimit:
         """The limit for new work. Inside an agent it is the next level's, and otherwise this waiter's own."""
@@ -87,6 +91,10 @@ class Waiter:
 
     def job(self) -> _core.Job:
         return _core.Job(self.channel)
+
+    def postpone(self, job: _core.Job, kind: str, content: Any) -> None:
+        """Delivers a message to the job's handler in a moment. This needs no thread or descriptor of its own."""
+        self._postponed.append((time.monotonic() + _POSTPONE_SECONDS, (job.id, kind, content)))
 
     async def call(self, start: Callable[Concatenate[_core.Job, P], None], *args: P.args, **kwargs: P.kwargs) -> Any:
         """Starts a job that needs nothing from Python, and returns its result."""
@@ -126,6 +134,12 @@ class Waiter:
     async def _until_released(self, mailbox: Mailbox) -> None:
         """Waits for a stopped job to finish, for `RELEASE_SECONDS` at most."""
         raise NotImplementedError
+
+    def _route_postponed(self) -> dict[Mailbox, None]:
+        now, due = time.monotonic(), []
+        while self._postponed and self._postponed[0][0] <= now:
+            due.append(self._postponed.popleft()[1])
+        return self._route(due)
 
     def _route(self, messages: Iterable[tuple[int, str, Any]]) -> dict[Mailbox, None]:
         """Puts each message where it waits for delivery, and returns the mailboxes that got any."""

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _CLEAN_UP_SECONDS = 1.0
 _AGENT_KINDS = ("run", "plan", "recover", "undo")
 
+TaskMessage = tuple[_core.Task, int, int, int, str, list[Any], bool]
+
 
 class Dispatcher(Handler):
     """Handles one job: a run, or a worker with all of its runs. It is the `Host` of their calls."""
@@ -100,7 +102,7 @@ class Dispatcher(Handler):
                 if self._fatal:
                     raise self._fatal
 
-    def on_task(self, message: tuple[_core.Task, int, int, int, str, list[Any], bool]) -> None:
+    def on_task(self, message: TaskMessage) -> None:
         if self.is_stopping:
             return
         call = Call()

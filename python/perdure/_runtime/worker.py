@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import signal
 import threading
+import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -20,17 +22,41 @@ from .._bridge.threads import ThreadLimit
 from .._runs.run import Run, RunFailed
 from .._stores.builtin import checked_store
 from .._stores.store import Store
-from .dispatcher import Dispatcher
+from .dispatcher import Dispatcher, TaskMessage
 from .workflow import Workflow
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+_SHORTAGE_WARNING_SECONDS = 60
 
 
 class _WorkerDispatcher(Dispatcher):
     # No agent runs on the worker's own thread, because that thread must go on delivering the other runs' messages.
     _uses_callers_thread = False
     changed: dict[str, str]
+    _next_shortage_warning = 0.0
+
+    def on_task(self, message: TaskMessage) -> None:
+        """A call that cannot get a thread or an event loop waits for one, with its attempts and timeout untouched."""
+        try:
+            super().on_task(message)
+        except (RuntimeError, OSError) as error:
+            task, number, *_ = message
+            self._running.pop(number, None)
+            task.set_queued(True)
+            self._waiter.postpone(self.job, "on_postponed_task", message)
+            if (now := time.monotonic()) >= self._next_shortage_warning:
+                self._next_shortage_warning = now + _SHORTAGE_WARNING_SECONDS
+                log(
+                    "WARNING",
+                    f"the worker cannot start {task.path!r} of run {task.run_id!r}, and keeps trying: {error}; "
+                    "check the process's limits on threads, memory and open files",
+                )
+
+    def on_postponed_task(self, message: TaskMessage) -> None:
+        if not message[0].is_revoked:
+            self.on_task(message)
 
     def is_step_failure(self, error: BaseException) -> bool:
         # An agent's `sys.exit()` fails only its step, or else it would end each worker that takes up the run. The main
@@ -95,8 +121,8 @@ class Worker:
         self.workflows = list(dict.fromkeys(workflows if isinstance(workflows, Iterable) else [workflows]))
         if not self.workflows or not all(isinstance(workflow, Workflow) for workflow in self.workflows):
             raise InvalidArgument(f"a worker needs a list of one or more workflows, not {workflows!r}")
-        kinds = [(workflow.name, workflow.version) for workflow in self.workflows]
-        if twice := next((kind for kind in kinds if kinds.count(kind) > 1), None):
+        kinds = Counter((workflow.name, workflow.version) for workflow in self.workflows)
+        if twice := next((kind for kind, count in kinds.items() if count > 1), None):
             raise InvalidArgument(f"two workflows are named {twice[0]!r}; give each its own version=")
         for workflow in self.workflows:
             workflow._warn_of_unused_options(self.store)
@@ -215,6 +241,9 @@ class Worker:
             raise InvalidArgument("this worker is already running; raise its concurrency, or make another")
 
     def _begin(self, waiter: Waiter) -> Dispatcher:
+        # A process that has run out of file descriptors could not load this module to say so.
+        import logging  # noqa: F401
+
         self._check_idle()
         self._is_stopping = False
         programs, threads = [workflow._program for workflow in self.workflows], ThreadLimit(self.concurrency)
