@@ -95,7 +95,7 @@ impl Retriever {
         let sql = format!("SELECT * FROM {} LIMIT {SAMPLED_ROWS}", catalogue.qualified_name(index));
         let rows = match self.run(catalogue, &sql, params, SAMPLED_ROWS).await {
             Ok(rows) => rows,
-            Err(error @ crate::error::Error::Unavailable(_)) => return Err(error),
+            Err(error) if error.is_transient() => return Err(error),
             Err(_) => return Ok(Samples::new()),
         };
         let found = samples_of(&rows, wanted);

@@ -96,7 +96,7 @@ impl Database {
                     return Ok(rows);
                 }
                 Err(error) => match self.explain(&error, limits) {
-                    Error::Unavailable(_) if was_idle => self.pool().discard_idle(),
+                    error if was_idle && error.is_transient() => self.pool().discard_idle(),
                     error => return Err(error),
                 },
             }
@@ -154,7 +154,7 @@ impl Database {
             (QueryErrorKind::NotAllowed, _) => {
                 Error::QueryRefused(format!("{message:.500}; only read the tables of the schema"))
             }
-            (QueryErrorKind::Other, general @ Error::Unavailable(_)) => general,
+            (QueryErrorKind::Other, general) if general.is_transient() => general,
             (QueryErrorKind::Other, _) => Error::QueryFailed(format!("{message:.500}")),
         }
     }
