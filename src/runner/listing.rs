@@ -112,24 +112,8 @@ impl Pages<'_> {
         // Pages grow with the number of unreadable runs, so that a small limit does not cost a request for each.
         let size = wanted.saturating_add(skipped.causes.len()).clamp(1, PAGE);
         let page = retry(SHORT_RETRY_DEADLINE, || index.page(&filter, size)).await?;
-        let states: Vec<_> = page.iter().filter_map(|(id, entries)| skipped.fold(self.client, id, entries)).collect();
-        if let Some((id, entries)) = page.get(size - 1) {
-            let after = match states.last() {
-                Some(state) if state.start.run_id == *id => Some(state.nonce),
-                last => self.place_of(id, entries).await?.or(last.map(|state| state.nonce)).or(filter.after),
-            };
-            self.filter = Some(Filter { after, ..filter });
-        }
-        Ok(states)
-    }
-
-    /// Asks the index for an unreadable run's nonce, since its entries cannot be trusted. Returns `None` if the run has
-    /// been deleted meanwhile, even if its id is in use again.
-    async fn place_of(&self, id: &str, entries: &[Bytes]) -> Result<Option<Nonce>> {
-        let store = self.client.store.as_sql().ok_or_else(|| Error::Internal("an index without SQL".into()))?;
-        let nonce = retry(SHORT_RETRY_DEADLINE, || store.nonce_of(id)).await?;
-        let current = retry(SHORT_RETRY_DEADLINE, || self.client.store.load(id, 0)).await?;
-        Ok(nonce.filter(|_| current.first() == entries.first()))
+        self.filter = page.get(size - 1).map(|(nonce, ..)| Filter { after: Some(*nonce), ..filter });
+        Ok(page.iter().filter_map(|(_, id, entries)| skipped.fold(self.client, id, entries)).collect())
     }
 
     async fn read_all(&self, filter: &Filter, skipped: &mut Skipped) -> Result<Vec<State>> {

@@ -67,7 +67,7 @@ pub trait Store: Send + Sync {
 #[async_trait]
 pub trait Index: Send + Sync {
     /// Up to `limit` matching runs with their entries, in the filter's order.
-    async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(Name, Vec<Bytes>)>>;
+    async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(Nonce, Name, Vec<Bytes>)>>;
 
     /// Unowned runs that have work to do, longest due first: up to `limit` of each kind.
     async fn due(

@@ -112,6 +112,7 @@ def test_a_custom_store_lists_checks_and_prunes_around_its_bad_runs(caplog):
     assert set(problems) == {"raises", "newer", "empty"}
     assert "bad sector" in problems["raises"] and "upgrade" in problems["newer"] and "no entries" in problems["empty"]
     assert len(skip_warnings(caplog)) == 4
+    assert caplog.text.count("PartlyBroken.load failed") == 1
 
 
 @pytest.mark.parametrize("fails", [lambda run_id: True, "a".__eq__], ids=["any id", "every run"])

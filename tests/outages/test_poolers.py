@@ -17,6 +17,7 @@ pytestmark = pytest.mark.parametrize("url", ["postgres"], indirect=True)
 def pooler(postgres, pgbouncer):
     pooler = servers.PgBouncer()
     pooler.postgres, pooler.pool_size = postgres, 1
+    pooler.settings = {"stats_users": "postgres"}
     with pooler:
         yield pooler
 

@@ -1,8 +1,9 @@
-"""A worker takes any number of workflows and versions, and gives each its turn."""
+"""A worker takes any number of workflows and versions, and their runs longest due first."""
 
 import pytest
 
 from perdure import SqlStore, Worker, Workflow, agent, sleep
+from perdure.testing import Clock
 
 
 @pytest.fixture
@@ -32,13 +33,13 @@ def test_a_sleeping_run_hides_no_due_one_of_its_kind(store, version):
 
 
 @pytest.mark.parametrize("idle", [0, 100])
-def test_a_backlog_holds_up_no_other_workflow(store, idle):
-    order = []
-    busy, rare, foreign = (
-        Workflow(name, agent(lambda name=name: order.append(name)), store=store) for name in ("busy", "rare", "foreign")
-    )
-    for workflow in [foreign] * 30 + [busy] * 30 + [rare] * 2:
-        workflow.start()
-    others = [Workflow(f"idle{number}") for number in range(idle)]
-    assert Worker(store, [busy, rare, *others], concurrency=1).run_until_idle() == 32
-    assert order[:4] == ["busy", "rare"] * 2
+def test_runs_are_taken_longest_due_first(store, idle):
+    order, names = [], [*(f"w{number}" for number in reversed(range(idle // 2 + 2))), "w1", "w0", "w1"]
+    workflows = {name: Workflow(name, agent(lambda name=name: order.append(name)), store=store) for name in names}
+    with Clock() as clock:
+        for name in ["foreign"] * 5 + names:
+            workflows.get(name, Workflow(name, store=store)).start()
+            clock.advance(1)
+        others = [Workflow(f"idle{number}") for number in range(idle)]
+        Worker(store, [*workflows.values(), *others], concurrency=1).run_until_idle()
+    assert order == names

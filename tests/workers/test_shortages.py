@@ -81,3 +81,20 @@ def work_through(shortage, step, on_loop):
 def test_a_step_that_cannot_start_waits(shortage, step, on_loop):
     attempt, (warning,) = in_child(work_through, shortage, step, on_loop)
     assert attempt == 1 and "of run 'r', and keeps trying" in warning
+
+
+def test_a_logging_handler_that_raises_ends_no_worker(store, caplog, capsys):
+    class Full(logging.Handler):
+        def emit(self, record):
+            raise OSError("no space left")
+
+    good, bad = Workflow("good", lambda: 1, store=store), Workflow("bad", lambda: 1 / 0, store=store)
+    runs = [bad.start(), good.start()]
+    caplog.set_level(logging.DEBUG, "perdure")
+    logging.getLogger("perdure").addHandler(handler := Full())
+    try:
+        Worker(store, [good, bad], concurrency=1).run_until_idle()
+    finally:
+        logging.getLogger("perdure").removeHandler(handler)
+    assert [store.get(run.id).status for run in runs] == ["failed", "completed"]
+    assert "no space left" in capsys.readouterr().err

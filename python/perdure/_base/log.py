@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
@@ -32,7 +33,12 @@ def log(level: str, message: str, error: BaseException | None = None) -> None:
     if error is not None:
         # Formatters print this text instead of making their own.
         record.exc_text = without_passwords("".join(traceback.format_exception(error))).rstrip()
-    logger.handle(record)
+    try:
+        logger.handle(record)
+    except Exception as failure:
+        # A handler that fails, as on a full disk, must not end the work that is being logged.
+        with contextlib.suppress(Exception):
+            print(without_passwords(f"perdure: logging raised {failure!r} for: {message}"), file=sys.stderr)
 
 
 def log_exception(what: str, error: BaseException, level: str = "ERROR") -> None:

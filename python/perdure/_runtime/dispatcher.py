@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _core
 from .._base.error_info import ErrorInfo
 from .._base.escaping import printable
-from .._base.log import log_exception
+from .._base.log import log, log_exception
 from .._bridge import Handler, LoopWaiter, ThreadWaiter, Waiter, greenlets, loop_waiter, run_sync
 from .._bridge.loop_waiters import wait_through_cancellation
 from .._bridge.private_loops import context_for_agents, private_loop
@@ -172,6 +172,10 @@ class Dispatcher(Handler):
             context = self._context.copy()
             for event in lifecycle_events(self._programs[plan], self.store, *details):
                 context.run(notify, listeners, event)
+
+    def on_retry(self, message: tuple[str, str]) -> None:
+        run_id, cause = message
+        log("WARNING", f"run {run_id!r} cannot be recorded for now, and its owner keeps trying: {cause}")
 
     def on_request(self, request: _core.Request) -> None:
         if request.store:

@@ -44,6 +44,8 @@ class Adapter(Handler):
         self.last_error: BaseException | None = None
         # What each method has raised since it last succeeded. The retries during an outage are logged once.
         self._logged: dict[str, type] = {}
+        # The same for each run's `load`, which may keep failing while the others succeed.
+        self._logged_loads: dict[str, type] = {}
         self._thread_limits: dict[int, ThreadLimit] = {}
         _adapters[self._key] = self
 
@@ -80,6 +82,7 @@ class Adapter(Handler):
         if not (claimed := request.claim()):
             return
         method, arguments = claimed
+        run_id = arguments[0] if method == "load" else ""
         try:
             result = getattr(self._store, method)(*arguments)
             if inspect.isawaitable(result):
@@ -88,13 +91,17 @@ class Adapter(Handler):
                 result = [item async for item in result]
             result = _checked(method, result)
             self._logged.pop(method, None)
+            self._logged_loads.pop(run_id, None)
             request.answer(result)
         except BaseException as error:
             self.last_error = error
             where = f"{type(self._store).__name__}.{method}"
             if isinstance(error, Exception):
                 # A call that is tried again, or a heartbeat, would otherwise fail unseen.
-                is_repeat, self._logged[method] = self._logged.get(method) is type(error), type(error)
+                is_repeat = type(error) in (self._logged.get(method), self._logged_loads.get(run_id))
+                self._logged[method] = type(error)
+                if run_id:
+                    self._logged_loads[run_id] = type(error)
                 log_exception(f"{where} failed", error, "DEBUG" if is_repeat else "WARNING")
             cause = str(error) if isinstance(error, _WrongResult) else f"raised {error!r}; mend the store, then resume"
             request.fail(printable(f"{where} {cause}"), not isinstance(error, _WrongResult))
@@ -121,7 +128,12 @@ def _service_channel() -> _core.Channel:
     if key not in _service_channels:
         waiter = ThreadWaiter(for_new_thread=True)
         if _service_channels.setdefault(key, waiter.channel) is waiter.channel:
-            threading.Thread(target=_run_service, args=(waiter, key[1]), name="perdure-stores", daemon=True).start()
+            try:
+                threading.Thread(target=_run_service, args=(waiter, key[1]), name="perdure-stores", daemon=True).start()
+            except RuntimeError:
+                # Later requests would wait for ever on a channel that no thread reads.
+                del _service_channels[key]
+                raise
     return _service_channels[key]
 
 

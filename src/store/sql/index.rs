@@ -37,13 +37,18 @@ impl Tables {
 
 #[async_trait]
 impl Index for SqlStore {
-    async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(Name, Vec<Bytes>)>> {
+    async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(Nonce, Name, Vec<Bytes>)>> {
         let (conditions, order) = (self.tables.conditions(filter), if filter.newest_first { "DESC" } else { "ASC" });
         let runs = format!(
             "SELECT nonce, id FROM {} WHERE {conditions} ORDER BY nonce {order} LIMIT {limit}",
             self.tables.runs
         );
-        let mut page: Vec<_> = self.read_journals(&runs, 0).await?.into_values().collect();
+        let mut page: Vec<_> = self
+            .read_journals(&runs, 0)
+            .await?
+            .into_iter()
+            .map(|(nonce, (id, entries))| (nonce, id, entries))
+            .collect();
         if filter.newest_first {
             page.reverse();
         }

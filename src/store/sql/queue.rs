@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     database::{Column, Dialect, Row},
-    error::{Error, Result},
-    journal::{MAX_INDEXED_BYTES, Millis, Nonce, Owner},
+    error::Result,
+    journal::{MAX_INDEXED_BYTES, Millis, Owner},
     store::{Candidate, HeldRun, WorkflowKey},
 };
 
@@ -65,7 +65,7 @@ impl Tables {
         format!("workflow = {} AND version {version}", self.dialect.text(&kind.workflow))
     }
 
-    /// Returns a query for each workflow and version that has a due run. It jumps through the index from one kind to the
+    /// Returns a query for each workflow and version that has a due run, with the time of its first. It jumps through the index from one kind to the
     /// next, so its cost does not grow with the number of runs.
     fn due_kinds_query(&self, now: &str) -> String {
         let Self { dialect, runs, prefix, .. } = self;
@@ -73,7 +73,7 @@ impl Tables {
             // MySQL makes those jumps itself for a query of this form, which it calls a loose index scan.
             let index = dialect.identifier(&format!("{prefix}runs_wake"));
             return format!(
-                "SELECT workflow, version FROM (SELECT workflow, version, MIN(wake_at) AS first FROM {runs} \
+                "SELECT * FROM (SELECT workflow, version, MIN(wake_at) AS first FROM {runs} \
                  FORCE INDEX ({index}) WHERE wake_at <= {now} GROUP BY workflow, version) AS kinds"
             );
         }
@@ -95,7 +95,8 @@ impl Tables {
              names(name) AS (SELECT {first_name} UNION ALL SELECT {next_name} FROM names k WHERE k.name IS NOT NULL), \
              kinds(name, tag) AS (SELECT k.name, {first_version} FROM names k WHERE k.name IS NOT NULL \
              UNION ALL SELECT k.name, {next_version} FROM kinds k WHERE k.tag IS NOT NULL) \
-             SELECT name, tag FROM kinds k WHERE CASE WHEN k.tag IS NULL THEN {unversioned} ELSE {versioned} END <= {now}"
+             SELECT * FROM (SELECT name, tag, CASE WHEN k.tag IS NULL THEN {unversioned} ELSE {versioned} END AS first \
+             FROM kinds k) AS k WHERE first <= {now}"
         )
     }
 
@@ -126,7 +127,7 @@ impl SqlStore {
         };
         let kinds = match wanted.len() {
             ..=FEW_KINDS => self.tables.indexed_kinds(wanted),
-            _ => self.due_kinds(wanted, &now).await?,
+            _ => self.longest_due_kinds(wanted, &now, limit + FEW_KINDS).await?,
         };
         let (columns, mut rows) = ([Column::Text, Column::Text, Column::Text, Column::Int, Column::Int], Vec::new());
         for some in kinds.chunks(KINDS_PER_QUERY) {
@@ -137,25 +138,25 @@ impl SqlStore {
         Ok(candidates(&rows, &kinds).into_iter().map(|(run, _)| run).collect())
     }
 
-    async fn due_kinds<'a>(&self, wanted: &'a [WorkflowKey], now: &str) -> Result<Vec<IndexedKind<'a>>> {
-        let rows = self.session().read(self.tables.due_kinds_query(now), &[Column::Text, Column::Text]).await?.rows;
-        let due: HashSet<_> = rows.iter().map(|row| (row.text(0), row.text(1))).collect();
+    /// Returns the `count` kinds whose first runs have been due longest. The `count` longest due runs are of these kinds.
+    async fn longest_due_kinds<'a>(
+        &self,
+        wanted: &'a [WorkflowKey],
+        now: &str,
+        count: usize,
+    ) -> Result<Vec<IndexedKind<'a>>> {
+        let columns = [Column::Text, Column::Text, Column::Int];
+        let rows = self.session().read(self.tables.due_kinds_query(now), &columns).await?.rows;
+        let due: HashMap<_, _> = rows.iter().map(|row| ((row.text(0), row.text(1)), row.int(2))).collect();
+        let due_since = |(kind, version): &IndexedKind| due.get(&(&*kind.workflow, &**version)).copied();
         let mut kinds = self.tables.indexed_kinds(named_in(wanted, &rows, 0));
-        kinds.retain(|(kind, version)| due.contains(&(&*kind.workflow, &**version)));
+        kinds.retain(|kind| due_since(kind).is_some());
+        kinds.sort_by_cached_key(due_since);
+        kinds.truncate(count);
         Ok(kinds)
     }
 
-    /// Returns the nonce under which the runs table has this run.
-    pub async fn nonce_of(&self, run_id: &str) -> Result<Option<Nonce>> {
-        let Tables { dialect, runs, .. } = &self.tables;
-        let sql = format!("SELECT nonce FROM {runs} WHERE id = {}", dialect.text(run_id));
-        let row = self.session().read(sql, &[Column::Bytes]).await?.rows.pop();
-        row.map(|mut row| row.take_bytes(0).try_into().map(Nonce))
-            .transpose()
-            .map_err(|_| Error::Store(format!("the nonce of run {run_id:?} in {runs} is damaged; delete the run")))
-    }
-
-    /// Reserves the first `limit` of the runs that are still free.
+    /// Reserves the `limit` longest due of the runs that are still free.
     pub(super) async fn reserve_runs(&self, mut runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>> {
         let Tables { dialect, runs: table, .. } = &self.tables;
         // SQLite's one writer would spend more on reserving than its workers lose in races.
@@ -164,17 +165,10 @@ impl SqlStore {
             return Ok(runs);
         }
         runs.truncate(limit + SPARE_CANDIDATES);
-        // The runs of one kind are in the order of their times, and those of several in the order of the kinds' turns.
-        let order = if runs.iter().all(|run| run.kind == runs[0].kind) {
-            "wake_at".into()
-        } else {
-            let place = |(place, run): (usize, &Candidate)| format!("WHEN {} THEN {place} ", dialect.text(&run.id));
-            format!("CASE id {}END", runs.iter().enumerate().map(place).collect::<String>())
-        };
         let ids = runs.iter().map(|run| dialect.text(&run.id)).collect::<Vec<_>>().join(",");
         let free = format!(
             "SELECT nonce FROM {table} WHERE id IN ({ids}) AND wake_at IS NOT NULL AND {} \
-             ORDER BY {order} LIMIT {limit} FOR UPDATE SKIP LOCKED",
+             ORDER BY wake_at LIMIT {limit} FOR UPDATE SKIP LOCKED",
             self.tables.is_unreserved()
         );
         let (begin, until) = (dialect.begin(), format!("{} + {RESERVATION}", dialect.now()));
