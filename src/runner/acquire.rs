@@ -74,7 +74,14 @@ impl StoreClient {
                 let is_endless = matches!(intent, Intent::Work { outlasts_outages: true, .. });
                 let limit = (!is_endless).then(|| self.store.retry_deadline());
                 let (run_id, lease) = (run_id.clone(), Duration::from_millis(self.lease as u64));
-                let retries = OwnerRetries { run_id, limit, lease, host: host.clone(), stopper: stopper.clone() };
+                let retries = OwnerRetries {
+                    run_id,
+                    limit,
+                    lease,
+                    host: host.clone(),
+                    stopper: stopper.clone(),
+                    is_reported: false.into(),
+                };
                 let saver = Saver::new(self.clone(), journal, plan.clone(), token, retries);
                 RunExecutor::new(saver, plan, host, stopper, claim.suspicion.take()).run().await
             }
@@ -222,8 +229,9 @@ impl StoreClient {
             && matches!(intent, Intent::Work { max_recoveries, .. } if state.recoveries >= *max_recoveries)
         {
             let message = format!(
-                "its owner died {} times in a row without finishing a step; mend the step that kills the process, then resume",
-                state.recoveries + 1
+                "its owner died {} times in a row without finishing a step; mend the step that kills the process{}",
+                state.recoveries + 1,
+                if plan.unwinds_on_failure() && !state.is_unwinding() { "" } else { ", then resume" }
             );
             let failure = StepFailure { step: Name::default(), error: ErrorInfo::new("TooManyRecoveries", message) };
             records.push(Record::Failed { failure, unwind: plan.unwinds_on_failure() });

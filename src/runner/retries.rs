@@ -1,6 +1,12 @@
 //! For how long a failed request to the store is repeated.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -47,6 +53,8 @@ pub(super) struct OwnerRetries {
     pub lease: Duration,
     pub host: Arc<dyn Host>,
     pub stopper: Stopper,
+    /// Whether the host has been told of the outage that is under way.
+    pub is_reported: AtomicBool,
 }
 
 impl OwnerRetries {
@@ -56,7 +64,6 @@ impl OwnerRetries {
         attempt: impl FnMut() -> F,
         is_hopeless: impl Fn(&Error, Duration) -> bool,
     ) -> Result<T> {
-        let mut is_reported = false;
         let may_retry = |error: &Error, next_try| {
             let may_retry = match self.limit {
                 _ if is_hopeless(error, next_try) => false,
@@ -64,11 +71,14 @@ impl OwnerRetries {
                 Some(limit) => error.is_transient() && next_try < limit,
                 None => error.is_transient() || (error.is_store_failure() && !self.stopper.is_stopping()),
             };
-            if may_retry && next_try >= SHORT_RETRY_DEADLINE && !std::mem::replace(&mut is_reported, true) {
+            if may_retry
+                && next_try >= SHORT_RETRY_DEADLINE.min(self.lease / 2)
+                && !self.is_reported.swap(true, Relaxed)
+            {
                 self.host.report_retry(&self.run_id, error);
             }
             may_retry
         };
-        retry_while(attempt, may_retry).await
+        retry_while(attempt, may_retry).await.inspect(|_| self.is_reported.store(false, Relaxed))
     }
 }

@@ -91,7 +91,7 @@ def test_a_transactional_step_spends_no_attempt(url, code, caplog):
     with Worker(workflow.store, workflow):
         # MySQL cannot add a trigger to a table that an open transaction has read, so the step's own write fails.
         with outage.during(failing_writes(url, code) if dialect(url) == "postgresql" else failing_sales(url, code)):
-            eventually(lambda: "is tried again" in caplog.text)
+            eventually(lambda: "is tried again" in caplog.text or "cannot be recorded" in caplog.text)
         assert [record.status for record in run.wait(PATIENCE).history] == ["completed"]
     assert sold(url) == 1
 
@@ -135,10 +135,9 @@ def test_a_worker_that_is_allowed_one_connection_keeps_its_lease(url, request):
             lambda: leases.update(execute(url, "select lease_until from perdure_runs")) or len(leases) > 3
         )
 
-    workflow = Workflow("w", step, store=direct)
-    run = workflow.start()
+    run = Workflow("w", step, store=direct).start()
     limited = url.replace("//postgres@", f"//{name}:p@").replace("//root@", f"//{name}:p@")
-    with Worker(SqlStore(limited, lease=LEASE), workflow):
+    with Worker(SqlStore(limited, lease=LEASE), Workflow("w", step)):
         assert run.wait(PATIENCE).output is True
 
 

@@ -95,9 +95,12 @@ def test_the_agents_connection_goes_silent(url, proxy, driver, moment):
     shop = Shop(proxy.url.partition("?")[0] if dialect(url) == "mysql" else proxy.url, driver)
     if dialect(url) == "mysql" and driver == "session":
         shop.open = orm.sessionmaker(sqlalchemy.create_engine(alchemy_url(shop.url) + "?ssl_disabled=true"))
-    proxy.silence_at(text, delivered=delivered)
+    if moment == "check":
+        proxy.silence_at(text)
 
     def step(ctx):
+        if moment != "check" and not entries:
+            proxy.silence_at(text, delivered=delivered)
         entries.append(ctx.attempt)
         return shop.sql(ctx.tx, SELL)
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from perdure import SqlStore, Worker, Workflow, agent
-from support.processes import KILLED, PATIENCE, Child, in_child, say
+from support.processes import KILLED, PATIENCE, Child, say
 
 NEIGHBOURS = 20
 
@@ -57,6 +57,8 @@ def test_too_many_recoveries_undoes_the_finished_steps(tmp_path, undoing_dies):
     for _ in range(2 + undoing_dies):
         with Child(order_worker, path, True) as worker:
             assert worker.wait() == KILLED
-    assert in_child(order_worker, path, False) == "refunded"
+    with Child(order_worker, path, False) as worker:
+        worker.expect("refunded")
+        assert worker.wait() == 0
     run = SqlStore(path).get(run.id)
     assert (run.status, run.error.type) == ("failed", "TooManyRecoveries")

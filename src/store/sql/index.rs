@@ -106,8 +106,9 @@ impl Index for SqlStore {
         let count = tokens.len();
         let tokens = tokens.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
         let set = format!("SET lease_until = {} + {lease}", dialect.now());
-        // A row that someone's open transaction has locked is passed over. That lock stops a takeover too.
-        let free = format!("SELECT nonce FROM {runs} WHERE owner IN ({tokens}) FOR UPDATE SKIP LOCKED");
+        // A row that someone's open transaction has locked is passed over. That lock stops a takeover too. The
+        // limit keeps MySQL from merging this query into the update, which would wait.
+        let free = format!("SELECT nonce FROM {runs} WHERE owner IN ({tokens}) LIMIT {count} FOR UPDATE SKIP LOCKED");
         let statements = match dialect {
             Dialect::Sqlite => vec![format!("UPDATE {runs} {set} WHERE owner IN ({tokens})")],
             Dialect::Postgres => vec![
