@@ -149,6 +149,10 @@ impl Saver {
             }
             let is_complete = self.unsaved.is_empty() && self.sent.is_none();
             if is_complete {
+                // Inputs can arrive while the entry that releases the run is on its way. Their calls are revoked.
+                if !self.owns_run() {
+                    return Ok(());
+                }
                 self.apply_inputs();
                 if self.unsaved.is_empty() {
                     self.finish_inputs();
