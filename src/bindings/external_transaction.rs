@@ -32,8 +32,8 @@ impl ExternalTransaction {
     }
 
     /// Returns the name of the transient cause that the database's error code stands for, if it does.
-    fn transient_cause(&self, code: &str) -> Option<String> {
-        Cause::of(self.store.dialect(), code, "").map(|cause| format!("{cause:?}"))
+    fn cause_of(&self, code: &str, message: &str) -> Option<&'static str> {
+        Cause::of(self.store.dialect(), code, message).map(Cause::label)
     }
 
     fn shared_file(&self) -> Result<Option<PathBuf>> {

@@ -24,6 +24,8 @@ use crate::{
 
 /// How long a request waits for the thread that began the operation, which may be busy in an agent.
 const FALLBACK_DELAY: Duration = Duration::from_millis(100);
+/// How soon a call that has failed is made again while an earlier one still hangs.
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// A custom store as one job sees it. Each method call is posted to that job's channel.
 pub struct PythonBackedStore {
@@ -39,26 +41,23 @@ impl PythonBackedStore {
     /// Calls a method, and calls it again if it does not return in time. The earlier call cannot be stopped, so its
     /// result still counts.
     async fn request(&self, operation: Operation) -> Result<Response> {
-        let (mut calls, mut deadlines, mut latest) = (FuturesUnordered::new(), Deadline::series(self.lease), None);
+        let (mut calls, mut latest) = (FuturesUnordered::new(), None::<Arc<AtomicBool>>);
+        let (mut deadline, mut has_failed) = (Deadline::first(self.lease), false);
         loop {
             // A request that no thread has taken yet is waiting for this process, and not for the store.
-            if latest.as_ref().is_none_or(|is_claimed: &Arc<AtomicBool>| is_claimed.load(SeqCst)) {
+            if latest.as_ref().is_none_or(|is_claimed| is_claimed.load(SeqCst)) {
                 let (request, answer) = Request::new(self.key, operation.clone());
                 latest = Some(request.claim_flag());
                 calls.push(self.post(request, answer));
             }
-            let first_success = async {
-                loop {
-                    match calls.next().await.expect("a call is under way") {
-                        Err(_) if !calls.is_empty() => {}
-                        outcome => return outcome,
-                    }
+            let mut limit = deadline.for_bytes(operation.size());
+            while let Ok(outcome) = tokio::time::timeout(limit, calls.next()).await {
+                match outcome.expect("a call is under way") {
+                    Err(_) if !calls.is_empty() => (limit, has_failed) = (RETRY_PAUSE, true),
+                    outcome => return outcome,
                 }
-            };
-            let limit = deadlines.next().map_or(Duration::MAX, |deadline| deadline.for_bytes(operation.size()));
-            if let Ok(outcome) = tokio::time::timeout(limit, first_success).await {
-                return outcome;
             }
+            deadline = deadline.next().filter(|_| !std::mem::take(&mut has_failed)).unwrap_or(deadline);
         }
     }
 
@@ -96,7 +95,9 @@ impl Store for PythonBackedStore {
     }
 
     async fn delete(&self, run_id: &str) -> Result<()> {
-        self.request(Operation::Delete(run_id.into())).await.map(drop)
+        // It is called only once, since a late second call could delete a new run with the same id.
+        let (request, answer) = Request::new(self.key, Operation::Delete(run_id.into()));
+        self.post(request, answer).await.map(drop)
     }
 
     async fn run_ids(&self) -> Result<Vec<Name>> {

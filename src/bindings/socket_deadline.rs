@@ -29,6 +29,10 @@ impl SocketDeadline {
         let watched = socket.clone();
         let timer = runtime().spawn(async move {
             tokio::time::sleep(Duration::from_secs_f64(seconds)).await;
+            // An answer that has arrived is waiting for a busy thread or event loop, and the connection is sound.
+            while watched.lock().as_ref().is_some_and(has_unread_data) {
+                tokio::time::sleep(Duration::from_secs_f64(seconds)).await;
+            }
             shut_down(&watched);
         });
         Ok(Self { socket, timer: timer.abort_handle() })
@@ -48,6 +52,19 @@ impl SocketDeadline {
 fn shut_down(socket: &Mutex<Option<TcpStream>>) {
     // The other side may have closed it already.
     socket.lock().take().map(|socket| socket.shutdown(Shutdown::Both));
+}
+
+#[cfg(unix)]
+fn has_unread_data(socket: &TcpStream) -> bool {
+    let (descriptor, mut byte) = (std::os::fd::AsRawFd::as_raw_fd(socket), 0_u8);
+    // SAFETY: the descriptor is open, and the buffer has room for the one byte.
+    unsafe { libc::recv(descriptor, (&raw mut byte).cast(), 1, libc::MSG_PEEK | libc::MSG_DONTWAIT) > 0 }
+}
+
+/// Windows cannot look without blocking, unless the driver's own socket is changed.
+#[cfg(windows)]
+fn has_unread_data(_: &TcpStream) -> bool {
+    false
 }
 
 #[cfg(unix)]

@@ -98,8 +98,14 @@ impl PyStepTransaction {
         });
     }
 
-    fn settle(&self, job: &Job, committed: bool, tests_store: bool) {
-        job.run(self.task.get().inner.release_commit_lock(committed, tests_store));
+    /// Releases the commit lock. The job's result is whether the step is recorded.
+    fn settle_commit(&self, job: &Job) {
+        job.run(self.task.get().inner.release_commit_lock(true, false));
+    }
+
+    /// Does the same after an error. With `tests_store`, the job also waits until the store accepts a write.
+    fn settle_failure(&self, job: &Job, tests_store: bool) {
+        job.run(self.task.get().inner.release_commit_lock(false, tests_store));
     }
 
     fn sleep(&self, job: &Job, seconds: f64) {

@@ -6,7 +6,7 @@ use super::{Address, Dialect, tls::is_tls_failure};
 use crate::error::Error;
 
 /// The causes that pass without a change to the application.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Cause {
     Unreachable,
     Locked,
@@ -102,7 +102,16 @@ impl Cause {
         match dialect {
             Dialect::Sqlite => sqlite_cause(code.parse().ok()?),
             Dialect::Postgres => postgres_cause(code, message),
-            Dialect::MySql => mysql_cause(code.parse().ok()?),
+            Dialect::MySql => mysql_cause(code.parse().ok()?, message),
+        }
+    }
+
+    /// The name by which Python knows it.
+    pub fn label(self) -> &'static str {
+        match self {
+            Cause::DiskFull | Cause::Disk => "disk",
+            Cause::ReadOnly => "read-only",
+            _ => "other",
         }
     }
 }
@@ -136,14 +145,16 @@ fn postgres_cause(code: &str, message: &str) -> Option<Cause> {
 }
 
 /// The numbers are MySQL's and MariaDB's.
-fn mysql_cause(number: u16) -> Option<Cause> {
+fn mysql_cause(number: u16, message: &str) -> Option<Cause> {
     Some(match number {
         1205 => Cause::Locked,
         1021 | 1114 => Cause::DiskFull,
         3 | 1024 | 1026 | 1030 => Cause::Disk,
         1037 | 1041 | 1135 => Cause::Memory,
         1040 | 1203 | 1226 => Cause::TooManyConnections,
-        1290 | 1792 | 1836 => Cause::ReadOnly,
+        // This number is for any option that forbids a statement.
+        1290 if message.contains("read-only") => Cause::ReadOnly,
+        1792 | 1836 => Cause::ReadOnly,
         1180 | 1213 | 1317 | 1969 | 3024 | 3100 | 3101 => Cause::Interrupted,
         1047 | 1053 | 1152..=1161 | 1927 | 4031 => Cause::Unreachable,
         _ => return None,

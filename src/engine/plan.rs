@@ -206,6 +206,10 @@ impl Plan {
         }
     }
 
+    pub fn has_transactions(&self) -> bool {
+        self.nodes.iter().filter_map(|node| node.spec.behaviour.policy()).any(|policy| policy.transactional)
+    }
+
     pub fn unwinds_on_failure(&self) -> bool {
         matches!(self.nodes[0].spec.behaviour, Behaviour::Workflow { compensate_on_failure: true, .. })
     }

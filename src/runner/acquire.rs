@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{
     Host, Journal, Stopper, StoreClient,
     executor::RunExecutor,
-    retries::OwnerRetries,
+    retries::{OwnerRetries, SHORT_RETRY_DEADLINE, retry},
     saving::Saver,
-    store_client::{Refusals, SHORT_RETRY_DEADLINE, retry},
+    store_client::Refusals,
     suspects::{Suspects, Suspicion},
 };
 use crate::{
@@ -68,7 +68,7 @@ impl StoreClient {
     ) -> Result<State> {
         let token = self.world.token();
         let mut claim = Claim { client: self, token, is_settled: false, suspicion: None };
-        let outcome = match self.claim(plan, run_id, &intent, &*host, &mut claim).await {
+        let outcome = match stopper.within_grace(self.claim(plan, run_id, &intent, &*host, &mut claim)).await {
             Ok((journal, plan)) if journal.state.is_owned_by(token) => {
                 let _renewal = self.leases.keep(&self.store, self.lease, token);
                 let is_endless = matches!(intent, Intent::Work { outlasts_outages: true, .. });
@@ -131,8 +131,7 @@ impl StoreClient {
         Record::Claimed { process: self.world.process(), lease: self.lease, retry }
     }
 
-    /// Claims the run, unless it has nothing to do. Returns its journal, and the plan with renames
-    /// resolved.
+    /// Claims the run, unless it has nothing to do. Returns its journal, and the plan with renames resolved.
     async fn claim(
         &self,
         plan: &Arc<Plan>,
@@ -166,6 +165,9 @@ impl StoreClient {
             if records.is_empty() {
                 return Ok((journal, resolved));
             }
+            if let (Intent::Work { suspects, .. }, Some(_), None) = (intent, &journal.state.owner, &claim.suspicion) {
+                claim.suspicion = Some(suspects.admit(run_id, journal.state.recoveries)?);
+            }
             let silent_owner = journal.state.owner.as_ref().filter(|owner| !self.world.is_dead(owner));
             if let Some(lease) = silent_owner.filter(|_| !has_waited).map(|owner| owner.lease as u64) {
                 // The owner may be silent only because the store has refused its writes. A write of this worker's shows
@@ -175,12 +177,13 @@ impl StoreClient {
                 has_waited = true;
                 continue;
             }
-            claim.suspicion = None;
-            if let (Intent::Work { suspects, .. }, Some(_)) = (intent, &journal.state.owner) {
-                claim.suspicion = Some(suspects.admit(run_id, journal.state.recoveries)?);
-            }
+            let had_owner = journal.state.owner.is_some();
             let append = self.extend(&mut journal, token, records)?;
             if self.append(&append, SHORT_RETRY_DEADLINE).await? {
+                if let Some(index) = self.store.index().filter(|_| had_owner && resolved.has_transactions()) {
+                    // The store's role may not be allowed to, and the step's next attempt then does it.
+                    drop(index.end_open_transactions(journal.state.nonce).await);
+                }
                 return Ok((journal, resolved));
             }
             refusals.note(&append)?;

@@ -8,7 +8,8 @@ use tokio::time::Instant;
 use super::{
     Journal, NewRun, Participant, StoreClient,
     acquire::check_same_run,
-    store_client::{Refusals, SHORT_RETRY_DEADLINE, unreadable},
+    retries::SHORT_RETRY_DEADLINE,
+    store_client::{Refusals, unreadable},
 };
 use crate::{
     engine::Plan,

@@ -42,8 +42,7 @@ impl Saver {
     /// Builds the entry that would record `reply`, without applying it to the state. If there is none, the transaction
     /// must roll back, and the call ends with the reply in the error.
     pub fn offer(&mut self, number: u64, call: &Call, reply: Reply) -> Result<Append, Box<Reply>> {
-        let now = if self.unsaved.is_empty() { self.client.world.now() } else { self.unsaved_at };
-        let (writer, mut records) = (self.token, Vec::new());
+        let (now, writer, mut records) = (self.client.world.now(), self.token, Vec::new());
         if self.owns_run() && (!self.state().is_unwinding() || matches!(call.kind, CallKind::Undo { .. })) {
             let mut log =
                 Recorder { state: &mut self.journal.state, unsaved: &mut records, now, writer, tentative: true };
@@ -55,6 +54,7 @@ impl Saver {
                 Err(Reply::Failed { error: failure.error.clone(), fault: Fault::Fatal, expired: Vec::new() }.into())
             }
             Some(_) => {
+                // The unsaved records get this later time too, or else the step would seem to end before it began.
                 let whole = self.entry(now, [&self.unsaved[..], &records].concat());
                 // The index is updated with the owner's next entry, since doing so here would lock the run's row.
                 let append =

@@ -134,17 +134,7 @@ impl RunExecutor {
 
     pub async fn run(mut self) -> Result<State> {
         self.host.observe(&self.context, LifecycleEvent::Began);
-        let stopper = self.stopper.clone();
-        // A stopped owner gets this long to record its release, in case the store is down.
-        let out_of_time = async {
-            stopper.overdue().await;
-            tokio::time::sleep(Duration::from_secs(3)).await;
-        };
-        let outcome = tokio::select! {
-            biased;
-            outcome = self.work() => outcome,
-            () = out_of_time => Err(Error::Unavailable("the store did not answer in time to release the run".into())),
-        };
+        let outcome = self.stopper.clone().within_grace(self.work()).await;
         self.revoke(|_| true);
         outcome?;
         self.host.observe(&self.context, LifecycleEvent::Ended(self.saver.state()));

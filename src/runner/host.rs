@@ -17,6 +17,9 @@ use crate::{
     value::Blob,
 };
 
+/// How long after its grace a stopped owner may take to record that it has released the run.
+const RELEASE_TIME: Duration = Duration::from_secs(3);
+
 #[async_trait]
 pub trait Host: Send + Sync {
     /// Starts a call and returns at once. The host answers through the task.
@@ -224,6 +227,19 @@ impl Stopper {
 
     pub async fn stopping(&self) {
         drop(self.0.subscribe().wait_for(Option::is_some).await);
+    }
+
+    /// Runs `work`, but gives it up soon after the grace has run out, in case the store is down.
+    pub(super) async fn within_grace<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let out_of_time = async {
+            self.overdue().await;
+            tokio::time::sleep(RELEASE_TIME).await;
+        };
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            () = out_of_time => Err(Error::Unavailable("the store did not answer in time to release the run".into())),
+        }
     }
 
     /// Ends when the grace has run out.

@@ -9,7 +9,8 @@ use bytes::Bytes;
 
 use super::{
     Host, StoreClient,
-    store_client::{SHORT_RETRY_DEADLINE, retry, unreadable},
+    retries::{SHORT_RETRY_DEADLINE, retry},
+    store_client::unreadable,
 };
 use crate::{
     engine::Plan,

@@ -57,7 +57,7 @@ pub(super) struct Saver {
     applied: usize,
     /// The records that the state includes and the journal does not, and their time.
     pub unsaved: Vec<Record>,
-    pub unsaved_at: Millis,
+    unsaved_at: Millis,
     /// The owner's own entry, while it is not known whether that is stored.
     sent: Option<Append>,
     pub offered: Vec<Offered>,

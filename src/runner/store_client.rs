@@ -4,8 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
-pub(super) use super::retries::{SHORT_RETRY_DEADLINE, retry};
-use super::{leases::Leases, signals::Signals};
+use super::{
+    leases::Leases,
+    retries::{SHORT_RETRY_DEADLINE, retry},
+    signals::Signals,
+};
 use crate::{
     error::{Error, Result},
     journal::{Entry, Keyring, Millis, Name, Nonce, Record, Start, State, Summary, Unreadable, check_text},

@@ -49,6 +49,7 @@ pub struct Worker {
     next_orphan_search: Instant,
     /// Ended leases are ignored until this time, so that live owners can renew theirs after an outage.
     leases_count_from: Instant,
+    next_outage_report: Instant,
     runs_executed: u64,
 }
 
@@ -89,6 +90,7 @@ impl Worker {
             suspects: Suspects::new(limits.max_recoveries),
             next_orphan_search: Instant::now(),
             leases_count_from: Instant::now(),
+            next_outage_report: Instant::now(),
             runs_executed: 0,
         })
     }
@@ -242,7 +244,14 @@ impl Worker {
             return;
         }
         self.runs_executed += u64::from(outcome.is_ok());
-        if self.backoff.record_outcome(&run, outcome.as_ref().err()) {
+        let is_new = self.backoff.record_outcome(&run, outcome.as_ref().err());
+        // In an outage every run fails alike, so one report in each lease stands for all.
+        if outcome.as_ref().is_err_and(Error::is_transient) {
+            if Instant::now() >= self.next_outage_report {
+                self.next_outage_report = Instant::now() + Duration::from_millis(self.client.lease as u64);
+                self.host.report(Some(run.id), outcome);
+            }
+        } else if is_new {
             self.host.report(Some(run.id), outcome);
         }
     }

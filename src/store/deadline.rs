@@ -27,8 +27,11 @@ impl Deadline {
 
     /// Returns the deadline of each try of one request.
     pub fn series(lease: Millis) -> impl Iterator<Item = Self> {
-        let next = |last: &Self| (last.for_bytes(0) < LAST).then_some(Self { factor: last.factor * 2, ..*last });
-        std::iter::successors(Some(Self::first(lease)), next)
+        std::iter::successors(Some(Self::first(lease)), |last| last.next())
+    }
+
+    pub fn next(self) -> Option<Self> {
+        (self.for_bytes(0) < LAST).then_some(Self { factor: self.factor * 2, ..self })
     }
 
     pub fn is_first(self) -> bool {

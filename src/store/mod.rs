@@ -93,6 +93,11 @@ pub trait Index: Send + Sync {
     /// others and then fails.
     async fn renew_leases(&self, tokens: &[u64], lease: Millis) -> Result<()>;
 
+    /// Ends the transactions that a lost owner's steps have left open, so that their rows are free again.
+    async fn end_open_transactions(&self, _nonce: Nonce) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether the run's lease has ended, by the database's clock.
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool>;
 }

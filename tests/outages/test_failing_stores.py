@@ -18,6 +18,7 @@ from support.processes import PATIENCE, eventually, in_child, say
 from support.stores import DictStore
 
 LEASE = 1
+SIGNAL = "for each row signal sqlstate 'HY000' set mysql_errno = {}, message_text = 'runs with --read-only'"
 
 
 @contextmanager
@@ -30,7 +31,7 @@ def failing_writes(url, code):
         )
         action = "execute function fail()"
     else:
-        action = f"for each row signal sqlstate 'HY000' set mysql_errno = {code}"
+        action = SIGNAL.format(code)
     execute(url, *(f"create trigger fail_{verb} before {verb} on {table} {action}" for verb, table in writes))
     yield
     on = {True: " on {}", False: ""}[dialect(url) == "postgresql"]
@@ -98,9 +99,7 @@ def test_a_transactional_step_spends_no_attempt(url, code, caplog):
 
 @contextmanager
 def failing_sales(url, code):
-    execute(
-        url, f"create trigger fail before update on stock for each row signal sqlstate 'HY000' set mysql_errno = {code}"
-    )
+    execute(url, f"create trigger fail before update on stock {SIGNAL.format(code)}")
     yield
     execute(url, "drop trigger fail")
 

@@ -1,17 +1,21 @@
 """Transactions that a frozen owner, or a silent connection, leaves open on the server."""
 
+import asyncio
 import os
 import signal
 import threading
-from contextlib import closing, contextmanager
+import time
+from contextlib import closing, contextmanager, nullcontext
 
+import psycopg
+import pymysql
 import pytest
 import sqlalchemy
 from sqlalchemy import orm
 
 from outages.shop import SELL, in_background, sell, sold
 from perdure import Retry, SqlStore, Worker, Workflow, agent
-from support.databases import alchemy_url, connect, dialect
+from support.databases import alchemy_url, connect, dialect, execute
 from support.processes import PATIENCE, Child, say
 from transactions.shop import Shop
 
@@ -26,7 +30,7 @@ def freeze():
 def orders(url, freezes=None):
     def open_connection():
         connection = connect(url)
-        if freezes == "at commit" and sold(url):
+        if freezes == "at commit":
             connection.__class__ = type("Freezing", (type(connection),), {"commit": lambda _: freeze()})
         return connection
 
@@ -35,10 +39,10 @@ def orders(url, freezes=None):
         if freezes == "in the agent":
             freeze()
 
-    def refund(result, ctx):
-        ctx.tx.cursor().execute("update stock set sold = sold - 1 where id = 1")
+    def refund(result):
+        execute(url, "update stock set sold = sold - 1 where id = 1")
 
-    steps = agent(sell, compensate=refund, transaction=open_connection), agent(ship, transaction=open_connection)
+    steps = agent(lambda: execute(url, SELL), compensate=refund), agent(ship, transaction=open_connection)
     return Workflow("orders", *steps, store=SqlStore(url, lease=LEASE))
 
 
@@ -131,8 +135,8 @@ def test_an_attempt_ends_the_transaction_of_one_that_timed_out(url):
 
 @pytest.mark.parametrize("url", ["mariadb", "mysql"], indirect=True)
 @pytest.mark.parametrize("opener", ["session", "connect", "raw_connection"])
-@pytest.mark.parametrize("fails", [False, True])
-def test_a_pooled_mysql_connection_goes_back_as_it_came(url, opener, fails):
+@pytest.mark.parametrize("error", [None, ValueError(), pymysql.OperationalError(2013, "another server was lost")])
+def test_a_pooled_mysql_connection_goes_back_as_it_came(url, opener, error):
     arguments = {"init_command": "set wait_timeout = 1234, net_read_timeout = 77"}
     engine = sqlalchemy.create_engine(alchemy_url(url), pool_size=1, max_overflow=0, connect_args=arguments)
     state = "select connection_id(), @@wait_timeout, @@net_read_timeout, release_all_locks()"
@@ -148,8 +152,13 @@ def test_a_pooled_mysql_connection_goes_back_as_it_came(url, opener, fails):
 
     before = read_state()
     factory = {"session": orm.sessionmaker(engine), "connect": engine.connect, "raw_connection": borrow}[opener]
-    step = agent(lambda: 1 / (not fails), transaction=factory, on_error=lambda error: None)
-    Workflow("w", step, store=SqlStore(url)).run()
+    errors = [error] if error else []
+
+    def step():
+        if errors:
+            raise errors.pop()
+
+    Workflow("w", agent(step, transaction=factory, on_error=lambda error: None), store=SqlStore(url)).run()
     assert read_state() == before == (before[0], 1234, 77, 0)
     engine.dispose()
 
@@ -169,3 +178,46 @@ def test_a_passing_error_in_the_check_is_retried(url, caplog):
     run = Workflow("w", agent(sell, transaction=open_connection), store=store).run()
     assert ([record.status for record in run.history], sold(url), len(opened)) == (["completed"], 1, 2)
     assert "lock timeout" in caplog.text and "does not reach" not in caplog.text
+
+
+@pytest.mark.parametrize("url", ["postgres", "mariadb"], indirect=True)
+def test_an_attempt_that_has_timed_out_ends_no_later_one(url):
+    second_is_inside, first_has_closed, entries = threading.Event(), threading.Event(), []
+
+    def open_connection():
+        connection, is_first = connect(url), not entries
+        if is_first:
+            entries.append("opening")
+            second_is_inside.wait(PATIENCE)
+            connection.close = lambda: first_has_closed.set() or type(connection).close(connection)
+        return connection
+
+    def step(ctx):
+        entries.append(ctx.attempt)
+        second_is_inside.set()
+        first_has_closed.wait(PATIENCE)
+        sell(ctx)
+
+    seller = agent(step, transaction=open_connection, timeout=1.5, retry=Retry(attempts=2, backoff=0))
+    Workflow("w", seller, store=SqlStore(url)).run()
+    assert (entries, sold(url)) == (["opening", 2], 1)
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_an_answer_that_waits_for_a_busy_loop_is_not_taken_for_silence(url):
+    class Slow(psycopg.AsyncConnection):
+        async def commit(self):
+            # The loop is busy from the moment that the commit has been sent until after its deadline.
+            asyncio.get_running_loop().call_soon(time.sleep, 1.6)
+            await super().commit()
+
+    async def main():
+        async with await Slow.connect(url) as connection:
+            step = agent(sell_async, transaction=lambda: nullcontext(connection))
+            await Workflow("w", step, store=SqlStore(url, lease=0.6)).arun()
+            return await (await connection.execute("select sold from stock")).fetchone()
+
+    async def sell_async(ctx):
+        await ctx.tx.execute(SELL)
+
+    assert asyncio.run(main()) == (1,)

@@ -122,15 +122,31 @@ def test_an_idle_connection_is_pinged_and_then_closed(proxy):
 
 
 @pytest.mark.parametrize("url", ["postgres"], indirect=True)
-def test_a_write_that_is_slower_than_its_first_deadline_still_ends(url):
+def test_writes_that_are_slower_than_their_first_deadline_still_end(url):
     store = SqlStore(url, lease=3)
-    store.runs()
+    workflow = Workflow("w", lambda: 1, store=store)
+    workflow.run()
     execute(
         url,
-        "create function slowly() returns trigger language plpgsql as 'begin perform pg_sleep(1.3); return null; end'",
-        "create trigger slowly before insert on perdure_entries execute function slowly()",
+        "create function slowly() returns trigger language plpgsql as 'begin perform pg_sleep(1.8); return null; end'",
+        "create trigger slowly after insert or delete on perdure_runs for each row execute function slowly()",
     )
-    assert Workflow("w", lambda: 1, store=store).start().status == "queued"
+    assert workflow.start().status == "queued"
+    assert store.prune(older_than=0) == 1
+
+
+def test_a_custom_stores_slow_delete_is_called_once():
+    class Slow(DictStore):
+        lease, deletes = 1, 0
+
+        def delete(self, run_id):
+            self.deletes += 1
+            time.sleep(1.3)  # This is past the first deadline.
+            super().delete(run_id)
+
+    store = Slow()
+    Workflow("w", lambda: 1, store=store).run()
+    assert (store.prune(older_than=0), store.deletes) == (1, 1)
 
 
 @pytest.mark.parametrize("kind", [DictStore, AsyncDictStore])

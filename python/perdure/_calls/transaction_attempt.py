@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import _core
 from .._base.errors import ContextRevoked, PerdureError, TransactionError
+from .._base.escaping import printable
 from .._base.log import log_exception
 from .._bridge import LoopWaiter
 from .._stores.transactions import causes
@@ -59,33 +60,32 @@ class Attempt:
         self._was_broken = False
         self._releases = contextlib.ExitStack()
 
-    def transient_cause(self, error: Exception) -> str | None:
-        """Returns why another try may succeed: "conflict", "broken", "unreachable" or "outage"."""
+    def reason_to_repeat(self, error: Exception) -> str | None:
+        """Returns why another try may succeed: "conflict", "broken", "unreachable", "full table" or "outage"."""
         if isinstance(error, PerdureError):
             return "conflict" if isinstance(error, _MustRunAgain) else None
         if self._connection is None:
-            return (
-                "outage"
-                if causes.is_connection_limit(error)
-                else "unreachable"
-                if causes.is_unreachable(error)
-                else None
-            )
+            if causes.is_connection_limit(error):
+                return "outage"
+            return "unreachable" if causes.is_unreachable(error) else None
         cause = self._database_cause(error)
         if isinstance(error, causes.Unanswered) and not self.has_entered_agent:
             # The check may have been queued in a pooler, or a pool may hold many dead connections.
             return "outage"
-        if self._was_broken or cause == "ReadOnly":
+        if self._was_broken or cause == "read-only":
             return "broken"
         if causes.is_conflict(error):
             return "conflict"
-        if cause in ("DiskFull", "Disk") or (cause and not self.has_entered_agent):
+        if causes.is_full_table(error) and not self._has_left_agent:
+            return "full table"
+        if cause == "disk" or (cause and not self.has_entered_agent):
             return "outage"
         # A timeout in the agent's own statements is the agent's to handle.
         return "broken" if cause and self._has_left_agent else None
 
     def _database_cause(self, error: BaseException) -> str | None:
-        return next(filter(None, map(self._external.transient_cause, causes.codes(error))), None)
+        found = (self._external.cause_of(code, printable(str(error))) for code in causes.codes(error))
+        return next(filter(None, found), None)
 
     async def run(self, body: Body) -> None:
         call = self._call
@@ -153,6 +153,7 @@ class Attempt:
 
     async def _begin(self, connection: Connection) -> None:
         """Opens the transaction, checks the connection, and sets the mark by which the transaction's end is noticed."""
+        self._call.check_live()
         is_mysql = connection.dialect == "mysql"
         if connection.dialect == "sqlite" and not connection.in_sqlite_transaction:
             await connection.run("BEGIN IMMEDIATE")
@@ -171,6 +172,8 @@ class Attempt:
                 f"connection reaches a copy of the tables of {self._call.store_name}"
             )
         if not has_lock:
+            # An attempt that has timed out must not end the one that has replaced it.
+            self._call.check_live()
             await self._end_earlier_attempt(connection)
 
     async def _check(self, connection: Connection, others: list[str]) -> tuple[Any, ...]:
@@ -262,16 +265,15 @@ class Attempt:
         """Whatever fails here, the server ends the transaction when the connection goes."""
         if connection := self._connection:
             connection.time_limit = self._transaction.reply_limit()
+            # After a failover, a pool would go on handing out its connections to the former primary.
+            if connection.was_shut_down or (error and self._database_cause(error) == "read-only"):
+                await connection.discard()
+                self._was_broken = True
             if error is not None:
-                if self._database_cause(error) == "ReadOnly":
-                    # After a failover, a pool would go on handing out its connections to the former primary.
-                    connection.discard()
-                    self._was_broken = True
                 with self._logging("the rollback", error):
                     await connection.rollback()
-            if not self._was_broken:
-                with self._logging("restoring the session's settings", error):
-                    await connection.restore()
+            with self._logging("restoring the session's settings", error):
+                await connection.restore()
         if self._manager is not None:
             leave = getattr(self._manager, "__exit__", None) or self._manager.__aexit__
             info = (None, None, None) if error is None else (type(error), error, error.__traceback__)

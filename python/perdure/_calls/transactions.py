@@ -16,7 +16,7 @@ from .call import Call
 from .transaction_attempt import OWN_CONNECTION, Attempt, Body
 
 # How often an agent is run again, without spending an attempt, for each cause. An outage is limited by time instead.
-_REPEATS = {"conflict": 100, "broken": 10, "unreachable": 3}
+_REPEATS = {"conflict": 100, "broken": 10, "unreachable": 3, "full table": 20}
 _LONGEST_OUTAGE = 600
 
 
@@ -30,9 +30,10 @@ async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.
         try:
             await attempt.run(body)
         except Exception as error:
-            cause, took = attempt.transient_cause(error), time.monotonic() - began
+            cause, took = attempt.reason_to_repeat(error), time.monotonic() - began
             # Waiting for the store to accept a write keeps an outage of the database from using the repeats up.
-            if await call.waiter.call(transaction.settle, False, cause not in (None, "conflict")):
+            tests_store = cause not in (None, "conflict")
+            if await call.waiter.call(transaction.settle_failure, tests_store):
                 log_exception(f"{call.label} is committed, although its commit raised", error)
                 break
             if not cause or (outage > _LONGEST_OUTAGE if cause == "outage" else repeats[cause] == _REPEATS[cause]):
@@ -41,12 +42,12 @@ async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.
             log_exception(f"the transaction of {call.label} was not committed, and is tried again", error, level)
             repeats[cause] += 1
             unanswered += attempt.has_entered_agent and isinstance(error, Unanswered)
-            pause = min(pause * 2, transaction.reply_limit() if cause == "outage" else 1)
+            pause = min(pause * 2, transaction.reply_limit() if cause in ("outage", "full table") else 1)
             await call.waiter.call(transaction.sleep, seconds := random.uniform(0, pause))
             outage += took + seconds if cause == "outage" else 0
             call.discard_writes()
         else:
-            if await call.waiter.call(transaction.settle, True, False):
+            if await call.waiter.call(transaction.settle_commit):
                 break
             raise TransactionError(
                 f"the transaction of {call.task.path!r} was rolled back by other code; {OWN_CONNECTION}"

@@ -98,7 +98,12 @@ impl Index for SqlStore {
             orphans(entries),
             orphans(labels),
         ];
-        Ok(self.session().write(deletes).await?[0])
+        if self.session().write(deletes).await?[0] == rows.len() as u64 {
+            return Ok(rows.len() as u64);
+        }
+        // The transaction may have been sent twice, so the runs that are left are counted.
+        let left = format!("SELECT nonce FROM {runs} WHERE nonce IN ({nonces})");
+        Ok((rows.len() - self.session().read(left, &[Column::Bytes]).await?.rows.len()) as u64)
     }
 
     async fn renew_leases(&self, tokens: &[u64], lease: Millis) -> Result<()> {
@@ -120,10 +125,14 @@ impl Index for SqlStore {
             )],
         };
         let update = statements.len() - 1;
-        match self.session().write_first(statements).await?[update] == count as u64 {
+        match self.session().write_renewal(statements).await?[update] == count as u64 {
             true => Ok(()),
             false => Err(Error::Blocked("a run's row is locked, or has another owner".into())),
         }
+    }
+
+    async fn end_open_transactions(&self, nonce: Nonce) -> Result<()> {
+        self.evict_steps(nonce).await
     }
 
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool> {

@@ -8,6 +8,8 @@ use crate::{database::Dialect, store::deadline::Deadline};
 const REQUEST_SIZE: usize = 1 << 20;
 /// How long a write waits for a lock on PostgreSQL. MySQL's connections are opened with its shortest wait, a second.
 const LOCK_WAIT: Duration = Duration::from_millis(500);
+/// MySQL checks its waits once a second, so that one can last two.
+const LONGEST_MYSQL_LOCK_WAIT: Duration = Duration::from_secs(2);
 
 /// SQL for one round trip, and how long to wait for its answer.
 pub struct Request {
@@ -63,10 +65,12 @@ fn enclosing_statements(
     deadline: Deadline,
 ) -> (Vec<String>, Option<&'static str>) {
     let (begin, is_long) = (dialect.begin().to_owned(), size >= REQUEST_SIZE);
-    // The server waits longer than this process does, so that a slow link leads to a longer deadline and not to an error.
+    // The server waits longer than this process, so that a slow link leads to a longer deadline and not to an error.
     let idle = deadline.for_bytes(size.min(REQUEST_SIZE * 3)).mul_f32(1.25);
-    // The server may still hold the locks of the try that went silent.
-    let lock_wait = if is_long && !deadline.is_first() { idle } else { LOCK_WAIT };
+    // The try that went silent may only be slow, and still hold its locks. On MySQL it may also have been waiting for
+    // someone else's, and a longer wait would then hold up the whole batch.
+    let may_have_waited = dialect == Dialect::MySql && !is_long && deadline.for_bytes(0) / 2 <= LONGEST_MYSQL_LOCK_WAIT;
+    let lock_wait = if deadline.is_first() || may_have_waited { LOCK_WAIT } else { idle };
     match dialect {
         // PostgreSQL needs its isolation level stated, even for one statement. It drops its locks at an error.
         Dialect::Postgres => {
@@ -74,7 +78,7 @@ fn enclosing_statements(
             let idle = is_long.then(|| format!("SET LOCAL idle_in_transaction_session_timeout = {}", idle.as_millis()));
             ([begin, locks].into_iter().chain(idle).collect(), Some("COMMIT"))
         }
-        _ if count == 1 => (Vec::new(), None),
+        _ if count == 1 && lock_wait == LOCK_WAIT => (Vec::new(), None),
         Dialect::Sqlite => (vec![begin], Some("COMMIT")),
         // MySQL keeps a transaction open after an error, so even a short one needs the limits.
         Dialect::MySql => {

@@ -76,10 +76,10 @@ impl Session {
         self.transact(self.writer().await?, &statements).await
     }
 
-    /// Runs a transaction that waits for no other request of this process, and on SQLite only for the one under way.
+    /// Writes a renewal of leases. It waits for no other request of this process, except on SQLite for the one under way.
     ///
     /// It is sent once and has no deadline, so that it keeps its place in a pooler's queue. The caller bounds the wait.
-    pub async fn write_first(&self, statements: Vec<String>) -> Result<Vec<u64>> {
+    pub async fn write_renewal(&self, statements: Vec<String>) -> Result<Vec<u64>> {
         self.ready().await?;
         let pool = self.sole_writer.as_ref().unwrap_or(&self.renewers);
         let mut lease = pool.lease_first().await;

@@ -1,14 +1,18 @@
 //! Statements that begin and guard the transaction of a `transaction=` step, on the agent's own connection.
 //!
-//! Each such transaction holds a named lock. The step's next attempt finds an earlier one by that lock, and ends it,
-//! since a frozen or cut-off process would otherwise keep the step's rows locked.
+//! Each such transaction holds a named lock. The run's next owner and the step's next attempt find it by that lock,
+//! and end it, since a frozen or cut-off process would otherwise keep the step's rows locked.
 
 use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{SqlStore, schema::Tables};
-use crate::{database::Dialect, journal::Nonce};
+use crate::{
+    database::{Column, Dialect},
+    error::Result,
+    journal::Nonce,
+};
 
 /// One attempt of a step, or of its undoing.
 pub struct StepTransaction {
@@ -23,10 +27,25 @@ pub struct StepTransaction {
 impl SqlStore {
     /// `step_key` is the same for each attempt of a step, and `None` for an undoing.
     pub fn step_transaction(&self, nonce: Nonce, owner: u64, step_key: Option<&str>) -> StepTransaction {
-        // A lock's number has 63 bits, so that it fits a signed literal.
-        let run_lock = xxh3_64(&nonce.0) >> 1;
-        let own_lock = step_key.map_or(run_lock, |key| xxh3_64(key.as_bytes()) >> 1);
+        let run_lock = lock_number(&nonce.0);
+        let own_lock = step_key.map_or(run_lock, |key| lock_number(key.as_bytes()));
         StepTransaction { tables: self.tables.clone(), nonce, owner, own_lock, run_lock }
+    }
+
+    /// Ends the open transactions of a run's steps from the store's own connection, if its role may.
+    pub(super) async fn evict_steps(&self, nonce: Nonce) -> Result<()> {
+        let (session, lock) = (self.session(), lock_number(&nonce.0));
+        match self.dialect() {
+            Dialect::Sqlite => {}
+            Dialect::Postgres => drop(session.read(terminate_holders(lock), &[]).await?),
+            Dialect::MySql => {
+                let holder = session.read(format!("SELECT IS_USED_LOCK({})", mysql_name(lock)), &[Column::Int]).await?;
+                if holder.rows.first().and_then(|row| row.int(0)).is_some() {
+                    session.read(kill_holder(lock), &[]).await?;
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -63,20 +82,8 @@ impl StepTransaction {
         let lock = self.own_lock;
         match self.tables.dialect {
             Dialect::Sqlite => Vec::new(),
-            Dialect::Postgres => vec![
-                format!(
-                    "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND classid = {} \
-                     AND objid = {} AND objsubid = 1 AND pid <> pg_backend_pid() \
-                     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
-                    lock >> 32,
-                    lock as u32
-                ),
-                format!("SELECT pg_advisory_xact_lock({lock})"),
-            ],
-            Dialect::MySql => {
-                let name = mysql_name(lock);
-                vec![format!("KILL IS_USED_LOCK({name})"), format!("SELECT GET_LOCK({name}, 1)")]
-            }
+            Dialect::Postgres => vec![terminate_holders(lock), format!("SELECT pg_advisory_xact_lock({lock})")],
+            Dialect::MySql => vec![kill_holder(lock), format!("SELECT GET_LOCK({}, 1)", mysql_name(lock))],
         }
     }
 
@@ -109,6 +116,25 @@ impl StepTransaction {
             dialect.bytes(&self.nonce.0)
         )
     }
+}
+
+/// A lock's number has 63 bits, so that it fits a signed literal.
+fn lock_number(key: &[u8]) -> u64 {
+    xxh3_64(key) >> 1
+}
+
+fn terminate_holders(lock: u64) -> String {
+    format!(
+        "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND classid = {} AND objid = {} \
+         AND objsubid = 1 AND pid <> pg_backend_pid() \
+         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
+        lock >> 32,
+        lock as u32
+    )
+}
+
+fn kill_holder(lock: u64) -> String {
+    format!("KILL IS_USED_LOCK({})", mysql_name(lock))
 }
 
 fn mysql_name(lock: u64) -> String {

@@ -45,6 +45,11 @@ def is_conflict(error: BaseException) -> bool:
     return not _CONFLICTS.isdisjoint(codes(error))
 
 
+def is_full_table(error: BaseException) -> bool:
+    """MySQL says this of a full disk, but also of a table that has a limit of its own."""
+    return "1114" in codes(error)
+
+
 def is_missing_table(error: BaseException) -> bool:
     return not _NO_TABLE.isdisjoint(codes(error))
 

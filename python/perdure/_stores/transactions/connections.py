@@ -43,6 +43,7 @@ class Connection:
         self.may_have_rolled_back = False
         #: The seconds that the server has to answer each of Perdure's own statements, if there is a limit.
         self.time_limit: float | None = None
+        self.was_shut_down = False
         self._waiter = waiter
         self._notes: dict[str, str] = {}
 
@@ -71,16 +72,17 @@ class Connection:
 
     @contextlib.contextmanager
     def _within_time_limit(self) -> Iterator[None]:
-        deadline = None if self.time_limit is None else self._shut_down_after(self.time_limit)
+        deadline, failure = None if self.time_limit is None else self._shut_down_after(self.time_limit), None
         try:
             yield
         except Exception as error:
-            if deadline and not deadline.cancel():
-                raise Unanswered(f"the database did not answer within {self.time_limit:.1f} s") from error
+            failure = error
             raise
         finally:
-            if deadline:
-                deadline.cancel()
+            if deadline and not deadline.cancel():
+                self.was_shut_down = True
+                if failure:
+                    raise Unanswered(f"the database did not answer within {self.time_limit:.1f} s") from failure
 
     def _shut_down_after(self, seconds: float) -> _core.SocketDeadline | None:
         """Returns None for SQLite, for a closed connection and for a driver that hides its socket."""
@@ -93,10 +95,17 @@ class Connection:
                 return _core.SocketDeadline(socket.fileno(), seconds)
         return None
 
-    def discard(self) -> None:
-        """Breaks the connection, so that no pool hands it out again."""
-        if deadline := self._shut_down_after(1):
+    async def discard(self) -> None:
+        """Breaks the connection and lets the driver notice, so that no pool hands it out again."""
+        if self._is_held and (deadline := self._shut_down_after(1)):
             deadline.expire()
+            with contextlib.suppress(Exception):
+                await self._run("SELECT 1")
+
+    @property
+    def _is_held(self) -> bool:
+        """Whether the driver's connection is still this one's, and not back in a pool."""
+        return True
 
     async def _run(self, sql: str) -> tuple[int, Rows]:
         is_psycopg = hasattr(self.raw, "pgconn")
@@ -181,7 +190,7 @@ class Connection:
 
     def is_broken(self, error: BaseException) -> bool:
         """Whether the server or the network ended the connection, as opposed to the user's closing it."""
-        return isinstance(error, Unanswered) or self._is_lost(error)
+        return self.was_shut_down or self._is_lost(error)
 
     def _is_lost(self, error: BaseException) -> bool:
         if self.dialect == "mysql":
@@ -250,6 +259,10 @@ class _Alchemy(Connection):
         bind = getattr(self.raw, "bind", None)
         return bind is not None and hasattr(bind, "in_transaction") and bool(bind.in_transaction())
 
+    @property
+    def _is_held(self) -> bool:
+        return not (self._connection.closed or self._connection.invalidated)
+
     def restore_later(self, sql: str) -> None:
         from sqlalchemy import event
 
@@ -261,7 +274,7 @@ class _Alchemy(Connection):
         super().restore_later(sql)
 
     async def restore(self) -> None:
-        if not self._connection.closed and _RESTORING in self._notes:
+        if self._is_held and _RESTORING in self._notes:
             await super().restore()
             await self.rollback()
 

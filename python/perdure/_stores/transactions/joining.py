@@ -91,9 +91,11 @@ async def _act(
     waiter: Waiter, connection: Connection, store: JoinedStore, run_id: str, action: _core.Action, is_steps: bool
 ) -> _core.Snapshot:
     external = store.external
+    # On MySQL the store's view is needed, since a transaction's snapshot is old by default.
+    may_not_wait = is_steps and external.dialect == "postgresql"
     for _ in range(_TRIES):
         # Both connections are read: the caller's snapshot may be old, and only it shows the caller's own writes.
-        load: Any = (external.load_if_quick, run_id) if is_steps else (store.client.load, run_id, 0)
+        load: Any = (external.load_if_quick, run_id) if may_not_wait else (store.client.load, run_id, 0)
         entries = [] if external.dialect == "sqlite" else await waiter.call(*load)
         entries += await read_entries(connection, external.entries_query(run_id, len(entries)))
         snapshot, statements = external.act(run_id, action, entries)
