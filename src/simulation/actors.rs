@@ -2,52 +2,51 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
+
 use super::{
     code::{Datum, int},
     invariants::Fact,
-    world::{LEASE, Process, RUN, Sim, pause},
+    run::Run,
+    world::{LEASE, Process, Sim, pause},
 };
 use crate::{
-    engine::Plan,
     error::Error,
     journal::Name,
-    runner::{Action, Host, Intent, Limits, NewRun, Stopper, StoreClient, Worker},
-    value::Blob,
+    runner::{Action, Host, Intent, Limits, Stopper, StoreClient, Worker},
 };
-
-#[derive(Clone)]
-pub struct Job {
-    pub plan: Arc<Plan>,
-    pub inputs: Vec<(Name, Blob)>,
-}
-
-impl Job {
-    fn new_run(&self) -> NewRun {
-        NewRun { inputs: Some(self.inputs.clone()), labels: Vec::new() }
-    }
-}
 
 impl Process {
     pub fn client(&self) -> StoreClient {
         StoreClient::new(Arc::new(self.clone()), Arc::new(self.clone()), LEASE)
     }
 
-    async fn drive(&self, job: &Job, stopper: Stopper) {
-        let (client, run_id, host) = (self.client(), RUN.into(), Arc::new(self.clone()));
-        while !stopper.is_stopping() {
-            let intent = Intent::Run(job.new_run());
-            self.report(None, client.drive(&job.plan, &run_id, intent, host.clone(), stopper.clone()).await);
-            self.spend(50..900).await;
-        }
+    /// Calls `run` again and again for each run, as an application might, until the process is stopped.
+    async fn drive(&self, stopper: &Stopper) {
+        let (client, host) = (&self.client(), &Arc::new(self.clone()));
+        let drive = async |run: &Run| {
+            while !stopper.is_stopping() {
+                if !run.has_ended() || self.sim.chance(20) {
+                    let intent = Intent::Run(run.new_run());
+                    let outcome = client.drive(&run.plan, &run.id, intent, host.clone(), stopper.clone()).await;
+                    self.report(Some(run.id.clone()), outcome);
+                }
+                self.spend(50..900).await;
+            }
+        };
+        join_all(self.sim.runs.iter().map(drive).collect::<Vec<_>>()).await;
     }
 
-    async fn work(&self, job: &Job) {
+    async fn work(&self) {
         self.sim.cover("worker");
-        let (client, start) = (self.client(), Action::Start(job.plan.clone(), job.new_run()));
-        while let Err(error) = client.act(&RUN.into(), &start).await {
-            self.report(None, Err(error));
+        let client = self.client();
+        for run in &self.sim.runs {
+            while let Err(error) = client.act(&run.id, &Action::Start(run.plan.clone(), run.new_run())).await {
+                self.report(None, Err(error));
+            }
         }
-        let (plans, limits) = ([job.plan.clone()], Limits { concurrency: 2, max_recoveries: u32::MAX });
+        let plans: Vec<_> = self.sim.runs.iter().map(|run| run.plan.clone()).collect();
+        let limits = Limits { concurrency: plans.len() + 1, max_recoveries: u32::MAX };
         let worker = Worker::new(client, &plans, limits, Arc::new(self.clone()), Stopper::default()).unwrap();
         panic!("the worker ended: {:?}", worker.run(false).await);
     }
@@ -60,7 +59,7 @@ impl Process {
             if !sim.is_injecting_faults() {
                 return std::future::pending().await;
             }
-            let until = sim.now() + sim.pick(100..3 * LEASE);
+            let until = sim.faults_end.min(sim.now() + sim.pick(100..3 * LEASE));
             sim.trace(|| format!("{} has bad luck", self.name));
             match (sim.pick(0..8), stopper) {
                 (0..3, _) => {
@@ -80,13 +79,13 @@ impl Process {
         }
     }
 
-    async fn answer(self, question: Name, value: i64) {
+    async fn answer(self, id: Name, question: Name, value: i64) {
         self.spend(0..30).await;
-        let is_recorded = || self.sim.checker.lock().questions[&question].answers.contains(&Datum::Int(value));
+        let is_recorded = || self.sim.run(&id).checker.lock().questions[&question].answers.contains(&Datum::Int(value));
         let was_recorded = is_recorded();
         let action =
             Action::Answer { question: question.clone(), exact: Ok(int(value)), plain: Ok(int(value)), by: None };
-        match self.client().act(&RUN.into(), &action).await {
+        match self.client().act(&id, &action).await {
             Ok(_) if !is_recorded() => self.sim.check(Err(format!("the answer to {question} was accepted and lost"))),
             Ok(_) if was_recorded => self.sim.cover("repeated answer"),
             Err(Error::AlreadyAnswered(_)) => self.sim.cover("conflicting answer"),
@@ -96,12 +95,12 @@ impl Process {
         }
     }
 
-    async fn send(self, event: Name, number: i64) {
+    async fn send(self, id: Name, event: Name, number: i64) {
         self.spend(0..30).await;
         let action = Action::Send { event, value: int(number), key: Some(number.to_string()) };
-        match self.client().act(&RUN.into(), &action).await {
+        match self.client().act(&id, &action).await {
             Ok(_) => {
-                let is_recorded = self.sim.checker.lock().facts.contains_key(&Fact::Sent(number.to_string()));
+                let is_recorded = self.sim.run(&id).checker.lock().facts.contains_key(&Fact::Sent(number.to_string()));
                 assert!(is_recorded, "event {number} was accepted and lost");
             }
             Err(Error::Unavailable(_) | Error::RunConflict(_) | Error::NoSuchRun(_)) => {}
@@ -111,8 +110,8 @@ impl Process {
 }
 
 /// Runs one incarnation of a process after another, each until it crashes or is stopped.
-pub async fn machine(sim: Arc<Sim>, name: &str, job: Job) {
-    let is_worker = sim.chance(25);
+pub async fn machine(sim: Arc<Sim>, name: &str) {
+    let is_worker = sim.chance(35);
     for incarnation in 0.. {
         pause(sim.pick(0..200)).await;
         let (process, stopper) = (Process::new(&sim, format!("{name}:{incarnation}")), Stopper::default());
@@ -120,41 +119,48 @@ pub async fn machine(sim: Arc<Sim>, name: &str, job: Job) {
             biased;
             // Tokio wakes the tasks that share a stopper in random order, so a worker is never stopped.
             () = process.inject_faults((!is_worker).then_some(&stopper)) => {}
-            () = process.work(&job), if is_worker => {}
-            () = process.drive(&job, stopper.clone()), if !is_worker => {}
+            () = process.work(), if is_worker => {}
+            () = process.drive(&stopper), if !is_worker => {}
         }
         process.health.lock().has_crashed = true;
-        if sim.chance(60) {
-            sim.notes.lock().provably_dead.insert(process.name);
+        // The database learns at once of a process that has died, and only by a timeout of a machine that has vanished.
+        let has_vanished = sim.chance(40);
+        if !has_vanished {
+            sim.notes.lock().provably_dead.insert(process.name.clone());
         }
+        sim.spawn(async move {
+            pause(if has_vanished { LEASE } else { 0 }).await;
+            process.sim.database.disconnect(&process.name);
+        });
     }
 }
 
 /// Simulates people who answer and send. They click twice, disagree, and are sometimes late or early.
-pub async fn people(sim: Arc<Sim>) {
+pub async fn people(sim: Arc<Sim>, run: Name) {
     let (person, mut events) = (Process::new(&sim, "person".into()), 100..);
     loop {
         pause(sim.pick(20..900)).await;
-        let checker = sim.checker.lock();
+        let checker = sim.run(&run).checker.lock();
         for (id, question) in &checker.questions {
             if sim.chance(if checker.endings.contains_key(&question.step) { 3 } else { 60 }) {
-                (0..sim.pick(1..4)).for_each(|_| sim.spawn(person.clone().answer(id.clone(), sim.pick(0..4))));
+                (0..sim.pick(1..4))
+                    .for_each(|_| sim.spawn(person.clone().answer(run.clone(), id.clone(), sim.pick(0..4))));
             }
         }
         let unasked = sim.chance(4).then(|| format!("e{}", sim.pick(0..2)).into());
         for event in checker.awaited.values().map(|(event, _)| event.clone()).filter(|_| sim.chance(50)).chain(unasked)
         {
             let number = events.next().unwrap();
-            (0..sim.pick(1..3)).for_each(|_| sim.spawn(person.clone().send(event.clone(), number)));
+            (0..sim.pick(1..3)).for_each(|_| sim.spawn(person.clone().send(run.clone(), event.clone(), number)));
         }
     }
 }
 
-pub async fn canceller(sim: Arc<Sim>) {
+pub async fn canceller(sim: Arc<Sim>, run: Name) {
     pause(sim.pick(100..5_000)).await;
     sim.cover("cancel");
-    if let Ok(state) = Process::new(&sim, "canceller".into()).client().act(&RUN.into(), &Action::Cancel).await {
-        let is_recorded = sim.checker.lock().facts.contains_key(&Fact::Unwinding);
+    if let Ok(state) = Process::new(&sim, "canceller".into()).client().act(&run, &Action::Cancel).await {
+        let is_recorded = sim.run(&run).checker.lock().facts.contains_key(&Fact::Unwinding);
         assert!(is_recorded || state.completed, "a cancellation was accepted and lost");
     }
 }

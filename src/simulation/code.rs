@@ -59,6 +59,25 @@ pub fn digest(id: &str, scope: &Data) -> i64 {
     (xxh3_64(format!("{id}{scope:?}").as_bytes()) >> 34) as i64
 }
 
+/// Mixes into a digest what a call sees besides the scope: an agent's argument, or a planner's earlier rounds.
+pub fn mix(digest: i64, seen: &[Datum]) -> i64 {
+    if seen.is_empty() { digest } else { (xxh3_64(format!("{digest}{seen:?}").as_bytes()) >> 34) as i64 }
+}
+
+/// Describes a round as its planner sees it later. A pick that was skipped has no result.
+pub fn round(memo: Datum, results: impl IntoIterator<Item = Option<Datum>>) -> Datum {
+    let results = results.into_iter().map(|result| Datum::List(result.into_iter().collect()));
+    Datum::List([memo].into_iter().chain(results).collect())
+}
+
+/// Returns the children that a planner picks in the round with this memo, each with its argument.
+pub fn picks(step: &Step, memo: i64) -> impl Iterator<Item = (usize, Option<i64>)> {
+    let count = [0, 1, 1, 2][memo.rem_euclid(4) as usize];
+    (1..=count)
+        .map(move |nth| memo >> (8 * nth))
+        .map(|bits| (bits as usize % step.children.len(), Some(bits % 100).filter(|argument| argument % 5 > 0)))
+}
+
 pub fn result(digest: i64, answer: Option<&Datum>) -> i64 {
     digest + if let Some(Datum::Int(answer)) = answer { *answer } else { 0 }
 }

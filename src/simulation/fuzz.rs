@@ -12,7 +12,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{schedule::simulate, world::RUN};
+use super::{schedule::simulate, world::RUN_IDS};
 use crate::{
     database::Dialect,
     journal::{Entry, Stored},
@@ -106,7 +106,7 @@ fn journals() -> Vec<Vec<Bytes>> {
 
 fn fold(entries: Vec<Bytes>) {
     let client = StoreClient::new(Arc::new(MemoryStore::default()), Arc::new(RealWorld), 1);
-    if let Ok(Some(journal)) = client.fold(RUN, &entries) {
+    if let Ok(Some(journal)) = client.fold(RUN_IDS[0], &entries) {
         let state = journal.state;
         drop((state.summary(), state.branches.overview().keys(), state.questions.answerable(0).count()));
         state.branches.live_values().into_iter().for_each(|(_, value)| read_value(value));

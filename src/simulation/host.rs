@@ -1,17 +1,20 @@
 //! Answers calls as the Python driver does, and reports a call that should not have been made.
 
+use std::{ops::Range, sync::Arc};
+
 use async_trait::async_trait;
 
 use super::{
     code::{self, DEFAULT, Datum, LOG, SUBSTITUTE, UNUSABLE, int},
     invariants::{Fact, ensure},
+    run::Run,
     world::Process,
 };
 use crate::{
     engine::{AgentPolicy, Ask, Behaviour, CallKind, Fault, Plan, QuestionDraft, Reply},
     error::{Error, Result},
-    journal::{Change, ErrorInfo, Name, Resolution, State, Write},
-    runner::{Host, SchemaMismatch, Task},
+    journal::{Change, ErrorInfo, Millis, Name, Resolution, Round, State, Write},
+    runner::{ExecutionContext, Host, LifecycleEvent, SchemaMismatch, Task},
     value::{Blob, Value},
 };
 
@@ -21,15 +24,24 @@ type Verdict = std::result::Result<(), String>;
 impl Host for Process {
     fn call(&self, task: Task) {
         let (call, process) = (&task.call, self.clone());
-        self.sim.trace(|| format!("{} calls {} {:?}, attempt {}", self.name, call.step, call.kind, call.attempt));
-        let digest = code::digest(&call.step, &code::read(&call.scope));
+        let run = self.run_of(&task);
+        self.sim.trace(|| format!("{} calls {} {} {:?} #{}", self.name, run.id, call.step, call.kind, call.attempt));
+        let seen: Vec<_> = match (&call.kind, &run.program.0[call.node].spec.behaviour) {
+            (CallKind::Plan(rounds), _) => rounds.iter().map(|round| read_round(round)).collect(),
+            (_, Behaviour::Agent(_)) => call.argument.iter().map(Datum::of).collect(),
+            _ => Vec::new(),
+        };
+        let digest = code::mix(code::digest(&call.step, &code::read(&call.scope)), &seen);
         let is_repeat = self.check_is_new(&task);
         // A predicate that is asked again answers otherwise.
         let reply = self.reply(&task, digest + i64::from(is_repeat.is_err()));
         self.sim.check(is_repeat.and(self.check_preconditions(&task)).and(self.note_call(&task, digest)));
         match (task.call.timeout, reply) {
             // A timed agent hangs or answers at once, so that a freeze cannot change its outcome.
-            (Some(_), Reply::Failed { .. }) => self.sim.cover("timeout"),
+            (Some(timeout), Reply::Failed { .. }) => {
+                self.sim.cover("timeout");
+                run.progress.lock().excuse_until(self.sim.now() + timeout);
+            }
             (Some(_), reply) => task.reply(reply),
             (None, reply) => self.sim.spawn(async move { drop(process.perform(&task, reply).await) }),
         }
@@ -38,8 +50,15 @@ impl Host for Process {
     // Like a thread, a revoked call runs on.
     fn revoke(&self, _: u64) {}
 
-    fn report(&self, _: Option<Name>, outcome: Result<State>) {
-        self.sim.trace(|| format!("{} stops executing the run: {:?}", self.name, outcome.as_ref().map(State::status)));
+    fn observe(&self, context: &Arc<ExecutionContext>, event: LifecycleEvent) {
+        if let LifecycleEvent::Began = event {
+            self.sim.run(&context.start.run_id).progress.lock().began(self, context.token);
+        }
+    }
+
+    fn report(&self, id: Option<Name>, outcome: Result<State>) {
+        self.sim.trace(|| format!("{} stops executing {id:?}: {:?}", self.name, outcome.as_ref().map(State::status)));
+        id.iter().for_each(|id| self.sim.run(id).progress.lock().ended(self));
         match outcome {
             Err(Error::RunBusy(message)) if message.contains("took run") => self.sim.cover("fenced"),
             Ok(_) | Err(Error::RunBusy(_) | Error::Unavailable(_) | Error::NoSuchRun(_)) => {}
@@ -56,15 +75,30 @@ fn done(result: i64) -> Reply {
     Reply::Done { result: int(result), writes: Vec::new() }
 }
 
+fn read_round(Round { memo, results, .. }: &Round) -> Datum {
+    code::round(Datum::of(memo), results.iter().map(|result| result.as_ref().map(|result| Datum::of(&result.blob()))))
+}
+
 fn draft(name: Option<Name>) -> QuestionDraft {
     QuestionDraft { name, prompt: String::new(), data: Vec::new(), schema: "{}".into(), answer_type: None }
 }
 
 impl Process {
+    pub fn run_of(&self, task: &Task) -> &Run {
+        self.sim.run(&task.context.start.run_id)
+    }
+
+    /// Spends time in the user's code, during which the run need not move.
+    pub async fn compute(&self, task: &Task, millis: Range<Millis>) {
+        let length = self.sim.pick(millis);
+        self.run_of(task).progress.lock().excuse_until(self.sim.now() + length);
+        self.spend(length..length + 1).await;
+    }
+
     /// Whether the task's owner must have known the fact. An owner that has been replaced and cannot know it yet may
     /// make a call that was due when it last wrote.
     fn should_know(&self, task: &Task, fact: &Fact) -> bool {
-        let checker = self.sim.checker.lock();
+        let checker = self.run_of(task).checker.lock();
         let is_owner = checker.owner == Some(task.context.token);
         checker.facts.get(fact).is_some_and(|seq| *seq <= task.durable_seq || (is_owner && *fact != Fact::Unwinding))
     }
@@ -74,6 +108,8 @@ impl Process {
         let mut ends = vec![Fact::Finished(id()), Fact::Unwinding];
         match &call.kind {
             CallKind::Run => ends.push(Fact::Failed(id(), call.attempt)),
+            CallKind::Plan(_) => ends
+                .extend([Fact::Failed(id(), call.attempt), Fact::Finished(call.step.without_last_index().to_string())]),
             CallKind::Choose => ends.push(Fact::Chose(id())),
             CallKind::Test { pass, after, ends_pass } => {
                 ends.push(Fact::Continued(id(), pass + 1, None));
@@ -84,7 +120,7 @@ impl Process {
             }
             _ => {}
         }
-        if matches!(call.kind, CallKind::Run) && call.notes.is_empty() {
+        if matches!(call.kind, CallKind::Run | CallKind::Plan(_)) && call.notes.is_empty() {
             ends.push(Fact::Noted(id()));
         }
         match ends.iter().find(|fact| self.should_know(task, fact)) {
@@ -95,7 +131,8 @@ impl Process {
 
     /// Checks that what a call depends on was durable before it began.
     fn check_preconditions(&self, task: &Task) -> Verdict {
-        let (call, steps, checker) = (&task.call, &self.sim.program.0, self.sim.checker.lock());
+        let run = self.run_of(task);
+        let (call, steps, checker) = (&task.call, &run.program.0, run.checker.lock());
         if let CallKind::Undo { step, result } = &call.kind {
             let is_newest = checker.to_undo.last().is_some_and(|newest| *newest == **step);
             ensure!(is_newest || checker.owner != Some(task.context.token), "{step} is undone out of order");
@@ -105,8 +142,20 @@ impl Process {
             return Ok(());
         }
         let mut indices = call.indices.clone();
+        if steps[call.node].spec.behaviour.kind().has_rounds() {
+            indices.pop();
+            let rounds = checker.rounds.get(&steps[call.node].id(&indices)).copied().unwrap_or_default();
+            let is_owner = checker.owner == Some(task.context.token);
+            ensure!(rounds.returned == rounds.picked || !is_owner, "{} began before the picks had returned", call.step);
+        }
         for outer in std::iter::successors(steps[call.node].parent, |&inner| steps[inner].parent) {
             let outer = &steps[outer];
+            if outer.spec.behaviour.kind().has_rounds() {
+                let number = indices.pop().unwrap();
+                let rounds = checker.rounds.get(&outer.id(&indices)).copied().unwrap_or_default();
+                let is_due = number < rounds.picked && number <= rounds.returned;
+                ensure!(is_due, "{} began before its turn in a round was durable", call.step);
+            }
             let pass = matches!(outer.spec.behaviour, Behaviour::Loop { .. } | Behaviour::ForEach { .. })
                 .then(|| indices.pop().unwrap());
             let decision = match outer.spec.behaviour {
@@ -121,12 +170,13 @@ impl Process {
 
     fn note_call(&self, task: &Task, digest: i64) -> Verdict {
         let (call, key, mut notes) = (&task.call, task.idempotency_key(), self.sim.notes.lock());
+        let run = self.run_of(task);
         let identity = match &call.kind {
-            CallKind::Test { pass, after, .. } => format!("{} {pass} {after:?}", call.step),
-            _ => call.step.to_string(),
+            CallKind::Test { pass, after, .. } => format!("{} {} {pass} {after:?}", run.id, call.step),
+            _ => format!("{} {}", run.id, call.step),
         };
         if !matches!(call.kind, CallKind::Undo { .. }) {
-            let is_new = notes.calls.insert((call.step.to_string(), digest));
+            let is_new = run.calls.lock().insert((call.step.to_string(), digest));
             notes.covered.extend((!is_new && matches!(call.kind, CallKind::Choose)).then_some("repeated call"));
         }
         let clash = notes.idempotency_keys.iter().find(|(other, its)| (**other == identity) != (**its == key));
@@ -136,7 +186,9 @@ impl Process {
     }
 
     fn reply(&self, task: &Task, digest: i64) -> Reply {
-        let (call, step) = (&task.call, &self.sim.program.0[task.call.node]);
+        let (call, steps) = (&task.call, &self.run_of(task).program.0);
+        let step = &steps[call.node];
+        let round = if let CallKind::Plan(earlier) = &call.kind { earlier.len() as u32 } else { 0 };
         let failed = || Reply::Failed {
             error: ErrorInfo::new("Flaky", call.attempt.to_string()),
             fault: Fault::Retryable,
@@ -149,16 +201,22 @@ impl Process {
         });
         let (what, reply) = match &call.kind {
             CallKind::Run if missing.is_some() => ("skip", Reply::Skipped { missing: missing.unwrap().into() }),
-            CallKind::Run if step.body.asks && answer.is_none() => (
+            CallKind::Run | CallKind::Plan(_) if step.body.asks && answer.is_none() => (
                 "ask",
                 Reply::Paused(vec![Ask::New { draft: draft(Some("question".into())), timeout: None, rejects: None }]),
             ),
-            CallKind::Run if call.attempt <= step.body.failures => ("failure", failed()),
-            CallKind::Run => {
-                let result = int(code::result(digest, answer.map(Datum::of).as_ref()));
+            CallKind::Run | CallKind::Plan(_) if call.attempt <= step.body.failures_in(round) => ("failure", failed()),
+            CallKind::Run | CallKind::Plan(_) => {
+                let number = code::result(digest, answer.map(Datum::of).as_ref());
+                let result = int(number);
                 let change = Change::Append(Blob::list_of(std::slice::from_ref(&result)));
                 let writes = step.body.appends.then(|| Write { key: LOG.into(), change }).into_iter().collect();
-                (if step.body.appends { "append" } else { "result" }, Reply::Done { result, writes })
+                if round < step.body.rounds {
+                    let picks = code::picks(step, number).map(|(child, argument)| (child, argument.map(int))).collect();
+                    ("round", Reply::Planned { memo: result, picks, writes })
+                } else {
+                    (if step.body.appends { "append" } else { "result" }, Reply::Done { result, writes })
+                }
             }
             CallKind::Recover(_) => ("on_error", done(SUBSTITUTE)),
             CallKind::Undo { .. } if call.attempt <= step.body.failures => ("failure", failed()),
@@ -174,11 +232,9 @@ impl Process {
                 ("rejected answer", Reply::Rejected { reason: String::new(), again: Some(draft(None)) })
             }
             CallKind::Accept { answer, .. } => ("answer", Reply::Done { result: answer.clone(), writes: Vec::new() }),
-            CallKind::Plan(_) => unreachable!("no program works in rounds"),
             CallKind::Default => ("default", done(DEFAULT)),
         };
         self.sim.cover(what);
-        let steps = &self.sim.program.0;
         let kinds = std::iter::successors(Some(step), |step| step.parent.map(|parent| &steps[parent]));
         let kinds = kinds.filter(|step| step.parent.is_some()).map(|step| step.spec.behaviour.kind().label());
         self.sim.notes.lock().covered.extend(kinds);
@@ -187,48 +243,25 @@ impl Process {
 
     /// Carries out a call. An error means that the call was revoked.
     async fn perform(&self, task: &Task, reply: Reply) -> Result<()> {
-        let (call, step) = (&task.call, &self.sim.program.0[task.call.node]);
-        self.spend(if self.sim.chance(8) { 200..2_500 } else { 0..40 }).await;
-        if step.body.notes && matches!(call.kind, CallKind::Run) {
+        let (call, run) = (&task.call, self.run_of(task));
+        let step = &run.program.0[call.node];
+        let duration = if self.sim.chance(8) { 200..2_500 } else { 0..40 };
+        let has_transaction = matches!(step.spec.behaviour, Behaviour::Agent(AgentPolicy { transactional: true, .. }));
+        if has_transaction && matches!(call.kind, CallKind::Run | CallKind::Undo { .. }) {
+            self.transact(task, reply, duration).await;
+            return Ok(());
+        }
+        self.compute(task, duration).await;
+        if step.body.notes && matches!(call.kind, CallKind::Run | CallKind::Plan(_)) {
             if call.notes.is_empty() {
                 task.note("once".into(), int(self.sim.pick(0..1_000)), false).await?;
-                let is_durable = self.sim.checker.lock().facts.contains_key(&Fact::Noted(call.step.to_string()));
+                let is_durable = run.checker.lock().facts.contains_key(&Fact::Noted(call.step.to_string()));
                 assert!(is_durable, "the note of {} returned before it was durable", call.step);
-                self.spend(0..200).await;
+                self.compute(task, 0..200).await;
             }
             self.sim.cover(if call.notes.is_empty() { "note" } else { "note reused" });
         }
-        let has_transaction = matches!(step.spec.behaviour, Behaviour::Agent(AgentPolicy { transactional: true, .. }));
-        match (&call.kind, &reply) {
-            (CallKind::Run | CallKind::Undo { .. }, Reply::Done { .. }) if has_transaction => {
-                if !matches!(self.transact(task, reply).await, Ok(true)) {
-                    task.reply(Reply::Again);
-                }
-            }
-            _ => task.reply(reply),
-        }
+        task.reply(reply);
         Ok(())
-    }
-
-    async fn transact(&self, task: &Task, reply: Reply) -> Result<bool> {
-        // Some calls acquire the commit lock before the agent runs, as on SQLite.
-        if self.sim.chance(30) {
-            task.acquire_commit_lock(None).await?;
-            self.spend(0..40).await;
-        }
-        loop {
-            let append = task.acquire_commit_lock(Some(reply.clone())).await?.expect("a reply gets an entry");
-            self.spend(if self.sim.chance(8) { 200..900 } else { 0..20 }).await;
-            if task.is_revoked() {
-                return Ok(false);
-            }
-            match self.write(&append, Some(task.call.step.to_string())).await {
-                Ok(false) => self.sim.cover("renumbered transaction"),
-                outcome => {
-                    self.sim.cover("transaction");
-                    return task.release_commit_lock(outcome.is_ok()).await;
-                }
-            }
-        }
     }
 }

@@ -35,6 +35,14 @@ pub struct Question {
     pub answers: Vec<Datum>,
 }
 
+/// How far a planner has come.
+#[derive(Clone, Copy, Default)]
+pub struct Rounds {
+    decided: u32,
+    pub picked: u32,
+    pub returned: u32,
+}
+
 #[derive(Default)]
 pub struct InvariantChecker {
     pub owner: Option<u64>,
@@ -42,6 +50,7 @@ pub struct InvariantChecker {
     pub facts: BTreeMap<Fact, u64>,
     pub results: BTreeMap<String, Datum>,
     pub failures: BTreeMap<String, u32>,
+    pub rounds: BTreeMap<String, Rounds>,
     pub questions: BTreeMap<Name, Question>,
     pub endings: BTreeMap<String, Ending>,
     /// The event that each step waits for, and its deadline.
@@ -102,6 +111,19 @@ impl InvariantChecker {
             Record::Decided { step, choice: Choice::Arm(_), .. } => return Ok(Some(Fact::Chose(step.to_string()))),
             Record::Decided { step, choice: Choice::Continue { pass, after }, .. } => {
                 return Ok(Some(Fact::Continued(step.to_string(), *pass, after.clone())));
+            }
+            Record::Planned { step, picks, .. } => {
+                let rounds = self.rounds.entry(step.to_string()).or_default();
+                ensure!(rounds.returned == rounds.picked, "{step} began a round before its picks had returned");
+                ensure!(!is_unwinding, "{step} began a round in a run that was being undone");
+                let decision = format!("{step}[{}]", rounds.decided);
+                (rounds.decided, rounds.picked) = (rounds.decided + 1, rounds.picked + picks.len() as u32);
+                return Ok(Some(Fact::Finished(decision)));
+            }
+            Record::Returned { step, .. } => {
+                let rounds = self.rounds.entry(step.to_string()).or_default();
+                ensure!(rounds.returned < rounds.picked, "more returned to {step} than it had picked");
+                rounds.returned += 1;
             }
             Record::AttemptFailed { failure, then, .. } => {
                 let step = failure.step.to_string();

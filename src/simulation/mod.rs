@@ -4,13 +4,17 @@
 
 mod actors;
 mod code;
+mod database;
 mod fuzz;
 mod host;
 mod invariants;
 mod program;
+mod progress;
 mod reference;
+mod run;
 mod schedule;
 mod store;
+mod transaction;
 mod verdict;
 mod world;
 

@@ -18,7 +18,7 @@ pub struct Step {
     pub body: Body,
 }
 
-/// What an agent's code does.
+/// What the code of an agent or a planner does.
 #[derive(Debug, Default)]
 pub struct Body {
     /// The agent is skipped unless the scope has this key.
@@ -28,6 +28,10 @@ pub struct Body {
     pub appends: bool,
     pub notes: bool,
     pub asks: bool,
+    /// How many rounds a planner decides on before it gives its result.
+    pub rounds: u32,
+    /// The round in which a planner's attempts fail.
+    pub failing_round: u32,
 }
 
 #[derive(Clone, Default)]
@@ -38,6 +42,8 @@ struct Place {
     /// Whether the step is in a parallel branch, where it needs a key of its own.
     in_parallel: bool,
     collected: bool,
+    /// Whether the program has more forks and transactions than usual.
+    is_contended: bool,
 }
 
 fn shared_key(rng: &mut Rng) -> String {
@@ -49,9 +55,10 @@ fn duration(rng: &mut Rng) -> i64 {
     if rng.u8(..5) == 0 { rng.i64(5_001..7_000) } else { rng.i64(1..1_200) }
 }
 
-fn agent(rng: &mut Rng, collected: bool) -> (Behaviour, Body) {
-    let (style, retries, recovers) = (rng.u8(..10), rng.u32(..3), rng.u8(..4) == 0);
-    let may_give_up = recovers || collected || rng.u8(..12) == 0;
+fn agent(rng: &mut Rng, place: &Place) -> (AgentPolicy, Body) {
+    let style = if place.is_contended && rng.bool() { 1 } else { rng.u8(..10) };
+    let (retries, recovers) = (rng.u32(..3), rng.u8(..4) == 0);
+    let may_give_up = recovers || place.collected || rng.u8(..12) == 0;
     let policy = AgentPolicy {
         retries,
         backoff: duration(rng),
@@ -68,8 +75,16 @@ fn agent(rng: &mut Rng, collected: bool) -> (Behaviour, Body) {
         appends: rng.bool(),
         notes: (4..7).contains(&style),
         asks: style == 6,
+        ..Body::default()
     };
-    (Behaviour::Agent(policy), body)
+    (policy, body)
+}
+
+fn planner(rng: &mut Rng, place: &Place) -> (Behaviour, Body) {
+    let ((policy, body), rounds) = (agent(rng, place), rng.u32(..4));
+    let kind = if rng.bool() { Behaviour::Planner } else { Behaviour::LlmAgent };
+    let body = Body { needs: None, rounds, failing_round: rng.u32(..=rounds), ..body };
+    (kind(AgentPolicy { transactional: false, ..policy }), body)
 }
 
 fn wait(rng: &mut Rng, index: usize) -> Behaviour {
@@ -82,8 +97,9 @@ fn wait(rng: &mut Rng, index: usize) -> Behaviour {
     }
 }
 
-fn composite(rng: &mut Rng) -> Behaviour {
-    match rng.u8(..9) {
+fn composite(rng: &mut Rng, place: &Place) -> Behaviour {
+    let must_fork = place.is_contended && rng.bool();
+    match rng.u8(if must_fork { 5..9 } else { 0..9 }) {
         0 => Behaviour::Sequence,
         1 => Behaviour::Workflow { version: None, compensate_on_failure: false },
         2 => Behaviour::Loop {
@@ -106,9 +122,10 @@ fn composite(rng: &mut Rng) -> Behaviour {
 }
 
 impl Program {
-    pub fn random(rng: &mut Rng) -> Self {
+    pub fn random(rng: &mut Rng, name: &str, is_contended: bool) -> Self {
         let mut program = Self(Vec::new());
-        program.add(rng, Place::default(), None);
+        program.add(rng, Place { is_contended, ..Place::default() }, None);
+        program.0[0].spec.name = Some(name.into());
         program
     }
 
@@ -122,9 +139,13 @@ impl Program {
             _ if index == 0 => {
                 (Behaviour::Workflow { version: None, compensate_on_failure: rng.bool() }, Body::default())
             }
-            0..5 if place.depth < 4 && index < 12 => (composite(rng), Body::default()),
+            4 if place.depth < 3 && index < 12 => planner(rng, &place),
+            0..5 if place.depth < 4 && index < 12 => (composite(rng, &place), Body::default()),
             0 | 5 | 6 => (wait(rng, index), Body::default()),
-            _ => agent(rng, place.collected),
+            _ => {
+                let (policy, body) = agent(rng, &place);
+                (Behaviour::Agent(policy), body)
+            }
         };
         let name = format!("n{index}");
         let path = format!("{}{name}", place.prefix);
@@ -134,7 +155,12 @@ impl Program {
             Behaviour::Agent(_) => ((rng.u8(..5) > 0).then_some(key), plain(0)),
             Behaviour::Human { .. } | Behaviour::WaitFor { .. } => (Some(key), plain(0)),
             Behaviour::Sleep { .. } => (None, plain(0)),
-            Behaviour::Planner(_) | Behaviour::LlmAgent(_) => unreachable!("no program works in rounds"),
+            Behaviour::Planner(_) | Behaviour::LlmAgent(_) => {
+                if matches!(behaviour, Behaviour::LlmAgent(_)) {
+                    place.prefix = format!("{path}/");
+                }
+                ((rng.u8(..5) > 0).then_some(key), plain(rng.usize(1..4)))
+            }
             Behaviour::Workflow { .. } => {
                 if index > 0 {
                     place.prefix = format!("{path}/");
@@ -168,6 +194,13 @@ impl Program {
         for arm in arms {
             self.add(rng, Place { parent: Some(index), depth: place.depth + 1, ..place.clone() }, arm);
         }
+    }
+}
+
+impl Body {
+    /// How many attempts fail first in this round. An agent has only round 0.
+    pub fn failures_in(&self, round: u32) -> u32 {
+        if round == self.failing_round { self.failures } else { 0 }
     }
 }
 

@@ -26,9 +26,11 @@ pub enum Halt {
 pub struct Branch {
     pub scope: Data,
     pub last: Option<Datum>,
+    /// The argument for the next step, from the planner that picked it.
+    pub argument: Option<Datum>,
 }
 
-/// An agent that ran to its end.
+/// An agent, a planner or a round's decision that ran to its end.
 pub struct Finished {
     pub result: Datum,
     pub failures: u32,
@@ -63,7 +65,7 @@ impl Branch {
     }
 
     fn fork(&self) -> Self {
-        Self { scope: self.scope.clone(), last: None }
+        Self { scope: self.scope.clone(), ..Self::default() }
     }
 }
 
@@ -75,9 +77,16 @@ impl<'a> Reference<'a> {
     pub fn run(&mut self, index: usize, at: &[u32], branch: &mut Branch) -> Result<(), Halt> {
         let step = &self.program.0[index];
         let id = step.id(at);
-        let digest = self.call(&id, branch);
+        let (digest, argument) = (self.call(&id, branch, &[]), branch.argument.take());
         match &step.spec.behaviour {
-            Behaviour::Agent(policy) => self.agent(step, policy, id, digest, branch)?,
+            Behaviour::Agent(_) if step.body.needs.as_ref().is_some_and(|key| !branch.scope.contains_key(key)) => {
+                self.call(&id, branch, argument.as_slice());
+            }
+            Behaviour::Agent(policy) => {
+                let result = self.attempts(step, policy, &id, 0, argument.as_slice(), branch)?;
+                self.finish(step, policy, id, result, step.body.failures, branch);
+            }
+            Behaviour::Planner(policy) | Behaviour::LlmAgent(policy) => self.rounds(step, policy, at, branch)?,
             Behaviour::Sequence | Behaviour::Workflow { .. } => {
                 step.children.iter().try_for_each(|&child| self.run(child, at, branch))?;
                 if let Some(key) = &step.spec.output_key {
@@ -89,7 +98,7 @@ impl<'a> Reference<'a> {
                     for child in &step.children {
                         self.run(*child, &[at, &[pass]].concat(), branch)?;
                         let tests = *until && (*stepwise || Some(child) == step.children.last());
-                        if tests && code::is_met(self.call(&id, branch), pass) {
+                        if tests && code::is_met(self.call(&id, branch, &[]), pass) {
                             return Ok(());
                         }
                     }
@@ -137,7 +146,6 @@ impl<'a> Reference<'a> {
                 branch.finish(step, Datum::List(results));
             }
             Behaviour::Sleep { .. } => {}
-            Behaviour::Planner(_) | Behaviour::LlmAgent(_) => unreachable!("no program works in rounds"),
             Behaviour::Human { has_default, .. } | Behaviour::WaitFor { has_default, .. } => {
                 match self.endings.get(&id).ok_or(Halt::Waiting)? {
                     Ending::Given(value) => branch.finish(step, value.clone()),
@@ -149,43 +157,80 @@ impl<'a> Reference<'a> {
         Ok(())
     }
 
-    fn agent(
+    fn rounds(&mut self, step: &Step, policy: &AgentPolicy, at: &[u32], branch: &mut Branch) -> Result<(), Halt> {
+        let (mut earlier, mut picked) = (Vec::new(), 0);
+        loop {
+            let round = earlier.len() as u32;
+            let id = step.id(&[at, &[round]].concat());
+            // `on_error` is not shown the earlier rounds.
+            self.call(&id, branch, &[]);
+            let outcome = self.attempts(step, policy, &id, round, &earlier, branch)?;
+            let Some(memo) = outcome.filter(|_| round < step.body.rounds) else {
+                self.finish(step, policy, step.id(at), outcome, 0, branch);
+                return Ok(());
+            };
+            let failures = step.body.failures_in(round);
+            self.finished.insert(id, Finished { result: Datum::None, failures, undoable: false, transactional: false });
+            let mut results = Vec::new();
+            branch.last = None;
+            for (child, argument) in code::picks(step, memo) {
+                branch.argument = argument.map(Datum::Int);
+                self.run(step.children[child], &[at, &[picked]].concat(), branch)?;
+                results.push(branch.last.take());
+                picked += 1;
+            }
+            earlier.push(code::round(Datum::Int(memo), results));
+        }
+    }
+
+    /// Returns what an agent or a round's decision comes to, or `None` if `on_error` has to stand in for it.
+    fn attempts(
         &mut self,
         step: &Step,
         policy: &AgentPolicy,
-        id: String,
-        digest: i64,
+        id: &str,
+        round: u32,
+        seen: &[Datum],
         branch: &mut Branch,
-    ) -> Result<(), Halt> {
-        if step.body.needs.as_ref().is_some_and(|key| !branch.scope.contains_key(key)) {
-            return Ok(());
-        }
-        let answer = match self.endings.get(&id) {
+    ) -> Result<Option<i64>, Halt> {
+        let digest = self.call(id, branch, seen);
+        let answer = match self.endings.get(id) {
             Some(Ending::Given(answer)) => Some(answer),
             _ if step.body.asks => return Err(Halt::Waiting),
             _ => None,
         };
-        let works = step.body.failures <= policy.retries;
-        if !works && !policy.recovers {
-            return self.fail(id);
+        if step.body.failures_in(round) > policy.retries {
+            return if policy.recovers { Ok(None) } else { self.fail(id.into()) };
         }
-        let result = Datum::Int(if works { code::result(digest, answer) } else { SUBSTITUTE });
-        if works && step.body.appends {
-            branch.append(std::slice::from_ref(&result));
+        let result = code::result(digest, answer);
+        if step.body.appends {
+            branch.append(&[Datum::Int(result)]);
         }
-        branch.finish(step, result.clone());
-        let (undoable, transactional) = (works && policy.undoable, works && policy.transactional);
-        self.finished.insert(id, Finished { result, failures: step.body.failures, undoable, transactional });
-        Ok(())
+        Ok(Some(result))
     }
 
-    fn call(&mut self, id: &str, branch: &Branch) -> i64 {
-        let digest = code::digest(id, &branch.scope);
+    fn finish(
+        &mut self,
+        step: &Step,
+        policy: &AgentPolicy,
+        id: String,
+        result: Option<i64>,
+        failures: u32,
+        branch: &mut Branch,
+    ) {
+        let (undoable, transactional) = (result.is_some() && policy.undoable, result.is_some() && policy.transactional);
+        let result = Datum::Int(result.unwrap_or(SUBSTITUTE));
+        branch.finish(step, result.clone());
+        self.finished.insert(id, Finished { result, failures, undoable, transactional });
+    }
+
+    fn call(&mut self, id: &str, branch: &Branch, seen: &[Datum]) -> i64 {
+        let digest = code::mix(code::digest(id, &branch.scope), seen);
         self.calls.insert((id.into(), digest));
         digest
     }
 
-    fn fail(&mut self, id: String) -> Result<(), Halt> {
+    fn fail<T>(&mut self, id: String) -> Result<T, Halt> {
         self.failures.insert(id);
         Err(Halt::Failed)
     }

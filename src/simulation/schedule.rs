@@ -5,25 +5,25 @@ use std::{collections::BTreeSet, sync::Arc};
 use bytes::Bytes;
 
 use super::{
-    actors::{self, Job},
+    actors,
+    progress::TICK,
+    run::Run,
     verdict,
-    world::{Process, RUN, Sim, pause},
+    world::{Process, Sim, pause},
 };
 use crate::{
     error::catch_panic,
     journal::{Millis, State},
-    value::Value,
 };
 
-/// How long a run may take to end after the faults have stopped.
-const TIME_TO_END: Millis = 1_800_000;
-/// How long the schedule goes on after the run has ended, so that late writes and frozen owners can still harm it.
+/// How long the schedule goes on after its runs have ended, so that late writes and frozen owners can still harm them.
 const SETTLING_TIME: Millis = 3_000;
 
 pub struct Report {
     pub violation: Option<String>,
     pub trace: Vec<String>,
     pub covered: BTreeSet<&'static str>,
+    /// The first run's journal.
     pub entries: Vec<Bytes>,
 }
 
@@ -34,46 +34,43 @@ pub fn simulate(seed: u64, traces: bool) -> Report {
         let verdict = catch_panic(async { Ok(play(&sim).await) }).await;
         sim.check(verdict.unwrap_or_else(|panic| Err(panic.to_string())));
         let mut notes = std::mem::take(&mut *sim.notes.lock());
-        notes.covered.extend(&sim.checker.lock().covered);
-        let entries = sim.database.lock().entries.clone();
+        sim.runs.iter().for_each(|run| notes.covered.extend(&run.checker.lock().covered));
+        let entries = sim.runs[0].stored.lock().entries.clone();
         Report { violation: notes.violation, trace: notes.trace.unwrap_or_default(), covered: notes.covered, entries }
     })
 }
 
 async fn play(sim: &Arc<Sim>) -> Result<(), String> {
-    sim.program.0.iter().for_each(|step| sim.trace(|| format!("{step:?}")));
     sim.cover(if sim.has_index { "index" } else { "no index" });
-    let items = || (0..sim.pick(0..4)).map(Value::Int).collect();
-    let inputs = vec![("list".into(), Value::List(items()).encode()), ("tuple".into(), Value::Tuple(items()).encode())];
-    let job = Job { plan: Arc::new(sim.program.plan()), inputs };
-    for name in ["a", "b"] {
-        sim.spawn(actors::machine(sim.clone(), name, job.clone()));
+    sim.trace(|| format!("the pooler has {:?} connections", sim.database.pool_size));
+    // With one machine, no other process can hide that it is stuck.
+    for name in &["a", "b"][..if sim.chance(15) { 1 } else { 2 }] {
+        sim.spawn(actors::machine(sim.clone(), name));
     }
-    sim.spawn(actors::people(sim.clone()));
-    if sim.chance(20) {
-        sim.spawn(actors::canceller(sim.clone()));
+    for run in &sim.runs {
+        run.program.0.iter().for_each(|step| sim.trace(|| format!("{} {step:?}", run.id)));
+        sim.spawn(actors::people(sim.clone(), run.id.clone()));
+        if sim.chance(20) {
+            sim.spawn(actors::canceller(sim.clone(), run.id.clone()));
+        }
     }
 
-    let has_ended = || sim.database.lock().summary.as_ref().is_some_and(|summary| summary.status.has_ended());
-    loop {
-        while !has_ended() {
-            if sim.notes.lock().violation.is_some() {
-                return Ok(());
-            }
-            if sim.now() > sim.faults_end + TIME_TO_END {
-                return Err(format!("the run never ended: {:?}", sim.database.lock().summary));
-            }
-            pause(250).await;
+    let blame = |run: &Run, violation| format!("run {}: {violation}", run.id);
+    let mut settled_for = 0;
+    while settled_for < SETTLING_TIME {
+        pause(TICK).await;
+        if sim.notes.lock().violation.is_some() {
+            return Ok(());
         }
-        pause(SETTLING_TIME).await;
+        sim.runs.iter().try_for_each(|run| run.check_progress(sim).map_err(|violation| blame(run, violation)))?;
         // A failed run can still be cancelled, and then has steps to undo.
-        if has_ended() {
-            return verdict::judge(sim, &job, &fold(sim)?);
-        }
+        settled_for = if sim.runs.iter().all(Run::has_ended) { settled_for + TICK } else { 0 };
     }
+    let judge = |run| verdict::judge(sim, run, &fold(sim, run)?);
+    sim.runs.iter().try_for_each(|run| judge(run).map_err(|violation| blame(run, violation)))
 }
 
-fn fold(sim: &Arc<Sim>) -> Result<State, String> {
-    let journal = Process::new(sim, "judge".into()).client().fold(RUN, &sim.database.lock().entries);
+fn fold(sim: &Arc<Sim>, run: &Run) -> Result<State, String> {
+    let journal = Process::new(sim, "judge".into()).client().fold(&run.id, &run.stored.lock().entries);
     Ok(journal.map_err(|error| error.to_string())?.ok_or("the run has no entries")?.state)
 }

@@ -1,120 +1,151 @@
-//! A database of one run, and each process's unreliable way to it.
+//! A process's store: the production group commit and deadlines, over an unreliable way to the database.
+
+use std::{future::pending, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::world::{LEASE, Process, RUN, Sim, pause};
+use super::{
+    database::{StoredRun, unavailable},
+    run::Run,
+    world::{Process, Sim, pause},
+};
 use crate::{
-    error::{Error, Result},
-    journal::{Entry, Millis, Name, Nonce, Owner, Summary},
+    error::Result,
+    journal::{Entry, Millis, Name, Nonce, Owner},
     store::{Append, Candidate, Filter, HeldRun, Index, Store, WorkflowKey},
 };
 
-#[derive(Default)]
-pub struct Database {
-    pub entries: Vec<Bytes>,
-    /// The business table: the steps whose transactions committed.
-    pub rows: Vec<String>,
-    pub summary: Option<Summary>,
-    lease_ends: Millis,
+/// What becomes of a request that meets a fault.
+#[derive(Clone, Copy)]
+pub enum Fate {
+    Lost,
+    Late,
+    ReplyLost,
+}
+
+#[derive(Clone, Copy)]
+pub struct NetworkFault {
+    pub fate: Fate,
+    /// Whether the sender hears nothing for ever, instead of an error.
+    pub is_silent: bool,
+}
+
+impl NetworkFault {
+    pub async fn outcome<T>(self) -> Result<T> {
+        if self.is_silent { pending().await } else { unavailable() }
+    }
 }
 
 impl Sim {
-    /// Commits both the entry and the row, or neither.
-    fn commit(&self, append: &Append, row: Option<String>) -> bool {
-        let mut database = self.database.lock();
-        if database.entries.len() as u64 != append.seq {
-            return false;
-        }
-        database.entries.push(append.bytes.clone());
-        database.rows.extend(row);
-        if append.summary.is_some() {
-            database.summary.clone_from(&append.summary);
-            if append.by_owner {
-                database.lease_ends = self.now() + LEASE;
-            }
-        }
-        let entry = Entry::decode(&append.bytes, append.seq, None).unwrap().unwrap();
-        self.trace(|| format!("entry {} by {:x}: {:?}", append.seq, entry.writer, entry.records));
-        let verdict = self.checker.lock().observe(&entry, append.seq);
-        self.check(verdict);
-        true
+    pub fn lateness(&self) -> Millis {
+        self.pick([1..40, 1..40, 1..40, 40..3_000, 3_000..8_000][self.pick(0..5) as usize].clone())
     }
-}
 
-fn unavailable<T>() -> Result<T> {
-    Err(Error::Unavailable("the connection was lost".into()))
+    async fn write_batch(
+        self: Arc<Self>,
+        appends: Vec<Append>,
+        _connection: super::database::Connection,
+    ) -> Result<Vec<bool>> {
+        self.wait_for_locks(&appends).await?;
+        if appends.iter().any(|append| append.nonce != appends[0].nonce) {
+            self.cover("shared commit");
+        }
+        Ok(appends.iter().map(|append| self.commit(append, None)).collect())
+    }
 }
 
 impl Process {
-    fn has_fault(&self) -> bool {
-        self.sim.is_injecting_faults() && self.sim.chance(self.sim.fault_rate)
+    /// Decides whether a request meets a fault. `names` has the name of each fate, with an error and then in silence.
+    pub fn fault(&self, names: [[&'static str; 3]; 2]) -> Option<NetworkFault> {
+        let sim = &self.sim;
+        (sim.is_injecting_faults() && sim.chance(sim.fault_rate)).then(|| {
+            let (fate, is_silent) = (sim.pick(0..3) as usize, sim.chance(0));
+            sim.cover(names[usize::from(is_silent)][fate]);
+            NetworkFault { fate: [Fate::Lost, Fate::Late, Fate::ReplyLost][fate], is_silent }
+        })
     }
 
-    async fn connect(&self) -> Result<()> {
+    pub async fn reach_database(&self) -> Result<()> {
         self.spend(1..8).await;
         if self.health.lock().offline_until > self.sim.now() { unavailable() } else { Ok(()) }
     }
 
-    /// Appends an entry. An error says nothing about whether it has been stored, or will be.
-    pub async fn write(&self, append: &Append, row: Option<String>) -> Result<bool> {
-        self.connect().await?;
-        let (sim, append) = (self.sim.clone(), append.clone());
-        let fault = self.has_fault().then(|| sim.pick(0..3) as usize);
-        let names = match row {
-            Some(_) => ["failed commit", "late commit", "lost commit reply"],
-            None => ["failed write", "late write", "lost reply"],
+    /// Sends one request. An error or silence says nothing about whether it has been applied, or will be.
+    async fn request<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        fault: Option<NetworkFault>,
+        apply: impl FnOnce(Arc<Sim>, super::database::Connection) -> F + Send + 'static,
+    ) -> Result<T> {
+        self.reach_database().await?;
+        let sim = self.sim.clone();
+        let Some(fault) = fault else {
+            // The server carries a request out even if its sender has given up.
+            let (connection, (sender, reply)) = (sim.take_connection().await, tokio::sync::oneshot::channel());
+            self.sim.spawn(async move { drop(sender.send(apply(sim, connection).await)) });
+            let outcome = reply.await.unwrap_or_else(|_| unavailable());
+            self.spend(1..8).await;
+            return outcome;
         };
-        fault.into_iter().for_each(|fault| sim.cover(names[fault]));
-        let outcome = match fault {
-            None => Ok(sim.commit(&append, row)),
-            Some(0) => unavailable(),
-            Some(1) => {
-                let delay = if sim.chance(70) { sim.pick(1..40) } else { sim.pick(40..3_000) };
-                self.sim.spawn(async move {
-                    pause(delay).await;
-                    sim.commit(&append, row);
-                });
-                unavailable()
-            }
-            Some(_) => {
-                sim.commit(&append, row);
-                unavailable()
-            }
-        };
+        if let Fate::Late | Fate::ReplyLost = fault.fate {
+            let delay = if let Fate::Late = fault.fate { sim.lateness() } else { 0 };
+            self.sim.spawn(async move {
+                pause(delay).await;
+                drop(apply(sim.clone(), sim.take_connection().await).await);
+            });
+        }
         self.spend(1..8).await;
-        outcome
+        fault.outcome().await
     }
 
     /// Reads from the database. The answer may be stale by the time it arrives.
-    async fn query<T>(&self, query: impl FnOnce(&mut Database) -> T) -> Result<T> {
-        self.connect().await?;
-        if self.has_fault() {
-            self.sim.cover("failed read");
-            return unavailable();
+    async fn read<T>(&self, query: impl Fn(&Sim) -> T) -> Result<T> {
+        self.reach_database().await?;
+        if let Some(fault) = self.fault([["failed read"; 3], ["silent read"; 3]]) {
+            return fault.outcome().await;
         }
-        let found = query(&mut self.sim.database.lock());
+        drop(self.sim.take_connection().await);
+        let found = query(&self.sim);
         self.spend(1..8).await;
         Ok(found)
+    }
+
+    /// Returns what `select` makes of each run of the wanted workflows.
+    async fn select<T>(
+        &self,
+        wanted: &[WorkflowKey],
+        select: impl Fn(Candidate, &StoredRun) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let row = |run: &Run| {
+            let (kind, stored) = (wanted.iter().find(|kind| kind.workflow == run.id)?.clone(), run.stored.lock());
+            select(Candidate { id: run.id.clone(), kind, seq: stored.entries.len() as u64 }, &stored)
+        };
+        self.read(|sim| sim.runs.iter().filter_map(&row).collect()).await
     }
 }
 
 #[async_trait]
 impl Store for Process {
     async fn append(&self, append: &Append) -> Result<bool> {
-        self.write(append, None).await
+        let appends = vec![append.clone()];
+        let fault = self.fault([
+            ["failed write", "late write", "lost reply"],
+            ["silently lost write", "silently late write", "silently lost reply"],
+        ]);
+        Ok(self.request(fault, |sim, connection| sim.write_batch(appends, connection)).await?[0])
     }
 
-    async fn load(&self, _: &str, start: u64) -> Result<Vec<Bytes>> {
-        self.query(|database| database.entries.get(start as usize..).unwrap_or_default().to_vec()).await
+    async fn load(&self, id: &str, start: u64) -> Result<Vec<Bytes>> {
+        self.read(|sim| sim.run(id).stored.lock().entries_from(start)).await
     }
 
     async fn delete(&self, _: &str) -> Result<()> {
-        unimplemented!("no schedule deletes its run")
+        unimplemented!("no schedule deletes a run")
     }
 
     async fn run_ids(&self) -> Result<Vec<Name>> {
-        self.query(|database| database.entries.first().map(|_| RUN.into()).into_iter().collect()).await
+        let id = |run: &Run| run.stored.lock().entries.first().map(|_| run.id.clone());
+        self.read(|sim| sim.runs.iter().filter_map(id).collect()).await
     }
 
     fn index(&self) -> Option<&dyn Index> {
@@ -123,16 +154,6 @@ impl Store for Process {
 
     fn checks_nonce(&self) -> bool {
         self.sim.has_index
-    }
-}
-
-impl Database {
-    fn candidate(&self, wanted: &[WorkflowKey]) -> Candidate {
-        Candidate { id: RUN.into(), kind: wanted[0].clone(), seq: self.entries.len() as u64 }
-    }
-
-    fn owner(&self) -> Option<&Owner> {
-        self.summary.as_ref()?.owner.as_ref()
     }
 }
 
@@ -151,35 +172,42 @@ impl Index for Process {
     }
 
     async fn due(&self, wanted: &[WorkflowKey], now: Millis, _: usize, _: bool) -> Result<Vec<Candidate>> {
-        self.query(|database| {
-            let due = database.summary.as_ref().and_then(|summary| summary.wake_at).filter(|at| *at <= now);
-            due.map(|_| database.candidate(wanted)).into_iter().collect()
-        })
-        .await
+        self.select(wanted, |run, stored| (stored.summary.as_ref()?.wake_at? <= now).then_some(run)).await
     }
 
-    async fn reserve(&self, runs: Vec<Candidate>, _: usize) -> Result<Vec<Candidate>> {
+    async fn reserve(&self, mut runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>> {
+        runs.truncate(limit);
         Ok(runs)
     }
 
     async fn held(&self, wanted: &[WorkflowKey]) -> Result<Vec<HeldRun>> {
-        self.query(|database| {
-            let (run, lease_has_ended) = (database.candidate(wanted), database.lease_ends <= self.sim.now());
-            database.owner().map(|owner| HeldRun { run, owner: owner.clone(), lease_has_ended }).into_iter().collect()
+        self.select(wanted, |run, stored| {
+            Some(HeldRun { run, owner: stored.owner()?.clone(), lease_has_ended: stored.lease_ends <= self.sim.now() })
         })
         .await
     }
 
     async fn renew_lease(&self, _: Nonce, owner: &Owner) -> Result<()> {
-        self.query(|database| {
-            if database.owner() == Some(owner) {
-                database.lease_ends = self.sim.now() + owner.lease;
+        let (tokens, lease) = (vec![owner.token], owner.lease);
+        let fault = self.fault([["failed renewal"; 3], ["silent renewal"; 3]]);
+        self.health.lock().failed_renewals.extend(fault.map(|_| self.sim.now()));
+        self.request(fault, move |sim, _| async move {
+            for mut stored in sim.runs.iter().map(|run| run.stored.lock()) {
+                if stored.owner().is_some_and(|owner| tokens.contains(&owner.token)) {
+                    stored.lease_ends = sim.now() + lease;
+                }
             }
+            Ok(())
         })
         .await
     }
 
-    async fn lease_has_ended(&self, _: Nonce) -> Result<bool> {
-        self.query(|database| database.lease_ends <= self.sim.now()).await
+    async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool> {
+        let is_live = |run: &Run| {
+            let stored = run.stored.lock();
+            stored.entries.first().and_then(|first| Entry::nonce_of(first)) == Some(nonce)
+                && stored.lease_ends > self.sim.now()
+        };
+        self.read(|sim| !sim.runs.iter().any(is_live)).await
     }
 }

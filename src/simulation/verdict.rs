@@ -1,24 +1,24 @@
 //! Compares a run that has ended with the reference.
 
 use super::{
-    actors::Job,
     code::{self, Datum},
     invariants::{Fact, ensure},
     reference::{Branch, Reference},
+    run::Run,
     world::Sim,
 };
 use crate::{engine::Behaviour, journal::State};
 
-pub fn judge(sim: &Sim, job: &Job, state: &State) -> Result<(), String> {
+pub fn judge(sim: &Sim, run: &Run, state: &State) -> Result<(), String> {
     sim.cover(state.status().label());
-    let (database, checker, mut notes) = (sim.database.lock(), sim.checker.lock(), sim.notes.lock());
+    let (stored, checker, calls) = (run.stored.lock(), run.checker.lock(), run.calls.lock());
     let has = |fact| checker.facts.contains_key(&fact);
-    let mut reference = Reference::new(&sim.program, &checker.endings);
-    let scope = job.inputs.iter().map(|(key, value)| (key.to_string(), Datum::of(value))).collect();
-    let mut root = Branch { scope, last: None };
+    let mut reference = Reference::new(&run.program, &checker.endings);
+    let scope = run.inputs.iter().map(|(key, value)| (key.to_string(), Datum::of(value))).collect();
+    let mut root = Branch { scope, ..Branch::default() };
     let outcome = reference.run(0, &[], &mut root);
 
-    if let Some((step, _)) = notes.calls.difference(&reference.calls).next() {
+    if let Some((step, _)) = calls.difference(&reference.calls).next() {
         return Err(format!("{step} was called, and the reference never calls it with that scope"));
     }
     if state.completed {
@@ -47,17 +47,17 @@ pub fn judge(sim: &Sim, job: &Job, state: &State) -> Result<(), String> {
             rows.extend(has(Fact::Undone(id.clone())).then(|| format!("{name}/undo{indices}")));
         }
     }
-    let mut written = database.rows.clone();
+    let mut written = stored.rows.clone();
     written.sort();
     rows.sort();
     ensure!(written == rows, "the transactions wrote {written:?}, not {rows:?}");
     ensure!(!has(Fact::Unwinding) || checker.to_undo.is_empty(), "{:?} were never undone", checker.to_undo);
-    ensure!(database.summary == Some(state.summary()), "the index says {:?}", database.summary);
+    ensure!(stored.summary == Some(state.summary()), "the index says {:?}", stored.summary);
 
     // Sleeps and event waits may end without a call, so their coverage is noted here.
-    for step in sim.program.0.iter().filter(|step| has(Fact::Finished(step.path.clone()))) {
+    for step in run.program.0.iter().filter(|step| has(Fact::Finished(step.path.clone()))) {
         if let Behaviour::Sleep { .. } | Behaviour::WaitFor { .. } = step.spec.behaviour {
-            notes.covered.insert(step.spec.behaviour.kind().label());
+            sim.cover(step.spec.behaviour.kind().label());
         }
     }
     Ok(())

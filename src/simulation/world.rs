@@ -11,28 +11,27 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{invariants::InvariantChecker, program::Program, store::Database};
+use super::{database::Database, run::Run};
 use crate::{
     error::catch_panic,
     journal::{Millis, Name, Nonce, Owner},
     world::World,
 };
 
-pub const RUN: &str = "run";
+pub const RUN_IDS: [&str; 3] = ["x", "y", "z"];
 pub const LEASE: Millis = 1_500;
 pub const MOST_SKEW: Millis = 40;
 const EPOCH: Millis = 1_000_000;
 
 pub struct Sim {
-    pub program: Program,
+    pub runs: Vec<Run>,
     pub has_index: bool,
     /// How many of a hundred store operations fail.
     pub fault_rate: u8,
     pub faults_end: Millis,
     began: Instant,
     rng: Mutex<Rng>,
-    pub database: Mutex<Database>,
-    pub checker: Mutex<InvariantChecker>,
+    pub database: Database,
     pub notes: Mutex<Notes>,
 }
 
@@ -41,8 +40,7 @@ pub struct Notes {
     pub trace: Option<Vec<String>>,
     pub violation: Option<String>,
     pub covered: BTreeSet<&'static str>,
-    /// Each step that was called, with the digest of the scope that it saw.
-    pub calls: BTreeSet<(String, i64)>,
+    /// The idempotency key of each call of each run.
     pub idempotency_keys: BTreeMap<String, String>,
     pub provably_dead: BTreeSet<Name>,
 }
@@ -54,17 +52,23 @@ pub async fn pause(millis: Millis) {
 impl Sim {
     pub fn new(seed: u64, traces: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let has_index = rng.u8(..4) > 0;
+        let pool_size = (has_index && rng.bool()).then(|| [1, 1, 2, 3][rng.usize(..4)]);
+        let ids = &RUN_IDS[..[1, 1, 1, 2, 3][rng.usize(..5)]];
         Self {
-            program: Program::random(&mut rng),
-            has_index: rng.bool(),
+            runs: ids.iter().map(|id| Run::random(&mut rng, id, pool_size.is_some())).collect(),
+            has_index,
             fault_rate: [0, 5, 15, 35][rng.usize(..4)],
             faults_end: EPOCH + rng.i64(2_000..20_000),
             began: Instant::now(),
             rng: rng.into(),
-            database: Mutex::default(),
-            checker: Mutex::default(),
+            database: Database::new(pool_size),
             notes: Notes { trace: traces.then(Vec::new), ..Notes::default() }.into(),
         }
+    }
+
+    pub fn run(&self, id: &str) -> &Run {
+        self.runs.iter().find(|run| *run.id == *id).expect("the schedule has this run")
     }
 
     pub fn now(&self) -> Millis {
@@ -129,6 +133,8 @@ pub struct Health {
     pub has_crashed: bool,
     pub frozen_until: Millis,
     pub offline_until: Millis,
+    /// When a renewal of leases failed or went silent.
+    pub failed_renewals: Vec<Millis>,
     abandoned: BTreeSet<u64>,
 }
 

@@ -1,0 +1,53 @@
+//! One run of a schedule: its workflow, its rows in the database, and what the checks know of it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+
+use super::{database::StoredRun, invariants::InvariantChecker, program::Program, progress::ProgressChecker};
+use crate::{
+    engine::Plan,
+    journal::Name,
+    runner::NewRun,
+    value::{Blob, Value},
+};
+
+pub struct Run {
+    /// The run's id, which is also its workflow's name.
+    pub id: Name,
+    pub program: Program,
+    pub plan: Arc<Plan>,
+    pub inputs: Vec<(Name, Blob)>,
+    pub stored: Mutex<StoredRun>,
+    pub checker: Mutex<InvariantChecker>,
+    pub progress: Mutex<ProgressChecker>,
+    /// Each step that was called, with the digest of what it saw.
+    pub calls: Mutex<BTreeSet<(String, i64)>>,
+}
+
+impl Run {
+    pub fn random(rng: &mut Rng, id: &str, is_contended: bool) -> Self {
+        let program = Program::random(rng, id, is_contended);
+        let mut items = || (0..rng.i64(0..4)).map(Value::Int).collect();
+        let (list, tuple) = (Value::List(items()), Value::Tuple(items()));
+        Self {
+            id: id.into(),
+            plan: Arc::new(program.plan()),
+            program,
+            inputs: vec![("list".into(), list.encode()), ("tuple".into(), tuple.encode())],
+            stored: Mutex::default(),
+            checker: Mutex::default(),
+            progress: Mutex::default(),
+            calls: Mutex::default(),
+        }
+    }
+
+    pub fn new_run(&self) -> NewRun {
+        NewRun { inputs: Some(self.inputs.clone()), labels: Vec::new() }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.stored.lock().summary.as_ref().is_some_and(|summary| summary.status.has_ended())
+    }
+}
