@@ -8,6 +8,7 @@ use super::{
     code::{Datum, int},
     invariants::Fact,
     run::Run,
+    store::SimulatedStore,
     world::{LEASE, Process, Sim, pause},
 };
 use crate::{
@@ -18,7 +19,7 @@ use crate::{
 
 impl Process {
     pub fn client(&self) -> StoreClient {
-        StoreClient::new(Arc::new(self.clone()), Arc::new(self.clone()), LEASE)
+        StoreClient::new(Arc::new(SimulatedStore::new(self)), Arc::new(self.clone()), LEASE)
     }
 
     /// Calls `run` again and again for each run, as an application might, until the process is stopped.
@@ -90,7 +91,7 @@ impl Process {
             Ok(_) if was_recorded => self.sim.cover("repeated answer"),
             Err(Error::AlreadyAnswered(_)) => self.sim.cover("conflicting answer"),
             Err(Error::QuestionExpired(_)) => self.sim.cover("late answer"),
-            Ok(_) | Err(Error::Unavailable(_) | Error::NoSuchPending(_)) => {}
+            Ok(_) | Err(Error::Unavailable(_) | Error::Blocked(_) | Error::NoSuchPending(_)) => {}
             Err(error) => self.sim.check(Err(format!("an answer met {error:?}"))),
         }
     }
@@ -103,7 +104,7 @@ impl Process {
                 let is_recorded = self.sim.run(&id).checker.lock().facts.contains_key(&Fact::Sent(number.to_string()));
                 assert!(is_recorded, "event {number} was accepted and lost");
             }
-            Err(Error::Unavailable(_) | Error::RunConflict(_) | Error::NoSuchRun(_)) => {}
+            Err(Error::Unavailable(_) | Error::Blocked(_) | Error::RunConflict(_) | Error::NoSuchRun(_)) => {}
             Err(error) => self.sim.check(Err(format!("an event met {error:?}"))),
         }
     }

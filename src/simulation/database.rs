@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How long a statement waits for a number that an open transaction has taken.
-const LOCK_TIMEOUT: Millis = 2_000;
+const LOCK_TIMEOUT: Millis = 500;
 
 #[derive(Default)]
 pub struct StoredRun {
@@ -114,14 +114,26 @@ impl Sim {
     /// Waits until no open transaction holds the number of one of the appends.
     pub async fn wait_for_locks(&self, appends: &[Append]) -> Result<()> {
         let deadline = self.now() + LOCK_TIMEOUT;
-        while appends.iter().any(|append| self.database.is_locked(append)) {
+        let is_blocked = || appends.iter().any(|append| self.database.is_locked(append));
+        if is_blocked() {
             self.cover(if appends.len() > 1 { "batch behind a transaction" } else { "write behind a transaction" });
+        }
+        while is_blocked() {
             if self.now() >= deadline {
-                return unavailable();
+                return Err(Error::Blocked("another transaction holds a lock".into()));
             }
             pause(10).await;
         }
         Ok(())
+    }
+
+    /// Writes appends in one transaction, and returns whether each is stored, by this try or an earlier one.
+    pub async fn write_batch(&self, appends: &[Append]) -> Result<Vec<bool>> {
+        self.wait_for_locks(appends).await?;
+        let is_stored = |append: &Append| {
+            self.run(&append.start.run_id).stored.lock().entries.get(append.seq as usize) == Some(&append.bytes)
+        };
+        Ok(appends.iter().map(|append| self.commit(append, None) || is_stored(append)).collect())
     }
 
     /// Stores both the entry and the row, or neither.

@@ -61,7 +61,7 @@ impl Host for Process {
         id.iter().for_each(|id| self.sim.run(id).progress.lock().ended(self));
         match outcome {
             Err(Error::RunBusy(message)) if message.contains("took run") => self.sim.cover("fenced"),
-            Ok(_) | Err(Error::RunBusy(_) | Error::Unavailable(_) | Error::NoSuchRun(_)) => {}
+            Ok(_) | Err(Error::RunBusy(_) | Error::Unavailable(_) | Error::Blocked(_) | Error::NoSuchRun(_)) => {}
             Err(error) => self.sim.check(Err(format!("an owner ended with {error:?}"))),
         }
     }

@@ -59,6 +59,7 @@ pub struct InvariantChecker {
     /// The steps that remain to be undone, oldest first.
     pub to_undo: Vec<String>,
     pub covered: BTreeSet<&'static str>,
+    claimants: BTreeSet<u64>,
     events: BTreeMap<Name, VecDeque<Datum>>,
     /// The value that the latest finished `wait_for` took.
     taken: Option<Datum>,
@@ -81,7 +82,12 @@ impl InvariantChecker {
     fn check_writer(&mut self, record: &Record, writer: u64) -> Result<(), String> {
         match record {
             Record::Started(_) | Record::Answered { .. } | Record::Sent { .. } | Record::Cancelled => {}
-            Record::Claimed { .. } => self.covered.extend(self.owner.replace(writer).map(|_| "takeover")),
+            // A worker appends a heartbeat before it takes a run over.
+            Record::Heartbeat if !self.claimants.contains(&writer) => self.covered.extend(["last chance"]),
+            Record::Claimed { .. } => {
+                self.claimants.insert(writer);
+                self.covered.extend(self.owner.replace(writer).map(|_| "takeover"));
+            }
             _ => ensure!(self.owner == Some(writer), "an owner that was replaced recorded {record:?}"),
         }
         Ok(())

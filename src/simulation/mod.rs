@@ -8,6 +8,7 @@ mod database;
 mod fuzz;
 mod host;
 mod invariants;
+mod network;
 mod program;
 mod progress;
 mod reference;
@@ -30,7 +31,11 @@ const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel,
     answer, rejected answer, repeated answer, conflicting answer, late answer, expiry, event, cancel, \
     completed, failed, cancelled, worker, index, no index, crash, freeze, stop, takeover, fenced, repeated call, \
     failed read, failed write, late write, lost reply, outage, \
-    transaction, renumbered transaction, failed commit, late commit, lost commit reply";
+    transaction, renumbered transaction, failed commit, late commit, lost commit reply, \
+    planner, llm_agent, round, last chance, shared commit, failed batch, write behind a transaction, \
+    batch behind a transaction, silent read, silently lost write, silently late write, silently lost reply, \
+    request sent again, failed renewal, silent renewal, silently lost commit, silently late commit, \
+    silently lost commit reply, pool taken by transactions, offer with unsaved records, refused transaction";
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))

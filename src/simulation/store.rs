@@ -1,115 +1,68 @@
-//! A process's store: the production group commit and deadlines, over an unreliable way to the database.
+//! A process's store, which appends through the production group commit.
 
-use std::{future::pending, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::{
-    database::{StoredRun, unavailable},
+    database::StoredRun,
     run::Run,
-    world::{Process, Sim, pause},
+    world::{Process, Sim},
 };
 use crate::{
     error::Result,
-    journal::{Entry, Millis, Name, Nonce, Owner},
-    store::{Append, Candidate, Filter, HeldRun, Index, Store, WorkflowKey},
+    journal::{Entry, Millis, Name, Nonce},
+    store::{
+        Append, Candidate, Filter, HeldRun, Index, Store, WorkflowKey,
+        group_commit::{BatchWriter, GroupCommit},
+    },
 };
 
-/// What becomes of a request that meets a fault.
-#[derive(Clone, Copy)]
-pub enum Fate {
-    Lost,
-    Late,
-    ReplyLost,
+pub struct SimulatedStore {
+    process: Process,
+    queue: Arc<GroupCommit<Process>>,
 }
 
-#[derive(Clone, Copy)]
-pub struct NetworkFault {
-    pub fate: Fate,
-    /// Whether the sender hears nothing for ever, instead of an error.
-    pub is_silent: bool,
-}
+#[async_trait]
+impl BatchWriter for Process {
+    type Permit = ();
 
-impl NetworkFault {
-    pub async fn outcome<T>(self) -> Result<T> {
-        if self.is_silent { pending().await } else { unavailable() }
-    }
-}
-
-impl Sim {
-    pub fn lateness(&self) -> Millis {
-        self.pick([1..40, 1..40, 1..40, 40..3_000, 3_000..8_000][self.pick(0..5) as usize].clone())
+    async fn permit(&self) -> Result<()> {
+        self.spend(0..6).await;
+        Ok(())
     }
 
-    async fn write_batch(
-        self: Arc<Self>,
-        appends: Vec<Append>,
-        _connection: super::database::Connection,
-    ) -> Result<Vec<bool>> {
-        self.wait_for_locks(&appends).await?;
+    async fn commit(&self, (): (), appends: &[&Append]) -> Result<Vec<bool>> {
+        let send = |fault| {
+            let appends: Vec<Append> = appends.iter().copied().cloned().collect();
+            self.deliver(fault, |sim| async move { sim.write_batch(&appends).await })
+        };
+        let names = [
+            ["failed write", "late write", "lost reply"],
+            ["silently lost write", "silently late write", "silently lost reply"],
+        ];
+        let outcome = self.send_until_answered(names, send).await;
         if appends.iter().any(|append| append.nonce != appends[0].nonce) {
-            self.cover("shared commit");
+            self.sim.cover(if outcome.is_ok() { "shared commit" } else { "failed batch" });
         }
-        Ok(appends.iter().map(|append| self.commit(append, None)).collect())
+        outcome
+    }
+
+    fn give_back(&self, (): ()) {}
+
+    fn concurrency(&self) -> Option<usize> {
+        self.sim.has_index.then_some(4)
+    }
+}
+
+impl SimulatedStore {
+    pub fn new(process: &Process) -> Self {
+        Self { process: process.clone(), queue: GroupCommit::new(Arc::new(process.clone())) }
     }
 }
 
 impl Process {
-    /// Decides whether a request meets a fault. `names` has the name of each fate, with an error and then in silence.
-    pub fn fault(&self, names: [[&'static str; 3]; 2]) -> Option<NetworkFault> {
-        let sim = &self.sim;
-        (sim.is_injecting_faults() && sim.chance(sim.fault_rate)).then(|| {
-            let (fate, is_silent) = (sim.pick(0..3) as usize, sim.chance(0));
-            sim.cover(names[usize::from(is_silent)][fate]);
-            NetworkFault { fate: [Fate::Lost, Fate::Late, Fate::ReplyLost][fate], is_silent }
-        })
-    }
-
-    pub async fn reach_database(&self) -> Result<()> {
-        self.spend(1..8).await;
-        if self.health.lock().offline_until > self.sim.now() { unavailable() } else { Ok(()) }
-    }
-
-    /// Sends one request. An error or silence says nothing about whether it has been applied, or will be.
-    async fn request<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
-        &self,
-        fault: Option<NetworkFault>,
-        apply: impl FnOnce(Arc<Sim>, super::database::Connection) -> F + Send + 'static,
-    ) -> Result<T> {
-        self.reach_database().await?;
-        let sim = self.sim.clone();
-        let Some(fault) = fault else {
-            // The server carries a request out even if its sender has given up.
-            let (connection, (sender, reply)) = (sim.take_connection().await, tokio::sync::oneshot::channel());
-            self.sim.spawn(async move { drop(sender.send(apply(sim, connection).await)) });
-            let outcome = reply.await.unwrap_or_else(|_| unavailable());
-            self.spend(1..8).await;
-            return outcome;
-        };
-        if let Fate::Late | Fate::ReplyLost = fault.fate {
-            let delay = if let Fate::Late = fault.fate { sim.lateness() } else { 0 };
-            self.sim.spawn(async move {
-                pause(delay).await;
-                drop(apply(sim.clone(), sim.take_connection().await).await);
-            });
-        }
-        self.spend(1..8).await;
-        fault.outcome().await
-    }
-
-    /// Reads from the database. The answer may be stale by the time it arrives.
-    async fn read<T>(&self, query: impl Fn(&Sim) -> T) -> Result<T> {
-        self.reach_database().await?;
-        if let Some(fault) = self.fault([["failed read"; 3], ["silent read"; 3]]) {
-            return fault.outcome().await;
-        }
-        drop(self.sim.take_connection().await);
-        let found = query(&self.sim);
-        self.spend(1..8).await;
-        Ok(found)
-    }
-
     /// Returns what `select` makes of each run of the wanted workflows.
     async fn select<T>(
         &self,
@@ -125,18 +78,13 @@ impl Process {
 }
 
 #[async_trait]
-impl Store for Process {
+impl Store for SimulatedStore {
     async fn append(&self, append: &Append) -> Result<bool> {
-        let appends = vec![append.clone()];
-        let fault = self.fault([
-            ["failed write", "late write", "lost reply"],
-            ["silently lost write", "silently late write", "silently lost reply"],
-        ]);
-        Ok(self.request(fault, |sim, connection| sim.write_batch(appends, connection)).await?[0])
+        self.queue.append(append.clone()).await
     }
 
     async fn load(&self, id: &str, start: u64) -> Result<Vec<Bytes>> {
-        self.read(|sim| sim.run(id).stored.lock().entries_from(start)).await
+        self.process.read(|sim| sim.run(id).stored.lock().entries_from(start)).await
     }
 
     async fn delete(&self, _: &str) -> Result<()> {
@@ -145,15 +93,19 @@ impl Store for Process {
 
     async fn run_ids(&self) -> Result<Vec<Name>> {
         let id = |run: &Run| run.stored.lock().entries.first().map(|_| run.id.clone());
-        self.read(|sim| sim.runs.iter().filter_map(id).collect()).await
+        self.process.read(|sim| sim.runs.iter().filter_map(id).collect()).await
     }
 
     fn index(&self) -> Option<&dyn Index> {
-        self.sim.has_index.then_some(self)
+        self.process.sim.has_index.then_some(&self.process)
     }
 
     fn checks_nonce(&self) -> bool {
-        self.sim.has_index
+        self.process.sim.has_index
+    }
+
+    fn retry_deadline(&self) -> Duration {
+        Duration::from_secs(if self.process.sim.has_index { 600 } else { 2 })
     }
 }
 
@@ -187,19 +139,20 @@ impl Index for Process {
         .await
     }
 
-    async fn renew_lease(&self, _: Nonce, owner: &Owner) -> Result<()> {
-        let (tokens, lease) = (vec![owner.token], owner.lease);
-        let fault = self.fault([["failed renewal"; 3], ["silent renewal"; 3]]);
+    // As in the SQL store, a renewal is sent once and has no deadline.
+    async fn renew_leases(&self, tokens: &[u64], lease: Millis) -> Result<()> {
+        self.travel().await?;
+        let (tokens, fault) = (tokens.to_vec(), self.fault([["failed renewal"; 3], ["silent renewal"; 3]], true));
         self.health.lock().failed_renewals.extend(fault.map(|_| self.sim.now()));
-        self.request(fault, move |sim, _| async move {
+        let renew = move |sim: Arc<Sim>| async move {
             for mut stored in sim.runs.iter().map(|run| run.stored.lock()) {
                 if stored.owner().is_some_and(|owner| tokens.contains(&owner.token)) {
                     stored.lease_ends = sim.now() + lease;
                 }
             }
             Ok(())
-        })
-        .await
+        };
+        self.deliver(fault, renew).await
     }
 
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool> {

@@ -4,10 +4,27 @@ use std::{ops::Range, sync::Arc};
 
 use super::{
     database::{OpenTransaction, unavailable},
-    store::Fate,
+    network::Fate,
     world::{LEASE, Process, Sim, pause},
 };
-use crate::{engine::Reply, error::Result, journal::Millis, runner::Task, store::Append, world::World};
+use crate::{
+    engine::Reply,
+    error::Result,
+    journal::{Entry, Millis},
+    runner::{Grant, Task},
+    store::Append,
+    world::World,
+};
+
+/// How an attempt ends, if its connection does not fail.
+#[derive(PartialEq)]
+enum Ending {
+    Committed,
+    /// The agent failed or was skipped.
+    NoResult,
+    /// The owner could offer no entry.
+    Refused,
+}
 
 /// An open transaction, which is rolled back when this is dropped.
 struct Transaction {
@@ -60,24 +77,28 @@ impl Process {
     pub async fn transact(&self, task: &Task, reply: Reply, duration: Range<Millis>) {
         loop {
             let outcome = self.attempt(task, &reply, duration.clone()).await;
-            match (task.release_commit_lock(outcome.is_ok()).await, outcome) {
-                (Ok(false), Ok(())) if !task.is_revoked() => panic!("{} committed, and was not recorded", task.path()),
-                (Ok(false), Err(_)) if !task.is_revoked() && !matches!(reply, Reply::Done { .. }) => {
-                    return task.reply(reply);
-                }
-                (Ok(false), Err(crate::error::Error::Unavailable(_))) if !task.is_revoked() => self.spend(5..100).await,
-                _ => return task.reply(Reply::Again),
+            let tests_store = outcome.is_err() && self.sim.chance(50);
+            let settled = task.release_commit_lock(outcome == Ok(Ending::Committed), tests_store).await;
+            let has_row = self.run_of(task).stored.lock().rows.iter().any(|row| **row == *task.call.step);
+            assert!(has_row || settled != Ok(true), "{} was told that it is recorded, and is not", task.path());
+            match outcome {
+                _ if settled != Ok(false) || task.is_revoked() => return task.reply(Reply::Again),
+                Ok(Ending::Committed) => panic!("{} committed, and was told that it is not recorded", task.path()),
+                Ok(Ending::NoResult) => return task.reply(reply),
+                Ok(Ending::Refused) => self.sim.cover("refused transaction"),
+                Err(error) if error.is_transient() => self.spend(5..100).await,
+                Err(_) => return task.reply(Reply::Again),
             }
         }
     }
 
-    async fn attempt(&self, task: &Task, reply: &Reply, duration: Range<Millis>) -> Result<()> {
+    async fn attempt(&self, task: &Task, reply: &Reply, duration: Range<Millis>) -> Result<Ending> {
         let sim = &self.sim;
         // Some calls acquire the commit lock before the agent runs, as on SQLite, which has no pooler.
         if sim.database.pool_size.is_none() && sim.chance(30) {
-            task.acquire_commit_lock(None).await?;
+            task.acquire_commit_lock(None, Vec::new()).await?;
         }
-        self.reach_database().await?;
+        self.travel().await?;
         let transaction = Transaction { sim: sim.clone(), id: self.token() };
         sim.database.begin(transaction.id, self.name.clone(), sim.take_connection().await);
         if self.health.lock().has_crashed {
@@ -87,42 +108,53 @@ impl Process {
         self.compute(task, duration).await;
         transaction.update(|open| open.is_in_agent = false)?;
         if !matches!(reply, Reply::Done { .. }) {
-            return unavailable();
+            return Ok(Ending::NoResult);
         }
+        let (mut missed, stored) = (Vec::new(), &self.run_of(task).stored);
+        // A transaction that reads from a snapshot does not see the entries that it has missed.
+        let has_snapshot = sim.chance(15);
         loop {
-            let append = task.acquire_commit_lock(Some(reply.clone())).await?.expect("a reply gets an entry");
+            let Grant::Entry(append) = task.acquire_commit_lock(Some(reply.clone()), missed).await? else {
+                return Ok(Ending::Refused);
+            };
+            if Entry::decode(&append.bytes, append.seq, None).unwrap().unwrap().records.len() > 1 {
+                sim.cover("offer with unsaved records");
+            }
             self.dawdle().await?;
             if transaction.insert(&append).await? {
                 break;
             }
             sim.cover("renumbered transaction");
+            self.travel().await?;
+            missed = if has_snapshot { Vec::new() } else { stored.lock().entries_from(append.seq) };
+            self.travel().await?;
         }
         transaction.limit_idle_time();
         self.dawdle().await?;
         if task.is_revoked() {
             return Err(task.revoked_error());
         }
-        self.commit(transaction, task.call.step.to_string()).await
+        self.send_commit(transaction, task.call.step.to_string()).await.map(|()| Ending::Committed)
     }
 
     /// Takes the time of a statement, which now and then is long enough for others to get in its way.
     async fn dawdle(&self) -> Result<()> {
         self.spend(if self.sim.is_injecting_faults() && self.sim.chance(6) { 200..900 } else { 0..10 }).await;
-        self.reach_database().await
+        self.travel().await
     }
 
-    async fn commit(&self, transaction: Transaction, row: String) -> Result<()> {
+    async fn send_commit(&self, transaction: Transaction, row: String) -> Result<()> {
         self.sim.cover("transaction");
         let names = [
             ["failed commit", "late commit", "lost commit reply"],
             ["silently lost commit", "silently late commit", "silently lost commit reply"],
         ];
-        let Some(fault) = self.fault(names) else {
+        let Some(fault) = self.fault(names, true) else {
             let outcome = transaction.commit(row);
             self.spend(1..8).await;
             return outcome;
         };
-        let delay = if let Fate::ReplyLost = fault.fate { 0 } else { self.sim.lateness() };
+        let delay = fault.delay(&self.sim);
         self.sim.spawn(async move {
             pause(delay).await;
             if let Fate::Late | Fate::ReplyLost = fault.fate {
@@ -130,6 +162,8 @@ impl Process {
             }
         });
         self.spend(1..8).await;
-        fault.outcome().await
+        tokio::time::timeout(std::time::Duration::from_millis(LEASE as u64), fault.outcome())
+            .await
+            .unwrap_or_else(|_| unavailable())
     }
 }
