@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use tokio::time::timeout;
 
 use super::{
     code::{Datum, int},
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::{
     error::Error,
-    journal::Name,
+    journal::{Millis, Name},
     runner::{Action, Host, Intent, Limits, Stopper, StoreClient, Worker},
 };
 
@@ -27,7 +28,8 @@ impl Process {
         let (client, host) = (&self.client(), &Arc::new(self.clone()));
         let drive = async |run: &Run| {
             while !stopper.is_stopping() {
-                if !run.has_ended() || self.sim.chance(20) {
+                // Calls that find nothing to do would take most of a schedule's time.
+                if run.needs_owner(self.sim.now()) || self.sim.chance(20) {
                     let intent = Intent::Run(run.new_run());
                     let outcome = client.drive(&run.plan, &run.id, intent, host.clone(), stopper.clone()).await;
                     self.report(Some(run.id.clone()), outcome);
@@ -80,13 +82,13 @@ impl Process {
         }
     }
 
-    async fn answer(self, id: Name, question: Name, value: i64) {
+    async fn answer(self, client: StoreClient, id: Name, question: Name, value: i64) {
         self.spend(0..30).await;
         let is_recorded = || self.sim.run(&id).checker.lock().questions[&question].answers.contains(&Datum::Int(value));
         let was_recorded = is_recorded();
         let action =
             Action::Answer { question: question.clone(), exact: Ok(int(value)), plain: Ok(int(value)), by: None };
-        match self.client().act(&id, &action).await {
+        match client.act(&id, &action).await {
             Ok(_) if !is_recorded() => self.sim.check(Err(format!("the answer to {question} was accepted and lost"))),
             Ok(_) if was_recorded => self.sim.cover("repeated answer"),
             Err(Error::AlreadyAnswered(_)) => self.sim.cover("conflicting answer"),
@@ -96,10 +98,10 @@ impl Process {
         }
     }
 
-    async fn send(self, id: Name, event: Name, number: i64) {
+    async fn send(self, client: StoreClient, id: Name, event: Name, number: i64) {
         self.spend(0..30).await;
         let action = Action::Send { event, value: int(number), key: Some(number.to_string()) };
-        match self.client().act(&id, &action).await {
+        match client.act(&id, &action).await {
             Ok(_) => {
                 let is_recorded = self.sim.run(&id).checker.lock().facts.contains_key(&Fact::Sent(number.to_string()));
                 assert!(is_recorded, "event {number} was accepted and lost");
@@ -136,29 +138,37 @@ pub async fn machine(sim: Arc<Sim>, name: &str) {
     }
 }
 
+/// Pauses, but only until a call of the run opens a transaction. Returns whether one did.
+async fn pause_or_race(run: &Run, millis: Millis) -> bool {
+    timeout(Duration::from_millis(millis as u64), run.transaction_began.notified()).await.is_ok()
+}
+
 /// Simulates people who answer and send. They click twice, disagree, and are sometimes late or early.
-pub async fn people(sim: Arc<Sim>, run: Name) {
-    let (person, mut events) = (Process::new(&sim, "person".into()), 100..);
+pub async fn people(person: Process, client: StoreClient, run: Name) {
+    let (sim, mut events) = (&person.sim, 100..);
     loop {
-        pause(sim.pick(20..900)).await;
+        let is_racing = pause_or_race(sim.run(&run), sim.pick(20..900)).await;
         let checker = sim.run(&run).checker.lock();
         for (id, question) in &checker.questions {
             if sim.chance(if checker.endings.contains_key(&question.step) { 3 } else { 60 }) {
-                (0..sim.pick(1..4))
-                    .for_each(|_| sim.spawn(person.clone().answer(run.clone(), id.clone(), sim.pick(0..4))));
+                (0..sim.pick(1..4)).for_each(|_| {
+                    sim.spawn(person.clone().answer(client.clone(), run.clone(), id.clone(), sim.pick(0..4)))
+                });
             }
         }
-        let unasked = sim.chance(4).then(|| format!("e{}", sim.pick(0..2)).into());
+        let unasked = sim.chance(if is_racing { 50 } else { 4 }).then(|| format!("e{}", sim.pick(0..2)).into());
         for event in checker.awaited.values().map(|(event, _)| event.clone()).filter(|_| sim.chance(50)).chain(unasked)
         {
             let number = events.next().unwrap();
-            (0..sim.pick(1..3)).for_each(|_| sim.spawn(person.clone().send(run.clone(), event.clone(), number)));
+            (0..sim.pick(1..3))
+                .for_each(|_| sim.spawn(person.clone().send(client.clone(), run.clone(), event.clone(), number)));
         }
     }
 }
 
 pub async fn canceller(sim: Arc<Sim>, run: Name) {
-    pause(sim.pick(100..5_000)).await;
+    pause(sim.pick(0..2_000)).await;
+    pause_or_race(sim.run(&run), sim.pick(100..3_000)).await;
     sim.cover("cancel");
     if let Ok(state) = Process::new(&sim, "canceller".into()).client().act(&run, &Action::Cancel).await {
         let is_recorded = sim.run(&run).checker.lock().facts.contains_key(&Fact::Unwinding);

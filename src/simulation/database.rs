@@ -19,8 +19,8 @@ const LOCK_TIMEOUT: Millis = 500;
 #[derive(Default)]
 pub struct StoredRun {
     pub entries: Vec<Bytes>,
-    /// The business table: the steps whose transactions committed.
-    pub rows: Vec<String>,
+    /// The business table: the steps whose transactions committed, each with its owner's token.
+    pub rows: Vec<(String, u64)>,
     pub summary: Option<Summary>,
     pub lease_ends: Millis,
 }
@@ -127,13 +127,14 @@ impl Sim {
         Ok(())
     }
 
-    /// Writes appends in one transaction, and returns whether each is stored, by this try or an earlier one.
+    /// Writes appends in one transaction, and returns whether each is stored. Only a store with an index recognises
+    /// what an earlier try has stored.
     pub async fn write_batch(&self, appends: &[Append]) -> Result<Vec<bool>> {
         self.wait_for_locks(appends).await?;
         let is_stored = |append: &Append| {
             self.run(&append.start.run_id).stored.lock().entries.get(append.seq as usize) == Some(&append.bytes)
         };
-        Ok(appends.iter().map(|append| self.commit(append, None) || is_stored(append)).collect())
+        Ok(appends.iter().map(|append| self.commit(append, None) || (self.has_index && is_stored(append))).collect())
     }
 
     /// Stores both the entry and the row, or neither.
@@ -144,7 +145,6 @@ impl Sim {
             return false;
         }
         stored.entries.push(append.bytes.clone());
-        stored.rows.extend(row);
         if append.summary.is_some() {
             stored.summary.clone_from(&append.summary);
             if append.by_owner {
@@ -152,6 +152,7 @@ impl Sim {
             }
         }
         let entry = Entry::decode(&append.bytes, append.seq, None).unwrap().unwrap();
+        stored.rows.extend(row.map(|step| (step, entry.writer)));
         self.trace(|| format!("entry {} of {} by {:x}: {:?}", append.seq, run.id, entry.writer, entry.records));
         run.progress.lock().observe(&entry);
         let verdict = run.checker.lock().observe(&entry, append.seq);

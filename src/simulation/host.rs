@@ -36,7 +36,7 @@ impl Host for Process {
         // A predicate that is asked again answers otherwise.
         let reply = self.reply(&task, digest + i64::from(is_repeat.is_err()));
         self.sim.check(is_repeat.and(self.check_preconditions(&task)).and(self.note_call(&task, digest)));
-        match (task.call.timeout, reply) {
+        match (call.timeout.filter(|_| !run.program.0[call.node].races_its_timeout()), reply) {
             // A timed agent hangs or answers at once, so that a freeze cannot change its outcome.
             (Some(timeout), Reply::Failed { .. }) => {
                 self.sim.cover("timeout");

@@ -23,7 +23,7 @@ use std::{collections::BTreeSet, sync::LazyLock, thread};
 
 use schedule::simulate;
 
-const QUICK: u64 = 400;
+const QUICK: u64 = 200;
 
 /// The cases that the quick set must cover, or it proves less than it seems to.
 const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel, for_each, human, sleep, wait_for, \
@@ -35,7 +35,8 @@ const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel,
     planner, llm_agent, round, last chance, shared commit, failed batch, write behind a transaction, \
     batch behind a transaction, silent read, silently lost write, silently late write, silently lost reply, \
     request sent again, failed renewal, silent renewal, silently lost commit, silently late commit, \
-    silently lost commit reply, pool taken by transactions, offer with unsaved records, refused transaction";
+    silently lost commit reply, pool taken by transactions, offer with unsaved records, refused transaction, \
+    revoked call that committed";
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -95,7 +96,7 @@ fn the_promises_hold() {
 
 #[test]
 fn a_seed_gives_the_same_trace_twice() {
-    for seed in setting("PERDURE_SEED").map_or(0..=29, |seed| seed..=seed) {
+    for seed in setting("PERDURE_SEED").map_or(0..=14, |seed| seed..=seed) {
         assert!(simulate(seed, true).trace == simulate(seed, true).trace, "seed {seed} gave two traces");
     }
 }

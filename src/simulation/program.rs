@@ -143,7 +143,12 @@ impl Program {
             0..5 if place.depth < 4 && index < 12 => (composite(rng, &place), Body::default()),
             0 | 5 | 6 => (wait(rng, index), Body::default()),
             _ => {
-                let (policy, body) = agent(rng, &place);
+                let (mut policy, mut body) = agent(rng, &place);
+                if policy.transactional && rng.u8(..4) == 0 {
+                    let timeout = Some(rng.i64(60..900));
+                    policy = AgentPolicy { timeout, retries: u32::MAX, backoff: 20, max_backoff: 400, ..policy };
+                    body.failures = 0;
+                }
                 (Behaviour::Agent(policy), body)
             }
         };
@@ -205,6 +210,11 @@ impl Body {
 }
 
 impl Step {
+    /// Whether the step's timeout can come at any point of its transaction. It is retried until it succeeds.
+    pub fn races_its_timeout(&self) -> bool {
+        self.spec.behaviour.policy().is_some_and(|policy| policy.transactional && policy.timeout.is_some())
+    }
+
     pub fn id(&self, indices: &[u32]) -> String {
         indices.iter().fold(self.path.clone(), |id, index| format!("{id}[{index}]"))
     }

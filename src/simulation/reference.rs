@@ -33,7 +33,8 @@ pub struct Branch {
 /// An agent, a planner or a round's decision that ran to its end.
 pub struct Finished {
     pub result: Datum,
-    pub failures: u32,
+    /// How many attempts failed first, unless that depends on timing.
+    pub failures: Option<u32>,
     pub undoable: bool,
     pub transactional: bool,
 }
@@ -169,7 +170,7 @@ impl<'a> Reference<'a> {
                 self.finish(step, policy, step.id(at), outcome, 0, branch);
                 return Ok(());
             };
-            let failures = step.body.failures_in(round);
+            let failures = Some(step.body.failures_in(round));
             self.finished.insert(id, Finished { result: Datum::None, failures, undoable: false, transactional: false });
             let mut results = Vec::new();
             branch.last = None;
@@ -220,6 +221,7 @@ impl<'a> Reference<'a> {
     ) {
         let (undoable, transactional) = (result.is_some() && policy.undoable, result.is_some() && policy.transactional);
         let result = Datum::Int(result.unwrap_or(SUBSTITUTE));
+        let failures = Some(failures).filter(|_| !step.races_its_timeout());
         branch.finish(step, result.clone());
         self.finished.insert(id, Finished { result, failures, undoable, transactional });
     }

@@ -4,11 +4,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use fastrand::Rng;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::{database::StoredRun, invariants::InvariantChecker, program::Program, progress::ProgressChecker};
 use crate::{
     engine::Plan,
-    journal::Name,
+    journal::{Millis, Name},
     runner::NewRun,
     value::{Blob, Value},
 };
@@ -22,6 +23,8 @@ pub struct Run {
     pub stored: Mutex<StoredRun>,
     pub checker: Mutex<InvariantChecker>,
     pub progress: Mutex<ProgressChecker>,
+    /// Notified when a call opens a transaction, so that people can race it.
+    pub transaction_began: Notify,
     /// Each step that was called, with the digest of what it saw.
     pub calls: Mutex<BTreeSet<(String, i64)>>,
 }
@@ -39,12 +42,21 @@ impl Run {
             stored: Mutex::default(),
             checker: Mutex::default(),
             progress: Mutex::default(),
+            transaction_began: Notify::new(),
             calls: Mutex::default(),
         }
     }
 
     pub fn new_run(&self) -> NewRun {
         NewRun { inputs: Some(self.inputs.clone()), labels: Vec::new() }
+    }
+
+    pub fn needs_owner(&self, now: Millis) -> bool {
+        let stored = self.stored.lock();
+        stored.summary.as_ref().is_none_or(|summary| match summary.owner {
+            Some(_) => stored.lease_ends <= now,
+            None => summary.wake_at.is_some_and(|at| at <= now),
+        })
     }
 
     pub fn has_ended(&self) -> bool {

@@ -47,9 +47,11 @@ async fn play(sim: &Arc<Sim>) -> Result<(), String> {
     for name in &["a", "b"][..if sim.chance(15) { 1 } else { 2 }] {
         sim.spawn(actors::machine(sim.clone(), name));
     }
+    let person = Process::new(sim, "person".into());
+    let client = person.client();
     for run in &sim.runs {
         run.program.0.iter().for_each(|step| sim.trace(|| format!("{} {step:?}", run.id)));
-        sim.spawn(actors::people(sim.clone(), run.id.clone()));
+        sim.spawn(actors::people(person.clone(), client.clone(), run.id.clone()));
         if sim.chance(20) {
             sim.spawn(actors::canceller(sim.clone(), run.id.clone()));
         }

@@ -1,6 +1,8 @@
 //! A call with `transaction=`, which commits its row and its checkpoint together on a connection of its own.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use tokio::time::timeout;
 
 use super::{
     database::{OpenTransaction, unavailable},
@@ -75,19 +77,26 @@ impl Drop for Transaction {
 impl Process {
     /// Runs the agent in a transaction, and again until its step is recorded or its call has ended.
     pub async fn transact(&self, task: &Task, reply: Reply, duration: Range<Millis>) {
+        let row = (task.call.step.to_string(), task.context.token);
         loop {
             let outcome = self.attempt(task, &reply, duration.clone()).await;
             let tests_store = outcome.is_err() && self.sim.chance(50);
             let settled = task.release_commit_lock(outcome == Ok(Ending::Committed), tests_store).await;
-            let has_row = self.run_of(task).stored.lock().rows.iter().any(|row| **row == *task.call.step);
-            assert!(has_row || settled != Ok(true), "{} was told that it is recorded, and is not", task.path());
+            let has_row = self.run_of(task).stored.lock().rows.contains(&row);
+            match settled {
+                Ok(true) => assert!(has_row, "{} was told that it is recorded, and is not", task.path()),
+                Ok(false) if !task.is_revoked() => {
+                    assert!(!has_row, "{} was not told that it is recorded", task.path())
+                }
+                _ if has_row && task.call.timeout.is_some() => self.sim.cover("revoked call that committed"),
+                _ => {}
+            }
             match outcome {
                 _ if settled != Ok(false) || task.is_revoked() => return task.reply(Reply::Again),
-                Ok(Ending::Committed) => panic!("{} committed, and was told that it is not recorded", task.path()),
                 Ok(Ending::NoResult) => return task.reply(reply),
                 Ok(Ending::Refused) => self.sim.cover("refused transaction"),
                 Err(error) if error.is_transient() => self.spend(5..100).await,
-                Err(_) => return task.reply(Reply::Again),
+                _ => return task.reply(Reply::Again),
             }
         }
     }
@@ -105,6 +114,9 @@ impl Process {
             return unavailable();
         }
         transaction.update(|open| open.is_in_agent = true)?;
+        if sim.chance(40) {
+            self.run_of(task).transaction_began.notify_waiters();
+        }
         self.compute(task, duration).await;
         transaction.update(|open| open.is_in_agent = false)?;
         if !matches!(reply, Reply::Done { .. }) {
@@ -130,10 +142,11 @@ impl Process {
             self.travel().await?;
         }
         transaction.limit_idle_time();
-        self.dawdle().await?;
+        self.travel().await?;
         if task.is_revoked() {
             return Err(task.revoked_error());
         }
+        self.dawdle().await?;
         self.send_commit(transaction, task.call.step.to_string()).await.map(|()| Ending::Committed)
     }
 
@@ -162,8 +175,7 @@ impl Process {
             }
         });
         self.spend(1..8).await;
-        tokio::time::timeout(std::time::Duration::from_millis(LEASE as u64), fault.outcome())
-            .await
-            .unwrap_or_else(|_| unavailable())
+        // The call gives up on a commit that goes unanswered, as the Python driver does.
+        timeout(Duration::from_millis(LEASE as u64), fault.outcome()).await.unwrap_or_else(|_| unavailable())
     }
 }

@@ -39,7 +39,8 @@ pub fn judge(sim: &Sim, run: &Run, state: &State) -> Result<(), String> {
         }
         let (result, failures) = (checker.results.get(id), checker.failures.get(id).copied().unwrap_or(0));
         ensure!(result.is_none_or(|result| *result == expected.result), "{id} has the result {result:?}");
-        ensure!(failures == expected.failures, "{id} has {failures} failed attempts, not {}", expected.failures);
+        let is_expected = expected.failures.is_none_or(|expected| failures == expected);
+        ensure!(is_expected, "{id} has {failures} failed attempts, not {:?}", expected.failures);
         ensure!(checker.undoable.contains(id) == expected.undoable, "{id} is wrongly marked for undoing");
         if expected.transactional {
             let (name, indices) = id.split_at(id.find('[').unwrap_or(id.len()));
@@ -47,7 +48,7 @@ pub fn judge(sim: &Sim, run: &Run, state: &State) -> Result<(), String> {
             rows.extend(has(Fact::Undone(id.clone())).then(|| format!("{name}/undo{indices}")));
         }
     }
-    let mut written = stored.rows.clone();
+    let mut written: Vec<_> = stored.rows.iter().map(|(step, _)| step.clone()).collect();
     written.sort();
     rows.sort();
     ensure!(written == rows, "the transactions wrote {written:?}, not {rows:?}");
