@@ -23,11 +23,20 @@ pub struct StoredRun {
     pub rows: Vec<(String, u64)>,
     pub summary: Option<Summary>,
     pub lease_ends: Millis,
+    /// The token of the latest owner that renewed its lease only after it had ended.
+    pub renewed_late: Option<u64>,
 }
 
 impl StoredRun {
     pub fn owner(&self) -> Option<&Owner> {
         self.summary.as_ref()?.owner.as_ref()
+    }
+
+    pub fn renew_lease(&mut self, now: Millis, lease: Millis) {
+        if self.lease_ends <= now {
+            self.renewed_late = self.owner().map(|owner| owner.token);
+        }
+        self.lease_ends = now + lease;
     }
 
     pub fn entries_from(&self, start: u64) -> Vec<Bytes> {
@@ -144,18 +153,19 @@ impl Sim {
         if stored.entries.len() as u64 != append.seq {
             return false;
         }
-        stored.entries.push(append.bytes.clone());
-        if append.summary.is_some() {
-            stored.summary.clone_from(&append.summary);
-            if append.by_owner {
-                stored.lease_ends = self.now() + LEASE;
-            }
-        }
         let entry = Entry::decode(&append.bytes, append.seq, None).unwrap().unwrap();
+        let may_write = run.progress.lock().check_takeover(self, &stored, &entry);
+        stored.entries.push(append.bytes.clone());
         stored.rows.extend(row.map(|step| (step, entry.writer)));
+        if append.summary.is_some() {
+            if append.by_owner {
+                stored.renew_lease(self.now(), LEASE);
+            }
+            stored.summary.clone_from(&append.summary);
+        }
         self.trace(|| format!("entry {} of {} by {:x}: {:?}", append.seq, run.id, entry.writer, entry.records));
         run.progress.lock().observe(&entry);
-        let verdict = run.checker.lock().observe(&entry, append.seq);
+        let verdict = may_write.and(run.checker.lock().observe(&entry, append.seq));
         self.check(verdict.map_err(|violation| format!("run {}: {violation}", run.id)));
         true
     }

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
+    database::StoredRun,
     invariants::ensure,
     run::Run,
     world::{Health, LEASE, Process, Sim},
@@ -49,6 +50,21 @@ impl ProgressChecker {
         self.executions.remove(&process.name);
     }
 
+    /// Returns the execution of the owner in the index, if that owner is alive and still at work.
+    fn live_owner(&self, sim: &Sim, stored: &StoredRun) -> Option<&Execution> {
+        let owner = stored.owner().filter(|_| sim.has_index)?;
+        self.executions.get(&owner.process).filter(|it| it.token == owner.token && !it.health.lock().has_crashed)
+    }
+
+    /// Checks that an entry takes the run from a live owner only if that owner's lease has ended at some time.
+    pub fn check_takeover(&self, sim: &Sim, stored: &StoredRun, entry: &Entry) -> Result<(), String> {
+        if let (Some(Record::Claimed { .. }), Some(owner)) = (entry.records.first(), self.live_owner(sim, stored)) {
+            let has_lapsed = stored.lease_ends <= sim.now() || stored.renewed_late == Some(owner.token);
+            ensure!(has_lapsed, "it was taken from a live owner whose lease had never ended");
+        }
+        Ok(())
+    }
+
     pub fn observe(&mut self, entry: &Entry) {
         for record in &entry.records {
             match record {
@@ -85,21 +101,16 @@ impl Run {
     /// goes silent is no such reason, and neither is anything that happens to the owner's other requests.
     fn check_lease(&self, sim: &Sim) -> Result<(), String> {
         let (stored, progress) = (self.stored.lock(), self.progress.lock());
-        let Some(owner) = stored.owner().filter(|_| sim.has_index && stored.lease_ends <= sim.now()) else {
-            return Ok(());
-        };
-        let Some(execution) = progress.executions.get(&owner.process).filter(|it| it.token == owner.token) else {
+        let Some(execution) = progress.live_owner(sim, &stored).filter(|_| stored.lease_ends <= sim.now()) else {
             return Ok(());
         };
         let (health, lease_began) = (execution.health.lock(), stored.lease_ends - LEASE);
         let hindered_until = health.frozen_until.max(health.offline_until).max(sim.database.pool_was_full_at());
         ensure!(
-            health.has_crashed
-                || hindered_until >= lease_began
+            hindered_until >= lease_began
                 || execution.began > lease_began + TICK
                 || health.failed_renewals.iter().filter(|at| **at >= lease_began - TICK).count() > 1,
-            "the lease of {} ended, although it was alive and the store answered new requests",
-            owner.process
+            "its lease ended, although its owner was alive and the store answered new requests"
         );
         Ok(())
     }

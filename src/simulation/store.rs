@@ -147,7 +147,7 @@ impl Index for Process {
         let renew = move |sim: Arc<Sim>| async move {
             for mut stored in sim.runs.iter().map(|run| run.stored.lock()) {
                 if stored.owner().is_some_and(|owner| tokens.contains(&owner.token)) {
-                    stored.lease_ends = sim.now() + lease;
+                    stored.renew_lease(sim.now(), lease);
                 }
             }
             Ok(())

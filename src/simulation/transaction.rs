@@ -158,6 +158,11 @@ impl Process {
 
     async fn send_commit(&self, transaction: Transaction, row: String) -> Result<()> {
         self.sim.cover("transaction");
+        // If other code has rolled the connection back, the commit succeeds and stores nothing.
+        if self.sim.is_injecting_faults() && self.sim.chance(3) {
+            self.sim.cover("empty commit");
+            return Ok(());
+        }
         let names = [
             ["failed commit", "late commit", "lost commit reply"],
             ["silently lost commit", "silently late commit", "silently lost commit reply"],
