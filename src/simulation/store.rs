@@ -111,7 +111,7 @@ impl Store for SimulatedStore {
 
 #[async_trait]
 impl Index for Process {
-    async fn page(&self, _: &Filter, _: usize) -> Result<Vec<(Name, Vec<Bytes>)>> {
+    async fn page(&self, _: &Filter, _: usize) -> Result<Vec<(Nonce, Name, Vec<Bytes>)>> {
         unreachable!("no schedule lists runs")
     }
 
