@@ -84,7 +84,8 @@ impl Store for SimulatedStore {
     }
 
     async fn load(&self, id: &str, start: u64) -> Result<Vec<Bytes>> {
-        self.process.read(|sim| sim.run(id).stored.lock().entries_from(start)).await
+        let entries = |run: &Run| run.stored.lock().entries_from(start);
+        self.process.read(|sim| sim.runs.iter().find(|run| *run.id == *id).map(entries).unwrap_or_default()).await
     }
 
     async fn delete(&self, _: &str) -> Result<()> {
