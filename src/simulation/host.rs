@@ -61,6 +61,8 @@ impl Host for Process {
         id.iter().for_each(|id| self.sim.run(id).progress.lock().ended(self));
         match outcome {
             Err(Error::RunBusy(message)) if message.contains("took run") => self.sim.cover("fenced"),
+            // A worker that scans the store reports a run whose loads fail while others succeed, and tries it again.
+            Err(Error::Store(message)) if !self.sim.has_index && message.contains("cannot be loaded") => {}
             Ok(_) | Err(Error::RunBusy(_) | Error::Unavailable(_) | Error::Blocked(_) | Error::NoSuchRun(_)) => {}
             Err(error) => self.sim.check(Err(format!("an owner ended with {error:?}"))),
         }
