@@ -35,6 +35,14 @@ pub struct Question {
     pub answers: Vec<Datum>,
 }
 
+/// How far a planner has come.
+#[derive(Clone, Copy, Default)]
+pub struct Rounds {
+    decided: u32,
+    pub picked: u32,
+    pub returned: u32,
+}
+
 #[derive(Default)]
 pub struct InvariantChecker {
     pub owner: Option<u64>,
@@ -42,6 +50,7 @@ pub struct InvariantChecker {
     pub facts: BTreeMap<Fact, u64>,
     pub results: BTreeMap<String, Datum>,
     pub failures: BTreeMap<String, u32>,
+    pub rounds: BTreeMap<String, Rounds>,
     pub questions: BTreeMap<Name, Question>,
     pub endings: BTreeMap<String, Ending>,
     /// The event that each step waits for, and its deadline.
@@ -50,6 +59,7 @@ pub struct InvariantChecker {
     /// The steps that remain to be undone, oldest first.
     pub to_undo: Vec<String>,
     pub covered: BTreeSet<&'static str>,
+    claimants: BTreeSet<u64>,
     events: BTreeMap<Name, VecDeque<Datum>>,
     /// The value that the latest finished `wait_for` took.
     taken: Option<Datum>,
@@ -72,7 +82,12 @@ impl InvariantChecker {
     fn check_writer(&mut self, record: &Record, writer: u64) -> Result<(), String> {
         match record {
             Record::Started(_) | Record::Answered { .. } | Record::Sent { .. } | Record::Cancelled => {}
-            Record::Claimed { .. } => self.covered.extend(self.owner.replace(writer).map(|_| "takeover")),
+            // A worker appends a heartbeat before it takes a run over.
+            Record::Heartbeat if !self.claimants.contains(&writer) => self.covered.extend(["last chance"]),
+            Record::Claimed { .. } => {
+                self.claimants.insert(writer);
+                self.covered.extend(self.owner.replace(writer).map(|_| "takeover"));
+            }
             _ => ensure!(self.owner == Some(writer), "an owner that was replaced recorded {record:?}"),
         }
         Ok(())
@@ -102,6 +117,19 @@ impl InvariantChecker {
             Record::Decided { step, choice: Choice::Arm(_), .. } => return Ok(Some(Fact::Chose(step.to_string()))),
             Record::Decided { step, choice: Choice::Continue { pass, after }, .. } => {
                 return Ok(Some(Fact::Continued(step.to_string(), *pass, after.clone())));
+            }
+            Record::Planned { step, picks, .. } => {
+                let rounds = self.rounds.entry(step.to_string()).or_default();
+                ensure!(rounds.returned == rounds.picked, "{step} began a round before its picks had returned");
+                ensure!(!is_unwinding, "{step} began a round in a run that was being undone");
+                let decision = format!("{step}[{}]", rounds.decided);
+                (rounds.decided, rounds.picked) = (rounds.decided + 1, rounds.picked + picks.len() as u32);
+                return Ok(Some(Fact::Finished(decision)));
+            }
+            Record::Returned { step, .. } => {
+                let rounds = self.rounds.entry(step.to_string()).or_default();
+                ensure!(rounds.returned < rounds.picked, "more returned to {step} than it had picked");
+                rounds.returned += 1;
             }
             Record::AttemptFailed { failure, then, .. } => {
                 let step = failure.step.to_string();

@@ -1,144 +1,118 @@
-//! A database of one run, and each process's unreliable way to it.
+//! A process's store, which appends through the production group commit.
+
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::world::{LEASE, Process, RUN, Sim, pause};
+use super::{
+    database::StoredRun,
+    run::Run,
+    world::{Process, Sim},
+};
 use crate::{
-    error::{Error, Result},
-    journal::{Entry, Millis, Name, Nonce, Owner, Summary},
-    store::{Append, Candidate, Filter, HeldRun, Index, Store, WorkflowKey},
+    error::Result,
+    journal::{Entry, Millis, Name, Nonce},
+    store::{
+        Append, Candidate, Filter, HeldRun, Index, Store, WorkflowKey,
+        group_commit::{BatchWriter, GroupCommit},
+    },
 };
 
-#[derive(Default)]
-pub struct Database {
-    pub entries: Vec<Bytes>,
-    /// The business table: the steps whose transactions committed.
-    pub rows: Vec<String>,
-    pub summary: Option<Summary>,
-    lease_ends: Millis,
+pub struct SimulatedStore {
+    process: Process,
+    queue: Arc<GroupCommit<Process>>,
 }
 
-impl Sim {
-    /// Commits both the entry and the row, or neither.
-    fn commit(&self, append: &Append, row: Option<String>) -> bool {
-        let mut database = self.database.lock();
-        if database.entries.len() as u64 != append.seq {
-            return false;
-        }
-        database.entries.push(append.bytes.clone());
-        database.rows.extend(row);
-        if append.summary.is_some() {
-            database.summary.clone_from(&append.summary);
-            if append.by_owner {
-                database.lease_ends = self.now() + LEASE;
-            }
-        }
-        let entry = Entry::decode(&append.bytes, append.seq, None).unwrap().unwrap();
-        self.trace(|| format!("entry {} by {:x}: {:?}", append.seq, entry.writer, entry.records));
-        let verdict = self.checker.lock().observe(&entry, append.seq);
-        self.check(verdict);
-        true
-    }
-}
+#[async_trait]
+impl BatchWriter for Process {
+    type Permit = ();
 
-fn unavailable<T>() -> Result<T> {
-    Err(Error::Unavailable("the connection was lost".into()))
-}
-
-impl Process {
-    fn has_fault(&self) -> bool {
-        self.sim.is_injecting_faults() && self.sim.chance(self.sim.fault_rate)
+    async fn permit(&self) -> Result<()> {
+        self.spend(0..6).await;
+        Ok(())
     }
 
-    async fn connect(&self) -> Result<()> {
-        self.spend(1..8).await;
-        if self.health.lock().offline_until > self.sim.now() { unavailable() } else { Ok(()) }
-    }
-
-    /// Appends an entry. An error says nothing about whether it has been stored, or will be.
-    pub async fn write(&self, append: &Append, row: Option<String>) -> Result<bool> {
-        self.connect().await?;
-        let (sim, append) = (self.sim.clone(), append.clone());
-        let fault = self.has_fault().then(|| sim.pick(0..3) as usize);
-        let names = match row {
-            Some(_) => ["failed commit", "late commit", "lost commit reply"],
-            None => ["failed write", "late write", "lost reply"],
+    async fn commit(&self, (): (), appends: &[&Append]) -> Result<Vec<bool>> {
+        let send = |fault| {
+            let appends: Vec<Append> = appends.iter().copied().cloned().collect();
+            self.deliver(fault, |sim| async move { sim.write_batch(&appends).await })
         };
-        fault.into_iter().for_each(|fault| sim.cover(names[fault]));
-        let outcome = match fault {
-            None => Ok(sim.commit(&append, row)),
-            Some(0) => unavailable(),
-            Some(1) => {
-                let delay = if sim.chance(70) { sim.pick(1..40) } else { sim.pick(40..3_000) };
-                self.sim.spawn(async move {
-                    pause(delay).await;
-                    sim.commit(&append, row);
-                });
-                unavailable()
-            }
-            Some(_) => {
-                sim.commit(&append, row);
-                unavailable()
-            }
-        };
-        self.spend(1..8).await;
+        let names = [
+            ["failed write", "late write", "lost reply"],
+            ["silently lost write", "silently late write", "silently lost reply"],
+        ];
+        let outcome = self.send_until_answered(names, send).await;
+        if appends.iter().any(|append| append.nonce != appends[0].nonce) {
+            self.sim.cover(if outcome.is_ok() { "shared commit" } else { "failed batch" });
+        }
         outcome
     }
 
-    /// Reads from the database. The answer may be stale by the time it arrives.
-    async fn query<T>(&self, query: impl FnOnce(&mut Database) -> T) -> Result<T> {
-        self.connect().await?;
-        if self.has_fault() {
-            self.sim.cover("failed read");
-            return unavailable();
-        }
-        let found = query(&mut self.sim.database.lock());
-        self.spend(1..8).await;
-        Ok(found)
+    fn give_back(&self, (): ()) {}
+
+    fn concurrency(&self) -> Option<usize> {
+        self.sim.has_index.then_some(4)
+    }
+}
+
+impl SimulatedStore {
+    pub fn new(process: &Process) -> Self {
+        Self { process: process.clone(), queue: GroupCommit::new(Arc::new(process.clone())) }
+    }
+}
+
+impl Process {
+    /// Returns what `select` makes of each run of the wanted workflows.
+    async fn select<T>(
+        &self,
+        wanted: &[WorkflowKey],
+        select: impl Fn(Candidate, &StoredRun) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let row = |run: &Run| {
+            let (kind, stored) = (wanted.iter().find(|kind| kind.workflow == run.id)?.clone(), run.stored.lock());
+            select(Candidate { id: run.id.clone(), kind, seq: stored.entries.len() as u64 }, &stored)
+        };
+        self.read(|sim| sim.runs.iter().filter_map(&row).collect()).await
     }
 }
 
 #[async_trait]
-impl Store for Process {
+impl Store for SimulatedStore {
     async fn append(&self, append: &Append) -> Result<bool> {
-        self.write(append, None).await
+        self.queue.append(append.clone()).await
     }
 
-    async fn load(&self, _: &str, start: u64) -> Result<Vec<Bytes>> {
-        self.query(|database| database.entries.get(start as usize..).unwrap_or_default().to_vec()).await
+    async fn load(&self, id: &str, start: u64) -> Result<Vec<Bytes>> {
+        let entries = |run: &Run| run.stored.lock().entries_from(start);
+        self.process.read(|sim| sim.runs.iter().find(|run| *run.id == *id).map(entries).unwrap_or_default()).await
     }
 
     async fn delete(&self, _: &str) -> Result<()> {
-        unimplemented!("no schedule deletes its run")
+        unimplemented!("no schedule deletes a run")
     }
 
     async fn run_ids(&self) -> Result<Vec<Name>> {
-        self.query(|database| database.entries.first().map(|_| RUN.into()).into_iter().collect()).await
+        let id = |run: &Run| run.stored.lock().entries.first().map(|_| run.id.clone());
+        self.process.read(|sim| sim.runs.iter().filter_map(id).collect()).await
     }
 
     fn index(&self) -> Option<&dyn Index> {
-        self.sim.has_index.then_some(self)
+        self.process.sim.has_index.then_some(&self.process)
     }
 
     fn checks_nonce(&self) -> bool {
-        self.sim.has_index
-    }
-}
-
-impl Database {
-    fn candidate(&self, wanted: &[WorkflowKey]) -> Candidate {
-        Candidate { id: RUN.into(), kind: wanted[0].clone(), seq: self.entries.len() as u64 }
+        self.process.sim.has_index
     }
 
-    fn owner(&self) -> Option<&Owner> {
-        self.summary.as_ref()?.owner.as_ref()
+    fn retry_deadline(&self) -> Duration {
+        Duration::from_secs(if self.process.sim.has_index { 600 } else { 2 })
     }
 }
 
 #[async_trait]
 impl Index for Process {
-    async fn page(&self, _: &Filter, _: usize) -> Result<Vec<(Name, Vec<Bytes>)>> {
+    async fn page(&self, _: &Filter, _: usize) -> Result<Vec<(Nonce, Name, Vec<Bytes>)>> {
         unreachable!("no schedule lists runs")
     }
 
@@ -151,35 +125,43 @@ impl Index for Process {
     }
 
     async fn due(&self, wanted: &[WorkflowKey], now: Millis, _: usize, _: bool) -> Result<Vec<Candidate>> {
-        self.query(|database| {
-            let due = database.summary.as_ref().and_then(|summary| summary.wake_at).filter(|at| *at <= now);
-            due.map(|_| database.candidate(wanted)).into_iter().collect()
-        })
-        .await
+        self.select(wanted, |run, stored| (stored.summary.as_ref()?.wake_at? <= now).then_some(run)).await
     }
 
-    async fn reserve(&self, runs: Vec<Candidate>, _: usize) -> Result<Vec<Candidate>> {
+    async fn reserve(&self, mut runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>> {
+        runs.truncate(limit);
         Ok(runs)
     }
 
     async fn held(&self, wanted: &[WorkflowKey]) -> Result<Vec<HeldRun>> {
-        self.query(|database| {
-            let (run, lease_has_ended) = (database.candidate(wanted), database.lease_ends <= self.sim.now());
-            database.owner().map(|owner| HeldRun { run, owner: owner.clone(), lease_has_ended }).into_iter().collect()
+        self.select(wanted, |run, stored| {
+            Some(HeldRun { run, owner: stored.owner()?.clone(), lease_has_ended: stored.lease_ends <= self.sim.now() })
         })
         .await
     }
 
-    async fn renew_lease(&self, _: Nonce, owner: &Owner) -> Result<()> {
-        self.query(|database| {
-            if database.owner() == Some(owner) {
-                database.lease_ends = self.sim.now() + owner.lease;
+    // As in the SQL store, a renewal is sent once and has no deadline.
+    async fn renew_leases(&self, tokens: &[u64], lease: Millis) -> Result<()> {
+        self.travel().await?;
+        let (tokens, fault) = (tokens.to_vec(), self.fault([["failed renewal"; 3], ["silent renewal"; 3]], true));
+        self.health.lock().failed_renewals.extend(fault.map(|_| self.sim.now()));
+        let renew = move |sim: Arc<Sim>| async move {
+            for mut stored in sim.runs.iter().map(|run| run.stored.lock()) {
+                if stored.owner().is_some_and(|owner| tokens.contains(&owner.token)) {
+                    stored.renew_lease(sim.now(), lease);
+                }
             }
-        })
-        .await
+            Ok(())
+        };
+        self.deliver(fault, renew).await
     }
 
-    async fn lease_has_ended(&self, _: Nonce) -> Result<bool> {
-        self.query(|database| database.lease_ends <= self.sim.now()).await
+    async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool> {
+        let is_live = |run: &Run| {
+            let stored = run.stored.lock();
+            stored.entries.first().and_then(|first| Entry::nonce_of(first)) == Some(nonce)
+                && stored.lease_ends > self.sim.now()
+        };
+        self.read(|sim| !sim.runs.iter().any(is_live)).await
     }
 }
