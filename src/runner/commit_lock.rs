@@ -30,6 +30,12 @@ pub(super) struct CommitLockRequest {
     pub granted: oneshot::Sender<Grant>,
 }
 
+impl CommitLockRequest {
+    pub fn has_open_transaction(&self) -> bool {
+        self.reply.is_some()
+    }
+}
+
 pub enum Grant {
     Lock,
     /// The call has the lock, and this append records its reply.

@@ -23,7 +23,7 @@ use std::{collections::BTreeSet, sync::LazyLock, thread};
 
 use schedule::simulate;
 
-const QUICK: u64 = 200;
+const QUICK: u64 = 400;
 
 /// The cases that the quick set must cover, or it proves less than it seems to.
 const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel, for_each, human, sleep, wait_for, \

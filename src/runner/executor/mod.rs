@@ -1,5 +1,8 @@
 //! Executes a run as its owner: hands the engine's calls to the host, and the host's replies to the engine.
 
+mod in_flight_call;
+mod transactions;
+
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::{
@@ -10,15 +13,16 @@ use std::{
 };
 
 use bytes::Bytes;
+use in_flight_call::InFlightCall;
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::{mpsc, watch},
     task::JoinSet,
     time::Instant,
 };
 
 use super::{
     Host, Stopper, Task,
-    commit_lock::{CommitLockRequest, Grant, STORE_WAIT},
+    commit_lock::CommitLockRequest,
     host::{ExecutionContext, HostMessage, LifecycleEvent},
     saving::{Input, Saver},
     suspects::Suspicion,
@@ -26,46 +30,12 @@ use super::{
 use crate::{
     engine::{Call, CallKind, Plan, Reply},
     error::{Error, Result},
-    journal::{Millis, Record, State},
+    journal::{Millis, State},
 };
 
 /// How often an owner polls for cancellation by another process, and for answers while it has questions open.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_INTERVAL_WHEN_WAITING: Duration = Duration::from_millis(200);
-
-struct InFlightCall {
-    call: Call,
-    revoked: watch::Sender<bool>,
-    deadline: Option<Instant>,
-    /// How many queues the call or its parts are waiting in. While there are any, it has no deadline.
-    queues: u32,
-    /// What remains of the timeout while the call waits in a queue.
-    time_left: Option<Duration>,
-    /// The reply with which the call ends, unless its offered entry turns out to be stored.
-    last_reply: Option<Reply>,
-    /// Where the call waits to hear whether its step is recorded.
-    settled: Option<oneshot::Sender<bool>>,
-}
-
-impl InFlightCall {
-    fn is_revoked(&self) -> bool {
-        *self.revoked.borrow()
-    }
-
-    fn tell_settled(&mut self, is_recorded: bool) {
-        // The call may have stopped listening.
-        self.settled.take().map(|settled| settled.send(is_recorded));
-    }
-
-    fn set_queued(&mut self, is_queued: bool, at: Instant) {
-        self.queues = if is_queued { self.queues + 1 } else { self.queues.saturating_sub(1) };
-        if let Some(deadline) = self.deadline.take_if(|_| self.queues > 0) {
-            self.time_left = Some(deadline.saturating_duration_since(at));
-        } else if let Some(left) = self.time_left.take_if(|_| self.queues == 0) {
-            self.deadline = Some(at + left);
-        }
-    }
-}
 
 pub(super) struct RunExecutor {
     saver: Saver,
@@ -155,11 +125,7 @@ impl RunExecutor {
             if self.lock_holder.is_none() {
                 if !self.save().await? {
                     self.receive_all()?;
-                    let waiting = self.lock_requests.iter().position(|request| request.reply.is_some());
-                    waiting
-                        .and_then(|index| self.lock_requests.remove(index))
-                        .into_iter()
-                        .for_each(|each| self.grant(each));
+                    self.grant_to_open_transaction();
                     continue;
                 }
                 self.report_progress();
@@ -210,39 +176,6 @@ impl RunExecutor {
         }
     }
 
-    /// Settles the offered entries and saves the inputs. Returns false if it broke off for a call that has a transaction
-    /// open and wants the commit lock.
-    async fn save(&mut self) -> Result<bool> {
-        while !self.saver.offered.is_empty() {
-            if !self.wait_for_store(true).await? {
-                return Ok(false);
-            }
-            self.end_settled_calls();
-        }
-        self.wait_for_store(false).await
-    }
-
-    async fn wait_for_store(&mut self, only_settles: bool) -> Result<bool> {
-        let Self { saver, inbox, backlog, lock_requests, is_store_stalled, .. } = self;
-        let is_awaited = lock_requests.iter().any(|request| request.reply.is_some());
-        if is_awaited && *is_store_stalled {
-            return Ok(false);
-        }
-        let is_open_request = |message: &HostMessage| matches!(message, HostMessage::AcquireCommitLock(request) if request.reply.is_some());
-        let out_of_time = async {
-            while !(is_awaited || backlog.iter().any(is_open_request)) {
-                backlog.extend(inbox.recv().await);
-            }
-            tokio::time::sleep(STORE_WAIT).await;
-        };
-        *is_store_stalled = tokio::select! {
-            biased;
-            outcome = async { if only_settles { saver.settle().await } else { saver.save().await } } => outcome.map(|()| false)?,
-            () = out_of_time => true,
-        };
-        Ok(!*is_store_stalled)
-    }
-
     fn report_progress(&mut self) {
         if let Some(progress) = Some(self.saver.engine.take_progress()).filter(|moved| !moved.is_empty()) {
             self.host.observe(&self.context, LifecycleEvent::Progress(progress));
@@ -272,35 +205,6 @@ impl RunExecutor {
             }
             _ => Ok(()),
         }
-    }
-
-    fn grant(&mut self, CommitLockRequest { number, reply, granted, .. }: CommitLockRequest) {
-        let Some(InFlightCall { call, .. }) = self.in_flight.get(&number).filter(|pending| !pending.is_revoked())
-        else {
-            return;
-        };
-        let grant = match reply {
-            None => Grant::Lock,
-            Some(_) if self.saver.must_read_again => return drop(granted.send(Grant::RollBack)),
-            Some(reply) => match self.saver.offer(number, call, reply) {
-                Ok(append) => Grant::Entry(append),
-                Err(reply) => return self.end_call(number, *reply),
-            },
-        };
-        self.lock_holder = granted.send(grant).is_ok().then_some(number);
-    }
-
-    /// Ends the calls whose steps are found to be recorded, and those that were kept only until that was known.
-    fn end_settled_calls(&mut self) {
-        for number in std::mem::take(&mut self.saver.recorded_calls) {
-            if let Some(pending) = self.in_flight.get_mut(&number) {
-                pending.last_reply = Some(Reply::Again);
-                pending.tell_settled(true);
-            }
-        }
-        let take_reply = |(number, pending): (&u64, &mut InFlightCall)| Some((*number, pending.last_reply.take()?));
-        let ended: Vec<_> = self.in_flight.iter_mut().filter_map(take_reply).collect();
-        ended.into_iter().for_each(|(number, reply)| self.end_call(number, reply));
     }
 
     fn poll_interval(&self) -> Duration {
@@ -338,11 +242,7 @@ impl RunExecutor {
         };
         // A scope that is still shared when the step's writes arrive has to be copied.
         call.scope = Arc::default();
-        let deadline = call.timeout.map(|timeout| Instant::now() + Duration::from_millis(timeout as u64));
-        self.in_flight.insert(
-            number,
-            InFlightCall { call, revoked, deadline, queues: 0, time_left: None, last_reply: None, settled: None },
-        );
+        self.in_flight.insert(number, InFlightCall::new(call, revoked));
         self.host.call(task);
     }
 
@@ -356,34 +256,9 @@ impl RunExecutor {
     fn receive(&mut self, message: HostMessage) -> Result<()> {
         match message {
             HostMessage::Reply { number, reply } => self.end_call(number, reply),
-            HostMessage::AcquireCommitLock(request) if self.lock_holder == Some(request.number) => {
-                self.lock_holder = None;
-                // The call took the lock before its agent ran, as on SQLite, or else its entry's number was taken.
-                if self.saver.has_offered(request.number) {
-                    if request.missed.is_empty() {
-                        return Ok(drop(request.granted.send(Grant::RollBack)));
-                    }
-                    self.saver.catch_up(&request.missed)?;
-                    self.end_settled_calls();
-                }
-                self.grant(request);
-            }
-            HostMessage::AcquireCommitLock(request) => self.lock_requests.push_back(request),
+            HostMessage::AcquireCommitLock(request) => self.request_lock(request)?,
             HostMessage::ReleaseCommitLock { number, committed, tests_store, settled } => {
-                self.lock_holder.take_if(|holder| *holder == number);
-                let Some(pending) = self.in_flight.get_mut(&number) else {
-                    return Ok(settled.send(false).unwrap_or(()));
-                };
-                pending.settled = Some(settled);
-                match self.saver.has_offered(number) {
-                    true if committed => self.saver.note_commit(number),
-                    // Settling the entry takes a write.
-                    true => {}
-                    false if tests_store => self.saver.push(Input::Record(Record::Heartbeat)),
-                    // The run may have been cancelled, and the call must then not run again.
-                    false if self.saver.must_read_again => {}
-                    false => pending.tell_settled(false),
-                }
+                self.release_lock(number, committed, tests_store, settled);
             }
             HostMessage::Note { number, record, saved } => {
                 if self.in_flight.get(&number).is_some_and(|pending| !pending.is_revoked()) {
