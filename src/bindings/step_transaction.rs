@@ -108,9 +108,14 @@ impl PyStepTransaction {
         job.run(self.task.get().inner.release_commit_lock(false, tests_store));
     }
 
-    fn sleep(&self, job: &Job, seconds: f64) {
+    /// Sleeps. With `makes_room` it then closes the store's spare connections.
+    fn pause(&self, job: &Job, seconds: f64, makes_room: bool) {
+        let store = self.store.clone();
         job.run(job.abandonable(async move {
             tokio::time::sleep(Duration::from_secs_f64(seconds)).await;
+            if makes_room {
+                store.shrink().await;
+            }
             Ok(())
         }));
     }

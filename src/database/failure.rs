@@ -31,7 +31,9 @@ impl Address {
         let advice = match cause {
             None => self.advice_for_permanent(error, &text),
             Some(Cause::Locked | Cause::Unreachable) if is_sqlite => "check for a long write transaction on this file",
-            Some(Cause::Locked) => "another transaction holds a lock; commit one that was given as tx= soon",
+            Some(Cause::Locked) => {
+                "another transaction holds a lock: look for an open tx=, or for a write that waits for a full disk"
+            }
             Some(Cause::Unreachable) => "check that the server is running and reachable",
             Some(Cause::Interrupted) => "check the server's load and its log",
             Some(Cause::DiskFull) => "make room on its disk",

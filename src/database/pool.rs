@@ -125,6 +125,16 @@ impl Pool {
         drop(std::mem::take(&mut *self.shared.idle.lock()));
     }
 
+    /// Closes all the idle connections but the latest.
+    pub async fn shrink(&self) {
+        let latest = self.take_idle();
+        let others = std::mem::take(&mut *self.shared.idle.lock());
+        self.keep(latest);
+        for (connection, _) in others {
+            connection.close().await;
+        }
+    }
+
     /// Waits for the connections in use, then closes all of them.
     pub async fn close(&self) {
         let _all = self.shared.permits.acquire_many(self.size).await;

@@ -20,7 +20,7 @@ use crate::{
 
 const MAX_LABELS: usize = 32;
 /// The most time that an owner gets to show that it lives, once the store is known to accept writes.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
+pub(super) const LAST_CHANCE: Duration = Duration::from_secs(1);
 
 pub struct NewRun {
     /// The run's inputs. `None` matches whatever inputs an existing run has.
@@ -182,7 +182,7 @@ impl StoreClient {
             if self.append(&append, SHORT_RETRY_DEADLINE).await? {
                 if let Some(index) = self.store.index().filter(|_| had_owner && resolved.has_transactions()) {
                     // The store's role may not be allowed to, and the step's next attempt then does it.
-                    drop(index.end_open_transactions(journal.state.nonce).await);
+                    drop(index.end_open_transactions(run_id).await);
                 }
                 return Ok((journal, resolved));
             }

@@ -19,6 +19,9 @@ use crate::{
     value::Blob,
 };
 
+/// How long a cancellation waits for an owner with open transactions to release the run.
+const RELEASE_WAIT: Duration = Duration::from_secs(2);
+
 pub enum Action {
     Start(Arc<Plan>, NewRun),
     /// Answers a question. A typed question stores the JSON-shaped `plain` form, and an untyped one the `exact` value.
@@ -66,8 +69,30 @@ impl StoreClient {
             }
             let state = Self::state_after(journal, proposal);
             self.announce(&state);
+            if matches!(action, Action::Cancel) && state.status().has_ended() && state.owner.is_some() {
+                // The cancellation stands, whatever becomes of this.
+                drop(self.end_transactions_of_silent_owner(run_id).await);
+            }
             return Ok(state);
         }
+    }
+
+    /// Nobody takes over a run that has ended, so a frozen owner's open transactions would stay. An owner that lives
+    /// releases the run at its next poll, and rolls them back itself.
+    async fn end_transactions_of_silent_owner(&self, run_id: &Name) -> Result<()> {
+        let Some(index) = self.store.index() else { return Ok(()) };
+        let (began, mut known) = (Instant::now(), None);
+        while index.has_open_transactions(run_id).await? {
+            known = self.refresh(run_id, known).await?;
+            if known.as_ref().is_none_or(|journal| journal.state.owner.is_none()) {
+                break;
+            }
+            if began.elapsed() >= RELEASE_WAIT {
+                return index.end_open_transactions(run_id).await;
+            }
+            tokio::time::sleep(RELEASE_WAIT / 20).await;
+        }
+        Ok(())
     }
 
     /// Appends an entry, and waits up to `limit` for another transaction that holds its number.

@@ -62,11 +62,11 @@ impl OwnerRetries {
     pub async fn run<T, F: Future<Output = Result<T>>>(
         &self,
         attempt: impl FnMut() -> F,
-        is_hopeless: impl Fn(&Error, Duration) -> bool,
+        is_hopeless: impl Fn(Duration) -> bool,
     ) -> Result<T> {
         let may_retry = |error: &Error, next_try| {
             let may_retry = match self.limit {
-                _ if is_hopeless(error, next_try) => false,
+                _ if is_hopeless(next_try) => false,
                 Some(_) if matches!(error, Error::Exhausted(_)) => next_try < self.lease,
                 Some(limit) => error.is_transient() && next_try < limit,
                 None => error.is_transient() || (error.is_store_failure() && !self.stopper.is_stopping()),

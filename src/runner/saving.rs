@@ -16,7 +16,7 @@ use tokio::{sync::oneshot, time::Instant};
 use super::{
     Journal, StoreClient,
     leases::RETRY_PAUSE,
-    retries::OwnerRetries,
+    retries::{OwnerRetries, SHORT_RETRY_DEADLINE},
     store_client::{Refusals, unreadable},
 };
 use crate::{
@@ -68,6 +68,8 @@ pub(super) struct Saver {
     indexed: Option<Summary>,
     /// Whether an offered entry, which leaves the index alone, has changed the summary.
     is_index_stale: bool,
+    /// Whether the store has taken a heartbeat in place of the unsaved records.
+    was_rejected: bool,
     heartbeat_at: Instant,
     /// When the current burst of entries began, and when its latest entry was stored.
     burst: (Instant, Instant),
@@ -104,6 +106,7 @@ impl Saver {
             recorded_calls: Vec::new(),
             must_read_again: false,
             is_index_stale: false,
+            was_rejected: false,
             heartbeat_at: now,
             burst: (now, now),
         }
@@ -187,22 +190,19 @@ impl Saver {
         self.catch_up(&missed).map(|()| false)
     }
 
-    /// An owner without a retry limit still gives up on an entry that the store has rejected for a whole lease, if the
-    /// store accepts a heartbeat in its place. Otherwise that run would keep its place in the worker for ever.
-    async fn append(&self, append: &Append) -> Result<bool> {
-        let (client, lease) = (&self.client, self.retries.lease);
-        // A custom store's errors all count as transient, whatever their cause.
-        let may_be_rejection = |error: &Error| {
-            self.retries.limit.is_none()
-                && error.is_store_failure()
-                && !(error.is_transient() && client.store.index().is_some())
-        };
+    /// A custom store's errors all count as transient, yet it may never accept some entry. So when the store has failed
+    /// for a lease, an owner without a retry limit tries a heartbeat in the entry's place. If that is stored and the
+    /// entry fails again, it gives up, or else the run would keep its place in the worker for ever.
+    async fn append(&mut self, append: &Append) -> Result<bool> {
+        let (client, retries) = (&self.client, &self.retries);
+        let may_be_rejected = retries.limit.is_none() && client.store.index().is_none();
+        let limit = if self.was_rejected { SHORT_RETRY_DEADLINE.min(retries.lease) } else { retries.lease };
         loop {
-            let is_hopeless = |error: &Error, elapsed| may_be_rejection(error) && elapsed > lease;
-            match self.retries.run(|| client.append(append, Duration::ZERO), is_hopeless).await {
-                Err(error) if may_be_rejection(&error) && !self.retries.stopper.is_stopping() => {
+            let is_hopeless = |elapsed| may_be_rejected && elapsed > limit;
+            match retries.run(|| client.append(append, Duration::ZERO), is_hopeless).await {
+                Err(error) if may_be_rejected && error.is_store_failure() && !retries.stopper.is_stopping() => {
                     if client.store.append(&self.heartbeat()).await == Ok(true) {
-                        return Err(error);
+                        return if std::mem::replace(&mut self.was_rejected, true) { Err(error) } else { Ok(false) };
                     }
                 }
                 outcome => return outcome,
@@ -211,7 +211,7 @@ impl Saver {
     }
 
     async fn load(&self, start: u64) -> Result<Vec<Bytes>> {
-        self.retries.run(|| self.client.store.load(&self.state().start.run_id, start), |_, _| false).await
+        self.retries.run(|| self.client.store.load(&self.state().start.run_id, start), |_| false).await
     }
 
     pub fn entry(&self, at: Millis, records: Vec<Record>) -> Entry {
@@ -232,7 +232,7 @@ impl Saver {
 
     /// Notes that the next number was taken by an entry that holds the unsaved records.
     fn accept(&mut self) {
-        (self.sent, self.heartbeat_at) = (None, Instant::now());
+        (self.sent, self.was_rejected, self.heartbeat_at) = (None, false, Instant::now());
         self.offered.clear();
         self.unsaved.clear();
         self.journal.len += 1;

@@ -102,6 +102,10 @@ impl StoreClient {
 
     pub async fn delete(&self, run_id: &Name) -> Result<()> {
         check_text("a run's id", run_id)?;
+        if let Some(index) = self.store.index() {
+            // Those transactions can never commit, and a frozen owner would keep them open.
+            drop(index.end_open_transactions(run_id).await);
+        }
         retry(SHORT_RETRY_DEADLINE, || self.store.delete(run_id)).await?;
         self.signals.send(Some(run_id.clone()));
         Ok(())

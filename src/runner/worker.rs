@@ -10,6 +10,7 @@ use tokio::{task::JoinSet, time::Instant};
 
 use super::{
     Host, Intent, SHORT_RETRY_DEADLINE, Stopper, StoreClient,
+    acquire::LAST_CHANCE,
     backoff::BackoffTable,
     search::{Depth, Found, Search},
     suspects::Suspects,
@@ -49,6 +50,10 @@ pub struct Worker {
     next_orphan_search: Instant,
     /// Ended leases are ignored until this time, so that live owners can renew theirs after an outage.
     leases_count_from: Instant,
+    /// The workflows that have `transaction=` steps, and how often each lost owner of theirs has been seen, by its token.
+    transactional: Vec<WorkflowKey>,
+    times_seen_lost: HashMap<u64, u8>,
+    next_unblocking: Instant,
     next_outage_report: Instant,
     runs_executed: u64,
 }
@@ -77,6 +82,9 @@ impl Worker {
         let lease = Duration::from_millis(client.lease as u64);
         Ok(Self {
             client,
+            transactional: wanted.iter().filter(|kind| by_kind[kind].has_transactions()).cloned().collect(),
+            times_seen_lost: HashMap::new(),
+            next_unblocking: Instant::now() + LAST_CHANCE,
             plans: by_kind,
             limits,
             until_idle: false,
@@ -160,6 +168,7 @@ impl Worker {
     /// Starts as many runs as there are free slots. Returns whether it saw any run that it could take.
     async fn fill(&mut self) -> Result<bool> {
         if self.free_slots() == 0 {
+            self.end_lost_transactions().await?;
             return Ok(true);
         }
         let mut deferred_any = false;
@@ -182,6 +191,9 @@ impl Worker {
             due.retain(|run| self.may_take(run));
             self.backlog = due.into();
         }
+        if deferred_any {
+            self.end_lost_transactions().await?;
+        }
         let saw_any = deferred_any || !self.backlog.is_empty();
         let (free_slots, store) = (self.free_slots(), self.client.store.clone());
         let chosen = match store.index() {
@@ -192,6 +204,34 @@ impl Worker {
         };
         chosen.into_iter().for_each(|run| self.start_run(run));
         Ok(saw_any)
+    }
+
+    /// Ends the open transactions of lost owners whose runs have to wait, once the loss has been seen twice in a row. The
+    /// runs that they wait for may be waiting for those transactions' rows.
+    async fn end_lost_transactions(&mut self) -> Result<()> {
+        let store = self.client.store.clone();
+        let Some(index) =
+            store.index().filter(|_| !self.transactional.is_empty() && Instant::now() >= self.next_unblocking)
+        else {
+            return Ok(());
+        };
+        self.next_unblocking = Instant::now() + LAST_CHANCE;
+        let mut held = index.held(&self.transactional).await?;
+        held.retain(|held| self.is_lost(held) && !self.running.contains(&held.run.id));
+        let earlier = std::mem::take(&mut self.times_seen_lost);
+        for HeldRun { run, owner, .. } in held {
+            let times = earlier.get(&owner.token).map_or(1, |times| times.saturating_add(1));
+            self.times_seen_lost.insert(owner.token, times);
+            if times == 2 {
+                // If the store's role may not do it, the run's next owner does.
+                drop(index.end_open_transactions(&run.id).await);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_lost(&self, held: &HeldRun) -> bool {
+        (held.lease_has_ended && Instant::now() >= self.leases_count_from) || self.client.world.is_dead(&held.owner)
     }
 
     fn free_slots(&self) -> usize {
@@ -205,18 +245,17 @@ impl Worker {
     /// Starts the runs whose owners are lost. Returns whether it left one of them for later.
     fn adopt(&mut self, held: Vec<HeldRun>) -> bool {
         let mut deferred_any = false;
-        let leases_count = Instant::now() >= self.leases_count_from;
-        for HeldRun { run, owner, lease_has_ended } in held {
-            if !self.may_take(&run) || !((lease_has_ended && leases_count) || self.client.world.is_dead(&owner)) {
+        for held in held {
+            if !self.may_take(&held.run) || !self.is_lost(&held) {
                 continue;
             }
             if self.free_slots() == 0 {
                 self.next_orphan_search = Instant::now();
                 break;
             }
-            match self.suspects.must_wait(&run.id) {
+            match self.suspects.must_wait(&held.run.id) {
                 true => deferred_any = true,
-                false => self.start_run(run),
+                false => self.start_run(held.run),
             }
         }
         deferred_any

@@ -93,8 +93,13 @@ pub trait Index: Send + Sync {
     /// others and then fails.
     async fn renew_leases(&self, tokens: &[u64], lease: Millis) -> Result<()>;
 
-    /// Ends the transactions that a lost owner's steps have left open, so that their rows are free again.
-    async fn end_open_transactions(&self, _nonce: Nonce) -> Result<()> {
+    /// Whether a step of the run has a transaction open, in any process.
+    async fn has_open_transactions(&self, _run_id: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Ends the sessions of those transactions, so that their rows are free again. The store's role may not be allowed to.
+    async fn end_open_transactions(&self, _run_id: &str) -> Result<()> {
         Ok(())
     }
 

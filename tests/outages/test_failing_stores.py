@@ -4,13 +4,14 @@ import logging
 import os
 import resource
 import threading
+import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from uuid import uuid4
 
 import pytest
 
-from outages.shop import sell, sold
+from outages.shop import in_background, sell, sold
 from perdure import SqlStore, StoreError, Worker, Workflow, agent
 from support import servers
 from support.databases import connect, dialect, execute
@@ -105,28 +106,27 @@ def failing_sales(url, code):
 
 
 def test_a_worker_outlives_tables_that_go_missing_but_not_a_wrong_start(url, caplog):
-    workflow = Workflow("w", lambda: 1, store=SqlStore(url))
-    with Worker(workflow.store, workflow):
-        workflow.start().wait(PATIENCE)
+    @contextmanager
+    def missing_table():
         execute(url, "alter table perdure_runs rename to moved")
-        eventually(lambda: "keeps trying" in caplog.text)
-        with pytest.raises(StoreError, match="perdure_runs"):
-            Worker(SqlStore(url), workflow).run()
+        yield
         execute(url, "alter table moved rename to perdure_runs")
-        assert workflow.start().wait(PATIENCE).status == "completed"
+
+    outage = Outage()
+    workflow = Workflow("w", outage.step, store=SqlStore(url, lease=0.2))
+    run = workflow.start()
+    with Worker(workflow.store, workflow):
+        with outage.during(missing_table()):
+            eventually(lambda: "cannot be recorded" in caplog.text and "cannot reach" in caplog.text)
+            with pytest.raises(StoreError, match="perdure_runs"):
+                Worker(SqlStore(url), workflow).run()
+            time.sleep(0.5)  # The outage has to last for longer than a lease.
+        assert run.wait(PATIENCE).status == workflow.start().wait(PATIENCE).status == "completed"
+    assert set(outage.calls.values()) == {1}
 
 
 @pytest.mark.parametrize("url", ["postgres", "mariadb"], indirect=True)
-def test_a_worker_that_is_allowed_one_connection_keeps_its_lease(url, request):
-    name, database = f"u{uuid4().hex[:12]}", url.rpartition("/")[2]
-    direct = SqlStore(url, lease=LEASE)
-    direct.runs()
-    if dialect(url) == "postgresql":
-        execute(
-            url, f"create role {name} login password 'p' connection limit 1 in role pg_read_all_data, pg_write_all_data"
-        )
-    else:
-        execute(url, f"grant all on {database}.* to {name}@'127.0.0.1' identified by 'p' with max_user_connections 1")
+def test_a_worker_that_is_allowed_one_connection_keeps_its_lease(url):
     leases = set()
 
     def step():
@@ -134,10 +134,37 @@ def test_a_worker_that_is_allowed_one_connection_keeps_its_lease(url, request):
             lambda: leases.update(execute(url, "select lease_until from perdure_runs")) or len(leases) > 3
         )
 
-    run = Workflow("w", step, store=direct).start()
-    limited = url.replace("//postgres@", f"//{name}:p@").replace("//root@", f"//{name}:p@")
-    with Worker(SqlStore(limited, lease=LEASE), Workflow("w", step)):
+    run = Workflow("w", step, store=SqlStore(url)).start()
+    with Worker(SqlStore(with_connection_limit(url, 1), lease=LEASE), Workflow("w", step)):
         assert run.wait(PATIENCE).output is True
+
+
+@pytest.mark.parametrize("url", ["postgres", "mariadb"], indirect=True)
+def test_the_store_gives_up_idle_connections_for_an_agents(url):
+    SqlStore(url).runs()
+    limited = with_connection_limit(url, 3)
+    store = SqlStore(limited, lease=3600)
+
+    def has_all_connections():
+        for listing in [in_background(store.runs) for _ in range(8)]:
+            listing.result(PATIENCE)
+        return in_background(lambda: connect(limited).close()).exception()
+
+    eventually(has_all_connections)
+    workflow = Workflow("w", agent(sell, transaction=lambda: connect(limited)), store=store)
+    assert in_background(workflow.run).result(PATIENCE).status == "completed"
+
+
+def with_connection_limit(url, limit):
+    """The URL for a new role that may have this many connections."""
+    name, database = f"u{uuid4().hex[:12]}", url.rpartition("/")[2]
+    if dialect(url) == "postgresql":
+        roles = "pg_read_all_data, pg_write_all_data"
+        execute(url, f"create role {name} login password 'p' connection limit {limit} in role {roles}")
+    else:
+        user = f"{name}@'127.0.0.1' identified by 'p'"
+        execute(url, f"grant all on {database}.* to {user} with max_user_connections {limit}")
+    return url.replace("//postgres@", f"//{name}:p@").replace("//root@", f"//{name}:p@")
 
 
 def test_a_failover_to_a_standby(postgres):

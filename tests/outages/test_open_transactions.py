@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import queue
 import signal
 import threading
 import time
@@ -14,7 +15,7 @@ import sqlalchemy
 from sqlalchemy import orm
 
 from outages.shop import SELL, in_background, sell, sold
-from perdure import Retry, SqlStore, Worker, Workflow, agent
+from perdure import Retry, SqlStore, Worker, Workflow, agent, parallel
 from support.databases import alchemy_url, connect, dialect, execute
 from support.processes import PATIENCE, Child, say
 from transactions.shop import Shop
@@ -221,3 +222,77 @@ def test_an_answer_that_waits_for_a_busy_loop_is_not_taken_for_silence(url):
         await ctx.tx.execute(SELL)
 
     assert asyncio.run(main()) == (1,)
+
+
+def shipments(url, freezes=False):
+    """Two transactions at once. The second to begin takes the row."""
+    first_is_open = threading.Event()
+
+    def idle():
+        first_is_open.set()
+        threading.Event().wait(PATIENCE if freezes else 0)
+
+    def ship(ctx):
+        sell(ctx)
+        return freezes and freeze()
+
+    steps = (
+        agent(idle, transaction=lambda: connect(url)),
+        agent(ship, transaction=lambda: first_is_open.wait(PATIENCE) and connect(url)),
+    )
+    return Workflow("shipments", parallel(*steps), store=SqlStore(url, lease=LEASE))
+
+
+def frozen_shipper(url):
+    shipments(url, freezes=True).run(run_id="r")
+
+
+@pytest.mark.parametrize("ending", ["cancel", "delete", "full worker"])
+def test_a_frozen_owners_rows_are_freed_without_a_takeover(url, ending):
+    workflow = shipments(url)
+    other = Workflow("other", lambda: execute(url, SELL), store=workflow.store)
+    with Child(frozen_shipper, url) as owner:
+        owner.expect("frozen")
+        if ending != "full worker":
+            getattr(workflow.store, ending)("r")
+        run = other.start()
+        with Worker(workflow.store, [workflow, other], concurrency=1):
+            assert run.wait(PATIENCE).status == "completed"
+
+
+def test_cancelling_leaves_a_live_owners_transaction_to_that_owner(url):
+    is_inside, is_cancelled, outcomes = threading.Event(), threading.Event(), queue.SimpleQueue()
+
+    def step(ctx):
+        connection = ctx.tx
+        is_inside.set()
+        is_cancelled.wait(PATIENCE)
+        outcomes.put(in_background(connection.cursor().execute, "select 1").exception())
+
+    in_background(Workflow("w", agent(step, transaction=lambda: connect(url)), store=SqlStore(url)).run, run_id="r")
+    assert is_inside.wait(PATIENCE)
+    SqlStore(url).cancel("r")
+    is_cancelled.set()
+    assert outcomes.get(timeout=PATIENCE) is None
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_a_pool_full_of_dead_connections_spends_no_attempt(url):
+    pool = [connect(url) for _ in range(17)]
+    execute(url, *(f"select pg_terminate_backend({each.info.backend_pid}, 10000)" for each in pool[1:]))
+    run = Workflow("w", agent(sell, transaction=pool.pop), store=SqlStore(url)).run()
+    assert ([record.status for record in run.history], pool, sold(url)) == (["completed"], [], 1)
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_a_step_that_has_connected_before_outlasts_failures_to_connect(url):
+    refusals = [psycopg.OperationalError("connection refused")] * 6
+
+    def open_connection():
+        if sold(url) and refusals:
+            raise refusals.pop()
+        return connect(url)
+
+    workflow = Workflow("w", agent(sell, transaction=open_connection), store=SqlStore(url))
+    assert [workflow.run().status for _ in range(2)] == ["completed"] * 2
+    assert not refusals

@@ -7,7 +7,8 @@ import contextvars
 import inspect
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from .. import _core
 from .._base.errors import ContextRevoked, PerdureError, TransactionError
@@ -18,6 +19,7 @@ from .._stores.transactions import causes
 from .._stores.transactions.checks import check_kind, execute, read_entries, wrong_database
 from .._stores.transactions.connections import Connection, Use, adapt, in_use, looks_like_connection, needs_loop
 from .call import Call
+from .host import StepInfo
 
 _MARK = "SAVEPOINT perdure_step"
 _ENDED = (
@@ -33,11 +35,25 @@ OWN_CONNECTION = "transaction= must open a connection that nothing else is using
 _loop_locks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 _blocks_loop = contextvars.ContextVar("perdure_blocks_loop", default=False)
 
+# The steps whose connection has passed its check in this process. Their settings are right, so a failure will pass.
+_have_worked: weakref.WeakSet[StepInfo] = weakref.WeakSet()
+# A pool may hold many dead connections. After the first, this many get only a second each to answer.
+_QUICK_CHECKS = 32
+
+Reason = Literal["conflict", "broken", "stale", "unreachable", "full table", "outage"]
 Body = Callable[[], Awaitable[_core.Reply]]
 
 
 class _MustRunAgain(ContextRevoked):
     """The run has changed in a way that its owner has to read before the step can be recorded."""
+
+
+@dataclass
+class EarlierTries:
+    """How often the server has not answered in time during this call."""
+
+    unanswered_checks: int = 0
+    unanswered_commits: int = 0
 
 
 class Attempt:
@@ -47,12 +63,11 @@ class Attempt:
         external: _core.ExternalTransaction,
         transaction: _core.StepTransaction,
         factory: Callable[[], Any],
-        unanswered: int,
+        earlier: EarlierTries,
     ) -> None:
-        """`unanswered` counts the earlier tries whose checkpoint or commit the server did not answer in time."""
         self._call, self._external, self._transaction = call, external, transaction
-        self._factory, self._unanswered = factory, unanswered
-        self.has_entered_agent = self._has_left_agent = False
+        self._factory, self._earlier = factory, earlier
+        self._has_entered_agent = self._has_left_agent = False
         self._what = f"the connection of {call.task.path!r}"
         self._is_async = isinstance(call.waiter, LoopWaiter)
         self._connection: Connection | None = None
@@ -60,25 +75,27 @@ class Attempt:
         self._was_broken = False
         self._releases = contextlib.ExitStack()
 
-    def reason_to_repeat(self, error: Exception) -> str | None:
-        """Returns why another try may succeed: "conflict", "broken", "unreachable", "full table" or "outage"."""
+    def reason_to_repeat(self, error: Exception) -> Reason | None:
+        """Returns why another try may succeed, if it may."""
+        has_worked = self._call.step in _have_worked
+        if isinstance(error, _MustRunAgain):
+            return "conflict"
+        if causes.is_missing_table(error) and (self._has_left_agent or (has_worked and not self._has_entered_agent)):
+            return "broken"
         if isinstance(error, PerdureError):
-            return "conflict" if isinstance(error, _MustRunAgain) else None
+            return None
         if self._connection is None:
-            if causes.is_connection_limit(error):
+            if causes.is_connection_limit(error) or (has_worked and causes.is_unreachable(error)):
                 return "outage"
             return "unreachable" if causes.is_unreachable(error) else None
         cause = self._database_cause(error)
-        if isinstance(error, causes.Unanswered) and not self.has_entered_agent:
-            # The check may have been queued in a pooler, or a pool may hold many dead connections.
-            return "outage"
         if self._was_broken or cause == "read-only":
-            return "broken"
+            return "broken" if self._has_entered_agent else "stale"
         if causes.is_conflict(error):
             return "conflict"
         if causes.is_full_table(error) and not self._has_left_agent:
             return "full table"
-        if cause == "disk" or (cause and not self.has_entered_agent):
+        if cause == "disk" or (cause and not self._has_entered_agent):
             return "outage"
         # A timeout in the agent's own statements is the agent's to handle.
         return "broken" if cause and self._has_left_agent else None
@@ -101,6 +118,9 @@ class Attempt:
         except BaseException as caught:
             error = caught
             self._was_broken = bool(self._connection and self._connection.is_broken(caught))
+            if isinstance(caught, causes.Unanswered):
+                self._earlier.unanswered_commits += self._has_entered_agent
+                self._earlier.unanswered_checks += not self._has_entered_agent
             raise
         finally:
             call.tx = None
@@ -133,7 +153,8 @@ class Attempt:
         if connection.is_in_callers_transaction:
             raise TransactionError(f"{self._what} is inside a transaction that someone else commits; {OWN_CONNECTION}")
         await connection.prepare()
-        connection.time_limit = self._transaction.reply_limit()
+        is_quick = 0 < self._earlier.unanswered_checks <= _QUICK_CHECKS
+        connection.time_limit = 1 if is_quick else self._transaction.reply_limit()
         if (key := id(connection.driver)) in in_use:
             raise TransactionError(f"{self._what} is being used by another agent; {OWN_CONNECTION}")
         in_use[key], self._connection = Use(self._call.task.run_id, self._external), connection
@@ -202,7 +223,8 @@ class Attempt:
 
     async def _enter(self, connection: Connection, body: Body) -> _core.Reply:
         self._call.check_live()
-        self.has_entered_agent = True
+        _have_worked.add(self._call.step)
+        self._has_entered_agent, connection.time_limit = True, self._transaction.reply_limit()
         self._call.tx = connection.raw
         try:
             with connection.refusing_commits():
@@ -245,10 +267,12 @@ class Attempt:
             if not (offer := await call.waiter.call(transaction.checkpoint, reply, missed)):
                 raise _MustRunAgain(f"run {call.task.run_id!r} changed during the transaction of {call.task.path!r}")
             statements, missed_query = offer
-            connection.time_limit = transaction.commit_limit(sum(map(len, statements)), self._unanswered)
+            connection.time_limit = transaction.commit_limit(
+                sum(map(len, statements)), self._earlier.unanswered_commits
+            )
             if others:
                 # A process that freezes from here on would hold the entry's number against everyone else.
-                idle_limit = transaction.commit_limit(max(map(len, statements)), self._unanswered)
+                idle_limit = transaction.commit_limit(max(map(len, statements)), self._earlier.unanswered_commits)
                 others += filter(None, [transaction.idle_limit_statement(idle_limit)])
             with self._expecting_mark(connection):
                 is_accepted = await execute(connection, statements, others)

@@ -11,12 +11,12 @@ from typing import Any
 from .. import _core
 from .._base.errors import TransactionError
 from .._base.log import log_exception
-from .._stores.transactions.causes import Unanswered
+from .._stores.transactions.causes import is_connection_limit
 from .call import Call
-from .transaction_attempt import OWN_CONNECTION, Attempt, Body
+from .transaction_attempt import OWN_CONNECTION, Attempt, Body, EarlierTries
 
 # How often an agent is run again, without spending an attempt, for each cause. An outage is limited by time instead.
-_REPEATS = {"conflict": 100, "broken": 10, "unreachable": 3, "full table": 20}
+_REPEATS = {"conflict": 100, "broken": 10, "stale": 200, "unreachable": 3, "full table": 20}
 _LONGEST_OUTAGE = 600
 
 
@@ -24,9 +24,9 @@ async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.
     external = call.external_transaction()
     transaction = _core.StepTransaction(external, call.task)
     repeats: Counter[str] = Counter()
-    pause, outage, unanswered = 0.005, 0.0, 0
+    pause, outage, earlier = 0.005, 0.0, EarlierTries()
     while True:
-        attempt, began = Attempt(call, external, transaction, factory, unanswered), time.monotonic()
+        attempt, began = Attempt(call, external, transaction, factory, earlier), time.monotonic()
         try:
             await attempt.run(body)
         except Exception as error:
@@ -41,9 +41,11 @@ async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.
             level = "DEBUG" if repeats[cause] else "WARNING"
             log_exception(f"the transaction of {call.label} was not committed, and is tried again", error, level)
             repeats[cause] += 1
-            unanswered += attempt.has_entered_agent and isinstance(error, Unanswered)
-            pause = min(pause * 2, transaction.reply_limit() if cause in ("outage", "full table") else 1)
-            await call.waiter.call(transaction.sleep, seconds := random.uniform(0, pause))
+            # The next connection from a pool may well be sound, so a stale one is no reason to wait longer.
+            longest = transaction.reply_limit() if cause in ("outage", "full table") else 1
+            pause = pause if cause == "stale" else min(pause * 2, longest)
+            seconds = random.uniform(0, pause)
+            await call.waiter.call(transaction.pause, seconds, is_connection_limit(error))
             outage += took + seconds if cause == "outage" else 0
             call.discard_writes()
         else:

@@ -131,8 +131,16 @@ impl Index for SqlStore {
         }
     }
 
-    async fn end_open_transactions(&self, nonce: Nonce) -> Result<()> {
-        self.evict_steps(nonce).await
+    async fn has_open_transactions(&self, run_id: &str) -> Result<bool> {
+        Ok(!self.ending_statements(run_id).await?.is_empty())
+    }
+
+    async fn end_open_transactions(&self, run_id: &str) -> Result<()> {
+        let mut outcome = Ok(());
+        for statement in self.ending_statements(run_id).await? {
+            outcome = outcome.and(self.session().read(statement, &[]).await.map(drop));
+        }
+        outcome
     }
 
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool> {

@@ -84,6 +84,11 @@ impl SqlStore {
         self.session().close().await;
     }
 
+    /// Closes the idle connections but one, to make room under the server's limit.
+    pub async fn shrink(&self) {
+        self.session().shrink().await;
+    }
+
     fn session(&self) -> &Session {
         &self.per_process().0
     }

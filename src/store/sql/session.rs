@@ -62,6 +62,10 @@ impl Session {
         self.renewers.close_idle().await;
     }
 
+    pub async fn shrink(&self) {
+        self.pool.shrink().await;
+    }
+
     pub async fn read(&self, sql: String, columns: &[Column]) -> Result<Output> {
         self.ready().await?;
         let mut lease = self.pool.lease().await;

@@ -14,6 +14,9 @@ use crate::{
     journal::Nonce,
 };
 
+/// MySQL has no shared named locks, so each open transaction of a run takes the first free one of this many.
+const MYSQL_RUN_LOCKS: u64 = 16;
+
 /// One attempt of a step, or of its undoing.
 pub struct StepTransaction {
     tables: Tables,
@@ -32,20 +35,30 @@ impl SqlStore {
         StepTransaction { tables: self.tables.clone(), nonce, owner, own_lock, run_lock }
     }
 
-    /// Ends the open transactions of a run's steps from the store's own connection, if its role may.
-    pub(super) async fn evict_steps(&self, nonce: Nonce) -> Result<()> {
-        let (session, lock) = (self.session(), lock_number(&nonce.0));
-        match self.dialect() {
-            Dialect::Sqlite => {}
-            Dialect::Postgres => drop(session.read(terminate_holders(lock), &[]).await?),
-            Dialect::MySql => {
-                let holder = session.read(format!("SELECT IS_USED_LOCK({})", mysql_name(lock)), &[Column::Int]).await?;
-                if holder.rows.first().and_then(|row| row.int(0)).is_some() {
-                    session.read(kill_holder(lock), &[]).await?;
-                }
-            }
+    /// Returns the statements that end the open transactions of a run's steps, or none if there are none.
+    pub(super) async fn ending_statements(&self, run_id: &str) -> Result<Vec<String>> {
+        let Tables { dialect, runs, .. } = &self.tables;
+        if *dialect == Dialect::Sqlite {
+            return Ok(Vec::new());
         }
-        Ok(())
+        let find = format!("SELECT nonce FROM {runs} WHERE id = {}", dialect.text(run_id));
+        let Some(mut run) = self.session().read(find, &[Column::Bytes]).await?.rows.pop() else {
+            return Ok(Vec::new());
+        };
+        let lock = lock_number(&run.take_bytes(0));
+        let (is_held, end): (Vec<_>, Vec<_>) = match dialect {
+            Dialect::MySql => {
+                mysql_run_locks(lock).map(|name| (format!("IS_USED_LOCK({name})"), kill_holder(&name))).unzip()
+            }
+            _ => (vec![format!("(SELECT MIN(pid) {})", holders(lock))], vec![terminate_holders(lock)]),
+        };
+        let held = self.session().read(format!("SELECT {}", is_held.join(", ")), &vec![Column::Int; end.len()]).await?;
+        Ok(end
+            .into_iter()
+            .enumerate()
+            .filter(|(index, _)| held.rows[0].int(*index).is_some())
+            .map(|(_, end)| end)
+            .collect())
     }
 }
 
@@ -64,17 +77,19 @@ impl StepTransaction {
             ]
             .join(", "),
             Dialect::MySql => {
-                let locks = self.mysql_locks().map(|name| if_owner(format!("GET_LOCK({name}, 0)")));
-                format!("{}, @@autocommit, @@wait_timeout, @@net_read_timeout", locks.collect::<Vec<_>>().join(", "))
+                let take = |name: String| format!("GET_LOCK({name}, 0)");
+                let take_first_free: String =
+                    self.shared_mysql_locks().map(|name| format!("WHEN {} THEN 1 ", take(name))).collect();
+                let locks =
+                    [take(mysql_name(*own_lock)), format!("CASE WHEN FALSE THEN 0 {take_first_free}END")].map(if_owner);
+                format!("{}, @@autocommit, @@wait_timeout, @@net_read_timeout", locks.join(", "))
             }
         };
         format!("SELECT owner = {owner}, {columns} FROM {runs} WHERE nonce = {}", dialect.bytes(&nonce.0))
     }
 
-    /// MySQL has no shared named locks, so there only the first of a run's open transactions gets the run's.
-    fn mysql_locks(&self) -> impl Iterator<Item = String> {
-        let run_lock = Some(self.run_lock).filter(|lock| *lock != self.own_lock);
-        [self.own_lock].into_iter().chain(run_lock).map(mysql_name)
+    fn shared_mysql_locks(&self) -> impl Iterator<Item = String> {
+        mysql_run_locks(self.run_lock).filter(|_| self.own_lock != self.run_lock)
     }
 
     /// Returns the statements that end the sessions which hold this attempt's lock, and then take it.
@@ -83,7 +98,7 @@ impl StepTransaction {
         match self.tables.dialect {
             Dialect::Sqlite => Vec::new(),
             Dialect::Postgres => vec![terminate_holders(lock), format!("SELECT pg_advisory_xact_lock({lock})")],
-            Dialect::MySql => vec![kill_holder(lock), format!("SELECT GET_LOCK({}, 1)", mysql_name(lock))],
+            Dialect::MySql => vec![kill_holder(&mysql_name(lock)), format!("SELECT GET_LOCK({}, 1)", mysql_name(lock))],
         }
     }
 
@@ -99,7 +114,11 @@ impl StepTransaction {
 
     /// Returns the statement that leaves a MySQL session as it was found. Its locks and settings outlast a transaction.
     pub fn restoring_statement(&self, wait_timeout: u64, net_read_timeout: u64) -> String {
-        let releases: Vec<_> = self.mysql_locks().map(|name| format!("RELEASE_LOCK({name})")).collect();
+        let releases: Vec<_> = [mysql_name(self.own_lock)]
+            .into_iter()
+            .chain(self.shared_mysql_locks())
+            .map(|name| format!("RELEASE_LOCK({name})"))
+            .collect();
         format!(
             "SET wait_timeout = {wait_timeout}, net_read_timeout = {net_read_timeout}, @perdure_released = CONCAT_WS(',', {})",
             releases.join(", ")
@@ -123,20 +142,27 @@ fn lock_number(key: &[u8]) -> u64 {
     xxh3_64(key) >> 1
 }
 
-fn terminate_holders(lock: u64) -> String {
+fn holders(lock: u64) -> String {
     format!(
-        "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND classid = {} AND objid = {} \
-         AND objsubid = 1 AND pid <> pg_backend_pid() \
-         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
+        "FROM pg_locks WHERE locktype = 'advisory' AND classid = {} AND objid = {} AND objsubid = 1 \
+         AND pid <> pg_backend_pid() AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
         lock >> 32,
         lock as u32
     )
 }
 
-fn kill_holder(lock: u64) -> String {
-    format!("KILL IS_USED_LOCK({})", mysql_name(lock))
+fn terminate_holders(lock: u64) -> String {
+    format!("SELECT pg_terminate_backend(pid) {}", holders(lock))
+}
+
+fn kill_holder(name: &str) -> String {
+    format!("KILL IS_USED_LOCK({name})")
 }
 
 fn mysql_name(lock: u64) -> String {
     format!("'perdure:{lock}'")
+}
+
+fn mysql_run_locks(run_lock: u64) -> impl Iterator<Item = String> {
+    (run_lock..run_lock + MYSQL_RUN_LOCKS).map(mysql_name)
 }
