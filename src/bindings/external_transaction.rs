@@ -49,8 +49,8 @@ impl ExternalTransaction {
         job.run(async move { retry(SHORT_RETRY_DEADLINE, || store.identity()).await });
     }
 
-    /// Starts a job that reads a run's entries through the store, for a caller that holds a step's transaction. Behind a
-    /// pooler the store may be waiting for that very connection, so the job soon ends with no entries instead.
+    /// Starts a job that reads a run's entries through the store, for a caller that holds a step's transaction. Behind
+    /// a pooler the store may be waiting for that very connection, so the job soon ends with no entries instead.
     fn load_if_quick(&self, job: &Job, run_id: String) {
         let store = self.store.clone();
         let load =

@@ -70,8 +70,8 @@ impl Request {
         (Self { store, exchange }, Box::pin(async move { answer.await.unwrap_or_else(dropped) }))
     }
 
-    /// Returns the flag that is set once a thread has claimed the request. Unlike a clone, it does not keep an abandoned
-    /// request from failing.
+    /// Returns the flag that is set once a thread has claimed the request. Unlike a clone, it does not keep an
+    /// abandoned request from failing.
     pub fn claim_flag(&self) -> Arc<AtomicBool> {
         self.exchange.is_claimed.clone()
     }

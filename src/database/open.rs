@@ -22,8 +22,8 @@ enum Purpose<'a> {
 }
 
 impl Connection {
-    /// A connection for the store whose tables begin with `prefix`. Unless the URL says otherwise, each host has at most
-    /// `limit` to accept it.
+    /// A connection for the store whose tables begin with `prefix`. Unless the URL says otherwise, each host has at
+    /// most `limit` to accept it.
     pub async fn open(address: &Address, prefix: &str, limit: Duration) -> Result<Self> {
         Self::open_for(address, Purpose::Store(prefix), limit.min(CONNECT_TIMEOUT)).await
     }

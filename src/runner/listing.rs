@@ -271,8 +271,8 @@ impl StoreClient {
         Ok(count)
     }
 
-    /// The unfinished runs of this workflow and version that resuming would refuse. An unreadable run that may be one of
-    /// them is among them.
+    /// The unfinished runs of this workflow and version that resuming would refuse. An unreadable run that may be one
+    /// of them is among them.
     pub async fn check(&self, plan: &Arc<Plan>, host: &dyn Host) -> Result<Vec<Changed>> {
         let statuses = vec![Status::Queued, Status::Running, Status::Waiting, Status::Compensating, Status::Failed];
         let mut pages =

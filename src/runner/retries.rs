@@ -29,7 +29,8 @@ pub async fn retry<T, F: Future<Output = Result<T>>>(
     retry_while(attempt, |error, next_try| error.is_transient() && next_try < retry_deadline).await
 }
 
-/// Retries `attempt` for as long as `may_retry` agrees. That gets the error, and the time from the first try to the next.
+/// Retries `attempt` for as long as `may_retry` agrees. That gets the error, and the time from the first try to the
+/// next.
 async fn retry_while<T, F: Future<Output = Result<T>>>(
     mut attempt: impl FnMut() -> F,
     mut may_retry: impl FnMut(&Error, Duration) -> bool,
@@ -47,7 +48,8 @@ async fn retry_while<T, F: Future<Output = Result<T>>>(
 /// How an owner retries. Giving up loses the results that it has not recorded.
 pub(super) struct OwnerRetries {
     pub run_id: Name,
-    /// How long it retries transient errors. Without a limit it retries permanent ones too, since someone may mend them.
+    /// How long it retries transient errors. Without a limit it retries permanent ones too, since someone may mend
+    /// them.
     pub limit: Option<Duration>,
     /// An owner with a limit waits only this long for room on a full disk.
     pub lease: Duration,

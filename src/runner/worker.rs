@@ -50,7 +50,8 @@ pub struct Worker {
     next_orphan_search: Instant,
     /// Ended leases are ignored until this time, so that live owners can renew theirs after an outage.
     leases_count_from: Instant,
-    /// The workflows that have `transaction=` steps, and how often each lost owner of theirs has been seen, by its token.
+    /// The workflows that have `transaction=` steps, and how often each lost owner of theirs has been seen, by its
+    /// token.
     transactional: Vec<WorkflowKey>,
     times_seen_lost: HashMap<u64, u8>,
     next_unblocking: Instant,
@@ -206,8 +207,8 @@ impl Worker {
         Ok(saw_any)
     }
 
-    /// Ends the open transactions of lost owners whose runs have to wait, once the loss has been seen twice in a row. The
-    /// runs that they wait for may be waiting for those transactions' rows.
+    /// Ends the open transactions of lost owners whose runs have to wait, once the loss has been seen twice in a row.
+    /// The runs that they wait for may be waiting for those transactions' rows.
     async fn end_lost_transactions(&mut self) -> Result<()> {
         let store = self.client.store.clone();
         let Some(index) =

@@ -98,7 +98,8 @@ pub trait Index: Send + Sync {
         Ok(false)
     }
 
-    /// Ends the sessions of those transactions, so that their rows are free again. The store's role may not be allowed to.
+    /// Ends the sessions of those transactions, so that their rows are free again. The store's role may not be allowed
+    /// to.
     async fn end_open_transactions(&self, _run_id: &str) -> Result<()> {
         Ok(())
     }

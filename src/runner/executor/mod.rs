@@ -197,7 +197,8 @@ impl RunExecutor {
         self.poll.spawn(async move { (start, store.load(&run_id, start).await) });
     }
 
-    /// An error is left for the next poll. If the owner has written meanwhile, it has seen all that the poll could show.
+    /// An error is left for the next poll. If the owner has written meanwhile, it has seen all that the poll could
+    /// show.
     fn take_poll(&mut self, start: u64, entries: Result<Vec<Bytes>>) -> Result<()> {
         match entries {
             Ok(entries) if entries.len() != 1 && start + 1 == self.saver.journal.len => {

@@ -65,8 +65,8 @@ impl Tables {
         format!("workflow = {} AND version {version}", self.dialect.text(&kind.workflow))
     }
 
-    /// Returns a query for each workflow and version that has a due run, with the time of its first. It jumps through the index from one kind to the
-    /// next, so its cost does not grow with the number of runs.
+    /// Returns a query for each workflow and version that has a due run, with the time of its first. It jumps through
+    /// the index from one kind to the next, so its cost does not grow with the number of runs.
     fn due_kinds_query(&self, now: &str) -> String {
         let Self { dialect, runs, prefix, .. } = self;
         if *dialect == Dialect::MySql {
@@ -138,7 +138,8 @@ impl SqlStore {
         Ok(candidates(&rows, &kinds).into_iter().map(|(run, _)| run).collect())
     }
 
-    /// Returns the `count` kinds whose first runs have been due longest. The `count` longest due runs are of these kinds.
+    /// Returns the `count` kinds whose first runs have been due longest. The `count` longest due runs are of these
+    /// kinds.
     async fn longest_due_kinds<'a>(
         &self,
         wanted: &'a [WorkflowKey],

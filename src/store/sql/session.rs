@@ -80,7 +80,8 @@ impl Session {
         self.transact(self.writer().await?, &statements).await
     }
 
-    /// Writes a renewal of leases. It waits for no other request of this process, except on SQLite for the one under way.
+    /// Writes a renewal of leases. It waits for no other request of this process, except on SQLite for the one under
+    /// way.
     ///
     /// It is sent once and has no deadline, so that it keeps its place in a pooler's queue. The caller bounds the wait.
     pub async fn write_renewal(&self, statements: Vec<String>) -> Result<Vec<u64>> {
