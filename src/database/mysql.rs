@@ -21,7 +21,7 @@ const CA_ONLY_DRIVERS: [&str; 3] = ["mysqldb", "mysqlconnector", "mariadbconnect
 #[derive(Clone)]
 pub struct MySql {
     pub options: MySqlConnectOptions,
-    pub timeout: Option<Duration>,
+    pub timeout: Duration,
     tls: Tls,
     pub shown: String,
 }

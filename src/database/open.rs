@@ -11,8 +11,7 @@ use super::{
 };
 use crate::{error::Result, sqlite::DirectConnection};
 
-/// The longest wait for a connection, unless the URL states one.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const SQLITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 enum Purpose<'a> {
@@ -22,28 +21,25 @@ enum Purpose<'a> {
 }
 
 impl Connection {
-    /// A connection for the store whose tables begin with `prefix`. Unless the URL says otherwise, each host has at
-    /// most `limit` to accept it.
-    pub async fn open(address: &Address, prefix: &str, limit: Duration) -> Result<Self> {
-        Self::open_for(address, Purpose::Store(prefix), limit.min(CONNECT_TIMEOUT)).await
+    /// A connection for the store whose tables begin with `prefix`.
+    pub async fn open(address: &Address, prefix: &str) -> Result<Self> {
+        Self::open_for(address, Purpose::Store(prefix)).await
     }
 
     /// A connection for the retriever, on which a query means what it means in the database's own client.
     pub async fn open_reader(address: &Address) -> Result<Self> {
-        Self::open_for(address, Purpose::Retriever, CONNECT_TIMEOUT).await
+        Self::open_for(address, Purpose::Retriever).await
     }
 
-    async fn open_for(address: &Address, purpose: Purpose<'_>, limit: Duration) -> Result<Self> {
+    async fn open_for(address: &Address, purpose: Purpose<'_>) -> Result<Self> {
         let opened = match (address, purpose) {
             (Address::Sqlite(file), Purpose::Store(prefix)) => {
-                within(CONNECT_TIMEOUT, store_file(file, prefix)).await.map(Self::Direct)
+                within(SQLITE_TIMEOUT, store_file(file, prefix)).await.map(Self::Direct)
             }
             (Address::Sqlite(file), Purpose::Retriever) => {
-                within(CONNECT_TIMEOUT, read_file(file)).await.map(Self::Sqlite)
+                within(SQLITE_TIMEOUT, read_file(file)).await.map(Self::Sqlite)
             }
-            (Address::Postgres(postgres), _) => {
-                Box::pin(choose_host(address, postgres, limit)).await.map(Self::Postgres)
-            }
+            (Address::Postgres(postgres), _) => Box::pin(choose_host(address, postgres)).await.map(Self::Postgres),
             (Address::MySql(mysql), Purpose::Store(_)) => {
                 let connect = async {
                     let mut connection = mysql.connect(mysql.options.clone()).await?;
@@ -54,13 +50,11 @@ impl Connection {
                     sqlx::raw_sql(settings).execute(&mut connection).await?;
                     Ok(Self::MySql(connection))
                 };
-                within(mysql.timeout.unwrap_or(limit), connect).await
+                within(mysql.timeout, connect).await
             }
             (Address::MySql(mysql), Purpose::Retriever) => {
                 let options = mysql.options.clone().pipes_as_concat(false).no_engine_substitution(false).timezone(None);
-                within(mysql.timeout.unwrap_or(limit), mysql.connect(options.statement_cache_capacity(1)))
-                    .await
-                    .map(Self::MySql)
+                within(mysql.timeout, mysql.connect(options.statement_cache_capacity(1))).await.map(Self::MySql)
             }
         };
         opened.map_err(|error| address.explain("cannot be opened", &error))
@@ -76,12 +70,12 @@ async fn within<T>(timeout: Duration, connect: impl Future<Output = sqlx::Result
 /// Looks for the wanted kind of server anew for each connection, which is what follows a failover.
 ///
 /// As in libpq, a host that is down is passed over, and a wrong password or a failed check ends the search.
-async fn choose_host(address: &Address, postgres: &Postgres, limit: Duration) -> sqlx::Result<PgConnection> {
+async fn choose_host(address: &Address, postgres: &Postgres) -> sqlx::Result<PgConnection> {
     let (hosts, mut failures) = (postgres.hosts(), Vec::new());
     for &role in postgres.roles {
         failures.clear();
         for host in &hosts {
-            let cause = match within(postgres.timeout.unwrap_or(limit), postgres.connect(host, role)).await {
+            let cause = match within(postgres.timeout, postgres.connect(host, role)).await {
                 Ok(Some(connection)) => return Ok(connection),
                 Ok(None) => "it is not the kind of server that target_session_attrs asks for".into(),
                 Err(error) if host.is_guessed || (hosts.len() > 1 && address.is_transient(&error)) => error.to_string(),

@@ -8,6 +8,8 @@ use std::{collections::HashMap, time::Duration};
 use super::url::invalid;
 use crate::error::Result;
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
 pub const BOOLEANS: &[(&str, bool)] = &[
     ("true", true),
     ("false", false),
@@ -146,13 +148,13 @@ impl Parameters {
         }
     }
 
-    /// Returns how long to wait for each host. Zero counts as not given, since no call of Perdure's waits for ever.
-    pub fn connect_timeout(&mut self) -> Result<Option<Duration>> {
+    /// Returns how long to wait for each host. Zero means the default, since no call of Perdure's waits for ever.
+    pub fn connect_timeout(&mut self) -> Result<Duration> {
         // JDBC's `connectTimeout` counts milliseconds.
         let given = self.take_filled(&["connect_timeout"]).filter(|given| given.name != "connectTimeout");
-        let Some(Parameter { name, value }) = given else { return Ok(None) };
+        let Some(Parameter { name, value }) = given else { return Ok(CONNECT_TIMEOUT) };
         let seconds: f64 = value.trim().parse().or_else(|_| invalid(format!("{name} must be a number of seconds")))?;
-        Ok(Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero()))
+        Ok(Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero()).unwrap_or(CONNECT_TIMEOUT))
     }
 
     /// Refuses what is left, if it may be about TLS. `known` lists the usual names.

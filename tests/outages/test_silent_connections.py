@@ -62,6 +62,12 @@ def test_a_silent_write_is_settled_and_its_step_runs_once(proxy, delivered, size
     assert (store.get(run.id).output, calls, len(store.load(run.id, 0))) == (value, [1], 2)
 
 
+def test_a_silent_attempt_to_connect_is_overtaken(proxy):
+    proxy.silence_at(b"")
+    assert in_background(SqlStore(proxy.url + "&connect_timeout=600", lease=1).runs).result(PATIENCE) == []
+    assert proxy.swallowed.is_set()
+
+
 def test_a_stuck_write_holds_up_no_other_run(proxy):
     store = SqlStore(proxy.url, lease=LONG_LEASE)
     workflow = Workflow("w", loop(lambda: 1, max_iterations=150), store=store)

@@ -76,7 +76,7 @@ pub struct Postgres {
     hosts: Vec<Host>,
     is_shuffled: bool,
     pub roles: &'static [Role],
-    pub timeout: Option<Duration>,
+    pub timeout: Duration,
     pub tls: Tls,
     /// The options that all hosts share.
     options: PgConnectOptions,

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::OnceCell;
 
 use super::{
@@ -178,12 +179,21 @@ impl Session {
         error.map_or(Ok(None), |error| Err(self.address.explain("failed", &error)))
     }
 
-    /// Opens a connection. If the server allows no more, the pools share those that they have.
+    /// Opens a connection. An attempt that gets no answer may be slow or lost, so further ones start beside it. If the
+    /// server allows no more connections, the pools share those that they have.
     async fn connect(&self) -> Result<Connection> {
-        let limit = Deadline::first(self.settings.lease.load(Relaxed)).for_bytes(0) * 2;
-        Connection::open(&self.address, &self.tables.prefix, limit)
-            .await
-            .or_else(|error| self.pool.take_idle().or_else(|| self.renewers.take_idle()).ok_or(error))
+        let interval = match self.tables.dialect {
+            Dialect::Sqlite => Duration::MAX,
+            _ => Deadline::first(self.settings.lease.load(Relaxed)).for_bytes(0) * 2,
+        };
+        let mut attempts = FuturesUnordered::new();
+        loop {
+            attempts.push(Connection::open(&self.address, &self.tables.prefix));
+            if let Ok(Some(opened)) = tokio::time::timeout(interval, attempts.next()).await {
+                return opened
+                    .or_else(|error| self.pool.take_idle().or_else(|| self.renewers.take_idle()).ok_or(error));
+            }
+        }
     }
 
     pub async fn ready(&self) -> Result<()> {
