@@ -94,6 +94,14 @@ fn the_promises_hold() {
     assert!(failures.is_empty(), "\n{}", failures.iter().map(describe).collect::<String>());
 }
 
+/// In these schedules, transactions that keep a pooler's one connection idle would starve another run.
+#[test]
+fn a_full_pooler_starves_no_run() {
+    for seed in [19262, 64385, 89870] {
+        assert_eq!(simulate(seed, false).violation, None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_gives_the_same_trace_twice() {
     for seed in setting("PERDURE_SEED").map_or(0..=14, |seed| seed..=seed) {

@@ -28,11 +28,15 @@ impl RunExecutor {
             if is_awaited && *is_store_stalled {
                 return Ok(false);
             }
+            let was_stalled = *is_store_stalled;
             let out_of_time = async {
                 while !(is_awaited || backlog.iter().any(is_from_open_transaction)) {
                     backlog.extend(inbox.recv().await);
                 }
-                tokio::time::sleep(STORE_WAIT).await;
+                // While the store stays stalled, each further wait would keep a pooler's connection idle for nothing.
+                if !was_stalled {
+                    tokio::time::sleep(STORE_WAIT).await;
+                }
             };
             let is_settled = saver.offered.is_empty();
             let request = async { if is_settled { saver.save().await } else { saver.settle().await } };
