@@ -14,6 +14,7 @@ pub struct Growth {
     earlier: Option<Arc<Growth>>,
     added: ListParts,
     count: u64,
+    size: usize,
 }
 
 impl Stored {
@@ -21,6 +22,14 @@ impl Stored {
         match self {
             Stored::Whole(blob) => blob.clone(),
             Stored::Grown(growth) => Blob::list(growth.count, growth.bodies()),
+        }
+    }
+
+    /// About how many bytes the value has. It is known without assembling them.
+    pub fn size(&self) -> usize {
+        match self {
+            Stored::Whole(blob) => blob.bytes().len(),
+            Stored::Grown(growth) => growth.size,
         }
     }
 
@@ -33,9 +42,9 @@ impl Stored {
 
     fn growth(&self) -> Option<Arc<Growth>> {
         match self {
-            Stored::Whole(blob) => {
-                blob.list_parts().map(|added| Arc::new(Growth { earlier: None, count: added.count, added }))
-            }
+            Stored::Whole(blob) => blob
+                .list_parts()
+                .map(|added| Arc::new(Growth { earlier: None, count: added.count, size: added.body.len(), added })),
             Stored::Grown(growth) => Some(growth.clone()),
         }
     }
@@ -48,7 +57,8 @@ impl Stored {
             None => None,
         };
         let count = added.count + earlier.as_ref().map_or(0, |growth| growth.count);
-        Some(Stored::Grown(Arc::new(Growth { earlier, added, count })))
+        let size = added.body.len() + earlier.as_ref().map_or(0, |growth| growth.size);
+        Some(Stored::Grown(Arc::new(Growth { earlier, added, count, size })))
     }
 
     /// The smallest change that turns this value into `new`.
