@@ -61,6 +61,10 @@ impl Branch {
             Change::Delete => None,
             Change::Keep => old.cloned(),
             Change::Append(more) | Change::Extend(more) => Some(grow(old, more)?),
+            Change::Patch(patch) => {
+                let mismatch = || Inconsistent(format!("its patch of {key:?} was made for another value"));
+                Some(old.and_then(|old| old.patch(patch)).ok_or_else(mismatch)?)
+            }
         };
         match change {
             Change::Append(more) if self.appended.contains_key(key) || !self.scope.has_changed(key) => {

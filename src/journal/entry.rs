@@ -2,7 +2,7 @@
 //!
 //! | Bytes | Field |
 //! |---|---|
-//! | 1 | format version |
+//! | 1 | format version: 2 if a write is a `Change::Patch`, else 1 |
 //! | 1 | flags: 1 if the rest after the nonce is encrypted |
 //! | 8 | XXH3 checksum of the flags, the entry's number and all that follows |
 //! | 16 | the run's nonce |
@@ -11,9 +11,9 @@
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Keyring, Millis, Record};
+use super::{Change, Keyring, Millis, Record};
 
-const FORMAT: u8 = 1;
+const NEWEST_FORMAT: u8 = 2;
 const SEALED: u8 = 1;
 const CHECKED_FROM: usize = 10;
 const HEADER: usize = 26;
@@ -50,22 +50,28 @@ fn checksum(flags: u8, seq: u64, checked: &[u8]) -> [u8; 8] {
 }
 
 /// What a sealed entry is bound to, so that it cannot be moved to another run or position.
-fn place(run_id: &str, nonce: Nonce, seq: u64) -> Vec<u8> {
-    [&[FORMAT][..], &nonce.0, &seq.to_be_bytes(), run_id.as_bytes()].concat()
+fn place(format: u8, run_id: &str, nonce: Nonce, seq: u64) -> Vec<u8> {
+    [&[format][..], &nonce.0, &seq.to_be_bytes(), run_id.as_bytes()].concat()
 }
 
 impl Entry {
+    /// The oldest format that can hold the entry, so that older releases read every run that they can.
+    fn format(&self) -> u8 {
+        let mut writes = self.records.iter().flat_map(Record::writes);
+        if writes.any(|write| matches!(write.change, Change::Patch(_))) { 2 } else { 1 }
+    }
+
     pub fn encode(&self, seq: u64) -> Bytes {
         self.seal(&Keyring::default(), "", seq)
     }
 
     /// Encodes the entry, and encrypts it if there are keys.
     pub fn seal(&self, keys: &Keyring, run_id: &str, seq: u64) -> Bytes {
-        let flags = if keys.is_empty() { 0 } else { SEALED };
-        let mut bytes = [&[FORMAT, flags][..], &[0; 8], &self.nonce.0].concat();
+        let (format, flags) = (self.format(), if keys.is_empty() { 0 } else { SEALED });
+        let mut bytes = [&[format, flags][..], &[0; 8], &self.nonce.0].concat();
         minicbor::encode((self.at, self.writer, &self.records), &mut bytes).expect("writing to memory cannot fail");
         if flags == SEALED {
-            let sealed = keys.seal(&place(run_id, self.nonce, seq), bytes.split_off(HEADER));
+            let sealed = keys.seal(&place(format, run_id, self.nonce, seq), bytes.split_off(HEADER));
             bytes.extend(sealed);
         }
         let sum = checksum(flags, seq, &bytes[CHECKED_FROM..]);
@@ -91,15 +97,16 @@ impl Entry {
         if header[2..CHECKED_FROM] != checksum(header[1], seq, &bytes[CHECKED_FROM..]) {
             return Err(Unreadable::Damaged("its checksum does not match".into()));
         }
-        if header[0] != FORMAT || header[1] > SEALED {
-            return Err(Unreadable::NewerFormat(header[0]));
+        let format = header[0];
+        if !(1..=NEWEST_FORMAT).contains(&format) || header[1] > SEALED {
+            return Err(Unreadable::NewerFormat(format));
         }
         let nonce = Nonce(header[CHECKED_FROM..].try_into().expect("the header ends with the nonce"));
         // The entry is authenticated before its nonce is compared, or one moved from another run would be skipped
         // silently.
         let opened;
         if header[1] == SEALED {
-            opened = keys.open(&place(run_id, nonce, seq), body)?;
+            opened = keys.open(&place(format, run_id, nonce, seq), body)?;
             body = &opened;
         } else if !keys.is_empty() {
             return Err(Unreadable::Plain);
@@ -108,7 +115,7 @@ impl Entry {
             return Ok(None);
         }
         let (at, writer, records) = minicbor::decode(body).map_err(|error| match error.is_unknown_variant() {
-            true => Unreadable::NewerFormat(FORMAT),
+            true => Unreadable::NewerFormat(format),
             false => Unreadable::Damaged(error.to_string()),
         })?;
         Ok(Some(Self { nonce, at, writer, records }))
@@ -132,6 +139,7 @@ impl Entry {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{journal::Write, value::Patch};
 
     fn entry() -> Entry {
         Entry { nonce: Nonce([7; 16]), at: 1, writer: 2, records: vec![Record::Heartbeat, Record::Cancelled] }
@@ -140,6 +148,18 @@ mod tests {
     #[test]
     fn round_trips() {
         assert_eq!(Entry::decode(&entry().encode(3), 3, None), Ok(Some(entry())));
+    }
+
+    #[test]
+    fn only_an_entry_with_a_patch_has_format_2() {
+        let patch = Patch::between(&[1; 3000], &[1; 3001]).unwrap();
+        for (change, format) in [(Change::Keep, 1), (Change::Patch(patch.into()), 2)] {
+            let writes = vec![Write { key: "k".into(), change }];
+            let done = Record::Done { step: "s".into(), lane: None, writes, result: None, undoable: false };
+            let entry = Entry { records: vec![Record::Heartbeat, done], ..entry() };
+            let bytes = entry.encode(3);
+            assert_eq!((bytes[0], Entry::decode(&bytes, 3, None)), (format, Ok(Some(entry))));
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::Name;
-use crate::value::Blob;
+use crate::value::{Blob, Patch};
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = i64;
@@ -78,6 +78,18 @@ pub enum Record {
     /// Marks the end of the records that a fork has inherited from the run `origin`.
     #[n(27)] Branched { #[n(0)] origin: Name, #[n(1)] lane: Option<Lane>, #[n(2)] writes: Vec<Write>, #[n(3)] answers: Vec<Carried> },
     #[n(26)] Used { #[n(0)] step: Name, #[n(1)] model: String, #[n(2)] tokens: Tokens },
+}
+
+impl Record {
+    pub fn writes(&self) -> &[Write] {
+        match self {
+            Record::Done { writes, .. }
+            | Record::Asked { writes, .. }
+            | Record::Planned { writes, .. }
+            | Record::Branched { writes, .. } => writes,
+            _ => &[],
+        }
+    }
 }
 
 /// A conversation's memory is a journal of events under this workflow name, which no real workflow can have.
@@ -219,6 +231,8 @@ pub enum Change {
     #[n(3)] Extend(#[n(0)] Blob),
     /// A `Set` to the value that the key already had.
     #[n(4)] Keep,
+    /// A `Set` to a value built from parts of the old one. It needs format 2.
+    #[n(5)] Patch(#[n(0)] Box<Patch>),
 }
 
 /// A value, or the key that holds it, so that it is not stored twice.

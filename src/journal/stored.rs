@@ -1,13 +1,14 @@
 use std::sync::Arc;
 
 use super::Change;
-use crate::value::{Blob, ListParts};
+use crate::value::{Base, Blob, ListParts, Patch, Patched};
 
-/// A value in a scope. A list that grew shares its older items with every earlier version.
+/// A value in a scope. A list that grew, and a value that was patched, share bytes with their earlier versions.
 #[derive(Clone, Debug)]
 pub enum Stored {
     Whole(Blob),
     Grown(Arc<Growth>),
+    Patched(Arc<Patched>),
 }
 
 pub struct Growth {
@@ -22,6 +23,7 @@ impl Stored {
         match self {
             Stored::Whole(blob) => blob.clone(),
             Stored::Grown(growth) => Blob::list(growth.count, growth.bodies()),
+            Stored::Patched(patched) => patched.blob(),
         }
     }
 
@@ -30,6 +32,7 @@ impl Stored {
         match self {
             Stored::Whole(blob) => blob.bytes().len(),
             Stored::Grown(growth) => growth.size,
+            Stored::Patched(patched) => patched.size(),
         }
     }
 
@@ -37,22 +40,23 @@ impl Stored {
         match self {
             Stored::Whole(blob) => blob.list_parts().is_some(),
             Stored::Grown(_) => true,
+            Stored::Patched(patched) => patched.is_list(),
         }
     }
 
     fn growth(&self) -> Option<Arc<Growth>> {
-        match self {
-            Stored::Whole(blob) => blob
-                .list_parts()
-                .map(|added| Arc::new(Growth { earlier: None, count: added.count, size: added.body.len(), added })),
-            Stored::Grown(growth) => Some(growth.clone()),
+        if let Stored::Grown(growth) = self {
+            return Some(growth.clone());
         }
+        let added = self.blob().list_parts()?;
+        Some(Arc::new(Growth { earlier: None, count: added.count, size: added.body.len(), added }))
     }
 
     /// Returns `list` with the items of `more` after it, or `None` unless both are lists.
     pub fn grow(list: Option<&Stored>, more: &Blob) -> Option<Stored> {
         let added = more.list_parts()?;
         let earlier = match list {
+            Some(Stored::Patched(list)) => return list.append(added).map(Stored::compacted),
             Some(list) => Some(list.growth()?),
             None => None,
         };
@@ -61,12 +65,30 @@ impl Stored {
         Some(Stored::Grown(Arc::new(Growth { earlier, added, count, size })))
     }
 
-    /// The smallest change that turns this value into `new`.
+    /// Returns the patched value, or `None` if the patch was made for other bytes.
+    pub fn patch(&self, patch: &Patch) -> Option<Stored> {
+        let base = match self {
+            Stored::Patched(patched) => Base::Patched(patched.clone()),
+            other => Base::Whole(other.blob()),
+        };
+        Patched::new(base, patch).map(Stored::compacted)
+    }
+
+    fn compacted(patched: Patched) -> Stored {
+        if patched.is_wasteful() { Stored::Whole(patched.blob()) } else { Stored::Patched(Arc::new(patched)) }
+    }
+
+    /// A small change that turns this value into `new`.
     pub fn change_to(&self, new: Blob) -> Change {
-        if matches!(self, Stored::Whole(old) if *old == new) {
-            return Change::Keep;
+        match self {
+            Stored::Patched(patched) => return Stored::Whole(patched.blob()).change_to(new),
+            Stored::Whole(old) if *old == new => return Change::Keep,
+            _ => {}
         }
-        self.new_items(&new).map_or(Change::Set(new), Change::Extend)
+        if let Some(items) = self.new_items(&new) {
+            return Change::Extend(items);
+        }
+        Patch::between(self.blob().bytes(), new.bytes()).map_or(Change::Set(new), |patch| Change::Patch(patch.into()))
     }
 
     /// Returns the items that `new` adds to this list, if it only adds. Items delimit themselves, so a prefix of the
@@ -102,6 +124,9 @@ impl std::fmt::Debug for Growth {
         write!(formatter, "a list of {}", self.count)
     }
 }
+
+#[cfg(test)]
+mod patch_tests;
 
 #[cfg(test)]
 mod tests {

@@ -22,6 +22,8 @@ pub const UNUSABLE: i64 = 0;
 pub enum Datum {
     None,
     Int(i64),
+    /// The hash of some bytes.
+    Bytes(u64),
     List(Vec<Datum>),
     Failed,
 }
@@ -34,6 +36,7 @@ impl Datum {
             match value {
                 Value::None => Datum::None,
                 Value::Int(number) => Datum::Int(number),
+                Value::Bytes(bytes) => Datum::Bytes(xxh3_64(&bytes)),
                 Value::List(items) | Value::Tuple(items) => Datum::List(items.into_iter().map(convert).collect()),
                 Value::Extension(extension) if extension.kind == "failed" => Datum::Failed,
                 other => panic!("nothing wrote {other:?}"),
@@ -49,6 +52,23 @@ impl Datum {
 
 pub fn int(number: i64) -> Blob {
     Value::Int(number).encode()
+}
+
+/// Returns a value that is large enough to be patched: two lists with bytes between them.
+pub fn document() -> Blob {
+    let filler = (0..550_u32).flat_map(u32::to_be_bytes).collect();
+    Value::Tuple(vec![Value::List(Vec::new()), Value::Bytes(filler), Value::List(Vec::new())]).encode()
+}
+
+/// Returns the document with this number added to both of its lists.
+pub fn edit(document: &Blob, number: i64) -> Blob {
+    let Ok(Value::Tuple(mut parts)) = document.decode() else { panic!("{document:?} is no document") };
+    for part in &mut parts {
+        if let Value::List(items) = part {
+            items.push(Value::Int(number));
+        }
+    }
+    Value::Tuple(parts).encode()
 }
 
 pub fn read(scope: &Scope) -> Data {

@@ -12,14 +12,14 @@ use bytes::Bytes;
 use fastrand::Rng;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{schedule::simulate, world::RUN_IDS};
+use super::{code, schedule::simulate, world::RUN_IDS};
 use crate::{
     database::Dialect,
     journal::{Entry, Stored},
     retriever::extract,
     runner::StoreClient,
     store::MemoryStore,
-    value::{Blob, Value},
+    value::{Blob, Patch, Value},
     world::RealWorld,
 };
 
@@ -176,6 +176,27 @@ fn any_bytes_as_a_value() {
         Blob::new(bytes)
     });
     survives(inputs, read_value);
+}
+
+#[test]
+fn damaged_patches() {
+    let mut rng = Rng::with_seed(6);
+    let versions: Vec<_> =
+        std::iter::successors(Some(code::document()), |old| Some(code::edit(old, 7))).take(5).collect();
+    let patch = |pair: &[Blob]| minicbor::to_vec(Patch::between(pair[0].bytes(), pair[1].bytes()).unwrap()).unwrap();
+    let patches: Vec<_> = versions.windows(2).map(patch).collect();
+    let inputs = (0..5_000).map(|_| {
+        let mut damaged = patches.clone();
+        mutate(&mut rng.fork(), &mut damaged[rng.usize(..patches.len())]);
+        (versions[0].clone(), damaged)
+    });
+    survives(inputs, |(base, patches)| {
+        patches.iter().try_fold(Stored::Whole(base), |old, bytes| {
+            let new = old.patch(&minicbor::decode(bytes).ok()?)?;
+            assert!(new.blob().bytes().len() == new.size() && new.size() <= old.size() + bytes.len());
+            Some(new)
+        });
+    });
 }
 
 fn find_sql(reply: String) {

@@ -212,7 +212,12 @@ impl Process {
                 let number = code::result(digest, answer.map(Datum::of).as_ref());
                 let result = int(number);
                 let change = Change::Append(Blob::list_of(std::slice::from_ref(&result)));
-                let writes = step.body.appends.then(|| Write { key: LOG.into(), change }).into_iter().collect();
+                let edit = step.body.edits.as_deref().map(|key| {
+                    let document = call.scope.get(key).expect("documents are inputs").blob();
+                    Write { key: key.into(), change: Change::Set(code::edit(&document, number)) }
+                });
+                let append = step.body.appends.then(|| Write { key: LOG.into(), change });
+                let writes = append.into_iter().chain(edit).collect();
                 if round < step.body.rounds {
                     let picks = code::picks(step, number).map(|(child, argument)| (child, argument.map(int))).collect();
                     ("round", Reply::Planned { memo: result, picks, writes })

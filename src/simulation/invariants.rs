@@ -69,6 +69,13 @@ impl InvariantChecker {
     pub fn observe(&mut self, entry: &Entry, seq: u64) -> Result<(), String> {
         for record in &entry.records {
             self.check_writer(record, entry.writer)?;
+            if record.writes().iter().any(|write| matches!(write.change, Change::Patch(_))) {
+                self.covered.insert(match record {
+                    Record::Planned { .. } => "patch in a round",
+                    Record::Done { lane: Some(_), .. } => "patch in a lane",
+                    _ => "patch",
+                });
+            }
             if let Some(fact) = self.note(record, entry.at)?
                 && let Some(first) = self.facts.insert(fact.clone(), seq)
             {

@@ -26,6 +26,8 @@ pub struct Body {
     /// This many attempts fail first.
     pub failures: u32,
     pub appends: bool,
+    /// The key of a large value that it changes a little, which is stored as a patch.
+    pub edits: Option<String>,
     pub notes: bool,
     pub asks: bool,
     /// How many rounds a planner decides on before it gives its result.
@@ -44,6 +46,8 @@ struct Place {
     collected: bool,
     /// Whether the program has more forks and transactions than usual.
     is_contended: bool,
+    /// Whether the steps that append also edit a large value.
+    has_documents: bool,
 }
 
 fn shared_key(rng: &mut Rng) -> String {
@@ -122,9 +126,9 @@ fn composite(rng: &mut Rng, place: &Place) -> Behaviour {
 }
 
 impl Program {
-    pub fn random(rng: &mut Rng, name: &str, is_contended: bool) -> Self {
+    pub fn random(rng: &mut Rng, name: &str, is_contended: bool, has_documents: bool) -> Self {
         let mut program = Self(Vec::new());
-        program.add(rng, Place { is_contended, ..Place::default() }, None);
+        program.add(rng, Place { is_contended, has_documents, ..Place::default() }, None);
         program.0[0].spec.name = Some(name.into());
         program
     }
@@ -135,7 +139,7 @@ impl Program {
 
     fn add(&mut self, rng: &mut Rng, mut place: Place, arm: Option<&str>) {
         let index = self.0.len();
-        let (behaviour, body) = match rng.u8(..10) {
+        let (behaviour, mut body) = match rng.u8(..10) {
             _ if index == 0 => {
                 (Behaviour::Workflow { version: None, compensate_on_failure: rng.bool() }, Body::default())
             }
@@ -152,6 +156,9 @@ impl Program {
                 (Behaviour::Agent(policy), body)
             }
         };
+        if place.has_documents && body.appends {
+            body.edits = Some(if place.in_parallel { format!("document{index}") } else { "document".into() });
+        }
         let name = format!("n{index}");
         let path = format!("{}{name}", place.prefix);
         let key = if place.in_parallel || rng.bool() { format!("out{index}") } else { shared_key(rng) };

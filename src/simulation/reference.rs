@@ -65,6 +65,12 @@ impl Branch {
         }
     }
 
+    fn edit(&mut self, key: &str, number: i64) {
+        let [first, filler, last] = self.scope[key].items() else { panic!("{key} is no document") };
+        let longer = |list: &Datum| Datum::List([list.items(), &[Datum::Int(number)]].concat());
+        self.scope.insert(key.into(), Datum::List(vec![longer(first), filler.clone(), longer(last)]));
+    }
+
     fn fork(&self) -> Self {
         Self { scope: self.scope.clone(), ..Self::default() }
     }
@@ -207,6 +213,7 @@ impl<'a> Reference<'a> {
         if step.body.appends {
             branch.append(&[Datum::Int(result)]);
         }
+        step.body.edits.iter().for_each(|key| branch.edit(key, result));
         Ok(Some(result))
     }
 

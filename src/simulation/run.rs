@@ -6,7 +6,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{database::StoredRun, invariants::InvariantChecker, program::Program, progress::ProgressChecker};
+use super::{code, database::StoredRun, invariants::InvariantChecker, program::Program, progress::ProgressChecker};
 use crate::{
     engine::Plan,
     journal::{Millis, Name},
@@ -30,15 +30,18 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn random(rng: &mut Rng, id: &str, is_contended: bool) -> Self {
-        let program = Program::random(rng, id, is_contended);
+    pub fn random(rng: &mut Rng, id: &str, is_contended: bool, has_documents: bool) -> Self {
+        let program = Program::random(rng, id, is_contended, has_documents);
         let mut items = || (0..rng.i64(0..4)).map(Value::Int).collect();
         let (list, tuple) = (Value::List(items()), Value::Tuple(items()));
+        let mut inputs = vec![("list".into(), list.encode()), ("tuple".into(), tuple.encode())];
+        let documents: BTreeSet<_> = program.0.iter().filter_map(|step| step.body.edits.as_deref()).collect();
+        inputs.extend(documents.into_iter().map(|key| (key.into(), code::document())));
         Self {
             id: id.into(),
             plan: Arc::new(program.plan()),
             program,
-            inputs: vec![("list".into(), list.encode()), ("tuple".into(), tuple.encode())],
+            inputs,
             stored: Mutex::default(),
             checker: Mutex::default(),
             progress: Mutex::default(),

@@ -54,9 +54,11 @@ impl Sim {
         let mut rng = Rng::with_seed(seed);
         let has_index = rng.u8(..4) > 0;
         let pool_size = (has_index && rng.bool()).then(|| [1, 1, 2, 3][rng.usize(..4)]);
+        // Large values slow a schedule down, so only some have them.
+        let has_documents = seed.is_multiple_of(3);
         let ids = &RUN_IDS[..[1, 1, 1, 2, 3][rng.usize(..5)]];
         Self {
-            runs: ids.iter().map(|id| Run::random(&mut rng, id, pool_size.is_some())).collect(),
+            runs: ids.iter().map(|id| Run::random(&mut rng, id, pool_size.is_some(), has_documents)).collect(),
             has_index,
             fault_rate: [0, 5, 15, 35][rng.usize(..4)],
             faults_end: EPOCH + rng.i64(2_000..20_000),

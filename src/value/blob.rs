@@ -12,6 +12,19 @@ pub struct ListParts {
     pub body: Bytes,
 }
 
+/// The most bytes that a list's header has.
+pub(super) const LIST_HEADER_BYTES: usize = 9;
+
+/// Returns the count and the position of the first item, if a value of `size` bytes that begins so is a plain list.
+pub(super) fn list_header(beginning: &[u8], size: usize) -> Option<(u64, usize)> {
+    let mut decoder = Decoder::new(beginning);
+    if decoder.datatype().ok()? != Type::Array {
+        return None;
+    }
+    let count = decoder.array().ok()??;
+    (count <= (size - decoder.position()) as u64).then_some((count, decoder.position()))
+}
+
 impl Blob {
     pub fn new(bytes: impl Into<Bytes>) -> Self {
         Self(bytes.into())
@@ -36,13 +49,7 @@ impl Blob {
 
     /// Splits a plain list into its count and body, or returns `None` for any other value.
     pub fn list_parts(&self) -> Option<ListParts> {
-        let mut decoder = Decoder::new(&self.0);
-        if decoder.datatype().ok()? != Type::Array {
-            return None;
-        }
-        let count = decoder.array().ok()??;
-        let body = self.0.slice(decoder.position()..);
-        (count <= body.len() as u64).then_some(ListParts { count, body })
+        list_header(&self.0, self.0.len()).map(|(count, body)| ListParts { count, body: self.0.slice(body..) })
     }
 
     /// The items of a plain list, sharing its bytes.

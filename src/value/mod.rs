@@ -3,6 +3,9 @@
 mod blob;
 mod canonical;
 mod json;
+mod matching;
+mod patch;
+mod patched;
 mod token;
 mod tree;
 
@@ -10,5 +13,7 @@ mod tree;
 mod tests;
 
 pub use blob::{Blob, ListParts};
+pub use patch::Patch;
+pub use patched::{Base, Patched};
 pub use token::{Collection, MAX_NESTING, Reader, Token, ValueError, Writer};
 pub use tree::{Extension, Text, Value};

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from formats import flows, llm_flows
+from formats import flows, llm_flows, patch_flows
 from perdure import SqlStore
 from perdure.testing import ScriptedModel
 
@@ -66,3 +66,17 @@ def test_encrypted_tool_loops_conversations_and_forks_go_on(tmp_path):
         ["Hi", "Hello.", "I paid twice", "Done.", "Thanks"],
         ["Good day"],
     ]
+
+
+@pytest.mark.parametrize(("name", "keys"), [("format-2.sqlite", None), ("format-2-encrypted.sqlite", llm_flows.KEYS)])
+def test_patched_values_read_as_they_were_written_and_go_on(tmp_path, name, keys):
+    versions = [patch_flows.inputs()["notes"]]
+    for n in range(patch_flows.EDITS + 1):
+        versions.append(patch_flows.edited(versions[-1], n))
+    with SqlStore(shutil.copy(Path(__file__).with_name(name), tmp_path), encryption_keys=keys) as store:
+        assert {entry[0] for entry in store.load("waiting", 0)} == {1, 2}
+        assert [record.result for record in store.get("waiting").history[:-1]] == versions[1:-1]
+        for run_id in ("waiting", "fork"):
+            workflow = patch_flows.build(store)
+            workflow.resume(run_id).pending[0].complete(True)
+            assert workflow.resume(run_id).output == versions[-1]

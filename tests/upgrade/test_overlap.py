@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from perdure import SqlStore, Workflow
+from perdure import SqlStore, Workflow, agent, human
 from upgrade.interpreters import output_of
 
 ANSWER_ONE = """
@@ -12,6 +12,18 @@ from perdure import SqlStore
 store = SqlStore(sys.argv[1])
 store.pending()[-1].complete("old")
 print(json.dumps([run.id for run in store.runs()]))
+"""
+
+ANSWER_ALL = """
+import json, sys
+from perdure import SqlStore, StoreError
+store, outcomes = SqlStore(sys.argv[1]), {}
+for run_id in ("patched", "plain"):
+    try:
+        store.complete(run_id, "ok", "old")
+    except StoreError as error:
+        outcomes[run_id] = str(error)
+print(json.dumps(outcomes))
 """
 
 
@@ -32,3 +44,17 @@ def test_a_release_answers_one_of_several_open_questions(release, tmp_path):
         (question,) = store.pending()
         question.complete("new")
         assert workflow.resume("r").output == ["new", "old"]
+
+
+def test_a_release_refuses_only_the_runs_that_hold_a_patch(release, tmp_path):
+    with SqlStore(tmp_path / "runs.db") as store:
+        grow = agent(lambda text: text + "!", output_key="text")
+        workflow = Workflow("w", grow, human("ok", prompt="?"), store=store)
+        workflow.run({"text": "long" * 1000}, run_id="patched")
+        workflow.run({"text": "short"}, run_id="plain")
+        before = store.load("patched", 0)
+        refusals = output_of(release.python, "-c", ANSWER_ALL, tmp_path / "runs.db")
+        assert list(refusals) == ["patched"] and "format 2, from a newer Perdure" in refusals["patched"]
+        assert store.load("patched", 0) == before
+        store.complete("patched", "ok", "new")
+        assert [workflow.resume(run_id).output for run_id in ("patched", "plain")] == ["new", "old"]
