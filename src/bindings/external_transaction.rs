@@ -3,21 +3,33 @@
 use std::{path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
-use pyo3::{IntoPyObjectExt, prelude::*, pybacked::PyBackedBytes, types::PyBytes};
+use pyo3::{prelude::*, pybacked::PyBackedBytes};
 
 use super::{action::PyAction, job::Job, snapshot::Snapshot};
 use crate::{
     database::Cause,
     error::Result,
-    journal::check_text,
-    runner::{SHORT_RETRY_DEADLINE, STORE_WAIT, StoreClient, retry},
-    store::{Store, sql::SqlStore},
+    journal::{Detail, Nonce, Position, check_text},
+    runner::{Journal, Proposal, SHORT_RETRY_DEADLINE, STORE_WAIT, StoreClient, retry},
+    store::sql::SqlStore,
 };
 
 #[pyclass(frozen, name = "ExternalTransaction", module = "perdure._core")]
 pub struct ExternalTransaction {
     pub client: StoreClient,
     pub store: Arc<SqlStore>,
+}
+
+#[pyclass(frozen, name = "Journal", module = "perdure._core")]
+pub struct PyJournal(Journal);
+
+#[pymethods]
+impl PyJournal {
+    /// How many entries it has.
+    #[getter]
+    fn length(&self) -> u64 {
+        self.0.len
+    }
 }
 
 #[pymethods]
@@ -49,15 +61,28 @@ impl ExternalTransaction {
         job.run(async move { retry(SHORT_RETRY_DEADLINE, || store.identity()).await });
     }
 
-    /// Starts a job that reads a run's entries through the store, for a caller that holds a step's transaction. Behind
-    /// a pooler the store may be waiting for that very connection, so the job soon ends with no entries instead.
-    fn load_if_quick(&self, job: &Job, run_id: String) {
-        let store = self.store.clone();
-        let load =
-            async move { Ok(tokio::time::timeout(STORE_WAIT, store.load(&run_id, 0)).await.ok().and_then(Result::ok)) };
-        job.start(load, |py, entries| {
-            entries.iter().flatten().map(|entry| PyBytes::new(py, entry)).collect::<Vec<_>>().into_py_any(py)
+    /// Starts a job that reads a run through the store. With `is_hurried`, the caller holds a step's transaction. Behind
+    /// a pooler the store may be waiting for that very connection, so the job soon ends with nothing instead.
+    fn read(&self, job: &Job, run_id: String, is_whole: bool, is_hurried: bool) {
+        let client = self.client.clone();
+        job.run(async move {
+            let read = client.read(&run_id, if is_whole { Detail::Whole } else { Detail::Overview });
+            let journal = match is_hurried {
+                true => tokio::time::timeout(STORE_WAIT, read).await.ok().and_then(Result::ok).flatten(),
+                false => read.await?,
+            };
+            Ok(journal.map(PyJournal))
         });
+    }
+
+    fn snapshot_query(&self, run_id: &str) -> Result<String> {
+        check_text("a run's id", run_id).map(|()| self.store.snapshot_query(run_id))
+    }
+
+    /// Returns the journal in a snapshot that ends with the entry `seq`, unless the snapshot cannot be read.
+    fn open_snapshot(&self, run_id: &str, nonce: [u8; 16], seq: u64, stamp: i64, body: &[u8]) -> Option<PyJournal> {
+        let position = Position { nonce: Nonce(nonce), len: seq + 1, stamp };
+        Journal::from_snapshot(body, run_id, position, &self.client.keys).map(PyJournal)
     }
 
     fn version_queries(&self) -> (String, String) {
@@ -72,13 +97,24 @@ impl ExternalTransaction {
         check_text("a run's id", run_id).map(|()| self.store.entries_query(run_id, start))
     }
 
-    /// Returns the run as it would be after the action, and the statements that record the action.
-    fn act(&self, run_id: &str, action: &PyAction, entries: Vec<PyBackedBytes>) -> Result<(Snapshot, Vec<String>)> {
+    /// Returns the run as it would be after the action, and the statements that record the action. The `entries` follow
+    /// `base`. It returns `None` if that is trimmed, and the whole journal is needed.
+    fn act(
+        &self,
+        run_id: &str,
+        action: &PyAction,
+        base: Option<&PyJournal>,
+        entries: Vec<PyBackedBytes>,
+    ) -> Result<Option<(Snapshot, Vec<String>)>> {
         let entries: Vec<_> = entries.iter().map(|entry| Bytes::copy_from_slice(entry)).collect();
-        let (journal, proposal) =
-            self.client.propose(&run_id.into(), &action.0, self.client.fold(run_id, &entries)?)?;
-        let statements =
-            proposal.as_ref().map(|proposal| self.store.external_transaction_statements(&proposal.append, 0));
-        Ok((Snapshot(StoreClient::state_after(journal, proposal)), statements.unwrap_or_default()))
+        let found = match self.client.fold_onto(run_id, base.map(|base| base.0.clone()), &entries) {
+            Err(_) if base.is_some_and(|base| base.0.state.detail < Detail::Whole) => return Ok(None),
+            found => found?,
+        };
+        let Proposal::Ready(journal, append) = self.client.propose(&run_id.into(), &action.0, found)? else {
+            return Ok(None);
+        };
+        let statements = append.map(|append| self.store.external_transaction_statements(&append, 0));
+        Ok(Some((Snapshot(journal.state), statements.unwrap_or_default())))
     }
 }

@@ -37,7 +37,7 @@ impl From<LifecycleEvent<'_>> for OwnedLifecycleEvent {
     fn from(event: LifecycleEvent) -> Self {
         match event {
             LifecycleEvent::Began => OwnedLifecycleEvent::Began,
-            LifecycleEvent::History(events) => OwnedLifecycleEvent::History(events.into()),
+            LifecycleEvent::History(events) => OwnedLifecycleEvent::History(events),
             LifecycleEvent::Progress(progress) => OwnedLifecycleEvent::Progress(progress),
             LifecycleEvent::Ended(state) => OwnedLifecycleEvent::Ended(Box::new(state.clone())),
         }

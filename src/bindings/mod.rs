@@ -38,6 +38,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<store_client::PyStoreClient>()?;
     module.add_class::<action::PyAction>()?;
     module.add_class::<external_transaction::ExternalTransaction>()?;
+    module.add_class::<external_transaction::PyJournal>()?;
     module.add_class::<step_transaction::PyStepTransaction>()?;
     module.add_class::<step_transaction::WriteLock>()?;
     module.add_class::<socket_deadline::SocketDeadline>()?;

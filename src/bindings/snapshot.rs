@@ -10,7 +10,8 @@ use pyo3::{
 use super::value::PyBlob;
 use crate::{
     journal::{
-        Asked, Checkpoint, HistoryEvent, HistoryEventKind, Kind, Millis, Name, Nonce, Scope, Start, State, Stored,
+        Asked, Checkpoint, Detail, HistoryEvent, HistoryEventKind, Kind, Millis, Name, Nonce, PassedSteps, Scope,
+        Start, State, Stored,
     },
     world::{RealWorld, World},
 };
@@ -156,12 +157,32 @@ impl Snapshot {
     }
 
     fn outline<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Ok(pythonize::pythonize(py, &self.0.outline)?)
+        Ok(pythonize::pythonize(py, &*self.0.outline)?)
     }
 
-    /// The events of this name that no step has used.
-    fn events(&self, name: &str) -> Vec<PyBlob> {
-        self.0.events.unused(name).cloned().map(PyBlob).collect()
+    /// Whether `scope`, `output` and `outline` can be used.
+    fn has_values(&self) -> bool {
+        self.0.detail >= Detail::Live
+    }
+
+    /// Whether `history`, `checkpoints` and `memos` are complete.
+    fn has_history(&self) -> bool {
+        self.0.detail == Detail::Whole && self.0.history.holds_from(0) && self.0.checkpoints.holds_from(0)
+    }
+
+    /// Whether the step has ended, so long ago that its history may have been dropped.
+    fn has_forgotten(&self, step: &str) -> bool {
+        !self.has_history() && (self.0.steps.get(step).finished || PassedSteps::of(&self.0).contains(&step.into()))
+    }
+
+    /// Returns the class and message of each failure that the state still holds.
+    fn recent_errors(&self) -> Vec<(&str, &str)> {
+        let in_history = self.0.history.since(0).filter_map(|event| match &event.kind {
+            HistoryEventKind::Failed(error) => Some(&**error),
+            _ => None,
+        });
+        let latest = self.0.steps.iter().filter_map(|(_, step)| Some(&step.details().failure.as_ref()?.0));
+        in_history.chain(latest).map(|error| (&*error.class, &*error.message)).collect()
     }
 
     /// Returns the memo that the planner at this path recorded in each round.
@@ -170,7 +191,7 @@ impl Snapshot {
         let (name, indices) = path.split_indices();
         let step = self.0.outline.iter().find(|node| *node.name == *name).map(|node| node.identity().indexed(&indices));
         step.iter()
-            .flat_map(|step| &self.0.steps.get(step).details().rounds)
+            .flat_map(|step| self.0.steps.get(step).details().rounds.values())
             .map(|round| PyBlob(round.memo.clone()))
             .collect()
     }
@@ -213,7 +234,7 @@ impl Snapshot {
             let (identity, indices) = step.split_indices();
             names.get(identity).map_or(step.to_string(), |name| name.indexed(&indices).to_string())
         };
-        let checkpoints = self.0.checkpoints.iter();
+        let checkpoints = self.0.checkpoints.since(0);
         checkpoints
             .map(|Checkpoint { step, name, at, attempt, value }| {
                 (path(step), &**name, *at, *attempt, PyBlob(value.clone()))
@@ -227,6 +248,6 @@ impl Snapshot {
             let node = nodes.get(event.step.split_indices().0).filter(|node| !node.name.is_empty());
             describe(py, event, node.map(|node| (&node.name, node.kind)))
         };
-        self.0.history.iter().map(record).collect()
+        self.0.history.since(0).map(record).collect()
     }
 }

@@ -16,7 +16,7 @@ use super::{
     python_backed_store::PythonBackedStore,
     snapshot::{Snapshot, question},
     testing::{ProbedStore, SameNonce},
-    value::{Keyed, keyed},
+    value::{Keyed, PyBlob, keyed},
 };
 use crate::{
     database::Address,
@@ -63,9 +63,7 @@ impl PyStoreClient {
     }
 
     fn with_keys(&self, keys: Vec<[u8; 32]>) -> Self {
-        let mut client = self.client.clone();
-        client.keys = Arc::new(Keyring::new(keys));
-        Self { client, sql: self.sql.clone() }
+        Self { client: self.client.with_keys(Keyring::new(keys)), sql: self.sql.clone() }
     }
 
     fn with_lease(&self, lease: Millis) -> Self {
@@ -164,6 +162,38 @@ impl PyStoreClient {
     fn get(&self, job: &Job, run_id: String) {
         let client = self.client.clone();
         job.run(async move { Ok(Snapshot(client.get(&run_id).await?.state)) });
+    }
+
+    fn overview(&self, job: &Job, run_id: String) {
+        let client = self.client.clone();
+        job.run(async move { Ok(Snapshot(client.overview(&run_id).await?.state)) });
+    }
+
+    fn with_values(&self, job: &Job, snapshot: &Snapshot) {
+        let (client, state) = (self.client.clone(), snapshot.0.clone());
+        job.run(async move { client.with_values(&state).await.map(Snapshot) });
+    }
+
+    fn with_history(&self, job: &Job, snapshot: &Snapshot) {
+        let (client, state) = (self.client.clone(), snapshot.0.clone());
+        job.run(async move { client.with_history(&state).await.map(Snapshot) });
+    }
+
+    /// Reads the value that a placeholder stands for. Any other value is its own result.
+    fn value(&self, job: &Job, run_id: String, nonce: [u8; 16], value: &PyBlob) {
+        let (client, value) = (self.client.clone(), value.0.clone());
+        job.run(async move {
+            let Some(placeholder) = value.placeholder() else { return Ok(PyBlob(value)) };
+            client.value(&run_id, Nonce(nonce), placeholder).await.map(PyBlob)
+        });
+    }
+
+    fn last_events(&self, job: &Job, run_id: String, event: &str, count: u64) {
+        let (client, event) = (self.client.clone(), Name::from(event));
+        job.run(async move {
+            let (before, values) = client.last_events(&run_id, &event, count).await?;
+            Ok((before, values.into_iter().map(PyBlob).collect::<Vec<_>>()))
+        });
     }
 
     fn runs(

@@ -48,13 +48,13 @@ impl PyTask {
             CallKind::Run => ("run", vec![]),
             CallKind::Plan(rounds) => {
                 let Task { context, call, .. } = &self.inner;
-                let round = |round: &Arc<Round>| {
+                let round = |round: &Round| {
                     let children = round.picks.iter().map(|pick| context.plan.child_at(call.node, &pick.step));
                     let results =
                         round.results.iter().map(|result| result.as_ref().map(|result| PyBlob(result.blob())));
                     (PyBlob(round.memo.clone()), children.zip(results).collect::<Vec<_>>())
                 };
-                ("plan", vec![rounds.iter().map(round).collect::<Vec<_>>().into_py_any(py)?])
+                ("plan", vec![rounds.values().map(round).collect::<Vec<_>>().into_py_any(py)?])
             }
             CallKind::Recover(error) => ("recover", vec![pythonize::pythonize(py, error)?.unbind()]),
             CallKind::Undo { result, .. } => {
@@ -235,7 +235,7 @@ impl PyTask {
 
     /// Returns the position among the step's checkpoints, and the value, of the checkpoint with this name.
     fn checkpoint(&self, name: &str) -> Option<(usize, PyBlob)> {
-        self.inner.call.notes.get_full(name).map(|(place, _, value)| (place, PyBlob(value.clone())))
+        self.inner.call.notes.get(name).map(|(place, value)| (*place, PyBlob(value.clone())))
     }
 
     /// Returns the questions that earlier calls of this step asked under this name and did not withdraw, oldest first.

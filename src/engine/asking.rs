@@ -18,7 +18,7 @@ pub fn ask_for_result(log: &mut Recorder, plan: &Plan, call: &Call, draft: Quest
         earlier.step == call.step && (earlier.resolution == Resolution::Open || earlier.question.reads_like(&question))
     };
     question.id = numbered_ids(&base, &call.indices)
-        .find(|id| log.state.questions.get(id).is_none_or(can_use))
+        .find(|id| is_unused_or(log.state, id, can_use))
         .expect("the ids never run out");
     record_question(log, call, question, writes);
 }
@@ -89,8 +89,7 @@ fn question_from(
 /// name.
 fn base_id(state: &State, plan: &Plan, call: &Call, name: Option<&Name>) -> Name {
     let node = &plan.nodes[call.node];
-    let is_free =
-        |id: &Name| state.questions.get(&id.indexed(&call.indices)).is_none_or(|asked| asked.step == call.step);
+    let is_free = |id: &Name| is_unused_or(state, &id.indexed(&call.indices), |asked| asked.step == call.step);
     let is_human_step =
         |id: &Name| plan.nodes.iter().any(|node| node.name == *id && node.spec.behaviour.kind() == Kind::Human);
     let plain = match name {
@@ -98,6 +97,11 @@ fn base_id(state: &State, plan: &Plan, call: &Call, name: Option<&Name>) -> Name
         None => Some(node.name.clone()),
     };
     plain.filter(is_free).unwrap_or_else(|| format!("{}:{}", node.name, name.map_or("gate", |name| name)).into())
+}
+
+/// Whether no question has had this id, or the one that has it passes `test`. A trimmed one belongs to another step.
+fn is_unused_or(state: &State, id: &Name, test: impl FnOnce(&Asked) -> bool) -> bool {
+    state.questions.get(id).map_or_else(|| !state.questions.was_trimmed(id), test)
 }
 
 /// Returns the ids `ok`, `ok#2`, `ok#3` and so on, each with the step's indices.
@@ -109,7 +113,7 @@ fn numbered_ids(base: &Name, indices: &[u32]) -> impl Iterator<Item = Name> {
 /// Whether the question may use this id. A reworded question needs a new one, so that an answer to the old form cannot
 /// reach it.
 fn can_use_id(state: &State, call: &Call, id: &Name, question: &Question) -> bool {
-    state.questions.get(id).is_none_or(|earlier| {
+    is_unused_or(state, id, |earlier| {
         earlier.step == call.step
             && !matches!(earlier.resolution, Resolution::Answered(_))
             && earlier.question.reads_like(question)

@@ -57,7 +57,7 @@ impl Audit {
     /// Audits a run against `plan`, which must come from [`Plan::for_run`] for this run.
     pub fn of(plan: &Plan, state: &State) -> Self {
         let outline = plan.outline();
-        if outline == state.outline {
+        if outline == *state.outline {
             return Self::default();
         }
         let (before, now) = (settings(&state.outline), settings(&outline));
@@ -100,7 +100,7 @@ impl Walk<'_> {
             return;
         }
         if kind.has_rounds() {
-            let rounds = 0..=step.details().rounds.len() as u32;
+            let rounds = 0..=step.details().rounds_ever;
             self.reached.extend(rounds.map(|round| place.id.indexed(&[round])));
         }
         let Some((first, last)) = step.span else { return path.gaps.push(place.clone()) };
@@ -173,7 +173,7 @@ impl Walk<'_> {
                 }
             }
             (Kind::Planner | Kind::LlmAgent, _) => {
-                let picks = details.rounds.iter().flat_map(|round| {
+                let picks = details.rounds.values().flat_map(|round| {
                     round.picks.iter().enumerate().map(|(place, pick)| (pick, place < round.results.len()))
                 });
                 for (number, (pick, has_ended)) in (0..).zip(picks) {

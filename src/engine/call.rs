@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-
 use super::{Plan, in_flight::Slot};
 use crate::{
-    journal::{Asked, ErrorInfo, Lane, Millis, Name, Round, Scope, Stored, Tokens, Write},
+    journal::{Asked, ErrorInfo, Lane, Millis, Name, Notes, Rounds, Scope, Stored, Tokens, Write},
     value::Blob,
 };
 
@@ -30,7 +28,7 @@ pub struct Call {
     pub timeout: Option<Millis>,
     pub scope: Arc<Scope>,
     /// What `ctx.once` recorded, and what `ctx.ask` asked, in earlier calls of this step.
-    pub notes: IndexMap<Name, Blob>,
+    pub notes: Notes,
     pub questions: Vec<Asked>,
     pub(super) slots: Arc<[Slot]>,
 }
@@ -48,7 +46,7 @@ impl Call {
 pub enum CallKind {
     Run,
     /// Decide the next round, after these.
-    Plan(Vec<Arc<Round>>),
+    Plan(Rounds),
     /// Call `on_error`.
     Recover(ErrorInfo),
     /// Call `compensate` for this finished step.

@@ -28,6 +28,10 @@ impl InFlightCalls {
         self.calls.contains_key(step)
     }
 
+    pub fn steps(&self) -> impl Iterator<Item = &Name> {
+        self.calls.keys()
+    }
+
     /// Returns the first of `slots` whose fork is at its concurrency limit.
     pub fn full<'a>(&self, slots: &'a [Slot]) -> Option<&'a Slot> {
         let is_full = |slot: &&Slot| {

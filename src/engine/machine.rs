@@ -104,6 +104,21 @@ impl Engine {
         }
     }
 
+    /// Takes up the position at which an earlier owner released the run, whose history then had `events` events. Only
+    /// answers and events may have come since.
+    pub fn resume(&mut self, state: &State, events: u64) {
+        let waiters = std::mem::take(&mut self.position.event_waiters).into_values().flatten();
+        let mut steps: Vec<_> = waiters.chain(state.history.since(events).map(|event| event.step.clone())).collect();
+        // Frames are numbered as they begin, so the steps go on in that order.
+        steps.sort_by_key(|step| self.position.waiting.get(step).copied());
+        steps.iter().for_each(|step| self.wake(step));
+    }
+
+    /// The steps that have a call in flight.
+    pub fn busy_steps(&self) -> impl Iterator<Item = &Name> {
+        self.in_flight.steps()
+    }
+
     pub fn next_timer(&self) -> Option<Millis> {
         [&self.position.sleeps, &self.position.deadlines].iter().filter_map(|timers| Some(timers.first()?.0)).min()
     }
@@ -112,6 +127,10 @@ impl Engine {
     /// releases it.
     pub fn advance(&mut self, log: &mut Recorder) {
         while log.state.is_owned_by(log.writer) {
+            // The owner reads the scopes that undoing needs, and then starts the engine over.
+            if log.state.detail < log.state.detail_to_execute() {
+                return;
+            }
             if log.state.is_unwinding() && !self.position.unwinding {
                 self.start_over();
                 self.position = Position::default();

@@ -23,7 +23,7 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
     match (reply, &call.kind) {
         (Reply::Again, _) => {}
         (Reply::Done { .. }, CallKind::Undo { step, .. }) => {
-            if log.state.undo.iter().any(|undo| undo.step == *step) {
+            if log.state.undo.iter().rev().any(|undo| undo.step == *step) {
                 log.record(Record::Undone { step: step.clone() });
             }
         }

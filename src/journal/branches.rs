@@ -1,8 +1,14 @@
 //! The scope of every branch of a run, and how branches fork and join.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use super::{Change, ErrorInfo, Join, Lane, Lanes, Name, Scope, Stored, ValueSource, Write};
+use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
+
+use super::{
+    Change, ErrorInfo, Join, Lane, Lanes, Name, Scope, Stored, ValueSource, Write,
+    map::Map,
+    value_table::{ValueTable, shared},
+};
 use crate::value::Blob;
 
 /// A record that the records before it make impossible.
@@ -15,39 +21,48 @@ type Result<T> = std::result::Result<T, Inconsistent>;
 #[derive(Clone, Debug, Default)]
 pub struct Branches {
     root: Branch,
-    forks: HashMap<Name, Fork>,
+    forks: Map<Name, Fork>,
     forks_ever: u64,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
+#[cbor(context_bound = "AsMut<ValueTable>")]
+#[rustfmt::skip]
 struct Branch {
-    scope: Arc<Scope>,
+    #[cbor(n(0), with = "shared")] scope: Arc<Scope>,
     /// The items that this branch has added, for each key that it has only appended to.
-    appended: HashMap<Name, Stored>,
-    last_result: Option<Stored>,
+    #[n(1)] appended: Map<Name, Stored>,
+    #[n(2)] last_result: Option<Stored>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
+#[cbor(context_bound = "AsMut<ValueTable>")]
+#[rustfmt::skip]
 struct Fork {
     /// The fork's number, which is greater than that of any fork around it.
-    number: u64,
-    parent: Option<Lane>,
-    base: Arc<Scope>,
+    #[n(0)] number: u64,
+    #[n(1)] parent: Option<Lane>,
+    #[cbor(skip)] base: Arc<Scope>,
     /// The fork's branches by lane. A lane appears here with its first write.
-    lanes: HashMap<Name, Branch>,
-    shape: Shape,
+    #[n(2)] lanes: Map<Name, Branch>,
+    #[n(3)] shape: Shape,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
+#[cbor(flat)]
+#[rustfmt::skip]
 enum Shape {
-    Parallel { order: Vec<Name>, writers: HashMap<Name, Vec<Writer>> },
-    Items { items: Vec<Blob>, item_key: Name, failed: HashMap<u32, ErrorInfo> },
+    #[n(0)] Parallel { #[n(0)] order: Vec<Name>, #[n(1)] writers: Map<Name, Vec<Writer>> },
+    #[n(1)] Items {
+        #[cbor(n(0), with = "shared")] items: Arc<Vec<Blob>>, #[n(1)] item_key: Name, #[n(2)] failed: Map<u32, ErrorInfo>,
+    },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
+#[rustfmt::skip]
 struct Writer {
-    lane: Name,
-    sets: bool,
+    #[n(0)] lane: Name,
+    #[n(1)] sets: bool,
 }
 
 impl Branch {
@@ -69,7 +84,7 @@ impl Branch {
         match change {
             Change::Append(more) if self.appended.contains_key(key) || !self.scope.has_changed(key) => {
                 let added = grow(self.appended.get(key), more)?;
-                self.appended.insert(key.clone(), added);
+                self.appended.insert_mut(key.clone(), added);
                 Arc::make_mut(&mut self.scope).put(key.clone(), value);
             }
             _ => self.set(key, value),
@@ -78,7 +93,7 @@ impl Branch {
     }
 
     fn set(&mut self, key: &Name, value: Option<Stored>) {
-        self.appended.remove(key);
+        self.appended.remove_mut(key);
         Arc::make_mut(&mut self.scope).put(key.clone(), value);
     }
 
@@ -105,12 +120,12 @@ impl Fork {
     }
 
     fn take(&mut self, lane: &str) -> Branch {
-        self.lanes.remove(lane).unwrap_or_else(|| self.untouched(lane))
+        self.lanes.take(lane).unwrap_or_else(|| self.untouched(lane))
     }
 
     fn collect(mut self, key: Option<&Name>) -> Blob {
         let Shape::Items { items, failed, .. } = self.shape.clone() else { return Blob::list_of(&[]) };
-        let results = (0..).zip(&items).map(|(index, item): (u32, _)| match failed.get(&index) {
+        let results = (0..).zip(items.iter()).map(|(index, item): (u32, _)| match failed.get(&index) {
             Some(error) => Blob::failed(item, &error.class, &error.message),
             None => {
                 let branch = self.take(&index.to_string());
@@ -196,7 +211,7 @@ impl Branches {
             let Some(Fork { parent, shape: Shape::Parallel { writers, .. }, .. }) = self.forks.get_mut(&fork) else {
                 return;
             };
-            let writers = writers.entry(key.clone()).or_default();
+            let writers = writers.get_or_default(key);
             match writers.iter_mut().find(|writer| writer.lane == name) {
                 Some(writer) => writer.sets |= sets,
                 None => writers.push(Writer { lane: name, sets }),
@@ -208,8 +223,8 @@ impl Branches {
     fn branch(&mut self, lane: Option<&Lane>) -> Result<&mut Branch> {
         let Some(Lane { fork, name }) = lane else { return Ok(&mut self.root) };
         let fork = self.forks.get_mut(fork).ok_or_else(|| Inconsistent(format!("{fork:?} has no open branches")))?;
-        let branch = fork.take(name);
-        Ok(fork.lanes.entry(name.clone()).or_insert(branch))
+        let untouched = (!fork.lanes.contains_key(name)).then(|| fork.untouched(name));
+        Ok(fork.lanes.get_or_insert_with(name, || untouched.unwrap_or_default()))
     }
 
     pub(super) fn write(&mut self, lane: Option<&Lane>, writes: &[Write]) -> Result<()> {
@@ -243,29 +258,29 @@ impl Branches {
             return Err(Inconsistent(format!("{id:?} forks twice, or inside a fork that is not open")));
         }
         let (count, shape) = match lanes {
-            Lanes::Named(order) => (order.len(), Shape::Parallel { order: order.clone(), writers: HashMap::new() }),
+            Lanes::Named(order) => (order.len(), Shape::Parallel { order: order.clone(), writers: Map::default() }),
             Lanes::Items { items, item_key } => {
                 let items = self.resolve(parent, items).blob().items();
                 let items = items.ok_or_else(|| Inconsistent(format!("the items of {id:?} are no list")))?;
-                (items.len(), Shape::Items { items, item_key: item_key.clone(), failed: HashMap::new() })
+                (items.len(), Shape::Items { items: items.into(), item_key: item_key.clone(), failed: Map::default() })
             }
         };
         self.forks_ever += 1;
         let (number, base) = (self.forks_ever, self.scope(parent));
-        let fork = Fork { number, parent: parent.cloned(), base, lanes: HashMap::new(), shape };
-        self.forks.insert(id.clone(), fork);
+        let fork = Fork { number, parent: parent.cloned(), base, lanes: Map::default(), shape };
+        self.forks.insert_mut(id.clone(), fork);
         Ok(count)
     }
 
     pub(super) fn abandon(&mut self, id: &Name, index: u32, error: &ErrorInfo) {
         if let Some(Fork { shape: Shape::Items { failed, .. }, .. }) = self.forks.get_mut(id) {
-            failed.insert(index, error.clone());
+            failed.insert_mut(index, error.clone());
         }
     }
 
     /// Closes a fork, and returns the collected list if the join makes one.
     pub(super) fn join(&mut self, id: &Name, into: Option<&Lane>, join: &Join) -> Result<Option<Stored>> {
-        let mut fork = self.forks.remove(id).ok_or_else(|| Inconsistent(format!("{id:?} was not forked")))?;
+        let mut fork = self.forks.take(id).ok_or_else(|| Inconsistent(format!("{id:?} was not forked")))?;
         if matches!(&fork.shape, Shape::Items { failed, .. } if !failed.is_empty()) {
             self.drop_orphans();
         }
@@ -289,14 +304,14 @@ impl Branches {
     fn drop_orphans(&mut self) {
         for id in self.open_forks() {
             if self.forks[&id].parent.as_ref().is_some_and(|parent| !self.is_open(&parent.fork)) {
-                self.forks.remove(&id);
+                self.forks.remove_mut(&id);
             }
         }
     }
 
     /// Closes a fork before its time. Parallel branches keep their writes; items are isolated and leave none.
     pub(super) fn unfork(&mut self, id: &Name) -> Result<()> {
-        let Some(mut fork) = self.forks.remove(id) else { return Ok(()) };
+        let Some(mut fork) = self.forks.take(id) else { return Ok(()) };
         if let Shape::Parallel { mut order, .. } = fork.shape.clone() {
             let mut added_later: Vec<_> = fork.lanes.keys().filter(|lane| !order.contains(lane)).cloned().collect();
             added_later.sort();
@@ -306,5 +321,38 @@ impl Branches {
             order.iter().try_for_each(|lane| target.absorb(fork.take(lane)))?;
         }
         Ok(())
+    }
+}
+
+/// A fork's base is written only if it is not the scope of the lane that the fork is in, which it nearly always is.
+impl<C: AsMut<ValueTable>> Encode<C> for Branches {
+    fn encode<W: encode::Write>(
+        &self,
+        to: &mut Encoder<W>,
+        context: &mut C,
+    ) -> std::result::Result<(), encode::Error<W::Error>> {
+        let with_base = |id: Name| {
+            let fork = &self.forks[&id];
+            let is_implied = fork.base.is_same_as(&self.scope(fork.parent.as_ref()));
+            (id, fork, (!is_implied).then(|| fork.base.flattened()))
+        };
+        let forks: Vec<_> = self.open_forks().into_iter().map(with_base).collect();
+        (&self.root, forks, self.forks_ever).encode(to, context)
+    }
+}
+
+impl<'b, C: AsMut<ValueTable>> Decode<'b, C> for Branches {
+    fn decode(from: &mut Decoder<'b>, context: &mut C) -> std::result::Result<Self, decode::Error> {
+        let (root, forks, forks_ever): (_, Vec<(Name, Fork, Option<Scope>)>, _) = from.decode_with(context)?;
+        let mut branches = Self { root, forks: Map::default(), forks_ever };
+        for (id, mut fork, base) in forks {
+            fork.base = base.map_or_else(|| branches.scope(fork.parent.as_ref()), Arc::new);
+            for name in fork.lanes.keys().cloned().collect::<Vec<_>>() {
+                let lane = fork.lanes.get_or_default(&name);
+                Arc::make_mut(&mut lane.scope).base = Some(fork.base.clone());
+            }
+            branches.forks.insert_mut(id, fork);
+        }
+        Ok(branches)
     }
 }

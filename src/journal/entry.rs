@@ -19,8 +19,9 @@ const CHECKED_FROM: usize = 10;
 const HEADER: usize = 26;
 
 /// Tells a run from an earlier one with the same id. Nonces sort by creation time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Nonce(pub [u8; 16]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, minicbor::Encode, minicbor::Decode)]
+#[cbor(transparent)]
+pub struct Nonce(#[cbor(with = "minicbor::bytes")] pub [u8; 16]);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {

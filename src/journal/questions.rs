@@ -1,28 +1,33 @@
 //! The questions that a run has put to people.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use super::{Millis, Name, Question};
+use minicbor::{Decode, Encode};
+
+use super::{Millis, Name, Question, digests::Digests, map::Map};
 use crate::value::Blob;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
+#[rustfmt::skip]
 pub struct Asked {
-    pub question: Question,
-    pub step: Name,
-    pub at: Millis,
+    #[n(0)] pub question: Question,
+    #[n(1)] pub step: Name,
+    #[n(2)] pub at: Millis,
     /// Orders a run's questions.
-    pub number: u64,
-    pub resolution: Resolution,
+    #[n(3)] pub number: u64,
+    #[n(4)] pub resolution: Resolution,
     /// Why the last answer was not used.
-    pub rejected: Option<String>,
+    #[n(5)] pub rejected: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+#[rustfmt::skip]
 pub enum Resolution {
-    Open,
-    Answered(Blob),
-    Expired,
-    Withdrawn,
+    #[n(0)] Open,
+    #[n(1)] Answered(#[n(0)] Blob),
+    #[n(2)] Expired,
+    #[n(3)] Withdrawn,
 }
 
 impl Question {
@@ -39,22 +44,33 @@ impl Question {
             && data(self) == data(other)
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &Blob> {
+        self.data.iter().map(|(_, value)| value)
+    }
+
     pub fn expiry_message(&self) -> String {
         format!("nobody answered {:?} in time; resume the run to ask again, or give it a default=", self.id)
     }
 }
 
 impl Asked {
+    pub fn is_open(&self) -> bool {
+        self.resolution == Resolution::Open
+    }
+
     pub fn is_overdue(&self, now: Millis) -> bool {
         self.question.deadline.is_some_and(|deadline| now >= deadline)
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
+#[rustfmt::skip]
 pub struct Questions {
-    all: HashMap<Name, Asked>,
-    open: BTreeMap<u64, Name>,
-    asked_ever: u64,
+    #[n(0)] all: Map<Name, Asked>,
+    #[n(1)] open: u64,
+    /// The ids of the questions that have been trimmed away. No later question may take one.
+    #[n(2)] trimmed: Digests,
+    #[n(3)] asked_ever: u64,
 }
 
 impl Questions {
@@ -62,45 +78,70 @@ impl Questions {
         self.all.get(id)
     }
 
+    pub fn was_trimmed(&self, id: &str) -> bool {
+        self.trimmed.contains(&[id])
+    }
+
     pub fn any_open(&self) -> bool {
-        !self.open.is_empty()
+        self.open > 0
     }
 
     /// The questions that can be answered now, oldest first.
     pub fn answerable(&self, now: Millis) -> impl Iterator<Item = &Asked> {
-        self.open.values().map(|id| &self.all[id]).filter(move |asked| !asked.is_overdue(now))
+        let mut open: Vec<_> = self.iter_open().filter(|asked| !asked.is_overdue(now)).collect();
+        open.sort_by_key(|asked| asked.number);
+        open.into_iter()
+    }
+
+    pub fn iter_open(&self) -> impl Iterator<Item = &Asked> {
+        self.all.values().filter(|asked| asked.is_open()).take(self.open as usize)
     }
 
     pub(super) fn ask(&mut self, step: &Name, question: &Question, at: Millis) {
+        let earlier = self.all.get(&question.id);
+        self.open += u64::from(!earlier.is_some_and(Asked::is_open));
         self.asked_ever += 1;
-        let number = self.asked_ever;
-        let rejected = self.all.remove(&question.id).and_then(|earlier| {
-            self.open.remove(&earlier.number);
-            earlier.rejected
-        });
-        let (question, step) = (question.clone(), step.clone());
-        self.open.insert(number, question.id.clone());
-        self.all
-            .insert(question.id.clone(), Asked { question, step, at, number, resolution: Resolution::Open, rejected });
+        let (number, rejected) = (self.asked_ever, earlier.and_then(|earlier| earlier.rejected.clone()));
+        let (id, question, step) = (question.id.clone(), question.clone(), step.clone());
+        self.all.insert_mut(id, Asked { question, step, at, number, resolution: Resolution::Open, rejected });
     }
 
     pub(super) fn resolve(&mut self, id: &str, resolution: Resolution) -> Option<&mut Asked> {
         let asked = self.all.get_mut(id)?;
-        match resolution {
-            Resolution::Open => self.open.insert(asked.number, asked.question.id.clone()),
-            _ => self.open.remove(&asked.number),
-        };
+        self.open -= u64::from(asked.is_open());
         asked.resolution = resolution;
+        self.open += u64::from(asked.is_open());
         Some(asked)
     }
 
     pub(super) fn withdraw_if_open(&mut self, id: &str) {
-        if self.get(id).is_some_and(|asked| asked.resolution == Resolution::Open) {
+        if self.get(id).is_some_and(Asked::is_open) {
             self.resolve(id, Resolution::Withdrawn);
         }
     }
 
     pub(super) fn withdraw_all(&mut self) {
-        std::mem::take(&mut self.open).values().for_each(|id| self.withdraw_if_open(id));
+        self.all.clone().keys().for_each(|id| self.withdraw_if_open(id));
+    }
+
+    pub(super) fn retain(&mut self, keeps: impl Fn(&Asked) -> bool) {
+        for (id, _) in self.all.clone().iter().filter(|(_, asked)| !keeps(asked)) {
+            self.all.remove_mut(id);
+            self.trimmed.insert(&[id]);
+        }
+    }
+
+    /// Keeps the chosen questions, with placeholders for their large values. An overview asks nothing, so it does not
+    /// need the ids of the others.
+    pub(super) fn reduce_to_overview(&mut self, keeps: impl Fn(&Asked) -> bool) {
+        self.trimmed = Digests::default();
+        self.all = self.all.filter_map(|_, asked| {
+            let mut asked = keeps(asked).then(|| asked.clone())?;
+            asked.question.data.iter_mut().for_each(|(_, value)| *value = value.small_or_placeholder());
+            if let Resolution::Answered(value) = &mut asked.resolution {
+                *value = value.small_or_placeholder();
+            }
+            Some(asked)
+        });
     }
 }

@@ -169,6 +169,11 @@ impl Kind {
     pub fn has_rounds(self) -> bool {
         matches!(self, Kind::Planner | Kind::LlmAgent)
     }
+
+    /// Whether the steps inside this kind have one more index than it has.
+    pub fn adds_index(self) -> bool {
+        matches!(self, Kind::Loop | Kind::ForEach) || self.has_rounds()
+    }
 }
 
 /// What `accept_changes` settled.

@@ -1,64 +1,63 @@
 //! The fold: a run's state after each record. It needs none of the workflow's code.
 
-use std::{
-    collections::{HashSet, VecDeque},
-    mem::take,
-    sync::Arc,
-};
+use std::{collections::HashSet, sync::Arc};
 
-use super::*;
+use minicbor::{Decode, Encode};
+
+use super::{
+    value_table::{ValueTable, shared},
+    *,
+};
 use crate::value::Blob;
 
-#[derive(Clone, Debug)]
+/// Cloning a state takes constant time. The numbers in `#[n(..)]` are the layout of its snapshot.
+#[derive(Clone, Debug, Encode, Decode)]
+#[cbor(context_bound = "AsMut<ValueTable>")]
+#[rustfmt::skip]
 pub struct State {
-    pub nonce: Nonce,
-    pub start: Arc<Start>,
-    pub created_at: Millis,
-    pub updated_at: Millis,
-    pub outline: Vec<OutlineNode>,
-    pub version: Option<Name>,
+    #[n(0)] pub detail: Detail,
+    #[n(1)] pub nonce: Nonce,
+    #[cbor(n(2), with = "shared")] pub start: Arc<Start>,
+    #[n(3)] pub created_at: Millis,
+    #[n(4)] pub updated_at: Millis,
+    #[cbor(n(5), with = "shared")] pub outline: Arc<Vec<OutlineNode>>,
+    #[n(6)] pub(super) has_undoable_steps: bool,
+    #[n(7)] pub version: Option<Name>,
 
-    pub owner: Option<Owner>,
+    #[n(8)] pub owner: Option<Owner>,
     /// When the owner last wrote.
-    pub owner_seen_at: Millis,
+    #[n(9)] pub owner_seen_at: Millis,
     /// How often the run has been taken over from a lost owner since it last made progress.
-    pub recoveries: u32,
+    #[n(10)] pub recoveries: u32,
     /// Whether the previous owner may have left steps half done.
-    pub was_interrupted: bool,
-    was_claimed: bool,
-    pub(super) waiting: bool,
-    pub(super) wake_at: Option<Millis>,
+    #[n(11)] pub was_interrupted: bool,
+    /// How often the run has been claimed.
+    #[n(12)] pub claims: u64,
+    #[n(13)] pub(super) waiting: bool,
+    #[n(14)] pub(super) wake_at: Option<Millis>,
 
-    pub completed: bool,
-    pub output: Option<Stored>,
-    pub cancelled: bool,
-    pub failure: Option<StepFailure>,
-    unwinds_after_failure: bool,
-    /// Finished steps that can be undone, oldest first.
-    pub undo: Vec<Undo>,
-    pub undo_failure: Option<StepFailure>,
+    #[n(15)] pub completed: bool,
+    #[n(16)] pub output: Option<Stored>,
+    #[n(17)] pub cancelled: bool,
+    #[n(18)] pub failure: Option<StepFailure>,
+    #[n(19)] unwinds_after_failure: bool,
+    #[n(20)] pub undo: UndoStack,
+    #[n(21)] pub undo_failure: Option<StepFailure>,
 
-    pub branches: Branches,
-    pub steps: Steps,
-    pub questions: Questions,
-    pub events: EventQueues,
+    #[n(22)] pub branches: Branches,
+    #[n(23)] pub steps: Steps,
+    #[n(24)] pub questions: Questions,
+    #[n(25)] pub events: EventQueues,
     /// The classes whose schema mismatch was accepted.
-    pub opaque: Vec<String>,
-    pub history: Vec<HistoryEvent>,
-    pub checkpoints: Vec<Checkpoint>,
-    pub tokens: Tokens,
+    #[n(26)] pub opaque: Vec<String>,
+    #[n(27)] pub history: Log<HistoryEvent>,
+    #[n(28)] pub checkpoints: Log<Checkpoint>,
+    #[n(29)] pub tokens: Tokens,
     /// The run that this is a fork of, and its answers that have not been used yet.
-    pub origin: Option<Name>,
-    pub carried: Vec<Carried>,
-    records: u64,
-}
-
-#[derive(Clone, Debug)]
-pub struct Undo {
-    pub step: Name,
-    pub result: Option<Stored>,
-    /// The scope just after the step.
-    pub scope: Arc<Scope>,
+    #[n(30)] pub origin: Option<Name>,
+    #[cbor(n(31), with = "shared")] pub carried: Arc<Vec<Carried>>,
+    /// How many records have been applied, apart from heartbeats.
+    #[n(32)] pub records: u64,
 }
 
 impl State {
@@ -68,17 +67,19 @@ impl State {
             return Err(Inconsistent("it does not start a run".into()));
         };
         let mut state = Self {
+            detail: Detail::Whole,
             nonce: first.nonce,
             start: Arc::new(Start::clone(start)),
             created_at: first.at,
             updated_at: first.at,
-            outline: start.outline.clone(),
+            outline: start.outline.clone().into(),
+            has_undoable_steps: start.outline.iter().any(|node| node.undoable == Some(true)),
             version: start.version.clone(),
             owner: None,
             owner_seen_at: first.at,
             recoveries: 0,
             was_interrupted: false,
-            was_claimed: false,
+            claims: 0,
             waiting: false,
             wake_at: Some(0),
             completed: false,
@@ -86,18 +87,18 @@ impl State {
             cancelled: false,
             failure: None,
             unwinds_after_failure: false,
-            undo: Vec::new(),
+            undo: UndoStack::default(),
             undo_failure: None,
             branches: Branches::default(),
             steps: Steps::default(),
             questions: Questions::default(),
             events: EventQueues::default(),
             opaque: Vec::new(),
-            history: Vec::new(),
-            checkpoints: Vec::new(),
+            history: Log::default(),
+            checkpoints: Log::default(),
             tokens: Tokens::default(),
             origin: None,
-            carried: Vec::new(),
+            carried: Arc::default(),
             records: 0,
         };
         let set = |(key, value): &(Name, Blob)| Write { key: key.clone(), change: Change::Set(value.clone()) };
@@ -120,28 +121,19 @@ impl State {
         self.steps.get(step).details().questions.iter().filter_map(|id| self.questions.get(id))
     }
 
-    /// Returns the summary that an entry from a writer other than the owner would lead to. The cost does not grow with
-    /// the run's steps.
-    pub fn summary_after(&mut self, entry: &Entry) -> Result<Summary, Inconsistent> {
-        let bulk =
-            (take(&mut self.history), take(&mut self.checkpoints), take(&mut self.steps), take(&mut self.branches));
-        let mut sketch = self.clone();
-        (self.history, self.checkpoints, self.steps, self.branches) = bulk;
-        sketch.apply_entry(entry).map(|()| sketch.summary())
-    }
-
     pub fn apply_entry(&mut self, entry: &Entry) -> Result<(), Inconsistent> {
         entry.records.iter().try_for_each(|record| self.apply(record, entry.at, entry.writer))
     }
 
     pub fn apply(&mut self, record: &Record, at: Millis, writer: u64) -> Result<(), Inconsistent> {
-        self.records += 1;
+        self.records += u64::from(*record != Record::Heartbeat);
         self.updated_at = at;
+        let result = if self.detail == Detail::Overview { None } else { self.apply_to_scopes(record)? };
         match record {
             Record::Started(_) => return Err(Inconsistent("it starts the run again".into())),
             Record::Claimed { process, lease, retry } => {
-                let was_stopped = self.was_claimed && !self.waiting && self.failure.is_none();
-                (self.was_interrupted, self.was_claimed) = (self.owner.is_some() || was_stopped, true);
+                let was_stopped = self.claims > 0 && !self.waiting && self.failure.is_none();
+                (self.was_interrupted, self.claims) = (self.owner.is_some() || was_stopped, self.claims + 1);
                 self.recoveries += u32::from(self.owner.is_some());
                 self.owner = Some(Owner { token: writer, process: process.clone(), lease: *lease });
                 if *retry {
@@ -153,10 +145,8 @@ impl State {
                 (self.owner, self.waiting) = (None, *waiting);
                 self.wake_at = if *waiting { *wake_at } else { Some(0) };
             }
-            Record::Completed { output_key } => {
-                let scope = self.branches.scope(None);
-                self.output = output_key.as_ref().map_or(self.branches.last_result(), |key| scope.get(key)).cloned();
-                (self.completed, self.owner) = (true, None);
+            Record::Completed { .. } => {
+                (self.completed, self.owner, self.output) = (true, None, result);
                 self.questions.withdraw_all();
             }
             Record::Failed { failure, .. } if self.is_unwinding() => {
@@ -175,21 +165,22 @@ impl State {
                 (self.cancelled, self.wake_at, self.recoveries) = (true, Some(0), 0);
                 self.questions.withdraw_all();
             }
+            Record::Replanned { .. } if self.detail < Detail::Whole => {
+                return Err(Inconsistent("it changes the plan, which takes all that came before".into()));
+            }
             Record::Replanned { outline, version, accepted } => {
                 self.version.clone_from(version);
-                self.outline.clone_from(outline);
+                self.outline = outline.clone().into();
                 let undoable: HashSet<&str> =
                     outline.iter().filter(|node| node.undoable == Some(true)).map(|node| &**node.identity()).collect();
-                self.undo.retain(|undo| undoable.contains(undo.step.split_indices().0));
+                self.has_undoable_steps = !undoable.is_empty();
+                self.undo.retain(|step| undoable.contains(step.split_indices().0));
                 if let Some(accepted) = accepted {
                     self.accept(accepted)?;
                 }
             }
 
-            Record::Done { step, lane, writes, result, undoable } => {
-                self.branches.write(lane.as_ref(), writes)?;
-                let result =
-                    result.as_ref().map(|result| self.branches.set_result(lane.as_ref(), result)).transpose()?;
+            Record::Done { step, lane, writes, undoable, .. } => {
                 let scope = self.branches.scope(lane.as_ref());
                 let writes = writes.iter().map(|write| (write.key.clone(), scope.get(&write.key).cloned())).collect();
                 if *undoable {
@@ -219,29 +210,23 @@ impl State {
                 let (name, value) = (name.clone(), value.clone());
                 let entry = if *is_failure == Some(true) { self.steps.entry(step) } else { self.advance(step, lane) };
                 let details = entry.details_mut();
-                details.notes.insert(name.clone(), value.clone());
+                let place = details.notes.get(&name).map_or(details.notes.size(), |(place, _)| *place);
+                details.notes.insert_mut(name.clone(), (place, value.clone()));
                 let attempt = details.failures + 1;
                 self.checkpoints.push(Checkpoint { step: step.clone(), name, at, attempt, value });
             }
             Record::Decided { step, lane, choice } => self.decide(step, lane, choice),
             Record::Undone { step } => {
-                if let Some(index) = self.undo.iter().rposition(|undo| undo.step == *step) {
-                    self.undo.remove(index);
-                }
+                self.undo.remove(step);
                 self.recoveries = 0;
                 self.log(step, HistoryEventKind::Undone);
             }
 
-            Record::Forked { step, lane, lanes } => {
-                let count = self.branches.fork(step, lane.as_ref(), lanes)?;
-                self.advance(step, lane).details_mut().lanes = Some(count as u32);
-            }
-            Record::Abandoned { step, index, error } => {
-                self.branches.abandon(step, *index, error);
-                self.steps.entry(step).details_mut().abandoned.insert(*index);
+            Record::Forked { step, lane, .. } | Record::Returned { step, lane } => drop(self.advance(step, lane)),
+            Record::Abandoned { step, index, .. } => {
+                drop(self.steps.entry(step).details_mut().abandoned.insert(*index))
             }
             Record::Joined { step, lane, join } => {
-                let result = self.branches.join(step, lane.as_ref(), join)?;
                 if let Join::Collect { output_key, .. } = join {
                     let writes = output_key.iter().map(|key| (key.clone(), result.clone())).collect();
                     self.log(step, HistoryEventKind::Completed { result, writes });
@@ -249,8 +234,7 @@ impl State {
                 self.finish(step, lane);
             }
 
-            Record::Asked { step, lane, question, writes } => {
-                self.branches.write(lane.as_ref(), writes)?;
+            Record::Asked { step, lane, question, .. } => {
                 if question.asked_as.is_none() || !self.steps.get(step).details().awaited.contains(&question.id) {
                     self.withdraw_questions(step);
                     self.steps.entry(step).details_mut().awaited = vec![question.id.clone()];
@@ -267,7 +251,9 @@ impl State {
             Record::Answered { question, value, by } => {
                 let kind = HistoryEventKind::Answered { value: Stored::Whole(value.clone()), by: by.clone() };
                 self.resolve(question, Resolution::Answered(value.clone()), kind)?;
-                self.carried.retain(|carried| carried.question.id != *question);
+                if self.carried.iter().any(|carried| carried.question.id == *question) {
+                    Arc::make_mut(&mut self.carried).retain(|carried| carried.question.id != *question);
+                }
                 self.wake_at = Some(0);
             }
             Record::Rejected { question, reason } => {
@@ -280,7 +266,7 @@ impl State {
 
             Record::Waiting { step, lane, wait } => {
                 if let Some(event) = &wait.event {
-                    *self.events.awaited.entry(event.clone()).or_default() += 1;
+                    *self.events.awaited.get_or_default(event) += 1;
                 }
                 if let Some(Awaited { open, withdrawn }) = &wait.questions {
                     withdrawn.iter().for_each(|id| self.questions.withdraw_if_open(id));
@@ -289,30 +275,18 @@ impl State {
                 self.advance(step, lane).details_mut().wait = Some(wait.clone());
             }
             Record::Sent { event, value, key } => {
-                self.events.queues.entry(event.clone()).or_default().push_back((value.clone(), at));
-                self.events.keys.extend(key.clone().map(|key| (event.clone(), key)));
+                self.events.send(event, value, key.as_deref(), at);
                 if self.events.awaited.get(event).is_some_and(|steps| *steps > 0) {
                     self.wake_at = Some(0);
                 }
             }
-            Record::Received { event } => drop(self.events.queues.get_mut(event).and_then(VecDeque::pop_front)),
+            Record::Received { event } => self.events.receive(event),
 
-            Record::Planned { step, lane, memo, picks, writes } => {
-                self.branches.write(lane.as_ref(), writes)?;
-                self.branches.take_result(lane.as_ref())?;
+            Record::Planned { step, lane, memo, picks, .. } => {
                 self.begin_round(step, lane, Round { memo: memo.clone(), picks: picks.clone(), results: Vec::new() });
             }
-            Record::Returned { step, lane } => {
-                let result = self.branches.take_result(lane.as_ref())?;
-                let round = self.advance(step, lane).details_mut().rounds.last_mut();
-                let round = round.filter(|round| round.results.len() < round.picks.len());
-                Arc::make_mut(round.ok_or_else(|| Inconsistent(format!("{step:?} has picked nothing")))?)
-                    .results
-                    .push(result);
-            }
-            Record::Branched { origin, lane, writes, answers } => {
-                self.branches.write(lane.as_ref(), writes)?;
-                (self.origin, self.carried) = (Some(origin.clone()), answers.clone());
+            Record::Branched { origin, answers, .. } => {
+                (self.origin, self.carried) = (Some(origin.clone()), answers.clone().into());
             }
             Record::Used { step, tokens, .. } => {
                 self.tokens.add(*tokens);
@@ -323,6 +297,41 @@ impl State {
             self.owner_seen_at = at;
         }
         Ok(())
+    }
+
+    /// Applies the part of a record that an overview leaves out. Returns the result of the step or run that it ends.
+    fn apply_to_scopes(&mut self, record: &Record) -> Result<Option<Stored>, Inconsistent> {
+        let Self { branches, steps, .. } = self;
+        match record {
+            Record::Completed { output_key } => {
+                let scope = branches.scope(None);
+                return Ok(output_key.as_ref().map_or(branches.last_result(), |key| scope.get(key)).cloned());
+            }
+            Record::Done { lane, writes, result, .. } => {
+                branches.write(lane.as_ref(), writes)?;
+                return result.as_ref().map(|result| branches.set_result(lane.as_ref(), result)).transpose();
+            }
+            Record::Joined { step, lane, join } => return branches.join(step, lane.as_ref(), join),
+            Record::Forked { step, lane, lanes } => {
+                steps.entry(step).details_mut().lanes = Some(branches.fork(step, lane.as_ref(), lanes)? as u32);
+            }
+            Record::Abandoned { step, index, error } => branches.abandon(step, *index, error),
+            Record::Asked { lane, writes, .. } | Record::Branched { lane, writes, .. } => {
+                branches.write(lane.as_ref(), writes)?;
+            }
+            Record::Planned { lane, writes, .. } => {
+                branches.write(lane.as_ref(), writes)?;
+                branches.take_result(lane.as_ref())?;
+            }
+            Record::Returned { step, lane } => {
+                let (result, details) = (branches.take_result(lane.as_ref())?, steps.entry(step).details_mut());
+                let round = details.rounds_ever.checked_sub(1).and_then(|last| details.rounds.get_mut(&last));
+                let round = round.filter(|round| round.results.len() < round.picks.len());
+                round.ok_or_else(|| Inconsistent(format!("{step:?} has picked nothing")))?.results.push(result);
+            }
+            _ => {}
+        }
+        Ok(None)
     }
 
     fn log(&mut self, step: &Name, kind: HistoryEventKind) {
@@ -336,13 +345,15 @@ impl State {
 
     fn begin_round(&mut self, step: &Name, lane: &Option<Lane>, round: Round) {
         let details = self.steps.get(step).details();
-        let number = details.rounds.len() as u32;
+        let number = details.rounds_ever;
         if !round.picks.is_empty() || details.unlogged.is_some() {
             let picks: Vec<_> = round.picks.iter().map(|pick| &*pick.step).collect();
             self.log(step, HistoryEventKind::Chose(picks.join(", ").into()));
         }
         self.finish(&step.indexed(&[number]), lane);
-        self.advance(step, lane).details_mut().rounds.push(Arc::new(round));
+        let details = self.advance(step, lane).details_mut();
+        details.rounds.insert_mut(number, round);
+        details.rounds_ever += 1;
     }
 
     fn advance(&mut self, step: &Name, lane: &Option<Lane>) -> &mut Step {
@@ -358,6 +369,9 @@ impl State {
         }
         let step = self.advance(step, lane);
         step.finished = true;
+        if !step.details().notes.is_empty() {
+            step.details_mut().notes = Notes::default();
+        }
         step
     }
 
@@ -393,8 +407,8 @@ impl State {
         if !self.is_unwinding() {
             self.failure = None;
         }
-        for step in self.steps.iter_mut().filter(|step| step.has_stopped()) {
-            let details = step.details_mut();
+        for (id, _) in self.steps.clone().iter().filter(|(_, step)| step.has_stopped()) {
+            let details = self.steps.entry(id).details_mut();
             (details.failures, details.failure, details.wait) = (0, None, None);
             let is_expired_human_step =
                 |asked: &Asked| asked.resolution == Resolution::Expired && asked.question.asked_as.is_none();

@@ -1,5 +1,6 @@
 //! Where a run stands, as stores index it.
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::{Millis, Name, State};
@@ -34,11 +35,12 @@ impl Status {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
 pub struct Owner {
-    pub token: u64,
-    pub process: Name,
-    pub lease: Millis,
+    #[n(0)] pub token: u64,
+    #[n(1)] pub process: Name,
+    #[n(2)] pub lease: Millis,
 }
 
 /// All that an index needs to know of a run. It changes only with the run's status, not with each step.
@@ -58,7 +60,7 @@ impl State {
             Status::Completed
         } else if self.is_unwinding() {
             // An owner may be about to finish one more step that needs undoing.
-            let may_add = self.owner.is_some() && self.outline.iter().any(|node| node.undoable == Some(true));
+            let may_add = self.owner.is_some() && self.has_undoable_steps;
             match (may_add || !self.undo.is_empty(), self.cancelled) {
                 (true, _) => Status::Compensating,
                 (false, true) => Status::Cancelled,

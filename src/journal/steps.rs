@@ -1,56 +1,67 @@
 //! What has been recorded about each step.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
+use std::collections::BTreeSet;
+
+use minicbor::{Decode, Encode};
+
+use super::{
+    AfterFailure, Choice, ErrorInfo, Lane, Name, Pick, Stored, Tokens, Wait, map::Map, value_table::ValueTable,
 };
-
-use indexmap::IndexMap;
-
-use super::{AfterFailure, Choice, ErrorInfo, Lane, Name, Pick, Stored, Tokens, Wait};
 use crate::value::Blob;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
+#[cbor(context_bound = "AsMut<ValueTable>")]
+#[rustfmt::skip]
 pub struct Step {
-    pub finished: bool,
-    pub skipped: bool,
+    #[n(0)] pub finished: bool,
+    #[n(1)] pub skipped: bool,
     /// The positions of the step's first and latest progress among the run's records. Failures are not progress.
-    pub span: Option<(u64, u64)>,
-    pub lane: Option<Lane>,
+    #[n(2)] pub span: Option<(u64, u64)>,
+    #[n(3)] pub lane: Option<Lane>,
     /// Whether an accepted change moved or removed the step.
-    pub displaced: bool,
-    details: Option<Box<Details>>,
+    #[n(4)] pub displaced: bool,
+    #[n(5)] details: Option<Box<Details>>,
 }
 
 /// The fields that most steps never need. They are boxed to keep a step small.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
+#[cbor(context_bound = "AsMut<ValueTable>")]
+#[rustfmt::skip]
 pub struct Details {
-    pub failures: u32,
+    #[n(0)] pub failures: u32,
     /// The count of all failures, which resuming does not reset.
-    pub failures_ever: u32,
-    pub failure: Option<(ErrorInfo, AfterFailure)>,
-    pub notes: IndexMap<Name, Blob>,
-    pub questions: Vec<Name>,
+    #[n(1)] pub failures_ever: u32,
+    #[n(2)] pub failure: Option<(ErrorInfo, AfterFailure)>,
+    #[n(3)] pub notes: Notes,
+    #[n(4)] pub questions: Vec<Name>,
     /// The step goes on when one of these questions is no longer open.
-    pub awaited: Vec<Name>,
-    pub wait: Option<Wait>,
-    pub choice: Option<Choice>,
+    #[n(5)] pub awaited: Vec<Name>,
+    #[n(6)] pub wait: Option<Wait>,
+    #[n(7)] pub choice: Option<Choice>,
     /// A loop's latest pass.
-    pub pass: u32,
+    #[n(8)] pub pass: u32,
     /// A fork's number of lanes. `abandoned` holds those whose failure was collected.
-    pub lanes: Option<u32>,
-    pub abandoned: HashSet<u32>,
-    pub rounds: Vec<Arc<Round>>,
+    #[n(9)] pub lanes: Option<u32>,
+    #[n(10)] pub abandoned: BTreeSet<u32>,
+    /// A planner's rounds by their numbers. An overview has only their count.
+    #[n(11)] pub rounds: Rounds,
+    #[n(12)] pub rounds_ever: u32,
     /// Tokens that the history does not show yet.
-    pub unlogged: Option<Tokens>,
+    #[n(13)] pub unlogged: Option<Tokens>,
 }
 
-#[derive(Clone, Debug)]
+/// What `ctx.once` has recorded: each name's place in the order of first recording, and its value.
+pub type Notes = Map<Name, (usize, Blob)>;
+pub type Rounds = Map<u32, Round>;
+
+#[derive(Clone, Debug, Encode, Decode)]
+#[cbor(context_bound = "AsMut<ValueTable>")]
+#[rustfmt::skip]
 pub struct Round {
-    pub memo: Blob,
-    pub picks: Vec<Pick>,
+    #[n(0)] pub memo: Blob,
+    #[n(1)] pub picks: Vec<Pick>,
     /// The results of the picks that have ended. A pick that was skipped has none.
-    pub results: Vec<Option<Stored>>,
+    #[n(2)] pub results: Vec<Option<Stored>>,
 }
 
 impl Step {
@@ -66,10 +77,32 @@ impl Step {
     pub fn has_stopped(&self) -> bool {
         !self.finished && matches!(self.details().failure, Some((_, AfterFailure::Stop)))
     }
+
+    pub(super) fn without_details(&self) -> Self {
+        Self { details: None, lane: self.lane.clone(), ..*self }
+    }
+
+    /// Returns what an overview needs to tell when the step's questions close and its wait ends, if it needs anything.
+    pub(super) fn overview(&self) -> Option<Self> {
+        let Details { failure, questions, awaited, wait, rounds_ever, .. } = self.details();
+        if self.finished || (questions.is_empty() && awaited.is_empty() && wait.is_none() && *rounds_ever == 0) {
+            return None;
+        }
+        let details = Details {
+            failure: failure.as_ref().map(|(_, then)| (ErrorInfo::new("", String::new()), *then)),
+            questions: questions.clone(),
+            awaited: awaited.clone(),
+            wait: wait.clone(),
+            rounds_ever: *rounds_ever,
+            ..Details::default()
+        };
+        Some(Self { details: Some(details.into()), ..Self::default() })
+    }
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Steps(HashMap<Name, Step>);
+#[derive(Clone, Debug, Default, Encode, Decode)]
+#[cbor(transparent, context_bound = "AsMut<ValueTable>")]
+pub struct Steps(Map<Name, Step>);
 
 impl Steps {
     /// A step with no records reads as an empty one.
@@ -83,12 +116,16 @@ impl Steps {
         self.0.iter()
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Step> {
-        self.0.values_mut()
+    pub(super) fn is_under_way(&self, id: &str) -> bool {
+        self.0.get(id).is_some_and(|step| !step.finished)
+    }
+
+    pub(super) fn filter_map(&self, change: impl FnMut(&Name, &Step) -> Option<Step>) -> Self {
+        Self(self.0.filter_map(change))
     }
 
     pub(super) fn entry(&mut self, id: &Name) -> &mut Step {
-        self.0.entry(id.clone()).or_default()
+        self.0.get_or_default(id)
     }
 
     pub(super) fn advance(&mut self, id: &Name, lane: &Option<Lane>, position: u64) -> &mut Step {
@@ -99,6 +136,6 @@ impl Steps {
     }
 
     pub(super) fn forget(&mut self, id: &str) {
-        self.0.remove(id);
+        self.0.remove_mut(id);
     }
 }

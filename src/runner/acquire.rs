@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{
     Host, Journal, Stopper, StoreClient,
     executor::RunExecutor,
+    leases::Renewal,
     retries::{OwnerRetries, SHORT_RETRY_DEADLINE, retry},
     saving::Saver,
     store_client::Refusals,
@@ -13,7 +14,9 @@ use super::{
 use crate::{
     engine::{Audit, Plan},
     error::{Error, Result},
-    journal::{Entry, ErrorInfo, Name, Owner, Record, Start, State, Status, StepFailure, check_labels, check_text},
+    journal::{
+        Detail, Entry, ErrorInfo, Name, Owner, Record, Start, State, Status, StepFailure, check_labels, check_text,
+    },
     store::Append,
     value::Blob,
 };
@@ -27,6 +30,22 @@ pub struct NewRun {
     pub inputs: Option<Vec<(Name, Blob)>>,
     /// An existing run must have these labels, and may have more.
     pub labels: Vec<(String, String)>,
+}
+
+impl NewRun {
+    /// Whether the state shows enough of its inputs. Two encodings of one value have different placeholders.
+    pub(super) fn can_be_compared_with(&self, state: &State) -> bool {
+        let differing = self.inputs.as_ref().and_then(|new| differing_key(&state.start.inputs, new));
+        !state.start.inputs.iter().any(|(key, old)| Some(key) == differing && old.placeholder().is_some())
+    }
+}
+
+/// What it takes to execute a run.
+enum Claiming {
+    /// These records, of which there are none if the run has nothing to do or is claimed already.
+    Records(Vec<Record>),
+    /// A state with this detail, to tell.
+    Needs(Detail),
 }
 
 pub enum Intent {
@@ -46,6 +65,14 @@ struct Claim<'a> {
     token: u64,
     is_settled: bool,
     suspicion: Option<Suspicion>,
+    renewal: Option<Renewal>,
+}
+
+impl Claim<'_> {
+    fn keep_renewed(&mut self) {
+        let Self { client, token, renewal, .. } = self;
+        *renewal = renewal.take().or_else(|| client.leases.keep(&client.store, client.lease, *token));
+    }
 }
 
 impl Drop for Claim<'_> {
@@ -67,10 +94,10 @@ impl StoreClient {
         stopper: Stopper,
     ) -> Result<State> {
         let token = self.world.token();
-        let mut claim = Claim { client: self, token, is_settled: false, suspicion: None };
+        let mut claim = Claim { client: self, token, is_settled: false, suspicion: None, renewal: None };
         let outcome = match stopper.within_grace(self.claim(plan, run_id, &intent, &*host, &mut claim)).await {
             Ok((journal, plan)) if journal.state.is_owned_by(token) => {
-                let _renewal = self.leases.keep(&self.store, self.lease, token);
+                claim.keep_renewed();
                 let is_endless = matches!(intent, Intent::Work { outlasts_outages: true, .. });
                 let limit = (!is_endless).then(|| self.store.retry_deadline());
                 let (run_id, lease) = (run_id.clone(), Duration::from_millis(self.lease as u64));
@@ -85,10 +112,17 @@ impl StoreClient {
                 let saver = Saver::new(self.clone(), journal, plan.clone(), token, retries);
                 RunExecutor::new(saver, plan, host, stopper, claim.suspicion.take()).run().await
             }
-            other => other.map(|(journal, _)| journal.state),
+            other => other.map(|(journal, _)| journal),
         };
         claim.is_settled = !outcome.as_ref().is_err_and(Error::is_store_failure);
-        outcome
+        claim.renewal = None;
+        match outcome? {
+            // Callers often look at an ended run after they have deleted it.
+            journal if journal.state.status().has_ended() && !matches!(intent, Intent::Work { .. }) => {
+                Ok(self.fill_in_unchanged(journal).await.state)
+            }
+            journal => Ok(journal.state),
+        }
     }
 
     /// Returns the journal that a new run would have, and the append of its first entry.
@@ -122,9 +156,9 @@ impl StoreClient {
     /// Makes a journal and its first append from `records`, which must begin with `Started`.
     pub(super) fn new_journal(&self, writer: u64, records: Vec<Record>) -> (Journal, Append) {
         let entry = Entry { nonce: self.world.nonce(), at: self.world.now(), writer, records };
-        let state = State::begin(&entry).expect("the entry begins with a start");
-        let append = self.prepare(&state, &entry, 0, None);
-        (Journal { state, len: 1 }, append)
+        let mut journal = Journal::begin(&entry).expect("the entry begins with a start");
+        let append = self.add(&mut journal, &entry, None);
+        (journal, append)
     }
 
     fn claim_record(&self, retry: bool) -> Record {
@@ -132,6 +166,9 @@ impl StoreClient {
     }
 
     /// Claims the run, unless it has nothing to do. Returns its journal, and the plan with renames resolved.
+    ///
+    /// A worker claims a heavy run by its overview, and then reads the rest. If that kills the process, the next worker
+    /// counts a recovery, as it would for a step that does.
     async fn claim(
         &self,
         plan: &Arc<Plan>,
@@ -144,7 +181,9 @@ impl StoreClient {
         let mut refusals = Refusals::default();
         // Most ids given to `run` are new, so the first entry is appended before the journal is read.
         let mut may_be_new = true;
-        let mut has_waited = !matches!(intent, Intent::Work { .. });
+        let is_worker = matches!(intent, Intent::Work { .. });
+        let (mut has_waited, mut detail) = (!is_worker, if is_worker { Detail::Overview } else { Detail::Live });
+        check_text("a run's id", run_id)?;
         loop {
             if let (Intent::Run(new), true) = (intent, may_be_new) {
                 let (journal, append) = self.first_entry(plan, run_id, new, Some(token))?;
@@ -153,7 +192,7 @@ impl StoreClient {
                 }
                 refusals.note(&append)?;
             }
-            let found = self.find(run_id, SHORT_RETRY_DEADLINE).await?;
+            let found = self.read(run_id, detail).await?;
             may_be_new = found.is_none();
             let mut journal = match (found, intent) {
                 (Some(journal), _) => journal,
@@ -161,14 +200,39 @@ impl StoreClient {
                 (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
             };
             let resolved = plan.for_run(&journal.state.outline);
-            let records = self.records_to_claim(&resolved, &journal.state, intent, host).await?;
+            let (state, is_claimed) = (&journal.state, journal.state.is_owned_by(token));
+            let records = match self.records_to_claim(&resolved, state, intent, host, is_claimed).await {
+                Ok(Claiming::Records(records)) => records,
+                Ok(Claiming::Needs(needed)) => {
+                    detail = needed;
+                    let is_heavy = journal.weights.total >= self.thresholds.heavy;
+                    if !is_worker || !is_heavy || is_claimed || !(state.owner.is_some() || self.is_due(state)) {
+                        continue;
+                    }
+                    [self.claim_record(false)]
+                        .into_iter()
+                        .chain(failure_after_recoveries(plan, state, intent))
+                        .collect()
+                }
+                Err(error) if is_claimed && !error.is_store_failure() => {
+                    let release = vec![Record::Released { waiting: false, wake_at: None }];
+                    let append = self.extend(&mut journal, token, release)?;
+                    if self.append(&append, SHORT_RETRY_DEADLINE).await? {
+                        return Err(error);
+                    }
+                    refusals.note(&append)?;
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
             if records.is_empty() {
                 return Ok((journal, resolved));
             }
-            if let (Intent::Work { suspects, .. }, Some(_), None) = (intent, &journal.state.owner, &claim.suspicion) {
+            let other_owner = journal.state.owner.as_ref().filter(|_| !is_claimed);
+            if let (Intent::Work { suspects, .. }, Some(_), None) = (intent, other_owner, &claim.suspicion) {
                 claim.suspicion = Some(suspects.admit(run_id, journal.state.recoveries)?);
             }
-            let silent_owner = journal.state.owner.as_ref().filter(|owner| !self.world.is_dead(owner));
+            let silent_owner = other_owner.filter(|owner| !self.world.is_dead(owner));
             if let Some(lease) = silent_owner.filter(|_| !has_waited).map(|owner| owner.lease as u64) {
                 // The owner may be silent only because the store has refused its writes. A write of this worker's shows
                 // that they can go through again, and the owner then has a moment to renew its lease.
@@ -177,35 +241,47 @@ impl StoreClient {
                 has_waited = true;
                 continue;
             }
-            let had_owner = journal.state.owner.is_some();
+            let had_owner = other_owner.is_some();
             let append = self.extend(&mut journal, token, records)?;
             if self.append(&append, SHORT_RETRY_DEADLINE).await? {
                 if let Some(index) = self.store.index().filter(|_| had_owner && resolved.has_transactions()) {
                     // The store's role may not be allowed to, and the step's next attempt then does it.
                     drop(index.end_open_transactions(run_id).await);
                 }
-                return Ok((journal, resolved));
+                if journal.state.detail >= detail || !journal.state.is_owned_by(token) {
+                    return Ok((journal, resolved));
+                }
+                claim.keep_renewed();
+                continue;
             }
             refusals.note(&append)?;
         }
     }
 
-    /// Returns the records that claim the run, or none if the run has nothing to do.
+    fn is_due(&self, state: &State) -> bool {
+        state.summary().wake_at.is_some_and(|at| at <= self.world.now())
+    }
+
     async fn records_to_claim(
         &self,
         plan: &Plan,
         state: &State,
         intent: &Intent,
         host: &dyn Host,
-    ) -> Result<Vec<Record>> {
-        check_same_run(plan, state, if let Intent::Run(new) = intent { Some(new) } else { None })?;
+        is_claimed: bool,
+    ) -> Result<Claiming> {
+        let new = if let Intent::Run(new) = intent { Some(new) } else { None };
+        if new.is_some_and(|new| !new.can_be_compared_with(state)) {
+            return Ok(Claiming::Needs(Detail::Whole));
+        }
+        check_same_run(plan, state, new)?;
         let (run_id, status) = (&state.start.run_id, state.status());
         let has_failed = (status == Status::Failed && !state.is_unwinding()) || state.undo_failure.is_some();
         let retry = has_failed && matches!(intent, Intent::Resume { .. });
         if (status.has_ended() || has_failed) && !retry {
-            return Ok(Vec::new());
+            return Ok(Claiming::Records(Vec::new()));
         }
-        if let Some(owner) = &state.owner
+        if let Some(owner) = state.owner.as_ref().filter(|_| !is_claimed)
             && !self.is_lost(state, owner).await?
         {
             let (pid, lease) = (owner.process.split(':').nth(1).unwrap_or("?"), owner.lease as f64 / 1000.0);
@@ -215,31 +291,25 @@ impl StoreClient {
             )));
         }
 
+        let needed = detail_to_examine(plan, state);
+        if state.detail < needed {
+            return Ok(Claiming::Needs(needed));
+        }
         let (audit, problems, opaque) = self.examine(plan, state, host).await?;
         let accepts = matches!(intent, Intent::Resume { accept_changes: true });
         if !problems.is_empty() && !accepts {
             return Err(changed(run_id, &problems));
         }
-        let is_due = state.summary().wake_at.is_some_and(|at| at <= self.world.now());
-        if state.owner.is_none() && !is_due && !retry && problems.is_empty() && plan.outline() == state.outline {
-            return Ok(Vec::new());
+        let is_replanned = !problems.is_empty() || plan.outline() != *state.outline;
+        if is_replanned && state.detail < Detail::Whole {
+            return Ok(Claiming::Needs(Detail::Whole));
         }
-        let mut records = vec![self.claim_record(retry)];
-        if !problems.is_empty() || plan.outline() != state.outline {
-            records.extend(audit.settle(plan, opaque));
+        let settled = if is_replanned { audit.settle(plan, opaque) } else { Vec::new() };
+        if is_claimed || !(state.owner.is_some() || self.is_due(state) || retry || is_replanned) {
+            return Ok(Claiming::Records(settled));
         }
-        if state.owner.is_some()
-            && matches!(intent, Intent::Work { max_recoveries, .. } if state.recoveries >= *max_recoveries)
-        {
-            let message = format!(
-                "its owner died {} times in a row without finishing a step; mend the step that kills the process{}",
-                state.recoveries + 1,
-                if plan.unwinds_on_failure() && !state.is_unwinding() { "" } else { ", then resume" }
-            );
-            let failure = StepFailure { step: Name::default(), error: ErrorInfo::new("TooManyRecoveries", message) };
-            records.push(Record::Failed { failure, unwind: plan.unwinds_on_failure() });
-        }
-        Ok(records)
+        let records = [self.claim_record(retry)].into_iter().chain(settled);
+        Ok(Claiming::Records(records.chain(failure_after_recoveries(plan, state, intent)).collect()))
     }
 
     pub(super) async fn is_lost(&self, state: &State, owner: &Owner) -> Result<bool> {
@@ -286,6 +356,27 @@ impl StoreClient {
     }
 }
 
+/// Returns the least detail by which the plan can be compared with the run. With an overview that is a first step.
+pub(super) fn detail_to_examine(plan: &Plan, state: &State) -> Detail {
+    let is_replanned = state.detail == Detail::Live && plan.outline() != *state.outline;
+    if is_replanned { Detail::Whole } else { state.detail_to_execute() }
+}
+
+/// Returns the record that fails a run, if a worker takes it over after as many recoveries as it allows.
+fn failure_after_recoveries(plan: &Plan, state: &State, intent: &Intent) -> Option<Record> {
+    let is_spent = matches!(intent, Intent::Work { max_recoveries, .. } if state.recoveries >= *max_recoveries);
+    (is_spent && state.owner.is_some()).then(|| {
+        let message = format!(
+            "its owner died {} times in a row without finishing a step; mend the step that kills the process{}{}",
+            state.recoveries + 1,
+            if state.detail < Detail::Whole { ", or give it the memory to load the run" } else { "" },
+            if plan.unwinds_on_failure() && !state.is_unwinding() { "" } else { ", then resume" }
+        );
+        let failure = StepFailure { step: Name::default(), error: ErrorInfo::new("TooManyRecoveries", message) };
+        Record::Failed { failure, unwind: plan.unwinds_on_failure() }
+    })
+}
+
 fn changed(run_id: &str, problems: &[String]) -> Error {
     const SHOWN: usize = 5;
     let more = problems.len().checked_sub(SHOWN + 1).map_or(String::new(), |more| format!("; and {} more", more + 1));
@@ -324,7 +415,9 @@ pub(super) fn differing_key<'a>(old: &'a [(Name, Blob)], new: &'a [(Name, Blob)]
     let (old, new) = (by_key(old), by_key(new));
     let is_same = |key: &&Name| match (old.get(key), new.get(key)) {
         (Some(old), Some(new)) => {
-            old == new || old.canonical().is_ok_and(|old| new.canonical().is_ok_and(|new| old == new))
+            old == new
+                || old.placeholder().is_some_and(|old| old.stands_for(new))
+                || old.canonical().is_ok_and(|old| new.canonical().is_ok_and(|new| old == new))
         }
         _ => false,
     };

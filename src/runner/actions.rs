@@ -6,15 +6,13 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    Journal, NewRun, Participant, StoreClient,
-    acquire::check_same_run,
-    retries::SHORT_RETRY_DEADLINE,
-    store_client::{Refusals, unreadable},
+    Journal, NewRun, Participant, StoreClient, acquire::check_same_run, retries::SHORT_RETRY_DEADLINE,
+    store_client::Refusals,
 };
 use crate::{
     engine::Plan,
     error::{Error, Result},
-    journal::{CONVERSATION, Entry, Millis, Name, Record, Resolution, Start, State, Status, check_text},
+    journal::{CONVERSATION, Detail, Millis, Name, Record, Resolution, Start, State, Status, check_text},
     store::Append,
     value::Blob,
 };
@@ -46,28 +44,34 @@ pub enum Action {
     },
 }
 
-/// The append that an action needs.
-pub struct Proposal {
-    pub append: Append,
-    entry: Option<Entry>,
+pub enum Proposal {
+    /// The journal after the action, and the append that records it unless the action has been taken already.
+    Ready(Box<Journal>, Option<Append>),
+    /// The action refers to something that the state has dropped.
+    NeedsWholeJournal,
 }
 
 impl StoreClient {
     /// Returns the run's state after the action.
     pub async fn act(&self, run_id: &Name, action: &Action) -> Result<State> {
-        let (mut refusals, mut known) = (Refusals::default(), None);
+        check_text("a run's id", run_id)?;
+        let (mut refusals, mut known, mut detail) = (Refusals::default(), None, Detail::Overview);
         loop {
-            let (journal, proposal) = self.propose(run_id, action, self.refresh(run_id, known).await?)?;
-            if let Some(Proposal { append, .. }) = &proposal {
+            known = self.reader(run_id).read(detail, known).await?;
+            let Proposal::Ready(journal, append) = self.propose(run_id, action, known.clone())? else {
+                detail = Detail::Whole;
+                continue;
+            };
+            if let Some(append) = &append {
                 // The server ends a frozen owner's open transaction within that owner's lease.
                 let lease = journal.state.owner.as_ref().map_or(0, |owner| owner.lease as u64);
                 if !self.append_past_locks(append, Duration::from_millis(lease)).await? {
                     refusals.note(append)?;
-                    known = Some(journal);
                     continue;
                 }
+                self.keep(&journal, None);
             }
-            let state = Self::state_after(journal, proposal);
+            let state = journal.state;
             self.announce(&state);
             if matches!(action, Action::Cancel) && state.status().has_ended() && state.owner.is_some() {
                 // The cancellation stands, whatever becomes of this.
@@ -106,52 +110,47 @@ impl StoreClient {
         }
     }
 
-    /// Returns the journal, and what the action would add to it. A new run's journal already holds its first entry.
-    pub fn propose(
-        &self,
-        run_id: &Name,
-        action: &Action,
-        found: Option<Journal>,
-    ) -> Result<(Journal, Option<Proposal>)> {
+    /// Returns what the action would make of the journal that was `found`.
+    pub fn propose(&self, run_id: &Name, action: &Action, found: Option<Journal>) -> Result<Proposal> {
+        let created = |(journal, append)| Ok(Proposal::Ready(Box::new(journal), Some(append)));
         let mut journal = match (found, action) {
-            (Some(journal), _) => journal,
-            (None, Action::Start(plan, new)) => {
-                let (journal, append) = self.first_entry(plan, run_id, new, None)?;
-                return Ok((journal, Some(Proposal { append, entry: None })));
-            }
+            (Some(journal), _) => Box::new(journal),
+            (None, Action::Start(plan, new)) => return created(self.first_entry(plan, run_id, new, None)?),
             (None, Action::Remember { memory, value, key, by }) => {
                 let start = Start { run_id: run_id.clone(), workflow: CONVERSATION.into(), ..Start::default() };
                 let sent = Record::Sent { event: memory.clone(), value: value.clone(), key: Some(key.clone()) };
                 let records = [Record::Started(Box::new(start)), sent].into_iter().chain(by.note(None)).collect();
-                let (journal, append) = self.new_journal(self.world.token(), records);
-                return Ok((journal, Some(Proposal { append, entry: None })));
+                return created(self.new_journal(self.world.token(), records));
             }
             (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
         };
-        let (Journal { state, len }, at) = (&mut journal, self.world.now());
-        let Some(record) = action.record(state, at)? else { return Ok((journal, None)) };
+        if !action.can_be_judged_by(&journal.state) {
+            return Ok(Proposal::NeedsWholeJournal);
+        }
+        let Some(record) = action.record(&journal.state, self.world.now())? else {
+            return Ok(Proposal::Ready(journal, None));
+        };
         let mut records = vec![record];
         if let Action::Remember { by, .. } = action {
-            records.extend(by.note(Some(state)));
+            records.extend(by.note(Some(&journal.state)));
         }
-        let entry = Entry { nonce: state.nonce, at, writer: self.world.token(), records };
-        let summary = state.summary_after(&entry).map_err(|cause| unreadable(run_id, *len, cause))?;
-        // A conversation's status never changes, but the index has to know when it was last used.
-        let is_memory = matches!(action, Action::Remember { .. });
-        let summary = Some(summary).filter(|summary| is_memory || *summary != state.summary());
-        let append = Append { summary, ..self.prepare(state, &entry, *len, None) };
-        Ok((journal, Some(Proposal { append, entry: Some(entry) })))
-    }
-
-    pub fn state_after(Journal { mut state, .. }: Journal, proposal: Option<Proposal>) -> State {
-        if let Some(entry) = proposal.and_then(|proposal| proposal.entry) {
-            state.apply_entry(&entry).expect("the entry was tried when it was proposed");
-        }
-        state
+        let append = self.extend(&mut journal, self.world.token(), records)?;
+        Ok(Proposal::Ready(journal, Some(append)))
     }
 }
 
 impl Action {
+    fn can_be_judged_by(&self, state: &State) -> bool {
+        match self {
+            _ if state.detail == Detail::Whole => true,
+            Action::Start(_, new) => new.can_be_compared_with(state),
+            Action::Answer { question, .. } => state.questions.get(question).is_some_and(
+                |asked| !matches!(&asked.resolution, Resolution::Answered(answer) if answer.placeholder().is_some()),
+            ),
+            Action::Send { .. } | Action::Remember { .. } | Action::Cancel => true,
+        }
+    }
+
     /// Returns the action's record, or `None` if the action has been taken already.
     fn record(&self, state: &State, now: Millis) -> Result<Option<Record>> {
         match self {

@@ -50,8 +50,7 @@ fn lane_of(outline: &[OutlineNode], mut at: usize, indices: &[u32]) -> Option<La
         at = parent(at)?;
     }
     let fork = parent(at)?;
-    let adds_index =
-        |at: &usize| matches!(outline[*at].kind, Kind::Loop | Kind::ForEach) || outline[*at].kind.has_rounds();
+    let adds_index = |at: &usize| outline[*at].kind.adds_index();
     let outer = std::iter::successors(parent(fork), |at| parent(*at)).filter(adds_index).count();
     let holds_steps = |node: &&OutlineNode| {
         matches!(node.kind, Kind::Sequence | Kind::Loop | Kind::When | Kind::Switch | Kind::Parallel | Kind::ForEach)

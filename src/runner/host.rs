@@ -49,7 +49,7 @@ pub trait Host: Send + Sync {
 pub enum LifecycleEvent<'a> {
     Began,
     /// These events have been added to the history, and are durable.
-    History(&'a [HistoryEvent]),
+    History(Vec<HistoryEvent>),
     Progress(Progress),
     Ended(&'a State),
 }

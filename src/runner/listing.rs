@@ -9,14 +9,16 @@ use bytes::Bytes;
 
 use super::{
     Host, StoreClient,
+    acquire::detail_to_examine,
+    reading::Folded,
     retries::{SHORT_RETRY_DEADLINE, retry},
     store_client::unreadable,
 };
 use crate::{
     engine::Plan,
     error::{Error, Result},
-    journal::{Asked, Entry, Name, Nonce, Start, State, Status, Unreadable, check_labels},
-    store::{Filter, Index},
+    journal::{Asked, Detail, Entry, Name, Nonce, Start, State, Status, Unreadable, check_labels},
+    store::{Filter, FoundRun, Index, Page},
 };
 
 pub(super) const PAGE: usize = 200;
@@ -56,14 +58,21 @@ impl Skipped {
     }
 
     fn fold(&mut self, client: &StoreClient, id: &Name, entries: &[Bytes]) -> Option<State> {
-        let error = match client.fold(id, entries) {
+        self.note(client, id, entries.first(), client.fold(id, entries))
+    }
+
+    /// Takes the outcome of reading a run. Its `first` entry tells whether the store lacks a key.
+    fn note(&mut self, client: &StoreClient, id: &Name, first: Option<&Bytes>, outcome: Folded) -> Option<State> {
+        let error = match outcome {
             Ok(journal) => {
                 self.has_read_any |= journal.is_some();
                 return journal.map(|journal| journal.state);
             }
             Err(error) => error,
         };
-        if let Err(Unreadable::NoKey | Unreadable::Plain) = Entry::open(&entries[0], &client.keys, id, 0, None) {
+        if let Some(Err(Unreadable::NoKey | Unreadable::Plain)) =
+            first.map(|it| Entry::open(it, &client.keys, id, 0, None))
+        {
             self.store_fault.get_or_insert_with(|| error.clone());
         }
         self.causes.insert(id.clone(), error);
@@ -113,8 +122,20 @@ impl Pages<'_> {
         // Pages grow with the number of unreadable runs, so that a small limit does not cost a request for each.
         let size = wanted.saturating_add(skipped.causes.len()).clamp(1, PAGE);
         let page = retry(SHORT_RETRY_DEADLINE, || index.page(&filter, size)).await?;
-        self.filter = page.get(size - 1).map(|(nonce, ..)| Filter { after: Some(*nonce), ..filter });
-        Ok(page.iter().filter_map(|(_, id, entries)| skipped.fold(self.client, id, entries)).collect())
+        self.filter = page.get(size - 1).map(|(run, _)| Filter { after: Some(run.nonce), ..filter.clone() });
+        let mut states = Vec::new();
+        for (run, rest) in page {
+            let outcome = self.client.read_listed(&run, rest).await?;
+            let first = match outcome {
+                Err(_) => self.client.reader(&run.id).page(run.nonce, 0, 1).await?.entries.pop(),
+                Ok(_) => None,
+            };
+            states.extend(skipped.note(self.client, &run.id, first.as_ref().map(|(_, bytes)| bytes), outcome));
+        }
+        // A run may have moved on between the search and the reading of its entries.
+        let changing = Filter { updated_before: None, ..filter };
+        states.retain(|state| changing.matches(state));
+        Ok(states)
     }
 
     async fn read_all(&self, filter: &Filter, skipped: &mut Skipped) -> Result<Vec<State>> {
@@ -162,6 +183,24 @@ impl Pages<'_> {
 impl StoreClient {
     pub(super) fn pages(&self, filter: Filter) -> Pages<'_> {
         Pages { client: self, filter: Some(filter) }
+    }
+
+    /// Returns at least the overview of a run that a page has listed, with the `rest` of its entries if they came too.
+    async fn read_listed(&self, run: &FoundRun, rest: Option<Page>) -> Result<Folded> {
+        let snapshot = self.open_snapshot(run);
+        let rest = rest.filter(|_| snapshot.is_some() == run.snapshot.is_some());
+        let mut journal = match rest.map(|rest| self.fold_page(&run.id, snapshot, rest)) {
+            Some(Ok(Some(journal))) => Some(journal),
+            _ => match self.refresh(&run.id, None).await {
+                Err(error) if error.is_transient() => return Err(error),
+                Err(error) => return Ok(Err(error)),
+                Ok(journal) => journal.filter(|journal| journal.state.nonce == run.nonce),
+            },
+        };
+        if let Some(journal) = journal.as_mut().filter(|journal| journal.footprint() > self.thresholds.short) {
+            journal.trim(Detail::Overview);
+        }
+        Ok(Ok(journal))
     }
 
     /// Loads a run's entries, and tells a failure of this run alone, the inner error, from one of the store, the outer.
@@ -281,7 +320,7 @@ impl StoreClient {
         while let Some(page) = pages.next(PAGE, &mut skipped).await? {
             let can_go_on = |state: &&State| !(state.is_unwinding() && state.status().has_ended());
             for state in page.iter().filter(can_go_on).filter(|state| state.version.as_ref() == plan.version()) {
-                let (_, problems, _) = self.examine(&plan.for_run(&state.outline), state, host).await?;
+                let problems = self.problems(plan, state.clone(), host).await?;
                 if !problems.is_empty() {
                     changed.push(Changed { run_id: state.start.run_id.clone(), problems });
                 }
@@ -290,5 +329,21 @@ impl StoreClient {
         let unread = |(run_id, error): (Name, Error)| Changed { run_id, problems: vec![error.to_string()] };
         changed.extend(skipped.causes.into_iter().map(unread));
         Ok(changed)
+    }
+
+    async fn problems(&self, plan: &Arc<Plan>, mut state: State, host: &dyn Host) -> Result<Vec<String>> {
+        loop {
+            let resolved = plan.for_run(&state.outline);
+            let needed = detail_to_examine(&resolved, &state);
+            if state.detail >= needed {
+                return Ok(self.examine(&resolved, &state, host).await?.1);
+            }
+            match self.read(&state.start.run_id, needed).await {
+                Ok(Some(journal)) => state = journal.state,
+                Ok(None) => return Ok(Vec::new()),
+                Err(error) if error.is_transient() => return Err(error),
+                Err(error) => return Ok(vec![error.to_string()]),
+            }
+        }
     }
 }

@@ -15,14 +15,16 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     Journal, StoreClient,
+    journal::Weights,
     leases::RETRY_PAUSE,
+    reading::Reader,
     retries::{OwnerRetries, SHORT_RETRY_DEADLINE},
     store_client::{Refusals, unreadable},
 };
 use crate::{
     engine::{Call, Engine, Plan, Recorder, Reply, record_reply},
     error::{Error, Result},
-    journal::{Entry, Millis, Record, State, Summary},
+    journal::{Detail, Entry, Millis, Record, State, Status, Summary},
     store::Append,
 };
 
@@ -50,6 +52,11 @@ pub(super) struct Saver {
     pub client: StoreClient,
     pub engine: Engine,
     pub journal: Journal,
+    /// A recent journal that holds nothing unsaved, from which the state is read again.
+    base: Journal,
+    /// Whether the state has taken in records in another order or at another time than the journal has them. It is then
+    /// good to go on with, but not to be kept for others.
+    is_reordered: bool,
     pub token: u64,
     retries: OwnerRetries,
     /// The inputs since the last entry. The state includes the first `applied` of them.
@@ -58,8 +65,8 @@ pub(super) struct Saver {
     /// The records that the state includes and the journal does not, and their time.
     pub unsaved: Vec<Record>,
     unsaved_at: Millis,
-    /// The owner's own entry, while it is not known whether that is stored.
-    sent: Option<Append>,
+    /// The owner's own entry, while it is not known whether that is stored, and the weights if it is.
+    sent: Option<(Append, Weights)>,
     pub offered: Vec<Offered>,
     /// The calls whose offered entries have been found in the journal.
     pub recorded_calls: Vec<u64>,
@@ -91,8 +98,10 @@ impl Saver {
     pub fn new(client: StoreClient, journal: Journal, plan: Arc<Plan>, token: u64, retries: OwnerRetries) -> Self {
         let now = Instant::now();
         Self {
+            engine: client.cache.take_engine(&journal.state, &plan).unwrap_or_else(|| Engine::new(plan)),
             client,
-            engine: Engine::new(plan),
+            base: journal.clone(),
+            is_reordered: false,
             indexed: Some(journal.state.summary()),
             journal,
             token,
@@ -116,8 +125,13 @@ impl Saver {
         &self.journal.state
     }
 
-    pub fn into_state(self) -> State {
-        self.journal.state
+    /// Returns the journal of a run that has been released or has ended, and caches it.
+    pub fn into_journal(self) -> Journal {
+        if !self.is_reordered {
+            let is_waiting = self.state().status() == Status::Waiting;
+            self.client.keep(&self.journal, is_waiting.then_some(self.engine));
+        }
+        self.journal
     }
 
     pub fn owns_run(&self) -> bool {
@@ -147,10 +161,14 @@ impl Saver {
     pub async fn save(&mut self) -> Result<()> {
         let mut refusals = Refusals::default();
         loop {
+            if self.is_saved() && self.owns_run() {
+                self.shed();
+            }
             if self.must_read_again {
                 self.read_again().await?;
+                continue;
             }
-            let is_complete = self.unsaved.is_empty() && self.sent.is_none();
+            let is_complete = self.is_saved();
             if is_complete {
                 // Inputs can arrive while the entry that releases the run is on its way. Their calls are revoked.
                 if !self.owns_run() {
@@ -163,23 +181,44 @@ impl Saver {
                 }
             }
             let began = Instant::now();
-            if self.append_own(&mut refusals).await? && is_complete {
+            if self.append_own(&mut refusals).await? && is_complete && !self.lacks_detail() {
                 self.yield_to_other_writers(began).await;
                 return Ok(());
             }
         }
     }
 
+    fn is_saved(&self) -> bool {
+        self.unsaved.is_empty() && self.sent.is_none()
+    }
+
+    fn lacks_detail(&self) -> bool {
+        self.owns_run() && self.state().detail < self.state().detail_to_execute()
+    }
+
+    /// Moves the base up and trims the state, each when it is due. It may ask for the state to be read again first.
+    fn shed(&mut self) {
+        let is_due = self.journal.weights.total - self.base.weights.total >= self.client.thresholds.snapshot;
+        self.must_read_again |= self.lacks_detail() || (is_due && self.is_reordered);
+        if !is_due || self.must_read_again {
+            return;
+        }
+        // A late reply is ignored because its step has finished, which a trimmed state might not show.
+        let replied = self.inputs.iter().filter_map(|input| match input {
+            Input::Reply(reply) => Some(&reply.0.step),
+            _ => None,
+        });
+        if !replied.chain(self.engine.busy_steps()).any(|step| self.state().steps.get(step).finished) {
+            let detail = self.state().detail_to_execute();
+            self.client.trim_if_due(&mut self.journal, detail);
+        }
+        self.base = self.journal.clone();
+    }
+
     /// Appends the unsaved records, or a heartbeat if there are none. Returns whether that entry took the next number.
     async fn append_own(&mut self, refusals: &mut Refusals) -> Result<bool> {
-        let append = self.sent.take().unwrap_or_else(|| match self.unsaved.is_empty() {
-            true => self.heartbeat(),
-            false => {
-                let entry = self.entry(self.unsaved_at, self.unsaved.clone());
-                self.client.prepare(self.state(), &entry, self.journal.len, self.indexed.as_ref())
-            }
-        });
-        self.sent = Some(append.clone());
+        let sent = self.sent.take().unwrap_or_else(|| self.own_append());
+        let append = self.sent.insert(sent).0.clone();
         if self.append(&append).await? {
             self.accept_own();
             return Ok(true);
@@ -188,6 +227,21 @@ impl Saver {
         refusals.note(&append)?;
         let missed = self.load(append.seq).await?;
         self.catch_up(&missed).map(|()| false)
+    }
+
+    fn own_append(&self) -> (Append, Weights) {
+        let mut append = match self.unsaved.is_empty() {
+            true => self.heartbeat(),
+            false => {
+                let entry = self.entry(self.unsaved_at, self.unsaved.clone());
+                self.client.prepare(self.state(), &entry, self.journal.len, self.indexed.as_ref())
+            }
+        };
+        let weights = match self.is_reordered || self.unsaved.is_empty() {
+            true => self.journal.weights.with_snapshots(None, &mut append, &self.client.keys),
+            false => self.client.add_snapshots(&self.journal, &mut append),
+        };
+        (append, weights)
     }
 
     /// A custom store's errors all count as transient, yet it may never accept some entry. So when the store has failed
@@ -224,7 +278,9 @@ impl Saver {
     }
 
     fn accept_own(&mut self) {
-        if let Some(summary) = self.sent.take().and_then(|sent| sent.summary) {
+        let (append, weights) = self.sent.take().expect("only an entry that was sent is accepted");
+        self.journal.count_append(&append, weights);
+        if let Some(summary) = append.summary {
             (self.indexed, self.is_index_stale) = (Some(summary), false);
         }
         self.accept();
@@ -235,7 +291,6 @@ impl Saver {
         (self.sent, self.was_rejected, self.heartbeat_at) = (None, false, Instant::now());
         self.offered.clear();
         self.unsaved.clear();
-        self.journal.len += 1;
         self.finish_inputs();
     }
 
@@ -251,10 +306,12 @@ impl Saver {
     /// Takes in the journal's entries from the next number on. An empty list means that the journal is gone or shorter.
     pub fn catch_up(&mut self, entries: &[Bytes]) -> Result<()> {
         let (first, len) = (entries.first(), self.journal.len);
-        if self.sent.as_ref().is_some_and(|sent| Some(&sent.bytes) == first) {
+        if self.sent.as_ref().is_some_and(|(sent, _)| Some(&sent.bytes) == first) {
             self.accept_own();
         } else if let Some(index) = self.offered.iter().position(|offered| Some(&offered.bytes) == first) {
-            let Offered { number, step, .. } = self.offered.swap_remove(index);
+            let Offered { number, step, bytes, .. } = self.offered.swap_remove(index);
+            self.is_reordered |= !self.unsaved.is_empty();
+            self.journal.count(Entry::stamp(&bytes), &bytes);
             self.accept();
             self.journal.state.apply_entry(&step).expect("the entry was made for this state");
             self.recorded_calls.push(number);
@@ -319,17 +376,30 @@ impl Saver {
         if !self.unsaved.iter().all(commutes_with_external_input) {
             return Ok(false);
         }
-        for entry in entries {
+        self.is_reordered |= !self.unsaved.is_empty() && !entries.is_empty();
+        for (entry, bytes) in entries.into_iter().zip(missed) {
             self.journal.state.apply_entry(&entry).map_err(|cause| unreadable(&run_id, self.journal.len, cause))?;
             entry.records.iter().for_each(|record| self.engine.notice(&self.journal.state, record));
-            (self.journal.len, self.indexed) = (self.journal.len + 1, None);
+            self.journal.count(Entry::stamp(bytes), bytes);
+            self.indexed = None;
         }
         Ok(true)
     }
 
     async fn read_again(&mut self) -> Result<()> {
         let run_id = self.state().start.run_id.clone();
-        let found = self.client.fold(&run_id, &self.load(0).await?)?;
+        let reader = Reader { client: &self.client, run_id: &run_id, retries: Some(&self.retries) };
+        let detail = self.state().detail_to_execute();
+        let from_base = match self.base.state.detail >= detail {
+            true => {
+                reader.fold_to_end(self.state().nonce, Some(self.base.clone()), Detail::Whole).await?.ok().flatten()
+            }
+            false => None,
+        };
+        let found = match from_base {
+            None => reader.read(detail, None).await?,
+            found => found,
+        };
         let found = found.filter(|journal| journal.state.nonce == self.state().nonce);
         let found = found.ok_or(Error::NoSuchRun(run_id.to_string()))?;
         if found.len < self.journal.len {
@@ -339,7 +409,7 @@ impl Saver {
                 self.journal.len, found.len
             )));
         }
-        self.journal = found;
+        (self.base, self.journal, self.is_reordered) = (found.clone(), found, false);
         if !self.owns_run() {
             return Err(Error::RunBusy(format!(
                 "another owner took run {run_id:?} over, because this one went silent for longer than its lease; \
@@ -362,9 +432,12 @@ impl Saver {
     /// worst the run is taken over, and the fence still holds.
     pub async fn keep_lease(&mut self) {
         let Some(due) = self.heartbeat_due().filter(|due| Instant::now() >= *due) else { return };
-        let is_stored = self.client.store.append(&self.heartbeat()).await == Ok(true);
+        let heartbeat = self.heartbeat();
+        let is_stored = self.client.store.append(&heartbeat).await == Ok(true);
         let interval = due - self.heartbeat_at;
-        self.journal.len += u64::from(is_stored);
+        if is_stored {
+            self.journal.count(heartbeat.stamp, &heartbeat.bytes);
+        }
         self.heartbeat_at =
             Instant::now() - if is_stored { Duration::ZERO } else { interval.saturating_sub(RETRY_PAUSE) };
     }

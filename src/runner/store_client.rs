@@ -5,13 +5,18 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 
 use super::{
+    Journal, Thresholds,
+    cache::Cache,
+    journal::Weights,
     leases::Leases,
     retries::{SHORT_RETRY_DEADLINE, retry},
     signals::Signals,
 };
 use crate::{
     error::{Error, Result},
-    journal::{Entry, Keyring, Millis, Name, Nonce, Record, Start, State, Summary, Unreadable, check_text},
+    journal::{
+        CONVERSATION, Entry, Keyring, Millis, Name, Nonce, Record, Start, State, Summary, Unreadable, check_text,
+    },
     store::{Append, Store},
     world::World,
 };
@@ -22,15 +27,10 @@ pub struct StoreClient {
     pub world: Arc<dyn World>,
     pub lease: Millis,
     pub keys: Arc<Keyring>,
+    pub thresholds: Thresholds,
+    pub(super) cache: Cache,
     pub(super) signals: Signals,
     pub(super) leases: Leases,
-}
-
-/// A run's state after its first `len` entries.
-#[derive(Clone)]
-pub struct Journal {
-    pub state: State,
-    pub len: u64,
 }
 
 pub(super) fn unreadable(run_id: &str, seq: u64, cause: impl std::fmt::Display) -> Error {
@@ -39,7 +39,13 @@ pub(super) fn unreadable(run_id: &str, seq: u64, cause: impl std::fmt::Display) 
 
 impl StoreClient {
     pub fn new(store: Arc<dyn Store>, world: Arc<dyn World>, lease: Millis) -> Self {
-        Self { store, world, lease, keys: Arc::default(), signals: Signals::default(), leases: Leases::default() }
+        let (keys, thresholds, cache, signals, leases) = Default::default();
+        Self { store, world, lease, keys, thresholds, cache, signals, leases }
+    }
+
+    /// Returns the same client with other keys. It forgets what the old ones have opened.
+    pub fn with_keys(&self, keys: Keyring) -> Self {
+        Self { keys: Arc::new(keys), cache: Cache::default(), ..self.clone() }
     }
 
     /// Returns the same client with another handle to its store.
@@ -56,50 +62,6 @@ impl StoreClient {
         .map_err(|cause| unreadable(run_id, seq, cause))
     }
 
-    pub fn fold(&self, run_id: &str, entries: &[Bytes]) -> Result<Option<Journal>> {
-        let Some((first, rest)) = entries.split_first() else { return Ok(None) };
-        let first = self.decode(run_id, 0, first, None)?.expect("any nonce will do for the first entry");
-        let state = State::begin(&first).map_err(|cause| unreadable(run_id, 0, cause))?;
-        if *state.start.run_id != *run_id {
-            let cause = format!("it belongs to run {:?}; the store must compare ids exactly", state.start.run_id);
-            return Err(unreadable(run_id, 0, cause));
-        }
-        let mut journal = Journal { state, len: 1 };
-        self.fold_more(&mut journal, rest).map(|()| Some(journal))
-    }
-
-    pub(super) fn fold_more(&self, journal: &mut Journal, entries: &[Bytes]) -> Result<()> {
-        let Journal { state, len } = journal;
-        let run_id = &state.start.run_id.clone();
-        for bytes in entries {
-            if let Some(entry) = self.decode(run_id, *len, bytes, Some(state.nonce))? {
-                state.apply_entry(&entry).map_err(|cause| unreadable(run_id, *len, cause))?;
-            }
-            *len += 1;
-        }
-        Ok(())
-    }
-
-    /// Returns the run's current journal. Only the entries that `known` lacks are read.
-    pub(super) async fn refresh(&self, run_id: &str, known: Option<Journal>) -> Result<Option<Journal>> {
-        if let Some(mut journal) = known {
-            let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, journal.len - 1)).await?;
-            if entries.first().and_then(|last_known| Entry::nonce_of(last_known)) == Some(journal.state.nonce) {
-                return self.fold_more(&mut journal, &entries[1..]).map(|()| Some(journal));
-            }
-        }
-        self.find(run_id, SHORT_RETRY_DEADLINE).await
-    }
-
-    pub(super) async fn find(&self, run_id: &str, retry_deadline: Duration) -> Result<Option<Journal>> {
-        check_text("a run's id", run_id)?;
-        self.fold(run_id, &retry(retry_deadline, || self.store.load(run_id, 0)).await?)
-    }
-
-    pub async fn get(&self, run_id: &str) -> Result<Journal> {
-        self.find(run_id, SHORT_RETRY_DEADLINE).await?.ok_or_else(|| Error::NoSuchRun(run_id.into()))
-    }
-
     pub async fn delete(&self, run_id: &Name) -> Result<()> {
         check_text("a run's id", run_id)?;
         if let Some(index) = self.store.index() {
@@ -107,6 +69,7 @@ impl StoreClient {
             drop(index.end_open_transactions(run_id).await);
         }
         retry(SHORT_RETRY_DEADLINE, || self.store.delete(run_id)).await?;
+        self.cache.remove(run_id);
         self.signals.send(Some(run_id.clone()));
         Ok(())
     }
@@ -124,17 +87,32 @@ impl StoreClient {
             at: entry.at,
             summary: Some(state.summary()).filter(|summary| Some(summary) != indexed),
             by_owner: state.is_owned_by(entry.writer),
+            snapshots: Vec::new(),
         }
+    }
+
+    /// Gives an append the snapshots that are due with it, and returns the journal's weights once it is stored. The
+    /// journal's state includes the entry.
+    pub(super) fn add_snapshots(&self, journal: &Journal, append: &mut Append) -> Weights {
+        let least = self.store.index().map(|_| self.thresholds.snapshot);
+        journal.weights.with_snapshots(Some(&journal.state).zip(least), append, &self.keys)
+    }
+
+    /// Counts an entry that the journal's state includes, and returns the append that would make it durable.
+    pub(super) fn add(&self, journal: &mut Journal, entry: &Entry, indexed: Option<&Summary>) -> Append {
+        let mut append = self.prepare(&journal.state, entry, journal.len, indexed);
+        let weights = self.add_snapshots(journal, &mut append);
+        journal.count_append(&append, weights);
+        append
     }
 
     /// Applies `records` to the journal, and returns the append that would make them durable.
     pub(super) fn extend(&self, journal: &mut Journal, writer: u64, records: Vec<Record>) -> Result<Append> {
-        let Journal { state, len } = journal;
-        let entry = Entry { nonce: state.nonce, at: self.world.now(), writer, records };
-        let indexed = state.summary();
-        state.apply_entry(&entry).map_err(|cause| unreadable(&state.start.run_id, *len, cause))?;
-        *len += 1;
-        Ok(self.prepare(state, &entry, *len - 1, Some(&indexed)))
+        let entry = Entry { nonce: journal.state.nonce, at: self.world.now(), writer, records };
+        // A conversation's status never changes, but the index has to know when it was last used.
+        let indexed = Some(journal.state.summary()).filter(|_| *journal.state.start.workflow != *CONVERSATION);
+        journal.apply(&entry).map_err(|cause| unreadable(&journal.state.start.run_id, journal.len, cause))?;
+        Ok(self.add(journal, &entry, indexed.as_ref()))
     }
 
     /// Appends an entry, and returns whether it is in the journal. After an uncertain commit the same bytes are sent to
@@ -153,14 +131,16 @@ impl StoreClient {
             Some(entry) if Entry::nonce_of(entry) == Some(append.nonce) => Ok(true),
             // The previous entry may itself belong to the deleted run, so the first entry decides.
             _ => {
-                Ok(self.find(run_id, retry_deadline).await?.is_some_and(|journal| journal.state.nonce == append.nonce))
+                let entries = retry(retry_deadline, || self.store.load(run_id, 0)).await?;
+                Ok(entries.first().and_then(|first| Entry::nonce_of(first)) == Some(append.nonce))
             }
         }
     }
 
     pub(super) async fn is_stored(&self, append: &Append, retry_deadline: Duration) -> Result<bool> {
-        let entries = retry(retry_deadline, || self.store.load(&append.start.run_id, append.seq)).await?;
-        Ok(entries.first() == Some(&append.bytes))
+        let Append { start, nonce, seq, bytes, .. } = append;
+        let page = retry(retry_deadline, || self.page(&start.run_id, *nonce, *seq, 2)).await?;
+        Ok(page.entries.first().is_some_and(|(_, stored)| stored == bytes))
     }
 
     /// Implements `append` of the custom store interface, for stores that wrap a built-in one. It accepts any bytes,
@@ -191,6 +171,7 @@ impl StoreClient {
             at,
             summary: Some(state.summary()),
             by_owner: true,
+            snapshots: Vec::new(),
         };
         retry(SHORT_RETRY_DEADLINE, || self.store.append(&append)).await
     }

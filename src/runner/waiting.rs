@@ -31,7 +31,7 @@ impl StoreClient {
                 Ok(None) => return Err(Error::NoSuchRun(run_id.to_string())),
                 Ok(Some(journal)) => match is_at_rest(&journal.state, self.world.now()) {
                     false if !left.is_zero() => Some(journal),
-                    has_rested => return Ok((journal.state, has_rested)),
+                    has_rested => return Ok((self.fill_in_unchanged(journal).await.state, has_rested)),
                 },
             };
             drop(tokio::time::timeout(left.min(POLL), changes.next()).await);

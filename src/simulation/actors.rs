@@ -20,7 +20,9 @@ use crate::{
 
 impl Process {
     pub fn client(&self) -> StoreClient {
-        StoreClient::new(Arc::new(SimulatedStore::new(self)), Arc::new(self.clone()), LEASE)
+        let mut client = StoreClient::new(Arc::new(SimulatedStore::new(self)), Arc::new(self.clone()), LEASE);
+        client.thresholds = self.sim.thresholds;
+        client
     }
 
     /// Calls `run` again and again for each run, as an application might, until the process is stopped.

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::world::{LEASE, Sim, pause};
 use crate::{
     error::{Error, Result},
-    journal::{Entry, Millis, Name, Owner, Summary},
+    journal::{Detail, Entry, Millis, Name, Owner, Position, Summary},
     store::Append,
 };
 
@@ -21,6 +21,7 @@ pub struct StoredRun {
     pub entries: Vec<Bytes>,
     /// The business table: the steps whose transactions committed, each with its owner's token.
     pub rows: Vec<(String, u64)>,
+    pub snapshots: BTreeMap<Detail, (Position, Bytes)>,
     pub summary: Option<Summary>,
     pub lease_ends: Millis,
     /// The token of the latest owner that renewed its lease only after it had ended.
@@ -163,6 +164,9 @@ impl Sim {
             }
             stored.summary.clone_from(&append.summary);
         }
+        self.check(
+            self.store_snapshots(&mut stored, append).map_err(|violation| format!("run {}: {violation}", run.id)),
+        );
         self.trace(|| format!("entry {} of {} by {:x}: {:?}", append.seq, run.id, entry.writer, entry.records));
         run.progress.lock().observe(&entry);
         let verdict = may_write.and(run.checker.lock().observe(&entry, append.seq));

@@ -27,7 +27,7 @@ impl Host for Process {
         let run = self.run_of(&task);
         self.sim.trace(|| format!("{} calls {} {} {:?} #{}", self.name, run.id, call.step, call.kind, call.attempt));
         let seen: Vec<_> = match (&call.kind, &run.program.0[call.node].spec.behaviour) {
-            (CallKind::Plan(rounds), _) => rounds.iter().map(|round| read_round(round)).collect(),
+            (CallKind::Plan(rounds), _) => rounds.values().map(read_round).collect(),
             (_, Behaviour::Agent(_)) => call.argument.iter().map(Datum::of).collect(),
             _ => Vec::new(),
         };
@@ -190,7 +190,7 @@ impl Process {
     fn reply(&self, task: &Task, digest: i64) -> Reply {
         let (call, steps) = (&task.call, &self.run_of(task).program.0);
         let step = &steps[call.node];
-        let round = if let CallKind::Plan(earlier) = &call.kind { earlier.len() as u32 } else { 0 };
+        let round = if let CallKind::Plan(earlier) = &call.kind { earlier.size() as u32 } else { 0 };
         let failed = || Reply::Failed {
             error: ErrorInfo::new("Flaky", call.attempt.to_string()),
             fault: Fault::Retryable,

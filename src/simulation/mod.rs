@@ -14,6 +14,7 @@ mod progress;
 mod reference;
 mod run;
 mod schedule;
+mod snapshots;
 mod store;
 mod transaction;
 mod verdict;
@@ -36,7 +37,8 @@ const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel,
     batch behind a transaction, silent read, silently lost write, silently late write, silently lost reply, \
     request sent again, failed renewal, silent renewal, silently lost commit, silently late commit, \
     silently lost commit reply, pool taken by transactions, offer with unsaved records, refused transaction, \
-    revoked call that committed, empty commit, patch, patch in a lane, patch in a round";
+    revoked call that committed, empty commit, overview snapshot, live snapshot, read from a snapshot, \
+    damaged snapshot, whole journal read again, read in pages, claim by the overview, patch, patch in a lane, patch in a round";
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))

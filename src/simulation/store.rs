@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     error::Result,
-    journal::{Entry, Millis, Name, Nonce},
+    journal::{Detail, Entry, Millis, Name, Nonce},
     store::{
-        Append, Candidate, Filter, HeldRun, Index, Store, WorkflowKey,
+        Append, Candidate, Filter, FoundRun, HeldRun, Index, Page, Store, WorkflowKey,
         group_commit::{BatchWriter, GroupCommit},
     },
 };
@@ -112,7 +112,15 @@ impl Store for SimulatedStore {
 
 #[async_trait]
 impl Index for Process {
-    async fn page(&self, _: &Filter, _: usize) -> Result<Vec<(Nonce, Name, Vec<Bytes>)>> {
+    async fn find(&self, id: &str, detail: Detail) -> Result<Option<FoundRun>> {
+        self.read(|sim| sim.find_run(&self.name, id, detail)).await
+    }
+
+    async fn entries(&self, nonce: Nonce, start: u64, rows: usize) -> Result<Page> {
+        self.read(|sim| sim.page_of_entries(nonce, start, rows)).await
+    }
+
+    async fn page(&self, _: &Filter, _: usize) -> Result<Vec<(FoundRun, Option<Page>)>> {
         unreachable!("no schedule lists runs")
     }
 

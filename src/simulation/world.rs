@@ -15,6 +15,7 @@ use super::{database::Database, run::Run};
 use crate::{
     error::catch_panic,
     journal::{Millis, Name, Nonce, Owner},
+    runner::Thresholds,
     world::World,
 };
 
@@ -26,6 +27,7 @@ const EPOCH: Millis = 1_000_000;
 pub struct Sim {
     pub runs: Vec<Run>,
     pub has_index: bool,
+    pub thresholds: Thresholds,
     /// How many of a hundred store operations fail.
     pub fault_rate: u8,
     pub faults_end: Millis,
@@ -49,6 +51,19 @@ pub async fn pause(millis: Millis) {
     sleep(Duration::from_millis(millis as u64)).await;
 }
 
+/// Returns thresholds that a schedule's short runs reach, each after some entries or never.
+fn random_thresholds(seed: u64) -> Thresholds {
+    let mut rng = Rng::with_seed(!seed);
+    let mut one_of = |weights: &[u64]| weights[rng.usize(..weights.len())];
+    Thresholds {
+        cached: one_of(&[0, u64::MAX]),
+        snapshot: one_of(&[0, 256, 2 << 10, 4 << 10, 1 << 30]),
+        short: 0,
+        trim: one_of(&[0, 4 << 10, u64::MAX]),
+        heavy: one_of(&[0, u64::MAX]),
+    }
+}
+
 impl Sim {
     pub fn new(seed: u64, traces: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
@@ -60,6 +75,7 @@ impl Sim {
         Self {
             runs: ids.iter().map(|id| Run::random(&mut rng, id, pool_size.is_some(), has_documents)).collect(),
             has_index,
+            thresholds: random_thresholds(seed),
             fault_rate: [0, 5, 15, 35][rng.usize(..4)],
             faults_end: EPOCH + rng.i64(2_000..20_000),
             began: Instant::now(),

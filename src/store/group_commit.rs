@@ -122,7 +122,7 @@ impl<W: BatchWriter> GroupCommit<W> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while batch.len() < BATCH_ENTRIES && bytes < BATCH_BYTES {
             let Some(waiter) = queue.appends.pop_front() else { break };
-            bytes += waiter.0.bytes.len();
+            bytes += waiter.0.bytes.len() + waiter.0.snapshots.iter().map(|it| it.bytes.len()).sum::<usize>();
             batch.push(waiter);
         }
         queue.has_committer = !batch.is_empty();

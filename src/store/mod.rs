@@ -13,7 +13,7 @@ pub use memory::MemoryStore;
 
 use crate::{
     error::Result,
-    journal::{CONVERSATION, Millis, Name, Nonce, Owner, Start, State, Status, Summary},
+    journal::{CONVERSATION, Detail, Millis, Name, Nonce, Owner, Position, Start, State, Status, Summary},
 };
 
 #[derive(Clone, Debug)]
@@ -29,6 +29,44 @@ pub struct Append {
     pub summary: Option<Summary>,
     /// Whether the entry's writer is the owner in `summary`, whose lease then starts anew.
     pub by_owner: bool,
+    /// The state after this entry, for a store with an index to keep if it stores the entry.
+    pub snapshots: Vec<Snapshot>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub detail: Detail,
+    pub bytes: Bytes,
+}
+
+pub struct FoundRun {
+    pub id: Name,
+    pub nonce: Nonce,
+    pub snapshot: Option<(Position, Bytes)>,
+}
+
+impl FoundRun {
+    /// Where the entries that the snapshot lacks begin.
+    pub fn position(&self) -> Position {
+        self.snapshot.as_ref().map_or(Position::start(self.nonce), |(position, _)| *position)
+    }
+}
+
+/// Consecutive entries of one run.
+#[derive(Default)]
+pub struct Page {
+    /// The stamp of the entry before them, if the run has that entry.
+    pub previous: Option<i64>,
+    /// Each entry after its stamp.
+    pub entries: Vec<(i64, Bytes)>,
+    /// How many rows to ask for next, or `None` if there are no more.
+    pub more: Option<usize>,
+}
+
+impl Page {
+    pub fn follows(&self, position: Position) -> bool {
+        position.len == 0 || self.previous == Some(position.stamp)
+    }
 }
 
 #[async_trait]
@@ -66,8 +104,15 @@ pub trait Store: Send + Sync {
 
 #[async_trait]
 pub trait Index: Send + Sync {
-    /// Up to `limit` matching runs with their entries, in the filter's order.
-    async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(Nonce, Name, Vec<Bytes>)>>;
+    /// Returns the run with its smallest snapshot that has this detail.
+    async fn find(&self, run_id: &str, detail: Detail) -> Result<Option<FoundRun>>;
+
+    /// Returns entries from `start` on, of about `rows` rows and a few megabytes, but at least one if there is one.
+    async fn entries(&self, nonce: Nonce, start: u64, rows: usize) -> Result<Page>;
+
+    /// Up to `limit` matching runs in the filter's order. Each has its smallest snapshot, and the entries after that
+    /// unless they are many or large.
+    async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(FoundRun, Option<Page>)>>;
 
     /// Unowned runs that have work to do, longest due first: up to `limit` of each kind.
     async fn due(

@@ -6,6 +6,7 @@ mod json;
 mod matching;
 mod patch;
 mod patched;
+mod placeholder;
 mod token;
 mod tree;
 
@@ -15,5 +16,6 @@ mod tests;
 pub use blob::{Blob, ListParts};
 pub use patch::Patch;
 pub use patched::{Base, Patched};
+pub use placeholder::Placeholder;
 pub use token::{Collection, MAX_NESTING, Reader, Token, ValueError, Writer};
 pub use tree::{Extension, Text, Value};

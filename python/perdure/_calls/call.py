@@ -186,9 +186,15 @@ class Call:
         except SchemaMismatch as mismatch:
             raise CannotRead(mismatch) from None
 
-    async def load_run(self, run_id: str | None = None) -> Run:
-        """Reads a run from the store: by default the one that this call belongs to."""
-        return await self.host.store._get(self.waiter, run_id or self.task.run_id)
+    async def load_run(self) -> Run:
+        """Reads the run that this call belongs to from the store, with its history."""
+        return await (await self.host.store._get(self.waiter, self.task.run_id))._read_past(self.waiter)
+
+    async def last_events(self, run_id: str, event: str, count: int) -> tuple[int, list[_core.Blob]]:
+        """Returns how many events a conversation has before its last `count`, and those."""
+        found: tuple[int, list[_core.Blob]]
+        found = await self.host.store._call(self.waiter, _core.StoreClient.last_events, run_id, event, count)
+        return found
 
     async def act_on(self, run_id: str, action: _core.Action) -> None:
         await self.host.store._act(self.waiter, run_id, action, None)

@@ -5,7 +5,6 @@ from typing import Any
 
 from .. import _core
 from .._base import checks
-from .._base.errors import NoSuchRun
 from .._base.public import public
 from .._calls.call import Call
 from .._stores.selection import conversation_run_id
@@ -39,29 +38,29 @@ class ChatMemory:
 
     async def _recall(self, call: Call, agent: str, model: ModelSource) -> tuple[str, Messages]:
         """Returns the summary of the older messages, and the messages after it."""
-        assert call.conversation_id
-        try:
-            run = await call.load_run(conversation_run_id(call.conversation_id))
-        except NoSuchRun:
-            return "", []
-        entries = [decode(blob) for blob in run._snapshot.events(self.name or agent)]
-        messages = [message for entry in entries for message in entry.get("messages", ())]
         # The window holds whole exchanges, because some APIs refuse messages that begin with the assistant's.
         window = self.window // 2 * 2
+        # Each entry is an exchange or a summary.
+        count = window if self.summarize else window // 2
+        while not (recent := await self._read(call, agent, count)).reaches(window, self.summarize):
+            count *= 2
         if not self.summarize:
-            return "", messages[-window:]
-        covered, summary = max(
-            [(0, ""), *((entry["covers"], entry["summary"]) for entry in entries if "summary" in entry)]
-        )
-        if len(messages) - covered > window:
+            return "", recent.messages[-window:]
+        assert recent.first is not None
+        (covered, summary), total = recent.summary, recent.first + len(recent.messages)
+        if total - covered > window:
             # Only half a window of messages is kept, so that a new summary is not needed at every turn.
-            until = len(messages) - window // 4 * 2
-            older = f"{summary}\n{transcript(messages[covered:until])}".strip()
+            until = total - window // 4 * 2
+            older = f"{summary}\n{transcript(recent.messages[covered - recent.first : until - recent.first])}".strip()
             covered, summary = until, await summarise(call, await model.chosen(call), "memory", older)
-            await self._add(
-                call, agent, {"covers": covered, "summary": summary}, f"summary {covered} {self.name or agent}"
-            )
-        return summary, messages[covered:]
+            entry = {"covers": covered, "summary": summary, "seen": [recent.end, total]}
+            await self._add(call, agent, entry, f"summary {covered} {self.name or agent}")
+        return summary, recent.messages[covered - recent.first :]
+
+    async def _read(self, call: Call, agent: str, count: int) -> "_Recent":
+        assert call.conversation_id
+        start, blobs = await call.last_events(conversation_run_id(call.conversation_id), self.name or agent, count)
+        return _Recent(start, [decode(blob) for blob in blobs])
 
     async def _add(self, call: Call, agent: str, entry: dict[str, Any], key: str) -> None:
         """Appends an entry to the memory, unless an entry with the same key is already there."""
@@ -69,3 +68,26 @@ class ChatMemory:
         run = call.workflow.name, sorted(call.task.labels)
         action = _core.Action.remember(self.name or agent, encode(entry, "the chat memory"), key, *run)
         await call.act_on(conversation_run_id(call.conversation_id), action)
+
+
+class _Recent:
+    """The entries of a memory from the one numbered `start` on."""
+
+    def __init__(self, start: int, entries: list[dict[str, Any]]) -> None:
+        self.end = start + len(entries)
+        self.messages: Messages = [message for entry in entries for message in entry.get("messages", ())]
+        #: How many messages the best summary covers, and its text.
+        self.summary: tuple[int, str] = max(
+            [(0, ""), *((it["covers"], it["summary"]) for it in entries if "summary" in it)]
+        )
+        #: The number of the first message, if that is known. A summary notes how many entries and messages it has seen.
+        self.first: int | None = None if start else 0
+        for seen, messages in (entry["seen"] for entry in entries if "seen" in entry):
+            if seen >= start:
+                self.first = messages - sum(len(entry.get("messages", ())) for entry in entries[: seen - start])
+
+    def reaches(self, window: int, is_summarised: bool) -> bool:
+        """Whether these entries hold all that the model is to see."""
+        if is_summarised:
+            return self.first is not None and self.first <= self.summary[0]
+        return self.first == 0 or len(self.messages) >= window

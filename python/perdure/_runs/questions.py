@@ -12,6 +12,7 @@ from .._base.errors import InvalidAnswer, InvalidArgument, InvalidWorkflow, NoSu
 from .._base.escaping import printable
 from .._base.public import public
 from .._values import decode, encode
+from .on_demand import resolved
 from .protocols import RunStore
 from .scope import StoredValues
 
@@ -114,7 +115,10 @@ class PendingResponse:
     def _stored(cls, store: RunStore, fields: dict[str, Any]) -> PendingResponse:
         import json
 
-        self = cls(fields["id"], fields["prompt"], data=StoredValues(fields["data"], decode))
+        def read(blob: _core.Blob) -> Any:
+            return decode(resolved(store, fields["run_id"], fields["cursor"][0], blob))
+
+        self = cls(fields["id"], fields["prompt"], data=StoredValues(fields["data"], read))
         self.run_id, self.workflow, self.rejected = fields["run_id"], fields["workflow"], fields["rejected"]
         self.schema = json.loads(fields["schema"])
         self.asked_at = moment(fields["asked_at"])

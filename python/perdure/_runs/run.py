@@ -16,6 +16,7 @@ from .._base.usage import Usage
 from .._bridge import Waiter, blocking, loop_waiter
 from .._bridge.threads import give_up_places
 from .._values import decode
+from .on_demand import read_part, resolved
 from .protocols import RunStore, WorkflowClasses
 from .questions import PendingResponse
 from .records import Status, StepRecord, step_record
@@ -79,6 +80,9 @@ class Run:
 
     It does not change as the run goes on; read it again with `store.get(run.id)`. It can be read without the
     workflow's code. Values are decoded when they are read, and one whose class is not loaded reads as `Opaque`.
+
+    In a `SqlStore`, a long history and large values are read from the store when they are first used. That raises
+    `NoSuchRun` if the run has been deleted by then.
     """
 
     def __init__(self, snapshot: _core.Snapshot, store: RunStore, program: WorkflowClasses | None = None) -> None:
@@ -92,10 +96,29 @@ class Run:
     def _repr_html_(self) -> str:
         from .views.notebook import run_html
 
-        return run_html(self._snapshot, self.error, self.history, self.scope, self.pending)
+        return run_html(self._past, self.error, self.history, self.scope, self.pending)
 
     def _decode(self, blob: _core.Blob) -> Any:
+        blob = resolved(self._store, self.id, self._snapshot.cursor, blob)
         return decode(blob, self._program.classes if self._program else None)
+
+    async def _read_past(self, waiter: Waiter) -> Run:
+        """Makes sure that the run has its history and its values."""
+        if not self._snapshot.has_history():
+            self._snapshot = await read_part(
+                waiter, self._store, self.id, _core.StoreClient.with_history, self._snapshot
+            )
+        return self
+
+    @property
+    def _past(self) -> _core.Snapshot:
+        return (self if self._snapshot.has_history() else blocking(self._read_past))._snapshot
+
+    @property
+    def _values(self) -> _core.Snapshot:
+        if not self._snapshot.has_values():
+            self._snapshot = blocking(read_part, self._store, self.id, _core.StoreClient.with_values, self._snapshot)
+        return self._snapshot
 
     @property
     def id(self) -> str:
@@ -151,13 +174,13 @@ class Run:
     @cached_property
     def output(self) -> Any:
         """The workflow's result, or None until the run has completed."""
-        blob = self._snapshot.output()
+        blob = self._values.output() if self._snapshot.status == "completed" else None
         return None if blob is None else self._decode(blob)
 
     @cached_property
     def scope(self) -> Mapping[str, Any]:
         """The run's keys and values, read-only. It includes what unfinished parallel branches have written."""
-        return StoredValues(self._snapshot.scope(), self._decode)
+        return StoredValues(self._values.scope(), self._decode)
 
     @cached_property
     def pending(self) -> list[PendingResponse]:
@@ -167,14 +190,14 @@ class Run:
     @cached_property
     def history(self) -> History:
         """What has happened to the run's steps, oldest first."""
-        return History(step_record(fields, self._decode) for fields in self._snapshot.history())
+        return History(step_record(fields, self._decode) for fields in self._past.history())
 
     @cached_property
     def checkpoints(self) -> list[Checkpoint]:
         """The results and failures that its agents recorded with `ctx.once`, oldest first."""
         from .checkpoint_records import checkpoints_of
 
-        return list(checkpoints_of(self._snapshot, self._decode))
+        return list(checkpoints_of(self._past, self._decode))
 
     @property
     def error(self) -> ErrorInfo | None:

@@ -233,11 +233,10 @@ class Dispatcher(Handler):
         A step's failure is not recorded if the run was cancelled, stopped or taken over meanwhile.
         """
         errors = self._errors.pop(run_id, {})
-        failures = (line.get("error") for line in outcome.history()) if errors and outcome else ()
-        recorded = {(failure["type"], failure["message"]) for failure in failures if failure}
+        recorded = set(outcome.recent_errors() if errors and outcome else ())
         for step, error in list(errors.items()):
             info = ErrorInfo.of(error)
-            if (info.type, info.message) not in recorded:
+            if (info.type, info.message) not in recorded and not (outcome and outcome.has_forgotten(step)):
                 log_exception(f"{step!r} of run {run_id!r} raised, and the run's history may not show it", error)
         return errors
 

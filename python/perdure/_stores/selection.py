@@ -99,7 +99,7 @@ async def _search(store: RunStore, waiter: Waiter, method: Callable[..., None], 
 
 
 async def _cursor_of(store: RunStore, waiter: Waiter, run_id: str) -> bytes:
-    snapshot: _core.Snapshot = await store._call(waiter, _core.StoreClient.get, text("run_id", run_id))
+    snapshot: _core.Snapshot = await store._call(waiter, _core.StoreClient.overview, text("run_id", run_id))
     return snapshot.cursor
 
 

@@ -358,7 +358,7 @@ class Store:
         if tx is not None:
             from .transactions.joining import JoinedStore, act_in
 
-            target = JoinedStore(repr(self), self._external_transaction("tx="), self._own_client())
+            target = JoinedStore(repr(self), self._external_transaction("tx="))
             return await act_in(waiter, target, text("run_id", run_id), action, tx)
         snapshot: _core.Snapshot = await self._call(waiter, _core.StoreClient.act, text("run_id", run_id), action)
         return snapshot

@@ -91,7 +91,7 @@ class Routes:
 
 
 def _describe(run: Run, end: int | None) -> dict[str, Any]:
-    picture = Markup(diagram.svg(run._snapshot.outline(), diagram.statuses_of(run._snapshot)))
+    picture = Markup(diagram.svg(run._past.outline(), diagram.statuses_of(run._past)))
     try:
         output = {} if run.output is None else {"output": run.output}
     except StoreError as error:

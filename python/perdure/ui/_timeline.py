@@ -26,7 +26,7 @@ class Timeline:
     """The page of records before `end`. By default it is the latest page, which shows where a run is stuck."""
 
     def __init__(self, run: Run, end: int | None) -> None:
-        self._run, self._records = run, run._snapshot.history()
+        self._run, self._records = run, run._past.history()
         self.total = len(self._records)
         self.end = self.total if end is None else max(1, min(end, self.total))
         self.start = max(0, self.end - PAGE)
@@ -34,7 +34,7 @@ class Timeline:
 
     def __iter__(self) -> Iterator[TimelineItem]:
         for fields in self._records[self.start : self.end]:
-            record = step_record(dict(fields), decode)
+            record = step_record(dict(fields), self._run._decode)
             changes, result = entries(record.writes), entries(record._result)
             # A result is usually one of the writes too.
             known = [(change.text, change.sql) for change in changes]
@@ -45,6 +45,6 @@ class Timeline:
         """The query that grounded a model's reply."""
         if record.kind == "llm_agent" and record.status in ("completed", "failed"):
             with suppress(PerdureError, IndexError):
-                sql: str | None = decode(self._run._snapshot.memos(record.path)[0]).get("sql")
+                sql: str | None = decode(self._run._past.memos(record.path)[0]).get("sql")
                 return sql
         return None

@@ -27,6 +27,11 @@ impl PyBlob {
         self.0.list_parts().is_some()
     }
 
+    /// Whether it stands in for a value that was left in the store.
+    fn is_placeholder(&self) -> bool {
+        self.0.placeholder().is_some()
+    }
+
     fn __len__(&self) -> usize {
         self.0.bytes().len()
     }

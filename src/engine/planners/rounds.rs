@@ -21,15 +21,15 @@ struct Decide(Name);
 impl Planner for Rounds {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
         let (rounds, node, (step, lane)) = (&context.step().details().rounds, context.place.node, context.address());
-        let Some(pick) = rounds.last().and_then(|round| round.picks.get(round.results.len())) else {
-            let place = context.place.inner(context.plan, node, Some(rounds.len() as u32));
+        let Some(pick) = rounds.last().and_then(|(_, round)| round.picks.get(round.results.len())) else {
+            let place = context.place.inner(context.plan, node, Some(rounds.size() as u32));
             return Next::Delegate(Child { tag: DECISION, place }, Box::new(Decide(step)));
         };
         // The picked child is missing only if an accepted change removed it, so it counts as having returned.
         let Some(child) = context.plan.child_at(node, &pick.step) else {
             return context.record(Record::Returned { step, lane });
         };
-        let number = rounds.iter().map(|round| round.results.len() as u32).sum();
+        let number = rounds.values().map(|round| round.results.len() as u32).sum();
         let mut place = context.place.inner(context.plan, context.node().children[child], Some(number));
         place.argument.clone_from(&pick.argument);
         Next::Start(vec![Child { tag: PICK, place }])

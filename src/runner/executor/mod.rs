@@ -12,7 +12,6 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use in_flight_call::InFlightCall;
 use tokio::{
     sync::{mpsc, watch},
@@ -21,16 +20,18 @@ use tokio::{
 };
 
 use super::{
-    Host, Stopper, Task,
+    Host, Journal, Stopper, Task,
     commit_lock::CommitLockRequest,
     host::{ExecutionContext, HostMessage, LifecycleEvent},
+    reading::FIRST_PAGE_ROWS,
     saving::{Input, Saver},
     suspects::Suspicion,
 };
 use crate::{
     engine::{Call, CallKind, Plan, Reply},
     error::{Error, Result},
-    journal::{Millis, State},
+    journal::{Millis, Position, State},
+    store::Page,
 };
 
 /// How often an owner polls for cancellation by another process, and for answers while it has questions open.
@@ -53,12 +54,12 @@ pub(super) struct RunExecutor {
     is_store_stalled: bool,
     suspicion: Option<Suspicion>,
     /// How many of the history's events have been reported to the host.
-    events_reported: usize,
+    events_reported: u64,
     /// Whether an earlier owner was interrupted, and this one has not yet made its first calls.
     is_recovering: bool,
     polled_at: Instant,
-    /// The poll under way, if there is one. It gives the number of the first entry that it read, and the entries.
-    poll: JoinSet<(u64, Result<Vec<Bytes>>)>,
+    /// The poll under way, if there is one. It gives the position from which it read, and the entries.
+    poll: JoinSet<(Position, Result<Page>)>,
     /// The error for which the run is being released, if there is one.
     gave_up: Option<Error>,
 }
@@ -81,7 +82,7 @@ impl RunExecutor {
             token: saver.token,
             inbox: sender,
         });
-        let (events_reported, is_recovering) = (history.len(), *was_interrupted);
+        let (events_reported, is_recovering) = (history.count(), *was_interrupted);
         Self {
             saver,
             host,
@@ -102,14 +103,14 @@ impl RunExecutor {
         }
     }
 
-    pub async fn run(mut self) -> Result<State> {
+    pub async fn run(mut self) -> Result<Journal> {
         self.host.observe(&self.context, LifecycleEvent::Began);
         let outcome = self.stopper.clone().within_grace(self.work()).await;
         self.revoke(|_| true);
         outcome?;
         self.host.observe(&self.context, LifecycleEvent::Ended(self.saver.state()));
         self.saver.client.announce(self.saver.state());
-        self.gave_up.map_or(Ok(self.saver.into_state()), Err)
+        self.gave_up.map_or(Ok(self.saver.into_journal()), Err)
     }
 
     async fn work(&mut self) -> Result<()> {
@@ -181,7 +182,8 @@ impl RunExecutor {
             self.host.observe(&self.context, LifecycleEvent::Progress(progress));
         }
         let State { history, recoveries, .. } = self.saver.state();
-        let new = history.get(std::mem::replace(&mut self.events_reported, history.len())..).unwrap_or_default();
+        let new: Vec<_> =
+            history.since(std::mem::replace(&mut self.events_reported, history.count())).cloned().collect();
         if !new.is_empty() {
             self.host.observe(&self.context, LifecycleEvent::History(new));
         }
@@ -190,19 +192,20 @@ impl RunExecutor {
 
     /// Starts to read what others have appended. It is a task of its own, so that a slow read holds nothing up.
     fn start_poll(&mut self) {
-        let (store, run_id) = (self.saver.client.store.clone(), self.context.start.run_id.clone());
-        // The read includes the last known entry, whose absence shows that the run was deleted.
-        let start = self.saver.journal.len - 1;
+        let (client, run_id) = (self.saver.client.clone(), self.context.start.run_id.clone());
+        let from = self.saver.journal.position();
         self.polled_at = Instant::now();
-        self.poll.spawn(async move { (start, store.load(&run_id, start).await) });
+        self.poll.spawn(async move { (from, client.page(&run_id, from.nonce, from.len, FIRST_PAGE_ROWS).await) });
     }
 
     /// An error is left for the next poll. If the owner has written meanwhile, it has seen all that the poll could
     /// show.
-    fn take_poll(&mut self, start: u64, entries: Result<Vec<Bytes>>) -> Result<()> {
-        match entries {
-            Ok(entries) if entries.len() != 1 && start + 1 == self.saver.journal.len => {
-                self.saver.catch_up(entries.get(1..).unwrap_or_default())
+    fn take_poll(&mut self, from: Position, page: Result<Page>) -> Result<()> {
+        match page.ok().filter(|_| from.len == self.saver.journal.len) {
+            // The run was deleted, or has lost entries.
+            Some(Page { previous: None, .. }) => self.saver.catch_up(&[]),
+            Some(Page { entries, .. }) if !entries.is_empty() => {
+                self.saver.catch_up(&entries.into_iter().map(|(_, bytes)| bytes).collect::<Vec<_>>())
             }
             _ => Ok(()),
         }

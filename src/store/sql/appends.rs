@@ -52,6 +52,7 @@ impl Tables {
             sql.push(self.insert_parts(rows.collect(), entries, is_first_part));
         }
         sql.extend(old_runs.iter().filter_map(|append| Some(self.update_index(append, append.summary.as_ref()?))));
+        sql.extend(appends.iter().flat_map(|append| self.snapshot_statements(append)));
         Statements { sql, decisive }
     }
 

@@ -6,6 +6,7 @@ use super::{SqlStore, schema, schema::Tables};
 use crate::{
     database::{Address, Column, Dialect, Lease},
     error::{Error, Result},
+    journal::Detail,
     store::Append,
 };
 
@@ -51,6 +52,11 @@ impl SqlStore {
         schema::check_version(&self.address, from, self.settings.create_tables).map(|()| self.tables.migration(from))
     }
 
+    /// Returns a query for the `seq`, `part`, stamp, size, `body`, nonce and id of a run's smallest snapshot.
+    pub fn snapshot_query(&self, run_id: &str) -> String {
+        self.tables.snapshots_query(&self.tables.run_query(run_id), Detail::Overview)
+    }
+
     /// Returns a query for the `seq`, `part` and `body` of a run's entries from `start` on.
     pub fn entries_query(&self, run_id: &str, start: u64) -> String {
         let Tables { dialect, runs, entries, .. } = &self.tables;
@@ -62,7 +68,7 @@ impl SqlStore {
     }
 
     /// Returns the statements that append an entry. The first affects one row if the entry is accepted, and only then
-    /// may the others run.
+    /// may the others run. They store no snapshot, since the application's role may have no right to that table.
     ///
     /// The transaction's snapshot may not show the entry's predecessor, so the earlier entry `visible` stands in for
     /// it. Locking that row, which never changes, keeps the run from being deleted and holds up nobody else.

@@ -1,14 +1,13 @@
 //! Finding runs, and their leases, in the runs table.
 
 use async_trait::async_trait;
-use bytes::Bytes;
 
 use super::{SqlStore, schema::Tables};
 use crate::{
     database::{Column, Dialect},
     error::{Error, Result},
-    journal::{CONVERSATION, Millis, Name, Nonce},
-    store::{Candidate, Filter, HeldRun, Index, WorkflowKey},
+    journal::{CONVERSATION, Detail, Millis, Nonce},
+    store::{Candidate, Filter, FoundRun, HeldRun, Index, Page, WorkflowKey},
 };
 
 impl Tables {
@@ -37,18 +36,23 @@ impl Tables {
 
 #[async_trait]
 impl Index for SqlStore {
-    async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(Nonce, Name, Vec<Bytes>)>> {
+    async fn find(&self, run_id: &str, detail: Detail) -> Result<Option<FoundRun>> {
+        Ok(self.find_runs(&self.tables.run_query(run_id), detail).await?.pop())
+    }
+
+    async fn entries(&self, nonce: Nonce, start: u64, rows: usize) -> Result<Page> {
+        self.read_page(nonce, start, rows).await
+    }
+
+    async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<(FoundRun, Option<Page>)>> {
         let (conditions, order) = (self.tables.conditions(filter), if filter.newest_first { "DESC" } else { "ASC" });
         let runs = format!(
             "SELECT nonce, id FROM {} WHERE {conditions} ORDER BY nonce {order} LIMIT {limit}",
             self.tables.runs
         );
-        let mut page: Vec<_> = self
-            .read_journals(&runs, 0)
-            .await?
-            .into_iter()
-            .map(|(nonce, (id, entries))| (nonce, id, entries))
-            .collect();
+        let runs = self.find_runs(&runs, Detail::Overview).await?;
+        let entries = self.listed_entries(&runs).await?;
+        let mut page: Vec<_> = runs.into_iter().zip(entries).collect();
         if filter.newest_first {
             page.reverse();
         }

@@ -5,13 +5,14 @@ mod commit;
 mod external_transaction;
 mod index;
 mod queue;
+mod reading;
 mod requests;
 mod schema;
 mod session;
+mod snapshots;
 mod step_transaction;
 
 use std::{
-    collections::BTreeMap,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -26,7 +27,7 @@ use super::{Append, Index, Store, group_commit::GroupCommit};
 use crate::{
     database::{Address, Column, Dialect},
     error::Result,
-    journal::{Millis, Name, Nonce},
+    journal::{Millis, Name},
     process::PerProcess,
 };
 
@@ -49,9 +50,6 @@ pub struct SqlStore {
 /// rare. The settings last for one request, which is one transaction.
 const IN_INDEX_ORDER: &str = "SET LOCAL enable_sort = off; SET LOCAL jit = off; ";
 
-/// Each run's id and entries, by its nonce.
-type Journals = BTreeMap<Nonce, (Name, Vec<Bytes>)>;
-
 impl SqlStore {
     /// Makes a store, which connects only when it is first used.
     pub fn new(address: Address, lease: Millis, options: Options) -> Result<Self> {
@@ -73,7 +71,7 @@ impl SqlStore {
         &self.address
     }
 
-    /// The statements that create the tables.
+    /// The statements that create the tables, or bring older ones up to date.
     pub fn schema_sql(&self) -> String {
         let schema = self.tables.schema.iter().filter(|_| self.tables.dialect == Dialect::Postgres);
         let schema = schema.map(|schema| format!("CREATE SCHEMA IF NOT EXISTS \"{schema}\""));
@@ -99,43 +97,6 @@ impl SqlStore {
             (session.clone(), GroupCommit::new(session))
         })
     }
-
-    /// The entries from `start` on of the runs that `runs` (a query for `nonce` and `id`) selects, in one snapshot.
-    ///
-    /// A run that has lost all its entries gets one empty entry, so that it reads as damaged and not as unknown.
-    async fn read_journals(&self, runs: &str, start: u64) -> Result<Journals> {
-        // The rows are sorted here and not in SQL, because MySQL runs out of sort memory when they carry blobs.
-        let (entries, of_run) = (&self.tables.entries, format!("e.run = r.nonce AND e.seq >= {start}"));
-        // The join makes one index look-up for each run, even where a new table's statistics suggest reading all of it.
-        let join = match self.tables.dialect {
-            Dialect::Postgres if start == 0 => {
-                format!("LEFT JOIN LATERAL (SELECT * FROM {entries} e WHERE {of_run} OFFSET 0) AS e ON true")
-            }
-            _ if start == 0 => format!("LEFT JOIN {entries} e ON {of_run}"),
-            Dialect::Sqlite => format!("CROSS JOIN {entries} e WHERE {of_run}"),
-            Dialect::Postgres => format!("CROSS JOIN LATERAL (SELECT * FROM {entries} e WHERE {of_run} OFFSET 0) AS e"),
-            Dialect::MySql => format!("STRAIGHT_JOIN {entries} e WHERE {of_run}"),
-        };
-        let is_page = self.tables.dialect == Dialect::Postgres && runs.contains("ORDER BY");
-        let steer = if is_page { IN_INDEX_ORDER } else { "" };
-        let sql = format!("{steer}SELECT r.nonce, r.id, e.seq, e.part, e.body FROM ({runs}) AS r {join}");
-        let columns = [Column::Bytes, Column::Text, Column::Int, Column::Int, Column::Bytes];
-        let mut rows = self.session().read(sql, &columns).await?.rows;
-        rows.sort_by_key(|row| (row.int(2), row.int(3)));
-        let mut parts: BTreeMap<Nonce, (Name, Vec<Vec<u8>>)> = BTreeMap::new();
-        for mut row in rows {
-            let nonce = Nonce(row.take_bytes(0).try_into().unwrap_or_default());
-            let (_, entries) = parts.entry(nonce).or_insert_with(|| (row.text(1).into(), Vec::new()));
-            match entries.last_mut() {
-                Some(entry) if row.int(3) != Some(0) => entry.append(&mut row.take_bytes(4)),
-                _ => entries.push(row.take_bytes(4)),
-            }
-        }
-        Ok(parts
-            .into_iter()
-            .map(|(nonce, (id, entries))| (nonce, (id, entries.into_iter().map(Bytes::from).collect())))
-            .collect())
-    }
 }
 
 #[async_trait]
@@ -147,9 +108,7 @@ impl Store for SqlStore {
     }
 
     async fn load(&self, run_id: &str, start: u64) -> Result<Vec<Bytes>> {
-        let Tables { dialect, runs, .. } = &self.tables;
-        let run = format!("SELECT nonce, id FROM {runs} WHERE id = {}", dialect.text(run_id));
-        Ok(self.read_journals(&run, start).await?.pop_first().map(|(_, (_, entries))| entries).unwrap_or_default())
+        self.read_entries(run_id, start).await
     }
 
     async fn delete(&self, run_id: &str) -> Result<()> {

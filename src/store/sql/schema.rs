@@ -9,9 +9,19 @@ use crate::{
 };
 
 /// Each migration takes the tables from the version at its index to the next. Add to the list; never change one.
-const MIGRATIONS: &[fn(&Tables) -> Vec<String>] = &[first_version];
+const MIGRATIONS: &[Migration] = &[
+    Migration { statements: first_version, locks_out: true },
+    Migration { statements: add_snapshots, locks_out: false },
+];
 pub const BY_HAND: &str = "have a role that may create tables run the statements from store.schema_sql()";
 pub const VERSION: usize = MIGRATIONS.len();
+
+struct Migration {
+    statements: fn(&Tables) -> Vec<String>,
+    /// Whether earlier releases must refuse the tables afterwards. They look at the greatest version in `meta`, so a
+    /// migration that they can work beside is recorded as a negative number.
+    locks_out: bool,
+}
 
 /// The tables' names, quoted and ready for SQL.
 #[derive(Clone)]
@@ -23,6 +33,7 @@ pub struct Tables {
     pub runs: String,
     pub entries: String,
     pub labels: String,
+    pub snapshots: String,
 }
 
 fn check_identifier(what: &str, name: &str, longest: usize) -> Result<()> {
@@ -71,6 +82,7 @@ impl Tables {
             runs: table("runs"),
             entries: table("entries"),
             labels: table("labels"),
+            snapshots: table("snapshots"),
             dialect,
             prefix,
             schema,
@@ -107,14 +119,15 @@ impl Tables {
     }
 
     pub fn version_query(&self) -> String {
-        format!("SELECT MAX(version) FROM {}", self.meta)
+        format!("SELECT MAX(ABS(version)) FROM {} WHERE version >= -{VERSION}", self.meta)
     }
 
     /// The statements that bring tables of version `from` up to date. They may be run twice.
     pub fn migration(&self, from: usize) -> Vec<String> {
-        let step = |(version, migration): (usize, &fn(&Tables) -> Vec<String>)| {
+        let step = |(version, migration): (i32, &Migration)| {
+            let version = if migration.locks_out { version } else { -version };
             let done = self.dialect.insert_new(&format!("{} (version)", self.meta), &format!("VALUES ({version})"));
-            migration(self).into_iter().chain([done])
+            (migration.statements)(self).into_iter().chain([done])
         };
         (1..).zip(MIGRATIONS).skip(from).flat_map(step).collect()
     }
@@ -139,13 +152,18 @@ impl Tables {
     }
 }
 
-fn first_version(tables: &Tables) -> Vec<String> {
+/// Returns the types of a nonce, a text and a body.
+fn column_types(dialect: Dialect) -> (&'static str, &'static str, &'static str) {
     // Text compares byte for byte: MySQL's collations would ignore case and trailing spaces in ids.
-    let (nonce, text, body) = match tables.dialect {
+    match dialect {
         Dialect::Sqlite => ("BLOB", "TEXT", "BLOB"),
         Dialect::Postgres => ("BYTEA", "TEXT COLLATE \"C\"", "BYTEA"),
         Dialect::MySql => ("BINARY(16)", "VARBINARY(512)", "MEDIUMBLOB"),
-    };
+    }
+}
+
+fn first_version(tables: &Tables) -> Vec<String> {
+    let (nonce, text, body) = column_types(tables.dialect);
     let runs = format!(
         "nonce {nonce} NOT NULL PRIMARY KEY,
     id {text} NOT NULL UNIQUE,
@@ -195,4 +213,30 @@ fn first_version(tables: &Tables) -> Vec<String> {
         statements.push(format!("ALTER TABLE {} SET (toast_tuple_target = 8160)", tables.entries));
     }
     statements
+}
+
+/// The database deletes a run's snapshots with the run, so that a release which does not know of them leaves none.
+fn add_snapshots(tables: &Tables) -> Vec<String> {
+    let (Tables { dialect, prefix, runs, snapshots, .. }, (nonce, _, body)) = (tables, column_types(tables.dialect));
+    let columns = format!(
+        "run {nonce} NOT NULL,
+    kind SMALLINT NOT NULL,
+    part INTEGER NOT NULL,
+    seq BIGINT NOT NULL,
+    body {body} NOT NULL,
+    PRIMARY KEY (run, kind, part)"
+    );
+    if *dialect != Dialect::Sqlite {
+        let cascade = format!("FOREIGN KEY (run) REFERENCES {runs} (nonce) ON DELETE CASCADE");
+        return tables.create(snapshots, &format!("{columns},\n    {cascade}"), &[]);
+    }
+    // SQLite's foreign keys are off by default. The table has rowids, since a search would otherwise read whole bodies.
+    let trigger = dialect.identifier(&format!("{prefix}runs_deleted"));
+    vec![
+        format!("CREATE TABLE IF NOT EXISTS {snapshots} (\n    {columns}\n)"),
+        format!(
+            "CREATE TRIGGER IF NOT EXISTS {trigger} AFTER DELETE ON {runs} \
+             BEGIN DELETE FROM {snapshots} WHERE run = OLD.nonce; END"
+        ),
+    ]
 }

@@ -21,7 +21,6 @@ class JoinedStore(NamedTuple):
     #: The store's repr, for messages.
     name: str
     external: _core.ExternalTransaction
-    client: _core.StoreClient
 
 
 async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.Action, tx: Any) -> _core.Snapshot:
@@ -92,13 +91,27 @@ async def _act(
 ) -> _core.Snapshot:
     external = store.external
     # On MySQL the store's view is needed, since a transaction's snapshot is old by default.
-    may_not_wait = is_steps and external.dialect == "postgresql"
+    is_hurried, is_whole = is_steps and external.dialect == "postgresql", False
     for _ in range(_TRIES):
         # Both connections are read: the caller's snapshot may be old, and only it shows the caller's own writes.
-        load: Any = (external.load_if_quick, run_id) if may_not_wait else (store.client.load, run_id, 0)
-        entries = [] if external.dialect == "sqlite" else await waiter.call(*load)
-        entries += await read_entries(connection, external.entries_query(run_id, len(entries)))
-        snapshot, statements = external.act(run_id, action, entries)
-        if not statements or await execute(connection, statements):
-            return snapshot
+        base: _core.Journal | None
+        if external.dialect != "sqlite":
+            base = await waiter.call(external.read, run_id, is_whole, is_hurried)
+        else:
+            base = None if is_whole else await _read_snapshot(connection, external, run_id)
+        entries = await read_entries(connection, external.entries_query(run_id, base.length if base else 0))
+        if (outcome := external.act(run_id, action, base, entries)) is None:
+            is_whole = True
+        elif not outcome[1] or await execute(connection, outcome[1]):
+            return outcome[0]
     raise StoreError(f"run {run_id!r} is newer than your transaction's snapshot, or too busy; roll back and try again")
+
+
+async def _read_snapshot(
+    connection: Connection, external: _core.ExternalTransaction, run_id: str
+) -> _core.Journal | None:
+    _, rows = await connection.run(external.snapshot_query(run_id))
+    if not (parts := sorted((row for row in rows if row[2] is not None), key=lambda row: row[1])):
+        return None
+    seq, _, stamp, _, _, nonce, _ = parts[0]
+    return external.open_snapshot(run_id, nonce, seq, stamp, b"".join(part[4] for part in parts))
