@@ -1,11 +1,14 @@
 //! A sorted map whose clones share their unchanged parts, so that a state is cloned in constant time.
 
-use std::ops::{Deref, DerefMut};
+use std::{
+    fmt,
+    ops::{Deref, DerefMut},
+};
 
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use rpds::RedBlackTreeMapSync;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Map<K: Ord, V>(RedBlackTreeMapSync<K, V>);
 
 impl<K: Ord + Clone, V: Clone> Map<K, V> {
@@ -41,6 +44,12 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
 impl<K: Ord, V> Default for Map<K, V> {
     fn default() -> Self {
         Self(RedBlackTreeMapSync::new_sync())
+    }
+}
+
+impl<K: Ord + fmt::Debug, V: fmt::Debug> fmt::Debug for Map<K, V> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_map().entries(self.iter()).finish()
     }
 }
 

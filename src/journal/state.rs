@@ -224,7 +224,7 @@ impl State {
 
             Record::Forked { step, lane, .. } | Record::Returned { step, lane } => drop(self.advance(step, lane)),
             Record::Abandoned { step, index, .. } => {
-                drop(self.steps.entry(step).details_mut().abandoned.insert(*index))
+                self.steps.entry(step).details_mut().abandoned.insert(*index);
             }
             Record::Joined { step, lane, join } => {
                 if let Join::Collect { output_key, .. } = join {

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use minicbor::{Decode, Encode};
 
-use super::{Branches, Kind, Name, OutlineNode, Start, State, Steps};
+use super::{Asked, Branches, Kind, Name, OutlineNode, Start, State, Steps};
 
 /// How much a state holds. Each level has all that the ones before it have. The history is apart from these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode, serde::Deserialize)]
@@ -84,12 +84,15 @@ impl State {
         });
     }
 
+    /// An item whose failure was collected may have left a question open, although it has been passed.
+    fn is_asking(&self, step: &Name) -> bool {
+        self.questions_of(step).any(Asked::is_open)
+    }
+
     fn trim_to_live(&mut self) {
         let passed = PassedSteps::of(self);
-        // An item whose failure was collected may have left a question open.
-        let asks = |id: &Name| self.questions_of(id).any(|asked| asked.is_open());
         let steps = self.steps.filter_map(|id, step| match step {
-            _ if asks(id) => Some(step.clone()),
+            _ if self.is_asking(id) => Some(step.clone()),
             _ if passed.contains(id) => None,
             _ if step.finished => Some(step.without_details()),
             _ => Some(step.clone()),
@@ -99,7 +102,9 @@ impl State {
     }
 
     fn trim_to_overview(&mut self) {
-        let steps = self.steps.filter_map(|_, step| step.overview());
+        let passed = PassedSteps::of(self);
+        let steps =
+            self.steps.filter_map(|id, step| step.overview().filter(|_| self.is_asking(id) || !passed.contains(id)));
         self.questions.reduce_to_overview(|asked| asked.is_open() || steps.is_under_way(&asked.step));
         self.events.drop_values();
         (self.steps, self.branches, self.outline) = (steps, Branches::default(), Arc::default());

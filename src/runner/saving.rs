@@ -277,8 +277,15 @@ impl Saver {
         Append { summary: None, ..self.client.prepare(self.state(), &entry, self.journal.len, None) }
     }
 
+    fn apply_heartbeat(&mut self, append: &Append) {
+        self.journal.state.apply(&Record::Heartbeat, append.at, self.token).expect("any state allows a heartbeat");
+    }
+
     fn accept_own(&mut self) {
         let (append, weights) = self.sent.take().expect("only an entry that was sent is accepted");
+        if self.unsaved.is_empty() {
+            self.apply_heartbeat(&append);
+        }
         self.journal.count_append(&append, weights);
         if let Some(summary) = append.summary {
             (self.indexed, self.is_index_stale) = (Some(summary), false);
@@ -436,6 +443,7 @@ impl Saver {
         let is_stored = self.client.store.append(&heartbeat).await == Ok(true);
         let interval = due - self.heartbeat_at;
         if is_stored {
+            self.apply_heartbeat(&heartbeat);
             self.journal.count(heartbeat.stamp, &heartbeat.bytes);
         }
         self.heartbeat_at =

@@ -12,6 +12,18 @@ use crate::{
     world::RealWorld,
 };
 
+/// Returns all that a snapshot of the state would hold, but for steps that an overview may keep although it need not.
+fn describe(state: &State, detail: Detail) -> String {
+    let (position, keys) = (Position::start(state.nonce), Keyring::default());
+    let bytes = state.snapshot(detail, &(), position, &keys);
+    let (mut state, ()) = State::from_snapshot(&bytes, &state.start.run_id, position, &keys).unwrap();
+    let open: Vec<_> = state.questions.iter_open().cloned().collect();
+    if detail == Detail::Overview {
+        (state.steps, state.questions) = Default::default();
+    }
+    format!("{state:?} {open:?}")
+}
+
 impl Sim {
     pub fn store_snapshots(&self, stored: &mut StoredRun, append: &Append) -> Result<(), String> {
         let (run_id, keys) = (&append.start.run_id, Keyring::default());
@@ -25,14 +37,10 @@ impl Sim {
                 Journal::from_snapshot(&snapshot.bytes, run_id, position, &keys).ok_or("an unreadable snapshot")?;
             let client = StoreClient::new(Arc::<MemoryStore>::default(), Arc::new(RealWorld), 1);
             let whole = client.fold(run_id, &stored.entries).map_err(|error| error.to_string())?.ok_or("no entries")?;
-            let bytes = |state: &State| state.snapshot(snapshot.detail, &(), position, &keys);
-            if bytes(&opened.state) != bytes(&whole.state) {
-                let show = |state| State::from_snapshot::<()>(&bytes(state), run_id, position, &keys);
-                let (opened, whole) = (show(&opened.state), show(&whole.state));
-                return Err(format!(
-                    "the snapshot at {} holds\n{opened:?}\nand its entries make\n{whole:?}",
-                    append.seq
-                ));
+            let (opened, whole) = (describe(&opened.state, snapshot.detail), describe(&whole.state, snapshot.detail));
+            if let Some(at) = opened.bytes().zip(whole.bytes()).position(|(a, b)| a != b) {
+                let [opened, whole] = [opened, whole].map(|text| format!("{:.300}", &text[at.saturating_sub(100)..]));
+                return Err(format!("the snapshot at {} holds\n{opened}\nand its entries make\n{whole}", append.seq));
             }
         }
         Ok(())

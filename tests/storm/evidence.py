@@ -43,7 +43,8 @@ def save(folder, url, notes):
     with SqlStore(url) as store:
         while page := store.runs(limit=50, after=page[-1]):
             runs |= {run.id: _run(run) for run in page}
-    evidence = {"runs": runs, "tables": read_tables(url), "notes": notes.by_topic()}
+    ((snapshots,),) = databases.execute(url, "select count(distinct run) from perdure_snapshots")
+    evidence = {"runs": runs, "snapshots": snapshots, "tables": read_tables(url), "notes": notes.by_topic()}
     (folder / "evidence.json").write_text(json.dumps(evidence, indent=1))
 
 

@@ -20,4 +20,4 @@ def test_nothing_is_lost_doubled_or_unfinished(target, new_database):
     url = new_database(TARGETS[target])
     result = run_storm(target, url, SETTINGS)
     assert not result.violations, result.report
-    assert all(result.counts[name] for name in [*SETTINGS.faults(url), "runs", "rows"]), result.counts
+    assert all(result.counts[name] for name in [*SETTINGS.faults(url), "runs", "rows", "snapshots"]), result.counts

@@ -31,6 +31,7 @@ class Result:
     def counts(self):
         counts = {fault: len(self.evidence["notes"][fault]) for fault in FAULTS}
         rows = self.evidence["tables"]["effects"]
+        counts["snapshots"] = self.evidence["snapshots"]
         return counts | {"runs": len(self.evidence["runs"]), "rows": len(rows), "violations": len(self.violations)}
 
     @property

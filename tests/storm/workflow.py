@@ -99,11 +99,13 @@ def finish(written, ctx):
 
 
 @agent(retry=Retry(attempts=2, backoff=0.01))
-async def flaky(ctx):
+async def flaky(number, ctx):
     enter(ctx)
     await asyncio.sleep(random.uniform(0, 0.05))
     if ctx.attempt == 1:
         raise PlannedFailure
+    # This result makes a snapshot due, so that half of the runs go on from one.
+    return random.Random(ctx.path).randbytes(70_000) if number % 2 else None
 
 
 @agent

@@ -1,9 +1,14 @@
 """During a deploy, a release still lists and answers the runs that today's code writes."""
 
 import asyncio
+import subprocess
 from contextlib import suppress
+from subprocess import PIPE
 
-from perdure import SqlStore, Workflow, agent, human
+import pytest
+
+from perdure import SqlStore, StoreError, Workflow, agent, human, loop
+from support.databases import execute
 from upgrade.interpreters import output_of
 
 ANSWER_ONE = """
@@ -24,6 +29,18 @@ for run_id in ("patched", "plain"):
     except StoreError as error:
         outcomes[run_id] = str(error)
 print(json.dumps(outcomes))
+"""
+THROUGH_THE_UPGRADE = """
+import sys
+from perdure import SqlStore, Workflow, human, loop
+store = SqlStore(sys.argv[1])
+steps = loop(lambda: 1, max_iterations=70), human("ok", prompt="?"), human("more", prompt="?")
+workflow = Workflow("w", *steps, store=store)
+print(workflow.run(run_id="r").status, flush=True)
+input()
+workflow.resume("r").pending[0].complete("old")
+SqlStore(sys.argv[1]).delete("deleted")
+print(workflow.resume("r").status)
 """
 
 
@@ -58,3 +75,24 @@ def test_a_release_refuses_only_the_runs_that_hold_a_patch(release, tmp_path):
         assert store.load("patched", 0) == before
         store.complete("patched", "ok", "new")
         assert [workflow.resume(run_id).output for run_id in ("patched", "plain")] == ["new", "old"]
+
+
+def long_run(store):
+    return Workflow(
+        "w", loop(lambda: 1, max_iterations=70), human("ok", prompt="?"), human("more", prompt="?"), store=store
+    )
+
+
+def test_a_release_goes_on_through_the_upgrade_of_the_tables(release, store_url):
+    with subprocess.Popen([release.python, "-c", THROUGH_THE_UPGRADE, store_url], stdin=PIPE, stdout=PIPE) as old:
+        assert old.stdout.readline() == b"waiting\n"
+        with SqlStore(store_url, create_tables=False) as store:
+            with pytest.raises(StoreError, match=r"has older ones.*schema_sql\(\)"):
+                store.runs()
+            execute(store_url, *store.schema_sql().split(";\n")[:-1])
+            long_run(store).run(run_id="deleted")
+            store.complete("r", "ok", "new")
+            assert len(execute(store_url, "select run from perdure_snapshots")) == 2
+            assert old.communicate(b"\n")[0] == b"completed\n"
+            assert len(execute(store_url, "select run from perdure_snapshots")) == 1
+            assert [(run.id, run.scope["ok"], run.output) for run in store.runs()] == [("r", "new", "old")]
