@@ -9,7 +9,7 @@ from pathlib import Path
 
 from perdure import MemoryStore, SqlStore, Worker, Workflow, agent, loop
 from snapshots.long_runs import gate, noise
-from support.processes import KILLED, Child, in_child
+from support.processes import KILLED, Child, in_child, say
 
 MEGABYTE = 1 << 20
 REWRITES = 120
@@ -28,7 +28,7 @@ def own(url):
     rewriting(SqlStore(url), 3).run()
     before = peak()
     rewriting(SqlStore(url)).run(run_id="r")
-    return peak() - before
+    say(peak() - before)
 
 
 def read(url):
@@ -37,7 +37,7 @@ def read(url):
     before, history = peak(), store.get("r").history
     assert all(history[number].result == noise(number, MEGABYTE) for number in range(0, REWRITES, 7))
     assert history[-2].writes["document"] == store.get("r").scope["document"] == noise(REWRITES - 1, MEGABYTE)
-    return peak() - before
+    say(peak() - before)
 
 
 def test_old_versions_of_a_value_are_not_held(new_database):
@@ -53,7 +53,7 @@ def book(ctx):
 def compensable_steps():
     before = peak()
     Workflow("w", loop(agent(book, compensate=lambda: None), max_iterations=2000), store=MemoryStore()).run()
-    return peak() - before
+    say(peak() - before)
 
 
 def test_undoable_steps_share_their_scopes():

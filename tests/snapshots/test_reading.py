@@ -56,7 +56,7 @@ def test_acting_listing_and_resuming_read_no_entry_before_the_snapshot(store_url
         run = Workflow("w", *steps, store=store).run(inputs, run_id="r")
         assert [question.id for question in run.pending] == ["last"]
         assert dict(run.scope) == inputs | {"n": PASSES - 1, "ok": "yes", "e": 7}
-        with pytest.raises(StoreError, match=r"entry 0 of run 'r' cannot be read"):
+        with pytest.raises(StoreError, match='entry 0 of run "r" cannot be read'):
             _ = run.history
 
 
@@ -172,7 +172,7 @@ def test_old_questions_keep_their_answers_and_their_ids(url):
 def test_an_events_key_is_remembered_across_snapshots(url):
     for first in (0, 50, 0):
         with SqlStore(url) as store:
-            workflow = Workflow("w", loop(wait_for("e"), max_iterations=200), store=store)
+            workflow = Workflow("w", loop(wait_for("e", output_key="e"), max_iterations=200), store=store)
             workflow.run(run_id="r")
             for number in range(first, first + 50):
                 store.send("r", "e", number, key=str(number))
@@ -221,8 +221,8 @@ def test_a_change_to_steps_before_the_snapshot_is_noticed(url):
         store.complete("r", "ok", 1)
         count = agent(lambda: 0, name="count")
         changed = Workflow("w", loop(count, agent(lambda: 0, name="new"), max_iterations=PASSES), gate(), store=store)
-        assert "'new[0]' is new" in changed.check()[0].problems[0]
-        with pytest.raises(WorkflowChanged, match=r"'new\[0\]' is new"):
+        assert '"new[0]" is new' in changed.check()[0].problems[0]
+        with pytest.raises(WorkflowChanged, match=r'"new\[0\]" is new'):
             changed.resume("r")
     for _ in range(2):
         with SqlStore(url) as store:
