@@ -16,6 +16,7 @@ NAMES = {
     "langgraph": "LangGraph",
     "dbos": "DBOS",
     "absurd": "Absurd",
+    "temporal": "Temporal (development server)",
 }
 SERVERS = {"sqlite": "SQLite", "postgres": "PostgreSQL", "mariadb": "MariaDB"}
 TITLES = {"chain": "chain, bare commits a step", "fleet": "fleet, steps a second", "growth": "growth, bytes a byte"}
@@ -27,6 +28,8 @@ Figures = dict[tuple[str, str, str], list[float]]
 def takes_part(name: str, workload: str, server: str) -> bool:
     if name == "perdure":
         return True
+    if name == "temporal" and server != "sqlite":
+        return False
     # Burr stores the whole history at each step: gigabytes at this length.
     is_absent = (name, server) == ("absurd", "sqlite") or (name, workload) == ("burr", "growth")
     return not (is_absent or server == "mariadb" or workload == "growth_by_copy")
@@ -36,10 +39,12 @@ def gather(options: argparse.Namespace) -> Figures:
     figures: Figures = defaultdict(list)
     with ExitStack() as stack:
         databases = {server: stack.enter_context(throwaway_databases(server)) for server in options.servers}
+        keys = [(n, w, s) for s in databases for w in options.workloads for n in options.names if takes_part(n, w, s)]
         for round_number in range(options.rounds):
-            # Sizes do not vary.
-            workloads = [name for name in options.workloads if round_number == 0 or not name.startswith("growth")]
-            for key in [(n, w, s) for s in databases for w in workloads for n in options.names if takes_part(n, w, s)]:
+            for key in keys:
+                # Sizes do not vary, and Temporal takes too long to repeat.
+                if round_number and (key[1].startswith("growth") or key[0] == "temporal"):
+                    continue
                 command = [sys.executable, Path(__file__).with_name("measure.py"), *key[:2], databases[key[2]]()]
                 figure, *floor = map(float, subprocess.check_output(command).splitlines()[-1].split())
                 figures[key].append(figure / floor[0] if floor else figure)
@@ -48,26 +53,33 @@ def gather(options: argparse.Namespace) -> Figures:
     return figures
 
 
-def summary(values: list[float], digits: int) -> str:
+def summary(values: list[float], digits: int, unit: str = "") -> str:
     spread = f" ({min(values):,.{digits}f} to {max(values):,.{digits}f})" if len(values) > 1 else ""
-    return f"{statistics.median(values):,.{digits}f}{spread}" if values else ""
+    return f"{statistics.median(values):,.{digits}f}{unit}{spread}" if values else ""
 
 
-def lead(figures: Figures, server: str) -> list[float]:
-    """Perdure's fleet against the fastest peer's, round by round."""
-    own, *peers = (figures[name, "fleet", server] for name in NAMES)
-    return [ours / max(theirs) for ours, *theirs in zip(own, *filter(None, peers), strict=False) if theirs]
+def against_fastest_peer(figures: Figures, workload: str, server: str) -> str:
+    """How many times as fast Perdure is, round by round, as the peer with the best median."""
+    sign = -1 if workload == "chain" else 1  # chain gives a cost, and fleet a rate.
+    speeds = {name: [figure**sign for figure in figures[name, workload, server]] for name in NAMES}
+    own, peers = speeds.pop("perdure"), [name for name in speeds if speeds[name]]
+    if not own or not peers:
+        return ""
+    fastest = max(peers, key=lambda name: statistics.median(speeds[name]))
+    ratios = [ours / theirs for ours, theirs in zip(own, speeds[fastest], strict=False)]
+    return f"{summary(ratios, 2, 'x')}, {NAMES[fastest]}"
 
 
 def tables(figures: Figures, options: argparse.Namespace) -> str:
     servers = options.servers
-    rows = [["", "", *(SERVERS[server] for server in servers)], ["---"] * (2 + len(servers))]
+    rows = [["Workload", "", *(SERVERS[server] for server in servers)], ["---"] * (2 + len(servers))]
     for workload in options.workloads:
         digits = 0 if workload == "fleet" else 2
         lines = {NAMES[name]: [summary(figures[name, workload, s], digits) for s in servers] for name in NAMES}
         lines["A bare commit, µs"] = [summary(figures["floor", workload, server], 0) for server in servers]
-        if workload == "fleet":
-            lines["Perdure / fastest peer"] = [summary(lead(figures, server), 1) for server in servers]
+        if workload in ("chain", "fleet"):
+            leads = [against_fastest_peer(figures, workload, server) for server in servers]
+            lines["Perdure's speed against the fastest peer"] = leads
         shown = [[name, *cells] for name, cells in lines.items() if any(cells)]
         rows += [["" if number else TITLES[workload], *line] for number, line in enumerate(shown)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -76,14 +88,17 @@ def tables(figures: Figures, options: argparse.Namespace) -> str:
 def draw(figures: Figures, path: str) -> None:
     from matplotlib.figure import Figure
 
-    chart = Figure(figsize=(9, 4.4), layout="constrained")
+    chart = Figure(figsize=(10, 4.8), layout="constrained")
     places = [(workload, server) for workload in ("chain", "fleet") for server in ("sqlite", "postgres")]
     for axes, (workload, server) in zip(chart.subplots(2, 2).flat, places, strict=True):
         medians = {NAMES[n]: statistics.median(values) for n in NAMES if (values := figures[n, workload, server])}
+        if not medians:
+            axes.set_axis_off()
+            continue
         bars = axes.barh(
             list(medians), list(medians.values()), color=["#2457c5" if n == "Perdure" else "#aab2bd" for n in medians]
         )
-        axes.bar_label(bars, fmt="{:.1f}" if workload == "chain" else "{:,.0f}", padding=3)
+        axes.bar_label(bars, fmt="{:.2f}" if workload == "chain" else "{:,.0f}", padding=3)
         axes.set(title=f"{SERVERS[server]}: {TITLES[workload]}", xticks=[], xlim=(0, max(medians.values()) * 1.2))
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)

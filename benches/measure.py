@@ -12,6 +12,7 @@ from typing import Any
 
 import contenders
 from contenders import CHAIN_STEPS, FLEET_STEPS, LARGE, made, text
+from probes import stored_bytes
 from support.databases import connect, dialect, execute
 
 SECONDS = float(os.environ.get("BENCH_SECONDS", 1.5))
@@ -62,23 +63,12 @@ async def fleet(contender: Any, url: str) -> float:
     return await rate(max(contenders.IN_FLIGHT, int(rough * SECONDS * 2 / FLEET_STEPS)))
 
 
-def stored_bytes(url: str) -> int:
-    if dialect(url) == "mysql":
-        execute(url, "analyze table perdure_entries")
-    sizes = {
-        "sqlite": "select page_count * page_size from pragma_page_count, pragma_page_size",
-        "postgresql": "select sum(pg_total_relation_size(relid)) from pg_stat_user_tables",
-        "mysql": "select sum(data_length) from information_schema.tables where table_schema = database()",
-    }
-    return int(execute(url, sizes[dialect(url)])[0][0])
-
-
-def growth(start: Any, url: str) -> float:
+def growth(start: Any, url: str, messages: int) -> float:
     """Stored bytes for each byte of the messages."""
     grow = start(url)
     before = stored_bytes(url)
-    assert grow(MESSAGES) == MESSAGES
-    return (stored_bytes(url) - before) / (MESSAGES * LARGE)
+    assert grow(messages) == messages
+    return (stored_bytes(url) - before) / (messages * LARGE)
 
 
 def main(name: str, workload: str, url: str) -> tuple[float, ...]:
@@ -87,10 +77,13 @@ def main(name: str, workload: str, url: str) -> tuple[float, ...]:
     contender = importlib.import_module(f"contenders.{name}")
     if workload == "fleet":
         return (asyncio.new_event_loop().run_until_complete(fleet(contender, url)),)
-    return chain(contender, url) if workload == "chain" else (growth(getattr(contender, workload), url),)
+    if workload == "chain":
+        return chain(contender, url)
+    return (growth(getattr(contender, workload), url, getattr(contender, "MESSAGES", MESSAGES)),)
 
 
 if __name__ == "__main__":
     os.environ.update(LANGSMITH_TRACING="false", BURR_TELEMETRY_ENABLED="false", DO_NOT_TRACK="1")
-    print(*main(*sys.argv[1:]), flush=True)
+    with contenders.servers:
+        print(*main(*sys.argv[1:]), flush=True)
     os._exit(0)  # Some contenders leave threads behind.

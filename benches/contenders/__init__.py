@@ -1,13 +1,14 @@
 """The same three workloads in each library, each in its best setting that syncs every commit.
 
 A module has `chain(url)` and `growth(url)`, which return a function to call, and `async fleet(url)`, which returns a
-coroutine function that completes that many runs.
+coroutine function that completes that many runs. It may set `MESSAGES`, to shorten its growth workload.
 """
 
 import asyncio
 import base64
 import random
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from typing import Any
 
 CHAIN_STEPS = 10
@@ -20,6 +21,8 @@ Growth = Callable[[int], int]
 Fleet = Callable[[int], Awaitable[None]]
 
 made: list[int] = [0]
+# A contender enters its own servers here, and they are stopped after the measurement.
+servers = ExitStack()
 
 
 def text(size: int = SMALL) -> str:
