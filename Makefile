@@ -82,7 +82,9 @@ bench: BENCH := $(CACHE)/bench-venv
 bench:
 	test -d $(BENCH) || python3 -m venv $(BENCH)
 	$(BENCH)/bin/pip install --quiet --requirement benches/requirements.txt .
+	scripts/install-temporal
 	PYTHONPATH=tests $(BENCH)/bin/python benches/compare.py --chart docs/performance.png
+	PYTHONPATH=tests $(BENCH)/bin/python benches/growth.py
 	PYTHONPATH=tests $(BENCH)/bin/python benches/scale.py
 
 bench-retriever: develop

@@ -1,4 +1,4 @@
-"""How Perdure's costs grow: `scale.py [CASE...]`. Each figure comes from a fresh process and database."""
+"""Perdure with many steps, runs and workers. Each figure comes from a database of its own."""
 
 import argparse
 import asyncio
@@ -6,40 +6,20 @@ import gc
 import statistics
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable
 from itertools import pairwise
-from multiprocessing import get_context
-from pathlib import Path
 from typing import Any
 
 import psutil
 
 from contenders import FLEET_STEPS, async_text, keeping_in_flight, text
 from contenders.perdure import line
-from perdure import Context, MemoryStore, SqlStore, Worker, Workflow, for_each, human, loop
+from perdure import Context, SqlStore, Worker, Workflow, for_each, human, loop
+from probes import SPAWN, apart, peak_memory, timed
 from support.databases import execute, throwaway_databases
 
-SPAWN = get_context("spawn")
 WAITING_RUNS = 100_000
-
-
-def timed(action: Callable[[], Any]) -> float:
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
-
-
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    with SPAWN.Pool(1) as pool:
-        return pool.apply(function, arguments)
-
-
-def peak_memory() -> int:
-    return next(
-        int(line.split()[1]) * 1024 for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line
-    )
 
 
 def say(ctx: Context) -> None:
@@ -77,26 +57,6 @@ def unread_key(new_database: Callable[[], str]) -> None:
     print(f"  a step beside an unread 50 MB value: {ratio:.2f}x")
 
 
-def long_run(new_database: Callable[[], str]) -> None:
-    # The entries are made in memory and copied, which spares 100,000 synced commits.
-    steps, url = (loop(say, max_iterations=100_000), human("ok", prompt="?")), new_database()
-    memory = MemoryStore()
-    Workflow("w", *steps, store=memory).run(run_id="r")
-    entries, store = memory.load("r", 0), SqlStore(url)
-    store.append("r", 0, entries[0])
-    blob = "decode('{}', 'hex')" if url.startswith("postgres") else "x'{}'"
-    run = blob.format(bytes(execute(url, "select nonce from perdure_runs")[0][0]).hex())
-    rows = [f"({run}, {seq}, 0, 0, {blob.format(entry.hex())})" for seq, entry in enumerate(entries) if seq]
-    execute(
-        url,
-        *(f"insert into perdure_entries values {','.join(rows[at : at + 5000])}" for at in range(0, len(rows), 5000)),
-    )
-    store.complete("r", "ok", True)
-    workflow = Workflow("w", *steps, store=SqlStore(url))
-    print(f"  a run of {len(entries):,} entries resumes in {timed(lambda: workflow.resume('r')):.2f} s")
-    assert store.get("r").output is True
-
-
 def fill(workflow: Workflow, count: int) -> None:
     asyncio.run(keeping_in_flight(lambda run_id: workflow.arun(run_id=run_id))(count))
 
@@ -112,33 +72,9 @@ def many_runs(new_database: Callable[[], str]) -> None:
     )
 
 
-def answer(url: str, run_id: str) -> float:
-    """When the call began. The store is already connected."""
-    store = SqlStore(url)
-    store.get(run_id)
-    began = time.time()
-    store.complete(run_id, "ok", True)
-    return began
-
-
 def parked(url: str) -> None:
-    def after() -> None:
-        started.append(time.time())
-        has_started.release()
-
-    def delay(give: Callable[[str], float], number: int) -> float:
-        time.sleep(0.013 * number)  # Out of step with the worker's polling.
-        began = give(f"{WAITING_RUNS}-{number + 20 * len(started)}")
-        has_started.acquire()
-        return (started[-1] - began) * 1e3
-
-    def here(run_id: str) -> float:
-        began = time.time()
-        store.complete(run_id, "ok", True)
-        return began
-
-    started, has_started, store, process = [], threading.Semaphore(0), SqlStore(url), psutil.Process()
-    workflow = Workflow("w", async_text, human("ok", prompt="?"), after, store=store)
+    store, process = SqlStore(url), psutil.Process()
+    workflow = Workflow("w", async_text, human("ok", prompt="?"), store=store)
     fill(workflow, 1000)
     memory, threads = process.memory_info().rss, process.num_threads()
     fill(workflow, WAITING_RUNS)
@@ -150,22 +86,15 @@ def parked(url: str) -> None:
     middle = store.get(f"{WAITING_RUNS}-{WAITING_RUNS // 2}").pending[0]
     page = statistics.median(timed(lambda: store.pending(limit=100, after=middle)) for _ in range(21))
     print(f"  a page of 100 questions: {page * 1e3:.1f} ms")
-    with Worker(store, workflow), SPAWN.Pool(1) as other:
+    with Worker(store, workflow):
         time.sleep(1)
         spent = time.process_time()
         time.sleep(5)
         print(f"  an idle worker: {(time.process_time() - spent) / 5:.2%} of a core")
-        for where, give in (("this", here), ("another", lambda run_id: other.apply(answer, (url, run_id)))):
-            delays = [delay(give, number) for number in range(15)]
-            print(
-                f"  an answer in {where} process to the next step: "
-                f"{statistics.median(delays):.1f} ms (at most {max(delays):.1f})"
-            )
 
 
 def waiting(new_database: Callable[[], str]) -> None:
-    (process := SPAWN.Process(target=parked, args=[new_database()])).start()
-    process.join()
+    apart(parked, new_database())
 
 
 def work_off(url: str, together: Any) -> None:
@@ -194,9 +123,10 @@ def import_time() -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (linear, unread_key, long_run, waiting, workers, many_runs)}
+    cases = {case.__name__: case for case in (linear, unread_key, waiting, workers, many_runs)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="*", choices=cases, default=list(cases))
+    usual = [name for name in cases if name != "many_runs"]  # That one takes minutes to store its runs.
+    parser.add_argument("--cases", nargs="*", choices=cases, default=usual)
     parser.add_argument(
         "--servers", nargs="+", choices=["sqlite", "postgres", "mariadb"], default=["sqlite", "postgres"]
     )
