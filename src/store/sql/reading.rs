@@ -46,6 +46,10 @@ impl Joined {
         rows.sort_by_key(|row| (row.int(0), row.int(1)));
         let join = |rows: &mut [Row]| {
             let (seq, stamp) = (rows[0].int(0).unwrap_or(0) as u64, rows[0].int(2).unwrap_or(0));
+            // Nothing can be appended after an entry that lacks its first part, so it has to read as damaged.
+            if rows[0].int(1) != Some(0) {
+                return Self { seq, stamp, rows: rows.len(), ..Self::default() };
+            }
             let size = rows.iter().map(|row| row.int(3).unwrap_or(0) as usize).sum();
             let mut body = rows[0].take_bytes(4);
             rows[1..].iter_mut().for_each(|row| body.append(&mut row.take_bytes(4)));
