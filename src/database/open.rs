@@ -2,11 +2,11 @@
 
 use std::{io, time::Duration};
 
-use sqlx::{ConnectOptions, PgConnection, SqliteConnection};
+use sqlx::{ConnectOptions, SqliteConnection};
 
 use super::{
     Address, BUSY_TIMEOUT, Connection,
-    postgres::Postgres,
+    postgres::{Connected, Postgres},
     sqlite::{Access, SqliteFile},
 };
 use crate::{error::Result, sqlite::DirectConnection};
@@ -39,7 +39,9 @@ impl Connection {
             (Address::Sqlite(file), Purpose::Retriever) => {
                 within(SQLITE_TIMEOUT, read_file(file)).await.map(Self::Sqlite)
             }
-            (Address::Postgres(postgres), _) => Box::pin(choose_host(address, postgres)).await.map(Self::Postgres),
+            (Address::Postgres(postgres), _) => {
+                Box::pin(choose_host(address, postgres)).await.map(|(connection, _)| Self::Postgres(connection))
+            }
             (Address::MySql(mysql), Purpose::Store(_)) => {
                 let connect = async {
                     let mut connection = mysql.connect(mysql.options.clone()).await?;
@@ -70,7 +72,7 @@ async fn within<T>(timeout: Duration, connect: impl Future<Output = sqlx::Result
 /// Looks for the wanted kind of server anew for each connection, which is what follows a failover.
 ///
 /// As in libpq, a host that is down is passed over, and a wrong password or a failed check ends the search.
-async fn choose_host(address: &Address, postgres: &Postgres) -> sqlx::Result<PgConnection> {
+pub(super) async fn choose_host(address: &Address, postgres: &Postgres) -> sqlx::Result<Connected> {
     let (hosts, mut failures) = (postgres.hosts(), Vec::new());
     for &role in postgres.roles {
         failures.clear();

@@ -1,8 +1,12 @@
-//! Renews the leases of all the runs that this process owns in one store, with one statement.
+//! Renews the leases of all the runs that this process owns in one store, many with each statement.
 //!
 //! The renewals come from a task of their own, so they go on whatever an owner is waiting for.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::Instant};
@@ -11,6 +15,8 @@ use crate::{journal::Millis, process::PerProcess, store::Store};
 
 /// A renewal that has failed is repeated this soon, so that it comes before any takeover when an outage ends.
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// A statement locks its runs' rows, and on SQLite the whole file, so it has to be brief.
+const LEASES_PER_STATEMENT: usize = 500;
 
 #[derive(Clone, Default)]
 pub(super) struct Leases(Arc<PerProcess<Arc<Mutex<Owners>>>>);
@@ -62,17 +68,33 @@ impl Owners {
 /// be queued in a pooler.
 async fn renew_until_none_is_left(owners: Arc<Mutex<Owners>>, lease: Millis) {
     let length = Duration::from_millis(lease as u64);
-    let (mut renewals, mut next) = (JoinSet::new(), Instant::now() + length / 4);
+    let (mut renewals, mut next_for_all) = (JoinSet::new(), Instant::now() + length / 4);
     loop {
+        let (mut next, mut failed) = (next_for_all, HashSet::<u64>::new());
         while let Ok(Some(outcome)) = tokio::time::timeout_at(next, renewals.join_next()).await {
-            if let Ok(Ok(Err(_))) = outcome {
+            if let Ok(Ok(Err(tokens))) = outcome {
+                failed.extend(tokens);
                 next = next.min(Instant::now() + RETRY_PAUSE);
             }
         }
         tokio::time::sleep_until(next).await;
-        let Some((store, tokens)) = owners.lock().due(lease) else { return };
-        let renew = async move { store.index().expect("it had one before").renew_leases(&tokens, lease).await };
-        renewals.spawn(tokio::time::timeout(length, renew));
-        next = Instant::now() + length / 4;
+        let Some((store, mut tokens)) = owners.lock().due(lease) else { return };
+        if Instant::now() < next_for_all {
+            tokens.retain(|token| failed.contains(token));
+        } else {
+            next_for_all = Instant::now() + length / 4;
+        }
+        renewals.spawn(tokio::time::timeout(length, renew(store, tokens, lease)));
     }
+}
+
+/// Renews the leases batch by batch. The error holds the tokens of the batches that failed.
+async fn renew(store: Arc<dyn Store>, tokens: Vec<u64>, lease: Millis) -> Result<(), Vec<u64>> {
+    let mut failed = Vec::new();
+    for batch in tokens.chunks(LEASES_PER_STATEMENT) {
+        if store.index().expect("it had one before").renew_leases(batch, lease).await.is_err() {
+            failed.extend(batch);
+        }
+    }
+    if failed.is_empty() { Ok(()) } else { Err(failed) }
 }

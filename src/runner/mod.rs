@@ -2,6 +2,7 @@
 
 mod acquire;
 mod actions;
+mod announcing;
 mod backoff;
 mod cache;
 mod commit_lock;
@@ -13,6 +14,7 @@ mod journal;
 mod leases;
 mod listing;
 mod on_demand;
+mod polling;
 mod reading;
 mod retries;
 mod saving;

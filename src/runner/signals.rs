@@ -1,45 +1,79 @@
-//! Wakes this process's own waiters at once. Changes from other processes are found by polling.
+//! Wakes this process's owners, waiters and workers: at once for its own changes, and for those of other processes
+//! when a poll or a hint shows them.
 
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::{journal::Name, process::PerProcess};
+use super::polling::{Interest, Poller, Polling, Turn};
+use crate::{
+    journal::Name,
+    process::PerProcess,
+    store::{Head, Hint, HintReceiver, Store},
+};
 
-/// The subscribers by run id. `None` stands for any run that has work to do.
-type Subscribers = Mutex<HashMap<Option<Name>, Vec<Arc<Notify>>>>;
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Topic {
+    /// The run with this id has changed.
+    Run(Name),
+    /// This process has given some run work to do.
+    Work,
+    /// Another process says that it has.
+    HintedWork,
+}
+
+type Subscribers = Mutex<HashMap<Topic, Vec<Arc<Notify>>>>;
 
 /// The subscriptions to one store's runs, which all its handles share.
 #[derive(Clone, Default)]
-pub struct Signals(Arc<PerProcess<Subscribers>>);
+pub struct Signals {
+    subscribers: Arc<PerProcess<Subscribers>>,
+    poller: Poller,
+}
 
 pub struct Subscription {
     signals: Signals,
-    topic: Option<Name>,
+    topic: Topic,
     notify: Arc<Notify>,
+    polling: Polling,
 }
 
 impl Signals {
     fn subscribers(&self) -> &Subscribers {
-        self.0.get(Mutex::default)
+        self.subscribers.get(Mutex::default)
     }
 
-    pub fn subscribe(&self, topic: Option<Name>) -> Subscription {
+    pub fn subscribe(&self, topic: Topic) -> Subscription {
         let notify = Arc::<Notify>::default();
         self.subscribers().lock().entry(topic.clone()).or_default().push(notify.clone());
-        Subscription { signals: self.clone(), topic, notify }
+        Subscription { signals: self.clone(), topic, polling: self.poller.subscribe(notify.clone()), notify }
     }
 
-    pub fn send(&self, topic: Option<Name>) {
+    pub fn send(&self, topic: Topic) {
         self.subscribers().lock().get(&topic).into_iter().flatten().for_each(|notify| notify.notify_one());
     }
 }
 
+impl HintReceiver for Signals {
+    fn receive(&self, hint: Hint) {
+        match hint {
+            Hint::Work => self.send(Topic::HintedWork),
+            Hint::Changed(nonce) => self.poller.wake(nonce),
+        }
+    }
+}
+
 impl Subscription {
-    /// Waits for the next signal. One that was sent since the last call is not lost.
-    pub async fn next(&self) {
-        self.notify.notified().await;
+    /// Has the run polled, so that a signal also comes when its stored journal differs from `head`.
+    pub fn poll_beyond(&mut self, store: &Arc<dyn Store>, head: Head, interest: Interest) {
+        self.polling.update(store, head, interest, &self.signals);
+    }
+
+    /// Waits for the next signal. One that was sent since the last call is not lost. The caller keeps the result until
+    /// it has read the run.
+    pub async fn next(&self) -> Option<Turn> {
+        self.polling.next().await
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
     journal::Weights,
     leases::Leases,
     retries::{SHORT_RETRY_DEADLINE, retry},
-    signals::Signals,
+    signals::{Signals, Topic},
 };
 use crate::{
     error::{Error, Result},
@@ -70,7 +70,7 @@ impl StoreClient {
         }
         retry(SHORT_RETRY_DEADLINE, || self.store.delete(run_id)).await?;
         self.cache.remove(run_id);
-        self.signals.send(Some(run_id.clone()));
+        self.signals.send(Topic::Run(run_id.clone()));
         Ok(())
     }
 
@@ -174,14 +174,6 @@ impl StoreClient {
             snapshots: Vec::new(),
         };
         retry(SHORT_RETRY_DEADLINE, || self.store.append(&append)).await
-    }
-
-    /// Tells this process's waiters that a run has changed.
-    pub(super) fn announce(&self, state: &State) {
-        self.signals.send(Some(state.start.run_id.clone()));
-        if state.summary().wake_at.is_some() {
-            self.signals.send(None);
-        }
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::StoreClient;
+use tokio::time::Instant;
+
+use super::{Journal, StoreClient, polling::Interest, signals::Topic};
 use crate::{
     error::{Error, Result},
     journal::{Millis, Name, State, Status},
+    store::Head,
 };
-
-const POLL: Duration = Duration::from_millis(50);
 
 /// Whether the run will stay as it is until someone acts on it or a deadline passes.
 fn is_at_rest(state: &State, now: Millis) -> bool {
@@ -21,10 +22,10 @@ impl StoreClient {
     /// Returns the run and true once it has ended, or waits for a person or an event. After `timeout` it returns the
     /// run as it stands, and false.
     pub async fn wait(&self, run_id: &Name, timeout: Option<Duration>) -> Result<(State, bool)> {
-        let (changes, began, mut known) =
-            (self.signals.subscribe(Some(run_id.clone())), tokio::time::Instant::now(), None);
+        let (mut changes, began) = (self.signals.subscribe(Topic::Run(run_id.clone())), Instant::now());
+        let (mut known, mut turn) = (None, None);
         loop {
-            let left = timeout.map_or(POLL, |timeout| timeout.saturating_sub(began.elapsed()));
+            let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(began.elapsed()));
             known = match self.refresh(run_id, known).await {
                 Err(error) if error.is_transient() && !left.is_zero() => None,
                 Err(error) => return Err(error),
@@ -34,7 +35,15 @@ impl StoreClient {
                     has_rested => return Ok((self.fill_in_unchanged(journal).await.state, has_rested)),
                 },
             };
-            drop(tokio::time::timeout(left.min(POLL), changes.next()).await);
+            drop(turn);
+            let pause = match &known {
+                Some(Journal { state, len, .. }) => {
+                    changes.poll_beyond(&self.store, Head { nonce: state.nonce, len: *len }, Interest::Progress);
+                    timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(began.elapsed()))
+                }
+                None => left.min(Interest::Progress.interval()),
+            };
+            turn = tokio::time::timeout(pause, changes.next()).await.ok().flatten();
         }
     }
 }

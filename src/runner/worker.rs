@@ -13,19 +13,24 @@ use super::{
     acquire::LAST_CHANCE,
     backoff::BackoffTable,
     search::{Depth, Found, Search},
+    signals::{Subscription, Topic},
     suspects::Suspects,
 };
 use crate::{
     engine::Plan,
     error::{Error, Result, catch_panic},
-    journal::{Name, State},
-    store::{Candidate, HeldRun, WorkflowKey},
+    journal::{Name, Owner, State},
+    store::{Candidate, HeldRun, HintReceiver, WorkflowKey},
 };
 
 /// The interval between searches for runs that other processes have made due. A slow search is repeated less often.
 const POLL: Duration = Duration::from_millis(75);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
 const ORPHAN_POLL: Duration = Duration::from_secs(1);
+/// A hint reaches every worker, and most of them find nothing. So after a burst, hints add only a few searches to each
+/// interval between polls.
+const HINT_BURST: u32 = 8;
+const HINTS_PER_POLL: u32 = 4;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -57,6 +62,30 @@ pub struct Worker {
     next_unblocking: Instant,
     next_outage_report: Instant,
     runs_executed: u64,
+}
+
+/// Other processes' hints that there is work, limited in rate.
+struct WorkHints {
+    receiver: Arc<dyn HintReceiver>,
+    subscription: Subscription,
+    /// Each hint adds a period to this time, which may run a burst ahead of the clock.
+    paid_until: Instant,
+}
+
+impl WorkHints {
+    fn new(client: &StoreClient) -> Self {
+        let (receiver, subscription) = (Arc::new(client.signals.clone()), client.signals.subscribe(Topic::HintedWork));
+        Self { receiver, subscription, paid_until: Instant::now() }
+    }
+
+    async fn next(&mut self, period: Duration) {
+        let excess = self.paid_until.saturating_duration_since(Instant::now() + period * HINT_BURST);
+        if !excess.is_zero() {
+            tokio::time::sleep(excess).await;
+        }
+        self.subscription.next().await;
+        self.paid_until = self.paid_until.max(Instant::now()) + period;
+    }
 }
 
 impl Worker {
@@ -117,7 +146,8 @@ impl Worker {
     /// Only a permanent error in the first search ends a worker that is to run until it is stopped. That is a wrong
     /// configuration, whereas a later one may be mended while the worker waits.
     async fn work(&mut self) -> Result<()> {
-        let (arrivals, stopper) = (self.client.signals.subscribe(None), self.stopper.clone());
+        let (arrivals, stopper) = (self.client.signals.subscribe(Topic::Work), self.stopper.clone());
+        let mut hints = WorkHints::new(&self.client);
         let (until_idle, suspects) = (self.until_idle, self.suspects.clone());
         let (mut down_since, mut has_searched) = (None, false);
         while !stopper.is_stopping() {
@@ -130,7 +160,12 @@ impl Worker {
             let mut pause = (began.elapsed() * 20).clamp(POLL, SLOWEST_POLL);
             match filled {
                 Ok(false) if until_idle && self.tasks.is_empty() => break,
-                Ok(_) => (down_since, has_searched) = (None, true),
+                Ok(_) => {
+                    (down_since, has_searched) = (None, true);
+                    if let Some(index) = self.client.store.index().filter(|_| !until_idle) {
+                        index.listen(&hints.receiver);
+                    }
+                }
                 Err(ref error)
                     if error.is_transient()
                         && until_idle
@@ -154,7 +189,8 @@ impl Worker {
             tokio::select! {
                 biased;
                 Some(ended) = self.tasks.join_next() => self.note_end(ended),
-                () = arrivals.next() => {}
+                _ = arrivals.next() => {}
+                () = hints.next(pause / HINTS_PER_POLL) => {}
                 () = suspects.cleared.notified() => self.next_orphan_search = Instant::now(),
                 () = stopper.stopping() => {}
                 () = tokio::time::sleep(pause) => {}
@@ -217,8 +253,7 @@ impl Worker {
             return Ok(());
         };
         self.next_unblocking = Instant::now() + LAST_CHANCE;
-        let mut held = index.held(&self.transactional).await?;
-        held.retain(|held| self.is_lost(held) && !self.running.contains(&held.run.id));
+        let held = self.orphans(index.held(&self.transactional).await?);
         let earlier = std::mem::take(&mut self.times_seen_lost);
         for HeldRun { run, owner, .. } in held {
             let times = earlier.get(&owner.token).map_or(1, |times| times.saturating_add(1));
@@ -231,8 +266,18 @@ impl Worker {
         Ok(())
     }
 
-    fn is_lost(&self, held: &HeldRun) -> bool {
-        (held.lease_has_ended && Instant::now() >= self.leases_count_from) || self.client.world.is_dead(&held.owner)
+    /// Keeps the runs whose owners are lost. Another process may hold thousands, so its life is checked only once.
+    fn orphans(&self, mut held: Vec<HeldRun>) -> Vec<HeldRun> {
+        let (world, leases_count) = (&self.client.world, Instant::now() >= self.leases_count_from);
+        let (this_process, mut deaths) = (world.process(), HashMap::new());
+        let mut is_dead = |owner: &Owner| match owner.process == this_process {
+            true => world.is_dead(owner),
+            false => *deaths.entry(owner.process.clone()).or_insert_with(|| world.is_dead(owner)),
+        };
+        held.retain(|held| {
+            !self.running.contains(&held.run.id) && ((held.lease_has_ended && leases_count) || is_dead(&held.owner))
+        });
+        held
     }
 
     fn free_slots(&self) -> usize {
@@ -246,8 +291,8 @@ impl Worker {
     /// Starts the runs whose owners are lost. Returns whether it left one of them for later.
     fn adopt(&mut self, held: Vec<HeldRun>) -> bool {
         let mut deferred_any = false;
-        for held in held {
-            if !self.may_take(&held.run) || !self.is_lost(&held) {
+        for held in self.orphans(held) {
+            if !self.may_take(&held.run) {
                 continue;
             }
             if self.free_slots() == 0 {

@@ -10,7 +10,7 @@ use super::world::{LEASE, Sim, pause};
 use crate::{
     error::{Error, Result},
     journal::{Detail, Entry, Millis, Name, Owner, Position, Summary},
-    store::Append,
+    store::{Append, HintReceiver},
 };
 
 /// How long a statement waits for a number that an open transaction has taken.
@@ -62,6 +62,8 @@ pub struct Database {
     pool: Option<Arc<Semaphore>>,
     pool_was_full_at: Mutex<Millis>,
     pub transactions: Mutex<BTreeMap<u64, OpenTransaction>>,
+    /// The processes that listen for hints.
+    pub listeners: Mutex<BTreeMap<Name, Arc<dyn HintReceiver>>>,
 }
 
 pub fn unavailable<T>() -> Result<T> {
@@ -71,7 +73,13 @@ pub fn unavailable<T>() -> Result<T> {
 impl Database {
     pub fn new(pool_size: Option<usize>) -> Self {
         let pool = pool_size.map(|size| Arc::new(Semaphore::new(size)));
-        Self { pool_size, pool, pool_was_full_at: Mutex::default(), transactions: Mutex::default() }
+        Self {
+            pool_size,
+            pool,
+            pool_was_full_at: Mutex::default(),
+            transactions: Mutex::default(),
+            listeners: Mutex::default(),
+        }
     }
 
     pub fn begin(&self, id: u64, process: Name, connection: Connection) {
@@ -82,6 +90,7 @@ impl Database {
     /// Rolls back the transactions of a process that has gone.
     pub fn disconnect(&self, process: &Name) {
         self.transactions.lock().retain(|_, open| open.process != *process);
+        self.listeners.lock().remove(process);
     }
 
     pub fn pool_was_full_at(&self) -> Millis {

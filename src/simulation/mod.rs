@@ -38,7 +38,8 @@ const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel,
     request sent again, failed renewal, silent renewal, silently lost commit, silently late commit, \
     silently lost commit reply, pool taken by transactions, offer with unsaved records, refused transaction, \
     revoked call that committed, empty commit, overview snapshot, live snapshot, read from a snapshot, \
-    damaged snapshot, whole journal read again, read in pages, claim by the overview, patch, patch in a lane, patch in a round";
+    damaged snapshot, whole journal read again, read in pages, claim by the overview, patch, patch in a lane, patch in a round, \
+    polled change, change in a shared poll, hint of work, hint of a change";
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))

@@ -8,13 +8,13 @@ use bytes::Bytes;
 use super::{
     database::StoredRun,
     run::Run,
-    world::{Process, Sim},
+    world::{Process, Sim, pause},
 };
 use crate::{
     error::Result,
     journal::{Detail, Entry, Millis, Name, Nonce},
     store::{
-        Append, Candidate, Filter, FoundRun, HeldRun, Index, Page, Store, WorkflowKey,
+        Append, Candidate, Filter, FoundRun, Head, HeldRun, Hint, HintReceiver, Index, Page, Store, WorkflowKey,
         group_commit::{BatchWriter, GroupCommit},
     },
 };
@@ -162,6 +162,41 @@ impl Index for Process {
             Ok(())
         };
         self.deliver(fault, renew).await
+    }
+
+    async fn changed(&self, heads: &[Head]) -> Result<Vec<usize>> {
+        let is_at = |run: &Run, head: &Head| {
+            let entries = &run.stored.lock().entries;
+            entries.first().and_then(|first| Entry::nonce_of(first)) == Some(head.nonce)
+                && entries.len() as u64 == head.len
+        };
+        let has_changed = |sim: &Sim, head| !sim.runs.iter().any(|run| is_at(run, head));
+        let changed: Vec<_> =
+            self.read(|sim| (0..heads.len()).filter(|at| has_changed(sim, &heads[*at])).collect()).await?;
+        if !changed.is_empty() {
+            self.sim.cover(if heads.len() > 1 { "change in a shared poll" } else { "polled change" });
+        }
+        Ok(changed)
+    }
+
+    // A hint may be lost or come late, whether or not other faults have stopped.
+    fn notify(&self, hint: Hint) {
+        let receivers: Vec<_> = self.sim.database.listeners.lock().values().cloned().collect();
+        for receiver in receivers.into_iter().filter(|_| self.sim.chance(70)) {
+            let sim = self.sim.clone();
+            self.sim.spawn(async move {
+                pause(if sim.chance(80) { sim.pick(1..8) } else { sim.pick(8..2_000) }).await;
+                sim.cover(if hint == Hint::Work { "hint of work" } else { "hint of a change" });
+                receiver.receive(hint);
+            });
+        }
+    }
+
+    // As in the SQL store, nothing listens behind a pooler.
+    fn listen(&self, receiver: &Arc<dyn HintReceiver>) {
+        if self.sim.database.pool_size.is_none() && !self.health.lock().has_crashed {
+            self.sim.database.listeners.lock().insert(self.name.clone(), receiver.clone());
+        }
     }
 
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool> {

@@ -138,6 +138,16 @@ pub trait Index: Send + Sync {
     /// others and then fails.
     async fn renew_leases(&self, tokens: &[u64], lease: Millis) -> Result<()>;
 
+    /// Returns the positions in `heads` of the runs whose journals have another length, or are gone. It reads no entry.
+    async fn changed(&self, heads: &[Head]) -> Result<Vec<usize>>;
+
+    /// Sends a hint to the processes that listen, if the store can. It does not wait, and the hint may be lost.
+    fn notify(&self, hint: Hint);
+
+    /// Passes hints to `receiver` for the next five seconds at least, if the store can. Every call must give an
+    /// equivalent receiver.
+    fn listen(&self, receiver: &Arc<dyn HintReceiver>);
+
     /// Whether a step of the run has a transaction open, in any process.
     async fn has_open_transactions(&self, _run_id: &str) -> Result<bool> {
         Ok(false)
@@ -151,6 +161,25 @@ pub trait Index: Send + Sync {
 
     /// Whether the run's lease has ended, by the database's clock.
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool>;
+}
+
+/// How far a journal is known: its run, and its number of entries.
+#[derive(Clone, Copy, Debug)]
+pub struct Head {
+    pub nonce: Nonce,
+    pub len: u64,
+}
+
+/// Tells another process to look before its next poll. Nothing depends on a hint's arrival, or on its truth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hint {
+    /// Some run without an owner has work to do.
+    Work,
+    Changed(Nonce),
+}
+
+pub trait HintReceiver: Send + Sync + 'static {
+    fn receive(&self, hint: Hint);
 }
 
 /// A workflow's name and version, which select the runs that one plan can execute.

@@ -84,7 +84,7 @@ class SqlStore(_BuiltIn):
             By default it is the class's `lease`, which is 30 seconds.
         table_prefix: The start of each table's name: up to 40 letters, digits or underscores.
         schema: A PostgreSQL schema, which is created if it is missing, or another MySQL database.
-        pool_size: The most connections in each process, apart from those that renew leases.
+        pool_size: The most connections in each process, apart from those that renew leases or listen for changes.
         create_tables: With False, the store never creates or alters tables. `schema_sql` gives the statements.
         encryption_keys: Keys of 32 bytes, or their hex or base64. The first encrypts new entries, and the others open
             older ones.

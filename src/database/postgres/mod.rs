@@ -25,6 +25,9 @@ const PORT: u16 = 5432;
 /// Where builds of libpq look for the server's socket when no host is named.
 const SOCKET_FOLDERS: [&str; 3] = ["/var/run/postgresql", "/private/tmp", "/tmp"];
 
+/// A connection, and the options with which it was opened.
+pub type Connected = (PgConnection, PgConnectOptions);
+
 /// The kind of server that `target_session_attrs` asks for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -124,17 +127,17 @@ impl Postgres {
     }
 
     /// Connects to `host`, or gives `None` if it does not have this role.
-    pub async fn connect(&self, host: &Host, role: Role) -> sqlx::Result<Option<PgConnection>> {
-        let mut connection = self.negotiate(host).await?;
+    pub async fn connect(&self, host: &Host, role: Role) -> sqlx::Result<Option<Connected>> {
+        let (mut connection, options) = self.negotiate(host).await?;
         if role == Role::Any {
-            return Ok(Some(connection));
+            return Ok(Some((connection, options)));
         }
         let state = "SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only')::bool";
         let rows = sqlx::raw_sql(state).fetch_all(&mut connection).await?;
         let column = if matches!(role, Role::Primary | Role::Standby) { 0 } else { 1 };
         let is_passive: bool = rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(column)?;
         if is_passive == matches!(role, Role::ReadOnly | Role::Standby) {
-            return Ok(Some(connection));
+            return Ok(Some((connection, options)));
         }
         // A connection that fails to close is gone all the same.
         drop(connection.close().await);
@@ -143,16 +146,17 @@ impl Postgres {
 
     /// Connects to a host. The modes `allow` and `prefer` try both with TLS and without, when the handshake fails or
     /// the server's rules refuse.
-    async fn negotiate(&self, host: &Host) -> sqlx::Result<PgConnection> {
+    async fn negotiate(&self, host: &Host) -> sqlx::Result<Connected> {
+        let connect = async |options: PgConnectOptions| Ok((options.connect().await?, options));
         let plain = self.options_for(host).ssl_mode(PgSslMode::Disable);
         if host.is_socket() || self.tls.mode == Mode::Disable {
-            return plain.connect().await;
+            return connect(plain).await;
         }
         let encrypted = self.encrypted(plain.clone(), self.tls.certificates().await?);
         let (first, second) = match self.tls.mode {
             Mode::Allow => (plain, encrypted),
             Mode::Prefer => (encrypted, plain),
-            _ => return encrypted.connect().await,
+            _ => return connect(encrypted).await,
         };
         let is_refused = |error: &sqlx::Error| {
             is_rejection(error)
@@ -160,11 +164,10 @@ impl Postgres {
         };
         // The error that a server has no TLS is the less informative one, so the other attempt's error is reported.
         let lacks_tls = |error: &sqlx::Error| matches!(error, sqlx::Error::Tls(_));
-        match first.connect().await {
-            Err(error) if is_refused(&error) => second
-                .connect()
-                .await
-                .map_err(|next| if is_refused(&next) && !lacks_tls(&error) { error } else { next }),
+        match connect(first).await {
+            Err(error) if is_refused(&error) => {
+                connect(second).await.map_err(|next| if is_refused(&next) && !lacks_tls(&error) { error } else { next })
+            }
             outcome => outcome,
         }
     }

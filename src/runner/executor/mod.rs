@@ -23,20 +23,20 @@ use super::{
     Host, Journal, Stopper, Task,
     commit_lock::CommitLockRequest,
     host::{ExecutionContext, HostMessage, LifecycleEvent},
+    polling::{Interest, Turn},
     reading::FIRST_PAGE_ROWS,
     saving::{Input, Saver},
+    signals::Topic,
     suspects::Suspicion,
 };
 use crate::{
     engine::{Call, CallKind, Plan, Reply},
     error::{Error, Result},
     journal::{Millis, Position, State},
-    store::Page,
+    store::{Head, Page},
 };
 
-/// How often an owner polls for cancellation by another process, and for answers while it has questions open.
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
-const POLL_INTERVAL_WHEN_WAITING: Duration = Duration::from_millis(200);
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub(super) struct RunExecutor {
     saver: Saver,
@@ -57,7 +57,6 @@ pub(super) struct RunExecutor {
     events_reported: u64,
     /// Whether an earlier owner was interrupted, and this one has not yet made its first calls.
     is_recovering: bool,
-    polled_at: Instant,
     /// The poll under way, if there is one. It gives the position from which it read, and the entries.
     poll: JoinSet<(Position, Result<Page>)>,
     /// The error for which the run is being released, if there is one.
@@ -98,7 +97,6 @@ impl RunExecutor {
             lock_requests: VecDeque::new(),
             events_reported,
             is_recovering,
-            polled_at: Instant::now(),
             gave_up: None,
         }
     }
@@ -109,12 +107,13 @@ impl RunExecutor {
         self.revoke(|_| true);
         outcome?;
         self.host.observe(&self.context, LifecycleEvent::Ended(self.saver.state()));
-        self.saver.client.announce(self.saver.state());
+        self.saver.client.announce_locally(self.saver.state());
         self.gave_up.map_or(Ok(self.saver.into_journal()), Err)
     }
 
     async fn work(&mut self) -> Result<()> {
-        let changes = self.saver.client.signals.subscribe(Some(self.context.start.run_id.clone()));
+        let mut changes = self.saver.client.signals.subscribe(Topic::Run(self.context.start.run_id.clone()));
+        let mut turn: Option<Turn> = None;
         loop {
             let must_leave = self.gave_up.is_some() || self.stopper.is_overdue();
             if must_leave || (self.stopper.is_stopping() && self.in_flight.is_empty()) {
@@ -145,10 +144,9 @@ impl RunExecutor {
                     self.grant(request);
                     continue;
                 }
-                self.saver.keep_lease().await;
-                if self.polled_at.elapsed() >= self.poll_interval() && self.poll.is_empty() {
-                    self.start_poll();
-                }
+                self.keep_lease().await;
+                let head = Head { nonce: self.context.nonce, len: self.saver.journal.len };
+                changes.poll_beyond(&self.saver.client.store, head, self.interest());
             }
 
             let idle_until = self.saver.engine.next_timer().filter(|_| self.in_flight.is_empty());
@@ -166,8 +164,14 @@ impl RunExecutor {
                 tokio::select! {
                     biased;
                     received = self.inbox.recv() => self.backlog.extend(received),
-                    Some(Ok((start, entries))) = self.poll.join_next(), if is_free => self.take_poll(start, entries)?,
-                    () = changes.next(), if is_free && self.poll.is_empty() => self.start_poll(),
+                    Some(Ok((start, entries))) = self.poll.join_next(), if is_free => {
+                        drop(turn.take());
+                        self.take_poll(start, entries)?;
+                    }
+                    given = changes.next(), if is_free && self.poll.is_empty() => {
+                        turn = given;
+                        self.start_poll();
+                    }
                     () = stop => {}
                     () = tokio::time::sleep_until(wake_at) => {}
                 }
@@ -194,7 +198,6 @@ impl RunExecutor {
     fn start_poll(&mut self) {
         let (client, run_id) = (self.saver.client.clone(), self.context.start.run_id.clone());
         let from = self.saver.journal.position();
-        self.polled_at = Instant::now();
         self.poll.spawn(async move { (from, client.page(&run_id, from.nonce, from.len, FIRST_PAGE_ROWS).await) });
     }
 
@@ -211,24 +214,37 @@ impl RunExecutor {
         }
     }
 
-    fn poll_interval(&self) -> Duration {
+    /// A heartbeat that is not stored may have lost its number to another writer. The owner then reads at once, since
+    /// its turn to poll may come only after its lease has ended.
+    async fn keep_lease(&mut self) {
+        let (was_due, len) =
+            (self.saver.heartbeat_due().is_some_and(|due| due <= Instant::now()), self.saver.journal.len);
+        self.saver.keep_lease().await;
+        if was_due && self.saver.journal.len == len && self.poll.is_empty() {
+            self.start_poll();
+        }
+    }
+
+    fn interest(&self) -> Interest {
         let state = self.saver.state();
         if state.questions.any_open() || state.events.any_awaited() {
-            POLL_INTERVAL_WHEN_WAITING
+            Interest::Answers
         } else {
-            POLL_INTERVAL
+            Interest::Cancellation
         }
     }
 
     fn next_wake(&self) -> Instant {
         let now = self.saver.client.world.now();
-        let until = |at: Millis| Instant::now() + Duration::from_millis((at - now).clamp(0, 60_000) as u64);
-        let next_poll = Some(self.polled_at + self.poll_interval()).filter(|_| self.poll.is_empty());
-        let own_work = [self.saver.engine.next_timer().map(until), next_poll, self.saver.heartbeat_due()];
+        // Timers go by a clock that can jump, so an owner that has one looks at the clock as often as it polls.
+        let until = |at: Millis| {
+            Instant::now() + Duration::from_millis((at - now).max(0) as u64).min(self.interest().interval())
+        };
+        let own_work = [self.saver.engine.next_timer().map(until), self.saver.heartbeat_due()];
         let timeouts = self.in_flight.values().filter_map(|pending| pending.deadline);
         timeouts
             .chain(own_work.into_iter().flatten().filter(|_| self.lock_holder.is_none()))
-            .fold(Instant::now() + POLL_INTERVAL, Instant::min)
+            .fold(Instant::now() + LONGEST_SLEEP, Instant::min)
     }
 
     fn dispatch(&mut self, mut call: Call) {

@@ -1,5 +1,7 @@
 //! Finding runs, and their leases, in the runs table.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
 use super::{SqlStore, schema::Tables};
@@ -7,7 +9,7 @@ use crate::{
     database::{Column, Dialect},
     error::{Error, Result},
     journal::{CONVERSATION, Detail, Millis, Nonce},
-    store::{Candidate, Filter, FoundRun, HeldRun, Index, Page, WorkflowKey},
+    store::{Candidate, Filter, FoundRun, Head, HeldRun, Hint, HintReceiver, Index, Page, WorkflowKey},
 };
 
 impl Tables {
@@ -132,6 +134,22 @@ impl Index for SqlStore {
         match self.session().write_renewal(statements).await?[update] == count as u64 {
             true => Ok(()),
             false => Err(Error::Blocked("a run's row is locked, or has another owner".into())),
+        }
+    }
+
+    async fn changed(&self, heads: &[Head]) -> Result<Vec<usize>> {
+        self.changed_runs(heads).await
+    }
+
+    fn notify(&self, hint: Hint) {
+        if self.tables.dialect == Dialect::Postgres {
+            self.notifier.get(Arc::default).notify(&self.per_process().0, hint);
+        }
+    }
+
+    fn listen(&self, receiver: &Arc<dyn HintReceiver>) {
+        if self.tables.dialect == Dialect::Postgres {
+            self.session().listener.keep(&self.address, || self.tables.channel(), receiver);
         }
     }
 

@@ -4,6 +4,8 @@ mod appends;
 mod commit;
 mod external_transaction;
 mod index;
+mod listener;
+mod notifier;
 mod queue;
 mod reading;
 mod requests;
@@ -19,6 +21,7 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use notifier::Notifier;
 use schema::Tables;
 use session::{Session, Settings};
 pub use step_transaction::StepTransaction;
@@ -44,6 +47,7 @@ pub struct SqlStore {
     tables: Tables,
     settings: Settings,
     session: PerProcess<(Arc<Session>, Arc<GroupCommit<Session>>)>,
+    notifier: PerProcess<Arc<Notifier>>,
 }
 
 /// Makes PostgreSQL read in index order. It would otherwise sort every match of a condition that it wrongly takes to be
@@ -60,7 +64,7 @@ impl SqlStore {
         }
         let tables = Tables::new(address.dialect(), schema, table_prefix)?;
         let settings = Settings { pool_size, create_tables, lease: Arc::new(lease.into()) };
-        Ok(Self { address, tables, settings, session: PerProcess::new() })
+        Ok(Self { address, tables, settings, session: PerProcess::new(), notifier: PerProcess::new() })
     }
 
     pub fn set_lease(&self, lease: Millis) {
@@ -79,6 +83,7 @@ impl SqlStore {
     }
 
     pub async fn close(&self) {
+        self.notifier.get(Arc::default).flush(self.session()).await;
         self.session().close().await;
     }
 

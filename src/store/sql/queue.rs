@@ -1,4 +1,4 @@
-//! Finds the runs that a worker should execute.
+//! Finds the runs that need attention: those that a worker should execute, and those that have changed.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,7 +10,7 @@ use crate::{
     database::{Column, Dialect, Row},
     error::Result,
     journal::{MAX_INDEXED_BYTES, Millis, Owner},
-    store::{Candidate, HeldRun, WorkflowKey},
+    store::{Candidate, Head, HeldRun, WorkflowKey},
 };
 
 /// How long other workers keep away from a run that one is about to claim.
@@ -186,9 +186,32 @@ impl SqlStore {
             ),
         };
         let reserved = self.session().read(sql, &[Column::Text]).await?.rows;
-        runs.retain(|run| reserved.iter().any(|row| row.text(0) == &*run.id));
+        let reserved: HashSet<_> = reserved.iter().map(|row| row.text(0)).collect();
+        runs.retain(|run| reserved.contains(&*run.id));
         runs.truncate(limit);
         Ok(runs)
+    }
+
+    /// Looks in the entries' index, since an event, for one, leaves the row of a run with an owner as it is.
+    pub(super) async fn changed_runs(&self, heads: &[Head]) -> Result<Vec<usize>> {
+        let Tables { dialect, entries, .. } = &self.tables;
+        let row = |(position, head): (usize, &Head)| {
+            vec![dialect.bytes(&head.nonce.0), head.len.to_string(), position.to_string()]
+        };
+        let of_run = format!("FROM {entries} e WHERE e.run = v.column1");
+        let has_changed = match dialect {
+            // MySQL would go through all of a run's entries to find its last.
+            Dialect::MySql => {
+                let entry = |seq| format!("(SELECT 1 {of_run} AND e.seq = {seq} AND e.part = 0)");
+                format!("{} IS NOT NULL OR {} IS NULL", entry("v.column2"), entry("v.column2 - 1"))
+            }
+            _ => format!("COALESCE((SELECT e.seq + 1 {of_run} ORDER BY e.seq DESC LIMIT 1), 0) <> v.column2"),
+        };
+        let steer = if *dialect == Dialect::Postgres { IN_INDEX_ORDER } else { "" };
+        let heads = dialect.rows(heads.iter().enumerate().map(row));
+        let sql = format!("{steer}SELECT v.column3 FROM {heads} WHERE {has_changed}");
+        let rows = self.session().read(sql, &[Column::Int]).await?.rows;
+        Ok(rows.iter().filter_map(|row| Some(row.int(0)? as usize)).collect())
     }
 
     pub(super) async fn held_runs(&self, wanted: &[WorkflowKey]) -> Result<Vec<HeldRun>> {

@@ -12,6 +12,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::OnceCell;
 
 use super::{
+    listener::Listener,
     requests::{Request, Requests},
     schema::{self, BY_HAND, Tables},
 };
@@ -41,6 +42,7 @@ pub struct Session {
     sole_writer: Option<Pool>,
     /// A server's connections for renewing leases, which nothing else waits for.
     renewers: Pool,
+    pub listener: Listener,
     migrated: OnceCell<()>,
 }
 
@@ -50,7 +52,16 @@ impl Session {
         let pool = |size| Pool::with_keepalive(size, keepalive);
         let sole_writer = (tables.dialect == Dialect::Sqlite).then(|| pool(1));
         let (pool, renewers) = (pool(settings.pool_size), pool(RENEWING_CONNECTIONS));
-        Self { address, tables, settings, pool, sole_writer, renewers, migrated: OnceCell::new() }
+        Self {
+            address,
+            tables,
+            settings,
+            pool,
+            sole_writer,
+            renewers,
+            listener: Listener::default(),
+            migrated: OnceCell::new(),
+        }
     }
 
     pub fn writers(&self) -> &Pool {
@@ -58,12 +69,14 @@ impl Session {
     }
 
     pub async fn close(&self) {
+        self.listener.close().await;
         self.pool.close().await;
         self.writers().close().await;
         self.renewers.close_idle().await;
     }
 
     pub async fn shrink(&self) {
+        self.listener.make_room();
         self.pool.shrink().await;
     }
 
@@ -191,6 +204,7 @@ impl Session {
             attempts.push(Connection::open(&self.address, &self.tables.prefix));
             if let Ok(Some(opened)) = tokio::time::timeout(interval, attempts.next()).await {
                 return opened
+                    .inspect_err(|_| self.listener.make_room())
                     .or_else(|error| self.pool.take_idle().or_else(|| self.renewers.take_idle()).ok_or(error));
             }
         }
