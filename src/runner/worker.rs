@@ -341,3 +341,28 @@ impl Worker {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        store::{Hint, MemoryStore},
+        world::RealWorld,
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn hints_of_work_pass_at_once_until_they_flood() {
+        let client = StoreClient::new(Arc::<MemoryStore>::default(), Arc::new(RealWorld), 30_000);
+        let (mut hints, period) = (WorkHints::new(&client), Duration::from_millis(20));
+        for _ in 0..2 {
+            assert!(tokio::time::timeout(Duration::from_secs(1), hints.next(period)).await.is_err(), "none was sent");
+            let (began, mut times) = (Instant::now(), Vec::new());
+            for _ in 0..12 {
+                hints.receiver.receive(Hint::Work);
+                hints.next(period).await;
+                times.push(began.elapsed().as_millis());
+            }
+            assert_eq!(times, [0, 0, 0, 0, 0, 0, 0, 0, 0, 20, 40, 60]);
+        }
+    }
+}

@@ -110,8 +110,10 @@ def test_waiters_share_their_polls(new_database):
             runs = [await store.aget((await workflow.astart()).id) for _ in range(20)]
             requests = record(proxy)
             waits = [asyncio.ensure_future(run.await_(PATIENCE)) for run in runs]
-            await until(lambda: sum(request.count(b"decode(") == 20 for request in list(requests)) >= 3)
-            assert sum(b"body" in request for request in requests) <= 20
+            await until(lambda: any(POLL in request and request.count(b"decode(") == 20 for request in list(requests)))
+            requests = record(proxy)
+            await until(lambda: len(requests) >= 3)
+            assert all(POLL in request and request.count(b"decode(") == 20 for request in requests[:2])
             for run in runs:
                 await workflow.aresume(run.id)
             assert {run.status for run in await asyncio.gather(*waits)} == {"waiting"}
