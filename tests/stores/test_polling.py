@@ -155,8 +155,9 @@ def test_a_custom_store_is_polled_by_a_few_runs_at_a_time():
         store, other = Slow(), AsyncDictStore()
         other.inner = store.inner
         async with in_flight(store, 40) as runs:
+            await until(lambda: store.loads >= 40)
+            assert store.most_at_once == 4
             await other.acancel("r39")
-            await until(lambda: store.loads >= 40 and runs[39].done())
-            assert (runs[39].result().status, store.most_at_once) == ("cancelled", 4)
+            assert (await asyncio.wait_for(runs[39], PATIENCE)).status == "cancelled"
 
     asyncio.run(main())
