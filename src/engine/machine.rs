@@ -10,10 +10,10 @@ use indexmap::IndexSet;
 use super::{
     Behaviour, Call, CallKind, Plan,
     in_flight::InFlightCalls,
-    planner::{Next, Place, Planner, PlannerContext, Progress, Recorder},
+    planner::{Child, Next, Place, Planner, PlannerContext, Progress, Recorder},
     planners,
 };
-use crate::journal::{Millis, Name, Record, State, StepFailure};
+use crate::journal::{Idle, Kind, Millis, Name, Record, State, StepFailure};
 
 /// The longest sleep or backoff that is waited out in place. A longer one parks the run.
 pub const LONGEST_INLINE_SLEEP: Millis = 5_000;
@@ -95,23 +95,17 @@ impl Engine {
     pub fn notice(&mut self, state: &State, record: &Record) {
         match record {
             Record::Answered { question, .. } => {
-                state.questions.get(question).into_iter().for_each(|asked| self.wake(&asked.step))
+                let Some(step) = state.questions.get(question).map(|asked| &asked.step) else { return };
+                self.wake(step);
+                // A `for_each` may not have started the step's item.
+                let items = state.branches.items_around(state.steps.get(step).lane.as_ref());
+                items.for_each(|(fork, _)| self.wake(fork));
             }
             Record::Sent { event, .. } => {
                 self.position.event_waiters.remove(event).iter().flatten().for_each(|step| self.wake(step));
             }
             _ => {}
         }
-    }
-
-    /// Takes up the position at which an earlier owner released the run, whose history then had `events` events. Only
-    /// answers and events may have come since.
-    pub fn resume(&mut self, state: &State, events: u64) {
-        let waiters = std::mem::take(&mut self.position.event_waiters).into_values().flatten();
-        let mut steps: Vec<_> = waiters.chain(state.history.since(events).map(|event| event.step.clone())).collect();
-        // Frames are numbered as they begin, so the steps go on in that order.
-        steps.sort_by_key(|step| self.position.waiting.get(step).copied());
-        steps.iter().for_each(|step| self.wake(step));
     }
 
     /// The steps that have a call in flight.
@@ -142,12 +136,37 @@ impl Engine {
             }
             self.fire_timers(log.now);
             while let Some(frame) = self.position.ready.pop_front().or_else(|| self.admit_held_back()) {
-                self.run_planner(frame, None, log);
+                // A `for_each` that was woken may have ended with its last item since.
+                if self.position.frames.contains_key(&frame) {
+                    self.run_planner(frame, None, log);
+                }
             }
             match self.closing_record(log.now) {
+                Some(record @ Record::Released { waiting: true, .. }) => {
+                    self.mark_asking_items(log.state);
+                    log.record(record);
+                }
                 Some(record) => log.record(record),
                 None => return,
             }
+        }
+    }
+
+    /// Marks the items of `for_each` steps that wait for nothing but answers. Nothing is in flight or ready.
+    fn mark_asking_items(&self, state: &mut State) {
+        let Position { frames, waiting, sleeps, .. } = &self.position;
+        // Each item's earliest deadline, and whether it only asks.
+        let mut items = HashMap::<_, (Option<Millis>, bool)>::new();
+        for Frame { place, timer, .. } in waiting.values().map(|id| &frames[id]) {
+            let sleeps = timer.is_some_and(|until| sleeps.contains(&(until, place.id.clone())));
+            let asks = !sleeps && self.plan.nodes[place.node].spec.behaviour.kind() != Kind::WaitFor;
+            for slot in place.slots.iter() {
+                let (until, only_asks) = items.entry((&slot.fork, slot.index)).or_insert((None, true));
+                (*until, *only_asks) = (until.iter().chain(timer).copied().min(), *only_asks && asks);
+            }
+        }
+        for ((fork, index), (until, _)) in items.into_iter().filter(|(_, (_, only_asks))| *only_asks) {
+            state.branches.mark_idle(fork, index, Idle::Asking(until));
         }
     }
 
@@ -176,13 +195,20 @@ impl Engine {
     }
 
     fn wake(&mut self, step: &Name) {
+        if let Some(id) = self.stop_waiting(step) {
+            self.position.ready.push_back(id);
+        }
+    }
+
+    /// Returns the step's frame if it was waiting, and drops its timer.
+    fn stop_waiting(&mut self, step: &Name) -> Option<FrameId> {
         let position = &mut self.position;
-        let Some(id) = position.waiting.remove(step) else { return };
+        let id = position.waiting.remove(step)?;
         if let Some(until) = position.frames.get_mut(&id).and_then(|frame| frame.timer.take()) {
             position.sleeps.remove(&(until, step.clone()));
             position.deadlines.remove(&(until, step.clone()));
         }
-        position.ready.push_back(id);
+        Some(id)
     }
 
     fn fire_timers(&mut self, now: Millis) {
@@ -228,8 +254,10 @@ impl Engine {
         match next {
             Next::Again => unreachable!("the loop above ends on anything else"),
             Next::Call(kind) => self.call(id, kind, log.state),
-            Next::Start(children) => {
-                children.into_iter().rev().for_each(|child| self.spawn(child.place, Some((id, child.tag)), None));
+            Next::Start(children) => self.start(id, children),
+            Next::StartAndWait { children, until } => {
+                self.start(id, children);
+                self.wait(id, until, false);
             }
             Next::Delegate(child, planner) => self.spawn(child.place, Some((id, child.tag)), Some(planner)),
             Next::Wait { until } => self.wait(id, until, false),
@@ -239,9 +267,13 @@ impl Engine {
         }
     }
 
+    fn start(&mut self, parent: FrameId, children: Vec<Child>) {
+        children.into_iter().rev().for_each(|child| self.spawn(child.place, Some((parent, child.tag)), None));
+    }
+
     fn end(&mut self, id: FrameId, failure: Option<StepFailure>, log: &mut Recorder) {
+        self.stop_waiting(&self.position.frames[&id].place.id.clone());
         let frame = self.position.frames.remove(&id).expect("a frame ends once");
-        self.position.waiting.remove(&frame.place.id);
         match frame.parent {
             Some((parent, tag)) => self.run_planner(parent, Some((tag, failure)), log),
             None => self.position.ending = Some(failure),
@@ -249,6 +281,7 @@ impl Engine {
     }
 
     fn wait(&mut self, id: FrameId, until: Option<Millis>, is_sleep: bool) {
+        self.stop_waiting(&self.position.frames[&id].place.id.clone());
         let position = &mut self.position;
         let frame = position.frames.get_mut(&id).expect("only a live frame waits");
         let step = &frame.place.id;

@@ -28,6 +28,11 @@ pub trait Planner: Send + Sync {
 pub enum Next {
     Call(CallKind),
     Start(Vec<Child>),
+    /// Starts children, and is run again when an answer comes for one that has not been started, or at `until`.
+    StartAndWait {
+        children: Vec<Child>,
+        until: Option<Millis>,
+    },
     /// Starts a child under a planner other than its kind's.
     Delegate(Child, Box<dyn Planner>),
     /// Waits for children, an answer or an event, at the longest `until` this time.

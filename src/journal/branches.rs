@@ -5,7 +5,7 @@ use std::sync::Arc;
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 
 use super::{
-    Change, ErrorInfo, Join, Lane, Lanes, Name, Scope, Stored, ValueSource, Write,
+    Change, ErrorInfo, Join, Lane, Lanes, Millis, Name, Scope, Stored, ValueSource, Write,
     map::Map,
     value_table::{ValueTable, shared},
 };
@@ -46,6 +46,19 @@ struct Fork {
     /// The fork's branches by lane. A lane appears here with its first write.
     #[n(2)] lanes: Map<Name, Branch>,
     #[n(3)] shape: Shape,
+    /// What the engine has found out about a `for_each`'s items, so that the next owner need not walk them. It follows
+    /// from the records, and any record in an item drops that item's mark.
+    #[n(4)] idle: Map<u32, Idle>,
+}
+
+/// Why an item has nothing to do.
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+#[cbor(flat)]
+#[rustfmt::skip]
+pub enum Idle {
+    #[n(0)] Ended,
+    /// It waits for nothing but answers, at the longest until this time.
+    #[n(1)] Asking(#[n(0)] Option<Millis>),
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -184,6 +197,35 @@ impl Branches {
         forks
     }
 
+    /// Returns the items that this lane is or is in, innermost first, each as its fork and its index.
+    pub fn items_around<'a>(&'a self, lane: Option<&'a Lane>) -> impl Iterator<Item = (&'a Name, u32)> {
+        let lanes = std::iter::successors(lane, |lane| self.forks.get(&lane.fork)?.parent.as_ref());
+        let is_item =
+            |lane: &&Lane| matches!(self.forks.get(&lane.fork), Some(Fork { shape: Shape::Items { .. }, .. }));
+        lanes.filter(is_item).filter_map(|lane| Some((&lane.fork, lane.name.parse().ok()?)))
+    }
+
+    pub fn idle(&self, fork: &str, index: u32) -> Option<Idle> {
+        self.forks.get(fork)?.idle.get(&index).copied()
+    }
+
+    pub fn mark_idle(&mut self, fork: &str, index: u32, idle: Idle) {
+        if let Some(fork) = self.forks.get_mut(fork) {
+            fork.idle.insert_mut(index, idle);
+        }
+    }
+
+    pub(super) fn unmark_items_around(&mut self, lane: Option<&Lane>) {
+        let marked = self.items_around(lane).filter(|(fork, index)| self.idle(fork, *index).is_some());
+        for (fork, index) in marked.map(|(fork, index)| (fork.clone(), index)).collect::<Vec<_>>() {
+            self.forks.get_mut(&fork).map(|fork| fork.idle.remove_mut(&index));
+        }
+    }
+
+    pub fn unmark_all(&mut self) {
+        self.forks = self.forks.filter_map(|_, fork| Some(Fork { idle: Map::default(), ..fork.clone() }));
+    }
+
     /// The lanes of a fork that hold writes or a result.
     pub fn used_lanes(&self, fork: &str) -> impl Iterator<Item = &Name> {
         self.forks.get(fork).into_iter().flat_map(|fork| fork.lanes.keys())
@@ -267,7 +309,7 @@ impl Branches {
         };
         self.forks_ever += 1;
         let (number, base) = (self.forks_ever, self.scope(parent));
-        let fork = Fork { number, parent: parent.cloned(), base, lanes: Map::default(), shape };
+        let fork = Fork { number, parent: parent.cloned(), base, lanes: Map::default(), shape, idle: Map::default() };
         self.forks.insert_mut(id.clone(), fork);
         Ok(count)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use minicbor::{Decode, Encode};
 
-use super::{Millis, Name, Question, digests::Digests, map::Map};
+use super::{Millis, Name, Question, digests::Digests, lazy_map::LazyMap};
 use crate::value::Blob;
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -66,7 +66,7 @@ impl Asked {
 #[derive(Clone, Debug, Default, Encode, Decode)]
 #[rustfmt::skip]
 pub struct Questions {
-    #[n(0)] all: Map<Name, Asked>,
+    #[n(0)] all: LazyMap<Asked>,
     #[n(1)] open: u64,
     /// The ids of the questions that have been trimmed away. No later question may take one.
     #[n(2)] trimmed: Digests,
@@ -94,7 +94,7 @@ impl Questions {
     }
 
     pub fn iter_open(&self) -> impl Iterator<Item = &Asked> {
-        self.all.values().filter(|asked| asked.is_open()).take(self.open as usize)
+        self.all.iter().map(|(_, asked)| asked).filter(|asked| asked.is_open()).take(self.open as usize)
     }
 
     pub(super) fn ask(&mut self, step: &Name, question: &Question, at: Millis) {
@@ -103,32 +103,34 @@ impl Questions {
         self.asked_ever += 1;
         let (number, rejected) = (self.asked_ever, earlier.and_then(|earlier| earlier.rejected.clone()));
         let (id, question, step) = (question.id.clone(), question.clone(), step.clone());
-        self.all.insert_mut(id, Asked { question, step, at, number, resolution: Resolution::Open, rejected });
+        *self.all.entry(&id) = Some(Asked { question, step, at, number, resolution: Resolution::Open, rejected });
     }
 
-    pub(super) fn resolve(&mut self, id: &str, resolution: Resolution) -> Option<&mut Asked> {
-        let asked = self.all.get_mut(id)?;
+    pub(super) fn resolve(&mut self, id: &Name, resolution: Resolution) -> Option<&mut Asked> {
+        let asked = self.all.entry(id).as_mut()?;
         self.open -= u64::from(asked.is_open());
         asked.resolution = resolution;
         self.open += u64::from(asked.is_open());
         Some(asked)
     }
 
-    pub(super) fn withdraw_if_open(&mut self, id: &str) {
+    pub(super) fn withdraw_if_open(&mut self, id: &Name) {
         if self.get(id).is_some_and(Asked::is_open) {
             self.resolve(id, Resolution::Withdrawn);
         }
     }
 
     pub(super) fn withdraw_all(&mut self) {
-        self.all.clone().keys().for_each(|id| self.withdraw_if_open(id));
+        self.clone().iter_open().for_each(|asked| self.withdraw_if_open(&asked.question.id));
     }
 
     pub(super) fn retain(&mut self, keeps: impl Fn(&Asked) -> bool) {
-        for (id, _) in self.all.clone().iter().filter(|(_, asked)| !keeps(asked)) {
-            self.all.remove_mut(id);
-            self.trimmed.insert(&[id]);
-        }
+        self.all = self.all.filter_map(|id, asked| {
+            if !keeps(asked) {
+                self.trimmed.insert(&[id]);
+            }
+            keeps(asked).then(|| asked.clone())
+        });
     }
 
     /// Keeps the chosen questions, with placeholders for their large values. An overview asks nothing, so it does not

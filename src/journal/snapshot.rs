@@ -42,28 +42,34 @@ fn checksum(place: &[u8], body: &[u8]) -> [u8; 8] {
     xxh3_64_with_seed(body, xxh3_64(place)).to_be_bytes()
 }
 
-impl State {
-    /// Encodes the state as of `position`, trimmed to `detail`, together with the caller's `extra`.
-    pub fn snapshot(
-        &self,
-        detail: Detail,
-        extra: &impl Encode<ValueTable>,
-        position: Position,
-        keys: &Keyring,
-    ) -> Bytes {
-        let mut state = self.clone();
-        state.trim(detail.min(Detail::Live));
-        let (place, content) = (position.place(&self.start.run_id, keys), (&state, extra));
-        let mut body =
-            minicbor::to_vec_with(content, &mut ValueTable::default()).expect("writing to memory cannot fail");
+/// A trimmed state in the form that a snapshot holds.
+pub struct EncodedState(Vec<u8>);
+
+impl EncodedState {
+    pub fn size(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    /// Returns the snapshot of a run as of `position`, which also holds the caller's `extra`.
+    pub fn seal(self, extra: &impl Encode<()>, run_id: &str, position: Position, keys: &Keyring) -> Bytes {
+        let (place, mut body) = (position.place(run_id, keys), self.0);
+        minicbor::encode(extra, &mut body).expect("writing to memory cannot fail");
         if !keys.is_empty() {
             body = keys.seal(&place, body);
         }
         [&[LAYOUT][..], &checksum(&place, &body), &body].concat().into()
     }
+}
+
+impl State {
+    pub fn encoded(&self, detail: Detail) -> EncodedState {
+        let mut state = self.clone();
+        state.trim(detail.min(Detail::Live));
+        EncodedState(minicbor::to_vec_with(state, &mut ValueTable::default()).expect("writing to memory cannot fail"))
+    }
 
     /// Returns `None` unless the bytes are a sound snapshot of this run at this position.
-    pub fn from_snapshot<T: for<'b> Decode<'b, ValueTable>>(
+    pub fn from_snapshot<T: for<'b> Decode<'b, ()>>(
         bytes: &[u8],
         run_id: &str,
         position: Position,
@@ -74,6 +80,7 @@ impl State {
             return None;
         }
         let opened = if keys.is_empty() { None } else { Some(keys.open(&place, body).ok()?) };
-        minicbor::decode_with(opened.as_deref().unwrap_or(body), &mut ValueTable::default()).ok()
+        let mut decoder = minicbor::Decoder::new(opened.as_deref().unwrap_or(body));
+        Some((decoder.decode_with(&mut ValueTable::default()).ok()?, decoder.decode().ok()?))
     }
 }

@@ -31,8 +31,7 @@ pub struct State {
     #[n(10)] pub recoveries: u32,
     /// Whether the previous owner may have left steps half done.
     #[n(11)] pub was_interrupted: bool,
-    /// How often the run has been claimed.
-    #[n(12)] pub claims: u64,
+    #[n(12)] was_claimed: bool,
     #[n(13)] pub(super) waiting: bool,
     #[n(14)] pub(super) wake_at: Option<Millis>,
 
@@ -79,7 +78,7 @@ impl State {
             owner_seen_at: first.at,
             recoveries: 0,
             was_interrupted: false,
-            claims: 0,
+            was_claimed: false,
             waiting: false,
             wake_at: Some(0),
             completed: false,
@@ -132,8 +131,8 @@ impl State {
         match record {
             Record::Started(_) => return Err(Inconsistent("it starts the run again".into())),
             Record::Claimed { process, lease, retry } => {
-                let was_stopped = self.claims > 0 && !self.waiting && self.failure.is_none();
-                (self.was_interrupted, self.claims) = (self.owner.is_some() || was_stopped, self.claims + 1);
+                let was_stopped = self.was_claimed && !self.waiting && self.failure.is_none();
+                (self.was_interrupted, self.was_claimed) = (self.owner.is_some() || was_stopped, true);
                 self.recoveries += u32::from(self.owner.is_some());
                 self.owner = Some(Owner { token: writer, process: process.clone(), lease: *lease });
                 if *retry {
@@ -169,6 +168,7 @@ impl State {
                 return Err(Inconsistent("it changes the plan, which takes all that came before".into()));
             }
             Record::Replanned { outline, version, accepted } => {
+                self.branches.unmark_all();
                 self.version.clone_from(version);
                 self.outline = outline.clone().into();
                 let undoable: HashSet<&str> =
@@ -358,6 +358,7 @@ impl State {
 
     fn advance(&mut self, step: &Name, lane: &Option<Lane>) -> &mut Step {
         self.recoveries = 0;
+        self.branches.unmark_items_around(lane.as_ref());
         self.steps.advance(step, lane, self.records)
     }
 
@@ -396,6 +397,7 @@ impl State {
         kind: HistoryEventKind,
     ) -> Result<&mut Asked, Inconsistent> {
         if let Some(step) = self.questions.get(id).map(|asked| asked.step.clone()) {
+            self.branches.unmark_items_around(self.steps.get(&step).lane.as_ref());
             self.log(&step, kind);
         }
         self.questions.resolve(id, resolution).ok_or_else(|| Inconsistent(format!("{id:?} was never asked")))
@@ -404,6 +406,7 @@ impl State {
     /// Gives failed steps their attempts back, and makes those that timed out wait again.
     fn reset_failures(&mut self) {
         (self.undo_failure, self.recoveries) = (None, 0);
+        self.branches.unmark_all();
         if !self.is_unwinding() {
             self.failure = None;
         }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use minicbor::{Decode, Encode};
 
 use super::{
-    AfterFailure, Choice, ErrorInfo, Lane, Name, Pick, Stored, Tokens, Wait, map::Map, value_table::ValueTable,
+    AfterFailure, Choice, ErrorInfo, Lane, Name, Pick, Stored, Tokens, Wait, lazy_map::LazyMap, map::Map,
+    value_table::ValueTable,
 };
 use crate::value::Blob;
 
@@ -101,8 +102,8 @@ impl Step {
 }
 
 #[derive(Clone, Debug, Default, Encode, Decode)]
-#[cbor(transparent, context_bound = "AsMut<ValueTable>")]
-pub struct Steps(Map<Name, Step>);
+#[cbor(transparent)]
+pub struct Steps(LazyMap<Step>);
 
 impl Steps {
     /// A step with no records reads as an empty one.
@@ -125,7 +126,7 @@ impl Steps {
     }
 
     pub(super) fn entry(&mut self, id: &Name) -> &mut Step {
-        self.0.get_or_default(id)
+        self.0.entry(id).get_or_insert_default()
     }
 
     pub(super) fn advance(&mut self, id: &Name, lane: &Option<Lane>, position: u64) -> &mut Step {
@@ -135,7 +136,7 @@ impl Steps {
         step
     }
 
-    pub(super) fn forget(&mut self, id: &str) {
-        self.0.remove_mut(id);
+    pub(super) fn forget(&mut self, id: &Name) {
+        *self.0.entry(id) = None;
     }
 }

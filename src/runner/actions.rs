@@ -69,7 +69,7 @@ impl StoreClient {
                     refusals.note(append)?;
                     continue;
                 }
-                self.keep(&journal, None);
+                self.keep(&journal);
             }
             let state = journal.state;
             self.announce(&state);

@@ -21,7 +21,8 @@ const LARGEST_SNAPSHOT: u64 = 64 << 20;
 pub struct Thresholds {
     /// A lighter journal is read again sooner than cached.
     pub cached: u64,
-    /// The least weight between two snapshots. A live snapshot of half this size serves as the overview too.
+    /// The least weight between two snapshots. A live snapshot of half this size serves as the overview too, as does
+    /// one of twice the overview's size.
     pub snapshot: u64,
     /// A lighter journal is read with its history by `get`.
     pub short: u64,
@@ -77,29 +78,29 @@ impl Weights {
         let Some((state, least)) = source else { return self };
         let (total, spacing) = (self.total, if append.by_owner { WHILE_OWNED } else { 1 });
         let is_due = |mark: Mark| total - mark.at >= spacing * least.max(2 * mark.size);
-        let is_small = |mark: Mark| mark.size <= least / 2;
-        let position = Position { nonce: append.nonce, len: append.seq + 1, stamp: append.stamp };
-        let snapshot =
-            |detail, weights: Self| Snapshot { detail, bytes: state.snapshot(detail, &weights, position, keys) };
-        let needs_overview = is_due(self.overview);
+        let live_will_do = |weights: Self| weights.live.size <= (least / 2).max(2 * weights.overview.size);
         // Nobody executes a conversation, and its messages are read from its last entries.
         let can_be_live = state.detail >= Detail::Live && *state.start.workflow != *CONVERSATION;
-        if can_be_live && (is_due(self.live) || (needs_overview && is_small(self.live))) {
-            let now = |mark| Mark { at: total, ..mark };
-            let live = snapshot(Detail::Live, Self { overview: now(self.overview), live: now(self.live), total });
-            self.live.size = live.bytes.len() as u64;
-            if is_small(self.live) || is_due(self.live) {
+        let tries_live = can_be_live && (is_due(self.live) || (is_due(self.overview) && live_will_do(self)));
+        if !tries_live && !is_due(self.overview) {
+            return self;
+        }
+        let overview = state.encoded(Detail::Overview);
+        self.overview = Mark { at: total, size: overview.size() };
+        let mut due = vec![(Detail::Overview, overview)];
+        if tries_live {
+            let live = state.encoded(Detail::Live);
+            self.live.size = live.size();
+            if live_will_do(self) {
+                (self.live.at, due) = (total, vec![(Detail::Live, live)]);
+            } else if is_due(self.live) {
                 self.live.at = total;
-                append.snapshots.extend(Some(live).filter(|_| self.live.size <= LARGEST_SNAPSHOT));
+                due.extend((live.size() <= LARGEST_SNAPSHOT).then_some((Detail::Live, live)));
             }
         }
-        if !append.snapshots.is_empty() && is_small(self.live) {
-            self.overview = self.live;
-        } else if needs_overview || !append.snapshots.is_empty() {
-            self.overview.at = total;
-            let overview = snapshot(Detail::Overview, self);
-            self.overview.size = overview.bytes.len() as u64;
-            append.snapshots.push(overview);
+        let position = Position { nonce: append.nonce, len: append.seq + 1, stamp: append.stamp };
+        for (detail, encoded) in due {
+            append.snapshots.push(Snapshot { detail, bytes: encoded.seal(&self, &state.start.run_id, position, keys) });
         }
         self
     }
@@ -112,9 +113,7 @@ impl Journal {
     }
 
     pub fn from_snapshot(bytes: &[u8], run_id: &str, position: Position, keys: &Keyring) -> Option<Self> {
-        let (state, mut weights): (State, Weights) = State::from_snapshot(bytes, run_id, position, keys)?;
-        let mark = if state.detail == Detail::Overview { &mut weights.overview } else { &mut weights.live };
-        mark.size = bytes.len() as u64;
+        let (state, weights): (State, Weights) = State::from_snapshot(bytes, run_id, position, keys)?;
         Some(Self { state, len: position.len, stamp: position.stamp, weights, trimmed_at: weights.total })
     }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    journal::{Detail, Entry, Nonce, Position, check_text},
+    journal::{Detail, Entry, Nonce, Position, Unreadable, check_text},
     store::{FoundRun, Page},
 };
 
@@ -97,7 +97,7 @@ impl Reader<'_> {
             client.cache.remove(run_id);
             journal = self.read_anew(detail).await?;
         }
-        Ok(journal.inspect(|journal| client.keep(journal, None)))
+        Ok(journal.inspect(|journal| client.keep(journal)))
     }
 
     async fn read_anew(&self, detail: Detail) -> Result<Option<Journal>> {
@@ -108,7 +108,7 @@ impl Reader<'_> {
         let mut without_entries = None;
         while let Some(run) = self.request(|| index.find(run_id, detail)).await? {
             if without_entries.replace(run.nonce) == Some(run.nonce) {
-                return Err(unreadable(run_id, 0, crate::journal::Unreadable::Damaged("it is missing".into())));
+                return Err(unreadable(run_id, 0, Unreadable::Damaged("it is missing".into())));
             }
             if let Ok(Some(journal)) = self.fold_to_end(run.nonce, client.open_snapshot(&run), detail).await? {
                 return Ok(Some(journal));
@@ -148,9 +148,9 @@ impl StoreClient {
         }
     }
 
-    pub(super) fn keep(&self, journal: &Journal, engine: Option<crate::engine::Engine>) {
+    pub(super) fn keep(&self, journal: &Journal) {
         if journal.weights.total >= self.thresholds.cached {
-            self.cache.put(journal, engine);
+            self.cache.put(journal);
         }
     }
 

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     engine::{Call, Engine, Plan, Recorder, Reply, record_reply},
     error::{Error, Result},
-    journal::{Detail, Entry, Millis, Record, State, Status, Summary},
+    journal::{Detail, Entry, Millis, Record, State, Summary},
     store::Append,
 };
 
@@ -98,7 +98,7 @@ impl Saver {
     pub fn new(client: StoreClient, journal: Journal, plan: Arc<Plan>, token: u64, retries: OwnerRetries) -> Self {
         let now = Instant::now();
         Self {
-            engine: client.cache.take_engine(&journal.state, &plan).unwrap_or_else(|| Engine::new(plan)),
+            engine: Engine::new(plan),
             client,
             base: journal.clone(),
             is_reordered: false,
@@ -128,8 +128,7 @@ impl Saver {
     /// Returns the journal of a run that has been released or has ended, and caches it.
     pub fn into_journal(self) -> Journal {
         if !self.is_reordered {
-            let is_waiting = self.state().status() == Status::Waiting;
-            self.client.keep(&self.journal, is_waiting.then_some(self.engine));
+            self.client.keep(&self.journal);
         }
         self.journal
     }

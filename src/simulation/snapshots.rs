@@ -12,11 +12,13 @@ use crate::{
     world::RealWorld,
 };
 
-/// Returns all that a snapshot of the state would hold, but for steps that an overview may keep although it need not.
+/// Returns all that a snapshot of the state would hold, but for the engine's marks, and for steps that an overview may
+/// keep although it need not.
 fn describe(state: &State, detail: Detail) -> String {
     let (position, keys) = (Position::start(state.nonce), Keyring::default());
-    let bytes = state.snapshot(detail, &(), position, &keys);
+    let bytes = state.encoded(detail).seal(&(), &state.start.run_id, position, &keys);
     let (mut state, ()) = State::from_snapshot(&bytes, &state.start.run_id, position, &keys).unwrap();
+    state.branches.unmark_all();
     let open: Vec<_> = state.questions.iter_open().cloned().collect();
     if detail == Detail::Overview {
         (state.steps, state.questions) = Default::default();

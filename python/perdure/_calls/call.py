@@ -192,9 +192,8 @@ class Call:
 
     async def last_events(self, run_id: str, event: str, count: int) -> tuple[int, list[_core.Blob]]:
         """Returns how many events a conversation has before its last `count`, and those."""
-        found: tuple[int, list[_core.Blob]]
-        found = await self.host.store._call(self.waiter, _core.StoreClient.last_events, run_id, event, count)
-        return found
+        before, values = await self.host.store._call(self.waiter, _core.StoreClient.last_events, run_id, event, count)
+        return before, values
 
     async def act_on(self, run_id: str, action: _core.Action) -> None:
         await self.host.store._act(self.waiter, run_id, action, None)

@@ -7,7 +7,7 @@ use crate::{
         planner::{Child, Next, Planner, PlannerContext},
         reply::write_conflict,
     },
-    journal::{Change, Join, Lanes, Record, StepFailure, ValueSource, Write},
+    journal::{Change, Idle, Join, Lanes, Millis, Record, StepFailure, ValueSource, Write},
 };
 
 /// The branches under way. A failed branch waits for the others, so that none of their work is lost.
@@ -15,14 +15,11 @@ use crate::{
 struct Running {
     left: Option<usize>,
     failure: Option<(u32, StepFailure)>,
+    /// When a branch that has not been started needs attention.
+    until: Option<Millis>,
 }
 
 impl Running {
-    fn start(&mut self, children: Vec<Child>) -> Next {
-        self.left = Some(children.len());
-        if children.is_empty() { Next::Again } else { Next::Start(children) }
-    }
-
     fn ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
         if let Some(failure) = failure {
             if !context.place.collected {
@@ -35,7 +32,7 @@ impl Running {
         self.left = self.left.map(|left| left - 1);
         match self.left {
             Some(0) => self.failure.take().map(|(_, failure)| Next::Fail(failure)),
-            _ => Some(Next::Wait { until: None }),
+            _ => Some(Next::Wait { until: self.until }),
         }
     }
 }
@@ -58,7 +55,8 @@ impl Planner for Parallel {
             place.concurrent |= children.len() > 1;
             Child { tag, place }
         });
-        self.0.start(branches.collect())
+        self.0.left = Some(children.len());
+        Next::Start(branches.collect())
     }
 
     fn child_ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
@@ -66,8 +64,12 @@ impl Planner for Parallel {
     }
 }
 
+/// An item that has ended or only waits for answers is not started, so a resume costs little for each such item.
 #[derive(Default)]
-pub struct ForEach(Running);
+pub struct ForEach {
+    running: Running,
+    unstarted: Vec<u32>,
+}
 
 impl Planner for ForEach {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
@@ -84,7 +86,7 @@ impl Planner for ForEach {
             let lanes = Lanes::Items { items: ValueSource::Key(items_key.clone()), item_key: item_key.clone() };
             return context.record(Record::Forked { step, lane, lanes });
         }
-        if self.0.left.is_some() {
+        if self.running.left == Some(0) {
             let output_key = node.spec.output_key.clone();
             let writes: Vec<_> =
                 output_key.iter().map(|key| Write { key: key.clone(), change: Change::Keep }).collect();
@@ -94,9 +96,8 @@ impl Planner for ForEach {
             let join = Join::Collect { collect: collect.clone(), output_key };
             return context.record(Record::Joined { step, lane, join });
         }
-        let details = context.step().details();
-        let indices = (0..details.lanes.unwrap_or(0)).filter(|index| !details.abandoned.contains(index));
-        let items = indices.map(|index| {
+        let is_first_run = self.running.left.is_none();
+        let items = self.take_startable(context).into_iter().map(|index| {
             let mut place = context.place.inner(context.plan, node.children[0], Some(index));
             let slot = Slot { fork: step.clone(), index, limit: *concurrency };
             place.slots = place.slots.iter().cloned().chain([slot]).collect();
@@ -104,9 +105,14 @@ impl Planner for ForEach {
             place.collected |= collect_failures;
             Child { tag: index, place: place.in_lane(context.place, index.to_string().into()) }
         });
-        let next = self.0.start(items.collect());
-        self.report(context);
-        next
+        let children = items.collect();
+        if is_first_run {
+            self.report(context);
+        }
+        match self.running.left {
+            Some(0) => Next::Again,
+            _ => Next::StartAndWait { children, until: self.running.until },
+        }
     }
 
     fn child_ended(
@@ -118,18 +124,42 @@ impl Planner for ForEach {
         let collects = matches!(context.node().spec.behaviour, Behaviour::ForEach { collect_failures: true, .. });
         if let Some(StepFailure { error, .. }) = failure.take_if(|_| collects) {
             context.record(Record::Abandoned { step: context.place.id.clone(), index, error });
+        } else if failure.is_none() {
+            context.log.state.branches.mark_idle(&context.place.id, index, Idle::Ended);
         }
-        let next = self.0.ended(context, index, failure);
+        let next = self.running.ended(context, index, failure);
         self.report(context);
         next
     }
 }
 
 impl ForEach {
+    /// Returns the items that have to be started now.
+    fn take_startable(&mut self, context: &PlannerContext) -> Vec<u32> {
+        let idle = |index: &u32| context.log.state.branches.idle(&context.place.id, *index);
+        if self.running.left.is_none() {
+            let details = context.step().details();
+            let is_left = |index: &u32| !details.abandoned.contains(index) && idle(index) != Some(Idle::Ended);
+            self.unstarted = (0..details.lanes.unwrap_or(0)).filter(is_left).collect();
+            self.running.left = Some(self.unstarted.len());
+        }
+        let earliest = &mut self.running.until;
+        *earliest = None;
+        let must_start = |index: &mut u32| match idle(index) {
+            Some(Idle::Asking(until)) if until.is_none_or(|until| until > context.log.now) => {
+                *earliest = earliest.iter().copied().chain(until).min();
+                false
+            }
+            _ => true,
+        };
+        self.unstarted.extract_if(.., must_start).collect()
+    }
+
     fn report(&self, context: &mut PlannerContext) {
         let all = context.step().details().lanes.unwrap_or(0);
-        context
-            .progress
-            .insert(context.node().name.indexed(&context.place.indices), (all - self.0.left.unwrap_or(0) as u32, all));
+        context.progress.insert(
+            context.node().name.indexed(&context.place.indices),
+            (all - self.running.left.unwrap_or(0) as u32, all),
+        );
     }
 }
