@@ -1,11 +1,15 @@
-//! One connection to any of the three databases, for plain SQL.
+//! One connection to any of the three databases.
 
-use std::{ffi::CString, time::Duration};
+use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Connection as _, Either, MySqlConnection, PgConnection, SqliteConnection};
 
-use crate::sqlite::DirectConnection;
+use super::{
+    Dialect, Statement, Value,
+    prepared::{PreparedStatements, Script},
+};
+use crate::sqlite::{Cursor, DirectConnection, Parameter, SqliteError};
 
 /// How long SQLite waits for another writer before the write counts as failed and is tried again.
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -18,7 +22,7 @@ pub enum Connection {
     /// The store's connection to SQLite.
     Direct(DirectConnection),
     Sqlite(SqliteConnection),
-    Postgres(PgConnection),
+    Postgres(PgConnection, Box<PreparedStatements>),
     MySql(MySqlConnection),
 }
 
@@ -90,16 +94,47 @@ macro_rules! run_through_sqlx {
     };
 }
 
-/// Runs SQL on the store's SQLite connection. A small write that finds the lock free runs on this thread, as long as
-/// commits stay quick. Anything else runs on a blocking thread.
+/// Runs the statements on SQLite, and returns how many rows each affected.
+fn run_on_this_thread(
+    connection: &mut DirectConnection,
+    statements: &[Statement],
+    busy_timeout: Duration,
+    mut on_row: impl FnMut(&Cursor),
+) -> Result<Vec<u64>, SqliteError> {
+    fn parameter(value: &Value) -> Parameter<'_> {
+        match value {
+            Value::Null => Parameter::Null,
+            Value::Int(number) => Parameter::Int(*number),
+            Value::Key(bytes) => Parameter::Bytes(bytes),
+            Value::Blob(bytes) => Parameter::Bytes(bytes),
+            Value::Text(text) => Parameter::Text(text),
+        }
+    }
+    let (began, mut affected) = (Instant::now(), Vec::with_capacity(statements.len()));
+    connection.set_busy_timeout(busy_timeout);
+    for statement in statements {
+        match statement {
+            Statement::Plain(sql) => affected.extend(connection.run(sql, &mut on_row)?),
+            Statement::Bound(template, values) => {
+                let (sql, parameters) = (|| template.with_placeholders('?'), values.iter().map(parameter));
+                affected.push(connection.run_prepared(&template.name, sql, parameters, &mut on_row)?);
+            }
+        }
+    }
+    connection.last_took = began.elapsed();
+    Ok(affected)
+}
+
+/// Runs statements on the store's SQLite connection. A small write that finds the lock free runs on this thread, as
+/// long as commits stay quick. Anything else runs on a blocking thread.
 async fn run_directly(
     mut connection: DirectConnection,
-    sql: String,
+    statements: Vec<Statement>,
     columns: &[Column],
 ) -> (DirectConnection, sqlx::Result<Output>) {
-    let sql = CString::new(sql).expect("literals spell NUL out");
-    if columns.is_empty() && sql.count_bytes() < BRIEF_SQL && connection.last_took < BRIEF_COMMIT {
-        match connection.run(&sql, Duration::ZERO, |_| {}) {
+    let size: usize = statements.iter().map(Statement::size).sum();
+    if columns.is_empty() && size < BRIEF_SQL && connection.last_took < BRIEF_COMMIT {
+        match run_on_this_thread(&mut connection, &statements, Duration::ZERO, |_| {}) {
             Err(failure) if failure.is_busy() && !connection.is_in_transaction() => {}
             outcome => {
                 return (connection, outcome.map(|affected| Output { affected, rows: Vec::new() }).map_err(Into::into));
@@ -109,7 +144,7 @@ async fn run_directly(
     let columns = columns.to_vec();
     let work = tokio::task::spawn_blocking(move || {
         let mut rows = Vec::new();
-        let affected = connection.run(&sql, BUSY_TIMEOUT, |cursor| {
+        let affected = run_on_this_thread(&mut connection, &statements, BUSY_TIMEOUT, |cursor| {
             let cell = |(index, column): (usize, &Column)| match column {
                 _ if cursor.is_null(index) => Cell::Null,
                 Column::Int => Cell::Int(cursor.int(index)),
@@ -123,37 +158,72 @@ async fn run_directly(
     work.await.expect("the runtime outlives its tasks")
 }
 
+/// Runs statements on PostgreSQL. If a prepared one is missing, their transaction is rolled back and run again. A
+/// pooler keeps the server's session until then, so the second try prepares it where it was missing.
+async fn run_on_postgres(
+    connection: &mut PgConnection,
+    prepared: &mut PreparedStatements,
+    mut statements: Vec<Statement>,
+    columns: &[Column],
+    limit: Duration,
+) -> sqlx::Result<Option<Output>> {
+    let (count, may_recover) = (statements.len(), statements.iter().any(|each| matches!(each, Statement::Bound(..))));
+    loop {
+        let Script { sql, preparations } = prepared.script(&statements);
+        match run_through_sqlx!(&mut *connection, sql, columns, limit).await {
+            Ok(Some(mut output)) => {
+                for position in preparations.into_iter().rev().chain(0..statements.len() - count) {
+                    output.affected.remove(position);
+                }
+                return Ok(Some(output));
+            }
+            Err(error) if may_recover && prepared.recover_from(&error, !preparations.is_empty()) => {
+                statements.splice(..statements.len() - count, ["ROLLBACK".into()]);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
 impl Connection {
-    /// Runs one or more statements. Any rows they return have these `columns`.
+    /// Runs one or more statements. Any rows they return have these `columns`. On PostgreSQL, statements of which any
+    /// is bound must be a whole transaction.
     ///
     /// The result is `None` if a server sends nothing for as long as `limit`. The connection is then of no more use.
     pub async fn run(
         mut self,
-        sql: String,
+        statements: Vec<Statement>,
         columns: &[Column],
         limit: Duration,
     ) -> (Self, sqlx::Result<Option<Output>>) {
         let output = match self {
             Self::Direct(connection) => {
-                let (connection, output) = run_directly(connection, sql, columns).await;
+                let (connection, output) = run_directly(connection, statements, columns).await;
                 return (Self::Direct(connection), output.map(Some));
             }
-            Self::Sqlite(ref mut connection) => run_through_sqlx!(connection, sql, columns, Duration::MAX).await,
-            Self::Postgres(ref mut connection) => run_through_sqlx!(connection, sql, columns, limit).await,
-            Self::MySql(ref mut connection) => run_through_sqlx!(connection, sql, columns, limit).await,
+            Self::Sqlite(ref mut connection) => {
+                run_through_sqlx!(connection, Statement::join(Dialect::Sqlite, &statements), columns, Duration::MAX)
+                    .await
+            }
+            Self::Postgres(ref mut connection, ref mut prepared) => {
+                run_on_postgres(connection, prepared, statements, columns, limit).await
+            }
+            Self::MySql(ref mut connection) => {
+                run_through_sqlx!(connection, Statement::join(Dialect::MySql, &statements), columns, limit).await
+            }
         };
         (self, output)
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(self, Self::Postgres(_) | Self::MySql(_))
+        matches!(self, Self::Postgres(..) | Self::MySql(_))
     }
 
     pub async fn answers_within(&mut self, limit: Duration) -> bool {
         let ping = async {
             match self {
                 Self::Direct(_) | Self::Sqlite(_) => Ok(()),
-                Self::Postgres(connection) => connection.ping().await,
+                Self::Postgres(connection, _) => connection.ping().await,
                 Self::MySql(connection) => connection.ping().await,
             }
         };
@@ -165,7 +235,7 @@ impl Connection {
         match self {
             Self::Direct(connection) => drop(connection.close().await),
             Self::Sqlite(connection) => drop(connection.close().await),
-            Self::Postgres(connection) => drop(tokio::time::timeout(CLOSE_TIMEOUT, connection.close()).await),
+            Self::Postgres(connection, _) => drop(tokio::time::timeout(CLOSE_TIMEOUT, connection.close()).await),
             Self::MySql(connection) => drop(tokio::time::timeout(CLOSE_TIMEOUT, connection.close()).await),
         }
     }

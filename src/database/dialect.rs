@@ -1,7 +1,6 @@
 //! What differs between the databases' SQL.
 //!
-//! The store sends plain statements with literals: one round trip for a whole batch, no prepared statement for a
-//! pooler to mix up, and the same text for the user's own driver. Every value goes through the literals here.
+//! Every value that is not bound to a parameter goes through the literals here.
 
 use std::fmt::Write;
 
@@ -39,7 +38,9 @@ impl Dialect {
     pub fn blob(self, bytes: &[u8]) -> String {
         match self {
             Dialect::MySql => format!("_binary x'{}'", to_hex(bytes)),
-            Dialect::Sqlite | Dialect::Postgres => self.bytes(bytes),
+            // This is read faster than a call, and means the same whatever `standard_conforming_strings` says.
+            Dialect::Postgres => [r"E'\\x", &to_hex(bytes), "'::bytea"].concat(),
+            Dialect::Sqlite => self.bytes(bytes),
         }
     }
 
@@ -62,16 +63,20 @@ impl Dialect {
     }
 
     /// The database's clock, in milliseconds since the epoch.
-    pub fn now(self) -> String {
-        let now = match self {
+    pub fn clock(self) -> &'static str {
+        match self {
             // The application's own SQLite may be too old for `unixepoch`.
             Dialect::Sqlite => "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
             Dialect::Postgres => "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
             Dialect::MySql => "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)",
-        };
+        }
+    }
+
+    /// The database's clock, and the time by which a test has put it ahead.
+    pub fn now(self) -> String {
         match crate::world::test_clock::ahead() {
-            0 => now.into(),
-            ahead => format!("({now} + {ahead})"),
+            0 => self.clock().into(),
+            ahead => format!("({} + {ahead})", self.clock()),
         }
     }
 

@@ -10,7 +10,9 @@ mod open;
 mod parameters;
 mod pool;
 mod postgres;
+mod prepared;
 mod sqlite;
+mod statement;
 mod tls;
 mod url;
 
@@ -20,3 +22,4 @@ pub use dialect::Dialect;
 pub use failure::Cause;
 pub use notifications::Notifications;
 pub use pool::{Lease, Pool};
+pub use statement::{Statement, Template, Type, Value};

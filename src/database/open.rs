@@ -39,9 +39,9 @@ impl Connection {
             (Address::Sqlite(file), Purpose::Retriever) => {
                 within(SQLITE_TIMEOUT, read_file(file)).await.map(Self::Sqlite)
             }
-            (Address::Postgres(postgres), _) => {
-                Box::pin(choose_host(address, postgres)).await.map(|(connection, _)| Self::Postgres(connection))
-            }
+            (Address::Postgres(postgres), _) => Box::pin(choose_host(address, postgres))
+                .await
+                .map(|(connection, _)| Self::Postgres(connection, Box::default())),
             (Address::MySql(mysql), Purpose::Store(_)) => {
                 let connect = async {
                     let mut connection = mysql.connect(mysql.options.clone()).await?;

@@ -3,10 +3,11 @@
 
 use std::{
     borrow::Cow,
+    collections::HashMap,
     error::Error,
-    ffi::{CStr, c_int},
+    ffi::{CStr, CString, c_char, c_int},
     ptr::null_mut,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use libsqlite3_sys as ffi;
@@ -28,6 +29,8 @@ self_cell!(
 
 /// A connection that sqlx opens and closes. In between it stays locked, so a statement needs no call to sqlx's thread.
 pub struct DirectConnection {
+    /// The prepared statements by name. They come first, because SQLite cannot close a connection that has any.
+    prepared: HashMap<String, Cursor>,
     connection: LockedConnection,
     /// How long its latest statements took.
     pub last_took: Duration,
@@ -41,6 +44,11 @@ pub struct SqliteError {
 }
 
 impl SqliteError {
+    /// Returns the latest error of a connection, which must be open and locked.
+    unsafe fn latest(handle: *mut ffi::sqlite3, code: c_int) -> Self {
+        Self { code, message: unsafe { CStr::from_ptr(ffi::sqlite3_errmsg(handle)) }.to_string_lossy().into() }
+    }
+
     pub fn is_busy(&self) -> bool {
         self.code & 0xff == ffi::SQLITE_BUSY
     }
@@ -73,10 +81,67 @@ impl DatabaseError for SqliteError {
     }
 }
 
+pub enum Parameter<'a> {
+    Null,
+    Int(i64),
+    Bytes(&'a [u8]),
+    Text(&'a str),
+}
+
 /// A statement, at its current row.
 pub struct Cursor(*mut ffi::sqlite3_stmt);
 
+// SAFETY: a statement moves together with its connection, and is used only by the thread that has borrowed that.
+unsafe impl Send for Cursor {}
+
 impl Cursor {
+    /// Prepares the first statement of a text that ends with NUL, and moves `sql` past it. The connection must be open
+    /// and locked. The cursor is null if the text has no more statements.
+    unsafe fn prepare(handle: *mut ffi::sqlite3, sql: &mut *const c_char) -> Result<Self, SqliteError> {
+        let mut cursor = Cursor(null_mut());
+        match unsafe { ffi::sqlite3_prepare_v2(handle, *sql, -1, &mut cursor.0, sql) } {
+            ffi::SQLITE_OK => Ok(cursor),
+            code => Err(unsafe { SqliteError::latest(handle, code) }),
+        }
+    }
+
+    /// Binds a parameter without copying it, so it must outlive the binding.
+    unsafe fn bind(&self, number: c_int, parameter: Parameter) -> Result<(), SqliteError> {
+        let (statement, borrowed) = (self.0, ffi::SQLITE_STATIC());
+        unsafe {
+            let code = match parameter {
+                Parameter::Null => ffi::sqlite3_bind_null(statement, number),
+                Parameter::Int(value) => ffi::sqlite3_bind_int64(statement, number, value),
+                Parameter::Bytes(bytes) => {
+                    ffi::sqlite3_bind_blob64(statement, number, bytes.as_ptr().cast(), bytes.len() as u64, borrowed)
+                }
+                Parameter::Text(text) => {
+                    let (start, length) = (text.as_ptr().cast(), text.len() as u64);
+                    ffi::sqlite3_bind_text64(statement, number, start, length, borrowed, ffi::SQLITE_UTF8 as u8)
+                }
+            };
+            if code == ffi::SQLITE_OK {
+                Ok(())
+            } else {
+                Err(SqliteError::latest(ffi::sqlite3_db_handle(statement), code))
+            }
+        }
+    }
+
+    /// Runs the statement to its end, and returns how many rows it affected. Its connection must be locked.
+    unsafe fn finish(&self, on_row: &mut impl FnMut(&Cursor)) -> Result<u64, SqliteError> {
+        unsafe {
+            let handle = ffi::sqlite3_db_handle(self.0);
+            loop {
+                match ffi::sqlite3_step(self.0) {
+                    ffi::SQLITE_ROW => on_row(self),
+                    ffi::SQLITE_DONE => return Ok(ffi::sqlite3_changes64(handle) as u64),
+                    code => return Err(SqliteError::latest(handle, code)),
+                }
+            }
+        }
+    }
+
     pub fn is_null(&self, index: usize) -> bool {
         // SAFETY: here and below, the statement is live and stands on a row.
         unsafe { ffi::sqlite3_column_type(self.0, index as c_int) == ffi::SQLITE_NULL }
@@ -113,10 +178,11 @@ impl DirectConnection {
     pub async fn new(connection: SqliteConnection) -> sqlx::Result<Self> {
         let connection = MutBorrow::new(connection);
         let connection = LockedConnection::try_new(connection, async |owner| owner.borrow_mut().lock_handle().await);
-        Ok(Self { connection: connection.await?, last_took: Duration::ZERO })
+        Ok(Self { prepared: HashMap::new(), connection: connection.await?, last_took: Duration::ZERO })
     }
 
     pub async fn close(self) -> sqlx::Result<()> {
+        drop(self.prepared);
         self.connection.into_owner().into_inner().close().await
     }
 
@@ -130,42 +196,55 @@ impl DirectConnection {
         unsafe { ffi::sqlite3_get_autocommit(self.handle()) == 0 }
     }
 
-    /// Runs the statements, and returns how many rows each affected. Each waits up to `busy_timeout` for another
-    /// connection's lock.
-    pub fn run(
-        &mut self,
-        sql: &CStr,
-        busy_timeout: Duration,
-        mut on_row: impl FnMut(&Cursor),
-    ) -> Result<Vec<u64>, SqliteError> {
-        let began = Instant::now();
+    /// Sets how long each later statement waits for another connection's lock.
+    pub fn set_busy_timeout(&mut self, timeout: Duration) {
+        // SAFETY: the handle is open and locked while `self` is borrowed.
+        unsafe { ffi::sqlite3_busy_timeout(self.handle(), timeout.as_millis() as c_int) };
+    }
+
+    /// Runs one or more statements, and returns how many rows each affected.
+    pub fn run(&mut self, sql: &str, mut on_row: impl FnMut(&Cursor)) -> Result<Vec<u64>, SqliteError> {
+        let sql = CString::new(sql).expect("literals spell NUL out");
         let (handle, mut affected, mut rest) = (self.handle(), Vec::new(), sql.as_ptr());
         // SAFETY: the handle is open and locked while `self` is borrowed. SQLite reads only `sql`, and `rest` stays
         // within it.
         unsafe {
-            let failure = |code| SqliteError {
-                code,
-                message: CStr::from_ptr(ffi::sqlite3_errmsg(handle)).to_string_lossy().into(),
-            };
-            ffi::sqlite3_busy_timeout(handle, busy_timeout.as_millis() as c_int);
             while *rest != 0 {
-                let mut cursor = Cursor(null_mut());
-                match ffi::sqlite3_prepare_v2(handle, rest, -1, &mut cursor.0, &mut rest) {
-                    ffi::SQLITE_OK if cursor.0.is_null() => break,
-                    ffi::SQLITE_OK => {}
-                    code => return Err(failure(code)),
+                let cursor = Cursor::prepare(handle, &mut rest)?;
+                if cursor.0.is_null() {
+                    break;
                 }
-                loop {
-                    match ffi::sqlite3_step(cursor.0) {
-                        ffi::SQLITE_ROW => on_row(&cursor),
-                        ffi::SQLITE_DONE => break affected.push(ffi::sqlite3_changes64(handle) as u64),
-                        code => return Err(failure(code)),
-                    }
-                }
+                affected.push(cursor.finish(&mut on_row)?);
             }
         }
-        self.last_took = began.elapsed();
         Ok(affected)
+    }
+
+    /// Runs the statement of this name, and returns how many rows it affected. On first use it is prepared from `sql`.
+    pub fn run_prepared<'a>(
+        &mut self,
+        name: &str,
+        sql: impl FnOnce() -> String,
+        parameters: impl Iterator<Item = Parameter<'a>>,
+        mut on_row: impl FnMut(&Cursor),
+    ) -> Result<u64, SqliteError> {
+        let handle = self.handle();
+        // SAFETY: the handle is open and locked while `self` is borrowed. The parameters outlive this call, and their
+        // bindings end with it.
+        unsafe {
+            let cursor = match self.prepared.get(name) {
+                Some(cursor) => cursor,
+                None => {
+                    let sql = CString::new(sql()).expect("a template's text has no NUL");
+                    self.prepared.entry(name.into()).or_insert(Cursor::prepare(handle, &mut sql.as_ptr())?)
+                }
+            };
+            let bound = (1..).zip(parameters).try_for_each(|(number, parameter)| cursor.bind(number, parameter));
+            let affected = bound.and_then(|()| cursor.finish(&mut on_row));
+            ffi::sqlite3_reset(cursor.0);
+            ffi::sqlite3_clear_bindings(cursor.0);
+            affected
+        }
     }
 }
 
@@ -178,17 +257,20 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let opened = crate::sqlite::open_writer(&folder.path().join("a.db"), "t", Duration::ZERO).await.unwrap();
         let mut connection = DirectConnection::new(opened).await.unwrap();
-        connection.run(c"CREATE TABLE t (x); BEGIN; INSERT INTO t VALUES (7)", Duration::ZERO, |_| {}).unwrap();
+        connection.run("CREATE TABLE t (x); BEGIN", |_| {}).unwrap();
+        let insert = || "INSERT INTO t VALUES (?1)".into();
+        assert_eq!(connection.run_prepared("insert", insert, [Parameter::Int(7)].into_iter(), |_| {}).unwrap(), 1);
         let elsewhere = std::thread::spawn(move || {
             assert!(connection.is_in_transaction());
             let mut rows = Vec::new();
-            connection.run(c"COMMIT; SELECT x FROM t", Duration::ZERO, |row| rows.push(row.int(0))).unwrap();
+            connection.run("COMMIT; SELECT x FROM t", |row| rows.push(row.int(0))).unwrap();
             assert_eq!(rows, [7]);
             connection
         });
         let (connection, log) = (elsewhere.join().unwrap(), folder.path().join("a.db-wal"));
 
-        // SQLite deletes the log when its last connection closes, which sqlx can do only once the guard is gone.
+        // SQLite deletes the log when its last connection closes, which sqlx can do only once the guard and the
+        // prepared statements are gone.
         assert!(log.exists());
         connection.close().await.unwrap();
         assert!(!log.exists());

@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 
 use sqlx::sqlite::SqliteConnectOptions;
 
-pub use direct::DirectConnection;
+pub use direct::{Cursor, DirectConnection, Parameter, SqliteError};
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 use locks::install;
 pub use writer::open_writer;

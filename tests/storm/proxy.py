@@ -22,7 +22,7 @@ SCHEDULES = {
 AIMS = {
     "any": rb"",
     "commit": rb"COMMIT",
-    "append": rb"INSERT.{0,30}_entries",
+    "append": rb"(INSERT|EXECUTE).{0,30}_entries",
     "savepoint": rb"SAVEPOINT",
     "large": rb"\A.{30000}",
 }

@@ -79,7 +79,9 @@ impl Database {
                     Connection::Sqlite(connection) => {
                         sqlite::run(connection, sql, limits, permissions.clone()).await.map(Some)
                     }
-                    Connection::Postgres(connection) => postgres::run(connection, sql, limits, &zone).await.map(Some),
+                    Connection::Postgres(connection, _) => {
+                        postgres::run(connection, sql, limits, &zone).await.map(Some)
+                    }
                     Connection::MySql(connection) => mysql::run(connection, sql, limits, self.sql_mode.get()).await,
                 }
             };
@@ -108,7 +110,7 @@ impl Database {
     async fn if_answering(&self, connection: Option<Connection>) -> Option<Connection> {
         let mut connection = connection?;
         let ping = match &mut connection {
-            Connection::Postgres(server) => sqlx::raw_sql("SELECT 1").execute(server).map_ok(drop).boxed(),
+            Connection::Postgres(server, _) => sqlx::raw_sql("SELECT 1").execute(server).map_ok(drop).boxed(),
             Connection::MySql(server) => sqlx::raw_sql("SELECT 1").execute(server).map_ok(drop).boxed(),
             _ => return Some(connection),
         };

@@ -18,7 +18,7 @@ impl BatchWriter for Session {
     }
 
     async fn commit(&self, lease: Lease, appends: &[&Append]) -> Result<Vec<bool>> {
-        let statements = self.tables.append_statements(appends);
+        let statements = self.tables.append_statements(&self.templates, appends);
         let affected = self.transact(lease, &statements.sql).await?;
         if affected.get(statements.decisive).is_some_and(|counts| counts.iter().sum::<u64>() == appends.len() as u64) {
             return Ok(vec![true; appends.len()]);

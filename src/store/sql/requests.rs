@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{database::Dialect, store::deadline::Deadline};
+use crate::{
+    database::{Dialect, Statement},
+    store::deadline::Deadline,
+};
 
 /// Statements are sent together up to this size. It is less than one part of a large entry in hex.
 const REQUEST_SIZE: usize = 1 << 20;
@@ -11,9 +14,9 @@ const LOCK_WAIT: Duration = Duration::from_millis(500);
 /// MySQL checks its waits once a second, so that one can last two.
 const LONGEST_MYSQL_LOCK_WAIT: Duration = Duration::from_secs(2);
 
-/// SQL for one round trip, and how long to wait for its answer.
+/// The statements of one round trip, and how long to wait for their answer.
 pub struct Request {
-    pub sql: String,
+    pub statements: Vec<Statement>,
     pub limit: Duration,
 }
 
@@ -31,27 +34,31 @@ impl<'a> Requests<'a> {
             Dialect::Postgres => format!("SET LOCAL lock_timeout = {};{sql}", (limit * 2).as_millis()),
             Dialect::Sqlite | Dialect::MySql => sql.into(),
         };
-        Self { skipped: 0, requests: Box::new(std::iter::once(Request { sql, limit })) }
+        Self { skipped: 0, requests: Box::new(std::iter::once(Request { statements: vec![sql.into()], limit })) }
     }
 
-    pub fn transaction(dialect: Dialect, statements: &'a [String], deadline: Deadline) -> Self {
-        let size: usize = statements.iter().map(String::len).sum();
-        let (before, after) = enclosing_statements(dialect, statements.len(), size, deadline);
+    pub fn transaction(dialect: Dialect, statements: &'a [Statement], deadline: Deadline) -> Self {
+        let size: usize = statements.iter().map(Statement::size).sum();
+        let (mut before, after) = enclosing_statements(dialect, statements.len(), size, deadline);
         let (skipped, mut rest) = (before.len(), statements.iter().peekable());
-        let mut sql = before.into_iter().map(|statement| statement + ";").collect::<String>();
+        // A connection can recover from a missing prepared statement only in a transaction of one request.
+        let needs_literals = dialect == Dialect::Postgres && size >= REQUEST_SIZE;
         let requests = std::iter::from_fn(move || {
             rest.peek()?;
-            while let Some(statement) = rest.next_if(|_| sql.len() < REQUEST_SIZE) {
-                sql.extend([statement, ";"]);
+            let (mut statements, mut request_size) = (std::mem::take(&mut before), 0);
+            while let Some(statement) = rest.next_if(|_| request_size < REQUEST_SIZE) {
+                request_size += statement.size();
+                statements.push(if needs_literals {
+                    statement.to_sql(dialect).into_owned().into()
+                } else {
+                    statement.clone()
+                });
             }
             // The commit has to sync everything that was sent.
             let is_last = rest.peek().is_none();
-            let limit = deadline.for_bytes(if is_last { size } else { sql.len() });
-            match after.filter(|_| is_last) {
-                Some(after) => sql.push_str(after),
-                None => drop(sql.pop()),
-            }
-            Some(Request { sql: std::mem::take(&mut sql), limit })
+            let limit = deadline.for_bytes(if is_last { size } else { request_size });
+            statements.extend(after.filter(|_| is_last).map(Statement::from));
+            Some(Request { statements, limit })
         });
         Self { skipped, requests: Box::new(requests) }
     }
@@ -63,8 +70,8 @@ fn enclosing_statements(
     count: usize,
     size: usize,
     deadline: Deadline,
-) -> (Vec<String>, Option<&'static str>) {
-    let (begin, is_long) = (dialect.begin().to_owned(), size >= REQUEST_SIZE);
+) -> (Vec<Statement>, Option<&'static str>) {
+    let (begin, is_long) = (Statement::from(dialect.begin()), size >= REQUEST_SIZE);
     // The server waits longer than this process, so that a slow link leads to a longer deadline and not to an error.
     let idle = deadline.for_bytes(size.min(REQUEST_SIZE * 3)).mul_f32(1.25);
     // The try that went silent may only be slow, and still hold its locks. On MySQL it may also have been waiting for
@@ -76,7 +83,7 @@ fn enclosing_statements(
         Dialect::Postgres => {
             let locks = format!("SET LOCAL lock_timeout = {}", lock_wait.as_millis());
             let idle = is_long.then(|| format!("SET LOCAL idle_in_transaction_session_timeout = {}", idle.as_millis()));
-            ([begin, locks].into_iter().chain(idle).collect(), Some("COMMIT"))
+            ([begin, locks.into()].into_iter().chain(idle.map(Into::into)).collect(), Some("COMMIT"))
         }
         _ if count == 1 && lock_wait == LOCK_WAIT => (Vec::new(), None),
         Dialect::Sqlite => (vec![begin], Some("COMMIT")),
@@ -86,7 +93,7 @@ fn enclosing_statements(
             let limits =
                 format!("SET wait_timeout = {idle}, net_read_timeout = {idle}, innodb_lock_wait_timeout = {lock_wait}");
             let end = "COMMIT; SET wait_timeout = DEFAULT, net_read_timeout = DEFAULT, innodb_lock_wait_timeout = 1";
-            (vec![limits, begin], Some(end))
+            (vec![limits.into(), begin], Some(end))
         }
     }
 }

@@ -12,12 +12,13 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::OnceCell;
 
 use super::{
+    appends::Templates,
     listener::Listener,
     requests::{Request, Requests},
     schema::{self, BY_HAND, Tables},
 };
 use crate::{
-    database::{Address, BUSY_TIMEOUT, Column, Connection, Dialect, Lease, Output, Pool},
+    database::{Address, BUSY_TIMEOUT, Column, Connection, Dialect, Lease, Output, Pool, Statement},
     error::{Error, Result},
     store::deadline::Deadline,
 };
@@ -36,6 +37,7 @@ pub struct Settings {
 pub struct Session {
     pub address: Address,
     pub tables: Tables,
+    pub templates: Templates,
     settings: Settings,
     pool: Pool,
     /// SQLite has one writer at a time, so its writes queue here instead of polling the file's lock.
@@ -46,6 +48,10 @@ pub struct Session {
     migrated: OnceCell<()>,
 }
 
+fn plain(statements: Vec<String>) -> Vec<Statement> {
+    statements.into_iter().map(Statement::from).collect()
+}
+
 impl Session {
     pub fn new(address: Address, tables: Tables, settings: Settings) -> Self {
         let keepalive = Duration::from_millis(settings.lease.load(Relaxed) as u64 / 3);
@@ -54,6 +60,7 @@ impl Session {
         let (pool, renewers) = (pool(settings.pool_size), pool(RENEWING_CONNECTIONS));
         Self {
             address,
+            templates: Templates::new(&tables),
             tables,
             settings,
             pool,
@@ -91,7 +98,7 @@ impl Session {
     /// Runs the statements as one transaction, and returns the rows that each affected.
     pub async fn write(&self, statements: Vec<String>) -> Result<Vec<u64>> {
         self.ready().await?;
-        self.transact(self.writer().await?, &statements).await
+        self.transact(self.writer().await?, &plain(statements)).await
     }
 
     /// Writes a renewal of leases. It waits for no other request of this process, except on SQLite for the one under
@@ -103,10 +110,11 @@ impl Session {
         let pool = self.sole_writer.as_ref().unwrap_or(&self.renewers);
         let mut lease = pool.lease_first().await;
         let deadline = Deadline::first(self.settings.lease.load(Relaxed));
+        let statements = plain(statements);
         let Requests { skipped, requests } = Requests::transaction(self.tables.dialect, &statements, deadline);
         let mut affected = Vec::new();
-        for Request { sql, .. } in requests {
-            let output = self.run(&mut lease, Request { sql, limit: Duration::MAX }, &[]).await?;
+        for request in requests {
+            let output = self.run(&mut lease, Request { limit: Duration::MAX, ..request }, &[]).await?;
             affected.extend(output.unwrap_or_default().affected);
         }
         pool.give_back(lease);
@@ -131,7 +139,7 @@ impl Session {
         }
     }
 
-    pub async fn transact(&self, mut lease: Lease, statements: &[String]) -> Result<Vec<u64>> {
+    pub async fn transact(&self, mut lease: Lease, statements: &[Statement]) -> Result<Vec<u64>> {
         let requests = |deadline| Requests::transaction(self.tables.dialect, statements, deadline);
         let affected = self.send(&mut lease, requests, &[]).await?.affected;
         self.writers().give_back(lease);
@@ -173,7 +181,7 @@ impl Session {
             Some(connection) => connection,
             None => Box::pin(self.connect()).await?,
         };
-        let error = match connection.run(request.sql, columns, request.limit).await {
+        let error = match connection.run(request.statements, columns, request.limit).await {
             (connection, Ok(Some(output))) => {
                 lease.connection = Some(connection);
                 return Ok(Some(output));
@@ -228,7 +236,7 @@ impl Session {
         }
         schema::check_version(address, version, self.settings.create_tables)?;
         let statements: Vec<_> = tables.migration_preamble().into_iter().chain(tables.migration(version)).collect();
-        self.transact(lease, &statements).await.map(drop).map_err(|error| match error {
+        self.transact(lease, &plain(statements)).await.map(drop).map_err(|error| match error {
             Error::Store(cause) => Error::Store(format!("Perdure's tables cannot be created. {cause}, or {BY_HAND}")),
             other => other,
         })
