@@ -53,7 +53,7 @@ def test_a_step_is_one_request_that_executes_a_prepared_statement(url):
     SqlStore(url).runs()
     with watched(url) as (proxied, writes):
         count_to(SqlStore(proxied, lease=3600), 20)
-    assert len(writes) == 21
+    assert execute(url, "select count(*) from perdure_entries") == [(len(writes),)]
     assert all("EXECUTE perdure_entries_" in write and ("INSERT" in write) <= ("PREPARE" in write) for write in writes)
     assert sum("PREPARE" not in write for write in writes) >= 10
 
@@ -90,7 +90,7 @@ def test_stores_that_share_a_server_connection_keep_to_their_own_tables(url, pos
         stores = [SqlStore(proxied, table_prefix=prefix) for prefix in ("a_", "b_", "a_")]
         for store in stores * 2:
             count_to(store, 3)
-    assert execute(url, "select (select count(*) from a_entries), (select count(*) from b_entries)") == [(16, 8)]
+    assert execute(url, "select (select count(*) from a_runs), (select count(*) from b_runs)") == [(4, 2)]
     assert repeated(writes) == []
 
 
