@@ -43,8 +43,10 @@ class Host(Protocol):
     streams: bool
     #: No more replies are wanted.
     is_stopping: bool
-    #: The listeners of each workflow, by its id.
-    listeners: Mapping[int, Sequence[Listener]]
+
+    @property
+    def listeners(self) -> Mapping[int, Sequence[Listener]]:
+        """The listeners of each workflow, by its id."""
 
     def keep_error(self, task: _core.Task, error: BaseException) -> None:
         """Keeps a step's exception for its `on_error`, and for the cause of `RunFailed`."""

@@ -4,6 +4,8 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
 from typing import Any, Literal, TypeAlias
 
 from .._base.escaping import one_line
@@ -88,7 +90,12 @@ def _log_failure(listener: Listener, error: BaseException) -> None:
 def logging_listeners() -> list[Listener]:
     """Returns the listener that logs events, if the `perdure` logger is on. Other programs pay nothing for it."""
     logging = sys.modules.get("logging")
-    return [_log] if logging and logging.getLogger("perdure").isEnabledFor(logging.INFO) else []
+    return [_log] if logging and _logger(logging).isEnabledFor(logging.INFO) else []
+
+
+@cache
+def _logger(logging: ModuleType) -> Any:
+    return logging.getLogger("perdure")
 
 
 def _log(event: Event) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextvars import Context
 from functools import partial
 from types import FunctionType
@@ -58,12 +58,14 @@ class Dispatcher(Handler):
         self.streams = stream is not None
         self.is_stopping = False
         self._waiter, self._caller = waiter, greenlets.current_thread()
-        self._programs = {program.id: program for program in programs}
         self._accepts_changes = accepts_changes
-        shared = [*([stream] if stream else []), *logging_listeners()]
-        self.listeners: Mapping[int, Sequence[Listener]] = {
-            id: [*program.listeners, *shared] for id, program in self._programs.items() if program.listeners or shared
-        }
+        self._programs: dict[int, Program] = {}
+        self.listeners: dict[int, Sequence[Listener]] = {}
+        shared = [stream, *logging_listeners()] if stream else logging_listeners()
+        for program in programs:
+            self._programs[program.id] = program
+            if program.listeners or shared:
+                self.listeners[program.id] = [*program.listeners, *shared]
         if self.listeners:
             self.job.listen()
         self._errors: dict[str, dict[str, BaseException]] = {}

@@ -406,8 +406,10 @@ class Workflow(WorkflowStep):
             dispatcher.take_errors(run_id, None)
             raise
         run = Run(snapshot, dispatcher.store, self._program)
-        run._raise_if_failed(dispatcher.take_errors(run_id, snapshot))
-        if run.status is Status.WAITING and dispatcher.store is INITIAL_STORE:
+        errors = dispatcher.take_errors(run_id, snapshot)
+        if snapshot.has_failed():
+            run._raise_if_failed(errors)
+        if dispatcher.store is INITIAL_STORE and run.status is Status.WAITING:
             warn(
                 f"run {run.id!r} waits in memory and will be lost when this process ends; "
                 "give the workflow store=SqlStore('sqlite:///runs.db'), or call set_default_store"
@@ -416,9 +418,9 @@ class Workflow(WorkflowStep):
 
 
 def _new_run(inputs: Inputs, run_id: str | None, labels: Labels, conversation_id: str | None) -> tuple[str, Any, Any]:
-    given = dict(checks.labels(labels))
+    given = {} if labels is None else dict(checks.labels(labels))
     if conversation_id is not None:
         conversation_id = text("conversation_id", conversation_id)
         if given.setdefault("conversation_id", conversation_id) != conversation_id:
             raise InvalidArgument("conversation_id= and the label 'conversation_id' differ; give only one of them")
-    return id_or_new(run_id), encoded("inputs", inputs), list(given.items())
+    return id_or_new(run_id), None if inputs is None else encoded("inputs", inputs), list(given.items())
