@@ -5,7 +5,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     task::{Context, Poll, Wake, Waker},
@@ -13,6 +13,7 @@ use std::{
 
 use futures_util::{future::BoxFuture, task::AtomicWaker};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
 use crate::process::{run_as_caller, runtime};
 
@@ -22,6 +23,10 @@ pub struct CallerRunsFuture {
     has_ended: AtomicBool,
     is_woken: AtomicBool,
     is_reserved: AtomicBool,
+    /// The runtime of the process that started the future. A forked child must not poll it on its own.
+    runtime: OnceLock<Handle>,
+    /// The runtime gets a task only once it has to poll the future, which for a run on SQLite may be never.
+    has_task: AtomicBool,
     task: AtomicWaker,
 }
 
@@ -33,7 +38,7 @@ impl Wake for CallerRunsFuture {
     fn wake_by_ref(self: &Arc<Self>) {
         self.is_woken.store(true, SeqCst);
         if !self.is_reserved.load(SeqCst) {
-            self.task.wake();
+            self.wake_runtime();
         }
     }
 }
@@ -44,9 +49,15 @@ impl CallerRunsFuture {
             return drop(runtime().spawn(future));
         }
         *self.future.lock() = Some(Box::pin(future));
-        self.is_woken.store(true, SeqCst);
+        self.runtime.get_or_init(|| runtime().handle().clone());
+        self.wake_by_ref();
+    }
+
+    fn wake_runtime(self: &Arc<Self>) {
+        let is_needed = |_: &&Handle| !self.has_ended.load(SeqCst) && !self.has_task.swap(true, SeqCst);
+        let Some(runtime) = self.runtime.get().filter(is_needed) else { return self.task.wake() };
         let this = self.clone();
-        runtime().spawn(std::future::poll_fn(move |context| {
+        runtime.spawn(std::future::poll_fn(move |context| {
             this.task.register(context.waker());
             if !this.is_reserved.load(SeqCst) {
                 this.poll();
@@ -67,10 +78,10 @@ impl CallerRunsFuture {
         self.release();
     }
 
-    pub fn release(&self) {
+    pub fn release(self: &Arc<Self>) {
         self.is_reserved.store(false, SeqCst);
         if self.is_woken.load(SeqCst) || self.has_ended.load(SeqCst) {
-            self.task.wake();
+            self.wake_runtime();
         }
     }
 
@@ -85,7 +96,7 @@ impl CallerRunsFuture {
         }
         drop(slot);
         if self.is_woken.load(SeqCst) && !self.is_reserved.load(SeqCst) {
-            self.task.wake();
+            self.wake_runtime();
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -42,6 +42,8 @@ pub struct Channel {
     id: u64,
     messages: Mutex<Vec<(u64, Message)>>,
     arrived: Condvar,
+    /// How many threads are waiting for `arrived`. A notification is a system call even if there are none.
+    sleepers: AtomicUsize,
     arrived_async: Notify,
     descriptor: OnceLock<Descriptor>,
     /// The parent gets a message with this channel's id whenever this one stops being empty. Many greenlets can so
@@ -67,7 +69,9 @@ impl Channel {
         } else if let Some(descriptor) = self.descriptor.get() {
             descriptor.set_readable();
         } else {
-            self.arrived.notify_one();
+            if self.sleepers.load(Ordering::SeqCst) > 0 {
+                self.arrived.notify_one();
+            }
             self.arrived_async.notify_one();
         }
     }
@@ -116,7 +120,9 @@ impl PyChannel {
         if timeout > 0.0 && self.0.messages().is_empty() {
             py.detach(|| {
                 let timeout = Duration::from_secs_f64(timeout);
+                self.0.sleepers.fetch_add(1, Ordering::SeqCst);
                 drop(self.0.arrived.wait_timeout_while(self.0.messages(), timeout, |messages| messages.is_empty()));
+                self.0.sleepers.fetch_sub(1, Ordering::SeqCst);
             });
         }
         // Signals are checked first, so that Ctrl-C loses neither a message nor its wake-up.

@@ -42,6 +42,8 @@ impl Job {
         P: FnOnce(Python<'_>, T) -> PyResult<Py<PyAny>> + Send + 'static,
     {
         let (id, channel, outcome) = (self.id, self.channel.clone(), self.outcome.clone());
+        // Each future that wraps an unboxed one has room for it twice, and is copied whole.
+        let work = Box::pin(work);
         self.work.spawn(async move {
             let result = catch_panic(work).await;
             *outcome.lock() = Some(Box::new(|py| to_python(py, result?)));

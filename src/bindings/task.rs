@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::{
-    IntoPyObjectExt,
+    IntoPyObjectExt, intern,
     prelude::*,
     types::{PyDict, PyString, PyTuple},
 };
@@ -39,13 +39,13 @@ impl PyTask {
         let Task { number, context, call, .. } = &this.inner;
         let (number, plan, node) = (*number, context.plan.id, call.node);
         let needs_thread = call.concurrent || call.timeout.is_some();
-        (this, number, plan, node, kind, arguments, needs_thread).into_py_any(py)
+        (this, number, plan, node, kind, PyTuple::new(py, arguments)?, needs_thread).into_py_any(py)
     }
 
     /// What the step is asked to do, and the arguments for that.
-    fn kind(&self, py: Python<'_>) -> PyResult<(&'static str, Vec<Py<PyAny>>)> {
+    fn kind<'py>(&self, py: Python<'py>) -> PyResult<(&'py Bound<'py, PyString>, Vec<Py<PyAny>>)> {
         Ok(match &self.inner.call.kind {
-            CallKind::Run => ("run", vec![]),
+            CallKind::Run => (intern!(py, "run"), vec![]),
             CallKind::Plan(rounds) => {
                 let Task { context, call, .. } = &self.inner;
                 let round = |round: &Round| {
@@ -54,20 +54,20 @@ impl PyTask {
                         round.results.iter().map(|result| result.as_ref().map(|result| PyBlob(result.blob())));
                     (PyBlob(round.memo.clone()), children.zip(results).collect::<Vec<_>>())
                 };
-                ("plan", vec![rounds.values().map(round).collect::<Vec<_>>().into_py_any(py)?])
+                (intern!(py, "plan"), vec![rounds.values().map(round).collect::<Vec<_>>().into_py_any(py)?])
             }
-            CallKind::Recover(error) => ("recover", vec![pythonize::pythonize(py, error)?.unbind()]),
+            CallKind::Recover(error) => (intern!(py, "recover"), vec![pythonize::pythonize(py, error)?.unbind()]),
             CallKind::Undo { result, .. } => {
-                ("undo", vec![result.as_ref().map(|result| PyBlob(result.blob())).into_py_any(py)?])
+                (intern!(py, "undo"), vec![result.as_ref().map(|result| PyBlob(result.blob())).into_py_any(py)?])
             }
-            CallKind::Choose => ("choose", vec![]),
-            CallKind::Test { .. } => ("test", vec![]),
-            CallKind::Items => ("items", vec![]),
-            CallKind::Prompt => ("prompt", vec![]),
+            CallKind::Choose => (intern!(py, "choose"), vec![]),
+            CallKind::Test { .. } => (intern!(py, "test"), vec![]),
+            CallKind::Items => (intern!(py, "items"), vec![]),
+            CallKind::Prompt => (intern!(py, "prompt"), vec![]),
             CallKind::Accept { answer, answer_type, .. } => {
-                ("accept", vec![PyBlob(answer.clone()).into_py_any(py)?, answer_type.into_py_any(py)?])
+                (intern!(py, "accept"), vec![PyBlob(answer.clone()).into_py_any(py)?, answer_type.into_py_any(py)?])
             }
-            CallKind::Default => ("default", vec![]),
+            CallKind::Default => (intern!(py, "default"), vec![]),
         })
     }
 }
@@ -91,12 +91,23 @@ impl ReplyBatch {
 }
 
 /// How a reply travels. Without a route it goes to the runtime at once.
-#[derive(FromPyObject)]
 enum Route<'py> {
     /// The batch is flushed when the running loop has finished its iteration.
     Batch(Bound<'py, ReplyBatch>),
     /// The calling thread runs this job, and so makes the commit that follows.
     CallerRuns(Bound<'py, Job>),
+}
+
+/// The derived conversion would build an exception for each variant that does not match.
+impl<'py> FromPyObject<'_, 'py> for Route<'py> {
+    type Error = PyErr;
+
+    fn extract(route: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Ok(match route.cast::<Job>() {
+            Ok(job) => Route::CallerRuns(job.to_owned()),
+            Err(_) => Route::Batch(route.cast::<ReplyBatch>()?.to_owned()),
+        })
+    }
 }
 
 fn send(task: &Bound<'_, PyTask>, reply: Reply, route: Option<Route<'_>>) -> PyResult<()> {

@@ -206,7 +206,7 @@ impl Connection {
                     .await
             }
             Self::Postgres(ref mut connection, ref mut prepared) => {
-                run_on_postgres(connection, prepared, statements, columns, limit).await
+                Box::pin(run_on_postgres(connection, prepared, statements, columns, limit)).await
             }
             Self::MySql(ref mut connection) => {
                 run_through_sqlx!(connection, Statement::join(Dialect::MySql, &statements), columns, limit).await

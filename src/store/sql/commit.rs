@@ -23,7 +23,7 @@ impl BatchWriter for Session {
         if affected.get(statements.decisive).is_some_and(|counts| counts.iter().sum::<u64>() == appends.len() as u64) {
             return Ok(vec![true; appends.len()]);
         }
-        let stored = self.read(self.tables.stored_query(appends), &[Column::Int]).await?.rows;
+        let stored = Box::pin(self.read(self.tables.stored_query(appends), &[Column::Int])).await?.rows;
         Ok(appends.iter().map(|append| stored.iter().any(|row| row.int(0) == Some(append.stamp))).collect())
     }
 

@@ -188,7 +188,7 @@ impl Session {
             }
             (_, Ok(None)) => None,
             (connection, Err(error @ sqlx::Error::Database(_))) => {
-                connection.close().await;
+                Box::pin(connection.close()).await;
                 Some(error)
             }
             (_, Err(error)) => Some(error),
@@ -219,7 +219,10 @@ impl Session {
     }
 
     pub async fn ready(&self) -> Result<()> {
-        self.migrated.get_or_try_init(|| Box::pin(self.migrate())).await.copied()
+        if self.migrated.initialized() {
+            return Ok(());
+        }
+        Box::pin(self.migrated.get_or_try_init(|| self.migrate())).await.copied()
     }
 
     async fn migrate(&self) -> Result<()> {
