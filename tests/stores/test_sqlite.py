@@ -122,3 +122,14 @@ def test_delete_leaves_no_rows(path):
     with SqlStore(path) as store:
         store.delete("r")
     assert [sql(path, f"select * from perdure_{name}") for name in ("runs", "entries", "labels")] == [[], [], []]
+
+
+def test_a_long_entry_is_stored_in_short_rows_that_fill_their_pages(path):
+    value = os.urandom(3 << 20)
+    with SqlStore(path) as store:
+        Workflow("w", lambda: value, store=store).run(run_id="r")
+    with SqlStore(path) as store:
+        assert store.get("r").output == value
+    ((longest, stored),) = sql(path, "select max(length(body)), sum(length(body)) from perdure_entries")
+    assert longest < 20_000
+    assert path.stat().st_size < stored * 1.1

@@ -50,7 +50,7 @@ class Mailbox:
     def __init__(self, job: _core.Job, handler: Handler | None) -> None:
         self.job = job
         self.handler = handler
-        self.messages: deque[tuple[str, Any]] = deque()
+        self.messages: deque[tuple[int, str, Any]] = deque()
 
     def end(self) -> None:
         self.has_ended = True
@@ -144,12 +144,13 @@ class Waiter:
     def _route(self, messages: Iterable[tuple[int, str, Any]]) -> dict[Mailbox, None]:
         """Puts each message where it waits for delivery, and returns the mailboxes that got any."""
         filled: dict[Mailbox, None] = {}
-        for job_id, kind, content in messages:
+        for message in messages:
+            job_id, kind, content = message
             if mailbox := self._mailboxes.get(job_id):
                 if kind == "on_request":
                     self._requests.append((mailbox, content))
                 else:
-                    mailbox.messages.append((kind, content))
+                    mailbox.messages.append(message)
                     filled[mailbox] = None
         return filled
 
@@ -163,7 +164,7 @@ class Waiter:
             mailbox.is_delivering = True
             try:
                 while mailbox.messages:
-                    kind, content = mailbox.messages.popleft()
+                    _, kind, content = mailbox.messages.popleft()
                     try:
                         if kind == "finished":
                             mailbox.end()

@@ -42,13 +42,15 @@ Route = _core.ReplyBatch | _core.Job | None
 class Call:
     """What a step's code sees of its run.
 
-    The dispatcher sets the first four attributes itself, because an `__init__` would add to the cost of every step.
+    The dispatcher sets the first five attributes itself, because an `__init__` would add to the cost of every step.
     The scope, the context and the pauses are made only if the step asks for them.
     """
 
     host: Host
     procedure: Procedure
     task: _core.Task
+    #: The task's number, under which the host keeps the call while it runs.
+    number: int
     #: What this kind of call is given, such as the error for `on_error`.
     arguments: Sequence[Any]
 
@@ -62,7 +64,7 @@ class Call:
     _pauses: Pauses | None = None
     _deadline: float | None = None
 
-    async def perform(self, waiter: Waiter, route: Route, on_end: Callable[[], object] | None = None) -> None:
+    async def perform(self, waiter: Waiter, route: Route) -> None:
         """Runs the step's code and replies. A plain agent takes a short path, with one crossing each way."""
         self.waiter = waiter
         current_call.set(self)
@@ -99,8 +101,7 @@ class Call:
                 self._pauses.abandon()
             # Each of these refers to the call, and would make it cyclic garbage.
             self.context = self._scope = self._pauses = None
-            if on_end:
-                on_end()
+            host.running.pop(self.number, None)
 
     @property
     def kind(self) -> str:

@@ -43,6 +43,8 @@ class Host(Protocol):
     streams: bool
     #: No more replies are wanted.
     is_stopping: bool
+    #: What runs each call that is under way, by its number. A call removes itself when it ends.
+    running: dict[int, Any]
 
     @property
     def listeners(self) -> Mapping[int, Sequence[Listener]]:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _CLEAN_UP_SECONDS = 1.0
 _AGENT_KINDS = ("run", "plan", "recover", "undo")
 
-TaskMessage = tuple[_core.Task, int, int, int, str, list[Any], bool]
+TaskMessage = tuple[_core.Task, int, int, int, str, tuple[Any, ...], bool]
 
 
 class Dispatcher(Handler):
@@ -75,7 +75,7 @@ class Dispatcher(Handler):
         self._context = context_for_agents()
         self._context.run(enclosing_limit.set, self._thread_limit)
         # The calls that are under way elsewhere, by their numbers, and the cancelled ones that are still cleaning up.
-        self._running: dict[int, asyncio.Task[None] | ThreadWork] = {}
+        self.running: dict[int, asyncio.Task[None] | ThreadWork] = {}
         self._cancelled: set[asyncio.Task[None]] = set()
         self.caller_loop = waiter.loop if isinstance(waiter, LoopWaiter) else None
         self._new_asyncio_task = _task_shortcut(self.caller_loop) if self.caller_loop else None
@@ -108,50 +108,48 @@ class Dispatcher(Handler):
         if self.is_stopping:
             return
         call = Call()
-        call.task, number, plan, node, kind, call.arguments, needs_thread = message
+        call.task, call.number, plan, node, kind, call.arguments, needs_thread = message
         call.host, call.procedure = self, (procedure := self._programs[plan].procedures[node][kind])
         if procedure.timeout:
             call.task.set_queued(False)
-        context, waiter, on_end = self._context.copy(), self._waiter, partial(self._running.pop, number, None)
+        context, waiter = self._context.copy(), self._waiter
         if procedure.prefers_loop and (loop := self.caller_loop):
             has_factory = getattr(loop, "_task_factory", True)
             start = self._new_asyncio_task if self._new_asyncio_task and not has_factory else loop.create_task
-            running = context.run(start, call.perform(waiter, waiter.reply_route, on_end))
+            running = context.run(start, call.perform(waiter, waiter.reply_route))
             # A loop that starts its asyncio tasks eagerly may have finished this one.
             if not running.done():
-                self._running[number] = running
+                self.running[call.number] = running
         elif procedure.is_async:
-            context.run(private_loop).call_soon_threadsafe(self._start_on_private_loop, call, number, context=context)
+            context.run(private_loop).call_soon_threadsafe(self._start_on_private_loop, call, context=context)
         elif self._has_thread and not (needs_thread and procedure.runs_user_code):
             context.run(run_sync, call.perform(waiter, self.job if self._commits_here else None))
         elif not procedure.runs_user_code:
-            context.run(_perform_blocking, call, on_end)
+            context.run(_perform_blocking, call)
         else:
-            self._start_on_thread(call, number, context, on_end)
+            self._start_on_thread(call, context)
 
-    def _start_on_thread(self, call: Call, number: int, context: Context, on_end: Callable[[], object]) -> None:
+    def _start_on_thread(self, call: Call, context: Context) -> None:
         # A predicate or a prompt is quick, and must not queue behind agents that take minutes.
         limit = self._thread_limit if call.kind in _AGENT_KINDS else self._thread_limit.inner
         context.run(enclosing_limit.set, limit)
-        context.run(hold_place, partial(self._give_up_place, number))
-        work = self._running[number] = ThreadWork(
-            partial(context.run, _perform_blocking, call, on_end), limit, call.task
-        )
+        context.run(hold_place, partial(self._give_up_place, call.number))
+        work = self.running[call.number] = ThreadWork(partial(context.run, _perform_blocking, call), limit, call.task)
         work.start()
 
     def _give_up_place(self, number: int) -> None:
-        if isinstance(work := self._running.get(number), ThreadWork):
+        if isinstance(work := self.running.get(number), ThreadWork):
             work.abandon()
 
-    def _start_on_private_loop(self, call: Call, number: int) -> None:
+    def _start_on_private_loop(self, call: Call) -> None:
         try:
-            waiter, on_end = loop_waiter(), partial(self._running.pop, number, None)
-            self._running[number] = waiter.loop.create_task(call.perform(waiter, waiter.reply_route, on_end))
+            waiter = loop_waiter()
+            self.running[call.number] = waiter.loop.create_task(call.perform(waiter, waiter.reply_route))
         except Exception as error:
             return self.abort(error)
         # The call may have been revoked while it was on its way to this loop.
         if call.is_abandoned():
-            self.on_revoke(number)
+            self.on_revoke(call.number)
 
     def on_revoke(self, number: int) -> None:
         """Cancels a call, once only: a second cancellation would interrupt the agent's own clean-up."""
@@ -160,7 +158,7 @@ class Dispatcher(Handler):
             task.add_done_callback(self._cancelled.discard)
             task.cancel()
 
-        running = self._running.pop(number, None)
+        running = self.running.pop(number, None)
         if isinstance(running, ThreadWork):
             running.abandon()
         elif running:
@@ -209,7 +207,7 @@ class Dispatcher(Handler):
     def interrupt(self) -> None:
         self.is_stopping = True
         # The latest go first, so that a place which an earlier call frees is not given to a later one.
-        for number in reversed(list(self._running)):
+        for number in reversed(list(self.running)):
             self.on_revoke(number)
 
     def abort(self, fatal: BaseException | None) -> None:
@@ -243,12 +241,12 @@ class Dispatcher(Handler):
         return errors
 
 
-def _perform_blocking(call: Call, on_end: Callable[[], object]) -> None:
+def _perform_blocking(call: Call) -> None:
     """Makes a sync call on this thread, unless it was revoked while it waited for the thread."""
     if call.is_abandoned():
-        on_end()
+        call.host.running.pop(call.number, None)
     else:
-        run_sync(call.perform(ThreadWaiter(), None, on_end))
+        run_sync(call.perform(ThreadWaiter(), None))
 
 
 def _task_shortcut(loop: asyncio.AbstractEventLoop) -> Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]] | None:

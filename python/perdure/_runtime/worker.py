@@ -43,7 +43,7 @@ class _WorkerDispatcher(Dispatcher):
             super().on_task(message)
         except (RuntimeError, OSError) as error:
             task, number, *_ = message
-            self._running.pop(number, None)
+            self.running.pop(number, None)
             task.set_queued(True)
             self._waiter.postpone(self.job, "on_postponed_task", message)
             if (now := time.monotonic()) >= self._next_shortage_warning:

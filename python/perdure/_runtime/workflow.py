@@ -392,11 +392,11 @@ class Workflow(WorkflowStep):
         changed = await dispatcher.serve(_core.StoreClient.check, self._program.plan)
         return [ChangedRun(**fields) for fields in changed]
 
-    async def _drive(
+    def _drive(
         self, waiter: Waiter, method: Callable[..., None], run_id: str, *arguments: Any, probe: Probe | None = None
-    ) -> Run:
+    ) -> Coroutine[Any, Any, Run]:
         dispatcher = Dispatcher(waiter, self.store, [self._program], probe=probe)
-        return await self._serve(dispatcher, method, run_id, *arguments)
+        return self._serve(dispatcher, method, run_id, *arguments)
 
     async def _serve(self, dispatcher: Dispatcher, method: Callable[..., None], run_id: str, *arguments: Any) -> Run:
         self._warn_of_unused_options(dispatcher.store)
