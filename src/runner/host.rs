@@ -230,7 +230,12 @@ impl Stopper {
     }
 
     /// Runs `work`, but gives it up soon after the grace has run out, in case the store is down.
-    pub(super) async fn within_grace<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) fn within_grace<T>(&self, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        // An `async fn` would have room for the work twice, and a run's is kilobytes long.
+        self.race_grace(Box::pin(work))
+    }
+
+    async fn race_grace<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let out_of_time = async {
             self.overdue().await;
             tokio::time::sleep(RELEASE_TIME).await;

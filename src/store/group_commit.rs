@@ -127,7 +127,7 @@ impl<W: BatchWriter> GroupCommit<W> {
         }
         queue.has_committer = !batch.is_empty();
         // Processes that take their locks in one order do not deadlock.
-        batch.sort_by_key(|(append, _)| append.nonce);
+        batch.sort_by_cached_key(|(append, _)| append.nonce);
         batch
     }
 

@@ -39,11 +39,15 @@ impl RunExecutor {
                 }
             };
             let is_settled = saver.offered.is_empty();
-            let request = async { if is_settled { saver.save().await } else { saver.settle().await } };
-            *is_store_stalled = tokio::select! {
-                biased;
-                outcome = request => outcome.map(|()| false)?,
-                () = out_of_time => true,
+            *is_store_stalled = {
+                // It is pinned in place, since `select!` would copy its kilobytes at each step.
+                let request =
+                    std::pin::pin!(async { if is_settled { saver.save().await } else { saver.settle().await } });
+                tokio::select! {
+                    biased;
+                    outcome = request => outcome.map(|()| false)?,
+                    () = out_of_time => true,
+                }
             };
             if is_settled || *is_store_stalled {
                 return Ok(!*is_store_stalled);
