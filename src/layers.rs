@@ -7,8 +7,8 @@ use std::{
 };
 
 /// The top-level modules, lowest first. The folders are in the order of `docs/architecture.md`.
-const LAYERS: &str = "error value journal process world sqlite database store engine model retriever runner bindings \
-    simulation layers";
+const LAYERS: &str = "error value journal process caller_runs world sqlite database store engine model retriever \
+    runner bindings simulation layers";
 
 /// Each file's module, such as `["bindings", "job"]`, with the modules that it names.
 type Imports = BTreeMap<Vec<String>, BTreeSet<Vec<String>>>;

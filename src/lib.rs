@@ -1,5 +1,6 @@
 //! Perdure's core. `docs/architecture.md` explains the layers.
 
+pub mod caller_runs;
 pub mod database;
 pub mod engine;
 pub mod error;

@@ -76,25 +76,6 @@ pub fn runtime() -> &'static tokio::runtime::Runtime {
     })
 }
 
-thread_local! {
-    static IS_CALLER_THREAD: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
-}
-
-/// Runs `work` with this thread marked as a caller, which would otherwise only wait for the result.
-pub fn run_as_caller(work: impl FnOnce()) {
-    IS_CALLER_THREAD.set(true);
-    work();
-    IS_CALLER_THREAD.set(false);
-}
-
-/// Spawns a task like `tokio::spawn`, except that a caller's thread first runs it until it has to wait.
-pub fn spawn_eagerly(task: impl Future<Output = ()> + Send + 'static) {
-    let mut task = Box::pin(task);
-    if !IS_CALLER_THREAD.get() || futures_util::FutureExt::now_or_never(task.as_mut()).is_none() {
-        tokio::spawn(task);
-    }
-}
-
 /// Returns a digest of this boot and these namespaces. Within them, a PID and a start time identify one process.
 fn host() -> Option<String> {
     // A /proc from another PID namespace would describe other processes under our numbers.

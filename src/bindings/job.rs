@@ -11,11 +11,9 @@ use std::{
 use parking_lot::Mutex;
 use pyo3::{IntoPyObjectExt, prelude::*};
 
-use super::{
-    caller_runs::CallerRunsFuture,
-    channel::{Channel, Message, PyChannel},
-};
+use super::channel::{Channel, Message, PyChannel};
 use crate::{
+    caller_runs::CallerRunsFuture,
     error::{Error, Result, catch_panic},
     runner::Stopper,
 };

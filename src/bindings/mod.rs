@@ -2,7 +2,6 @@
 //! [`channel::Channel`], and a Python thread or event loop takes them.
 
 mod action;
-mod caller_runs;
 mod channel;
 mod descriptor;
 mod errors;

@@ -4,6 +4,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    pin::Pin,
     sync::Arc,
     time::Duration,
 };
@@ -12,14 +13,14 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, oneshot},
-    time::Instant,
+    time::{Instant, Sleep},
 };
 
 use super::Append;
 use crate::{
+    caller_runs::spawn_eagerly,
     error::{Error, Result},
     journal::Nonce,
-    process::spawn_eagerly,
 };
 
 const BATCH_ENTRIES: usize = 256;
@@ -55,6 +56,8 @@ pub struct GroupCommit<W> {
     queue: Mutex<Queue>,
     /// Keeps the appends of blocked runs from taking every connection.
     isolated_commits: Semaphore,
+    /// The timer for `STALL` stays set between commits. Putting it off is free, and setting a new one wakes the runtime.
+    stall_timer: Mutex<Option<Pin<Box<Sleep>>>>,
 }
 
 #[derive(Default)]
@@ -68,7 +71,7 @@ struct Queue {
 impl<W: BatchWriter> GroupCommit<W> {
     pub fn new(writer: Arc<W>) -> Arc<Self> {
         let isolated_commits = Semaphore::new(writer.concurrency().unwrap_or(1).div_ceil(2));
-        Arc::new(Self { writer, queue: Mutex::default(), isolated_commits })
+        Arc::new(Self { writer, queue: Mutex::default(), isolated_commits, stall_timer: Mutex::default() })
     }
 
     /// Each commit is a task of its own, so that no caller's cancellation can drop it half way.
@@ -104,7 +107,7 @@ impl<W: BatchWriter> GroupCommit<W> {
             let mut commit = std::pin::pin!(self.commit(permit, batch));
             if self.writer.concurrency().is_none() {
                 commit.await;
-            } else if tokio::time::timeout(STALL, &mut commit).await.is_err() {
+            } else if self.stalls(commit.as_mut()).await {
                 self.start_committer();
                 return commit.await;
             }
@@ -114,6 +117,19 @@ impl<W: BatchWriter> GroupCommit<W> {
                 tokio::task::yield_now().await;
             }
         }
+    }
+
+    /// Waits for the commit, and returns true if it has not ended within `STALL`.
+    async fn stalls(&self, commit: impl Future<Output = ()>) -> bool {
+        let mut timer = self.stall_timer.lock().take().unwrap_or_else(|| Box::pin(tokio::time::sleep(STALL)));
+        timer.as_mut().reset(Instant::now() + STALL);
+        let has_stalled = tokio::select! {
+            biased;
+            () = commit => false,
+            () = &mut timer => true,
+        };
+        *self.stall_timer.lock() = Some(timer);
+        has_stalled
     }
 
     /// Takes the next batch from the queue. An empty batch ends the committer.

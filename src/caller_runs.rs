@@ -15,7 +15,25 @@ use futures_util::{future::BoxFuture, task::AtomicWaker};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use crate::process::{run_as_caller, runtime};
+use crate::process::runtime;
+
+thread_local! {
+    /// Whether this thread is polling a future whose result it would otherwise only wait for.
+    static IS_CALLER_THREAD: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// Spawns a task like `tokio::spawn`, except that a caller's thread first runs it until it has to wait. The runtime
+/// hears of it only when that wait is over.
+pub fn spawn_eagerly(task: impl Future<Output = ()> + Send + 'static) {
+    if !IS_CALLER_THREAD.get() {
+        return drop(tokio::spawn(Box::pin(task)));
+    }
+    let future = Arc::<CallerRunsFuture>::default();
+    future.reserve();
+    future.spawn(task);
+    future.poll();
+    future.release();
+}
 
 #[derive(Default)]
 pub struct CallerRunsFuture {
@@ -74,7 +92,9 @@ impl CallerRunsFuture {
     /// Polls the future on this thread until it has to wait, and then releases it to the runtime.
     pub fn run_on_caller(self: &Arc<Self>) {
         let _in_runtime = runtime().enter();
-        run_as_caller(|| self.poll());
+        IS_CALLER_THREAD.set(true);
+        self.poll();
+        IS_CALLER_THREAD.set(false);
         self.release();
     }
 
