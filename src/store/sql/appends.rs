@@ -3,7 +3,10 @@
 
 use std::sync::Arc;
 
-use super::schema::{Tables, indexed_version};
+use super::{
+    schema::{Tables, indexed_version},
+    snapshots::SnapshotTemplates,
+};
 use crate::{
     database::{Dialect, Statement, Template, Type, Value},
     journal::Summary,
@@ -50,6 +53,7 @@ pub struct Templates {
     extend_journal: Insert,
     add_part: Arc<Template>,
     update_index: Arc<Template>,
+    snapshots: SnapshotTemplates,
 }
 
 impl Templates {
@@ -72,6 +76,7 @@ impl Templates {
             add_part: Template::new("entries", PART, |row| {
                 tables.insert_parts(vec![row], &tables.entries, is_first_part)
             }),
+            snapshots: SnapshotTemplates::new(tables),
             update_index: Template::new("runs", &[&[Type::Bytes, Type::Int], INDEX].concat(), |row| {
                 tables.update_run(&row)
             }),
@@ -153,7 +158,7 @@ impl Tables {
         sql.extend(later_parts.map(|row| Statement::Bound(templates.add_part.clone(), row)));
         let updates = old_runs().filter_map(|append| Some(update_row(append, append.summary.as_ref()?)));
         sql.extend(updates.map(|row| Statement::Bound(templates.update_index.clone(), row)));
-        sql.extend(appends.iter().flat_map(|append| self.snapshot_statements(append)).map(Statement::from));
+        sql.extend(appends.iter().flat_map(|append| templates.snapshots.statements(append)));
         Statements { sql, decisive }
     }
 

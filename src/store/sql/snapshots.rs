@@ -1,29 +1,58 @@
-//! The statements that store snapshots, in the transaction of the entry that they end with.
+//! The statements that store snapshots, in the transaction of the entry that they end with. They do nothing unless that
+//! entry is stored.
+
+use std::sync::Arc;
 
 use super::schema::Tables;
-use crate::store::{Append, Snapshot};
+use crate::{
+    database::{Statement, Template, Type, Value},
+    store::{Append, Snapshot},
+};
 
 /// Snapshots span rows of this size, to stay well below MariaDB's 16 MiB packet even in hex.
 const PART: usize = 1 << 20;
 
-impl Tables {
-    /// Returns statements that do nothing unless the append's entry is stored. A snapshot replaces the older ones that
-    /// have no more detail.
-    pub fn snapshot_statements(&self, append: &Append) -> Vec<String> {
-        let Some(most) = append.snapshots.iter().map(|snapshot| snapshot.detail as u8).max() else { return Vec::new() };
-        let Self { dialect, entries, snapshots, .. } = self;
-        let (run, Append { seq, stamp, .. }) = (dialect.bytes(&append.nonce.0), append);
-        let entry =
-            format!("FROM {entries} e WHERE e.run = {run} AND e.seq = {seq} AND e.part = 0 AND e.stamp = {stamp}");
-        let mut sql = vec![format!(
-            "DELETE FROM {snapshots} WHERE run = {run} AND kind <= {most} AND seq < {seq} AND (SELECT 1 {entry}) = 1"
-        )];
+pub struct SnapshotTemplates {
+    delete_older: Arc<Template>,
+    add_part: Arc<Template>,
+}
+
+impl SnapshotTemplates {
+    pub fn new(Tables { dialect, entries, snapshots, .. }: &Tables) -> Self {
+        use Type::{Bytes, Int};
+        // The parameters begin with the entry's run, number and stamp, and the snapshot's kind.
+        let entry = |it: &[String]| {
+            format!(
+                "FROM {entries} e WHERE e.run = {} AND e.seq = {} AND e.part = 0 AND e.stamp = {}",
+                it[0], it[1], it[2]
+            )
+        };
+        Self {
+            delete_older: Template::new("snapshots", &[Bytes, Int, Int, Int], |it| {
+                let (run, seq, kind, entry) = (&it[0], &it[1], &it[3], entry(&it));
+                format!(
+                    "DELETE FROM {snapshots} WHERE run = {run} AND kind <= {kind} AND seq < {seq} AND (SELECT 1 {entry}) = 1"
+                )
+            }),
+            add_part: Template::new("snapshots", &[Bytes, Int, Int, Int, Int, Bytes], |it| {
+                let source = format!("SELECT e.run, e.seq, {} {}", it[3..].join(", "), entry(&it));
+                dialect.insert_new(&format!("{snapshots} (run, seq, kind, part, body)"), &source)
+            }),
+        }
+    }
+
+    /// A snapshot replaces the older ones that have no more detail.
+    pub fn statements(&self, append: &Append) -> Vec<Statement> {
+        let Some(most) = append.snapshots.iter().map(|snapshot| snapshot.detail).max() else { return Vec::new() };
+        let (run, seq, stamp) = (append.nonce.0, append.seq as i64, append.stamp);
+        let key = |detail| [Value::Key(run), Value::Int(seq), Value::Int(stamp), Value::Int(detail as i64)];
+        let mut statements = vec![Statement::Bound(self.delete_older.clone(), key(most).into())];
         for Snapshot { detail, bytes } in &append.snapshots {
-            sql.extend(bytes.chunks(PART).enumerate().map(|(part, body)| {
-                let source = format!("SELECT e.run, {}, {part}, e.seq, {} {entry}", *detail as u8, dialect.blob(body));
-                dialect.insert_new(&format!("{snapshots} (run, kind, part, seq, body)"), &source)
+            statements.extend((0..).zip(bytes.chunks(PART)).map(|(part, body)| {
+                let values = key(*detail).into_iter().chain([Value::Int(part), Value::Blob(bytes.slice_ref(body))]);
+                Statement::Bound(self.add_part.clone(), values.collect())
             }));
         }
-        sql
+        statements
     }
 }
