@@ -52,7 +52,8 @@ impl StoreClient {
         }
     }
 
-    /// Returns the same state with its scopes and its history, though not with what undoing it would need.
+    /// Returns the same state with its scopes and its history. The scopes that undoing would need are dropped on
+    /// the way.
     pub async fn with_history(&self, state: &State) -> Result<State> {
         let (run_id, mut placeholders, mut seen) = (&state.start.run_id, Placeholders::default(), (0, 0));
         let after_entry = |journal: &mut Journal, entry: &Entry| {
@@ -63,7 +64,10 @@ impl StoreClient {
             seen = (journal.state.history.count(), journal.state.checkpoints.count());
             if journal.state.records < state.records { Continue(()) } else { Break(()) }
         };
-        Ok(self.reader(run_id).fold(state.nonce, None, after_entry).await??.ok_or_else(|| gone(run_id))?.state)
+        let journal = self.reader(run_id).fold(state.nonce, None, after_entry).await??.ok_or_else(|| gone(run_id))?;
+        let mut whole = journal.state;
+        whole.undo = state.undo.clone();
+        Ok(whole)
     }
 
     pub async fn value(&self, run_id: &str, nonce: Nonce, placeholder: Placeholder) -> Result<Blob> {

@@ -66,7 +66,7 @@ impl Reader<'_> {
     }
 
     /// Folds the entries after `journal`, or all. On the way it drops what `detail` does not need, if that is much.
-    pub async fn fold_to_end(&self, nonce: Nonce, journal: Option<Journal>, detail: Detail) -> Result<Folded> {
+    async fn fold_to_end(&self, nonce: Nonce, journal: Option<Journal>, detail: Detail) -> Result<Folded> {
         let trim = |journal: &mut Journal, _: &Entry| {
             self.client.trim_if_due(journal, detail);
             Continue(())

@@ -8,7 +8,7 @@
 //! begins with all the unsaved records, and no input is applied until the number is taken. Every wait on the store can
 //! be dropped, and the next one goes on from there.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio::{sync::oneshot, time::Instant};
@@ -24,7 +24,7 @@ use super::{
 use crate::{
     engine::{Call, Engine, Plan, Recorder, Reply, record_reply},
     error::{Error, Result},
-    journal::{Detail, Entry, Millis, Record, State, Summary},
+    journal::{Entry, HistoryEvent, Millis, Record, State, Summary},
     store::Append,
 };
 
@@ -57,6 +57,9 @@ pub(super) struct Saver {
     /// Whether the state has taken in records in another order or at another time than the journal has them. It is then
     /// good to go on with, but not to be kept for others.
     is_reordered: bool,
+    /// The durable history events that the host has not been told of, and how many events have come this far.
+    unreported: Vec<HistoryEvent>,
+    events_collected: u64,
     pub token: u64,
     retries: OwnerRetries,
     /// The inputs since the last entry. The state includes the first `applied` of them.
@@ -101,6 +104,8 @@ impl Saver {
             engine: Engine::new(plan),
             client,
             base: journal.clone(),
+            unreported: Vec::new(),
+            events_collected: journal.state.history.count(),
             is_reordered: false,
             indexed: Some(journal.state.summary()),
             journal,
@@ -161,7 +166,7 @@ impl Saver {
         let mut refusals = Refusals::default();
         loop {
             if self.is_saved() && self.owns_run() {
-                self.shed();
+                self.compact();
             }
             if self.must_read_again {
                 self.read_again().await?;
@@ -195,8 +200,20 @@ impl Saver {
         self.owns_run() && self.state().detail < self.state().detail_to_execute()
     }
 
+    fn collect_events(&mut self) {
+        let history = &self.journal.state.history;
+        self.unreported.extend(history.since(std::mem::replace(&mut self.events_collected, history.count())).cloned());
+    }
+
+    /// Takes the history events since the last call. Everything must have been saved.
+    pub fn take_events(&mut self) -> Vec<HistoryEvent> {
+        self.collect_events();
+        std::mem::take(&mut self.unreported)
+    }
+
     /// Moves the base up and trims the state, each when it is due. It may ask for the state to be read again first.
-    fn shed(&mut self) {
+    fn compact(&mut self) {
+        self.collect_events();
         let is_due = self.journal.weights.total - self.base.weights.total >= self.client.thresholds.snapshot;
         self.must_read_again |= self.lacks_detail() || (is_due && self.is_reordered);
         if !is_due || self.must_read_again {
@@ -396,10 +413,13 @@ impl Saver {
         let run_id = self.state().start.run_id.clone();
         let reader = Reader { client: &self.client, run_id: &run_id, retries: Some(&self.retries) };
         let detail = self.state().detail_to_execute();
+        // What a later owner has written may be long, and is of no use here.
+        let while_owned = |journal: &mut Journal, _: &Entry| match journal.state.is_owned_by(self.token) {
+            true => ControlFlow::Continue(()),
+            false => ControlFlow::Break(()),
+        };
         let from_base = match self.base.state.detail >= detail {
-            true => {
-                reader.fold_to_end(self.state().nonce, Some(self.base.clone()), Detail::Whole).await?.ok().flatten()
-            }
+            true => reader.fold(self.state().nonce, Some(self.base.clone()), while_owned).await?.ok().flatten(),
             false => None,
         };
         let found = match from_base {

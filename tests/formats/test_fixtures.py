@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from formats import flows, llm_flows, patch_flows
+from formats import flows, llm_flows, patch_flows, snapshot_flows
 from perdure import SqlStore
 from perdure.testing import ScriptedModel
 
@@ -80,3 +80,16 @@ def test_patched_values_read_as_they_were_written_and_go_on(tmp_path, name, keys
             workflow = patch_flows.build(store)
             workflow.resume(run_id).pending[0].complete(True)
             assert workflow.resume(run_id).output == versions[-1]
+
+
+def test_a_stored_snapshot_is_read_rightly_or_ignored(tmp_path):
+    """This fails if a snapshot's layout changes and its version does not."""
+    with SqlStore(shutil.copy(Path(__file__).with_name("snapshots.sqlite"), tmp_path)) as store:
+        assert [(question.id, question.data) for question in store.pending()] == [
+            (f"ok[{item}]", {"item": item}) for item in (0, 2)
+        ]
+        store.send("r", "note", "repeated", key="0")
+        for question in store.pending():
+            question.complete(5)
+        run = snapshot_flows.build(store).resume("r")
+    assert (run.scope["sums"], run.scope["notes"]) == ([15, 18, 17], list(range(snapshot_flows.NOTES)))

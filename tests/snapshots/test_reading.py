@@ -257,3 +257,14 @@ def test_a_journal_without_snapshots_is_read_in_pages(store_url):
     with SqlStore(store_url) as store:
         (run,) = store.runs("waiting")
         assert [record.result for record in run.history[:-1]] == [noise(*pair) for pair in enumerate(sizes)]
+
+
+def test_listeners_hear_every_step_of_a_run_that_is_trimmed(url):
+    heard = []
+    step = agent(lambda ctx: noise(ctx.iteration, 500_000), name="write")
+    with SqlStore(url) as store:
+        steps = loop(step, max_iterations=20), gate()
+        run = Workflow("w", *steps, store=store, listeners=[heard.append]).run()
+        assert not run._snapshot.has_history()
+        paths = [event.path for event in heard if event.kind == "completed"]
+        assert paths == [record.path for record in run.history[:-1]] == [f"write[{n}]" for n in range(20)]

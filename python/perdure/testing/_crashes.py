@@ -146,4 +146,4 @@ def crash_at(
     if run := probe.drive(workflow, run_id, inputs):
         steps = list(dict.fromkeys(point.step for point in probe.passed if point.step))
         raise InvalidArgument(f"the run is {run.status} and never came to {step!s}; it passed {steps}")
-    return Run(workflow.store.get(run_id)._snapshot, workflow.store, workflow._program)
+    return Run(workflow.store.get(run_id)._past, workflow.store, workflow._program)

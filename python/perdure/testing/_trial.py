@@ -168,7 +168,7 @@ class Trial:
     def run(self) -> Run:
         workflow = self.workflow()
         try:
-            return Run(workflow.store.get(RUN_ID)._snapshot, workflow.store, workflow._program)
+            return Run(workflow.store.get(RUN_ID)._past, workflow.store, workflow._program)
         except NoSuchRun:
             raise InvalidArgument(
                 "the store lost the run in a restart; make the store in setup=, and keep its data outside the process "

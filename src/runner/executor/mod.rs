@@ -53,8 +53,6 @@ pub(super) struct RunExecutor {
     /// Whether the last wait for the store was dropped for a call with an open transaction.
     is_store_stalled: bool,
     suspicion: Option<Suspicion>,
-    /// How many of the history's events have been reported to the host.
-    events_reported: u64,
     /// Whether an earlier owner was interrupted, and this one has not yet made its first calls.
     is_recovering: bool,
     /// The poll under way, if there is one. It gives the position from which it read, and the entries.
@@ -72,7 +70,7 @@ impl RunExecutor {
         suspicion: Option<Suspicion>,
     ) -> Self {
         let (sender, inbox) = mpsc::unbounded_channel();
-        let State { start, nonce, opaque, history, was_interrupted, .. } = saver.state();
+        let State { start, nonce, opaque, was_interrupted, .. } = saver.state();
         let context = Arc::new(ExecutionContext {
             start: start.clone(),
             nonce: *nonce,
@@ -81,7 +79,7 @@ impl RunExecutor {
             token: saver.token,
             inbox: sender,
         });
-        let (events_reported, is_recovering) = (history.count(), *was_interrupted);
+        let is_recovering = *was_interrupted;
         Self {
             saver,
             host,
@@ -95,7 +93,6 @@ impl RunExecutor {
             suspicion,
             poll: JoinSet::new(),
             lock_requests: VecDeque::new(),
-            events_reported,
             is_recovering,
             gave_up: None,
         }
@@ -185,13 +182,11 @@ impl RunExecutor {
         if let Some(progress) = Some(self.saver.engine.take_progress()).filter(|moved| !moved.is_empty()) {
             self.host.observe(&self.context, LifecycleEvent::Progress(progress));
         }
-        let State { history, recoveries, .. } = self.saver.state();
-        let new: Vec<_> =
-            history.since(std::mem::replace(&mut self.events_reported, history.count())).cloned().collect();
+        let new = self.saver.take_events();
         if !new.is_empty() {
             self.host.observe(&self.context, LifecycleEvent::History(new));
         }
-        self.suspicion.take_if(|_| *recoveries == 0);
+        self.suspicion.take_if(|_| self.saver.state().recoveries == 0);
     }
 
     /// Starts to read what others have appended. It is a task of its own, so that a slow read holds nothing up.
