@@ -201,7 +201,7 @@ impl Snapshot {
     }
 
     fn scope(&self) -> PyScope {
-        PyScope(self.0.branches.overview())
+        PyScope(self.0.branches.merged())
     }
 
     /// Returns the step that failed, as the journal names it, and its error. A failed undo takes precedence.

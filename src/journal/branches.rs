@@ -47,7 +47,7 @@ struct Fork {
     #[n(2)] lanes: Map<Name, Branch>,
     #[n(3)] shape: Shape,
     /// What the engine has found out about a `for_each`'s items, so that the next owner need not walk them. It follows
-    /// from the records, and any record in an item drops that item's mark.
+    /// from the records. An item loses its mark when it makes progress, or one of its questions closes.
     #[n(4)] idle: Map<u32, Idle>,
 }
 
@@ -163,7 +163,7 @@ impl Branches {
     }
 
     /// The run's scope with what its open parallel branches have written so far.
-    pub fn overview(&self) -> Arc<Scope> {
+    pub fn merged(&self) -> Arc<Scope> {
         if self.forks.is_empty() {
             return self.root.scope.clone();
         }

@@ -97,8 +97,10 @@ impl State {
             _ if step.finished => Some(step.without_details()),
             _ => Some(step.clone()),
         });
-        self.questions.retain(|asked| asked.is_open() || steps.is_under_way(&asked.step));
-        self.steps = steps;
+        let mut questions = self.questions.clone();
+        questions
+            .retain(|asked| asked.is_open() || !(self.steps.get(&asked.step).finished || passed.contains(&asked.step)));
+        (self.steps, self.questions) = (steps, questions);
     }
 
     fn trim_to_overview(&mut self) {

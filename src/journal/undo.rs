@@ -20,15 +20,14 @@ pub struct UndoStack {
     #[cbor(skip)] held: Map<u64, Undo>,
     /// How many older steps have been trimmed away. Undoing them takes the whole journal.
     #[n(0)] trimmed: u64,
+    #[cbor(skip)] pushed: u64,
+    /// The steps that were pushed before this count have only their names left.
+    #[cbor(skip)] emptied: u64,
 }
 
 impl UndoStack {
     pub fn is_empty(&self) -> bool {
-        self.held.is_empty() && self.is_whole()
-    }
-
-    pub fn is_whole(&self) -> bool {
-        self.trimmed == 0
+        self.held.is_empty() && self.trimmed == 0
     }
 
     pub fn last(&self) -> Option<&Undo> {
@@ -41,8 +40,8 @@ impl UndoStack {
     }
 
     pub(super) fn push(&mut self, undo: Undo) {
-        let number = self.held.last().map_or(0, |(number, _)| number + 1);
-        self.held.insert_mut(number, undo);
+        self.held.insert_mut(self.pushed, undo);
+        self.pushed += 1;
     }
 
     pub(super) fn remove(&mut self, step: &Name) {
@@ -56,7 +55,16 @@ impl UndoStack {
         self.held = self.held.filter_map(|_, undo| keeps(&undo.step).then(|| undo.clone()));
     }
 
-    pub fn trim(&mut self) {
+    /// Keeps only the steps' names, for a reader who will not undo them.
+    pub fn drop_values(&mut self) {
+        for number in std::mem::replace(&mut self.emptied, self.pushed)..self.pushed {
+            if let Some(undo) = self.held.get_mut(&number) {
+                (undo.result, undo.scope) = (None, Arc::default());
+            }
+        }
+    }
+
+    pub(super) fn trim(&mut self) {
         self.trimmed += std::mem::take(&mut self.held).size() as u64;
     }
 }

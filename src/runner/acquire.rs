@@ -44,7 +44,7 @@ impl NewRun {
 enum Claiming {
     /// These records, of which there are none if the run has nothing to do or is claimed already.
     Records(Vec<Record>),
-    /// A state with this detail, to tell.
+    /// The state has too little detail to decide, and this much is needed.
     Needs(Detail),
 }
 
@@ -205,7 +205,7 @@ impl StoreClient {
                 Ok(Claiming::Records(records)) => records,
                 Ok(Claiming::Needs(needed)) => {
                     detail = needed;
-                    let is_heavy = journal.weights.total >= self.thresholds.heavy;
+                    let is_heavy = journal.load_size(needed) >= self.thresholds.heavy;
                     if !is_worker || !is_heavy || is_claimed || !(state.owner.is_some() || self.is_due(state)) {
                         continue;
                     }
@@ -356,7 +356,8 @@ impl StoreClient {
     }
 }
 
-/// Returns the least detail by which the plan can be compared with the run. With an overview that is a first step.
+/// Returns the least detail by which the plan can be compared with the run. An overview has no outline, so
+/// the live state that is read next may show that still more is needed.
 pub(super) fn detail_to_examine(plan: &Plan, state: &State) -> Detail {
     let is_replanned = state.detail == Detail::Live && plan.outline() != *state.outline;
     if is_replanned { Detail::Whole } else { state.detail_to_execute() }

@@ -23,6 +23,7 @@ mod signals;
 mod store_client;
 mod suspects;
 mod waiting;
+mod weights;
 mod worker;
 
 pub use acquire::{Intent, NewRun};
@@ -30,8 +31,9 @@ pub use actions::{Action, Proposal};
 pub use commit_lock::{Grant, STORE_WAIT};
 pub use conversations::Participant;
 pub use host::{ExecutionContext, Host, LifecycleEvent, SchemaMismatch, Stopper, Task};
-pub use journal::{Journal, Thresholds};
+pub use journal::Journal;
 pub use listing::Changed;
 pub use retries::{SHORT_RETRY_DEADLINE, retry};
 pub use store_client::StoreClient;
+pub use weights::Thresholds;
 pub use worker::{Limits, Worker};

@@ -60,14 +60,17 @@ impl StoreClient {
             if journal.weights.total > self.thresholds.heavy {
                 placeholders.replace(journal, entry, seen);
             }
-            journal.state.undo.trim();
+            journal.state.undo.drop_values();
             seen = (journal.state.history.count(), journal.state.checkpoints.count());
             if journal.state.records < state.records { Continue(()) } else { Break(()) }
         };
         let journal = self.reader(run_id).fold(state.nonce, None, after_entry).await??.ok_or_else(|| gone(run_id))?;
-        let mut whole = journal.state;
-        whole.undo = state.undo.clone();
-        Ok(whole)
+        if journal.state.records != state.records {
+            return Err(Error::Store(format!(
+                "run {run_id:?} no longer has the entries that it had when it was read; read it again with store.get()"
+            )));
+        }
+        Ok(journal.state)
     }
 
     pub async fn value(&self, run_id: &str, nonce: Nonce, placeholder: Placeholder) -> Result<Blob> {

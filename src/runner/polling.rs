@@ -19,7 +19,7 @@ use crate::{
 };
 
 const RUNS_PER_QUERY: usize = 500;
-/// Without an index, this many subscribers read at once, and each turn lasts between these two times.
+/// Without an index, this many subscribers read at once, and each permit lasts between these two times.
 const CONCURRENT_READS: usize = 4;
 const SHORTEST_TURN: Duration = Duration::from_millis(20);
 const LONGEST_TURN: Duration = Duration::from_secs(1);
@@ -66,8 +66,8 @@ struct PolledRun {
     len: u64,
     since: Instant,
     wakers: Arc<Wakers>,
-    /// The subscriber's turn, from its wake-up until it begins to read.
-    turn: Option<Turn>,
+    /// The subscriber's permit, from its wake-up until it begins to read.
+    permit: Option<ReadPermit>,
 }
 
 struct Wakers {
@@ -77,8 +77,8 @@ struct Wakers {
     length_differs: Notify,
 }
 
-/// A subscriber holds its turn while it reads, and the poller waits until that is dropped.
-pub type Turn = oneshot::Sender<()>;
+/// A subscriber holds its permit while it reads, and the poller waits until that is dropped.
+pub type ReadPermit = oneshot::Sender<()>;
 
 /// Keeps one run polled until it is dropped.
 pub struct Polling {
@@ -130,20 +130,20 @@ impl Polling {
             BTreeMap::new()
         };
         let (store, wakers) = (store.clone(), self.wakers.clone());
-        let run = PolledRun { store, len: head.len, since: Instant::now(), wakers, turn: None };
+        let run = PolledRun { store, len: head.len, since: Instant::now(), wakers, permit: None };
         groups.by_key.entry(key).or_insert_with(start).insert(run_key, run);
         self.place = Some((key, run_key));
     }
 
-    /// Waits for a signal or a change. Returns the subscriber's turn, if the poller is waiting for it to read.
-    pub async fn next(&self) -> Option<Turn> {
+    /// Waits for a signal or a change. Returns the subscriber's permit, if the poller is waiting for it to read.
+    pub async fn next(&self) -> Option<ReadPermit> {
         tokio::select! {
             biased;
             () = self.wakers.signal.notified() => {}
             () = self.wakers.length_differs.notified() => {}
         }
         let (group, run) = self.place?;
-        self.groups.lock().get(group, run)?.turn.take()
+        self.groups.lock().get(group, run)?.permit.take()
     }
 }
 
@@ -191,7 +191,7 @@ async fn poll_until_none_is_left(groups: Arc<Mutex<Groups>>, key: GroupKey, hint
         next = Instant::now() + interest.interval();
         let Some(Round { store, runs, has_idle_run }) = groups.lock().round(key) else { return };
         let Some(index) = store.index() else {
-            stream::iter(runs).for_each_concurrent(CONCURRENT_READS, |(run, _)| give_turn(&groups, key, run)).await;
+            stream::iter(runs).for_each_concurrent(CONCURRENT_READS, |(run, _)| give_permit(&groups, key, run)).await;
             continue;
         };
         // Hints tell of answers and the like, and not of the steps that a waiter is waiting for.
@@ -220,12 +220,12 @@ async fn wake_changed(groups: &Mutex<Groups>, key: GroupKey, index: &dyn Index, 
     }
 }
 
-async fn give_turn(groups: &Mutex<Groups>, key: GroupKey, run: RunKey) {
-    let (turn, has_read) = oneshot::channel();
-    // A subscriber that has left its last turn unused is busy, and would only hold the others up.
-    match groups.lock().get(key, run).filter(|run| run.turn.is_none()) {
+async fn give_permit(groups: &Mutex<Groups>, key: GroupKey, run: RunKey) {
+    let (permit, has_read) = oneshot::channel();
+    // A subscriber that has left its last permit unused is busy, and would only hold the others up.
+    match groups.lock().get(key, run).filter(|run| run.permit.is_none()) {
         Some(run) => {
-            run.turn = Some(turn);
+            run.permit = Some(permit);
             run.wakers.signal.notify_one();
         }
         None => return,

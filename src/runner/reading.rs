@@ -1,7 +1,7 @@
 //! Brings a run's state up to date, from what is cached, from a snapshot or from the first entry.
 //!
-//! The first two only save time. If either fails in any way, the run is folded from its first entry, and only an error
-//! there is reported.
+//! The first two only save time. If either does not fit the entries, the run is folded from its first entry, and only a
+//! misfit there is reported.
 
 use std::ops::ControlFlow::{self, Continue};
 
@@ -113,11 +113,25 @@ impl Reader<'_> {
             if let Ok(Some(journal)) = self.fold_to_end(run.nonce, client.open_snapshot(&run), detail).await? {
                 return Ok(Some(journal));
             }
-            if let Some(journal) = self.fold_to_end(run.nonce, None, Detail::Whole).await?? {
+            if let Some(journal) = self.fold_all_steps(run.nonce, detail).await?? {
                 return Ok(Some(journal));
             }
         }
         Ok(None)
+    }
+
+    /// Folds all entries and drops no step until the end, since a change of plan needs all that came before it.
+    async fn fold_all_steps(&self, nonce: Nonce, detail: Detail) -> Result<Folded> {
+        let trim = |journal: &mut Journal, _: &Entry| {
+            self.client.trim_if_due(journal, Detail::Whole);
+            if detail < Detail::Whole {
+                journal.state.undo.drop_values();
+            }
+            Continue(())
+        };
+        let mut folded = self.fold(nonce, None, trim).await?;
+        folded.iter_mut().flatten().filter(|_| detail < Detail::Whole).for_each(|journal| journal.trim(detail));
+        Ok(folded)
     }
 }
 
@@ -213,8 +227,7 @@ impl StoreClient {
         self.fill_in(self.overview(run_id).await?).await
     }
 
-    /// Reads the run again with its history if that is short, or else with its values unless they are heavy. What it
-    /// has does not depend on the store any more.
+    /// Reads the run again with its history if that is short, or else with its values unless they are heavy.
     pub(super) async fn fill_in(&self, journal: Journal) -> Result<Journal> {
         let detail = match journal.weights {
             weights if weights.total <= self.thresholds.short => Detail::Whole,

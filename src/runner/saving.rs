@@ -15,11 +15,11 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     Journal, StoreClient,
-    journal::Weights,
     leases::RETRY_PAUSE,
     reading::Reader,
     retries::{OwnerRetries, SHORT_RETRY_DEADLINE},
     store_client::{Refusals, unreadable},
+    weights::Weights,
 };
 use crate::{
     engine::{Call, Engine, Plan, Recorder, Reply, record_reply},
@@ -216,19 +216,25 @@ impl Saver {
         self.collect_events();
         let is_due = self.journal.weights.total - self.base.weights.total >= self.client.thresholds.snapshot;
         self.must_read_again |= self.lacks_detail() || (is_due && self.is_reordered);
-        if !is_due || self.must_read_again {
+        if self.must_read_again {
             return;
         }
-        // A late reply is ignored because its step has finished, which a trimmed state might not show.
-        let replied = self.inputs.iter().filter_map(|input| match input {
-            Input::Reply(reply) => Some(&reply.0.step),
-            _ => None,
-        });
-        if !replied.chain(self.engine.busy_steps()).any(|step| self.state().steps.get(step).finished) {
+        if self.journal.is_due_for_trimming(self.client.thresholds.trim) && !self.may_get_late_reply() {
             let detail = self.state().detail_to_execute();
             self.client.trim_if_due(&mut self.journal, detail);
         }
-        self.base = self.journal.clone();
+        if is_due {
+            self.base = self.journal.clone();
+        }
+    }
+
+    /// Whether a finished step may yet get a reply. It is ignored only if the state still shows the step as finished.
+    fn may_get_late_reply(&self) -> bool {
+        let replied = self.inputs.iter().filter_map(|input| match input {
+            Input::Reply(reply) if !matches!(reply.1, Reply::Again) => Some(&reply.0.step),
+            _ => None,
+        });
+        replied.chain(self.engine.busy_steps()).any(|step| self.state().steps.get(step).finished)
     }
 
     /// Appends the unsaved records, or a heartbeat if there are none. Returns whether that entry took the next number.
@@ -254,7 +260,7 @@ impl Saver {
             }
         };
         let weights = match self.is_reordered || self.unsaved.is_empty() {
-            true => self.journal.weights.with_snapshots(None, &mut append, &self.client.keys),
+            true => self.journal.weights.after(&append.bytes),
             false => self.client.add_snapshots(&self.journal, &mut append),
         };
         (append, weights)

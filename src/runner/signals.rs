@@ -6,7 +6,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::polling::{Interest, Poller, Polling, Turn};
+use super::polling::{Interest, Poller, Polling, ReadPermit};
 use crate::{
     journal::Name,
     process::PerProcess,
@@ -72,7 +72,7 @@ impl Subscription {
 
     /// Waits for the next signal. One that was sent since the last call is not lost. The caller keeps the result until
     /// it has read the run.
-    pub async fn next(&self) -> Option<Turn> {
+    pub async fn next(&self) -> Option<ReadPermit> {
         self.polling.next().await
     }
 }

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use super::{
     Journal, Thresholds,
     cache::Cache,
-    journal::Weights,
     leases::Leases,
     retries::{SHORT_RETRY_DEADLINE, retry},
     signals::{Signals, Topic},
+    weights::Weights,
 };
 use crate::{
     error::{Error, Result},
@@ -94,8 +94,10 @@ impl StoreClient {
     /// Gives an append the snapshots that are due with it, and returns the journal's weights once it is stored. The
     /// journal's state includes the entry.
     pub(super) fn add_snapshots(&self, journal: &Journal, append: &mut Append) -> Weights {
-        let least = self.store.index().map(|_| self.thresholds.snapshot);
-        journal.weights.with_snapshots(Some(&journal.state).zip(least), append, &self.keys)
+        match self.store.index() {
+            Some(_) => journal.weights.with_snapshots(&journal.state, self.thresholds.snapshot, append, &self.keys),
+            None => journal.weights.after(&append.bytes),
+        }
     }
 
     /// Counts an entry that the journal's state includes, and returns the append that would make it durable.

@@ -23,7 +23,7 @@ impl StoreClient {
     /// run as it stands, and false.
     pub async fn wait(&self, run_id: &Name, timeout: Option<Duration>) -> Result<(State, bool)> {
         let (mut changes, began) = (self.signals.subscribe(Topic::Run(run_id.clone())), Instant::now());
-        let (mut known, mut turn) = (None, None);
+        let (mut known, mut permit) = (None, None);
         loop {
             let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(began.elapsed()));
             known = match self.refresh(run_id, known).await {
@@ -35,7 +35,7 @@ impl StoreClient {
                     has_rested => return Ok((self.fill_in_unchanged(journal).await.state, has_rested)),
                 },
             };
-            drop(turn);
+            drop(permit);
             let pause = match &known {
                 Some(Journal { state, len, .. }) => {
                     changes.poll_beyond(&self.store, Head { nonce: state.nonce, len: *len }, Interest::Progress);
@@ -43,7 +43,7 @@ impl StoreClient {
                 }
                 None => left.min(Interest::Progress.interval()),
             };
-            turn = tokio::time::timeout(pause, changes.next()).await.ok().flatten();
+            permit = tokio::time::timeout(pause, changes.next()).await.ok().flatten();
         }
     }
 }

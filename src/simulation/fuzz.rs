@@ -108,7 +108,7 @@ fn fold(entries: Vec<Bytes>) {
     let client = StoreClient::new(Arc::new(MemoryStore::default()), Arc::new(RealWorld), 1);
     if let Ok(Some(journal)) = client.fold(RUN_IDS[0], &entries) {
         let state = journal.state;
-        drop((state.summary(), state.branches.overview().keys(), state.questions.answerable(0).count()));
+        drop((state.summary(), state.branches.merged().keys(), state.questions.answerable(0).count()));
         state.branches.live_values().into_iter().for_each(|(_, value)| read_value(value));
     }
 }

@@ -30,11 +30,11 @@ pub struct Append {
     /// Whether the entry's writer is the owner in `summary`, whose lease then starts anew.
     pub by_owner: bool,
     /// The state after this entry, for a store with an index to keep if it stores the entry.
-    pub snapshots: Vec<Snapshot>,
+    pub snapshots: Vec<StoredSnapshot>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Snapshot {
+pub struct StoredSnapshot {
     pub detail: Detail,
     pub bytes: Bytes,
 }

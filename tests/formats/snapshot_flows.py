@@ -16,7 +16,9 @@ NOTES = 70
 def build(store):
     ask = human("ok", prompt="How many?", answer_type=int, show=["item"])
     more = agent(lambda item, ctx: ctx.once("more", lambda: item + 10), name="more", output_key="more")
-    item = sequence(parallel(ask, more, name="both"), agent(lambda ok, more: ok + more, name="add", compensate=lambda: None))
+    item = sequence(
+        parallel(ask, more, name="both"), agent(lambda ok, more: ok + more, name="add", compensate=lambda: None)
+    )
     note = wait_for("note", output_key="note"), agent(lambda note, ctx: ctx.scope.append("notes", note), name="keep")
     branches = for_each("items", item, output_key="sums"), loop(*note, max_iterations=NOTES)
     return Workflow("w", parallel(*branches), store=store)

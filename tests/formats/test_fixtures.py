@@ -47,6 +47,12 @@ def test_runs_go_on_without_repeating_a_step(store, run_id, left):
     assert run.scope["log"] == [step for step in STEPS if not step.startswith("price")]
 
 
+def test_older_tables_are_read_from_a_read_only_file(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("format-1.sqlite"), tmp_path)
+    with SqlStore(f"file:{path}?mode=ro") as store:
+        assert len(store.runs()) == 7 and store.get("completed").output == "ship"
+
+
 def test_a_cancelled_run_is_undone(store):
     assert flows.build(store, ran := []).resume("compensating").status == "cancelled"
     assert ran == ["undo reserve"]

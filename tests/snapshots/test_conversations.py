@@ -25,3 +25,17 @@ def test_a_turn_reads_only_the_last_entries_and_sees_the_same(new_database, summ
             execute(url, "update perdure_entries set body = run where seq < 20")
     assert seen == expected and seen[-1][-1] == "turn 49" and "turn 48" in seen[-1]
     assert not any("turn 46" in message for message in seen[-1])
+
+
+def test_a_conversation_that_is_deleted_while_it_is_summarised_goes_on(store):
+    deletions = ["c"]
+
+    def model(messages):
+        if deletions and "turn 0" in messages[-1]["content"] and len(store.runs()) > 1:
+            store.delete_conversation(deletions.pop())
+        return "fine"
+
+    memory = ChatMemory(window=4, summarize=True)
+    workflow = Workflow("chat", LlmAgent("a", model, "{text}", memory=memory), store=store)
+    outputs = [workflow.run({"text": f"turn {turn}"}, conversation_id="c").output for turn in range(12)]
+    assert outputs == ["fine"] * 12 and not deletions

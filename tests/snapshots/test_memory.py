@@ -5,14 +5,16 @@ import re
 import signal
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 from perdure import MemoryStore, SqlStore, Worker, Workflow, agent, loop
 from snapshots.long_runs import gate, noise
+from support.databases import connect
 from support.processes import KILLED, Child, in_child, say
 
 MEGABYTE = 1 << 20
-REWRITES = 120
+REWRITES = 80
 
 
 def peak():
@@ -42,8 +44,26 @@ def read(url):
 
 def test_old_versions_of_a_value_are_not_held(new_database):
     url = new_database("sqlite")
-    assert in_child(own, url) < REWRITES / 2
-    assert in_child(read, url) < REWRITES / 2
+    assert in_child(own, url) < 55
+    assert in_child(read, url) < 55
+
+
+def own_in_transactions(url):
+    def edit(ctx):
+        return noise(ctx.iteration, MEGABYTE // 4)
+
+    def run(passes):
+        step = agent(edit, output_key="document", transaction=partial(connect, url))
+        Workflow("w", loop(step, max_iterations=passes), store=SqlStore(url)).run()
+
+    run(3)
+    before = peak()
+    run(160)
+    say(peak() - before)
+
+
+def test_old_versions_from_transactions_are_not_held(new_database):
+    assert in_child(own_in_transactions, new_database("sqlite")) < 25
 
 
 def book(ctx):

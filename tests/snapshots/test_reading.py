@@ -120,8 +120,8 @@ def test_deleting_and_pruning_remove_the_snapshots(store_url):
         assert store.prune(0) == 1 and snapshot_kinds(store_url) == []
 
 
-def test_a_listed_run_reads_its_values_and_history_as_they_were(store_url):
-    document = noise(0, 2_000_000)
+def test_a_listed_run_reads_its_values_and_history_as_they_were(store_url, call):
+    document = noise(0, 200_000)
     steps = gate(show=["document"]), agent(lambda: "new", name="edit", output_key="document"), gate("last")
     with SqlStore(store_url) as store:
         Workflow("w", *steps, store=store).run({"document": document}, run_id="r")
@@ -132,9 +132,9 @@ def test_a_listed_run_reads_its_values_and_history_as_they_were(store_url):
         Workflow("w", *steps, store=store).resume("r")
         assert run.scope["document"] == same.data["document"] == document
         assert [record.status for record in run.history] == ["asked"]
-        whole = store.get("r")
+        whole, loaded = store.get("r"), call(store.runs()[0].load)
         store.delete("r")
-        assert whole.scope["document"] == "new"
+        assert whole.scope["document"] == loaded.scope["document"] == "new" and len(loaded.history) == 5
         with pytest.raises(NoSuchRun, match="has been deleted"):
             _ = unread.scope
 
@@ -268,3 +268,30 @@ def test_listeners_hear_every_step_of_a_run_that_is_trimmed(url):
         assert not run._snapshot.has_history()
         paths = [event.path for event in heard if event.kind == "completed"]
         assert paths == [record.path for record in run.history[:-1]] == [f"write[{n}]" for n in range(20)]
+
+
+def test_a_history_that_has_lost_entries_is_not_read_as_a_shorter_one(url):
+    with SqlStore(url) as store:
+        Workflow("w", counting(), store=store).run()
+        (run,) = store.runs()
+        execute(url, "delete from perdure_entries where seq > 10")
+        with pytest.raises(StoreError, match="no longer has the entries"):
+            run.load()
+
+
+def test_a_run_that_was_replanned_after_its_snapshot_is_still_undone(url):
+    undone = []
+
+    def build(store, *more):
+        return Workflow("w", counting(compensate=lambda result: undone.append(result)), gate(), *more, store=store)
+
+    with SqlStore(url) as store:
+        build(store).run(run_id="r")
+        execute(url, "create table kept as select * from perdure_snapshots")
+        build(store, gate("more")).resume("r")
+    # A release changes the plan without writing a snapshot.
+    execute(url, "delete from perdure_snapshots", "insert into perdure_snapshots select * from kept")
+    with SqlStore(url) as store:
+        assert store.cancel("r").load().status == "compensating"
+        assert build(store, gate("more")).resume("r").status == "cancelled"
+    assert undone == list(reversed(range(PASSES)))

@@ -82,8 +82,10 @@ class _Recent:
         )
         #: The number of the first message, if that is known. A summary notes how many entries and messages it has seen.
         self.first: int | None = None if start else 0
-        for seen, messages in (entry["seen"] for entry in entries if "seen" in entry):
-            if seen >= start:
+        for number, entry in enumerate(entries, start):
+            seen, messages = entry.get("seen", (0, 0))
+            # A summary has seen more entries than precede it if the conversation was deleted meanwhile.
+            if 0 < start <= seen <= number:
                 self.first = messages - sum(len(entry.get("messages", ())) for entry in entries[: seen - start])
 
     def reaches(self, window: int, is_summarised: bool) -> bool:

@@ -82,7 +82,7 @@ class Run:
     workflow's code. Values are decoded when they are read, and one whose class is not loaded reads as `Opaque`.
 
     In a `SqlStore`, a long history and large values are read from the store when they are first used. That raises
-    `NoSuchRun` if the run has been deleted by then.
+    `NoSuchRun` if the run has been deleted by then. `load` reads them at once.
     """
 
     def __init__(self, snapshot: _core.Snapshot, store: RunStore, program: WorkflowClasses | None = None) -> None:
@@ -112,7 +112,7 @@ class Run:
 
     @property
     def _past(self) -> _core.Snapshot:
-        return (self if self._snapshot.has_history() else blocking(self._read_past))._snapshot
+        return self.load()._snapshot
 
     @property
     def _values(self) -> _core.Snapshot:
@@ -204,6 +204,23 @@ class Run:
         """The error that the run failed with, or None. If an undo has failed, it is the error of that undo."""
         failure = self._snapshot.failure()
         return ErrorInfo(**failure[1]) if failure else None
+
+    def load(self) -> Run:
+        """Reads now whatever this run would read from its store on first use: a long history, or large values.
+
+        Only the large values of a history of over 16 MB are still read when they are used.
+
+        Returns:
+            This same run.
+
+        Raises:
+            NoSuchRun: The run has been deleted.
+        """
+        return self if self._snapshot.has_history() else blocking(self._read_past)
+
+    async def aload(self) -> Run:
+        """The async form of `load`."""
+        return await self._read_past(loop_waiter())
 
     def wait(self, timeout: Duration | None = None) -> Run:
         """Waits until a worker or another caller has brought the run to its end, or to a wait for a person or an event.

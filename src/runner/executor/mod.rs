@@ -23,7 +23,7 @@ use super::{
     Host, Journal, Stopper, Task,
     commit_lock::CommitLockRequest,
     host::{ExecutionContext, HostMessage, LifecycleEvent},
-    polling::{Interest, Turn},
+    polling::{Interest, ReadPermit},
     reading::FIRST_PAGE_ROWS,
     saving::{Input, Saver},
     signals::Topic,
@@ -110,7 +110,7 @@ impl RunExecutor {
 
     async fn work(&mut self) -> Result<()> {
         let mut changes = self.saver.client.signals.subscribe(Topic::Run(self.context.start.run_id.clone()));
-        let mut turn: Option<Turn> = None;
+        let mut permit: Option<ReadPermit> = None;
         loop {
             let must_leave = self.gave_up.is_some() || self.stopper.is_overdue();
             if must_leave || (self.stopper.is_stopping() && self.in_flight.is_empty()) {
@@ -162,11 +162,11 @@ impl RunExecutor {
                     biased;
                     received = self.inbox.recv() => self.backlog.extend(received),
                     Some(Ok((start, entries))) = self.poll.join_next(), if is_free => {
-                        drop(turn.take());
+                        drop(permit.take());
                         self.take_poll(start, entries)?;
                     }
                     given = changes.next(), if is_free && self.poll.is_empty() => {
-                        turn = given;
+                        permit = given;
                         self.start_poll();
                     }
                     () = stop => {}

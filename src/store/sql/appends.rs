@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{
-    schema::{Tables, indexed_version},
+    schema::{LARGE_PART, Tables, indexed_version, is_first_part},
     snapshots::SnapshotTemplates,
 };
 use crate::{
@@ -14,8 +14,6 @@ use crate::{
     world::test_clock,
 };
 
-/// Entries span rows of this size, to stay well below MariaDB's 16 MiB packet even in hex.
-const LARGE_PART: usize = 1 << 20;
 /// The largest part that fits a SQLite page's cell. A longer row spills into a page of its own, mostly empty, so small
 /// entries are cut to this size.
 const SQLITE_CELL: usize = 940;
@@ -88,10 +86,6 @@ pub struct Statements {
     pub sql: Vec<Statement>,
     /// The statements that together affect one row for each entry that was accepted.
     pub decisive: std::ops::Range<usize>,
-}
-
-fn is_first_part([run, seq, stamp]: [&str; 3]) -> String {
-    format!("e.run = {run} AND e.seq = {seq} AND e.part = 0 AND e.stamp = {stamp}")
 }
 
 /// Writes a choice between two expressions. Where `tested` is a literal the choice is made here, so that the server has

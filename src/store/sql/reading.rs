@@ -117,10 +117,14 @@ impl Tables {
 }
 
 impl SqlStore {
-    /// Returns the runs that `runs` selects, oldest first.
+    /// Returns the runs that `runs` selects, oldest first. Tables of version 1 have no snapshots.
     pub(super) async fn find_runs(&self, runs: &str, detail: Detail) -> Result<Vec<FoundRun>> {
         let is_page = self.dialect() == Dialect::Postgres && runs.contains("ORDER BY");
-        let sql = format!("{}{}", if is_page { IN_INDEX_ORDER } else { "" }, self.tables.snapshots_query(runs, detail));
+        let query = match self.session().ready().await? {
+            1 => format!("SELECT NULL, NULL, NULL, 0, NULL, r.nonce, r.id FROM ({runs}) AS r"),
+            _ => self.tables.snapshots_query(runs, detail),
+        };
+        let sql = format!("{}{query}", if is_page { IN_INDEX_ORDER } else { "" });
         let mut by_run: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for mut row in self.session().read(sql, &[&ROW[..], &[Column::Bytes, Column::Text]].concat()).await?.rows {
             by_run.entry(nonce_in(&mut row, 5)).or_default().push(row);

@@ -15,6 +15,8 @@ const MIGRATIONS: &[Migration] = &[
 ];
 pub const BY_HAND: &str = "have a role that may create tables run the statements from store.schema_sql()";
 pub const VERSION: usize = MIGRATIONS.len();
+/// Entries and snapshots span rows of this size, to stay well below MariaDB's 16 MiB packet even in hex.
+pub const LARGE_PART: usize = 1 << 20;
 
 struct Migration {
     statements: fn(&Tables) -> Vec<String>,
@@ -49,6 +51,11 @@ fn check_identifier(what: &str, name: &str, longest: usize) -> Result<()> {
 /// A workflow's version as the runs table holds it: itself, or a digest if it would not fit every database's column.
 pub fn indexed_version(version: &str) -> String {
     if is_indexable(version) { version.into() } else { format!("xxh3:{:032x}", xxh3_128(version.as_bytes())) }
+}
+
+/// Returns the condition that the row `e` begins this entry.
+pub fn is_first_part([run, seq, stamp]: [&str; 3]) -> String {
+    format!("e.run = {run} AND e.seq = {seq} AND e.part = 0 AND e.stamp = {stamp}")
 }
 
 /// Checks that tables of this version can be used, after a migration if one is allowed.

@@ -45,7 +45,8 @@ pub struct Session {
     /// A server's connections for renewing leases, which nothing else waits for.
     renewers: Pool,
     pub listener: Listener,
-    migrated: OnceCell<()>,
+    /// The version of the tables, once they can be used.
+    migrated: OnceCell<usize>,
 }
 
 fn plain(statements: Vec<String>) -> Vec<Statement> {
@@ -218,14 +219,15 @@ impl Session {
         }
     }
 
-    pub async fn ready(&self) -> Result<()> {
-        if self.migrated.initialized() {
-            return Ok(());
+    /// Makes sure that the tables can be used, and returns their version. Only a read-only file may have an older one.
+    pub async fn ready(&self) -> Result<usize> {
+        if let Some(version) = self.migrated.get() {
+            return Ok(*version);
         }
         Box::pin(self.migrated.get_or_try_init(|| self.migrate())).await.copied()
     }
 
-    async fn migrate(&self) -> Result<()> {
+    async fn migrate(&self) -> Result<usize> {
         let Self { tables, address, .. } = self;
         let mut lease = self.writers().lease().await;
         let count = |output: Output| output.rows.first().and_then(|row| row.int(0)).unwrap_or(0) as usize;
@@ -233,14 +235,17 @@ impl Session {
             0 => 0,
             _ => count(self.query(&mut lease, &tables.version_query(), &[Column::Int]).await?),
         };
-        if version == schema::VERSION {
+        let is_read_only = matches!(address, Address::Sqlite(file) if file.is_read_only());
+        if version == schema::VERSION || (is_read_only && (1..schema::VERSION).contains(&version)) {
             self.writers().give_back(lease);
-            return Ok(());
+            return Ok(version);
         }
         schema::check_version(address, version, self.settings.create_tables)?;
         let statements: Vec<_> = tables.migration_preamble().into_iter().chain(tables.migration(version)).collect();
-        self.transact(lease, &plain(statements)).await.map(drop).map_err(|error| match error {
-            Error::Store(cause) => Error::Store(format!("Perdure's tables cannot be created. {cause}, or {BY_HAND}")),
+        self.transact(lease, &plain(statements)).await.map(|_| schema::VERSION).map_err(|error| match error {
+            Error::Store(cause) => {
+                Error::Store(format!("Perdure's tables cannot be created or upgraded. {cause}, or {BY_HAND}"))
+            }
             other => other,
         })
     }

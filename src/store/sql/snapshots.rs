@@ -3,14 +3,11 @@
 
 use std::sync::Arc;
 
-use super::schema::Tables;
+use super::schema::{LARGE_PART, Tables, is_first_part};
 use crate::{
     database::{Statement, Template, Type, Value},
-    store::{Append, Snapshot},
+    store::{Append, StoredSnapshot},
 };
-
-/// Snapshots span rows of this size, to stay well below MariaDB's 16 MiB packet even in hex.
-const PART: usize = 1 << 20;
 
 pub struct SnapshotTemplates {
     delete_older: Arc<Template>,
@@ -21,12 +18,7 @@ impl SnapshotTemplates {
     pub fn new(Tables { dialect, entries, snapshots, .. }: &Tables) -> Self {
         use Type::{Bytes, Int};
         // The parameters begin with the entry's run, number and stamp, and the snapshot's kind.
-        let entry = |it: &[String]| {
-            format!(
-                "FROM {entries} e WHERE e.run = {} AND e.seq = {} AND e.part = 0 AND e.stamp = {}",
-                it[0], it[1], it[2]
-            )
-        };
+        let entry = |it: &[String]| format!("FROM {entries} e WHERE {}", is_first_part([&it[0], &it[1], &it[2]]));
         Self {
             delete_older: Template::new("snapshots", &[Bytes, Int, Int, Int], |it| {
                 let (run, seq, kind, entry) = (&it[0], &it[1], &it[3], entry(&it));
@@ -47,8 +39,8 @@ impl SnapshotTemplates {
         let (run, seq, stamp) = (append.nonce.0, append.seq as i64, append.stamp);
         let key = |detail| [Value::Key(run), Value::Int(seq), Value::Int(stamp), Value::Int(detail as i64)];
         let mut statements = vec![Statement::Bound(self.delete_older.clone(), key(most).into())];
-        for Snapshot { detail, bytes } in &append.snapshots {
-            statements.extend((0..).zip(bytes.chunks(PART)).map(|(part, body)| {
+        for StoredSnapshot { detail, bytes } in &append.snapshots {
+            statements.extend((0..).zip(bytes.chunks(LARGE_PART)).map(|(part, body)| {
                 let values = key(*detail).into_iter().chain([Value::Int(part), Value::Blob(bytes.slice_ref(body))]);
                 Statement::Bound(self.add_part.clone(), values.collect())
             }));
