@@ -100,6 +100,10 @@ impl PyStoreClient {
         Ok(self.sql_store()?.address().to_string())
     }
 
+    fn has_snapshots(&self) -> Result<Option<bool>> {
+        Ok(self.sql_store()?.has_snapshots())
+    }
+
     fn schema_sql(&self) -> Result<String> {
         Ok(self.sql_store()?.schema_sql())
     }

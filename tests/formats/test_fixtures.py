@@ -1,6 +1,8 @@
 """Every database that a release has written opens whole, and its runs go on from where they were."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -51,6 +53,15 @@ def test_older_tables_are_read_from_a_read_only_file(tmp_path):
     path = shutil.copy(Path(__file__).with_name("format-1.sqlite"), tmp_path)
     with SqlStore(f"file:{path}?mode=ro") as store:
         assert len(store.runs()) == 7 and store.get("completed").output == "ship"
+
+
+def test_older_tables_are_used_as_they_are_without_create_tables(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("format-1.sqlite"), tmp_path)
+    with SqlStore(path, create_tables=False) as store, closing(sqlite3.connect(path)) as connection:
+        store.pending()[0].complete(True, tx=connection)
+        connection.commit()
+        assert flows.finish(flows.build(store, []), "waiting").output == "ship"
+        assert connection.execute("select version from perdure_meta").fetchall() == [(1,)]
 
 
 def test_a_cancelled_run_is_undone(store):

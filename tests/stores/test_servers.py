@@ -1,6 +1,7 @@
 """What only PostgreSQL and MySQL have: roles, schemas, poolers."""
 
 import asyncio
+import os
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
@@ -48,6 +49,19 @@ def test_a_role_that_may_not_create_tables_uses_ones_made_for_it(server_url, rol
     run = workflow.start()
     Worker(workflow.store, workflow).run_until_idle()
     assert run.wait(0).output == 1
+
+
+@pytest.mark.parametrize("has_table", [False, True], ids=["older tables", "no grant"])
+def test_a_role_that_cannot_have_snapshots_goes_on_without(postgres, new_database, has_table, caplog):
+    owner_url, name = new_database("postgres"), f"app_{has_table}_{os.getpid()}".lower()
+    execute(owner_url, *SqlStore(owner_url).schema_sql().split(";\n")[:-1], f"create user {name} password 'x'")
+    execute(owner_url, f"grant all on perdure_meta, perdure_runs, perdure_entries, perdure_labels to {name}")
+    if not has_table:
+        execute(owner_url, "drop table perdure_snapshots", "delete from perdure_meta where version <> 1")
+    with SqlStore(f"postgresql://{name}:x@127.0.0.1:{postgres.port}{urlsplit(owner_url).path}") as store:
+        Workflow("w", lambda: bytes(600_000), store=store).run(run_id="r")
+        assert [run.output for run in store.runs()] == [bytes(600_000)]
+    assert caplog.text.count("has no table of snapshots") == 1
 
 
 def test_no_error_or_repr_shows_the_password(server, role):

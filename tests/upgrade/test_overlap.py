@@ -5,9 +5,7 @@ import subprocess
 from contextlib import suppress
 from subprocess import PIPE
 
-import pytest
-
-from perdure import SqlStore, StoreError, Workflow, agent, human, loop
+from perdure import SqlStore, Workflow, agent, human, loop
 from support.databases import execute
 from upgrade.interpreters import output_of
 
@@ -83,13 +81,13 @@ def long_run(store):
     )
 
 
-def test_a_release_goes_on_through_the_upgrade_of_the_tables(release, store_url):
+def test_a_release_goes_on_through_the_upgrade_of_the_tables(release, store_url, caplog):
     with subprocess.Popen([release.python, "-c", THROUGH_THE_UPGRADE, store_url], stdin=PIPE, stdout=PIPE) as old:
         assert old.stdout.readline() == b"waiting\n"
         with SqlStore(store_url, create_tables=False) as store:
-            with pytest.raises(StoreError, match=r"has older ones.*schema_sql\(\)"):
-                store.runs()
+            assert [run.status for run in store.runs()] == ["waiting"] and "schema_sql()" in caplog.text
             execute(store_url, *store.schema_sql().split(";\n")[:-1])
+        with SqlStore(store_url, create_tables=False) as store:
             long_run(store).run(run_id="deleted")
             store.complete("r", "ok", "new")
             assert len(execute(store_url, "select run from perdure_snapshots")) == 2

@@ -12,6 +12,7 @@ from .._base import checks
 from .._base.checks import Duration, text
 from .._base.errors import InvalidArgument
 from .._base.keys import Keys, checked_keys
+from .._base.log import log
 from .._base.public import public
 from .._base.urls import url_text
 from .._bridge import blocking, loop_waiter
@@ -126,8 +127,19 @@ class SqlStore(_BuiltIn):
             for describe in (_core.StoreClient.address, _core.StoreClient.schema_sql)
         )
 
+    def _check_tables(self) -> bool:
+        has_snapshots = self._client.has_snapshots()
+        if has_snapshots is False:
+            log(
+                "WARNING",
+                f"{self!r} has no table of snapshots that it may use, so long runs are read whole. Have a role that "
+                "may create tables run the statements from store.schema_sql() or `perdure schema`, grant this role the "
+                "new table, and restart",
+            )
+        return has_snapshots is not None
+
     def schema_sql(self) -> str:
-        """Returns the statements that create the tables, for a role that may run them. It does not connect."""
+        """Returns the statements that create or upgrade the tables. It does not connect."""
         return self._client.schema_sql()
 
     def close(self) -> None:

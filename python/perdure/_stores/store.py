@@ -38,6 +38,7 @@ class Store:
 
     lease: Duration = 30
     encryption_keys: Keys = None
+    _is_checked = False
 
     if not TYPE_CHECKING:  # A type checker that saw this would accept any attribute.
 
@@ -375,6 +376,13 @@ class Store:
             return await waiter.wait(job, handler)
         except StoreError as error:
             raise error from (adapter.last_error if adapter else None)
+        finally:
+            if not self._is_checked:
+                self._is_checked = self._check_tables()
+
+    def _check_tables(self) -> bool:
+        """Warns of what the store's tables lack. Returns False if that is not known yet."""
+        return True
 
     @cached_property
     def _adapter(self) -> Adapter | None:

@@ -49,7 +49,8 @@ impl SqlStore {
     }
 
     pub fn migration(&self, from: usize) -> Result<Vec<String>> {
-        schema::check_version(&self.address, from, self.settings.create_tables).map(|()| self.tables.migration(from))
+        schema::check_version(&self.address, from, self.settings.create_tables)?;
+        Ok(if self.settings.create_tables { self.tables.migration(from) } else { Vec::new() })
     }
 
     /// Returns a query for the `seq`, `part`, stamp, size, `body`, nonce and id of a run's smallest snapshot.

@@ -82,6 +82,11 @@ impl SqlStore {
         schema.chain(self.tables.migration(0)).map(|statement| statement + ";\n").collect()
     }
 
+    /// Returns whether the store can keep snapshots, which is unknown before its first request.
+    pub fn has_snapshots(&self) -> Option<bool> {
+        self.session().has_snapshots()
+    }
+
     pub async fn close(&self) {
         self.notifier.get(Arc::default).flush(self.session()).await;
         self.session().close().await;
@@ -108,8 +113,11 @@ impl SqlStore {
 impl Store for SqlStore {
     async fn append(&self, append: &Append) -> Result<bool> {
         let (session, commits) = self.per_process();
-        session.ready().await?;
-        commits.append(append.clone()).await
+        let mut append = append.clone();
+        if !session.ready().await? {
+            append.snapshots.clear();
+        }
+        commits.append(append).await
     }
 
     async fn load(&self, run_id: &str, start: u64) -> Result<Vec<Bytes>> {

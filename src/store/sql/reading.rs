@@ -117,14 +117,18 @@ impl Tables {
 }
 
 impl SqlStore {
-    /// Returns the runs that `runs` selects, oldest first. Tables of version 1 have no snapshots.
+    /// Returns the runs that `runs` selects, oldest first.
     pub(super) async fn find_runs(&self, runs: &str, detail: Detail) -> Result<Vec<FoundRun>> {
         let is_page = self.dialect() == Dialect::Postgres && runs.contains("ORDER BY");
-        let query = match self.session().ready().await? {
-            1 => format!("SELECT NULL, NULL, NULL, 0, NULL, r.nonce, r.id FROM ({runs}) AS r"),
-            _ => self.tables.snapshots_query(runs, detail),
-        };
-        let sql = format!("{}{query}", if is_page { IN_INDEX_ORDER } else { "" });
+        let steer = if is_page { IN_INDEX_ORDER } else { "" };
+        if !self.session().ready().await? {
+            let mut rows = self.session().read(format!("{steer}{runs}"), &[Column::Bytes, Column::Text]).await?.rows;
+            let found = |row: &mut Row| FoundRun { nonce: nonce_in(row, 0), id: row.text(1).into(), snapshot: None };
+            let mut found: Vec<_> = rows.iter_mut().map(found).collect();
+            found.sort_by_key(|run| run.nonce);
+            return Ok(found);
+        }
+        let sql = format!("{steer}{}", self.tables.snapshots_query(runs, detail));
         let mut by_run: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for mut row in self.session().read(sql, &[&ROW[..], &[Column::Bytes, Column::Text]].concat()).await?.rows {
             by_run.entry(nonce_in(&mut row, 5)).or_default().push(row);

@@ -15,6 +15,8 @@ const MIGRATIONS: &[Migration] = &[
 ];
 pub const BY_HAND: &str = "have a role that may create tables run the statements from store.schema_sql()";
 pub const VERSION: usize = MIGRATIONS.len();
+/// Tables of this version lack only the snapshots.
+pub const OLDEST_USABLE: usize = 1;
 /// Entries and snapshots span rows of this size, to stay well below MariaDB's 16 MiB packet even in hex.
 pub const LARGE_PART: usize = 1 << 20;
 
@@ -65,7 +67,7 @@ pub fn check_version(address: &Address, version: usize, may_migrate: bool) -> Re
             "the tables in {address} are from a newer Perdure (version {version}); upgrade this one"
         )));
     }
-    if version < VERSION && !may_migrate {
+    if version < OLDEST_USABLE && !may_migrate {
         return Err(Error::Store(format!("{address} lacks Perdure's tables, or has older ones; {BY_HAND}")));
     }
     Ok(())

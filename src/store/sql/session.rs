@@ -45,8 +45,8 @@ pub struct Session {
     /// A server's connections for renewing leases, which nothing else waits for.
     renewers: Pool,
     pub listener: Listener,
-    /// The version of the tables, once they can be used.
-    migrated: OnceCell<usize>,
+    /// It is set once the tables can be used.
+    has_snapshots: OnceCell<bool>,
 }
 
 fn plain(statements: Vec<String>) -> Vec<Statement> {
@@ -68,7 +68,7 @@ impl Session {
             sole_writer,
             renewers,
             listener: Listener::default(),
-            migrated: OnceCell::new(),
+            has_snapshots: OnceCell::new(),
         }
     }
 
@@ -219,34 +219,47 @@ impl Session {
         }
     }
 
-    /// Makes sure that the tables can be used, and returns their version. Only a read-only file may have an older one.
-    pub async fn ready(&self) -> Result<usize> {
-        if let Some(version) = self.migrated.get() {
-            return Ok(*version);
+    /// Makes sure that the tables can be used, and returns whether that of the snapshots is among them.
+    pub async fn ready(&self) -> Result<bool> {
+        match self.has_snapshots() {
+            Some(has_snapshots) => Ok(has_snapshots),
+            None => Box::pin(self.has_snapshots.get_or_try_init(|| self.migrate())).await.copied(),
         }
-        Box::pin(self.migrated.get_or_try_init(|| self.migrate())).await.copied()
     }
 
-    async fn migrate(&self) -> Result<usize> {
-        let Self { tables, address, .. } = self;
+    /// It is unknown before the first request.
+    pub fn has_snapshots(&self) -> Option<bool> {
+        self.has_snapshots.get().copied()
+    }
+
+    /// Snapshots only save time, so a role that may not add or read their table goes on without them.
+    async fn migrate(&self) -> Result<bool> {
+        let Self { tables, address, settings, .. } = self;
         let mut lease = self.writers().lease().await;
         let count = |output: Output| output.rows.first().and_then(|row| row.int(0)).unwrap_or(0) as usize;
         let version = match count(self.query(&mut lease, &tables.existence_query(), &[Column::Int]).await?) {
             0 => 0,
             _ => count(self.query(&mut lease, &tables.version_query(), &[Column::Int]).await?),
         };
-        let is_read_only = matches!(address, Address::Sqlite(file) if file.is_read_only());
-        if version == schema::VERSION || (is_read_only && (1..schema::VERSION).contains(&version)) {
+        schema::check_version(address, version, settings.create_tables)?;
+        let outcome = if version < schema::VERSION && settings.create_tables {
+            let statements = tables.migration_preamble().into_iter().chain(tables.migration(version)).collect();
+            self.transact(lease, &plain(statements)).await.map(|_| true)
+        } else {
+            let probe = format!("SELECT 1 FROM {} WHERE 1 = 0", tables.snapshots);
+            let outcome = match version {
+                schema::VERSION => self.query(&mut lease, &probe, &[Column::Int]).await.map(|_| true),
+                _ => Ok(false),
+            };
             self.writers().give_back(lease);
-            return Ok(version);
-        }
-        schema::check_version(address, version, self.settings.create_tables)?;
-        let statements: Vec<_> = tables.migration_preamble().into_iter().chain(tables.migration(version)).collect();
-        self.transact(lease, &plain(statements)).await.map(|_| schema::VERSION).map_err(|error| match error {
-            Error::Store(cause) => {
-                Error::Store(format!("Perdure's tables cannot be created or upgraded. {cause}, or {BY_HAND}"))
+            outcome
+        };
+        match outcome {
+            Err(Error::Store(_)) if version >= schema::OLDEST_USABLE => Ok(false),
+            Err(Error::Store(cause)) => {
+                Err(Error::Store(format!("Perdure's tables cannot be created. {cause}, or {BY_HAND}")))
             }
-            other => other,
-        })
+            outcome => outcome,
+        }
     }
 }

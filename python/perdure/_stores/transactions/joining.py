@@ -13,6 +13,7 @@ from .connections import Connection, adapt, in_use, needs_loop
 
 _SAVEPOINT = "SAVEPOINT perdure_join"
 _TRIES = 100
+_VERSION_WITH_SNAPSHOTS = 2
 
 
 class JoinedStore(NamedTuple):
@@ -110,6 +111,8 @@ async def _act(
 async def _read_snapshot(
     connection: Connection, external: _core.ExternalTransaction, run_id: str
 ) -> _core.Journal | None:
+    if await connection.value(external.version_queries()[1]) < _VERSION_WITH_SNAPSHOTS:
+        return None
     _, rows = await connection.run(external.snapshot_query(run_id))
     if not (parts := sorted((row for row in rows if row[2] is not None), key=lambda row: row[1])):
         return None
