@@ -100,7 +100,7 @@ fn the_promises_hold() {
 /// In these schedules, transactions that keep a pooler's one connection idle would starve another run.
 #[test]
 fn a_full_pooler_starves_no_run() {
-    for seed in [19262, 64385, 89870] {
+    for seed in [64385, 112840, 117377, 126800] {
         assert_eq!(simulate(seed, false).violation, None, "seed {seed}");
     }
 }
