@@ -11,15 +11,12 @@ from support.databases import throwaway_databases
 # Each is a module of `growth_cases`. They are imported late, since every fresh process imports this file again.
 CASES = ("calls", "chat", "memory", "storage", "pages", "in_flight", "answers")
 SERVERS = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
-HEADINGS = ("Case", "Database", "Figure", "Baseline", "Ratio", "Target", "Met")
 
 
-def cells(row: Row, server: str) -> list[str]:
-    figures = [row.unit.format(figure) for figure in (row.figure, row.baseline)]
-    verdict = (
-        [row.target.text, "yes" if row.target.is_met(row.figure, row.baseline) else "**no**"] if row.target else []
-    )
-    return [row.title, SERVERS[server], *figures, f"{row.figure / row.baseline:,.2f}x", *(verdict or ["", ""])]
+def cell(row: Row) -> str:
+    figure, baseline = (row.unit.format(number) for number in (row.figure, row.baseline))
+    is_missed = row.target and not row.target.is_met(row.figure, row.baseline)
+    return f"{row.figure / row.baseline:,.2f}x ({figure} against {baseline}){', **missed**' if is_missed else ''}"
 
 
 def main() -> None:
@@ -28,16 +25,21 @@ def main() -> None:
         parser.add_argument(f"--{option}", nargs="+", choices=choices, default=list(choices))
     parser.add_argument("--scale", type=float, default=1, help="multiplies the sizes; the targets are meant for 1")
     options = parser.parse_args()
-    lines: dict[str, list[list[str]]] = {}
+    rows: dict[str, list[Row]] = {}
     for server in options.servers:
         with throwaway_databases(server) as new_database:
             for name in options.cases:
                 began = time.perf_counter()
                 for row in importlib.import_module(f"growth_cases.{name}").measure(Setup(new_database, options.scale)):
-                    lines.setdefault(row.title, []).append(line := cells(row, server))
-                    print(*line, sep="; ", file=sys.stderr)
+                    rows.setdefault(row.title, []).append(row)
+                    print(row.title, server, cell(row), sep="; ", file=sys.stderr)
                 print(f"{name} on {server} took {time.perf_counter() - began:.0f} s", file=sys.stderr)
-    for line in (HEADINGS, ["---"] * len(HEADINGS), *(line for group in lines.values() for line in group)):
+    headings = ["Case", "Target", *map(SERVERS.__getitem__, options.servers)]
+    lines = [
+        [title, next((row.target.text for row in group if row.target), ""), *map(cell, group)]
+        for title, group in rows.items()
+    ]
+    for line in (headings, ["---"] * len(headings), *lines):
         print(f"| {' | '.join(line)} |")
 
 

@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import ClassVar
@@ -78,6 +79,15 @@ class Line:
         return len([await workflow.execute_activity(step, size, start_to_close_timeout=limit) for _ in range(length)])
 
 
+async def _connect(port: int) -> Client:
+    """The server listens a moment before it is ready."""
+    for _ in range(100):
+        with suppress(RuntimeError):
+            return await Client.connect(f"127.0.0.1:{port}")
+        await asyncio.sleep(0.1)
+    return await Client.connect(f"127.0.0.1:{port}")
+
+
 async def _launch(url: str) -> Callable[[str, int, int], Awaitable[int]]:
     async def run(run_id: str, length: int, size: int) -> int:
         assert not working.done()
@@ -86,7 +96,7 @@ async def _launch(url: str) -> Callable[[str, int, int], Awaitable[int]]:
 
     server = servers.enter_context(DevelopmentServer(sqlite_path(url)))
     assert execute(url, "pragma journal_mode") == [("wal",)], "the server has ignored --sqlite-pragma"
-    client = await Client.connect(f"127.0.0.1:{server.port}")
+    client = await _connect(server.port)
     worker = Worker(
         client,
         task_queue=QUEUE,

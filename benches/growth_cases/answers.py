@@ -17,7 +17,7 @@ from support.databases import dialect
 
 from . import MILLISECONDS, Row, Setup, Target, connected
 
-TARGETS = {"postgresql": Target("under 15 ms", lambda figure, _: figure < 15)}
+TARGETS = {"postgresql": Target("under 15 ms on PostgreSQL", lambda figure, _: figure < 15)}
 
 shared_store = cache(connected)
 

@@ -20,8 +20,8 @@ const SQLITE_CELL: usize = 940;
 const SQLITE_SMALL_ENTRY: usize = 16 << 10;
 
 /// SQLite reads the whole of each row that a seek compares with, so long rows would slow the runs beside them. A part
-/// of this size fills four overflow pages, and leaves as little as it can in the cell.
-const SQLITE_LARGE_PART: usize = 470 + 4 * 4092;
+/// of this size fills one overflow page, and leaves as little as it can in the cell.
+const SQLITE_LARGE_PART: usize = 470 + 4092;
 /// PostgreSQL inserts up to this many rows faster with a prepared statement for each than with one that it has to plan.
 const FEW_ROWS: usize = 8;
 
