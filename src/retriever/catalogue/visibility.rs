@@ -7,6 +7,7 @@ use super::schema::{Catalogue, Reference, Table};
 use crate::{
     error::{Error, Result},
     retriever::{settings::Settings, syntax::Filter},
+    store::sql::TABLE_NAMES,
 };
 
 fn unknown<T>(option: &str, name: &str) -> Result<T> {
@@ -44,9 +45,8 @@ impl Catalogue {
             .iter()
             .filter(is_journal)
             .filter_map(|table| Some((&table.schema, table.name.strip_suffix("entries")?)));
-        let names = stores.flat_map(|(schema, prefix)| {
-            ["entries", "runs", "labels", "meta"].map(|name| [schema.clone(), format!("{prefix}{name}")])
-        });
+        let names =
+            stores.flat_map(|(schema, prefix)| TABLE_NAMES.map(|name| [schema.clone(), format!("{prefix}{name}")]));
         let by_prefix = (0..self.tables.len()).filter(|&index| self.tables[index].name.starts_with("perdure_"));
         names.flat_map(|name| self.matching(&name)).chain(by_prefix).collect()
     }

@@ -22,6 +22,7 @@ use std::{
 use async_trait::async_trait;
 use bytes::Bytes;
 use notifier::Notifier;
+pub use schema::TABLE_NAMES;
 use schema::Tables;
 use session::{Session, Settings};
 pub use step_transaction::StepTransaction;

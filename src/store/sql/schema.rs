@@ -13,6 +13,8 @@ const MIGRATIONS: &[Migration] = &[
     Migration { statements: first_version, locks_out: true },
     Migration { statements: add_snapshots, locks_out: false },
 ];
+/// Every table's name, without its prefix. The retriever hides the tables by these names.
+pub const TABLE_NAMES: [&str; 5] = ["meta", "runs", "entries", "labels", "snapshots"];
 pub const BY_HAND: &str = "have a role that may create tables run the statements from store.schema_sql()";
 pub const VERSION: usize = MIGRATIONS.len();
 /// Tables of this version lack only the snapshots.
@@ -86,16 +88,8 @@ impl Tables {
         }
         let qualifier = schema.as_ref().map_or(String::new(), |schema| dialect.identifier(schema) + ".");
         let table = |name: &str| format!("{qualifier}{}", dialect.identifier(&format!("{prefix}{name}")));
-        Ok(Self {
-            meta: table("meta"),
-            runs: table("runs"),
-            entries: table("entries"),
-            labels: table("labels"),
-            snapshots: table("snapshots"),
-            dialect,
-            prefix,
-            schema,
-        })
+        let [meta, runs, entries, labels, snapshots] = TABLE_NAMES.map(table);
+        Ok(Self { dialect, prefix, schema, meta, runs, entries, labels, snapshots })
     }
 
     /// Returns a query for whether the `meta` table exists. It causes no error for the server to log.
