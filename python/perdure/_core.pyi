@@ -14,6 +14,7 @@ __all__ = [
     "ExternalTransaction",
     "Inquiry",
     "Job",
+    "Journal",
     "Plan",
     "Reply",
     "ReplyBatch",
