@@ -17,6 +17,8 @@ from support.databases import connect, dialect, execute
 
 SECONDS = float(os.environ.get("BENCH_SECONDS", 1.5))
 MESSAGES = 2000
+# SQLite's log grows for its first 1,000 pages, and until then a commit costs about twice as much.
+WARM_COMMITS = 1100
 
 
 def bare_commit(url: str) -> Callable[[], Any]:
@@ -33,12 +35,16 @@ def bare_commit(url: str) -> Callable[[], Any]:
 def chain(contender: Any, url: str) -> tuple[float, float]:
     """Microseconds for a step, with the run's start and end included, and for a bare commit.
 
-    The two alternate, since a disk's speed drifts within seconds.
+    Both are warmed up first. Then they alternate, since a disk's speed drifts within seconds.
     """
     run, commit = contender.chain(url), bare_commit(url)
-    for number in range(3):
-        run(f"warm-{number}")
-    assert made[0] == 3 * CHAIN_STEPS
+    warm_runs, end = 0, time.perf_counter() + SECONDS / 2
+    while warm_runs < 3 or time.perf_counter() < end:
+        run(f"warm-{warm_runs}")
+        warm_runs += 1
+    assert made[0] == warm_runs * CHAIN_STEPS
+    for _ in range(WARM_COMMITS):
+        commit()
     steps, commits, end = [], [], time.perf_counter() + SECONDS
     while (began := time.perf_counter()) < end or len(steps) < 10:
         run(f"run-{len(steps)}")
