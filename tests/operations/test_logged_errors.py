@@ -22,6 +22,16 @@ def next_message():
     logger.removeHandler(handler)
 
 
+def time_out(run, has_begun):
+    """Repeats `run` until its step has begun, since a call that times out before its thread starts is dropped."""
+    for _ in range(100):
+        with pytest.raises(RunFailed, match="StepTimeout"):
+            run()
+        if has_begun.is_set():
+            return
+    pytest.fail("the step never began")
+
+
 def logged(caplog):
     return [record.exc_info[1] for record in caplog.records if record.exc_info]
 
@@ -52,19 +62,15 @@ def test_a_step_that_fails_after_its_run_was_deleted(store, caplog):
 
 @pytest.mark.parametrize("where", ["agent", "model"])
 def test_a_thread_that_raises_after_its_timeout(next_message, where):
-    may_raise = threading.Event()
+    has_begun, may_raise = threading.Event(), threading.Event()
 
     def slow(messages=None):
+        has_begun.set()
         may_raise.wait(60)
         raise ConnectionError("too late")
 
     step = agent(slow, timeout=0.2) if where == "agent" else LlmAgent("a", slow, "?", timeout=0.2)
-
-    async def main():
-        with pytest.raises(RunFailed, match="StepTimeout"):
-            await Workflow("w", step).arun()
-
-    asyncio.run(main())
+    time_out(lambda: asyncio.run(Workflow("w", step).arun()), has_begun)
     may_raise.set()
     assert "ConnectionError: too late" in next_message()
 
@@ -143,13 +149,13 @@ def test_a_failure_after_a_stream_was_left(caplog):
 
 
 def test_an_exit_in_a_thread_that_outlived_its_run(next_message):
-    may_exit = threading.Event()
+    has_begun, may_exit = threading.Event(), threading.Event()
 
     def slow():
+        has_begun.set()
         may_exit.wait(60)
         raise SystemExit("too late")
 
-    with pytest.raises(RunFailed, match="StepTimeout"):
-        Workflow("w", agent(slow, timeout=0.01)).run()
+    time_out(Workflow("w", agent(slow, timeout=0.01)).run, has_begun)
     may_exit.set()
     assert "SystemExit: too late" in next_message()
