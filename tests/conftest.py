@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import itertools
 import os
 from contextlib import ExitStack, nullcontext
@@ -12,6 +13,12 @@ from support.needs import unavailable
 from support.stores import AsyncDictStore, DictStore
 
 DATABASES = ["sqlite", "postgres", "mariadb"]
+
+
+def pytest_collection_finish():
+    """Keeps the test modules and their imports out of garbage collections, which would otherwise scan them all."""
+    gc.collect()
+    gc.freeze()
 
 
 def serve(kind, **attributes):

@@ -10,7 +10,7 @@ def dialect(url):
     return url.partition(":")[0]
 
 
-def connect(url, *, autocommit=False):
+def connect(url, *, autocommit=False, **pymysql_options):
     if dialect(url) == "sqlite":
         return sqlite3.connect(url.removeprefix("sqlite:///"), timeout=30, isolation_level=None if autocommit else "")
     if dialect(url) == "postgresql":
@@ -20,13 +20,14 @@ def connect(url, *, autocommit=False):
     import pymysql
 
     parts = urlsplit(url)
-    where = {"host": parts.hostname, "port": parts.port, "database": parts.path[1:]}
+    where = {"host": parts.hostname, "port": parts.port, "database": parts.path[1:], **pymysql_options}
     return pymysql.connect(**where, user=parts.username, password=unquote(parts.password or ""), autocommit=autocommit)
 
 
 def execute(url, *statements):
     """The rows of the last statement."""
-    with closing(connect(url, autocommit=True)) as connection:
+    # With TLS, PyMySQL spends 30 ms on loading the system's certificates for each connection.
+    with closing(connect(url, autocommit=True, ssl_disabled=True)) as connection:
         cursor = connection.cursor()
         for statement in statements:
             cursor.execute(statement)

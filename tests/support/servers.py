@@ -199,7 +199,8 @@ class MySqlFamily(SqlServer):
     def connect(self, database=None, **options):
         import pymysql
 
-        return pymysql.connect(host="127.0.0.1", port=self.port, user="root", database=database, **options)
+        where = {"host": "127.0.0.1", "port": self.port, "database": database}
+        return pymysql.connect(**where, user="root", ssl_disabled=True, **options)
 
     def drop(self, name):
         import pymysql
