@@ -10,6 +10,7 @@ from queue import SimpleQueue
 import pytest
 
 from perdure import LlmAgent, MemoryStore, NoSuchRun, Retry, RunFailed, Worker, Workflow, agent
+from support.processes import eventually
 from support.stores import DictStore
 
 
@@ -24,12 +25,13 @@ def next_message():
 
 def time_out(run, has_begun):
     """Repeats `run` until its step has begun, since a call that times out before its thread starts is dropped."""
-    for _ in range(100):
+
+    def times_out_after_beginning():
         with pytest.raises(RunFailed, match="StepTimeout"):
             run()
-        if has_begun.is_set():
-            return
-    pytest.fail("the step never began")
+        return has_begun.is_set()
+
+    eventually(times_out_after_beginning)
 
 
 def logged(caplog):
