@@ -13,6 +13,7 @@ _atexit.register(_core.close_shutdown_barrier)
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
+    from ._base.attachments import Attachment
     from ._base.error_info import ErrorInfo
     from ._base.errors import (
         AlreadyAnswered,
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
 else:
     # Each of these names is imported when it is first used, so that a program loads only the modules that it needs.
     _NAMES_BY_MODULE = {
+        "_base.attachments": "Attachment",
         "_base.error_info": "ErrorInfo",
         "_base.errors": (
             "AlreadyAnswered BudgetExceeded CannotAnswer ContextRevoked InvalidAnswer InvalidArgument InvalidReply "
@@ -133,6 +135,7 @@ __all__ = [
     "Agent",
     "AlreadyAnswered",
     "AnthropicChat",
+    "Attachment",
     "BudgetExceeded",
     "CannotAnswer",
     "ChangedRun",

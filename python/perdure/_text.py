@@ -12,6 +12,7 @@ from itertools import chain
 from typing import Any
 
 from ._answers import to_plain
+from ._base.attachments import Attachment
 from ._base.error_info import ErrorInfo
 from ._base.errors import InvalidAnswer
 from ._base.escaping import one_line, printable
@@ -30,7 +31,7 @@ _COLLECTIONS = (list, tuple, set, frozenset, deque, UserList, MappingView)
 
 def as_text(value: Any) -> str:
     """Text stays as it is, a frame becomes a table, and anything else becomes JSON as far as it can."""
-    if isinstance(value, str | Retrieval):
+    if isinstance(value, str | Retrieval | Attachment):
         return printable(str(value))
     if is_tabular(value):
         return printable(_tabular_text(value))
@@ -55,7 +56,7 @@ def is_tabular(value: Any) -> bool:
 
 
 def values_in(value: Any) -> Iterator[Any]:
-    """Yields the value and everything in it, through containers and fields."""
+    """Yields the value and everything in it, in order, through containers and fields."""
     # Holding each value keeps Python from giving its id to another one.
     seen: dict[int, Any] = {}
     waiting = [value]
@@ -63,13 +64,19 @@ def values_in(value: Any) -> Iterator[Any]:
         yield (value := waiting.pop())
         if id(value) not in seen and (parts := _parts(value)) is not None:
             seen[id(value)] = value
-            waiting.extend(parts.values() if isinstance(parts, Mapping) else parts)
+            items = list(parts.values() if isinstance(parts, Mapping) else parts)
+            waiting += reversed(sorted(items, key=repr) if isinstance(value, set | frozenset) else items)
+
+
+def attachments_in(value: Any) -> list[Attachment]:
+    """The different attachments in the value, in the order in which its text mentions them."""
+    return list(dict.fromkeys(part for part in values_in(value) if isinstance(part, Attachment)))
 
 
 def _parts(value: Any) -> Any:
     """The fields by name, or the items, or None for a single value."""
     cls = type(value)
-    if isinstance(value, Retrieval):
+    if isinstance(value, Retrieval | Attachment):
         return None
     if is_model(cls):
         return dict(value)
