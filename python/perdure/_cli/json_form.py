@@ -13,8 +13,10 @@ from datetime import date, time
 from functools import partial
 from typing import Any
 
+from .._base.attachments import Attachment
 from .._base.error_info import ErrorInfo
 from .._base.escaping import printable
+from .._runs.views.attachments import described
 from .._values import Opaque
 from .._values.hints import is_model, is_named_tuple
 from .._values.records import record_fields
@@ -23,9 +25,11 @@ from .._values.records import record_fields
 _LONGEST_INT_BITS = 2000
 
 
-def json_form(value: Any) -> Any:
+def json_form(value: Any, *, for_terminal: bool = False) -> Any:
+    """With `for_terminal`, an attachment is only described, and its content is left out."""
+    form = _terminal_form if for_terminal else json_form
     if isinstance(value, enum.Enum):
-        return json_form(value.value)
+        return form(value.value)
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
@@ -36,17 +40,24 @@ def json_form(value: Any) -> Any:
         return value if math.isfinite(value) else json.dumps(value)
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
+    if isinstance(value, Attachment):
+        if for_terminal:
+            return described(value)
+        return form({"name": value.name, "media_type": value.media_type, "size": len(value.data)} | _simpler(value))
     if (fields := record_fields(value)) is not None:
-        return _entries(fields)
+        return _entries(fields, form)
     if isinstance(value, Mapping):
-        return _entries(value)
+        return _entries(value, form)
     if is_named_tuple(type(value)):
-        return _entries(value._asdict())
+        return _entries(value._asdict(), form)
     if isinstance(value, list | tuple | deque):
-        return [json_form(item) for item in value]
+        return [form(item) for item in value]
     if isinstance(value, set | frozenset):
-        return sorted(map(json_form, value), key=repr)
-    return json_form(readable(partial(_simpler, value)))
+        return sorted(map(form, value), key=repr)
+    return form(readable(partial(_simpler, value)))
+
+
+_terminal_form = partial(json_form, for_terminal=True)
 
 
 def readable(read: Callable[[], Any]) -> Any:
@@ -57,10 +68,10 @@ def readable(read: Callable[[], Any]) -> Any:
         return f"<unreadable: {ErrorInfo.of(error)}>"
 
 
-def _entries(mapping: Mapping[Any, Any]) -> Any:
+def _entries(mapping: Mapping[Any, Any], form: Callable[[Any], Any]) -> Any:
     pairs = []
     for key in mapping:
-        pairs.append([json_form(key), json_form(readable(partial(mapping.__getitem__, key)))])
+        pairs.append([form(key), form(readable(partial(mapping.__getitem__, key)))])
     named = {key if isinstance(key, str) else json.dumps(key): value for key, value in pairs}
     # Keys with the same text, such as 1 and "1", would merge in a dict, so those stay pairs.
     return named if len(named) == len(pairs) else pairs

@@ -39,7 +39,7 @@ def table(rows: Iterable[Sequence[str]], indent: str = "") -> list[str]:
 
 
 def brief(value: Any, limit: int | None = 200) -> str:
-    text = json.dumps(json_form(value), ensure_ascii=False)
+    text = json.dumps(json_form(value, for_terminal=True), ensure_ascii=False)
     return text if limit is None or len(text) <= limit else f"{text[:limit]}... (--json has it all)"
 
 

@@ -9,8 +9,11 @@ from typing import Any
 from .._runs.questions import PendingResponse
 from .._runs.records import Status, StepRecord
 from .._runs.run import Run
+from .._runs.views.attachments import all_attachments, described
 from .json_form import readable
 from .output import brief, clock, table
+
+_ATTACHMENTS = 20
 
 
 def _fields(source: object, names: str) -> dict[str, Any]:
@@ -49,7 +52,9 @@ def question_lines(question: PendingResponse) -> Iterator[str]:
     yield f"{question.run_id}  {question.id}  ({question.workflow}, asked {clock(question.asked_at)})"
     # Each line of a prompt gets a bar, so that it cannot pass for another question.
     yield from (f"  | {line}" for line in question.prompt.split("\n"))
-    yield from (f"  {key} = {value}" for key, value in _values(question.data))
+    for key, text, attachments in _values(question.data):
+        yield f"  {key} = {text}"
+        yield from (f"    {line}" for line in attachments)
     yield f"  Answer: {_expected(question.schema)}"
     if question.deadline:
         yield f"  Deadline: {clock(question.deadline)}"
@@ -87,11 +92,22 @@ def run_lines(run: Run) -> Iterator[str]:
     yield from outcome_lines(run)
     steps = [(clock(record.at), record.path, record.status, _remark(record)) for record in run.history]
     yield from _section("History", table(steps, "  "))
-    yield from _section("Scope", table(_values(run.scope), "  "))
+    rows = []
+    for key, text, attachments in _values(run.scope):
+        rows += [(key, text), *(("", line) for line in attachments)]
+    yield from _section("Scope", table(rows, "  "))
 
 
-def _values(stored: Mapping[str, Any]) -> list[tuple[str, str]]:
-    return [(key, brief(readable(partial(stored.__getitem__, key)))) for key in stored]
+def _values(stored: Mapping[str, Any]) -> Iterator[tuple[str, str, list[str]]]:
+    """Yields each key, its value in brief, and a line for each attachment that the brief form has cut off."""
+    for key in stored:
+        value = readable(partial(stored.__getitem__, key))
+        text = brief(value)
+        hidden = [attachment for attachment in all_attachments(value) if brief(attachment, None) not in text]
+        lines = [f"attached: {described(attachment)}" for attachment in hidden[:_ATTACHMENTS]]
+        if len(hidden) > len(lines):
+            lines.append(f"attached: {len(hidden) - len(lines):,} more")
+        yield key, text, lines
 
 
 def _remark(record: StepRecord) -> str:
