@@ -1,14 +1,23 @@
 """`perdure ui` in headless Chromium."""
 
+import base64
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
-from perdure import SqlStore, Worker, Workflow, agent, human
+from perdure import Attachment, SqlStore, Worker, Workflow, agent, human
 from support.needs import unavailable
 from support.processes import Child, hear, say
+
+# A picture of 3 by 2 pixels.
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAMAAAACCAIAAAASFvFNAAAAEElEQVR42mP8zwAFTDAGAwATKQEDGNmoCwAAAABJRU5ErkJggg=="
+)
+SCRIPT = b"<script>console.log('ran'); localStorage.ran = 1</script>"
+SVG = b'<svg xmlns="http://www.w3.org/2000/svg">' + SCRIPT + b"</svg>"
 
 
 def refunds(store):
@@ -38,19 +47,20 @@ def serve(path):
     main(["ui", "--store", path, "--port", "0"])
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     if not (chromium := shutil.which("chromium")):
         unavailable("chromium is not installed")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-        yield browser.new_page()
+        yield browser
         browser.close()
 
 
-def test_a_killed_process_s_question_is_answered_in_the_inbox_and_a_worker_finishes(page, tmp_path):
+def test_a_killed_process_s_question_is_answered_in_the_inbox_and_a_worker_finishes(browser, tmp_path):
+    page = browser.new_page()
     path = tmp_path / "runs.db"
     with Child(ask_and_hang, path) as child:
         child.expect("waiting")
@@ -75,3 +85,29 @@ def test_a_killed_process_s_question_is_answered_in_the_inbox_and_a_worker_finis
         page.get_by_text("by support desk").wait_for()
         assert "completed" in page.inner_text("h1")
         assert (complaints, server.stderr) == ([], "")
+
+
+def test_a_picture_is_displayed_and_a_hostile_attachment_runs_nothing(browser, tmp_path):
+    hostile = [Attachment(SVG, "image/svg+xml", "büro.svg"), Attachment(SCRIPT, "text/html", "page.html")]
+    files = [Attachment(PNG, "image/png", "receipt.png"), Attachment(SVG, "image/png", "disguised.png"), *hostile]
+    with SqlStore(tmp_path / "runs.db") as store:
+        Workflow("w", human("ok", prompt="Pay?", show=["files"]), store=store).run({"files": files})
+    # The policy is switched off, so that the types and dispositions must be safe by themselves.
+    page = browser.new_page(bypass_csp=True)
+    logged = []
+    page.on("console", lambda message: logged.append(message.text))
+    with Child(serve, tmp_path / "runs.db") as server:
+        page.goto(server.read())
+        picture = page.get_by_alt_text("receipt.png")
+        assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") == 3
+        assert page.locator("img").count() == 2
+        for attachment in hostile:
+            address = page.get_by_role("link", name=attachment.name).get_attribute("href")
+            with page.expect_download() as download:
+                page.evaluate("address => { location = address }", f"{address}&inline=1")
+            assert download.value.suggested_filename == attachment.name
+            assert Path(download.value.path()).read_bytes() == attachment.data
+        page.goto(page.get_by_alt_text("disguised.png").evaluate("image => image.src"))
+        assert page.evaluate("document.contentType") == "image/png"
+        page.go_back()
+        assert page.evaluate("localStorage.length") == 0 and "ran" not in logged and server.stderr == ""

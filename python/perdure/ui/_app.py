@@ -14,6 +14,7 @@ from starlette.staticfiles import StaticFiles
 
 from .._base.errors import InvalidArgument, NoSuchRun, PerdureError
 from .._stores.store import Store
+from ._downloads import Downloads
 from ._guard import Guard
 from ._pages import problem
 from ._routes import Routes
@@ -36,13 +37,15 @@ def create_app(store: Store, *, token: str | None = None) -> Guard:
         raise InvalidArgument(f"create_app needs a store, such as SqlStore(url), not {type(store).__name__}")
     if token is not None and not (isinstance(token, str) and token.strip()):
         raise InvalidArgument("the token must be a str that is not blank; leave it out to have one generated")
-    pages = Routes(store)
+    pages, downloads = Routes(store), Downloads(store)
     # Ids travel in the query: in a path, browsers and proxies would rewrite their slashes and dots.
     routes = [
         Route("/", pages.inbox, methods=["GET", "POST"]),
         Route("/runs", pages.runs),
         Route("/run", pages.run, methods=["GET", "POST"]),
         Route("/cancel", pages.cancel, methods=["POST"]),
+        Route("/attachment", downloads.attachment),
+        Route("/attachments", downloads.listing),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
     app = Starlette(routes=routes, exception_handlers={PerdureError: _explain, HTTPException: _explain})

@@ -98,7 +98,7 @@ class Guard:
         if offered is not None and request.method == "GET":
             if not _same(offered.strip(), self.token.strip()):
                 return await self._ask_for_token(request, was_wrong=True)
-            target = link(request, path if path in ("/run", "/runs") else "/")
+            target = link(request, path if path in ("/run", "/runs", "/attachment", "/attachments") else "/")
             response = RedirectResponse(f"{target}?{query}" if query else target, 303)
             set_cookie(request, response, self._cookie, self._session)
             return response

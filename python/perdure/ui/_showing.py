@@ -1,23 +1,44 @@
-"""Stored values as plain text of a bounded size."""
+"""Stored values as plain text and links, of a bounded size."""
 
 from __future__ import annotations
 
-import dataclasses
 import enum
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from itertools import islice
 from typing import Any
 
+from .._base.attachments import COMMON_IMAGES, Attachment
 from .._base.errors import PerdureError
 from .._base.log import log_exception
 from .._base.retrievals import Retrieval
+from .._runs.views.attachments import all_attachments, described, fields_or_self, name_of, type_and_size
 from .._text import as_text, is_tabular, shortened
-from .._values import Opaque
-from .._values.records import record_fields
 
 _TEXT, _ITEMS, _ROWS, _COLUMNS, _DEPTH = 10_000, 50, 10, 20, 6
+_ATTACHMENTS, _LARGEST_PREVIEW = 20, 10 * 2**20
+
+
+@dataclass
+class AttachmentLink:
+    """What a page says of an attachment. The content is fetched by its own request."""
+
+    name: str
+    details: str
+    digest: str
+    has_preview: bool
+
+
+@dataclass
+class AttachmentLinks:
+    """Some of a value's attachments. `remaining` more follow them, from the index `end`."""
+
+    links: list[AttachmentLink] = field(default_factory=list)
+    end: int = 0
+    remaining: int = 0
 
 
 @dataclass
@@ -29,6 +50,7 @@ class Shown:
     columns: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
     failures: list[tuple[str, str]] = field(default_factory=list)
+    attachments: AttachmentLinks = field(default_factory=AttachmentLinks)
 
 
 def cut(text: str, most: int = _TEXT) -> str:
@@ -60,7 +82,8 @@ def entries(values: Mapping[str, Any]) -> list[Shown]:
 
 def shown(name: str, value: Any) -> Shown:
     if not isinstance(value, Retrieval):
-        return Shown(name, cut(_text(value, 0, _TEXT)))
+        text = "" if isinstance(value, Attachment) else cut(_text(value, 0, _TEXT))
+        return Shown(name, text, attachments=attachment_links(all_attachments(value)))
     note = f"{len(value):,} row{'s' * (len(value) != 1)}{', truncated' * value.truncated}"
     note += f"; the first {_ROWS} are shown" * (len(value) > _ROWS)
     note += f"; only the first {_COLUMNS} columns are shown" * (len(value.columns) > _COLUMNS)
@@ -69,22 +92,28 @@ def shown(name: str, value: Any) -> Shown:
     return Shown(name, note, value.sql, value.columns[:_COLUMNS], rows, failures)
 
 
-def _parts(value: Any) -> Any:
-    """An object's fields, whether or not its class is loaded."""
-    if isinstance(value, Opaque):
-        return value.data
-    if dataclasses.is_dataclass(value):
-        return {part.name: getattr(value, part.name, None) for part in dataclasses.fields(value)}
-    if (fields := record_fields(value)) is not None:
-        return fields
-    return dict(value) if hasattr(type(value), "model_fields") else value
+def attachment_links(attachments: list[Attachment], start: int = 0) -> AttachmentLinks:
+    links = []
+    for attachment in attachments[start : start + _ATTACHMENTS]:
+        has_preview = attachment.media_type in COMMON_IMAGES and len(attachment.data) <= _LARGEST_PREVIEW
+        links.append(AttachmentLink(name_of(attachment), type_and_size(attachment), digest_of(attachment), has_preview))
+    end = start + len(links)
+    return AttachmentLinks(links, end, len(attachments) - end)
+
+
+def digest_of(attachment: Attachment) -> str:
+    digest = hashlib.sha256(json.dumps([attachment.media_type, attachment.name]).encode())
+    digest.update(attachment.data)
+    return digest.hexdigest()
 
 
 def _text(value: Any, depth: int, room: int) -> str:
     """An indented outline. It stops soon after `room` characters, so that a huge value costs little."""
     if is_tabular(value):
         return as_text(value)
-    value = _parts(value)
+    value = fields_or_self(value)
+    if isinstance(value, Attachment):
+        return described(value)
     if not isinstance(value, Mapping | list | tuple | set | frozenset) or not value:
         try:
             return str(value.name if isinstance(value, enum.Enum) else value)

@@ -17,9 +17,15 @@ PAGE = 100
 
 @dataclass
 class TimelineItem:
+    index: int
     record: StepRecord
-    changes: list[Shown]
+    writes: list[Shown]
+    result: list[Shown]
     sql: str | None
+
+
+def _content(shown: Shown) -> tuple[object, ...]:
+    return shown.text, shown.sql, shown.attachments
 
 
 class Timeline:
@@ -33,13 +39,13 @@ class Timeline:
         self.later = min(self.end + PAGE, self.total)
 
     def __iter__(self) -> Iterator[TimelineItem]:
-        for fields in self._records[self.start : self.end]:
+        for index, fields in enumerate(self._records[self.start : self.end], self.start):
             record = step_record(dict(fields), self._run._decode)
-            changes, result = entries(record.writes), entries(record._result)
+            writes = entries(record.writes)
             # A result is usually one of the writes too.
-            known = [(change.text, change.sql) for change in changes]
-            changes += [shown for shown in result if (shown.text, shown.sql) not in [*known, ("None", None)]]
-            yield TimelineItem(record, changes, self._sql(record))
+            known = [_content(shown) for shown in [*writes, Shown("result", "None")]]
+            result = [shown for shown in entries(record._result) if _content(shown) not in known]
+            yield TimelineItem(index, record, writes, result, self._sql(record))
 
     def _sql(self, record: StepRecord) -> str | None:
         """The query that grounded a model's reply."""
