@@ -56,7 +56,7 @@ def is_tabular(value: Any) -> bool:
 
 
 def values_in(value: Any) -> Iterator[Any]:
-    """Yields the value and everything in it, in order, through containers and fields."""
+    """Yields the value and everything in it, through containers and fields."""
     # Holding each value keeps Python from giving its id to another one.
     seen: dict[int, Any] = {}
     waiting = [value]
@@ -64,13 +64,7 @@ def values_in(value: Any) -> Iterator[Any]:
         yield (value := waiting.pop())
         if id(value) not in seen and (parts := _parts(value)) is not None:
             seen[id(value)] = value
-            items = list(parts.values() if isinstance(parts, Mapping) else parts)
-            waiting += reversed(sorted(items, key=repr) if isinstance(value, set | frozenset) else items)
-
-
-def attachments_in(value: Any) -> list[Attachment]:
-    """The different attachments in the value, in the order in which its text mentions them."""
-    return list(dict.fromkeys(part for part in values_in(value) if isinstance(part, Attachment)))
+            waiting.extend(parts.values() if isinstance(parts, Mapping) else parts)
 
 
 def _parts(value: Any) -> Any:

@@ -52,9 +52,16 @@ impl PyReply {
     }
 
     #[staticmethod]
-    fn planned(memo: &PyBlob, picks: Vec<(usize, Option<PyRef<'_, PyBlob>>)>, writes: Writes<'_>) -> Self {
+    fn planned(
+        memo: &PyBlob,
+        picks: Vec<(usize, Option<PyRef<'_, PyBlob>>)>,
+        writes: Writes<'_>,
+        is_parallel: bool,
+        pinned: Vec<String>,
+    ) -> Self {
+        let pinned = pinned.into_iter().map(Into::into).collect();
         let picks = picks.into_iter().map(|(child, argument)| (child, argument.map(|blob| blob.0.clone()))).collect();
-        Self(Reply::Planned { memo: memo.0.clone(), picks, writes: to_writes(writes) })
+        Self(Reply::Planned { memo: memo.0.clone(), picks, writes: to_writes(writes), is_parallel, pinned })
     }
 
     #[staticmethod]

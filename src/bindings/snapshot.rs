@@ -156,6 +156,11 @@ impl Snapshot {
         (self.0.tokens.input, self.0.tokens.output)
     }
 
+    #[getter]
+    fn usage_by_model(&self) -> Vec<(&str, u64, u64)> {
+        self.0.tokens_by_model.iter().map(|(model, tokens)| (&**model, tokens.input, tokens.output)).collect()
+    }
+
     fn outline<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         Ok(pythonize::pythonize(py, &*self.0.outline)?)
     }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     engine::{CallKind, Reply},
     error::Error,
-    journal::{Asked, Resolution, Round, Scope, Tokens},
+    journal::{Asked, LastResult, Resolution, Round, Scope, Tokens},
     runner::Task,
 };
 
@@ -50,9 +50,12 @@ impl PyTask {
                 let Task { context, call, .. } = &self.inner;
                 let round = |round: &Round| {
                     let children = round.picks.iter().map(|pick| context.plan.child_at(call.node, &pick.step));
-                    let results =
-                        round.results.iter().map(|result| result.as_ref().map(|result| PyBlob(result.blob())));
-                    (PyBlob(round.memo.clone()), children.zip(results).collect::<Vec<_>>())
+                    let outcome = |(child, result): (_, &LastResult)| {
+                        (child, result.value.as_ref().map(|value| PyBlob(value.blob())), result.is_declined)
+                    };
+                    let outcomes: Vec<_> = children.zip(&round.results).map(outcome).collect();
+                    let pinned: Vec<_> = round.pinned.iter().map(|(_, value)| PyBlob(value.blob())).collect();
+                    (PyBlob(round.memo.clone()), outcomes, pinned)
                 };
                 (intern!(py, "plan"), vec![rounds.values().map(round).collect::<Vec<_>>().into_py_any(py)?])
             }

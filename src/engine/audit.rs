@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Plan, planner::Place, planners::OTHERWISE};
-use crate::journal::{Accepted, Choice, Kind, Name, OutlineNode, Record, State};
+use crate::journal::{Accepted, Choice, Kind, Name, OutlineNode, Record, Round, State};
 
 /// The differences that matter to one run, and how accepting them would settle each.
 #[derive(Default)]
@@ -173,24 +173,12 @@ impl Walk<'_> {
                 }
             }
             (Kind::Planner | Kind::LlmAgent, _) => {
-                let picks = details.rounds.values().flat_map(|round| {
-                    round.picks.iter().enumerate().map(|(place, pick)| (pick, place < round.results.len()))
-                });
-                for (number, (pick, has_ended)) in (0..).zip(picks) {
-                    match plan.child_at(place.node, &pick.step) {
-                        Some(child) => self.visit(&place.inner(plan, children[child], Some(number)), path),
-                        // The child was removed from the plan. `find_unreached` reports its records, so it is not
-                        // reported here.
-                        None if has_ended => {}
-                        None => self
-                            .audit
-                            .problems
-                            .push(format!("{:?} chose {}, which it no longer has", place.id, pick.step)),
-                    }
-                    if has_ended {
-                        self.skip_gaps(path);
-                    }
+                let mut first = 0;
+                for round in details.rounds.values() {
+                    self.visit_round(place, round, first, path);
+                    first += round.picks.len() as u32;
                 }
+                self.lanes.insert(place.id.clone(), None);
             }
             (Kind::Parallel, _) => {
                 let lanes: Vec<_> = children.iter().map(|&child| plan.stable_name(child).clone()).collect();
@@ -210,6 +198,31 @@ impl Walk<'_> {
                 self.lanes.insert(place.id.clone(), None);
             }
             _ => {}
+        }
+    }
+
+    /// Visits the picks of a round. `first` is the number of the first one.
+    fn visit_round(&mut self, place: &Place, round: &Round, first: u32, path: &mut ControlPath) {
+        let (plan, mut branches) = (self.plan, Vec::new());
+        for (number, pick) in (first..).zip(&round.picks) {
+            let has_ended = ((number - first) as usize) < round.results.len();
+            let child = plan.child_at(place.node, &pick.step).map(|child| plan.nodes[place.node].children[child]);
+            match child.map(|child| place.inner(plan, child, Some(number))) {
+                Some(child) if round.is_parallel => {
+                    branches.push((child.in_lane(place, place.lane_for(pick, number)), false));
+                }
+                Some(child) => self.visit(&child, path),
+                // The child was removed from the plan. `find_unreached` reports its records, so it is not reported here.
+                None if has_ended => {}
+                None => self.audit.problems.push(format!("{:?} chose {}, which it no longer has", place.id, pick.step)),
+            }
+            if has_ended {
+                self.skip_gaps(path);
+            }
+        }
+        self.visit_branches(branches.into_iter(), path);
+        if round.is_parallel && !round.results.is_empty() {
+            self.skip_gaps(path);
         }
     }
 

@@ -89,6 +89,9 @@ pub enum Reply {
         memo: Blob,
         picks: Vec<(usize, Option<Blob>)>,
         writes: Vec<Write>,
+        is_parallel: bool,
+        /// The keys whose present values later rounds need.
+        pinned: Vec<Name>,
     },
     Skipped {
         missing: Name,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::{CallKind, Node, Plan, in_flight::Slot};
 use crate::{
-    journal::{AfterFailure, ErrorInfo, Lane, Millis, Name, Record, State, Step, StepFailure},
+    journal::{AfterFailure, ErrorInfo, Lane, Millis, Name, Pick, Record, State, Step, StepFailure},
     value::Blob,
 };
 
@@ -80,6 +80,11 @@ impl Place {
         let identity = &plan.nodes[node].identity;
         place.id = if identity.is_empty() { identity.clone() } else { identity.indexed(&place.indices) };
         place
+    }
+
+    /// The name of the lane in which the pick with this number runs, if its round is parallel.
+    pub fn lane_for(&self, pick: &Pick, number: u32) -> Name {
+        pick.step.indexed(&[&self.indices[..], &[number]].concat())
     }
 
     /// The same place, in a lane of the fork at `fork`.

@@ -27,9 +27,13 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
                 log.record(Record::Undone { step: step.clone() });
             }
         }
-        (Reply::Done { result, writes }, _) => drop(finish(log, node, &subject, &lane, result, writes, undoable)),
-        (Reply::Declined(result), _) => drop(finish(log, node, &subject, &lane, result, Vec::new(), false)),
-        (Reply::Planned { memo, picks, writes }, _) => {
+        (Reply::Done { result, writes }, _) => {
+            finish(log, node, &subject, &lane, result, writes, Work::Done { undoable });
+        }
+        (Reply::Declined(result), _) => {
+            finish(log, node, &subject, &lane, result, Vec::new(), Work::Declined);
+        }
+        (Reply::Planned { memo, picks, writes, is_parallel, pinned }, _) => {
             let pick =
                 |(child, argument): (usize, _)| Pick { step: plan.stable_name(node.children[child]).clone(), argument };
             if let Some(writes) = admit(log, &step, &lane, writes) {
@@ -37,8 +41,10 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
                     step: subject,
                     lane,
                     memo,
+                    is_parallel: (is_parallel && picks.len() > 1).then_some(true),
                     picks: picks.into_iter().map(pick).collect(),
                     writes,
+                    pinned: Some(pinned).filter(|keys| !keys.is_empty()),
                 });
             }
         }
@@ -81,6 +87,13 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
     }
 }
 
+/// What a step's result stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Work {
+    Done { undoable: bool },
+    Declined,
+}
+
 /// Records a step's result and writes, or else the conflict that forbids them. Returns whether it finished.
 pub fn finish(
     log: &mut Recorder,
@@ -89,7 +102,7 @@ pub fn finish(
     lane: &Option<Lane>,
     result: Blob,
     mut writes: Vec<Write>,
-    undoable: bool,
+    work: Work,
 ) -> bool {
     let change = Change::Set(result.clone());
     let result = match &node.spec.output_key {
@@ -104,7 +117,15 @@ pub fn finish(
         },
     };
     let Some(writes) = admit(log, step, lane, writes) else { return false };
-    log.record(Record::Done { step: step.clone(), lane: lane.clone(), writes, result: Some(result), undoable });
+    let (undoable, is_declined) = (work == Work::Done { undoable: true }, (work == Work::Declined).then_some(true));
+    log.record(Record::Done {
+        step: step.clone(),
+        lane: lane.clone(),
+        writes,
+        result: Some(result),
+        undoable,
+        is_declined,
+    });
     true
 }
 

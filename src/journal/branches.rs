@@ -5,7 +5,7 @@ use std::sync::Arc;
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 
 use super::{
-    Change, ErrorInfo, Join, Lane, Lanes, Millis, Name, Scope, Stored, ValueSource, Write,
+    Change, ErrorInfo, Join, Lane, Lanes, LastResult, Millis, Name, Scope, Stored, ValueSource, Write,
     map::Map,
     value_table::{ValueTable, shared},
 };
@@ -32,7 +32,7 @@ struct Branch {
     #[cbor(n(0), with = "shared")] scope: Arc<Scope>,
     /// The items that this branch has added, for each key that it has only appended to.
     #[n(1)] appended: Map<Name, Stored>,
-    #[n(2)] last_result: Option<Stored>,
+    #[n(2)] last_result: LastResult,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -117,7 +117,9 @@ impl Branch {
                 None => self.set(key, value.cloned()),
             }
         }
-        self.last_result = other.last_result.or(self.last_result.take());
+        if other.last_result.value.is_some() {
+            self.last_result = other.last_result;
+        }
         Ok(())
     }
 }
@@ -142,7 +144,7 @@ impl Fork {
             Some(error) => Blob::failed(item, &error.class, &error.message),
             None => {
                 let branch = self.take(&index.to_string());
-                let result = key.map_or(branch.last_result.as_ref(), |key| branch.scope.get(key));
+                let result = key.map_or(branch.last_result.value.as_ref(), |key| branch.scope.get(key));
                 result.map_or_else(Blob::none, Stored::blob)
             }
         });
@@ -159,7 +161,7 @@ impl Branches {
     }
 
     pub fn last_result(&self) -> Option<&Stored> {
-        self.root.last_result.as_ref()
+        self.root.last_result.value.as_ref()
     }
 
     /// The run's scope with what its open parallel branches have written so far.
@@ -284,14 +286,31 @@ impl Branches {
         }
     }
 
-    pub(super) fn set_result(&mut self, lane: Option<&Lane>, outcome: &ValueSource) -> Result<Stored> {
+    pub(super) fn set_result(
+        &mut self,
+        lane: Option<&Lane>,
+        outcome: &ValueSource,
+        is_declined: bool,
+    ) -> Result<Stored> {
         let result = self.resolve(lane, outcome);
-        self.branch(lane)?.last_result = Some(result.clone());
+        self.branch(lane)?.last_result = LastResult { value: Some(result.clone()), is_declined };
         Ok(result)
     }
 
-    pub(super) fn take_result(&mut self, lane: Option<&Lane>) -> Result<Option<Stored>> {
-        Ok(self.branch(lane)?.last_result.take())
+    pub(super) fn take_result(&mut self, lane: Option<&Lane>) -> Result<LastResult> {
+        Ok(std::mem::take(&mut self.branch(lane)?.last_result))
+    }
+
+    /// Merges the fork of a parallel round, and returns the result of each of its lanes.
+    pub(super) fn gather(&mut self, id: &Name, into: Option<&Lane>) -> Result<Vec<LastResult>> {
+        let Some(Fork { shape: Shape::Parallel { order, .. }, .. }) = self.forks.get(id) else {
+            return Err(Inconsistent(format!("the picks of {id:?} were not forked")));
+        };
+        let order = order.clone();
+        let take = |name: &Name| self.take_result(Some(&Lane { fork: id.clone(), name: name.clone() }));
+        let results = order.iter().map(take).collect::<Result<_>>()?;
+        self.join(id, into, &Join::Merge(order))?;
+        Ok(results)
     }
 
     /// Opens a fork, and returns its number of lanes.
@@ -337,7 +356,7 @@ impl Branches {
                 if let Some(key) = output_key {
                     self.write(into, &[Write { key: key.clone(), change: Change::Set(list.clone()) }])?;
                 }
-                self.set_result(into, &ValueSource::Value(list)).map(Some)
+                self.set_result(into, &ValueSource::Value(list), false).map(Some)
             }
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! | Bytes | Field |
 //! |---|---|
-//! | 1 | format version: 2 if a write is a `Change::Patch`, else 1 |
+//! | 1 | format version: 2 if a write is a `Change::Patch`, or a round is parallel or pins values, else 1 |
 //! | 1 | flags: 1 if the rest after the nonce is encrypted |
 //! | 8 | XXH3 checksum of the flags, the entry's number and all that follows |
 //! | 16 | the run's nonce |
@@ -59,7 +59,11 @@ impl Entry {
     /// The oldest format that can hold the entry, so that older releases read every run that they can.
     fn format(&self) -> u8 {
         let mut writes = self.records.iter().flat_map(Record::writes);
-        if writes.any(|write| matches!(write.change, Change::Patch(_))) { 2 } else { 1 }
+        let is_newer_round = |record: &Record| {
+            matches!(record, Record::Planned { is_parallel: Some(_), .. } | Record::Planned { pinned: Some(_), .. })
+        };
+        let has_patch = writes.any(|write| matches!(write.change, Change::Patch(_)));
+        if has_patch || self.records.iter().any(is_newer_round) { 2 } else { 1 }
     }
 
     pub fn encode(&self, seq: u64) -> Bytes {
@@ -152,11 +156,24 @@ mod tests {
     }
 
     #[test]
-    fn only_an_entry_with_a_patch_has_format_2() {
+    fn a_round_has_format_2_only_if_it_is_parallel_or_pins_values() {
+        for (is_parallel, pinned, format) in [(None, None, 1), (Some(true), None, 2), (None, Some(vec!["k".into()]), 2)]
+        {
+            let (step, memo) = ("s".into(), crate::value::Blob::none());
+            let round = Record::Planned { step, lane: None, memo, picks: vec![], writes: vec![], is_parallel, pinned };
+            let entry = Entry { records: vec![round], ..entry() };
+            let bytes = entry.encode(3);
+            assert_eq!((bytes[0], Entry::decode(&bytes, 3, None)), (format, Ok(Some(entry))));
+        }
+    }
+
+    #[test]
+    fn a_write_has_format_2_only_if_it_is_a_patch() {
         let patch = Patch::between(&[1; 3000], &[1; 3001]).unwrap();
         for (change, format) in [(Change::Keep, 1), (Change::Patch(patch.into()), 2)] {
             let writes = vec![Write { key: "k".into(), change }];
-            let done = Record::Done { step: "s".into(), lane: None, writes, result: None, undoable: false };
+            let done =
+                Record::Done { step: "s".into(), lane: None, writes, result: None, undoable: false, is_declined: None };
             let entry = Entry { records: vec![Record::Heartbeat, done], ..entry() };
             let bytes = entry.encode(3);
             assert_eq!((bytes[0], Entry::decode(&bytes, 3, None)), (format, Ok(Some(entry))));

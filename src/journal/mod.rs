@@ -34,7 +34,7 @@ pub use scope::Scope;
 pub use snapshot::{EncodedState, Position};
 pub use state::State;
 pub use status::{Owner, Status, Summary};
-pub use steps::{Notes, Round, Rounds, Step, Steps};
+pub use steps::{LastResult, Notes, Round, Rounds, Step, Steps};
 pub use stored::Stored;
 pub use text::{MAX_INDEXED_BYTES, check_labels, check_text, is_indexable};
 pub use trimming::{Detail, PassedSteps};

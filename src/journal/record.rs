@@ -29,9 +29,10 @@ pub enum Record {
     },
 
     // Steps.
+    /// With `is_declined`, the result stands for work that was not done.
     #[n(8)] Done {
         #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] writes: Vec<Write>, #[n(3)] result: Option<ValueSource>,
-        #[n(4)] undoable: bool,
+        #[n(4)] undoable: bool, #[n(5)] is_declined: Option<bool>,
     },
     #[n(9)] Skipped { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] missing: Option<Name> },
     /// An attempt has failed. `expired` holds the questions of `ctx.ask` whose expiry caused that, and the next attempt
@@ -68,12 +69,14 @@ pub enum Record {
     #[n(23)] Received { #[n(0)] event: Name },
 
     // Steps that choose at run time.
-    /// One round's decision. `memo` is the planner's own, and the picks run in order.
+    /// One round's decision. `memo` is the planner's own. The picks run in order, or with `is_parallel` in a fork.
+    /// The round keeps the values that the keys in `pinned` have now, so that its memo need not hold a copy of them.
     #[n(24)] Planned {
         #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] memo: Blob, #[n(3)] picks: Vec<Pick>,
-        #[n(4)] writes: Vec<Write>,
+        #[n(4)] writes: Vec<Write>, #[n(5)] is_parallel: Option<bool>, #[n(6)] pinned: Option<Vec<Name>>,
     },
-    /// The next pick has ended, and the lane's last result is its result.
+    /// The next pick has ended, and the lane's last result is its result. In a parallel round all the picks have ended,
+    /// and their fork closes.
     #[n(25)] Returned { #[n(0)] step: Name, #[n(1)] lane: Option<Lane> },
     /// Marks the end of the records that a fork has inherited from the run `origin`.
     #[n(27)] Branched { #[n(0)] origin: Name, #[n(1)] lane: Option<Lane>, #[n(2)] writes: Vec<Write>, #[n(3)] answers: Vec<Carried> },

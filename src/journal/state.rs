@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use minicbor::{Decode, Encode};
 
 use super::{
+    map::Map,
     value_table::{ValueTable, shared},
     *,
 };
@@ -57,6 +58,7 @@ pub struct State {
     #[cbor(n(31), with = "shared")] pub carried: Arc<Vec<Carried>>,
     /// How many records have been applied, apart from heartbeats.
     #[n(32)] pub records: u64,
+    #[n(33)] pub tokens_by_model: Map<Name, Tokens>,
 }
 
 impl State {
@@ -99,6 +101,7 @@ impl State {
             origin: None,
             carried: Arc::default(),
             records: 0,
+            tokens_by_model: Map::default(),
         };
         let set = |(key, value): &(Name, Blob)| Write { key: key.clone(), change: Change::Set(value.clone()) };
         state.branches.write(None, &start.inputs.iter().map(set).collect::<Vec<_>>())?;
@@ -282,14 +285,19 @@ impl State {
             }
             Record::Received { event } => self.events.receive(event),
 
-            Record::Planned { step, lane, memo, picks, .. } => {
-                self.begin_round(step, lane, Round { memo: memo.clone(), picks: picks.clone(), results: Vec::new() });
+            Record::Planned { step, lane, memo, picks, is_parallel, pinned, .. } => {
+                let scope = self.branches.scope(lane.as_ref());
+                let pinned = pinned.iter().flatten().filter_map(|key| Some((key.clone(), scope.get(key)?.clone())));
+                let (memo, picks, is_parallel) = (memo.clone(), picks.clone(), *is_parallel == Some(true));
+                let round = Round { memo, picks, results: Vec::new(), is_parallel, pinned: pinned.collect() };
+                self.begin_round(step, lane, round);
             }
             Record::Branched { origin, answers, .. } => {
                 (self.origin, self.carried) = (Some(origin.clone()), answers.clone().into());
             }
-            Record::Used { step, tokens, .. } => {
+            Record::Used { step, model, tokens } => {
                 self.tokens.add(*tokens);
+                self.tokens_by_model.get_or_default(&model.as_str().into()).add(*tokens);
                 self.steps.entry(step).details_mut().unlogged.get_or_insert_default().add(*tokens);
             }
         }
@@ -307,9 +315,10 @@ impl State {
                 let scope = branches.scope(None);
                 return Ok(output_key.as_ref().map_or(branches.last_result(), |key| scope.get(key)).cloned());
             }
-            Record::Done { lane, writes, result, .. } => {
+            Record::Done { lane, writes, result, is_declined, .. } => {
                 branches.write(lane.as_ref(), writes)?;
-                return result.as_ref().map(|result| branches.set_result(lane.as_ref(), result)).transpose();
+                let set = |result| branches.set_result(lane.as_ref(), result, *is_declined == Some(true));
+                return result.as_ref().map(set).transpose();
             }
             Record::Joined { step, lane, join } => return branches.join(step, lane.as_ref(), join),
             Record::Forked { step, lane, lanes } => {
@@ -324,10 +333,15 @@ impl State {
                 branches.take_result(lane.as_ref())?;
             }
             Record::Returned { step, lane } => {
-                let (result, details) = (branches.take_result(lane.as_ref())?, steps.entry(step).details_mut());
+                let details = steps.entry(step).details_mut();
                 let round = details.rounds_ever.checked_sub(1).and_then(|last| details.rounds.get_mut(&last));
                 let round = round.filter(|round| round.results.len() < round.picks.len());
-                round.ok_or_else(|| Inconsistent(format!("{step:?} has picked nothing")))?.results.push(result);
+                let round = round.ok_or_else(|| Inconsistent(format!("{step:?} has picked nothing")))?;
+                if round.is_parallel {
+                    round.results = branches.gather(step, lane.as_ref())?;
+                } else {
+                    round.results.push(branches.take_result(lane.as_ref())?);
+                }
             }
             _ => {}
         }

@@ -61,8 +61,21 @@ pub type Rounds = Map<u32, Round>;
 pub struct Round {
     #[n(0)] pub memo: Blob,
     #[n(1)] pub picks: Vec<Pick>,
-    /// The results of the picks that have ended. A pick that was skipped has none.
-    #[n(2)] pub results: Vec<Option<Stored>>,
+    /// The results of the picks that have ended. Those of a parallel round come all at once.
+    #[n(2)] pub results: Vec<LastResult>,
+    #[n(3)] pub is_parallel: bool,
+    #[n(4)] pub pinned: Vec<(Name, Stored)>,
+}
+
+/// The result of the latest step in a lane.
+#[derive(Clone, Debug, Default, Encode, Decode)]
+#[cbor(context_bound = "AsMut<ValueTable>")]
+#[rustfmt::skip]
+pub struct LastResult {
+    /// A step that was skipped leaves no value.
+    #[n(0)] pub value: Option<Stored>,
+    /// Whether the value stands for work that was not done.
+    #[n(1)] pub is_declined: bool,
 }
 
 impl Step {

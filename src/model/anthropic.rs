@@ -1,132 +1,197 @@
 //! Anthropic's Messages API.
+//!
+//! The provider's data of a turn is the reply's content blocks, and the container in which the server ran code.
 
 use serde_json::{Value, json};
 
 use super::{
-    Settings,
-    chat::{Message, Prompt, Role, Tool},
-    protocol::{PartialReply, Protocol, text, update_count, update_text},
+    adjustments::Adjustment,
+    chat::{Message, Role, Tool, ToolCall},
+    completion::Completion,
+    deltas,
+    json::{count, field_mut, items, list_mut, remove, text, without_nulls},
+    protocol::{Protocol, Stream},
+    request::{Request, split_data_url, with_options},
+    schemas,
 };
 
-/// The API requires a limit, and every model accepts this one.
-const MAX_TOKENS: u32 = 4096;
+/// The API requires a limit, and thinking counts against it. By Anthropic's own estimate, a model writes this many
+/// tokens within the default timeout.
+const MAX_TOKENS: u64 = 20_000;
+/// Every model accepts this limit.
+const LOWER_MAX_TOKENS: u64 = 4096;
 
 pub struct Anthropic;
 
 impl Protocol for Anthropic {
-    fn host(&self) -> &'static str {
-        "api.anthropic.com"
-    }
-
-    fn key_variable(&self) -> &'static str {
-        "ANTHROPIC_API_KEY"
-    }
-
-    fn path(&self, base: &str) -> String {
-        let root = base.strip_suffix("/v1/messages").or(base.strip_suffix("/v1")).unwrap_or(base);
-        format!("{root}/v1/messages")
-    }
-
-    fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
-        [("anthropic-version", "2023-06-01".into())]
-            .into_iter()
-            .chain(key.map(|key| ("x-api-key", key.into())))
-            .collect()
-    }
-
-    fn body(&self, settings: &Settings, _: bool, prompt: &Prompt, streams: bool) -> Value {
+    fn body(&self, request: &Request) -> Value {
+        let Request { settings, prompt, streams, .. } = request;
         let (system, turns): (Vec<_>, Vec<_>) =
             prompt.messages.iter().partition(|message| message.role == Role::System);
-        let system = system.iter().map(|message| message.content.as_str()).collect::<Vec<_>>().join("\n\n");
-        json!({
+        let body = json!({
             "model": settings.model,
-            "max_tokens": settings.max_tokens.unwrap_or(MAX_TOKENS),
-            "system": (!system.is_empty()).then_some(system),
-            "messages": messages(&turns),
+            "max_tokens": settings.max_tokens.map_or_else(|| default_limit(request), u64::from),
+            "system": system_prompt(&system),
+            "messages": messages(&turns, request),
+            "container": turns.iter().rev().find_map(|message| request.turn_of(message)?.get("container")),
             "temperature": settings.temperature,
             "tools": (!prompt.tools.is_empty()).then(|| prompt.tools.iter().map(tool).collect::<Value>()),
-            "output_config": prompt.schema.as_ref().map(|schema| json!({"format": {"type": "json_schema", "schema": schema}})),
+            "output_config": request.schema().and_then(schemas::anthropic_format).map(|format| json!({"format": format})),
             "stream": streams.then_some(true),
-        })
+        });
+        with_options(body, &settings.options)
     }
 
-    fn read(&self, body: &Value) -> Option<PartialReply> {
-        let mut partial = PartialReply::default();
-        for (index, block) in (0..).zip(body["content"].as_array()?) {
-            begin(index, block, &mut partial);
-        }
-        absorb(body, &body["usage"], &mut partial);
-        Some(partial)
-    }
-
-    fn read_event(&self, event: &Value, partial: &mut PartialReply) {
-        let (index, delta) = (event["index"].as_u64().unwrap_or_default(), &event["delta"]);
+    fn add_event(&self, mut event: Value, Stream { body, is_closed }: &mut Stream) -> String {
+        let (blocks, index) = (list_mut(field_mut(body, "content")), count(&event["index"]) as usize);
         match text(&event["type"]) {
-            "message_start" => absorb(&event["message"], &event["message"]["usage"], partial),
-            "content_block_start" => begin(index, &event["content_block"], partial),
-            "content_block_delta" => match partial.calls.get_mut(&index) {
-                Some(call) => call.arguments += text(&delta["partial_json"]),
-                None => partial.text += text(&delta["text"]),
-            },
-            "message_delta" => absorb(delta, &event["usage"], partial),
-            "message_stop" => partial.is_closed = true,
+            "content_block_start" => {
+                blocks.push(event["content_block"].clone());
+                return said(&event["content_block"]).into();
+            }
+            "content_block_delta" => {
+                let mut delta = event["delta"].take();
+                let piece = text(&delta["text"]).to_owned();
+                if blocks.is_empty() {
+                    blocks.push(json!({"type": "text"}));
+                }
+                let position = index.min(blocks.len() - 1);
+                remove(&mut delta, "type");
+                match remove(&mut delta, "citation") {
+                    Some(citation) => list_mut(field_mut(&mut blocks[position], "citations")).push(citation),
+                    None => deltas::add(&mut blocks[position], delta),
+                }
+                return piece;
+            }
+            "message_start" if event["message"].is_object() => deltas::update(body, &event["message"]),
+            "message_delta" if event["delta"].is_object() => {
+                deltas::update(body, &event["delta"]);
+                deltas::update(&mut body["usage"], &event["usage"]);
+            }
+            "message_stop" => *is_closed = true,
             _ => {}
         }
+        String::new()
+    }
+
+    fn tokens(&self, body: &Value) -> (u64, u64) {
+        let inputs = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
+        let input = inputs.map(|name| count(&body["usage"][name])).into_iter().fold(0, u64::saturating_add);
+        (input, count(&body["usage"]["output_tokens"]))
+    }
+
+    fn read(&self, body: &Value) -> Option<Completion> {
+        let (mut completion, mut blocks) = (Completion::default(), body["content"].as_array()?.clone());
+        for block in &mut blocks {
+            completion.text += said(block);
+            // A stream opens a block with an empty `input`, and the real one follows as text.
+            let streamed = remove(block, "partial_json").filter(|arguments| !text(arguments).trim().is_empty());
+            if block["type"] == "tool_use" {
+                let arguments = streamed.as_ref().unwrap_or(&block["input"]);
+                block["id"] = completion.add_call(text(&block["id"]), text(&block["name"]), arguments).into();
+            }
+            if let Some(arguments) = streamed {
+                block["input"] = input(text(&arguments));
+            }
+        }
+        blocks.retain(|block| !is_blank_text(block));
+        completion.reason = text(&body["stop_reason"]).into();
+        if completion.reason == "refusal" {
+            completion.refusal = text(&body["stop_details"]["explanation"]).into();
+        }
+        let turn = without_nulls(json!({"content": blocks, "container": body["container"]["id"]}));
+        let is_plain = turn == json!({"content": plain_blocks(&completion.text.as_str().into(), &completion.calls)});
+        Some(Completion { turn, is_plain, ..completion })
     }
 }
 
-fn messages(turns: &[&Message]) -> Vec<Value> {
-    let result = |message: &&Message| json!({"type": "tool_result", "tool_use_id": message.tool_call_id, "content": message.content});
-    let turn = |group: &[&Message]| match group[0] {
-        Message { role: Role::Tool, .. } => {
-            Some(json!({"role": "user", "content": group.iter().map(result).collect::<Value>()}))
+fn default_limit(request: &Request) -> u64 {
+    let is_lowered = [Adjustment::LowerLimit, Adjustment::FitContext].into_iter().any(|it| request.adjustments.has(it));
+    // The limit must be above a thinking budget.
+    let budget = request.settings.options.get("thinking").map_or(0, |thinking| count(&thinking["budget_tokens"]));
+    budget.saturating_add(LOWER_MAX_TOKENS).max(if is_lowered { 0 } else { MAX_TOKENS })
+}
+
+fn said(block: &Value) -> &str {
+    if block["type"] == "text" { text(&block["text"]) } else { "" }
+}
+
+/// The API refuses blank text, though its models sometimes write some.
+fn is_blank_text(block: &Value) -> bool {
+    block["type"] == "text" && said(block).trim().is_empty()
+}
+
+/// Only an object can be sent back, whatever the model wrote.
+fn input(arguments: &str) -> Value {
+    serde_json::from_str(arguments).ok().filter(Value::is_object).unwrap_or_else(|| json!({}))
+}
+
+fn system_prompt(messages: &[&Message]) -> Option<Value> {
+    if messages.iter().any(|message| message.content.is_array()) {
+        return Some(messages.iter().flat_map(|message| plain_blocks(&message.content, &[])).collect());
+    }
+    let joined = messages.iter().map(|message| text(&message.content)).collect::<Vec<_>>().join("\n\n");
+    (!joined.is_empty()).then(|| joined.into())
+}
+
+fn messages(turns: &[&Message], request: &Request) -> Vec<Value> {
+    let turn = |group: &[&Message]| {
+        let message = group[0];
+        let mut blocks = match request.turn_of(message) {
+            _ if message.role == Role::Tool => group.iter().copied().map(result).collect(),
+            Some(turn) => items(&turn["content"]).to_vec(),
+            None => plain_blocks(&message.content, &message.tool_calls),
+        };
+        if request.adjustments.has(Adjustment::OmitReasoning) {
+            blocks.retain(|block| !matches!(text(&block["type"]), "thinking" | "redacted_thinking"));
         }
-        message if !message.tool_calls.is_empty() => Some(json!({"role": message.role, "content": blocks(message)})),
-        // The API refuses a blank turn, though its models sometimes write one.
-        Message { role: Role::Assistant, content, .. } if content.trim().is_empty() => None,
-        message => Some(json!({"role": message.role, "content": message.content})),
+        let is_text = message.content.is_string() && blocks.iter().all(|block| *block == text_block(&message.content));
+        match message.role {
+            Role::Tool => Some(json!({"role": "user", "content": blocks})),
+            Role::Assistant if blocks.is_empty() => None,
+            role if is_text => Some(json!({"role": role, "content": message.content})),
+            role => Some(json!({"role": role, "content": blocks})),
+        }
     };
     turns.chunk_by(|one, next| one.role == Role::Tool && next.role == Role::Tool).filter_map(turn).collect()
 }
 
-fn blocks(message: &Message) -> Value {
-    let said = (!message.content.trim().is_empty()).then(|| json!({"type": "text", "text": message.content}));
-    let calls = message.tool_calls.iter().map(|call| {
-        // Only an object can be sent back, whatever the model wrote.
-        let input = serde_json::from_str(&call.arguments).ok().filter(Value::is_object).unwrap_or_else(|| json!({}));
-        json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input})
-    });
-    said.into_iter().chain(calls).collect()
+fn result(message: &Message) -> Value {
+    let content =
+        if message.content.is_array() { plain_blocks(&message.content, &[]).into() } else { message.content.clone() };
+    let is_error = message.is_error.then_some(true);
+    without_nulls(
+        json!({"type": "tool_result", "tool_use_id": message.tool_call_id, "content": content, "is_error": is_error}),
+    )
+}
+
+fn text_block(text: &Value) -> Value {
+    json!({"type": "text", "text": text})
+}
+
+/// The blocks of a message that has no data of the provider's.
+fn plain_blocks(content: &Value, calls: &[ToolCall]) -> Vec<Value> {
+    let said = content.is_string().then(|| text_block(content)).into_iter().chain(items(content).iter().map(block));
+    let call = |call: &ToolCall| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input(&call.arguments)});
+    said.filter(|block| !is_blank_text(block)).chain(calls.iter().map(call)).collect()
+}
+
+fn block(part: &Value) -> Value {
+    let source = |url: &str| match split_data_url(url) {
+        Some((media_type, data)) => json!({"type": "base64", "media_type": media_type, "data": data}),
+        None => json!({"type": "url", "url": url}),
+    };
+    let (image, file) = (&part["image_url"], &part["file"]);
+    match (text(&part["type"]), file["file_data"].as_str()) {
+        ("image_url", _) => json!({"type": "image", "source": source(text(image.get("url").unwrap_or(image)))}),
+        ("file", Some(url)) => {
+            without_nulls(json!({"type": "document", "source": source(url), "title": file["filename"]}))
+        }
+        _ => part.clone(),
+    }
 }
 
 fn tool(tool: &Tool) -> Value {
-    json!({"name": tool.name, "description": tool.description.as_deref().unwrap_or_default(), "input_schema": tool.parameters})
-}
-
-fn begin(index: u64, block: &Value, partial: &mut PartialReply) {
-    match text(&block["type"]) {
-        "text" => partial.text += text(&block["text"]),
-        "tool_use" => {
-            let call = partial.calls.entry(index).or_default();
-            update_text(&mut call.id, &block["id"]);
-            update_text(&mut call.name, &block["name"]);
-            // A stream opens the block with `{}`, and the real text follows.
-            if block["input"].as_object().is_some_and(|input| !input.is_empty()) {
-                call.arguments = block["input"].to_string();
-            }
-        }
-        _ => {}
-    }
-}
-
-fn absorb(message: &Value, usage: &Value, partial: &mut PartialReply) {
-    update_text(&mut partial.model, &message["model"]);
-    update_text(&mut partial.reason, &message["stop_reason"]);
-    if partial.reason == "refusal" {
-        update_text(&mut partial.refusal, &message["stop_details"]["explanation"]);
-    }
-    update_count(&mut partial.input_tokens, &usage["input_tokens"]);
-    update_count(&mut partial.cache_tokens[0], &usage["cache_creation_input_tokens"]);
-    update_count(&mut partial.cache_tokens[1], &usage["cache_read_input_tokens"]);
-    update_count(&mut partial.output_tokens, &usage["output_tokens"]);
+    let (description, parameters) = (tool.description.as_deref().unwrap_or_default(), &tool.parameters);
+    json!({"name": tool.name, "description": description, "input_schema": schemas::tool_parameters(parameters)})
 }

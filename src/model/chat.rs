@@ -3,29 +3,39 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Deserialize)]
+use super::settings::Api;
+
+#[derive(Default, Deserialize)]
 pub struct Prompt {
     pub messages: Vec<Message>,
     pub tools: Vec<Tool>,
     pub schema: Option<Value>,
+    /// A key that was fetched for this prompt, in place of the client's own.
+    pub api_key: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     System,
     User,
+    #[default]
     Assistant,
     Tool,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Message {
     pub role: Role,
-    pub content: String,
-    #[serde(default)]
+    /// Text, or a list of parts. Each API translates the parts that have the form of Chat Completions, and is sent any
+    /// others unchanged.
+    pub content: Value,
     pub tool_calls: Vec<ToolCall>,
     pub tool_call_id: Option<String>,
+    /// Whether this is the result of a tool call that failed.
+    pub is_error: bool,
+    pub provider_data: Option<ProviderData>,
 }
 
 #[derive(Deserialize)]
@@ -35,7 +45,7 @@ pub struct Tool {
     pub parameters: Value,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Serialize)]
 pub struct ToolCall {
     pub id: String,
     pub name: String,
@@ -43,10 +53,22 @@ pub struct ToolCall {
     pub arguments: String,
 }
 
+/// What a reply holds beyond its text and tool calls, and who made it. Runs store this, so its fields must stay.
+#[derive(Deserialize, Serialize)]
+pub struct ProviderData {
+    pub api: Api,
+    pub host: String,
+    pub model: String,
+    /// The data in the API's own form.
+    pub turn: Value,
+}
+
+#[derive(Serialize)]
 pub struct Reply {
     pub text: String,
     pub tool_calls: Vec<ToolCall>,
-    pub input_tokens: u64,
-    pub output_tokens: u64,
     pub model: String,
+    pub provider_data: Option<ProviderData>,
+    /// What was left out of the request because the server refused it.
+    pub warnings: Vec<String>,
 }

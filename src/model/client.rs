@@ -1,84 +1,127 @@
-//! One question to a model: its attempts, and the reading of the reply.
+//! One question to a model, and the requests that it takes: retries, adjusted requests, and the parts of a paused turn.
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use reqwest::{Response, header::CONTENT_TYPE};
-use serde::Deserialize;
-use serde_json::{Map, Value};
-use tokio::time::{sleep, timeout};
+use reqwest::header::CONTENT_TYPE;
+use tokio::time::sleep;
 
 use super::{
-    chat::{Prompt, Reply},
-    endpoint::Endpoint,
-    failure::RequestFailure,
-    http,
-    protocol::{Api, PartialReply},
-    rate_limit,
-    sse::SseParser,
+    adjustments::{Adjustment, Adjustments, LastingAdjustments},
+    bill::Bill,
+    chat::{Message, Prompt, ProviderData, Reply},
+    completion::Completion,
+    endpoint::{Credentials, Endpoint},
+    failure::Attempt,
+    http::{self, Deadline},
+    openai_urls, rate_limit,
+    request::Request,
+    response::Reader,
+    settings::{Api, Settings},
 };
 use crate::error::{Error, Result};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-/// The limit on a response's size. It is large because a stream spends some 300 bytes on each token.
-const MAX_MEBIBYTES: usize = 64;
 const MAX_MESSAGE_CHARS: usize = 1000;
-
-/// A chat client's settings. The type has no `Debug`, since it holds the key.
-#[derive(Deserialize)]
-pub struct Settings {
-    pub api: Api,
-    pub model: String,
-    pub base_url: Option<String>,
-    pub api_key: Option<String>,
-    pub temperature: Option<f64>,
-    pub max_tokens: Option<u32>,
-    /// The timeout, in milliseconds.
-    pub timeout: u64,
-    pub max_retries: u32,
-    /// The least milliseconds between requests.
-    pub interval: Option<u64>,
-    pub headers: Vec<(String, String)>,
-    pub options: Map<String, Value>,
-}
+const MAX_PAUSES: u32 = 10;
 
 pub type OnToken = dyn Fn(&str) + Send + Sync;
-type Attempt<T> = std::result::Result<T, RequestFailure>;
 
 pub struct Client {
     settings: Settings,
     endpoint: Endpoint,
+    lasting: LastingAdjustments,
 }
 
 impl Client {
-    pub fn new(settings: Settings) -> Result<Self> {
-        Ok(Self { endpoint: Endpoint::new(&settings)?, settings })
+    pub fn new(mut settings: Settings) -> Result<Self> {
+        let endpoint = Endpoint::new(&settings)?;
+        // A header that cannot be sent is refused now, and not at the first call.
+        endpoint.credentials(&settings, None)?;
+        settings.api = settings.api.or(openai_urls::names_responses(&endpoint.base).then_some(Api::Responses));
+        Ok(Self { settings, endpoint, lasting: LastingAdjustments::default() })
     }
 
-    pub fn address(&self) -> &str {
-        &self.endpoint.address
+    pub fn address(&self) -> String {
+        self.endpoint.address(self.api(self.lasting.get()), &self.settings.model)
     }
 
-    /// Asks the model, and retries transient failures. With `on_token` the reply is streamed. Dropping the future drops
-    /// the request.
-    pub async fn ask(&self, mut prompt: Prompt, on_token: Option<&OnToken>) -> Result<Reply> {
-        if self.endpoint.lacks_key {
-            let variable = self.settings.api.protocol().key_variable();
-            return Err(
-                self.explain(Error::Model(format!("there is no API key; set {variable} or pass api_key"), None), "")
-            );
+    /// Asks the model for a finished reply. With `on_token` it is streamed. Dropping the future drops the request.
+    pub async fn ask(&self, prompt: Prompt, on_token: Option<&OnToken>, bill: &Bill) -> Result<Reply> {
+        let credentials = self.endpoint.credentials(&self.settings, prompt.api_key.as_deref())?;
+        let mut adjustments = self.lasting.get();
+        // A new process has to go on with the API on which the conversation's reasoning was made.
+        let mut earlier = prompt.messages.iter().filter_map(|message| message.provider_data.as_ref());
+        if earlier.any(|data| data.api == Api::Responses && self.endpoint.has_made(data, &self.settings.model)) {
+            adjustments.add(Adjustment::UseResponses);
         }
+        let mut exchange =
+            Exchange { client: self, prompt, on_token, bill, credentials, adjustments, warnings: Vec::new() };
+        exchange.finish_turn().await
+    }
+
+    fn api(&self, adjustments: Adjustments) -> Api {
+        self.settings.api.unwrap_or(if adjustments.has(Adjustment::UseResponses) { Api::Responses } else { Api::Chat })
+    }
+}
+
+/// The state of one question while its requests are made.
+struct Exchange<'a> {
+    client: &'a Client,
+    prompt: Prompt,
+    on_token: Option<&'a OnToken>,
+    bill: &'a Bill,
+    credentials: Credentials,
+    adjustments: Adjustments,
+    warnings: Vec<String>,
+}
+
+impl Exchange<'_> {
+    async fn finish_turn(&mut self) -> Result<Reply> {
+        let Client { settings, endpoint, .. } = self.client;
+        if endpoint.lacks_key(&self.credentials) {
+            let variable = if settings.api == Some(Api::Anthropic) { "ANTHROPIC_API_KEY" } else { "OPENAI_API_KEY" };
+            let message = format!("there is no API key; set {variable} or pass api_key");
+            return Err(self.explain(Error::Model(message, None), ""));
+        }
+        let (mut turn, given) = (self.complete().await?, self.prompt.messages.len());
+        for _ in 0..MAX_PAUSES {
+            if !turn.is_paused() {
+                break;
+            }
+            let (content, provider_data) = (turn.text.as_str().into(), Some(self.provider_data(&turn)));
+            self.prompt.messages.truncate(given);
+            self.prompt.messages.push(Message { content, provider_data, ..Message::default() });
+            turn = turn.followed_by(self.complete().await?);
+        }
+        if turn.is_paused() {
+            let message = format!("the turn is still paused after {MAX_PAUSES} continuations; ask for less at once");
+            return Err(self.explain(Error::Model(message, None), ""));
+        }
+        Ok(Reply {
+            provider_data: (!turn.is_plain).then(|| self.provider_data(&turn)),
+            text: turn.text,
+            tool_calls: turn.calls,
+            model: if turn.model.is_empty() { settings.model.clone() } else { turn.model },
+            warnings: std::mem::take(&mut self.warnings),
+        })
+    }
+
+    /// Makes a request, adjusts it as the server asks, and retries transient failures.
+    async fn complete(&mut self) -> Result<Completion> {
         let mut attempt = 1;
         loop {
             let mut has_delivered = false;
-            let failure = match self.attempt(&prompt, on_token, &mut has_delivered).await {
-                Ok(reply) => return Ok(reply),
+            let failure = match self.attempt(&mut has_delivered).await {
+                Ok(completion) => return Ok(completion),
                 Err(failure) => failure,
             };
-            if matches!(failure.error, Error::Model(_, Some(400))) && prompt.schema.take().is_some() {
+            if let Some(adjustment) = Adjustment::asked_for(&failure, &self.request()) {
+                let cause = self.explain(failure.error, "");
+                self.warnings.extend(adjustment.warning().map(|warning| format!("{warning}. {cause}")));
+                self.adjustments.add(adjustment);
                 continue;
             }
-            if !failure.is_transient || has_delivered || attempt > self.settings.max_retries {
+            if !failure.is_transient || has_delivered || attempt > self.client.settings.max_retries {
                 let note = if attempt > 1 { format!(" (after {attempt} attempts)") } else { String::new() };
                 return Err(self.explain(failure.error, &note));
             }
@@ -91,128 +134,72 @@ impl Client {
         }
     }
 
-    async fn attempt(&self, prompt: &Prompt, on_token: Option<&OnToken>, has_delivered: &mut bool) -> Attempt<Reply> {
-        let Self { settings, endpoint } = self;
-        let request = (http::client_for(&endpoint.url)?.post(endpoint.url.clone()))
-            .json(&self.body(prompt, on_token.is_some()))
-            .headers(endpoint.headers.clone());
+    async fn attempt(&self, has_delivered: &mut bool) -> Attempt<Completion> {
+        let (Client { settings, endpoint, lasting }, request) = (self.client, self.request());
+        let (protocol, url) = (request.api.protocol(), endpoint.url(request.api, &settings.model));
+        let post = (http::client_for(&url)?.post(url.clone()))
+            .json(&protocol.body(&request))
+            .headers(self.credentials.headers.clone());
         if let Some(interval) = settings.interval {
-            rate_limit::wait_for_slot(&endpoint.address, &settings.model, Duration::from_millis(interval)).await;
+            // Both of OpenAI's APIs count against one limit.
+            let address = endpoint.address(self.client.api(Adjustments::default()), &settings.model);
+            rate_limit::wait_for_slot(&address, &settings.model, Duration::from_millis(interval)).await;
         }
-        let Some(on_token) = on_token else {
-            return self.in_time(async { self.read_whole(request.send().await?).await }).await;
+        let deadline = Deadline { url: &url, time: Duration::from_millis(settings.timeout) };
+        let send = async {
+            let response = post.send().await?;
+            if response.status().is_success() {
+                lasting.keep(self.adjustments);
+            }
+            Attempt::Ok(response)
         };
-        let response = self.in_time(async { Ok(request.send().await?) }).await?;
-        let mut deliver = |text: &str| {
+        let Some(on_token) = self.on_token else {
+            let whole = async { Reader::new(protocol, send.await?, self.bill).read_whole().await };
+            return deadline.limit(whole).await?.checked();
+        };
+        let response = deadline.limit(send).await?;
+        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let is_stream =
+            response.status().is_success() && !kind.is_some_and(|kind| kind.starts_with("application/json"));
+        let reader = Reader::new(protocol, response, self.bill);
+        let deliver = |text: &str| {
             if !text.is_empty() {
                 *has_delivered = true;
                 on_token(text);
             }
         };
-        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-        if response.status().is_success() && !kind.is_some_and(|kind| kind.starts_with("application/json")) {
-            self.read_stream(response, deliver).await
+        let completion = if is_stream {
+            reader.read_stream(&deadline, deliver).await
         } else {
-            self.in_time(self.read_whole(response)).await.inspect(|reply| deliver(&reply.text))
-        }
-    }
-
-    fn body(&self, prompt: &Prompt, streams: bool) -> Value {
-        let mut body = self.settings.api.protocol().body(&self.settings, self.endpoint.is_own_host, prompt, streams);
-        if let Value::Object(fields) = &mut body {
-            merge(fields, &self.settings.options);
-            fields.retain(|_, value| !value.is_null());
-        }
-        body
-    }
-
-    async fn read_whole(&self, mut response: Response) -> Attempt<Reply> {
-        let (mut body, mut size) = (Vec::new(), 0);
-        let reading = async {
-            while let Some(chunk) = next_chunk(&mut response, &mut size).await? {
-                body.extend_from_slice(&chunk);
-            }
-            Attempt::Ok(())
+            deadline.limit(reader.read_whole()).await
         };
-        let read = reading.await;
-        // An error status is reported first, since it says more than a failure to read the body.
-        if !response.status().is_success() {
-            return Err(RequestFailure::of_response(response.status(), response.headers(), &body));
+        let completion = completion?.checked()?;
+        // The server may have sent its text in one piece at the end.
+        if !*has_delivered && !completion.text.is_empty() {
+            on_token(&completion.text);
         }
-        read?;
-        let partial = self.settings.api.protocol().read(&parse(&body)?);
-        partial.ok_or_else(|| not_a_reply(&body))?.finish(&self.settings.model)
+        Ok(completion)
     }
 
-    async fn read_stream(&self, mut response: Response, mut deliver: impl FnMut(&str)) -> Attempt<Reply> {
-        let (mut partial, mut events, mut size) = (PartialReply::default(), SseParser::default(), 0);
-        while let Some(chunk) = self.in_time(next_chunk(&mut response, &mut size)).await? {
-            for event in events.feed(&chunk) {
-                let delivered = partial.text.len();
-                match event.as_str() {
-                    "[DONE]" => partial.is_closed = true,
-                    event => self.settings.api.protocol().read_event(&parse(event.as_bytes())?, &mut partial),
-                }
-                deliver(&partial.text[delivered..]);
-                if partial.is_closed {
-                    return partial.finish(&self.settings.model);
-                }
-            }
-        }
-        // Some servers send no closing event, but a reason for stopping shows as well that the reply is whole.
-        if partial.reason.is_empty() {
-            return Err(RequestFailure::transient("the stream ended before the reply did".into()));
-        }
-        partial.finish(&self.settings.model)
+    fn request(&self) -> Request<'_> {
+        let (Client { settings, endpoint, .. }, adjustments) = (self.client, self.adjustments);
+        let (api, streams) = (self.client.api(adjustments), self.on_token.is_some());
+        Request { api, settings, endpoint, prompt: &self.prompt, adjustments, streams }
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Attempt<T>>) -> Attempt<T> {
-        let limit = Duration::from_millis(self.settings.timeout);
-        timeout(limit, work).await.map_err(|_| {
-            http::discard_connections(&self.endpoint.url);
-            RequestFailure::transient(format!("timed out after {} s", limit.as_secs_f64()))
-        })?
+    fn provider_data(&self, completion: &Completion) -> ProviderData {
+        let Request { api, settings, endpoint, .. } = self.request();
+        ProviderData { api, host: endpoint.host().into(), model: settings.model.clone(), turn: completion.turn.clone() }
     }
 
     /// Adds the model and its address to an error, and hides secrets. They are hidden before the text is shortened, or
     /// half of one could stay.
     fn explain(&self, mut error: Error, note: &str) -> Error {
         if let Error::Model(message, _) | Error::ReplyCutOff(message) | Error::ReplyRefused(message) = &mut error {
-            let shown: String = self.endpoint.secrets.hide(message).chars().take(MAX_MESSAGE_CHARS).collect();
-            *message = format!("{} at {}: {shown}{note}", self.settings.model, self.address());
+            let Request { api, settings: Settings { model, .. }, endpoint, .. } = self.request();
+            let shown: String = self.credentials.secrets.hide(message).chars().take(MAX_MESSAGE_CHARS).collect();
+            *message = format!("{model} at {}: {shown}{note}", endpoint.address(api, model));
         }
         error
     }
-}
-
-fn merge(fields: &mut Map<String, Value>, options: &Map<String, Value>) {
-    for (name, option) in options {
-        match (fields.entry(name).or_insert(Value::Null), option) {
-            (Value::Object(inner), Value::Object(options)) => merge(inner, options),
-            (field, _) => *field = option.clone(),
-        }
-    }
-}
-
-async fn next_chunk(response: &mut Response, size: &mut usize) -> Attempt<Option<Bytes>> {
-    let chunk = response.chunk().await?;
-    *size += chunk.as_ref().map_or(0, Bytes::len);
-    if *size > MAX_MEBIBYTES << 20 {
-        return Err(RequestFailure::permanent(Error::Model(
-            format!("the response is larger than {MAX_MEBIBYTES} MiB"),
-            None,
-        )));
-    }
-    Ok(chunk)
-}
-
-fn parse(body: &[u8]) -> Attempt<Value> {
-    let parsed = serde_json::from_slice(body).map_err(|_| not_a_reply(body))?;
-    RequestFailure::within(&parsed).map_or(Ok(parsed), Err)
-}
-
-fn not_a_reply(body: &[u8]) -> RequestFailure {
-    let message =
-        format!("the response is not a chat reply; is base_url right? It was: {}", String::from_utf8_lossy(body));
-    RequestFailure::permanent(Error::Model(message, None))
 }

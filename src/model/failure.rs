@@ -5,8 +5,10 @@ use std::time::{Duration, SystemTime};
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
 
-use super::protocol::text;
+use super::json::text;
 use crate::error::Error;
+
+pub type Attempt<T> = Result<T, RequestFailure>;
 
 pub struct RequestFailure {
     pub error: Error,
@@ -95,11 +97,11 @@ fn has_kind(body: &Value, kinds: &[&str]) -> bool {
 fn explanation(body: &Value) -> String {
     let details = details(body);
     let message = ["message", "error", "detail"].iter().find_map(|field| details[field].as_str());
-    match (message, details["code"].as_str().or(details["type"].as_str())) {
-        (Some(message), Some(kind)) => format!("{message} ({kind})"),
-        (Some(message), None) => message.into(),
-        (None, _) => body.to_string(),
-    }
+    let Some(message) = message else { return body.to_string() };
+    let kind = details["code"].as_str().or(details["type"].as_str()).map(String::from);
+    let field = details["param"].as_str().filter(|field| !message.contains(field)).map(|field| format!("in '{field}'"));
+    let notes: Vec<_> = kind.into_iter().chain(field).collect();
+    if notes.is_empty() { message.into() } else { format!("{message} ({})", notes.join(" ")) }
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

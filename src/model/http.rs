@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use reqwest::{Client, redirect::Policy};
 use url::{Host, Url};
 
-use super::failure::{RequestFailure, causes};
+use super::failure::{Attempt, RequestFailure, causes};
 use crate::{error::Error, process::PerProcess};
 
 /// An HTTP/2 connection with a request under way is pinged after this much silence.
@@ -40,10 +40,21 @@ pub fn client_for(url: &Url) -> Result<Client, RequestFailure> {
     Ok(slot.insert(client).clone())
 }
 
-/// Makes later requests open new connections. After a timeout the pooled ones may be silent too, and with HTTP/2 the
-/// very same one would be used again. Requests that are under way keep theirs.
-pub fn discard_connections(url: &Url) {
-    slot_for(url).lock().take();
+/// How long each wait for a server may take.
+pub struct Deadline<'a> {
+    pub url: &'a Url,
+    pub time: Duration,
+}
+
+impl Deadline<'_> {
+    /// After a timeout, later requests open new connections. The pooled ones may be silent too, and with HTTP/2 the
+    /// very same one would be used again. Requests that are under way keep theirs.
+    pub async fn limit<T>(&self, work: impl Future<Output = Attempt<T>>) -> Attempt<T> {
+        tokio::time::timeout(self.time, work).await.map_err(|_| {
+            slot_for(self.url).lock().take();
+            RequestFailure::transient(format!("timed out after {} s", self.time.as_secs_f64()))
+        })?
+    }
 }
 
 fn slot_for(url: &Url) -> &'static Mutex<Option<Client>> {

@@ -1,16 +1,28 @@
 //! Chat models over HTTP.
 
+mod adjustments;
 mod anthropic;
+mod bill;
 mod chat;
+mod chat_completions;
 mod client;
+mod completion;
+mod deltas;
 mod endpoint;
 mod failure;
 mod http;
-mod openai;
+mod json;
+mod openai_urls;
 mod protocol;
 mod rate_limit;
+mod request;
+mod response;
+mod responses;
+mod schemas;
 mod secrets;
+mod settings;
 mod sse;
 
-pub use chat::{Prompt, Reply};
-pub use client::{Client, Settings};
+pub use bill::Bill;
+pub use chat::Prompt;
+pub use client::Client;

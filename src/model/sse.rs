@@ -1,4 +1,4 @@
-//! Server-sent events. Both APIs repeat an event's name in its data, so only the data is kept.
+//! Server-sent events. The APIs repeat an event's name in its data, so only the data is kept.
 
 #[derive(Default)]
 pub struct SseParser {

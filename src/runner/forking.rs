@@ -34,7 +34,9 @@ fn step_of(record: &Record) -> Option<&Name> {
 fn inherited(record: &Record) -> Option<Record> {
     use Record::*;
     match record.clone() {
-        Done { step, lane, writes, result, .. } => Some(Done { step, lane, writes, result, undoable: false }),
+        Done { step, lane, writes, result, is_declined, .. } => {
+            Some(Done { step, lane, writes, result, undoable: false, is_declined })
+        }
         Started(_) | Claimed { .. } | Heartbeat | Released { .. } | Completed { .. } | Failed { .. } | Cancelled => {
             None
         }
@@ -62,6 +64,16 @@ fn lane_of(outline: &[OutlineNode], mut at: usize, indices: &[u32]) -> Option<La
     Some(Lane { fork: outline[fork].identity().indexed(indices.get(..outer)?), name })
 }
 
+/// Returns the lane that is named after this step, as those of a parallel round are. The outline does not show these.
+fn own_lane(records: &[Record], step: &Name) -> Option<Lane> {
+    records.iter().find_map(|record| match record {
+        Record::Forked { step: fork, lanes: Lanes::Named(lanes), .. } if lanes.contains(step) => {
+            Some(Lane { fork: fork.clone(), name: step.clone() })
+        }
+        _ => None,
+    })
+}
+
 /// Returns how many records come before the step's first one, and the lane that the step is in.
 fn find_cut(state: &State, records: &[Record], from_step: &Name) -> Option<(usize, Option<Lane>)> {
     let ((name, wanted), outline) = (from_step.split_indices(), &state.outline);
@@ -70,8 +82,11 @@ fn find_cut(state: &State, records: &[Record], from_step: &Name) -> Option<(usiz
     let inside = outline[at + 1..].iter().take_while(|node| node.depth > outline[at].depth);
     let identities: HashSet<&str> = inside.chain([&outline[at]]).map(|node| &**node.identity()).collect();
     records.iter().enumerate().find_map(|(cut, record)| {
-        let (identity, indices) = step_of(record)?.split_indices();
-        (identities.contains(identity) && indices.starts_with(&wanted)).then(|| (cut, lane_of(outline, at, &indices)))
+        let step = step_of(record)?;
+        let (identity, indices) = step.split_indices();
+        let is_pick = || !indices.is_empty() && **outline[at].identity() == *identity;
+        let lane = || own_lane(&records[..cut], step).filter(|_| is_pick()).or_else(|| lane_of(outline, at, &indices));
+        (identities.contains(identity) && indices.starts_with(&wanted)).then(|| (cut, lane()))
     })
 }
 

@@ -187,15 +187,25 @@ impl Task {
     fn request<T: Send + 'static>(&self, message: impl FnOnce(oneshot::Sender<T>) -> HostMessage) -> Answer<T> {
         let (sender, answer) = oneshot::channel();
         self.send(message(sender));
-        let (mut revoked, error) = (self.revoked.clone(), self.revoked_error());
+        let (revocation, error) = (self.revocation(), self.revoked_error());
         // A revoked call must not wait for its owner, which may be waiting for a lock that the call holds.
         Box::pin(async move {
             tokio::select! {
                 biased;
                 answer = answer => answer.map_err(|_| error),
-                true = async { revoked.wait_for(|is_revoked| *is_revoked).await.is_ok() } => Err(error),
+                () = revocation => Err(error),
             }
         })
+    }
+
+    /// Ends when the call is revoked, and never if the call ends by itself.
+    pub fn revocation(&self) -> impl Future<Output = ()> + use<> {
+        let mut revoked = self.revoked.clone();
+        async move {
+            if revoked.wait_for(|is_revoked| *is_revoked).await.is_err() {
+                std::future::pending().await
+            }
+        }
     }
 
     pub fn revoked_error(&self) -> Error {

@@ -93,9 +93,13 @@ pub fn round(memo: Datum, results: impl IntoIterator<Item = Option<Datum>>) -> D
 /// Returns the children that a planner picks in the round with this memo, each with its argument.
 pub fn picks(step: &Step, memo: i64) -> impl Iterator<Item = (usize, Option<i64>)> {
     let count = [0, 1, 1, 2][memo.rem_euclid(4) as usize];
-    (1..=count)
-        .map(move |nth| memo >> (8 * nth))
-        .map(|bits| (bits as usize % step.children.len(), Some(bits % 100).filter(|argument| argument % 5 > 0)))
+    // Each child of a parallel round is picked once, or it would write its keys in two branches.
+    let (is_parallel, children) = (step.body.picks_in_parallel, step.children.len());
+    (1..=if is_parallel { children.min(3) } else { count }).map(move |nth| {
+        let bits = memo >> (8 * nth);
+        let child = if is_parallel { memo as usize + nth } else { bits as usize };
+        (child % children, Some(bits % 100).filter(|argument| argument % 5 > 0))
+    })
 }
 
 pub fn result(digest: i64, answer: Option<&Datum>) -> i64 {

@@ -78,7 +78,10 @@ fn done(result: i64) -> Reply {
 }
 
 fn read_round(Round { memo, results, .. }: &Round) -> Datum {
-    code::round(Datum::of(memo), results.iter().map(|result| result.as_ref().map(|result| Datum::of(&result.blob()))))
+    code::round(
+        Datum::of(memo),
+        results.iter().map(|result| result.value.as_ref().map(|value| Datum::of(&value.blob()))),
+    )
 }
 
 fn draft(name: Option<Name>) -> QuestionDraft {
@@ -155,7 +158,7 @@ impl Process {
             if outer.spec.behaviour.kind().has_rounds() {
                 let number = indices.pop().unwrap();
                 let rounds = checker.rounds.get(&outer.id(&indices)).copied().unwrap_or_default();
-                let is_due = number < rounds.picked && number <= rounds.returned;
+                let is_due = number < rounds.picked && (number <= rounds.returned || rounds.is_parallel);
                 ensure!(is_due, "{} began before its turn in a round was durable", call.step);
             }
             let pass = matches!(outer.spec.behaviour, Behaviour::Loop { .. } | Behaviour::ForEach { .. })
@@ -220,7 +223,8 @@ impl Process {
                 let writes = append.into_iter().chain(edit).collect();
                 if round < step.body.rounds {
                     let picks = code::picks(step, number).map(|(child, argument)| (child, argument.map(int))).collect();
-                    ("round", Reply::Planned { memo: result, picks, writes })
+                    let is_parallel = step.body.picks_in_parallel;
+                    ("round", Reply::Planned { memo: result, picks, writes, is_parallel, pinned: Vec::new() })
                 } else {
                     (if step.body.appends { "append" } else { "result" }, Reply::Done { result, writes })
                 }

@@ -40,6 +40,8 @@ pub struct Question {
 pub struct Rounds {
     decided: u32,
     pub picked: u32,
+    /// Whether the latest round's picks run at once.
+    pub is_parallel: bool,
     pub returned: u32,
 }
 
@@ -125,10 +127,11 @@ impl InvariantChecker {
             Record::Decided { step, choice: Choice::Continue { pass, after }, .. } => {
                 return Ok(Some(Fact::Continued(step.to_string(), *pass, after.clone())));
             }
-            Record::Planned { step, picks, .. } => {
+            Record::Planned { step, picks, is_parallel, .. } => {
                 let rounds = self.rounds.entry(step.to_string()).or_default();
                 ensure!(rounds.returned == rounds.picked, "{step} began a round before its picks had returned");
                 ensure!(!is_unwinding, "{step} began a round in a run that was being undone");
+                rounds.is_parallel = is_parallel.is_some();
                 let decision = format!("{step}[{}]", rounds.decided);
                 (rounds.decided, rounds.picked) = (rounds.decided + 1, rounds.picked + picks.len() as u32);
                 return Ok(Some(Fact::Finished(decision)));
@@ -136,7 +139,8 @@ impl InvariantChecker {
             Record::Returned { step, .. } => {
                 let rounds = self.rounds.entry(step.to_string()).or_default();
                 ensure!(rounds.returned < rounds.picked, "more returned to {step} than it had picked");
-                rounds.returned += 1;
+                rounds.returned = if rounds.is_parallel { rounds.picked } else { rounds.returned + 1 };
+                self.covered.extend(rounds.is_parallel.then_some("parallel round"));
             }
             Record::AttemptFailed { failure, then, .. } => {
                 let step = failure.step.to_string();

@@ -33,7 +33,7 @@ const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel,
     completed, failed, cancelled, worker, index, no index, crash, freeze, stop, takeover, fenced, repeated call, \
     failed read, failed write, late write, lost reply, outage, \
     transaction, renumbered transaction, failed commit, late commit, lost commit reply, \
-    planner, llm_agent, round, last chance, shared commit, failed batch, write behind a transaction, \
+    planner, llm_agent, round, parallel round, last chance, shared commit, failed batch, write behind a transaction, \
     batch behind a transaction, silent read, silently lost write, silently late write, silently lost reply, \
     request sent again, failed renewal, silent renewal, silently lost commit, silently late commit, \
     silently lost commit reply, pool taken by transactions, offer with unsaved records, refused transaction, \

@@ -34,6 +34,7 @@ pub struct Body {
     pub rounds: u32,
     /// The round in which a planner's attempts fail.
     pub failing_round: u32,
+    pub picks_in_parallel: bool,
 }
 
 #[derive(Clone, Default)]
@@ -87,7 +88,7 @@ fn agent(rng: &mut Rng, place: &Place) -> (AgentPolicy, Body) {
 fn planner(rng: &mut Rng, place: &Place) -> (Behaviour, Body) {
     let ((policy, body), rounds) = (agent(rng, place), rng.u32(..4));
     let kind = if rng.bool() { Behaviour::Planner } else { Behaviour::LlmAgent };
-    let body = Body { needs: None, rounds, failing_round: rng.u32(..=rounds), ..body };
+    let body = Body { needs: None, rounds, failing_round: rng.u32(..=rounds), picks_in_parallel: rng.bool(), ..body };
     (kind(AgentPolicy { transactional: false, ..policy }), body)
 }
 
@@ -171,6 +172,7 @@ impl Program {
                 if matches!(behaviour, Behaviour::LlmAgent(_)) {
                     place.prefix = format!("{path}/");
                 }
+                place.in_parallel |= body.picks_in_parallel;
                 ((rng.u8(..5) > 0).then_some(key), plain(rng.usize(1..4)))
             }
             Behaviour::Workflow { .. } => {

@@ -74,6 +74,13 @@ impl Branch {
     fn fork(&self) -> Self {
         Self { scope: self.scope.clone(), ..Self::default() }
     }
+
+    fn merge(&mut self, base: &Self, mut lane: Self) {
+        self.append(&lane.log()[base.log().len()..]);
+        lane.scope.retain(|key, value| key != LOG && base.scope.get(key) != Some(value));
+        self.scope.extend(lane.scope);
+        self.last = lane.last.or(self.last.take());
+    }
 }
 
 impl<'a> Reference<'a> {
@@ -125,10 +132,7 @@ impl<'a> Reference<'a> {
                 for &child in &step.children {
                     let mut lane = base.clone();
                     halt = halt.max(self.run(child, at, &mut lane).err());
-                    branch.append(&lane.log()[base.log().len()..]);
-                    lane.scope.retain(|key, value| key != LOG && base.scope.get(key) != Some(value));
-                    branch.scope.extend(lane.scope);
-                    branch.last = lane.last.or(branch.last.take());
+                    branch.merge(&base, lane);
                 }
                 halt.map_or(Ok(()), Err)?;
             }
@@ -180,12 +184,19 @@ impl<'a> Reference<'a> {
             self.finished.insert(id, Finished { result: Datum::None, failures, undoable: false, transactional: false });
             let mut results = Vec::new();
             branch.last = None;
+            let (mut base, mut halt) = (branch.fork(), None);
             for (child, argument) in code::picks(step, memo) {
-                branch.argument = argument.map(Datum::Int);
-                self.run(step.children[child], &[at, &[picked]].concat(), branch)?;
-                results.push(branch.last.take());
+                let mut lane = Branch { argument: argument.map(Datum::Int), ..base.clone() };
+                halt = halt.max(self.run(step.children[child], &[at, &[picked]].concat(), &mut lane).err());
+                results.push(lane.last.take());
+                branch.merge(&base, lane);
                 picked += 1;
+                if !step.body.picks_in_parallel {
+                    halt.map_or(Ok(()), Err)?;
+                    base = branch.fork();
+                }
             }
+            halt.map_or(Ok(()), Err)?;
             earlier.push(code::round(Datum::Int(memo), results));
         }
     }

@@ -227,11 +227,23 @@ def client(request, server):
     return request.param("m", server.url, api_key="none")
 
 
-def test_a_timeout_hangs_up(server, client):
+@pytest.mark.parametrize("is_own_code", [False, True])
+def test_a_timeout_hangs_up(call, server, client, is_own_code):
     server.script(hold)
+    own = perdure.agent(lambda: client("?"), name="a", timeout=0.3)
     with pytest.raises(RunFailed, match="StepTimeout"):
-        asyncio.run(flow(LlmAgent("a", client, "?", timeout=0.5)).arun())
+        call(flow(own if is_own_code else LlmAgent("a", client, "?", timeout=0.3)).run)
     assert not server.holding.is_set() or server.dropped.wait(20)
+
+
+def test_a_cancellation_hangs_up(server, client, store):
+    def cancel(handler):
+        store.cancel("r")
+        hold(handler)
+
+    server.script(cancel)
+    assert flow(LlmAgent("a", client, "?"), store=store).run(run_id="r").status == "cancelled"
+    assert server.dropped.wait(20)
 
 
 def test_a_tool_loop_over_http(call, server, client):

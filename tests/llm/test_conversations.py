@@ -13,6 +13,7 @@ from perdure import (
     loop,
     parallel,
     sequence,
+    supervisor,
 )
 from perdure.testing import ScriptedModel, check_recovery
 from support.agents import flow, said, use
@@ -147,3 +148,48 @@ first = agent(lambda ctx: ctx.path, name="a")
 def test_context_comes_only_from_branches_that_the_agent_can_see(arrange, seen):
     flow(arrange(LlmAgent("b", model := Echo(), "Go", context_from=["a"]))).run({"two": [0, 1]})
     assert [re.findall(r"a said: (\S+)", text) for text in model.summarised] == seen
+
+
+@pytest.mark.parametrize("summarize", [False, True])
+def test_context_from_reaches_earlier_turns_and_tells_each_once(any_store, summarize):
+    model = Echo()
+    doctor = LlmAgent("doctor", model, "{symptom}", optional=True, memory=ChatMemory(summarize=summarize))
+    chat = flow(doctor, LlmAgent("lawyer", model, "sue?", context_from="doctor"), store=any_store)
+    for inputs, conversation in [({"symptom": "leg"}, "c"), ({}, "c"), ({"symptom": "arm"}, "c"), ({}, "other")]:
+        chat.run(inputs, conversation_id=conversation)
+    earlier = "doctor was asked earlier: leg\ndoctor said earlier: LEG"
+    now = "doctor was asked: {}\ndoctor said: {}".format
+    assert model.summarised == [now("leg", "LEG"), earlier, f"{earlier}\n{now('arm', 'ARM')}"]
+
+
+def boss(model, **options):
+    return supervisor(model, agent(lambda: "booked 7", name="book"), prompt="{text}", **options)
+
+
+def manage(messages):
+    if "sum up" in messages[-1]["content"]:
+        return "All done"
+    return '{"agent": "done"}' if "returned" in messages[-1]["content"] else '{"agent": "book"}'
+
+
+@pytest.mark.parametrize(("result", "remembered"), [("last", "booked 7"), ("summary", "All done")])
+def test_a_supervisor_remembers_its_tasks_and_results_once(result, remembered):
+    def build(store):
+        workflow = flow(boss(manage, result=result, memory=ChatMemory()), store=store)
+        workflow.start({"text": "Book one"}, run_id="check-recovery", conversation_id="c")
+        return workflow
+
+    def observe(store):
+        model = ScriptedModel('{"agent": "done"}')
+        flow(boss(model, memory=ChatMemory()), store=store).run({"text": "Cancel it"}, conversation_id="c")
+        assert f"so far:\nuser: Book one\nassistant: {remembered}\n\nNow:\nCancel it" in model.prompts[0][1]["content"]
+        assert store.get("check-recovery").output == remembered
+
+    check_recovery(build, {"text": "Book one"}, observe=observe)
+
+
+def test_a_supervisor_has_no_memory_by_default(store):
+    model = ScriptedModel(['{"agent": "done"}'] * 2)
+    for text in ("one", "two"):
+        flow(boss(model), store=store).run({"text": text}, conversation_id="c")
+    assert "one" not in model.prompts[1][1]["content"]

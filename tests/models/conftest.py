@@ -6,7 +6,7 @@ import pytest
 
 from perdure import _models
 from perdure._bridge import blocking, loop_waiter
-from support.chat_server import ChatServer
+from support.chat_server import CLIENTS, ChatServer
 
 collect_ignore_glob = [] if os.environ.get("PERDURE_LOCAL_MODEL") else ["test_local_*.py"]
 
@@ -23,15 +23,25 @@ def server():
         yield server
 
 
-@pytest.fixture(params=[_models.OpenAIChat, _models.AnthropicChat])
-def kind(request):
+@pytest.fixture(params=CLIENTS)
+def api(request):
     return request.param
+
+
+@pytest.fixture
+def kind(api):
+    return CLIENTS[api]
 
 
 @pytest.fixture
 def client(kind, server):
     """`client(...)` makes each kind of client in turn, for the scripted server."""
     return partial(kind, "m", server.url)
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def on_token(request):
+    return [].append if request.param == "streamed" else None
 
 
 @pytest.fixture(params=["blocking", "async"])

@@ -1,4 +1,4 @@
-"""Both clients against a real llama.cpp server, whose URL is in PERDURE_LOCAL_MODEL."""
+"""Each API against a real llama.cpp server, whose URL is in PERDURE_LOCAL_MODEL."""
 
 import json
 import os

@@ -10,8 +10,10 @@ import pytest
 from support.chat_server import ChatServer, hold
 
 
-def python(kind, server, code, **environment):
-    opening = f"import os\nfrom perdure._models import *\nmodel = {kind.__name__}('m', {server.url!r}, max_retries=0)\n"
+def python(api, server, code, **environment):
+    kind = "AnthropicChat" if api == "anthropic" else f"partial(OpenAIChat, api={api!r})"
+    opening = "import os\nfrom functools import partial\nfrom perdure._models import *\n"
+    opening += f"model = {kind}('m', {server.url!r}, max_retries=0)\n"
     command = [sys.executable, "-c", opening + code]
     return subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True)
 
@@ -45,26 +47,26 @@ def test_cancelling_drops_the_request(client, server):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_ctrl_c_ends_the_call(kind, server):
+def test_ctrl_c_ends_the_call(api, server):
     server.script(hold, "after")
     code = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    process = python(kind, server, code + "try: model('Hi')\nexcept KeyboardInterrupt: print(model('Hi'))")
+    process = python(api, server, code + "try: model('Hi')\nexcept KeyboardInterrupt: print(model('Hi'))")
     assert server.holding.wait(30)
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=30)[0] == "after\n"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_has_its_own_connections(kind, server):
+def test_a_forked_child_has_its_own_connections(api, server):
     server.script("before", "child", "after")
     code = "model('Hi')\nif os.fork(): os.wait()\nprint(model('Hi'), flush=True)"
-    assert python(kind, server, code).communicate(timeout=30)[0].split() == ["child", "after"]
+    assert python(api, server, code).communicate(timeout=30)[0].split() == ["child", "after"]
     before, child, _ = server.requests
     assert before.peer != child.peer
 
 
-def test_loopback_skips_the_proxy(kind, server):
+def test_loopback_skips_the_proxy(api, server):
     server.script("direct")
     with ChatServer("proxied") as proxy:
         settings = {"HTTP_PROXY": proxy.url, "http_proxy": proxy.url, "NO_PROXY": "", "no_proxy": ""}
-        assert python(kind, server, "print(model('Hi'))", **settings).communicate(timeout=30)[0] == "direct\n"
+        assert python(api, server, "print(model('Hi'))", **settings).communicate(timeout=30)[0] == "direct\n"

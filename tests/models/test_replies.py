@@ -5,14 +5,10 @@ import pytest
 
 from perdure._base.errors import ModelError, ReplyCutOff, ReplyRefused
 from perdure._models import AnthropicChat, ChatReply, OpenAIChat, ToolCall, Usage
-from support.chat_server import Raw, Say, anthropic_body, hold, openai_body
+from support.chat_formats import FORMATS, anthropic_body, api_of, chat_body, responses_body
+from support.chat_server import Raw, Say, hold
 
 OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
-
-
-@pytest.fixture(params=["whole", "streamed"])
-def on_token(request):
-    return [].append if request.param == "streamed" else None
 
 
 def test_tool_calls(client, server, ask, on_token):
@@ -60,7 +56,12 @@ def test_the_response_is_bounded(client, server, ask, on_token):
 
 def test_tokens_arrive_before_the_end(client, server, ask):
     seen = threading.Event()
-    server.script(Say("Hi", pieces=1, then=lambda _: ["[DONE]"] if seen.wait(30) else []))
+
+    def the_rest(handler):
+        events = FORMATS[api_of(handler.path)][1]
+        return list(events(Say("Hi")))[len(list(events(Say("Hi", pieces=1)))) :] if seen.wait(30) else []
+
+    server.script(Say("Hi", pieces=1, then=the_rest))
     assert ask(client(), "Hi", on_token=lambda _: seen.set()).text == "Hi"
 
 
@@ -87,7 +88,9 @@ def test_a_broken_stream_is_retried_only_before_its_first_token(client, server, 
 
 def test_a_server_that_does_not_stream(client, server, ask):
     tokens = []
-    server.script(Raw(200, openai_body(Say("All of it")) | anthropic_body(Say("All of it"))))
+    server.script(
+        Raw(200, chat_body(Say("All of it")) | responses_body(Say("All of it")) | anthropic_body(Say("All of it")))
+    )
     ask(client(), "Hi", on_token=tokens.append)
     assert tokens == ["All of it"]
 

@@ -1,8 +1,7 @@
 import pytest
 
-from perdure._base.errors import InvalidArgument, ModelError
+from perdure._base.errors import InvalidArgument
 from perdure._models import AnthropicChat, ChatReply, OpenAIChat, Usage
-from support.chat_server import Raw
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"], "additionalProperties": False}
 TOOL = {"name": "f", "description": "Does it.", "parameters": SCHEMA}
@@ -31,8 +30,8 @@ def test_usage_adds_up():
 
 
 @pytest.mark.parametrize("suffix", ["", "/", "/v1", "/v1/"])
-def test_base_url_and_key_from_the_environment(kind, server, monkeypatch, suffix):
-    prefix = kind.__name__.removesuffix("Chat").upper()
+def test_base_url_and_key_from_the_environment(api, kind, server, monkeypatch, suffix):
+    prefix = "ANTHROPIC" if api == "anthropic" else "OPENAI"
     monkeypatch.setenv(f"{prefix}_BASE_URL", f"{server.url}/gate{suffix}")
     monkeypatch.setenv(f"{prefix}_API_KEY", "key\n")
     server.script("ok")
@@ -40,8 +39,10 @@ def test_base_url_and_key_from_the_environment(kind, server, monkeypatch, suffix
     assert server.url in repr(model)
     model("Hi")
     [request] = server.requests
-    if kind is OpenAIChat:
-        assert (request.path, request.headers["authorization"]) == ("/gate/v1/chat/completions", "Bearer key")
+    if api != "anthropic":
+        path = "/gate/v1/chat/completions" if api == "chat" else "/gate/v1/responses"
+        assert (request.path, request.headers["authorization"]) == (path, "Bearer key")
+        assert "api-key" not in request.headers
     else:
         assert (request.path, request.headers["x-api-key"]) == ("/gate/v1/messages", "key")
         assert request.headers["anthropic-version"] == "2023-06-01"
@@ -73,7 +74,7 @@ def test_anthropic_format(server, ask):
     results = [{"type": "tool_result", "tool_use_id": id, "content": text} for id, text in ["1x", "2y"]]
     assert server.requests[0].body == {
         "model": "m",
-        "max_tokens": 4096,
+        "max_tokens": 20_000,
         "system": "One.\n\nTwo.",
         "messages": [TALK[1], {"role": "assistant", "content": uses}, {"role": "user", "content": results}],
         "tools": [{"name": "f", "description": "Does it.", "input_schema": SCHEMA}],
@@ -81,19 +82,41 @@ def test_anthropic_format(server, ask):
     }
 
 
-def test_options_and_headers(client, server):
+def test_responses_format(server, ask):
+    server.script("ok")
+    model = OpenAIChat("m", server.url, api=" Responses", max_tokens=5, temperature=0)
+    ask(model, TALK, tools=[TOOL], schema=SCHEMA)
+    assert server.requests[0].body == {
+        "model": "m",
+        "max_output_tokens": 5,
+        "temperature": 0,
+        "store": False,
+        "include": ["reasoning.encrypted_content"],
+        "input": [
+            *({"type": "message", **message} for message in TALK[:3]),
+            *({"type": "function_call", "call_id": c["id"], "name": "f", "arguments": c["arguments"]} for c in CALLS),
+            *({"type": "function_call_output", "call_id": id, "output": text} for id, text in ["1x", "2y"]),
+        ],
+        "tools": [{"type": "function", **TOOL, "strict": False}],
+        "text": {"format": {"type": "json_schema", "name": "reply", "schema": SCHEMA, "strict": True}},
+    }
+
+
+def test_tools_in_the_options_are_added(client, server, ask):
+    server.script("ok", "ok")
+    model, search = client(options={"tools": [{"type": "web_search"}]}), {"type": "web_search"}
+    ask(model, "Hi", tools=[TOOL])
+    ask(model, "Hi")
+    with_own, alone = (request.body["tools"] for request in server.requests)
+    assert ("Does it." in str(with_own[0]), with_own[1:], alone) == (True, [search], [search])
+
+
+def test_options_and_headers(api, client, server):
     server.script("ok")
     client(max_tokens=5, options={"seed": 1, "max_tokens": None}, headers={"X-Team": "blue"})("Hi")
+    own = {"input", "store", "include"} if api == "responses" else {"messages"}
     [request] = server.requests
-    assert (set(request.body), request.headers["x-team"]) == ({"model", "messages", "seed"}, "blue")
-
-
-def test_a_rejected_schema_is_left_out_once(client, server, ask):
-    server.script(Raw(400), "ok", Raw(400), Raw(400))
-    assert ask(client(max_retries=0), "Hi", schema=SCHEMA).text == "ok"
-    with pytest.raises(ModelError):
-        ask(client(), "Hi", schema=SCHEMA)
-    assert ["json_schema" in str(request.body) for request in server.requests] == [True, False, True, False]
+    assert (set(request.body), request.headers["x-team"]) == ({"model", "seed", *own}, "blue")
 
 
 @pytest.mark.parametrize(
@@ -106,6 +129,7 @@ def test_a_rejected_schema_is_left_out_once(client, server, ask):
         {"requests_per_minute": 0},
         {"headers": {"a b": "c"}},
         {"options": {"stream": True}},
+        {"options": {"input": "Hi"}},
         {"options": {"a": object()}},
     ],
 )

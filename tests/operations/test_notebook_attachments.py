@@ -7,7 +7,6 @@ import pydantic
 import pytest
 
 from perdure import Attachment, PendingResponse, Workflow, agent, human
-from perdure._runs.views.notebook import question_html
 
 
 class Claim(pydantic.BaseModel):
@@ -23,10 +22,10 @@ def pictures(html):
 def view(request, store):
     def view(value):
         if request.param == "new question":
-            return question_html(PendingResponse("ok", "<script>", data={"<script>": value}))
+            return PendingResponse("ok", "<script>", data={"<script>": value})._repr_html_()
         steps = agent(lambda: value, name="scan", output_key="value"), human("ok", prompt="<script>", show=["value"])
         run = Workflow("w", *steps, store=store).run()
-        return run._repr_html_() if request.param == "run" else question_html(run.pending[0])
+        return run._repr_html_() if request.param == "run" else run.pending[0]._repr_html_()
 
     return view
 

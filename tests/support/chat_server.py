@@ -1,13 +1,19 @@
-"""A scripted loopback server for both chat APIs. It answers in the protocol of the path that was asked."""
+"""A scripted loopback server for the three chat APIs. It answers in the protocol of the path that was asked."""
 
 import json
 import threading
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from time import monotonic
 from types import SimpleNamespace
+
+from perdure import AnthropicChat, OpenAIChat
+from support.chat_formats import FORMATS, api_of
+
+CLIENTS = {"chat": OpenAIChat, "responses": partial(OpenAIChat, api="responses"), "anthropic": AnthropicChat}
 
 
 @dataclass
@@ -18,6 +24,8 @@ class Say:
     calls: tuple = ()
     finish: str = ""
     usage: tuple = (7, 3)
+    # A thinking model signs its turn with this, in each API's own way.
+    signature: str = ""
     # Streams only: how many pieces of text are sent before `then`, a list of events or a function of the handler.
     pieces: int | None = None
     then: object = ()
@@ -32,13 +40,27 @@ class Raw:
     headers: dict = field(default_factory=dict)
 
 
-class ChatServer(ThreadingHTTPServer):
-    """Takes replies from its script in order: a str, `Say`, `Raw`, or a function of the handler that may return one."""
+@dataclass
+class Events:
+    """A stream of these events."""
 
-    def __init__(self, *replies):
+    events: list
+
+
+def refusal(message, status=400, **fields):
+    return Raw(status, {"error": {"type": "invalid_request_error", "message": message, **fields}})
+
+
+class ChatServer(ThreadingHTTPServer):
+    """Takes replies from its script in order: a str, `Say`, `Raw`, `Events`, or a function of the handler that may
+    return one. `otherwise` answers once the script has run out.
+    """
+
+    def __init__(self, *replies, otherwise=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.replies = deque(replies)
+        self.otherwise = otherwise or Raw(418, b"the script has run out")
         self.requests = []
         self.holding = threading.Event()
         self.dropped = threading.Event()
@@ -83,16 +105,18 @@ class Handler(BaseHTTPRequestHandler):
         self.body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         seen = {"path": self.path, "headers": self.headers, "body": self.body, "peer": self.client_address}
         self.server.requests.append(SimpleNamespace(**seen, time=monotonic()))
-        reply = self.server.replies.popleft() if self.server.replies else Raw(418, b"the script has run out")
+        reply = self.server.replies.popleft() if self.server.replies else self.server.otherwise
         reply = reply(self) if callable(reply) else reply
         reply = Say(reply) if isinstance(reply, str) else reply
-        is_anthropic = "/messages" in self.path
+        body, events = FORMATS[api_of(self.path)]
         if isinstance(reply, Raw):
             self.respond(reply)
+        elif isinstance(reply, Events):
+            self.stream(Say(), lambda _: reply.events)
         elif reply and self.body.get("stream"):
-            self.stream(reply, anthropic_events if is_anthropic else openai_events)
+            self.stream(reply, events)
         elif reply:
-            self.respond(Raw(200, anthropic_body(reply) if is_anthropic else openai_body(reply)))
+            self.respond(Raw(200, body(reply)))
 
     def respond(self, raw):
         body = raw.body if isinstance(raw.body, bytes) else json.dumps(raw.body).encode()
@@ -117,78 +141,3 @@ class Handler(BaseHTTPRequestHandler):
         name = f"event: {event['type']}\r\n" if isinstance(event, dict) and "type" in event else ""
         data = event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)
         self.wfile.write(f"{name}data: {data}\r\n\r\n".encode())
-
-
-def split(text):
-    return [text[start : start + 4] for start in range(0, len(text), 4)]
-
-
-def finish_reason(say):
-    return say.finish or ("tool_calls" if say.calls else "stop")
-
-
-def openai_body(say):
-    calls = [{"id": id, "type": "function", "function": {"name": n, "arguments": a}} for id, n, a in say.calls]
-    message = {"role": "assistant", "content": say.text or None, "refusal": None, "tool_calls": calls or None}
-    return {
-        "model": "served",
-        "choices": [{"index": 0, "message": message, "finish_reason": finish_reason(say)}],
-        "usage": {"prompt_tokens": say.usage[0], "completion_tokens": say.usage[1]},
-    }
-
-
-def openai_events(say):
-    def chunk(finish=None, **delta):
-        return {"model": "served", "choices": [{"index": 0, "delta": delta, "finish_reason": finish}], "usage": None}
-
-    yield chunk(role="assistant", content="")
-    yield from (chunk(content=piece) for piece in split(say.text)[: say.pieces])
-    if say.pieces is not None:
-        return
-    for index, (id, name, arguments) in enumerate(say.calls):
-        yield chunk(tool_calls=[{"index": index, "id": id, "type": "function", "function": {"name": name}}])
-        yield from (chunk(tool_calls=[{"index": index, "function": {"arguments": part}}]) for part in split(arguments))
-    yield chunk(finish_reason(say))
-    yield {"choices": [], "usage": openai_body(say)["usage"]}
-    yield "[DONE]"
-
-
-def stop_reason(say):
-    reasons = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
-    return reasons.get(finish_reason(say), say.finish)
-
-
-def anthropic_body(say):
-    calls = [{"type": "tool_use", "id": id, "name": n, "input": json.loads(a or "{}")} for id, n, a in say.calls]
-    return {
-        "type": "message",
-        "model": "served",
-        "content": ([{"type": "text", "text": say.text}] if say.text else []) + calls,
-        "stop_reason": stop_reason(say),
-        "usage": {"input_tokens": say.usage[0], "output_tokens": say.usage[1]},
-    }
-
-
-def anthropic_events(say):
-    def delta(index, **fields):
-        return {"type": "content_block_delta", "index": index, "delta": fields}
-
-    usage = {"input_tokens": say.usage[0], "output_tokens": 1}
-    yield {"type": "message_start", "message": {"model": "served", "content": [], "usage": usage}}
-    yield {"type": "ping"}
-    yield {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
-    yield from (delta(0, type="text_delta", text=piece) for piece in split(say.text)[: say.pieces])
-    if say.pieces is not None:
-        return
-    yield {"type": "content_block_stop", "index": 0}
-    for index, (id, name, arguments) in enumerate(say.calls, 1):
-        block = {"type": "tool_use", "id": id, "name": name, "input": {}}
-        yield {"type": "content_block_start", "index": index, "content_block": block}
-        yield from (delta(index, type="input_json_delta", partial_json=part) for part in split(arguments))
-        yield {"type": "content_block_stop", "index": index}
-    yield {
-        "type": "message_delta",
-        "delta": {"stop_reason": stop_reason(say)},
-        "usage": {"output_tokens": say.usage[1]},
-    }
-    yield {"type": "message_stop"}

@@ -26,16 +26,20 @@ def _refuse(constant: str) -> None:
     raise ValueError(constant)
 
 
-def from_text(schema: Schema, text: str) -> Any:
-    """Reads text as JSON-shaped data. Text that fits nothing comes back as it is, for the schema to refuse."""
-    options = [_resolved(schema, option) for option in (schema, *schema.get("anyOf", ()))]
-    types = {kind for option in options for kind in _listed(option.get("type"))}
+def from_text(schema: Schema, text: str, root: Schema | None = None) -> Any:
+    """Reads text as JSON-shaped data. Text that fits nothing comes back as it is, for the schema to refuse.
+
+    `root` holds the definitions, if the schema is part of a larger one.
+    """
+    options = options_of(schema, root or schema)
+    types = json_types(options)
     choices = [
         choice for option in options for choice in option.get("enum", [option["const"]] if "const" in option else ())
     ]
     word = text.strip().lstrip("\ufeff")
     for spelled in (str, str.casefold):
-        if matches := [choice for choice in choices if spelled(str(choice)) == spelled(word)]:
+        matches = [choice for choice in choices if spelled(str(choice)) == spelled(word)]
+        if len(set(map(str, matches))) == 1:
             return matches[0]
     if types == {"string"} and not choices:
         return word if "format" in schema or "pattern" in schema else text
@@ -57,9 +61,17 @@ def from_text(schema: Schema, text: str) -> Any:
     return text
 
 
-def _resolved(root: Schema, option: Schema) -> Schema:
-    definitions: dict[str, Schema] = root.get("$defs", {})
-    return definitions.get(option.get("$ref", "").rpartition("/")[2], option)
+def options_of(schema: Any, root: Schema) -> list[Schema]:
+    """The schema and its alternatives, with their references followed. A schema that is a bool has none."""
+    if not isinstance(schema, dict):
+        return []
+    definitions = root.get("definitions", {}) | root.get("$defs", {})
+    options = [schema, *schema.get("anyOf", ()), *schema.get("oneOf", ())]
+    return [definitions.get(it.get("$ref", "").rpartition("/")[2], it) for it in options if isinstance(it, dict)]
+
+
+def json_types(options: list[Schema]) -> set[str]:
+    return {kind for option in options for kind in _listed(option.get("type"))}
 
 
 def _listed(value: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from .._base.escaping import printable
 from .._base.log import log, log_exception
 from .._bridge import LoopWaiter, Waiter
 from .._bridge.loop_waiters import is_cancellation
-from .._runs.events import Event, EventKind, notify
+from .._runs.events import Event, EventKind, Listener, notify
 from .._runs.run import Run
 from .._runs.scope import ENDED, Scope
 from .._values import SchemaMismatch, decode
@@ -227,8 +227,16 @@ class Call:
             raise self.task.revoked_error()
 
     def publish(self, kind: EventKind, data: Any = None) -> None:
+        self._notify(self.host.listeners.get(self.workflow.id, ()), kind, data)
+
+    def tell_tracers(self, kind: str, data: Any) -> None:
+        """Publishes an event of a private kind, which only Perdure's own tracing gets."""
+        listeners = self.host.listeners.get(self.workflow.id, ())
+        self._notify([each for each in listeners if getattr(type(each), "_is_tracer", False)], kind, data)
+
+    def _notify(self, listeners: Sequence[Listener], kind: Any, data: Any) -> None:
         task, workflow = self.task, self.workflow
-        if (listeners := self.host.listeners.get(workflow.id)) and not task.is_revoked:
+        if listeners and not task.is_revoked:
             # A planner's rounds are one step to whoever listens.
             path = task.path.rpartition("[")[0] if self.kind == "plan" else task.path
             place = task.run_id, workflow.name, task.nonce, path

@@ -40,10 +40,18 @@ class Template:
         self.keys = list(dict.fromkeys(keys))
 
     def render(self, call: Call, **given: str) -> str:
+        return self._format(self._text, self._read(call, given))
+
+    def values(self, call: Call, **given: str) -> list[Any]:
+        """The values that the fields show."""
+        formatter, values = string.Formatter(), self._read(call, given)
+        return [formatter.get_field(field, (), values)[0] for _, field, _, _ in formatter.parse(self._text) if field]
+
+    def _read(self, call: Call, given: dict[str, str]) -> dict[str, Any]:
         for key in self.keys:
             if key not in call.scope and key not in given:
                 raise missing_argument(call, key)
-        return self._format(self._text, {key: given[key] if key in given else call.scope[key] for key in self.keys})
+        return {key: given[key] if key in given else call.scope[key] for key in self.keys}
 
     def _format(self, text: str, values: dict[str, Any]) -> str:
         formatter, parts = string.Formatter(), []

@@ -9,7 +9,8 @@ from typing import Any
 from .._runs.questions import PendingResponse
 from .._runs.records import Status, StepRecord
 from .._runs.run import Run
-from .._runs.views.attachments import all_attachments, described
+from .._runs.views.attachments import described
+from .._values.traversal import attachments_in
 from .json_form import readable
 from .output import brief, clock, table
 
@@ -103,7 +104,7 @@ def _values(stored: Mapping[str, Any]) -> Iterator[tuple[str, str, list[str]]]:
     for key in stored:
         value = readable(partial(stored.__getitem__, key))
         text = brief(value)
-        hidden = [attachment for attachment in all_attachments(value) if brief(attachment, None) not in text]
+        hidden = [attachment for attachment in attachments_in(value) if brief(attachment, None) not in text]
         lines = [f"attached: {described(attachment)}" for attachment in hidden[:_ATTACHMENTS]]
         if len(hidden) > len(lines):
             lines.append(f"attached: {len(hidden) - len(lines):,} more")

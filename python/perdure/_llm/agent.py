@@ -6,42 +6,38 @@ that is sent back for repair, or the answer.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from typing import Any
 
 from .._base import checks
 from .._base.checks import Names, text
-from .._base.errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, UnstorableValue
+from .._base.errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow
 from .._base.escaping import printable
 from .._base.public import public
 from .._calls.call import Call
 from .._calls.callback import Callback
 from .._calls.template import Template
-from .._models import ChatReply, ToolCall
+from .._models.wire import outlasts_its_prompt
 from .._planners.rounds import Decision, PlannerBase, Round
 from .._steps.options import CommonOptions, Unpack, check_options
 from .._steps.tools import Tool, as_tool
 from .._text import as_text
-from .._values import encode
 from . import grounding
-from .asking import Messages, ModelSource
-from .memory import ChatMemory
+from .asking import NOTHING, Messages, ModelSource, assistant_message
+from .attachments import AttachmentSource, restored
+from .memory import ChatMemory, check_memory, memory_in_use
 from .parsing import OutputFormat
 from .reasoning import without_reasoning
+from .tool_calls import Offer, decide_tool_calls, result_messages
 
 _DEFAULT_MEMORY = ChatMemory()
-# Some APIs refuse an empty message.
-_NOTHING = "(nothing)"
-_REMOVED = "Error: This tool has been removed, and gave no result."
 
 
 @public
 class LlmAgent(PlannerBase):
     """A step that asks a model and calls tools. Each model call and each tool call is recorded.
 
-    Its inputs are the keys in its templates.
+    Its inputs are the keys in its templates and in `attachments`.
 
     Args:
         name: The step's name.
@@ -51,6 +47,9 @@ class LlmAgent(PlannerBase):
         output_key: The key of the scope under which the output is written.
         output_type: The type that is read from the reply: a dataclass, pydantic model, enum, `Literal` or plain type.
         tools: The tools that the model may call: typed functions, `Tool`s or `McpTools`.
+        parallel_tools: Whether the tool calls of one reply run at once, with their approvals open together.
+        attachments: The `Attachment`s that go with the prompt: keys of the scope, or a function that returns them and
+            whose parameters are read from the scope. The default is those that the templates show.
         retriever: A `SqlRetriever`, or any object with `retrieve(question)`. Its result fills `{context}` in the
             templates, or else follows the prompt.
         question: A template for the retriever's question. The default is the prompt.
@@ -61,8 +60,8 @@ class LlmAgent(PlannerBase):
         max_rounds: How many replies may ask for tools before the run fails with `RoundsExhausted`.
         memory: What it recalls of earlier runs with the same `conversation_id`. With None it neither recalls nor
             remembers.
-        context_from: The names of steps in this run whose work is summarised for the model, at the cost of a model
-            call.
+        context_from: The names of steps whose work is summarised for the model, at the cost of a model call. That is
+            their work in this run, and what they remember of the conversation's earlier runs.
         **options: The other options of `agent`, except `transaction`. `retry` and `timeout` apply to each model call.
 
     Raises:
@@ -83,6 +82,8 @@ class LlmAgent(PlannerBase):
         output_key: str | None = None,
         output_type: Any = str,
         tools: Iterable[Any] = (),
+        parallel_tools: bool = False,
+        attachments: Names | Callable[..., Any] = None,
         retriever: Any = None,
         question: str | None = None,
         params: Callable[..., Any] | None = None,
@@ -102,12 +103,12 @@ class LlmAgent(PlannerBase):
             )
         if retriever is None and (question is not None or params is not None):
             raise InvalidArgument("question= and params= are for a retriever; give retriever= too")
-        if not isinstance(memory, ChatMemory | None):
-            raise InvalidArgument(f"memory= takes a ChatMemory or None, not {memory!r}")
-        self._model, self._retriever, self._memory = ModelSource(model), retriever, memory
+        self._model, self._retriever, self._chat_memory = ModelSource(model), retriever, check_memory(memory)
         self._prompt = Template(f"the prompt of {name!r}", text("prompt", prompt))
         self._system = Template(f"the system message of {name!r}", system or "")
         self._question = self._prompt if question is None else Template(f"the question of {name!r}", question)
+        self._attachments = AttachmentSource(attachments, [self._system, self._prompt])
+        self._has_parallel_tools = checks.flag("parallel_tools", parallel_tools)
         self._params = None if params is None else Callback("params=", params, offers_scope=True)
         self._validate = None if validate is None else Callback("validate=", validate, offers_scope=True)
         self._format, self._types = OutputFormat(output_type), [output_type]
@@ -117,15 +118,17 @@ class LlmAgent(PlannerBase):
 
     @property
     def input_keys(self) -> list[str]:
-        """The keys of the scope that its templates name."""
-        keys = dict.fromkeys([*self._system.keys, *self._prompt.keys, *self._question.keys])
+        """The keys of the scope that its templates and `attachments` name."""
+        keys = dict.fromkeys(
+            [*self._system.keys, *self._prompt.keys, *self._question.keys, *self._attachments.input_keys]
+        )
         return [key for key in keys if key != "context" or self._retriever is None]
 
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
         if not rounds:
-            return Decision(await self._prepare(call))
-        if (answer := rounds[-1].memo.get("answer")) is not None:
-            return await self._remember(call, rounds[0].memo["prompt"], answer)
+            return await self._prepare(call)
+        if "answer" in rounds[-1].memo:
+            return await self._remember(call, rounds)
         self._check_caps(call, rounds)
         tools = await self._tools_by_name(call)
         specs = [spec for _, spec in tools.values()]
@@ -133,23 +136,24 @@ class LlmAgent(PlannerBase):
         schema = None if specs else self._format.api_schema
         reply = await self._model.ask(call, _messages(rounds), tools=specs, schema=schema, streams=True)
         if reply.tool_calls:
-            return _decide_tool_calls(reply, {name: step for name, (step, _) in tools.items()})
+            return decide_tool_calls(reply, tools, self._has_parallel_tools)
         try:
             output = await self._validated_output(call, reply.text)
         except InvalidAnswer as error:
-            said = {"role": "assistant", "content": reply.text.strip() or _NOTHING}
+            said = assistant_message(reply, reply.text.strip() or NOTHING)
             request = {"role": "user", "content": printable(f"That reply cannot be used: {error}\nReply again.")}
             return Decision({"messages": [said, request], "complaint": str(error)})
+        if not memory_in_use(self._chat_memory, call):
+            return output
         # The answer is recorded before the memory gets it, so that the two cannot differ after a crash.
-        return Decision({"answer": reply.text}) if self._remembers(call) else output
+        kept = {"provider_data": reply.provider_data} if outlasts_its_prompt(reply.provider_data) else {}
+        return Decision({"answer": reply.text} | kept)
 
-    def _remembers(self, call: Call) -> bool:
-        return self._memory is not None and call.conversation_id is not None
-
-    async def _prepare(self, call: Call) -> dict[str, Any]:
+    async def _prepare(self, call: Call) -> Decision:
         """Builds the first messages from the templates, the retriever, the memory and other steps' work."""
         blank = {} if self._retriever is None else {"context": ""}
         prompt, found = self._prompt.render(call, **blank), None
+        attached, pinned = await self._attachments.collect(call, **blank)
         if self._retriever is not None:
             params = await self._params(call) if self._params else None
             found = await grounding.retrieve(
@@ -160,11 +164,8 @@ class LlmAgent(PlannerBase):
         if given and "context" not in self._system.keys + self._prompt.keys:
             user += f"\n\nContext:\n{given['context']}"
 
-        summary, earlier = (
-            await self._memory._recall(call, self.name, self._model)
-            if self._memory and self._remembers(call)
-            else ("", [])
-        )
+        memory = memory_in_use(self._chat_memory, call)
+        summary, earlier = await memory._recall(call, self.name, self._model) if memory else ("", [])
         if unknown := set(self._context_from) - {step.name for step in call.workflow.steps}:
             raise InvalidWorkflow(f"context_from= of {self.name!r} names {sorted(unknown)}, which the workflow lacks")
         others = await grounding.summary_of_others(call, self._model, self._context_from) if self._context_from else ""
@@ -172,7 +173,8 @@ class LlmAgent(PlannerBase):
         system = "\n\n".join(filter(None, [*parts, self._format.instruction]))
         messages = [{"role": "system", "content": printable(system)}] * bool(system)
         messages += [*earlier, {"role": "user", "content": printable(user)}]
-        return {"messages": messages, "prompt": printable(prompt), "sql": getattr(found, "sql", None)}
+        memo = {"messages": messages, "prompt": printable(prompt), "sql": getattr(found, "sql", None)}
+        return Decision(memo | {"attachments": attached} if attached else memo, pinned=pinned)
 
     def _check_caps(self, call: Call, rounds: list[Round]) -> None:
         if complaint := rounds[-1].memo.get("complaint"):
@@ -182,7 +184,7 @@ class LlmAgent(PlannerBase):
         else:
             self._check_cap(call, sum("calls" in round.memo for round in rounds), self._max_rounds, "max_rounds")
 
-    async def _tools_by_name(self, call: Call) -> dict[str, tuple[Tool, dict[str, Any]]]:
+    async def _tools_by_name(self, call: Call) -> Offer:
         found = [(spec["name"], (step, spec)) for step in self._tools for spec in await step._specs(call)]
         if len(dict(found)) < len(found):
             raise InvalidWorkflow(f"two tools of {self.name!r} have the same name: {sorted(name for name, _ in found)}")
@@ -198,12 +200,14 @@ class LlmAgent(PlannerBase):
             raise InvalidAnswer(verdict or "It is not acceptable.")
         return output
 
-    async def _remember(self, call: Call, prompt: str, answer: str) -> Any:
-        if self._memory and self._remembers(call):  # A fork from here has no conversation.
-            said = printable(without_reasoning(answer)).strip() or _NOTHING
-            exchange = [{"role": "user", "content": prompt or _NOTHING}, {"role": "assistant", "content": said}]
-            await self._memory._add(call, self.name, {"messages": exchange}, call.task.idempotency_key)
-        return self._format.read(answer)
+    async def _remember(self, call: Call, rounds: list[Round]) -> Any:
+        first, last = rounds[0].memo, rounds[-1].memo
+        if memory := memory_in_use(self._chat_memory, call):  # A fork from here has no conversation.
+            attached = restored(first.get("attachments", []), rounds[0].pinned)
+            prompt = "\n".join([first["prompt"], *(printable(f"{each} is no longer shown.") for each in attached)])
+            said = printable(without_reasoning(last["answer"])).strip()
+            await memory._add_exchange(call, self.name, prompt, said, last.get("provider_data"))
+        return self._format.read(last["answer"])
 
 
 async def _call_validator(call: Call, validate: Callback, output: Any) -> Any:
@@ -216,54 +220,8 @@ async def _call_validator(call: Call, validate: Callback, output: Any) -> Any:
 
 
 def _messages(rounds: list[Round]) -> Messages:
-    messages: Messages = []
-    for memo, results in rounds:
-        messages += memo["messages"]
-        outcomes = (_REMOVED if step is None and result is None else as_text(result) for step, result in results)
-        for id, name, refusal in memo.get("calls", ()):
-            messages.append({"role": "tool", "tool_call_id": id, "name": name, "content": refusal or next(outcomes)})
-    return messages
-
-
-def _decide_tool_calls(reply: ChatReply, tools: dict[str, Tool]) -> Decision:
-    picks = []
-    calls: list[tuple[str, str, str | None]] = []
-    for asked in reply.tool_calls:
-        try:
-            arguments = _arguments(asked, tools)
-            picks.append((tools[asked.name], {"name": asked.name, "arguments": arguments}))
-            calls.append((asked.id, asked.name, None))
-        except InvalidAnswer as error:
-            calls.append((asked.id, asked.name, printable(f"Error: {error}")))
-    said = {
-        "role": "assistant",
-        "content": reply.text,
-        "tool_calls": [_for_history(asked) for asked in reply.tool_calls],
-    }
-    return Decision({"messages": [said], "calls": calls}, picks)
-
-
-def _parsed(asked: ToolCall) -> dict[str, Any] | None:
-    try:
-        arguments = json.loads(asked.arguments or "{}")
-    except (ValueError, RecursionError):
-        return None
-    return arguments if isinstance(arguments, dict) else None
-
-
-def _for_history(asked: ToolCall) -> dict[str, Any]:
-    """The tool call as it is sent back to the model. Invalid arguments become `{}`, since servers refuse them."""
-    return asdict(asked) | ({} if _parsed(asked) else {"arguments": "{}"})
-
-
-def _arguments(asked: ToolCall, tools: dict[str, Tool]) -> dict[str, Any]:
-    if asked.name not in tools:
-        raise InvalidAnswer(f"There is no tool {asked.name!r}. The tools are: {', '.join(tools) or 'none'}.")
-    if (arguments := _parsed(asked)) is None:
-        raise InvalidAnswer(f"The arguments must be a JSON object, not {asked.arguments:.200}")
-    try:
-        encode({"arguments": arguments}, asked.name)
-    except UnstorableValue:
-        raise InvalidAnswer("The arguments are too large or too deeply nested.") from None
-    tools[asked.name]._check_arguments(asked.name, arguments)
-    return arguments
+    *before, prompt = rounds[0].memo["messages"]
+    if attached := restored(rounds[0].memo.get("attachments", []), rounds[0].pinned):
+        prompt = prompt | {"content": [*filter(None, [prompt["content"]]), *attached]}
+    later = (message for round in rounds[1:] for message in (*round.memo["messages"], *result_messages(round)))
+    return [*before, prompt, *later]

@@ -14,6 +14,9 @@ from .reasoning import without_reasoning
 
 Messages = list[dict[str, Any]]
 
+#: Some APIs refuse an empty message.
+NOTHING = "(nothing)"
+
 
 class ModelSource:
     """Gives the model for a call. `model=` is a model, or a function of `scope` or `ctx` that returns one."""
@@ -33,6 +36,14 @@ class ModelSource:
     async def ask(self, call: Call, messages: Messages, *, streams: bool = False, **options: Any) -> ChatReply:
         on_token = partial(call.publish, "token") if streams and call.streams else None
         return await ask(call.waiter, await self.chosen(call), messages, on_token=on_token, **options)
+
+
+def assistant_message(reply: ChatReply, content: str) -> dict[str, Any]:
+    """The reply as a message, with what its provider wants back."""
+    message = {"role": "assistant", "content": content}
+    # The APIs refuse a turn that holds nothing but reasoning.
+    has_data = reply.provider_data is not None and (reply.tool_calls or reply.text.strip())
+    return message | {"provider_data": reply.provider_data} if has_data else message
 
 
 async def summarise(call: Call, model: Model, purpose: str, text: str) -> str:

@@ -17,6 +17,7 @@ from .._text import as_text
 from .._values import decode
 from .asking import ModelSource, summarise
 from .history import completed_before
+from .memory import ChatMemory, memory_in_use
 
 
 async def retrieve(call: Call, retriever: Any, question: str, params: Any) -> Any:
@@ -34,10 +35,25 @@ async def retrieve(call: Call, retriever: Any, question: str, params: Any) -> An
 
 
 async def summary_of_others(call: Call, model: ModelSource, names: list[str]) -> str:
-    run, lines = await call.load_run(), []
+    run, lines = await call.load_run(), await _earlier_turns(call, names)
     for record in (record for record in completed_before(call, run) if record.name in names):
         if record.kind == "llm_agent":
             asked = [decode(memo).get("prompt") for memo in run._snapshot.memos(record.path)[:1]]
             lines += [f"{record.name} was asked: {prompt}" for prompt in asked]
         lines.append(f"{record.name} said: {as_text(record.result)}")
     return await summarise(call, await model.chosen(call), "others", "\n".join(lines)) if lines else ""
+
+
+async def _earlier_turns(call: Call, names: list[str]) -> list[str]:
+    """What the named steps remember of the conversation's other runs. A memory that several share is told once."""
+    memories: dict[str, ChatMemory] = {}
+    for step in (step for step in call.workflow.steps if step.name in names):
+        if memory := memory_in_use(getattr(step, "_chat_memory", None), call):
+            memories.setdefault(memory.name or step.name, memory)
+    lines = []
+    for name, memory in memories.items():
+        summary, messages = await memory._earlier_turns(call, name)
+        lines += [f"{name} earlier, in short: {summary}"] * bool(summary)
+        verbs = {"user": "was asked", "assistant": "said"}
+        lines += [f"{name} {verbs[message['role']]} earlier: {message['content']}" for message in messages]
+    return lines

@@ -5,17 +5,18 @@ from typing import Any
 
 from .. import _core
 from .._base import checks
+from .._base.errors import InvalidArgument
 from .._base.public import public
 from .._calls.call import Call
 from .._stores.selection import conversation_run_id
 from .._values import decode, encode
-from .asking import Messages, ModelSource, summarise, transcript
+from .asking import NOTHING, Messages, ModelSource, summarise, transcript
 
 
 @public
 @dataclass(frozen=True)
 class ChatMemory:
-    """What an `LlmAgent` recalls of earlier runs with the same `conversation_id`.
+    """What an `LlmAgent` or a supervisor recalls of earlier runs with the same `conversation_id`.
 
     Args:
         window: The most earlier messages that the model sees, in whole exchanges. It is at least 2.
@@ -36,14 +37,14 @@ class ChatMemory:
         checks.flag("summarize", self.summarize)
         checks.optional_text("a memory's name", self.name)
 
+    @property
+    def _even_window(self) -> int:
+        """The window holds whole exchanges, because some APIs refuse messages that begin with the assistant's."""
+        return self.window // 2 * 2
+
     async def _recall(self, call: Call, agent: str, model: ModelSource) -> tuple[str, Messages]:
         """Returns the summary of the older messages, and the messages after it."""
-        # The window holds whole exchanges, because some APIs refuse messages that begin with the assistant's.
-        window = self.window // 2 * 2
-        # Each entry is an exchange or a summary.
-        count = window if self.summarize else window // 2
-        while not (recent := await self._read(call, agent, count)).reaches(window, self.summarize):
-            count *= 2
+        recent, window = await self._read(call, agent), self._even_window
         if not self.summarize:
             return "", recent.messages[-window:]
         assert recent.first is not None
@@ -57,10 +58,33 @@ class ChatMemory:
             await self._add(call, agent, entry, f"summary {covered} {self.name or agent}")
         return summary, recent.messages[covered - recent.first :]
 
-    async def _read(self, call: Call, agent: str, count: int) -> "_Recent":
+    async def _earlier_turns(self, call: Call, agent: str) -> tuple[str, Messages]:
+        """Returns the summary that there is, and the messages in the window that other runs have added."""
+        recent = await self._read(call, agent)
+        entries = (entry for entry in recent.entries if entry.get("run") != call.task.nonce)
+        messages = [message for entry in entries for message in entry.get("messages", ())]
+        if not self.summarize:
+            return "", messages[-self._even_window :]
+        # The summary is renewed only when its own agent runs, so a full window and one more exchange may follow it.
+        return recent.summary[1], messages[-self._even_window - 2 :]
+
+    async def _read(self, call: Call, agent: str) -> "_Recent":
+        """Reads as many of the last entries as hold all that the model is to see."""
         assert call.conversation_id
-        start, blobs = await call.last_events(conversation_run_id(call.conversation_id), self.name or agent, count)
-        return _Recent(start, [decode(blob) for blob in blobs])
+        # Each entry is an exchange or a summary.
+        count = self._even_window if self.summarize else self._even_window // 2
+        while True:
+            start, blobs = await call.last_events(conversation_run_id(call.conversation_id), self.name or agent, count)
+            recent = _Recent(start, [decode(blob) for blob in blobs])
+            if recent.reaches(self._even_window, self.summarize):
+                return recent
+            count *= 2
+
+    async def _add_exchange(self, call: Call, agent: str, prompt: str, answer: str, provider_data: Any = None) -> None:
+        said = {"role": "assistant", "content": answer or NOTHING}
+        said |= {} if provider_data is None else {"provider_data": provider_data}
+        entry = {"messages": [{"role": "user", "content": prompt or NOTHING}, said], "run": call.task.nonce}
+        await self._add(call, agent, entry, call.task.idempotency_key)
 
     async def _add(self, call: Call, agent: str, entry: dict[str, Any], key: str) -> None:
         """Appends an entry to the memory, unless an entry with the same key is already there."""
@@ -70,11 +94,22 @@ class ChatMemory:
         await call.act_on(conversation_run_id(call.conversation_id), action)
 
 
+def check_memory(memory: object) -> ChatMemory | None:
+    if not isinstance(memory, ChatMemory | None):
+        raise InvalidArgument(f"memory= takes a ChatMemory or None, not {memory!r}")
+    return memory
+
+
+def memory_in_use(memory: ChatMemory | None, call: Call) -> ChatMemory | None:
+    """A memory applies only in a run that belongs to a conversation."""
+    return None if call.conversation_id is None else memory
+
+
 class _Recent:
     """The entries of a memory from the one numbered `start` on."""
 
     def __init__(self, start: int, entries: list[dict[str, Any]]) -> None:
-        self.end = start + len(entries)
+        self.entries, self.end = entries, start + len(entries)
         self.messages: Messages = [message for entry in entries for message in entry.get("messages", ())]
         #: How many messages the best summary covers, and its text.
         self.summary: tuple[int, str] = max(

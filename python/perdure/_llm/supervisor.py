@@ -6,10 +6,11 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import takewhile
 from typing import Any, Literal
 
-from .._answers import build, schema_of
+from .._answers import build, read_leniently, schema_of
 from .._base import checks
 from .._base.checks import Names
 from .._base.errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, UnstorableValue
@@ -24,8 +25,9 @@ from .._steps.options import CommonOptions, Unpack, check_options
 from .._steps.step import Step, StepLike
 from .._text import as_text, shortened
 from .._values import encode
-from .asking import Messages, ModelSource
+from .asking import NOTHING, Messages, ModelSource, assistant_message, transcript
 from .history import completed_before
+from .memory import ChatMemory, check_memory, memory_in_use
 from .parsing import json_in
 from .reasoning import without_reasoning
 
@@ -105,6 +107,7 @@ class _Supervisor(PlannerBase):
     _can_wait_on_loop = True
     _model: ModelSource
     _task: Template | None
+    _chat_memory: ChatMemory | None
     _protected: set[str]
     _limits: tuple[int, int]
     _summarises: bool
@@ -173,41 +176,60 @@ class _Supervisor(PlannerBase):
                 )
         return notes
 
-    def _opening_messages(self, call: Call) -> Messages:
+    async def _prepare(self, call: Call) -> Decision:
+        """Builds the first messages from the agents' descriptions, the memory and the task."""
+
         def line(step: Step) -> str:
             arguments = {key: schema_of(hint) for key, hint in self._writable_parameters(call, step).items()}
             return f"- {step.name}: {_description_of(step)} Arguments: {json.dumps(arguments)}"
 
         known = "\n".join(f"{key}: {shortened(as_text(value), _MAX_SHOWN)}" for key, value in call.scope.items())
-        task = (
-            f"{self._task.render(call)}\n\nKnown keys: {', '.join(call.scope)}" if self._task else f"The task:\n{known}"
-        )
-        system = _SYSTEM.format(agents="\n".join(map(line, self.steps)))
-        return [{"role": "system", "content": printable(system)}, {"role": "user", "content": printable(task)}]
+        prompt = self._task.render(call) if self._task else known
+        task = f"{prompt}\n\nKnown keys: {', '.join(call.scope)}" if self._task else f"The task:\n{known}"
+        system, kept = _SYSTEM.format(agents="\n".join(map(line, self.steps))), {}
+        if memory := memory_in_use(self._chat_memory, call):
+            # Earlier turns are quoted, since as messages they would teach the model to answer instead of picking.
+            summary, earlier = await memory._recall(call, self.name, self._model)
+            if recalled := f"{summary}\n{transcript(earlier)}".strip():
+                task = f"The conversation so far:\n{recalled}\n\nNow:\n{task}"
+            kept = {"prompt": printable(prompt)}
+        messages = [{"role": "system", "content": printable(system)}, {"role": "user", "content": printable(task)}]
+        return Decision({"messages": messages, **kept})
+
+    async def _remember(self, call: Call, rounds: list[Round], result: Any) -> Any:
+        # A run that began without a memory has not kept its prompt.
+        if (memory := memory_in_use(self._chat_memory, call)) and "prompt" in rounds[0].memo:
+            said = shortened(as_text(result), _MAX_SHOWN) if result is not None else ""
+            await memory._add_exchange(call, self.name, rounds[0].memo["prompt"], said)
+        return result
 
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
         if not rounds:
-            return Decision({"messages": self._opening_messages(call)})
+            return await self._prepare(call)
+        if "answer" in rounds[-1].memo:
+            return await self._remember(call, rounds, rounds[-1].memo["answer"])
         (max_steps, max_repairs), last = self._limits, rounds[-1].memo
         results = [result for round in rounds for _, result in round.results]
         notes = await self._drop_outdated_answers(call, rounds[-1])
         messages = _messages(rounds) + notes
         if last.get("is_done") or (self._continues_at_cap and len(results) >= max_steps):
             if not self._summarises:
-                return results[-1] if results else None
+                return await self._remember(call, rounds, results[-1] if results else None)
             request = "The work has ended. In plain words, not JSON, sum up its outcome for whoever set the task."
             summary = await self._model.ask(call, [*messages, {"role": "user", "content": request}], streams=True)
-            return without_reasoning(summary.text)
+            answer = without_reasoning(summary.text)
+            # The answer is recorded before the memory gets it, so that the two cannot differ after a crash.
+            return Decision({"answer": answer}) if memory_in_use(self._chat_memory, call) else answer
         if last.get("is_over"):
             self._check_cap(call, len(results), max_steps, "max_steps")
         bad_picks = last.get("bad_picks", 0)
         if bad_picks and bad_picks % (max_repairs + 1) == 0 and not call.task.total_failures:
             raise InvalidReply(f"{self.name!r} got no usable pick in {bad_picks} tries. The last: {last['complaint']}")
 
-        reply = (await self._model.ask(call, messages)).text
-        said = {"role": "assistant", "content": printable(reply) or "(nothing)"}
+        reply = await self._model.ask(call, messages)
+        said = assistant_message(reply, printable(reply.text) or NOTHING)
         try:
-            step, arguments = self._pick(call, reply)
+            step, arguments = self._pick(call, reply.text)
             is_at_cap = results and len(results) % max_steps == 0
             if step and is_at_cap and not (last.get("is_over") or last.get("was_renewed")):
                 # The model may still say that it is done after its last step, but not begin another.
@@ -240,16 +262,19 @@ class _Supervisor(PlannerBase):
         missing = [key for key in step.input_keys if key not in arguments and key not in call.scope]
         if missing and not getattr(step, "optional", False):
             raise InvalidAnswer(f"{name} needs {missing[0]!r}, which is not known yet.")
-        return step, {key: build(parameters[key], value) for key, value in arguments.items()}
+        return step, {
+            key: read_leniently(partial(build, parameters[key]), value, schema_of(parameters[key]))
+            for key, value in arguments.items()
+        }
 
 
 def _messages(rounds: list[Round]) -> Messages:
     messages: Messages = []
-    for memo, results in rounds:
-        messages += memo["messages"]
+    for round in rounds:
+        messages += round.memo["messages"]
         said = (
             f"{step.name if step else 'A removed agent'} returned: {shortened(as_text(result), _MAX_SHOWN)}"
-            for step, result in results
+            for step, result in round.results
         )
         messages += [{"role": "user", "content": content} for content in said]
     return messages
@@ -266,6 +291,7 @@ def supervisor(
     result: Literal["last", "summary"] = "last",
     max_repairs: int = 2,
     protect: Names = (),
+    memory: ChatMemory | None = None,
     **options: Unpack[CommonOptions],
 ) -> Agent[..., Any]:
     """Makes a step in which a model picks the next agent and its arguments, until it says that it is done.
@@ -285,6 +311,8 @@ def supervisor(
         result: Whether the result is the "last" agent's, or the model's "summary" of the work.
         max_repairs: How often in a row a bad pick is sent back before the run fails with `InvalidReply`.
         protect: The keys of the scope that the model may not write.
+        memory: What it recalls of its tasks and results in earlier runs with the same `conversation_id`. By default it
+            neither recalls nor remembers.
         **options: The other options of `agent`, except `transaction`. `retry` and `timeout` apply to each decision.
 
     Returns:
@@ -301,6 +329,7 @@ def supervisor(
     step._model, step._protected = ModelSource(model), set(checks.texts("protect", protect))
     if unknown := step._protected.difference(*(_argument_names(each) for each in _subtree(step))):
         warn(f"protect= of {name!r} names {sorted(unknown)}, which none of its agents takes; check the spelling")
+    step._chat_memory = check_memory(memory)
     step._task = None if prompt is None else Template(f"the prompt of {name!r}", prompt)
     step._limits = checks.count("max_steps", max_steps), checks.count("max_repairs", max_repairs, 0)
     step._summarises = checks.one_of("result", result, "last", "summary") == "summary"

@@ -9,9 +9,9 @@ from .._base.errors import InvalidArgument
 from .._bridge import Waiter
 from .clients import Client
 from .functions import ask_function
-from .messages import Messages, Tools
-from .metering import metered
-from .replies import ChatReply
+from .messages import Messages, Tools, checked, copied
+from .metering import Charges, metered
+from .replies import ChatReply, ModelCall
 
 Model: TypeAlias = Callable[..., str | ChatReply | Awaitable[str | ChatReply]]
 
@@ -40,7 +40,13 @@ async def ask(
     if isinstance(model, Client):
         return await model._ask(waiter, messages, tools, schema, on_token)
     name = getattr(model, "__name__", type(model).__name__)
-    reply = await metered("", name, messages, lambda: ask_function(waiter, model, messages, tools))
+
+    async def charged(charges: Charges) -> ChatReply:
+        reply = await ask_function(waiter, model, messages, tools)
+        charges.append((reply.model, reply.usage))
+        return reply
+
+    reply = await metered(ModelCall("", name, checked(messages), ChatReply(""), 0, copied(tools)), charged)
     if on_token is not None and reply.text:
         on_token(reply.text)
     return reply

@@ -1,83 +1,62 @@
-"""The clients of the two HTTP APIs."""
+"""The clients of the HTTP APIs."""
 
 from __future__ import annotations
 
-import functools
 import math
 import os
-import types
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NoReturn
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
 
 from .. import _core
-from .._base.checks import Duration, count, millis, text
-from .._base.errors import InvalidArgument
-from .._base.log import warn
+from .._base.checks import Duration, count, millis, one_of, text
+from .._base.errors import InvalidArgument, ModelError
+from .._base.log import log
 from .._base.public import public
 from .._base.usage import Usage
 from .._bridge import Waiter, blocking, loop_waiter
 from .._steps.wrapping import described_to_models
+from .functions import call_without_blocking
 from .messages import Messages, Tools, checked, copied
-from .metering import metered
-from .replies import ChatReply, ToolCall
+from .metering import Charges, metered, running_call
+from .replies import ChatReply, ModelCall, ToolCall
 from .tokens import TokenHandler
+from .wire import encoded_messages
+
+Key: TypeAlias = str | Callable[[], str | Awaitable[str]] | None
+
+# A model may think for minutes before it sends anything. The providers' own clients wait as long.
+_TIMEOUT = 600
 
 
 class Client:
-    """The base of the two clients, which differ only in the API that they speak."""
+    """The base of the two clients, which differ only in the APIs that they speak."""
 
-    _api: ClassVar[str]
+    _provider: ClassVar[str]
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        """Gives each of the two clients its own copy of `__init__`, so that an error about an argument names it."""
-        super().__init_subclass__(**kwargs)
-        if Client in cls.__bases__:
-            shared = Client.__init__
-            own = types.FunctionType(shared.__code__, shared.__globals__, None, shared.__defaults__)
-            functools.update_wrapper(own, shared)
-            own.__kwdefaults__, own.__qualname__ = shared.__kwdefaults__, f"{cls.__name__}.__init__"
-            cls.__init__ = own  # type: ignore[method-assign]
-
-    def __init__(
+    def _set_up(
         self,
+        api: str | None,
         model: str,
-        base_url: str | None = None,
-        api_key: str | None = None,
-        *,
-        temperature: float | None = None,
-        max_tokens: int | None = None,
-        timeout: Duration = 120,
-        max_retries: int = 3,
-        requests_per_minute: float | None = None,
-        headers: Mapping[str, str] | None = None,
-        options: Mapping[str, Any] | None = None,
+        base_url: str | None,
+        api_key: Key,
+        temperature: float | None,
+        max_tokens: int | None,
+        timeout: Duration,
+        max_retries: int,
+        requests_per_minute: float | None,
+        headers: Mapping[str, str] | None,
+        options: Mapping[str, Any] | None,
     ) -> None:
-        """Makes a client. It can be shared by threads and event loops.
-
-        Args:
-            model: The model's name on the server.
-            base_url: The server's URL, with or without `/v1`. The default is the environment's, or else the provider's.
-            api_key: The key. The default is the environment's, which is sent to any `base_url`. "" sends none.
-            temperature: The sampling temperature. By default none is sent.
-            max_tokens: The most tokens in a reply.
-            timeout: The longest time for one attempt, or the longest silence in a streamed reply. It is in seconds or a
-                `timedelta`.
-            max_retries: The most attempts after the first, for a lost connection, a timeout or a busy server.
-            requests_per_minute: Spaces requests evenly, across this process's clients that set it for the same endpoint
-                and model. The default is no limit.
-            headers: HTTP headers to add to each request.
-            options: Fields to merge into each request's body, such as `{"seed": 1}`. None as a value removes a field.
-
-        Raises:
-            InvalidArgument: An argument cannot be used.
-        """
         self._model = text("model", model)
+        self._key_function = api_key if callable(api_key) else None
+        self._warnings: set[str] = set()
         self._client = _core.ChatClient(
             {
-                "api": self._api,
+                "api": api,
                 "model": self._model,
                 "base_url": self._setting("base_url", base_url),
-                "api_key": self._setting("api_key", api_key),
+                "api_key": None if callable(api_key) else self._setting("api_key", api_key),
                 "temperature": None if temperature is None else _number("temperature", temperature, 0),
                 "max_tokens": None if max_tokens is None else count("max_tokens", max_tokens),
                 "timeout": millis("timeout", timeout, positive=True),
@@ -98,7 +77,8 @@ class Client:
         """Asks the model, and waits for its whole reply.
 
         Args:
-            messages: One user message as a str, or a list of `{"role", "content"}` dicts.
+            messages: One user message as a str, or a list of `{"role", "content"}` dicts. The content is a str, or a
+                list of strings, `Attachment`s and the API's own parts.
 
         Returns:
             The reply, with its text and the tokens that it used.
@@ -148,7 +128,7 @@ class Client:
     def _setting(self, name: str, given: str | None) -> str | None:
         """The given value, or else that of an environment variable such as `OPENAI_API_KEY`."""
         if given is None:
-            return os.environ.get(f"{self._api}_{name}".upper()) or None
+            return os.environ.get(f"{self._provider}_{name}".upper()) or None
         if not isinstance(given, str):
             raise InvalidArgument(f"{name} must be a str, not {type(given).__name__}")
         return given
@@ -161,54 +141,161 @@ class Client:
         schema: Mapping[str, Any] | None = None,
         on_token: Callable[[str], object] | None = None,
     ) -> ChatReply:
-        return await metered(
-            self._api, self._model, messages, lambda: self._send(waiter, messages, tools, schema, on_token)
-        )
+        given, offered = checked(messages), copied(tools)
+        prompt = {"messages": encoded_messages(given), "tools": offered, "schema": copied(schema)}
+
+        async def send(charges: Charges) -> ChatReply:
+            key = await self._fetch_key(waiter)
+            try:
+                return await self._send(waiter, prompt | {"api_key": key}, on_token, charges)
+            except ModelError as error:
+                # The key may have expired while the request was being retried.
+                if error.status != 401 or (fresh := await self._fetch_key(waiter)) == key:
+                    raise
+            return await self._send(waiter, prompt | {"api_key": fresh}, on_token, charges)
+
+        asked = ModelCall(self._provider, self._model, given, ChatReply(""), 0, offered, self._client.address())
+        return await metered(asked, send)
+
+    async def _fetch_key(self, waiter: Waiter) -> str | None:
+        if self._key_function is None:
+            return None
+        key = await call_without_blocking(waiter, partial(self._key_function))
+        if not isinstance(key, str) or not key.strip():
+            found = "an empty one" if isinstance(key, str) else type(key).__name__
+            raise InvalidArgument(f"the function given as api_key must return the key as a str, not {found}")
+        return key
 
     async def _send(
-        self,
-        waiter: Waiter,
-        messages: Messages,
-        tools: Tools,
-        schema: Mapping[str, Any] | None,
-        on_token: Callable[[str], object] | None,
+        self, waiter: Waiter, prompt: dict[str, Any], on_token: Callable[[str], object] | None, charges: Charges
     ) -> ChatReply:
-        job = waiter.job()
+        job, call = waiter.job(), running_call()
         handler = None if on_token is None else TokenHandler(on_token)
-        prompt = {"messages": checked(messages), "tools": copied(tools), "schema": copied(schema)}
-        for key in sorted({key for message in prompt["messages"] for key in _unsent_keys(message)}):
-            warn(f"a message's {key!r} is not sent to the model; put it in the content, or use a function as the model")
-        self._client.ask(job, prompt, handler is not None)
-        said, usage, calls, model = await waiter.wait(job, handler)
-        return ChatReply(said, Usage(*usage), tuple(ToolCall(*call) for call in calls), model)
+        bill = self._client.ask(job, prompt, handler is not None, call.task if call else None)
+        try:
+            reply = await waiter.wait(job, handler)
+        finally:
+            charges += [(model, Usage(*tokens)) for model, *tokens in bill.charges()]
+        for warning in reply["warnings"]:
+            # The server's own words follow the first sentence, and may differ each time.
+            if (kind := warning.partition(".")[0]) not in self._warnings:
+                self._warnings.add(kind)
+                log("WARNING", warning)
+        usage, calls = sum((usage for _, usage in charges), Usage()), (ToolCall(**it) for it in reply["tool_calls"])
+        return ChatReply(reply["text"], usage, tuple(calls), reply["model"], reply["provider_data"])
 
 
 @public
 class OpenAIChat(Client):
-    """A model behind OpenAI's Chat Completions API, which Ollama, vLLM and llama.cpp also serve.
+    """A model behind OpenAI's Chat Completions or Responses API, which most other servers have too.
 
-    `base_url` and `api_key` default to `OPENAI_BASE_URL` and `OPENAI_API_KEY`. `options` is merged into each
-    request's body.
+    It can be shared by threads and event loops.
+
+    Args:
+        model: The model's name on the server, or on Azure its deployment's.
+        base_url: The server's URL, with or without `/v1`. The default is `OPENAI_BASE_URL`, or else OpenAI's.
+        api_key: The key, or a function, sync or async, that is asked for it before each call. The default is
+            `OPENAI_API_KEY`, which is sent to any `base_url`. "" sends none.
+        api: "chat" or "responses". By default it starts with Chat Completions, and moves to Responses for good when
+            the server says that it must.
+        temperature: The sampling temperature. By default none is sent.
+        max_tokens: The most tokens in a reply, reasoning included. By default no limit is sent.
+        timeout: The longest time for one attempt, or the longest silence in a streamed reply. It is in seconds or a
+            `timedelta`.
+        max_retries: The most attempts after the first, for a lost connection, a timeout or a busy server.
+        requests_per_minute: Spaces requests evenly, across this process's clients that set it for the same endpoint
+            and model. The default is no limit.
+        headers: HTTP headers to add to each request.
+        options: Fields to merge into each request's body, such as `{"seed": 1}`. None as a value removes a field.
+            "tools" are added to an agent's own.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
     """
 
-    _api = "openai"
+    _provider = "openai"
+
+    def __init__(
+        self,
+        model: str,
+        base_url: str | None = None,
+        api_key: Key = None,
+        *,
+        api: Literal["chat", "responses"] | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        timeout: Duration = _TIMEOUT,
+        max_retries: int = 3,
+        requests_per_minute: float | None = None,
+        headers: Mapping[str, str] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        chosen = None if api is None else one_of("api", str(api).strip().lower(), "chat", "responses")
+        self._set_up(
+            chosen,
+            model,
+            base_url,
+            api_key,
+            temperature,
+            max_tokens,
+            timeout,
+            max_retries,
+            requests_per_minute,
+            headers,
+            options,
+        )
 
 
 @public
 class AnthropicChat(Client):
-    """A model behind Anthropic's Messages API.
+    """A model behind Anthropic's Messages API. It can be shared by threads and event loops.
 
-    `base_url` and `api_key` default to `ANTHROPIC_BASE_URL` and `ANTHROPIC_API_KEY`, and `max_tokens` to 4096.
-    `options` is merged into each request's body.
+    Args:
+        model: The model's name on the server.
+        base_url: The server's URL, with or without `/v1`. The default is `ANTHROPIC_BASE_URL`, or else Anthropic's.
+        api_key: As for `OpenAIChat`. The default is `ANTHROPIC_API_KEY`.
+        temperature: As for `OpenAIChat`.
+        max_tokens: The most tokens in a reply, thinking included. The default is 20,000, or 4,096 if the server refuses
+            that many.
+        timeout: As for `OpenAIChat`.
+        max_retries: As for `OpenAIChat`.
+        requests_per_minute: As for `OpenAIChat`.
+        headers: As for `OpenAIChat`.
+        options: As for `OpenAIChat`.
+
+    Raises:
+        InvalidArgument: An argument cannot be used.
     """
 
-    _api = "anthropic"
+    _provider = "anthropic"
 
-
-def _unsent_keys(message: Mapping[str, Any]) -> list[str]:
-    # A tool's result is matched to its call by the id, so its name adds nothing.
-    known = "role", "content", "tool_calls", "tool_call_id", *["name"] * (message["role"] == "tool")
-    return [str(key) for key, value in message.items() if key not in known and value not in (None, "", [], {})]
+    def __init__(
+        self,
+        model: str,
+        base_url: str | None = None,
+        api_key: Key = None,
+        *,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        timeout: Duration = _TIMEOUT,
+        max_retries: int = 3,
+        requests_per_minute: float | None = None,
+        headers: Mapping[str, str] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._set_up(
+            "anthropic",
+            model,
+            base_url,
+            api_key,
+            temperature,
+            max_tokens,
+            timeout,
+            max_retries,
+            requests_per_minute,
+            headers,
+            options,
+        )
 
 
 def _number(what: str, value: float, lowest: float) -> float:
@@ -232,6 +319,6 @@ def _headers(given: Mapping[str, str] | None) -> list[tuple[str, str]]:
 def _options(given: Mapping[str, Any] | None) -> Any:
     if not isinstance(given, Mapping | None):
         raise InvalidArgument(f"options must be a dict, not {type(given).__name__}")
-    if given and ("messages" in given or "stream" in given):
-        raise InvalidArgument("options cannot set 'messages' or 'stream', which each call decides")
+    if given and {"messages", "input", "stream"} & given.keys():
+        raise InvalidArgument("options cannot set 'messages', 'input' or 'stream', which each call decides")
     return copied(given or {})

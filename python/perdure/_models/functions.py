@@ -21,7 +21,9 @@ from .replies import ChatReply
 
 
 async def ask_function(waiter: Waiter, function: Callable[..., Any], messages: Messages, tools: Tools) -> ChatReply:
-    call = partial(function, checked(messages), **({"tools": copied(tools)} if _takes_tools(function) else {}))
+    # A function may pass its messages on to a server that refuses unknown keys.
+    given = [{key: value for key, value in message.items() if key != "is_error"} for message in checked(messages)]
+    call = partial(function, given, **({"tools": copied(tools)} if _takes_tools(function) else {}))
     reply = await call_without_blocking(waiter, call)
     if isinstance(reply, str):
         return ChatReply(reply)

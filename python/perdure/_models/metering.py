@@ -4,23 +4,45 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
+from .._base.error_info import ErrorInfo
 from .._base.errors import BudgetExceeded
-from .._calls.call import current_call
-from .messages import Messages, checked
+from .._base.usage import Usage
+from .._calls.call import Call, current_call
 from .replies import ChatReply, ModelCall
 
+#: The tokens of each request that a call has made, with the model's name if the server gave it.
+Charges = list[tuple[str, Usage]]
 
-async def metered(provider: str, model: str, messages: Messages, ask: Callable[[], Awaitable[ChatReply]]) -> ChatReply:
-    if (call := current_call.get()) is None or call.has_ended:
-        return await ask()
+
+def running_call() -> Call | None:
+    """The call of the step whose code is asking."""
+    call = current_call.get()
+    return None if call is None or call.has_ended else call
+
+
+async def metered(asked: ModelCall, ask: Callable[[Charges], Awaitable[ChatReply]]) -> ChatReply:
+    """Runs `ask`, which adds to the charges whether or not it succeeds. `asked` describes the call, without a reply."""
+    charges: Charges = []
+    if (call := running_call()) is None:
+        return await ask(charges)
     budget, used = call.workflow.token_budget, call.task.tokens_used + call.tokens_used
     if budget is not None and used >= budget:
         raise BudgetExceeded(f"the run has used {used} tokens of its {budget}; raise token_budget= and resume it")
     began = time.monotonic()
-    reply = await ask()
-    if reply.usage.total_tokens:
-        call.tokens_used += reply.usage.total_tokens
-        call.task.record_usage(reply.model or model, reply.usage.input_tokens, reply.usage.output_tokens)
-    call.publish("model_call", ModelCall(provider, model, checked(messages), reply, time.monotonic() - began))
+    call.tell_tracers("model_started", asked)
+    try:
+        reply = await ask(charges)
+    except BaseException as error:
+        billed = ChatReply("", sum((usage for _, usage in charges), Usage()))
+        failed = replace(asked, reply=billed, seconds=time.monotonic() - began)
+        call.tell_tracers("model_failed", (failed, ErrorInfo.of(error)))
+        raise
+    finally:
+        for model, usage in charges:
+            if usage.total_tokens:
+                call.tokens_used += usage.total_tokens
+                call.task.record_usage(model or asked.model, usage.input_tokens, usage.output_tokens)
+    call.publish("model_call", replace(asked, reply=reply, seconds=time.monotonic() - began))
     return reply

@@ -1,6 +1,6 @@
 """What a model answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._base.public import public
@@ -35,12 +35,16 @@ class ChatReply:
         usage: The tokens that the call used.
         tool_calls: The tools that the model asks to call.
         model: The model's name, as the server reported it.
+        provider_data: What the provider wants back with this turn, such as thinking blocks, signatures and reasoning
+            items, or None. Put it under "provider_data" in the assistant's message; an `LlmAgent` does so. Replies are
+            compared without it.
     """
 
     text: str
     usage: Usage = _NOTHING
     tool_calls: tuple[ToolCall, ...] = ()
     model: str = ""
+    provider_data: Any = field(default=None, compare=False, repr=False)
 
 
 @public
@@ -54,6 +58,8 @@ class ModelCall:
         messages: The messages that were sent.
         reply: The model's reply.
         seconds: How long the call took.
+        tools: The tools that were offered, as `{"name", "description", "parameters"}` dicts.
+        address: The URL that was asked, without its query. It is empty for a function.
     """
 
     provider: str
@@ -61,3 +67,5 @@ class ModelCall:
     messages: list[dict[str, Any]]
     reply: ChatReply
     seconds: float
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    address: str = ""

@@ -22,6 +22,10 @@ class Round(NamedTuple):
     memo: Any
     #: Each picked step comes with its result. The step is None if it has been removed from the workflow.
     results: list[tuple[Step | None, Any]]
+    #: The positions of the results that stand for work which was not done.
+    declined: set[int]
+    #: The values that the decision's pinned keys had.
+    pinned: list[Any]
 
 
 @dataclass
@@ -33,6 +37,10 @@ class Decision:
 
     memo: Any
     picks: Sequence[tuple[Step, Any]] = field(default=())
+    #: Whether the picks run at once, each in a branch of its own.
+    is_parallel: bool = False
+    #: The keys of the scope whose present values later rounds need. They are not stored again.
+    pinned: Sequence[str] = field(default=())
 
 
 class PlannerBase(Agent[..., Any]):
@@ -83,19 +91,24 @@ class PlannerBase(Agent[..., Any]):
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
         raise NotImplementedError
 
-    async def _plan(self, call: Call, stored: list[tuple[_core.Blob, list[Any]]]) -> _core.Reply:
+    async def _plan(self, call: Call, stored: list[tuple[_core.Blob, list[Any], list[_core.Blob]]]) -> _core.Reply:
         if not stored and (missing := self._reason_to_skip(call)):
             return _core.Reply.skipped(missing)
 
         def outcome(child: int | None, result: _core.Blob | None) -> tuple[Step | None, Any]:
             return None if child is None else self.steps[child], None if result is None else call.decode(result)
 
-        rounds = [Round(call.decode(memo), [outcome(*pick) for pick in picks]) for memo, picks in stored]
-        decision = await self._decide(call, rounds)
+        def read(memo: _core.Blob, picks: list[Any], pinned: list[_core.Blob]) -> Round:
+            declined = {position for position, (_, _, is_declined) in enumerate(picks) if is_declined}
+            results = [outcome(child, result) for child, result, _ in picks]
+            return Round(call.decode(memo), results, declined, list(map(call.decode, pinned)))
+
+        decision = await self._decide(call, [read(*round) for round in stored])
         if not isinstance(decision, Decision):
             return self._finish(call, decision)
         picks = [(self.steps.index(step), given and encode(given, self.name)) for step, given in decision.picks]
-        return _core.Reply.planned(encode(decision.memo, f"the state of {self.name}"), picks, call.writes())
+        memo = encode(decision.memo, f"the state of {self.name}")
+        return _core.Reply.planned(memo, picks, call.writes(), decision.is_parallel, list(decision.pinned))
 
     def _check_cap(self, call: Call, used: int, cap: int, option: str) -> None:
         """Raises once at each multiple of the cap. Trying that round again grants as many more rounds."""

@@ -1,8 +1,8 @@
-"""What runs and questions need of the layers above them."""
+"""What runs, questions and their views need of the modules above them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from .._bridge import Waiter
@@ -19,6 +19,19 @@ class RunStore(Protocol):
 
     async def _call(self, waiter: Waiter, method: Callable[..., None], *arguments: Any) -> Any:
         """Runs a method of `_core.StoreClient` as a job, and returns its result."""
+
+
+class Question(Protocol):
+    """What a view shows of a `PendingResponse`."""
+
+    @property
+    def id(self) -> str | None: ...
+    @property
+    def run_id(self) -> str | None: ...
+    @property
+    def prompt(self) -> str: ...
+    @property
+    def data(self) -> Mapping[str, Any]: ...
 
 
 class WorkflowClasses(Protocol):

@@ -129,6 +129,11 @@ class PendingResponse:
     def __repr__(self) -> str:
         return f"PendingResponse(id={self.id!r}, run_id={self.run_id!r}, prompt={self.prompt!r})"
 
+    def _repr_html_(self) -> str:
+        from .views.notebook import question_html
+
+        return question_html(self)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, PendingResponse):
             return NotImplemented

@@ -171,6 +171,11 @@ class Run:
         """The tokens of all the run's model calls, also those of attempts that failed."""
         return Usage(*self._snapshot.usage)
 
+    @property
+    def usage_by_model(self) -> dict[str, Usage]:
+        """The same tokens by model. Each has the name that its server reported, or else the one that was asked for."""
+        return {model: Usage(*tokens) for model, *tokens in self._snapshot.usage_by_model}
+
     @cached_property
     def output(self) -> Any:
         """The workflow's result, or None until the run has completed."""

@@ -55,10 +55,12 @@ class Scope(StoredValues, MutableMapping[str, Any]):
         self._check_live = check_live
         self._set: dict[str, _core.Blob | None] = {}
         self._appended: dict[str, list[_core.Blob]] = {}
+        self._read_keys: set[str] = set()
 
     def __getitem__(self, key: str) -> Any:
         if key not in self:
             raise KeyError(key)
+        self._read_keys.add(key)
         blob = self._set[key] if key in self._set else self._stored.get(key)
         value = [] if blob is None else self._decode(blob)
         return value + [self._decode(item) for item in self._appended[key]] if key in self._appended else value

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, overload
 
 from .. import _core
 from .._answers import build, schema_of
+from .._base.error_info import ErrorInfo
 from .._base.errors import InvalidAnswer, InvalidWorkflow, ToolError, UnstorableValue
 from .._base.escaping import printable
 from .._base.log import log, warn
@@ -156,6 +157,10 @@ class Tool(Agent[P, R]):
         """Describes the tools that this step offers to the model. An MCP server offers several."""
         return [self._spec()]
 
+    def _name_on_server(self, name: str) -> str:
+        """The real name of the tool that the model knows by this one."""
+        return name
+
     def _check_arguments(self, name: str, arguments: dict[str, Any]) -> None:
         """Raises `InvalidAnswer` if the model's arguments do not fit the tool."""
         build(self._arguments_type, arguments)
@@ -173,7 +178,7 @@ class Tool(Agent[P, R]):
         try:
             values = self._build_arguments(arguments)
         except InvalidAnswer as error:  # The tool has changed since the model asked for it.
-            return _core.Reply.declined(encode(printable(f"Error: {error}"), name))
+            return _failure(call, name, error)
         # Once a person has been asked, their answer counts even if the rule or the tool's name has changed since.
         asked_as = self._approval_asked_as(call)
         if asked_as or await self._needs_approval(call, values):
@@ -194,7 +199,7 @@ class Tool(Agent[P, R]):
         try:
             return await self._attempt(call, invoke)
         except ToolError as error:
-            return _core.Reply.declined(encode(f"Error: {error}", name))
+            return _failure(call, name, error)
 
     def _approval_asked_as(self, call: Call) -> str | None:
         """The current or earlier name of the tool under which approval of this call was asked, if it was."""
@@ -238,6 +243,12 @@ class Tool(Agent[P, R]):
             return await call.invoke(self._body.function, *args, **kwargs)
         finally:
             _unapproved.pop(call, None)
+
+
+def _failure(call: Call, name: str, error: Exception) -> _core.Reply:
+    """The reply of a call whose error goes to the model, and does not fail the run."""
+    call.tell_tracers("tool_failed", ErrorInfo.of(error))
+    return _core.Reply.declined(encode(printable(f"Error: {error}"), name))
 
 
 @overload

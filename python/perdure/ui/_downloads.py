@@ -16,8 +16,9 @@ from starlette.responses import Response
 from .._base.attachments import COMMON_IMAGES, Attachment
 from .._runs.records import step_record
 from .._runs.run import Run
-from .._runs.views.attachments import all_attachments, name_of
+from .._runs.views.attachments import name_of
 from .._stores.store import Store
+from .._values.traversal import attachments_in
 from ._pages import page
 from ._showing import Shown, attachment_links, digest_of
 
@@ -62,7 +63,7 @@ class Downloads:
         query = request.query_params
         run = await self._store.aget(query.get("run", ""))
         return await run_in_threadpool(
-            lambda: all_attachments(_values_at(run, query.get("source", "")).get(query.get("key", "")))
+            lambda: attachments_in(_values_at(run, query.get("source", "")).get(query.get("key", "")))
         )
 
 

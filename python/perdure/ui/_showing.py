@@ -15,8 +15,9 @@ from .._base.attachments import COMMON_IMAGES, Attachment
 from .._base.errors import PerdureError
 from .._base.log import log_exception
 from .._base.retrievals import Retrieval
-from .._runs.views.attachments import all_attachments, described, fields_or_self, name_of, type_and_size
+from .._runs.views.attachments import described, name_of, type_and_size
 from .._text import as_text, is_tabular, shortened
+from .._values.traversal import attachments_in, fields_or_self
 
 _TEXT, _ITEMS, _ROWS, _COLUMNS, _DEPTH = 10_000, 50, 10, 20, 6
 _ATTACHMENTS, _LARGEST_PREVIEW = 20, 10 * 2**20
@@ -83,7 +84,7 @@ def entries(values: Mapping[str, Any]) -> list[Shown]:
 def shown(name: str, value: Any) -> Shown:
     if not isinstance(value, Retrieval):
         text = "" if isinstance(value, Attachment) else cut(_text(value, 0, _TEXT))
-        return Shown(name, text, attachments=attachment_links(all_attachments(value)))
+        return Shown(name, text, attachments=attachment_links(attachments_in(value)))
     note = f"{len(value):,} row{'s' * (len(value) != 1)}{', truncated' * value.truncated}"
     note += f"; the first {_ROWS} are shown" * (len(value) > _ROWS)
     note += f"; only the first {_COLUMNS} columns are shown" * (len(value.columns) > _COLUMNS)

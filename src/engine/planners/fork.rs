@@ -12,15 +12,16 @@ use crate::{
 
 /// The branches under way. A failed branch waits for the others, so that none of their work is lost.
 #[derive(Default)]
-struct Running {
-    left: Option<usize>,
+pub(super) struct Running {
+    /// How many have not ended, once they have been started.
+    pub left: Option<usize>,
     failure: Option<(u32, StepFailure)>,
     /// When a branch that has not been started needs attention.
     until: Option<Millis>,
 }
 
 impl Running {
-    fn ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
+    pub fn ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
         if let Some(failure) = failure {
             if !context.place.collected {
                 context.pending_failure.get_or_insert_with(|| failure.clone());

@@ -26,7 +26,7 @@ pub fn for_kind(kind: Kind) -> Box<dyn Planner> {
         Kind::When | Kind::Switch => Box::<choose::Choose>::default(),
         Kind::Parallel => Box::<fork::Parallel>::default(),
         Kind::ForEach => Box::<fork::ForEach>::default(),
-        Kind::Planner | Kind::LlmAgent => Box::new(rounds::Rounds),
+        Kind::Planner | Kind::LlmAgent => Box::<rounds::Rounds>::default(),
         Kind::Human => Box::new(waits::Human),
         Kind::Sleep => Box::new(waits::Sleep),
         Kind::WaitFor => Box::new(waits::WaitFor),

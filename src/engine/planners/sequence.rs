@@ -19,7 +19,14 @@ impl Planner for Sequence {
             // A nested workflow's output is its result, for `for_each` and for its parent's output.
             Some(key) if context.place.node != 0 => {
                 let ((step, lane), result) = (context.address(), Some(ValueSource::Key(key.clone())));
-                context.record(Record::Done { step, lane, writes: Vec::new(), result, undoable: false })
+                context.record(Record::Done {
+                    step,
+                    lane,
+                    writes: Vec::new(),
+                    result,
+                    undoable: false,
+                    is_declined: None,
+                })
             }
             _ => Next::Finish,
         }

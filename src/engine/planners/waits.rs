@@ -4,7 +4,7 @@ use crate::{
     engine::{
         Behaviour, CallKind,
         planner::{Next, Planner, PlannerContext},
-        reply::finish,
+        reply::{Work, finish},
     },
     journal::{Record, Resolution, Wait},
 };
@@ -59,7 +59,14 @@ impl Planner for Sleep {
                 context.record(Record::Waiting { step, lane, wait })
             }
             Some(until) if until > context.log.now => Next::Sleep(until),
-            Some(_) => context.record(Record::Done { step, lane, writes: Vec::new(), result: None, undoable: false }),
+            Some(_) => context.record(Record::Done {
+                step,
+                lane,
+                writes: Vec::new(),
+                result: None,
+                undoable: false,
+                is_declined: None,
+            }),
         }
     }
 }
@@ -82,7 +89,7 @@ impl Planner for WaitFor {
         match context.log.state.events.next(event).cloned() {
             // The deadline applies to when the event was sent, not to when an owner read it.
             Some((value, sent_at)) if until.is_none_or(|until| sent_at <= until) => {
-                if finish(context.log, node, &step, &lane, value, Vec::new(), false) {
+                if finish(context.log, node, &step, &lane, value, Vec::new(), Work::Done { undoable: false }) {
                     context.log.record(Record::Received { event: event.clone() });
                 }
                 Next::Again

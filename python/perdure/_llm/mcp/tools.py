@@ -124,8 +124,7 @@ class McpTools(Tool[..., Any]):
             listed = {tool.name: tool for tool in await self._with_connection(call, Connection.list_tools)}
             if missing := [name for name in self._only or () if name not in listed]:
                 raise InvalidArgument(f"the MCP server has no tool {missing[0]!r}, only {list(listed)}; correct only=")
-            # They are sorted because some servers list them in another order each time they start.
-            names = tool_names(sorted(listed if self._only is None else self._only))
+            names = tool_names([name for name in listed if self._only is None or name in self._only])
             self._offers = {name: self._offer(name, listed[on_server]) for on_server, name in names.items()}
         return [offer.spec for offer in self._offers.values()]
 

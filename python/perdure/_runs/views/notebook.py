@@ -13,9 +13,10 @@ from ... import _core
 from ..._base.attachments import COMMON_IMAGES, Attachment
 from ..._base.errors import PerdureError
 from ..._text import shortened
-from ..questions import PendingResponse
+from ..._values.traversal import attachments_in
+from ..protocols import Question
 from ..records import StepRecord
-from .attachments import all_attachments, described, name_of
+from .attachments import described, name_of
 from .diagram import statuses_of, svg
 
 _ROWS, _ATTACHMENTS = 50, 20
@@ -37,7 +38,7 @@ class _Values:
         self._room = _PICTURE_BYTES
 
     def cell(self, value: Any, suffix: str = "") -> _Html:
-        attachments = all_attachments(value)
+        attachments = attachments_in(value)
         html = "" if isinstance(value, Attachment) else escape(_short.repr(value))
         html += "".join(map(self._attachment, attachments[:_ATTACHMENTS]))
         return _Html(html + _more(len(attachments) - _ATTACHMENTS) + escape(suffix))
@@ -88,7 +89,7 @@ def _outcome(record: StepRecord, values: _Values) -> str:
     return f"{record.error or record.detail or ''!s:.300}"
 
 
-def question_html(question: PendingResponse) -> str:
+def question_html(question: Question) -> str:
     run = f" of run <code>{escape(question.run_id)}</code>" if question.run_id else ""
     parts = [
         f"<p>Question <code>{escape(question.id)}</code>{run}</p>",
@@ -103,7 +104,7 @@ def run_html(
     error: object,
     history: Sequence[StepRecord],
     scope: Mapping[str, Any],
-    pending: Sequence[PendingResponse],
+    pending: Sequence[Question],
 ) -> str:
     values = _Values()
     timeline = ((f"{r.at:%Y-%m-%d %H:%M:%S}", r.path, r.status, _outcome(r, values)) for r in history[-_ROWS:])

@@ -1,0 +1,103 @@
+"""Spans against OpenTelemetry's conventions for generative AI."""
+
+import json
+from contextlib import closing, suppress
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import StatusCode
+
+from llm.mcp_server import Shop
+from perdure import Attachment, LlmAgent, McpTools, OpenAIChat, RunFailed, ToolError, for_each
+from perdure.otel import TracingListener
+from perdure.testing import ScriptedModel
+from support.agents import flow, results, use
+from support.chat_server import ChatServer, Say, hold, refusal
+
+
+def spans_of(step, inputs=None, captures=True, listeners=()):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    with suppress(RunFailed):
+        flow(step, listeners=[TracingListener(provider, capture_content=captures), *listeners]).run(inputs)
+    return exporter.get_finished_spans()
+
+
+def named(spans, name):
+    return [span for span in spans if span.name == name]
+
+
+def weather(city: str):
+    """The weather."""
+    if city != "Paris":
+        raise ToolError("SECRET is unknown")
+    return "sunny"
+
+
+def test_messages_and_tool_calls():
+    with ChatServer(Say("Hm", [("c1", "weather", '{"city": "Paris"}')]), "Sunny") as server:
+        asker = LlmAgent("a", OpenAIChat("m", server.url), "Here?", tools=[weather], attachments="photo")
+        spans = spans_of(asker, {"photo": Attachment(b"png", "image/png")})
+    first, second = (span.attributes for span in named(spans, "chat m"))
+    call = {"type": "tool_call", "id": "c1", "name": "weather", "arguments": {"city": "Paris"}}
+    said = {"role": "assistant", "parts": [{"type": "text", "content": "Hm"}, call]}
+    photo = {"type": "blob", "modality": "image", "mime_type": "image/png"}
+    assert json.loads(first["gen_ai.output.messages"]) == [said | {"finish_reason": "tool_call"}]
+    assert json.loads(second["gen_ai.input.messages"]) == [
+        {"role": "user", "parts": [{"type": "text", "content": "Here?"}, photo]},
+        said,
+        {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c1", "response": "sunny"}]},
+    ]
+    assert [tool["name"] for tool in json.loads(first["gen_ai.tool.definitions"])] == ["weather"]
+    assert (second["gen_ai.response.finish_reasons"], second["server.port"]) == (("stop",), server.server_port)
+    [tool] = named(spans, "execute_tool weather")
+    expected = {"type": "function", "call.id": "c1", "call.arguments": '{"city": "Paris"}', "call.result": "sunny"}
+    assert {name: tool.attributes[f"gen_ai.tool.{name}"] for name in expected} == expected
+
+
+def test_an_mcp_tool_has_its_own_name():
+    with closing(McpTools(Shop())) as shop:
+        spans = spans_of(LlmAgent("a", ScriptedModel(use("process_id"), "ok"), "?", tools=[shop]))
+    [span] = named(spans, "execute_tool process.id")
+    assert (span.attributes["gen_ai.tool.name"], span.attributes["mcp.method.name"]) == ("process.id", "tools/call")
+
+
+@pytest.mark.parametrize("captures", [False, True])
+def test_a_tool_error_marks_its_span(captures):
+    model = ScriptedModel(use("weather", city="SECRET"), "ok")
+    spans = spans_of(LlmAgent("a", model, "?", tools=[weather]), captures=captures)
+    failed = [(span.name, span.attributes["error.type"]) for span in spans if not span.status.is_ok]
+    assert failed == [("execute_tool weather", "ToolError")]
+    assert any("SECRET" in span.to_json() for span in spans) == captures
+
+
+@pytest.mark.parametrize(
+    ("reply", "error", "reason", "tokens"),
+    [
+        (refusal("no", 401), "ModelError", "error", None),
+        (Say("The", finish="length"), "ReplyCutOff", "length", 3),
+        (hold, "StepTimeout", "error", None),
+    ],
+)
+def test_a_failed_model_call_has_one_span(reply, error, reason, tokens):
+    events = []
+    with ChatServer(reply) as server:
+        asker = LlmAgent("a", OpenAIChat("m", server.url), "?", timeout=0.5 if reply is hold else None)
+        spans = spans_of(asker, listeners=[events.append])
+    [span], [parent] = named(spans, "chat m"), named(spans, "invoke_agent a")
+    assert (span.status.status_code, span.parent.span_id) == (StatusCode.ERROR, parent.context.span_id)
+    names = "error.type", "gen_ai.response.finish_reasons", "gen_ai.usage.output_tokens"
+    assert [span.attributes.get(name) for name in names] == [error, (reason,), tokens]
+    assert [event.kind for event in events] == ["run_started", "started", "failed", "run_ended"]
+
+
+def test_each_tool_is_under_its_own_items_agent():
+    def model(messages):
+        return "ok" if results(messages) else use("weather", city="Paris")
+
+    spans = spans_of(for_each("items", LlmAgent("a", model, "?", tools=[weather])), {"items": [1, 2, 3]})
+    paths = {span.context.span_id: span.attributes.get("perdure.step.path") for span in spans}
+    pairs = {(paths[span.context.span_id], paths[span.parent.span_id]) for span in named(spans, "execute_tool weather")}
+    assert pairs == {(f"a/weather[{item}][0]", f"a[{item}]") for item in range(3)}
