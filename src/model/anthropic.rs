@@ -80,7 +80,7 @@ impl Protocol for Anthropic {
         (input, count(&body["usage"]["output_tokens"]))
     }
 
-    fn read(&self, body: &Value) -> Option<Completion> {
+    fn read(&self, body: &Value, _: &Value) -> Option<Completion> {
         let (mut completion, mut blocks) = (Completion::default(), body["content"].as_array()?.clone());
         for block in &mut blocks {
             completion.text += said(block);

@@ -76,7 +76,7 @@ impl Protocol for ChatCompletions {
         (input, output.max(total.saturating_sub(input)))
     }
 
-    fn read(&self, body: &Value) -> Option<Completion> {
+    fn read(&self, body: &Value, _: &Value) -> Option<Completion> {
         let choice = &body["choices"][0];
         let message = choice.get("message").filter(|message| message.is_object())?;
         let mut completion = Completion {

@@ -137,9 +137,8 @@ impl Exchange<'_> {
     async fn attempt(&self, has_delivered: &mut bool) -> Attempt<Completion> {
         let (Client { settings, endpoint, lasting }, request) = (self.client, self.request());
         let (protocol, url) = (request.api.protocol(), endpoint.url(request.api, &settings.model));
-        let post = (http::client_for(&url)?.post(url.clone()))
-            .json(&protocol.body(&request))
-            .headers(self.credentials.headers.clone());
+        let body = protocol.body(&request);
+        let post = (http::client_for(&url)?.post(url.clone())).json(&body).headers(self.credentials.headers.clone());
         if let Some(interval) = settings.interval {
             // Both of OpenAI's APIs count against one limit.
             let address = endpoint.address(self.client.api(Adjustments::default()), &settings.model);
@@ -154,14 +153,14 @@ impl Exchange<'_> {
             Attempt::Ok(response)
         };
         let Some(on_token) = self.on_token else {
-            let whole = async { Reader::new(protocol, send.await?, self.bill).read_whole().await };
+            let whole = async { Reader::new(protocol, &body, send.await?, self.bill).read_whole().await };
             return deadline.limit(whole).await?.checked();
         };
         let response = deadline.limit(send).await?;
         let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let is_stream =
             response.status().is_success() && !kind.is_some_and(|kind| kind.starts_with("application/json"));
-        let reader = Reader::new(protocol, response, self.bill);
+        let reader = Reader::new(protocol, &body, response, self.bill);
         let deliver = |text: &str| {
             if !text.is_empty() {
                 *has_delivered = true;

@@ -24,8 +24,8 @@ pub trait Protocol: Sync {
     fn add_event(&self, event: Value, stream: &mut Stream) -> String;
     /// Returns the input and output tokens of a body, which may be incomplete or hold an error.
     fn tokens(&self, body: &Value) -> (u64, u64);
-    /// Reads a whole body, or returns `None` if it is not a reply.
-    fn read(&self, body: &Value) -> Option<Completion>;
+    /// Reads a whole body, or returns `None` if it is not a reply. `sent` is the request's body.
+    fn read(&self, body: &Value, sent: &Value) -> Option<Completion>;
 }
 
 /// A streamed reply is put together as the body that the server would have sent whole, so both are read in one way.

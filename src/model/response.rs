@@ -20,15 +20,16 @@ const MAX_MEBIBYTES: usize = 64;
 
 pub struct Reader<'a> {
     protocol: &'a dyn Protocol,
+    sent: &'a Value,
     response: Response,
     bill: &'a Bill,
     size: usize,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(protocol: &'a dyn Protocol, response: Response, bill: &'a Bill) -> Self {
+    pub fn new(protocol: &'a dyn Protocol, sent: &'a Value, response: Response, bill: &'a Bill) -> Self {
         bill.begin_request();
-        Self { protocol, response, bill, size: 0 }
+        Self { protocol, sent, response, bill, size: 0 }
     }
 
     pub async fn read_whole(mut self) -> Attempt<Completion> {
@@ -77,7 +78,10 @@ impl<'a> Reader<'a> {
 
     fn completion(&self, body: &Value) -> Attempt<Option<Completion>> {
         RequestFailure::within(body).map_or(Ok(()), Err)?;
-        Ok(self.protocol.read(body).map(|completion| Completion { model: text(&body["model"]).into(), ..completion }))
+        Ok(self
+            .protocol
+            .read(body, self.sent)
+            .map(|completion| Completion { model: text(&body["model"]).into(), ..completion }))
     }
 
     fn charge(&self, body: &Value) {

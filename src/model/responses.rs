@@ -64,7 +64,7 @@ impl Protocol for Responses {
         (count(&body["usage"]["input_tokens"]), count(&body["usage"]["output_tokens"]))
     }
 
-    fn read(&self, body: &Value) -> Option<Completion> {
+    fn read(&self, body: &Value, sent: &Value) -> Option<Completion> {
         let (mut completion, mut output) = (Completion::default(), body["output"].as_array()?.clone());
         for item in output.iter_mut().filter(|item| item["type"] == "function_call") {
             item["call_id"] =
@@ -77,7 +77,10 @@ impl Protocol for Responses {
         completion.text = parts.iter().map(|part| text(&part["text"])).collect();
         completion.refusal = parts.iter().map(|part| text(&part["refusal"])).collect();
         let last = output.iter().rfind(|item| item["type"] != "reasoning").or(output.last());
+        // llama.cpp calls every response completed, so only its length shows that it was cut off.
+        let is_at_limit = sent["max_output_tokens"].as_u64().is_some_and(|limit| self.tokens(body).1 >= limit);
         completion.reason = match (text(&body["incomplete_details"]["reason"]), text(&body["status"]), last) {
+            _ if is_at_limit && body.get("incomplete_details").is_none() => "max_output_tokens".into(),
             ("", "" | "completed", Some(last)) if completion.calls.is_empty() && !is_answer(&last) => {
                 format!("it ends with {}", last["phase"].as_str().unwrap_or(text(&last["type"])))
             }

@@ -60,6 +60,16 @@ def test_a_response_without_an_answer(server, store, fields, message):
     assert store.runs()[0].usage == Usage(7, 3)
 
 
+def test_a_server_that_calls_every_response_completed(server):
+    body = responses_body(Say("In the", usage=(7, 2)))
+    server.script(
+        *[Raw(200, {name: value for name, value in body.items() if name != "incomplete_details"})] * 2, Raw(200, body)
+    )
+    with pytest.raises(ReplyCutOff):
+        OpenAIChat("m", server.url, api="responses", max_tokens=2)("Hi")
+    assert [OpenAIChat("m", server.url, api="responses", max_tokens=limit)("Hi") for limit in (3, 2)] == ["In the"] * 2
+
+
 def test_commentary_is_not_part_of_the_answer(server):
     server.script(Raw(200, responses_body(Say()) | {"output": [COMMENTARY, *responses_output(Say("Yes"))]}))
     assert OpenAIChat("m", server.url, api="responses")("Hi") == "Yes"

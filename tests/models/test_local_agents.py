@@ -40,6 +40,8 @@ def test_a_tool_loop(model):
     assert sum(record.usage is not None for record in run.history) == 2
 
 
+# On Responses this server ignores the schema, and its chat template garbles the examples.
+@pytest.mark.parametrize("api", ["chat", "anthropic"])
 def test_structured_output(model):
     # This server ignores a schema in the Anthropic protocol, and so small a model needs examples.
     prompt = 'Italy: {{"city": "Rome"}}\nSpain: {{"city": "Madrid"}}\nWrite the same JSON for the capital of France.'

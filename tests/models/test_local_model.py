@@ -18,7 +18,9 @@ WEATHER = {"name": "get_weather", "description": "Get the current weather in a c
 
 @pytest.fixture
 def model(kind):
-    return partial(kind, "smollm2", os.environ["PERDURE_LOCAL_MODEL"], temperature=0, max_tokens=64)
+    # With the server's cache, a reply would depend on the tests before it.
+    options = {"cache_prompt": False}
+    return partial(kind, "smollm2", os.environ["PERDURE_LOCAL_MODEL"], temperature=0, max_tokens=64, options=options)
 
 
 def test_plain_and_streamed(model):
