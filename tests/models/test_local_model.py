@@ -33,8 +33,10 @@ def test_plain_and_streamed(model):
 
 
 @pytest.mark.parametrize("on_token", [None, len])
-def test_tools(model, on_token):
-    messages = [{"role": "user", "content": "What is the weather in Paris?"}]
+def test_tools(api, model, on_token):
+    # The server builds another prompt for Responses, and so small a model makes one call for few wordings of each.
+    question = "What is the weather in Paris?" if api == "responses" else "Use get_weather once, for Paris."
+    messages = [{"role": "user", "content": question}]
     call = blocking(ask, model(), messages, tools=[WEATHER], on_token=on_token).tool_calls[0]
     assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Paris"})
     messages.append({"role": "assistant", "content": "", "tool_calls": [asdict(call)]})
