@@ -104,7 +104,7 @@ class ChatClient:
 
 @final
 class Bill:
-    def charges(self) -> list[tuple[str, int, int]]: ...
+    def close(self) -> list[tuple[int, int]]: ...
 
 @final
 class Request:

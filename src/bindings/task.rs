@@ -55,7 +55,8 @@ impl PyTask {
                     };
                     let outcomes: Vec<_> = children.zip(&round.results).map(outcome).collect();
                     let pinned: Vec<_> = round.pinned.iter().map(|(_, value)| PyBlob(value.blob())).collect();
-                    (PyBlob(round.memo.clone()), outcomes, pinned)
+                    let conflicts: Vec<_> = round.conflicts.iter().map(ToString::to_string).collect();
+                    (PyBlob(round.memo.clone()), outcomes, pinned, conflicts)
                 };
                 (intern!(py, "plan"), vec![rounds.values().map(round).collect::<Vec<_>>().into_py_any(py)?])
             }

@@ -65,7 +65,8 @@ pub enum Idle {
 #[cbor(flat)]
 #[rustfmt::skip]
 enum Shape {
-    #[n(0)] Parallel { #[n(0)] order: Vec<Name>, #[n(1)] writers: Map<Name, Vec<Writer>> },
+    /// The lanes of a round are picked at run time, so their writes never keep a finished step from being recorded.
+    #[n(0)] Parallel { #[n(0)] order: Vec<Name>, #[n(1)] writers: Map<Name, Vec<Writer>>, #[n(2)] is_round: bool },
     #[n(1)] Items {
         #[cbor(n(0), with = "shared")] items: Arc<Vec<Blob>>, #[n(1)] item_key: Name, #[n(2)] failed: Map<u32, ErrorInfo>,
     },
@@ -112,7 +113,8 @@ impl Branch {
 
     fn absorb(&mut self, other: Branch) -> Result<()> {
         for (key, value) in other.scope.changes() {
-            match other.appended.get(key) {
+            // An earlier lane of a round may have replaced the list with something else.
+            match other.appended.get(key).filter(|_| self.scope.get(key).is_none_or(Stored::is_list)) {
                 Some(added) => self.write(key, &Change::Append(added.blob()))?,
                 None => self.set(key, value.cloned()),
             }
@@ -236,8 +238,10 @@ impl Branches {
     /// The first of `writes` that another parallel branch has written too, and that branch.
     pub fn conflict<'a>(&'a self, mut lane: Option<&'a Lane>, writes: &'a [Write]) -> Option<(&'a Name, &'a Name)> {
         while let Some(Lane { fork, name }) = lane {
-            let Fork { parent, shape: Shape::Parallel { writers, .. }, .. } = self.forks.get(fork)? else { break };
-            for Write { key, change } in writes {
+            let Fork { parent, shape: Shape::Parallel { writers, is_round, .. }, .. } = self.forks.get(fork)? else {
+                break;
+            };
+            for Write { key, change } in writes.iter().filter(|_| !is_round) {
                 let sets = !matches!(change, Change::Append(_));
                 let mut others = writers.get(key).into_iter().flatten().filter(|writer| writer.lane != *name);
                 if let Some(other) = others.find(|other| sets || other.sets) {
@@ -301,25 +305,29 @@ impl Branches {
         Ok(std::mem::take(&mut self.branch(lane)?.last_result))
     }
 
-    /// Merges the fork of a parallel round, and returns the result of each of its lanes.
-    pub(super) fn gather(&mut self, id: &Name, into: Option<&Lane>) -> Result<Vec<LastResult>> {
-        let Some(Fork { shape: Shape::Parallel { order, .. }, .. }) = self.forks.get(id) else {
+    /// Merges the fork of a parallel round, in which a later lane's write wins. Returns the result of each lane, and
+    /// the keys at which the lanes' writes conflict.
+    pub(super) fn gather(&mut self, id: &Name, into: Option<&Lane>) -> Result<(Vec<LastResult>, Vec<Name>)> {
+        let Some(Fork { shape: Shape::Parallel { order, writers, .. }, .. }) = self.forks.get(id) else {
             return Err(Inconsistent(format!("the picks of {id:?} were not forked")));
         };
-        let order = order.clone();
+        let conflicts = |key: &&Name| writers[*key].len() > 1 && writers[*key].iter().any(|writer| writer.sets);
+        let (order, keys) = (order.clone(), writers.keys().filter(conflicts).cloned().collect());
         let take = |name: &Name| self.take_result(Some(&Lane { fork: id.clone(), name: name.clone() }));
         let results = order.iter().map(take).collect::<Result<_>>()?;
         self.join(id, into, &Join::Merge(order))?;
-        Ok(results)
+        Ok((results, keys))
     }
 
     /// Opens a fork, and returns its number of lanes.
-    pub(super) fn fork(&mut self, id: &Name, parent: Option<&Lane>, lanes: &Lanes) -> Result<usize> {
+    pub(super) fn fork(&mut self, id: &Name, parent: Option<&Lane>, lanes: &Lanes, is_round: bool) -> Result<usize> {
         if self.is_open(id) || parent.is_some_and(|parent| !self.is_open(&parent.fork)) {
             return Err(Inconsistent(format!("{id:?} forks twice, or inside a fork that is not open")));
         }
         let (count, shape) = match lanes {
-            Lanes::Named(order) => (order.len(), Shape::Parallel { order: order.clone(), writers: Map::default() }),
+            Lanes::Named(order) => {
+                (order.len(), Shape::Parallel { order: order.clone(), writers: Map::default(), is_round })
+            }
             Lanes::Items { items, item_key } => {
                 let items = self.resolve(parent, items).blob().items();
                 let items = items.ok_or_else(|| Inconsistent(format!("the items of {id:?} are no list")))?;

@@ -289,7 +289,14 @@ impl State {
                 let scope = self.branches.scope(lane.as_ref());
                 let pinned = pinned.iter().flatten().filter_map(|key| Some((key.clone(), scope.get(key)?.clone())));
                 let (memo, picks, is_parallel) = (memo.clone(), picks.clone(), *is_parallel == Some(true));
-                let round = Round { memo, picks, results: Vec::new(), is_parallel, pinned: pinned.collect() };
+                let round = Round {
+                    memo,
+                    picks,
+                    results: Vec::new(),
+                    is_parallel,
+                    pinned: pinned.collect(),
+                    conflicts: Vec::new(),
+                };
                 self.begin_round(step, lane, round);
             }
             Record::Branched { origin, answers, .. } => {
@@ -322,7 +329,8 @@ impl State {
             }
             Record::Joined { step, lane, join } => return branches.join(step, lane.as_ref(), join),
             Record::Forked { step, lane, lanes } => {
-                steps.entry(step).details_mut().lanes = Some(branches.fork(step, lane.as_ref(), lanes)? as u32);
+                let details = steps.entry(step).details_mut();
+                details.lanes = Some(branches.fork(step, lane.as_ref(), lanes, details.rounds_ever > 0)? as u32);
             }
             Record::Abandoned { step, index, error } => branches.abandon(step, *index, error),
             Record::Asked { lane, writes, .. } | Record::Branched { lane, writes, .. } => {
@@ -338,7 +346,7 @@ impl State {
                 let round = round.filter(|round| round.results.len() < round.picks.len());
                 let round = round.ok_or_else(|| Inconsistent(format!("{step:?} has picked nothing")))?;
                 if round.is_parallel {
-                    round.results = branches.gather(step, lane.as_ref())?;
+                    (round.results, round.conflicts) = branches.gather(step, lane.as_ref())?;
                 } else {
                     round.results.push(branches.take_result(lane.as_ref())?);
                 }

@@ -65,6 +65,8 @@ pub struct Round {
     #[n(2)] pub results: Vec<LastResult>,
     #[n(3)] pub is_parallel: bool,
     #[n(4)] pub pinned: Vec<(Name, Stored)>,
+    /// The keys that several picks of a parallel round wrote, other than by appending.
+    #[n(5)] pub conflicts: Vec<Name>,
 }
 
 /// The result of the latest step in a lane.

@@ -64,7 +64,8 @@ impl Adjustment {
         let names = |words: &[&str]| words.iter().any(|word| complaint.contains(word));
         let has_own_limit = settings.max_tokens.is_some() || settings.options.contains_key("max_tokens");
         let refuses_default_limit = *api == Api::Anthropic && !has_own_limit && names(&["max_tokens"]);
-        let has_reasoning = prompt.messages.iter().any(|message| request.turn_of(message).is_some());
+        let sent_back = prompt.messages.iter().filter(|message| request.turn_of(message).is_some());
+        let makers: Vec<_> = sent_back.filter_map(|message| message.provider_data.as_ref()).collect();
         let is_asked_for = |adjustment: &Self| match adjustment {
             UseResponses => {
                 let words = ["v1/responses", "responses api", "chatcompletion operation does not work"];
@@ -81,7 +82,9 @@ impl Adjustment {
             }
             OmitReasoning => {
                 let is_signature = names(&["thinking"]) && names(&["signature", "different conversation"]);
-                has_reasoning && (is_signature || names(&["invalid_encrypted_content"]))
+                let is_from_another_model = makers.iter().any(|data| data.model != settings.model);
+                (!makers.is_empty() && (is_signature || names(&["invalid_encrypted_content"])))
+                    || (is_from_another_model && names(&["reasoning", "thinking"]))
             }
         };
         [UseResponses, RenameLimit, LowerLimit, FitContext, OmitInclude, OmitReasoning, OmitSchema]

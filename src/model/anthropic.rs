@@ -6,10 +6,12 @@ use serde_json::{Value, json};
 
 use super::{
     adjustments::Adjustment,
-    chat::{Message, Role, Tool, ToolCall},
+    bill::Charge,
+    chat::{Message, Role, Tool, ToolCall, arguments_object},
     completion::Completion,
     deltas,
     json::{count, field_mut, items, list_mut, remove, text, without_nulls},
+    paragraphs::Paragraphs,
     protocol::{Protocol, Stream},
     request::{Request, split_data_url, with_options},
     schemas,
@@ -42,12 +44,19 @@ impl Protocol for Anthropic {
         with_options(body, &settings.options)
     }
 
-    fn add_event(&self, mut event: Value, Stream { body, is_closed }: &mut Stream) -> String {
+    fn add_event(&self, mut event: Value, Stream { body, is_closed, said: streamed }: &mut Stream) -> String {
         let (blocks, index) = (list_mut(field_mut(body, "content")), count(&event["index"]) as usize);
         match text(&event["type"]) {
             "content_block_start" => {
-                blocks.push(event["content_block"].clone());
-                return said(&event["content_block"]).into();
+                let block = &event["content_block"];
+                blocks.push(block.clone());
+                if block["type"] != "text" {
+                    streamed.interrupt();
+                }
+                if block["type"] == "fallback" {
+                    deltas::update(&mut body["model"], &block["to"]["model"]);
+                }
+                return said(block).into();
             }
             "content_block_delta" => {
                 let mut delta = event["delta"].take();
@@ -75,15 +84,32 @@ impl Protocol for Anthropic {
     }
 
     fn tokens(&self, body: &Value) -> (u64, u64) {
-        let inputs = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
-        let input = inputs.map(|name| count(&body["usage"][name])).into_iter().fold(0, u64::saturating_add);
-        (input, count(&body["usage"]["output_tokens"]))
+        tokens(&body["usage"])
+    }
+
+    /// The server may list its own iterations, each with a model. The total leaves out all but those of the turn itself.
+    fn charges(&self, body: &Value) -> Vec<Charge> {
+        let charge = |usage: &Value, (input_tokens, output_tokens)| Charge {
+            model: usage["model"].as_str().unwrap_or(text(&body["model"])).into(),
+            input_tokens,
+            output_tokens,
+        };
+        let iterations = items(&body["usage"]["iterations"]);
+        let in_total = iterations.iter().filter(|it| matches!(text(&it["type"]), "message" | "fallback_message"));
+        let unlisted = in_total.map(tokens).fold(self.tokens(body), |(input, output), listed| {
+            (input.saturating_sub(listed.0), output.saturating_sub(listed.1))
+        });
+        iterations.iter().map(|it| charge(it, tokens(it))).chain([charge(body, unlisted)]).collect()
     }
 
     fn read(&self, body: &Value, _: &Value) -> Option<Completion> {
         let (mut completion, mut blocks) = (Completion::default(), body["content"].as_array()?.clone());
+        let mut paragraphs = Paragraphs::default();
         for block in &mut blocks {
-            completion.text += said(block);
+            if block["type"] != "text" {
+                paragraphs.interrupt();
+            }
+            paragraphs.push(said(block));
             // A stream opens a block with an empty `input`, and the real one follows as text.
             let streamed = remove(block, "partial_json").filter(|arguments| !text(arguments).trim().is_empty());
             if block["type"] == "tool_use" {
@@ -91,11 +117,11 @@ impl Protocol for Anthropic {
                 block["id"] = completion.add_call(text(&block["id"]), text(&block["name"]), arguments).into();
             }
             if let Some(arguments) = streamed {
-                block["input"] = input(text(&arguments));
+                block["input"] = arguments_object(text(&arguments));
             }
         }
         blocks.retain(|block| !is_blank_text(block));
-        completion.reason = text(&body["stop_reason"]).into();
+        (completion.text, completion.reason) = (paragraphs.text, text(&body["stop_reason"]).into());
         if completion.reason == "refusal" {
             completion.refusal = text(&body["stop_details"]["explanation"]).into();
         }
@@ -103,6 +129,11 @@ impl Protocol for Anthropic {
         let is_plain = turn == json!({"content": plain_blocks(&completion.text.as_str().into(), &completion.calls)});
         Some(Completion { turn, is_plain, ..completion })
     }
+}
+
+fn tokens(usage: &Value) -> (u64, u64) {
+    let inputs = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
+    (inputs.map(|name| count(&usage[name])).into_iter().fold(0, u64::saturating_add), count(&usage["output_tokens"]))
 }
 
 fn default_limit(request: &Request) -> u64 {
@@ -119,11 +150,6 @@ fn said(block: &Value) -> &str {
 /// The API refuses blank text, though its models sometimes write some.
 fn is_blank_text(block: &Value) -> bool {
     block["type"] == "text" && said(block).trim().is_empty()
-}
-
-/// Only an object can be sent back, whatever the model wrote.
-fn input(arguments: &str) -> Value {
-    serde_json::from_str(arguments).ok().filter(Value::is_object).unwrap_or_else(|| json!({}))
 }
 
 fn system_prompt(messages: &[&Message]) -> Option<Value> {
@@ -172,7 +198,7 @@ fn text_block(text: &Value) -> Value {
 /// The blocks of a message that has no data of the provider's.
 fn plain_blocks(content: &Value, calls: &[ToolCall]) -> Vec<Value> {
     let said = content.is_string().then(|| text_block(content)).into_iter().chain(items(content).iter().map(block));
-    let call = |call: &ToolCall| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input(&call.arguments)});
+    let call = |call: &ToolCall| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.object()});
     said.filter(|block| !is_blank_text(block)).chain(calls.iter().map(call)).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Charge {
     /// The model's name as the server reported it, or else empty.
     pub model: String,
@@ -11,20 +11,31 @@ pub struct Charge {
 }
 
 /// It is kept up to date during a stream, so it is right even if the request is dropped.
-#[derive(Default)]
-pub struct Bill(Mutex<Vec<Charge>>);
+pub struct Bill {
+    /// The name of the model that was asked.
+    model: String,
+    requests: Mutex<Vec<Vec<Charge>>>,
+}
 
 impl Bill {
+    pub(super) fn new(model: String) -> Self {
+        Self { model, requests: Mutex::default() }
+    }
+
+    /// Returns the charges so far, each with a model's name.
     pub fn charges(&self) -> Vec<Charge> {
-        self.0.lock().iter().filter(|charge| charge.input_tokens > 0 || charge.output_tokens > 0).cloned().collect()
+        let mut charges = self.requests.lock().concat();
+        charges.retain(|charge| charge.input_tokens > 0 || charge.output_tokens > 0);
+        charges.iter_mut().filter(|charge| charge.model.is_empty()).for_each(|it| it.model.clone_from(&self.model));
+        charges
     }
 
     pub(super) fn begin_request(&self) {
-        self.0.lock().push(Charge::default());
+        self.requests.lock().push(Vec::new());
     }
 
-    /// Replaces the latest request's charge, since the counts in a stream are running totals.
-    pub(super) fn update(&self, charge: Charge) {
-        *self.0.lock().last_mut().expect("a request has begun") = charge;
+    /// Replaces the latest request's charges, since the counts in a stream are running totals.
+    pub(super) fn update(&self, charges: Vec<Charge>) {
+        *self.requests.lock().last_mut().expect("a request has begun") = charges;
     }
 }

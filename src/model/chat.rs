@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::settings::Api;
+use super::{
+    json::{parse, text_of},
+    settings::Api,
+};
 
 #[derive(Default, Deserialize)]
 pub struct Prompt {
@@ -38,6 +41,14 @@ pub struct Message {
     pub provider_data: Option<ProviderData>,
 }
 
+impl Message {
+    /// Whether this is the message's text, apart from white space.
+    pub fn says(&self, text: &str) -> bool {
+        let visible = |text: &str| text.split_whitespace().collect::<String>();
+        visible(&text_of(&self.content)) == visible(text)
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Tool {
     pub name: String,
@@ -51,6 +62,17 @@ pub struct ToolCall {
     pub name: String,
     /// JSON text, which a model may have got wrong.
     pub arguments: String,
+}
+
+impl ToolCall {
+    pub fn object(&self) -> Value {
+        arguments_object(&self.arguments)
+    }
+}
+
+/// Only an object can be sent back, whatever the model wrote.
+pub fn arguments_object(arguments: &str) -> Value {
+    parse(arguments.as_bytes()).filter(Value::is_object).unwrap_or_else(|| Value::Object(Default::default()))
 }
 
 /// What a reply holds beyond its text and tool calls, and who made it. Runs store this, so its fields must stay.

@@ -2,7 +2,6 @@
 //!
 //! The provider's data of a turn is every field of the message and of its tool calls that we do not build ourselves.
 
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
@@ -10,7 +9,7 @@ use super::{
     chat::{Message, Role, Tool, ToolCall},
     completion::Completion,
     deltas,
-    json::{count, field_mut, fields, items, list_mut, remove, text, text_of},
+    json::{count, field_mut, fields, items, list_mut, parse, remove, text, text_of},
     protocol::{Protocol, Stream},
     request::{Request, with_options},
     schemas,
@@ -104,6 +103,10 @@ impl Protocol for ChatCompletions {
         }
         Some(Completion { is_plain: completion.turn.is_null(), ..completion })
     }
+
+    fn agrees(&self, turn: &Value, message: &Message) -> bool {
+        turn.get("content").is_none_or(|content| message.says(&text_of(content)))
+    }
 }
 
 /// Returns the fields beyond the known ones, or null if there are none. Empty text counts, since DeepSeek wants it back.
@@ -112,6 +115,25 @@ fn other_fields(object: &Value, known: &[&str]) -> Value {
     let mut others = Value::Null;
     fields(object).filter(|(name, value)| is_other(name, value)).for_each(|(name, value)| others[name] = value.clone());
     others
+}
+
+/// Removes each field of a turn's data, or of its tool calls, that `is_refused` picks. Returns their names.
+pub fn remove_fields(turn: &mut Value, is_refused: &impl Fn(&str) -> bool) -> Vec<String> {
+    let mut removed = Vec::new();
+    match turn {
+        Value::Array(calls) => calls.iter_mut().for_each(|call| removed.extend(remove_fields(call, is_refused))),
+        Value::Object(fields) => fields.retain(|name, value| {
+            match name.as_str() {
+                "content" => {}
+                "tool_calls" | "function" => removed.extend(remove_fields(value, is_refused)),
+                name if is_refused(name) => removed.push(name.into()),
+                _ => {}
+            }
+            !removed.contains(name)
+        }),
+        _ => {}
+    }
+    removed
 }
 
 fn parts(content: &Value) -> Value {
@@ -186,12 +208,19 @@ fn add_call(calls: &mut Vec<Value>, piece: &Value) {
     let (name, arguments) = (text(&piece["function"]["name"]), text(&piece["function"]["arguments"]));
     let (known_name, known_arguments) = (text(&call["function"]["name"]), text(&call["function"]["arguments"]));
     let is_named_again = !name.is_empty() && !known_name.is_empty();
-    let is_whole = is_named_again && serde_json::from_str::<IgnoredAny>(known_arguments).is_ok();
     let has_other_id = by_id.is_none() && !text(&piece["id"]).is_empty() && !text(&call["id"]).is_empty();
-    // Some servers end a call by sending all of it again.
-    let is_repeat = by_id.is_some() && is_whole && arguments == known_arguments;
-    if is_named_again && (has_other_id || name != known_name || (is_whole && !arguments.is_empty() && !is_repeat)) {
+    let (whole, begins_object) = (parse(known_arguments.as_bytes()), arguments.trim_start().starts_with('{'));
+    let is_empty = |arguments: &Option<Value>| *arguments == Some(json!({}));
+    // Some servers open a call with `{}` and send its arguments later. Some end it with `{}`, or with all of it again.
+    let is_replaced = is_empty(&whole) && begins_object && (by_id.is_some() || name.is_empty());
+    let again = whole.as_ref().and_then(|_| parse(arguments.as_bytes()));
+    let is_repeat = !is_replaced && by_id.is_some() && whole.is_some() && (again == whole || is_empty(&again));
+    let is_another = whole.is_some() && !arguments.is_empty() && !is_replaced && !is_repeat;
+    if is_named_again && (has_other_id || name != known_name || is_another) {
         return calls.push(piece);
+    }
+    if is_replaced {
+        remove(&mut call["function"], "arguments");
     }
     if is_repeat {
         remove(&mut piece["function"], "arguments");

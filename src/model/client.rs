@@ -13,7 +13,7 @@ use super::{
     endpoint::{Credentials, Endpoint},
     failure::Attempt,
     http::{self, Deadline},
-    openai_urls, rate_limit,
+    omissions, openai_urls, rate_limit,
     request::Request,
     response::Reader,
     settings::{Api, Settings},
@@ -45,8 +45,12 @@ impl Client {
         self.endpoint.address(self.api(self.lasting.get()), &self.settings.model)
     }
 
+    pub fn new_bill(&self) -> Bill {
+        Bill::new(self.settings.model.clone())
+    }
+
     /// Asks the model for a finished reply. With `on_token` it is streamed. Dropping the future drops the request.
-    pub async fn ask(&self, prompt: Prompt, on_token: Option<&OnToken>, bill: &Bill) -> Result<Reply> {
+    pub async fn ask(&self, mut prompt: Prompt, on_token: Option<&OnToken>, bill: &Bill) -> Result<Reply> {
         let credentials = self.endpoint.credentials(&self.settings, prompt.api_key.as_deref())?;
         let mut adjustments = self.lasting.get();
         // A new process has to go on with the API on which the conversation's reasoning was made.
@@ -54,9 +58,8 @@ impl Client {
         if earlier.any(|data| data.api == Api::Responses && self.endpoint.has_made(data, &self.settings.model)) {
             adjustments.add(Adjustment::UseResponses);
         }
-        let mut exchange =
-            Exchange { client: self, prompt, on_token, bill, credentials, adjustments, warnings: Vec::new() };
-        exchange.finish_turn().await
+        let warnings = omissions::omit_outdated(&mut prompt).into_iter().collect();
+        Requests { client: self, prompt, on_token, bill, credentials, adjustments, warnings }.finish_turn().await
     }
 
     fn api(&self, adjustments: Adjustments) -> Api {
@@ -65,7 +68,7 @@ impl Client {
 }
 
 /// The state of one question while its requests are made.
-struct Exchange<'a> {
+struct Requests<'a> {
     client: &'a Client,
     prompt: Prompt,
     on_token: Option<&'a OnToken>,
@@ -75,7 +78,7 @@ struct Exchange<'a> {
     warnings: Vec<String>,
 }
 
-impl Exchange<'_> {
+impl Requests<'_> {
     async fn finish_turn(&mut self) -> Result<Reply> {
         let Client { settings, endpoint, .. } = self.client;
         if endpoint.lacks_key(&self.credentials) {
@@ -83,7 +86,7 @@ impl Exchange<'_> {
             let message = format!("there is no API key; set {variable} or pass api_key");
             return Err(self.explain(Error::Model(message, None), ""));
         }
-        let (mut turn, given) = (self.complete().await?, self.prompt.messages.len());
+        let (mut turn, given) = (self.complete("").await?, self.prompt.messages.len());
         for _ in 0..MAX_PAUSES {
             if !turn.is_paused() {
                 break;
@@ -91,7 +94,8 @@ impl Exchange<'_> {
             let (content, provider_data) = (turn.text.as_str().into(), Some(self.provider_data(&turn)));
             self.prompt.messages.truncate(given);
             self.prompt.messages.push(Message { content, provider_data, ..Message::default() });
-            turn = turn.followed_by(self.complete().await?);
+            let next = self.complete(&turn.text).await?;
+            turn = turn.followed_by(next);
         }
         if turn.is_paused() {
             let message = format!("the turn is still paused after {MAX_PAUSES} continuations; ask for less at once");
@@ -106,12 +110,12 @@ impl Exchange<'_> {
         })
     }
 
-    /// Makes a request, adjusts it as the server asks, and retries transient failures.
-    async fn complete(&mut self) -> Result<Completion> {
+    /// Makes a request, adjusts it as the server asks, and retries transient failures. `said` is the turn's text so far.
+    async fn complete(&mut self, said: &str) -> Result<Completion> {
         let mut attempt = 1;
         loop {
             let mut has_delivered = false;
-            let failure = match self.attempt(&mut has_delivered).await {
+            let failure = match self.attempt(said, &mut has_delivered).await {
                 Ok(completion) => return Ok(completion),
                 Err(failure) => failure,
             };
@@ -119,6 +123,10 @@ impl Exchange<'_> {
                 let cause = self.explain(failure.error, "");
                 self.warnings.extend(adjustment.warning().map(|warning| format!("{warning}. {cause}")));
                 self.adjustments.add(adjustment);
+                continue;
+            }
+            if let Some(warning) = omissions::omit_refused(&mut self.prompt, &failure) {
+                self.warnings.push(format!("{warning}. {}", self.explain(failure.error, "")));
                 continue;
             }
             if !failure.is_transient || has_delivered || attempt > self.client.settings.max_retries {
@@ -134,7 +142,7 @@ impl Exchange<'_> {
         }
     }
 
-    async fn attempt(&self, has_delivered: &mut bool) -> Attempt<Completion> {
+    async fn attempt(&self, said: &str, has_delivered: &mut bool) -> Attempt<Completion> {
         let (Client { settings, endpoint, lasting }, request) = (self.client, self.request());
         let (protocol, url) = (request.api.protocol(), endpoint.url(request.api, &settings.model));
         let body = protocol.body(&request);
@@ -168,7 +176,7 @@ impl Exchange<'_> {
             }
         };
         let completion = if is_stream {
-            reader.read_stream(&deadline, deliver).await
+            reader.read_stream(&deadline, said, deliver).await
         } else {
             deadline.limit(reader.read_whole()).await
         };

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{chat::ToolCall, deltas, failure::RequestFailure};
+use super::{chat::ToolCall, deltas, failure::RequestFailure, paragraphs::Paragraphs};
 use crate::error::Error;
 
 /// Any other reason means that the model was stopped early. Some servers give no reason at all.
@@ -56,7 +56,9 @@ impl Completion {
     /// Joins a paused turn and its continuation.
     pub fn followed_by(mut self, next: Self) -> Self {
         deltas::extend(&mut self.turn, next.turn);
-        Self { text: self.text + &next.text, turn: self.turn, is_plain: false, ..next }
+        let mut said = Paragraphs::after(self.text);
+        said.push(&next.text);
+        Self { text: said.text, turn: self.turn, is_plain: false, ..next }
     }
 
     /// Returns the completion if it is finished or paused.

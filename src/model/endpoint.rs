@@ -71,6 +71,7 @@ impl Endpoint {
         let is_token = key.is_some_and(|key| key.starts_with(TOKEN_PREFIX));
         let (plain, bearer) = (key.map(String::from), key.map(|key| format!("Bearer {key}")));
         let own = if settings.api == Some(Api::Anthropic) {
+            // A token that a function fetches is an OAuth one. A fixed key goes where gateways expect it, whatever its form.
             let key = if is_token && fetched_key.is_some() { ("authorization", bearer) } else { ("x-api-key", plain) };
             [("anthropic-version", Some("2023-06-01".into())), key]
         } else {

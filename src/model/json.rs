@@ -1,6 +1,25 @@
 //! Lenient readers of JSON, for which a missing or mistyped field is an empty one.
 
+use std::sync::LazyLock;
+
+use regex::bytes::{Captures, Regex};
 use serde_json::Value;
+
+/// Parses JSON. An integer beyond 64 bits becomes text, since as a float it would lose digits.
+pub fn parse(json: &[u8]) -> Option<Value> {
+    static STRING_OR_NUMBER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*"#).expect("the pattern is valid"));
+    // The shortest such integer has 19 digits, and nearly no body has that many in a row.
+    if json.split(|byte| !byte.is_ascii_digit()).all(|digits| digits.len() < 19) {
+        return serde_json::from_slice(json).ok();
+    }
+    let exact = STRING_OR_NUMBER.replace_all(json, |found: &Captures| {
+        let is_integer = found[0].iter().all(|byte| byte.is_ascii_digit() || *byte == b'-');
+        let is_too_large = is_integer && serde_json::from_slice(&found[0]).ok().is_none_or(|it: Value| it.is_f64());
+        if is_too_large { [b"\"", &found[0], b"\""].concat() } else { found[0].to_vec() }
+    });
+    serde_json::from_slice(&exact).ok()
+}
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()

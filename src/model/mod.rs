@@ -12,7 +12,9 @@ mod endpoint;
 mod failure;
 mod http;
 mod json;
+mod omissions;
 mod openai_urls;
+mod paragraphs;
 mod protocol;
 mod rate_limit;
 mod request;
@@ -23,6 +25,6 @@ mod secrets;
 mod settings;
 mod sse;
 
-pub use bill::Bill;
+pub use bill::{Bill, Charge};
 pub use chat::Prompt;
 pub use client::Client;

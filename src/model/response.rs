@@ -5,11 +5,12 @@ use reqwest::Response;
 use serde_json::Value;
 
 use super::{
-    bill::{Bill, Charge},
+    bill::Bill,
     completion::Completion,
     failure::{Attempt, RequestFailure},
     http::Deadline,
-    json::text,
+    json::{self, text},
+    paragraphs::Paragraphs,
     protocol::{Protocol, Stream},
     sse::SseParser,
 };
@@ -47,13 +48,19 @@ impl<'a> Reader<'a> {
         }
         read?;
         let body = parse(&bytes)?;
-        self.charge(&body);
+        self.bill.update(self.protocol.charges(&body));
         self.completion(&body)?.ok_or_else(|| not_a_reply(&bytes))
     }
 
-    /// The deadline applies to each silence.
-    pub async fn read_stream(mut self, deadline: &Deadline<'_>, mut deliver: impl FnMut(&str)) -> Attempt<Completion> {
-        let (mut stream, mut events) = (Stream::default(), SseParser::default());
+    /// The deadline applies to each silence. `said` is the text of the turn's earlier parts.
+    pub async fn read_stream(
+        mut self,
+        deadline: &Deadline<'_>,
+        said: &str,
+        mut deliver: impl FnMut(&str),
+    ) -> Attempt<Completion> {
+        let (mut stream, mut events) =
+            (Stream { said: Paragraphs::after(said.into()), ..Stream::default() }, SseParser::default());
         while !stream.is_closed
             && let Some(chunk) = deadline.limit(self.next_chunk()).await?
         {
@@ -65,9 +72,9 @@ impl<'a> Reader<'a> {
                 let event = parse(event.as_bytes())?;
                 let failure = RequestFailure::within(&event);
                 let piece = self.protocol.add_event(event, &mut stream);
-                self.charge(&stream.body);
+                self.bill.update(self.protocol.charges(&stream.body));
                 failure.map_or(Ok(()), Err)?;
-                deliver(&piece);
+                deliver(stream.said.push(&piece));
             }
         }
         // Some servers send no closing event, but a reason for stopping shows as well that the reply is whole.
@@ -84,11 +91,6 @@ impl<'a> Reader<'a> {
             .map(|completion| Completion { model: text(&body["model"]).into(), ..completion }))
     }
 
-    fn charge(&self, body: &Value) {
-        let (input_tokens, output_tokens) = self.protocol.tokens(body);
-        self.bill.update(Charge { model: text(&body["model"]).into(), input_tokens, output_tokens });
-    }
-
     async fn next_chunk(&mut self) -> Attempt<Option<Bytes>> {
         let chunk = self.response.chunk().await?;
         self.size += chunk.as_ref().map_or(0, Bytes::len);
@@ -101,7 +103,7 @@ impl<'a> Reader<'a> {
 }
 
 fn parse(body: &[u8]) -> Attempt<Value> {
-    serde_json::from_slice(body).map_err(|_| not_a_reply(body))
+    json::parse(body).ok_or_else(|| not_a_reply(body))
 }
 
 fn not_a_reply(body: &[u8]) -> RequestFailure {

@@ -11,6 +11,7 @@ use super::{
     deltas,
     json::{count, field_mut, fields, items, list_mut, remove, text, text_of, without_nulls},
     openai_urls,
+    paragraphs::Paragraphs,
     protocol::{Protocol, Stream},
     request::{Request, with_options},
     schemas,
@@ -39,11 +40,14 @@ impl Protocol for Responses {
         with_options(body, &translated(&settings.options))
     }
 
-    fn add_event(&self, mut event: Value, Stream { body, is_closed }: &mut Stream) -> String {
+    fn add_event(&self, mut event: Value, Stream { body, is_closed, said }: &mut Stream) -> String {
         match text(&event["type"]).to_owned().as_str() {
             "response.output_text.delta" => return text(&event["delta"]).into(),
             // The body gets an `output`, and so becomes a reply, only with the last event.
-            "response.output_item.done" => list_mut(&mut body["streamed"]).push(event["item"].take()),
+            "response.output_item.done" => {
+                list_mut(&mut body["streamed"]).push(event["item"].take());
+                said.interrupt();
+            }
             kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
                 let (streamed, mut response) = (body["streamed"].take(), event["response"].take());
                 // Some servers leave the items out of the last event.
@@ -73,9 +77,13 @@ impl Protocol for Responses {
         // Commentary is what a model says on its way to the answer.
         let is_answer = |item: &&Value| item["type"] == "message" && item["phase"] != "commentary";
         let is_said = |item: &&Value| is_answer(item) || (item["type"] == "message" && !completion.calls.is_empty());
-        let parts: Vec<_> = output.iter().filter(is_said).flat_map(|item| items(&item["content"])).collect();
-        completion.text = parts.iter().map(|part| text(&part["text"])).collect();
-        completion.refusal = parts.iter().map(|part| text(&part["refusal"])).collect();
+        let (contents, mut said) = (output.iter().filter(is_said).map(|item| &item["content"]), Paragraphs::default());
+        for content in contents.clone() {
+            said.push(&text_of(content));
+            said.interrupt();
+        }
+        completion.refusal = contents.flat_map(items).map(|part| text(&part["refusal"])).collect();
+        completion.text = said.text;
         let last = output.iter().rfind(|item| item["type"] != "reasoning").or(output.last());
         // llama.cpp calls every response completed, so only its length shows that it was cut off.
         let is_at_limit = sent["max_output_tokens"].as_u64().is_some_and(|limit| self.tokens(body).1 >= limit);
@@ -142,6 +150,9 @@ fn flattened(nested: &Value) -> Value {
     if nested[kind].is_object() {
         remove(&mut flat, kind);
         fields(&nested[kind]).for_each(|(name, value)| flat[name] = value.clone());
+    }
+    if kind == "allowed_tools" {
+        flat["tools"] = items(&flat["tools"]).iter().map(flattened).collect();
     }
     flat
 }

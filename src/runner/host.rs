@@ -9,7 +9,10 @@ use tokio::{
     time::Instant,
 };
 
-use super::commit_lock::{CommitLockRequest, Grant};
+use super::{
+    commit_lock::{CommitLockRequest, Grant},
+    meter::Meter,
+};
 use crate::{
     engine::{Call, CallKind, Plan, Progress, Reply},
     error::{Error, Result},
@@ -72,6 +75,11 @@ pub(super) enum HostMessage {
         saved: oneshot::Sender<()>,
     },
     Used(Record),
+    MeterStarted {
+        number: u64,
+        meter: Arc<Meter>,
+    },
+    MeterStopped(Arc<Meter>),
     /// The call has begun or ceased to wait in a queue.
     Queued {
         number: u64,
@@ -148,6 +156,17 @@ impl Task {
     /// Records a model's token usage. It is kept whatever becomes of the call, since the tokens are spent.
     pub fn used(&self, model: String, tokens: Tokens) {
         self.send(HostMessage::Used(Record::Used { step: self.call.subject(&self.context.plan), model, tokens }));
+    }
+
+    /// Counts a model call that is under way. `read` returns its tokens so far, by model.
+    pub fn start_meter(&self, read: impl FnOnce() -> Vec<(String, Tokens)> + Send + 'static) -> Arc<Meter> {
+        let meter = Arc::new(Meter::new(self.call.subject(&self.context.plan), read));
+        self.send(HostMessage::MeterStarted { number: self.number, meter: meter.clone() });
+        meter
+    }
+
+    pub fn stop_meter(&self, meter: Arc<Meter>) {
+        self.send(HostMessage::MeterStopped(meter));
     }
 
     /// The time that a call spends waiting for its host or for a thread does not count against its timeout.

@@ -90,3 +90,8 @@ def test_a_supervisors_arguments():
 
     model = ScriptedModel(json.dumps({"agent": "double", "arguments": {"n": "2"}}), '{"agent": "done"}')
     assert supervisor(model, agent(double))() == 4
+
+
+@pytest.mark.parametrize("blank", ["", " "])
+def test_blank_text_does_not_lift_a_limit(blank):
+    assert received(int | None, blank) == []

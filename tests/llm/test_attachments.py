@@ -1,9 +1,10 @@
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pytest
+from pydantic import BaseModel, Field
 
-from perdure import Attachment, LlmAgent, RunFailed, SqlStore, for_each, tool
+from perdure import Attachment, LlmAgent, RunFailed, SqlStore, agent, for_each, supervisor, tool
 from perdure.testing import ScriptedModel
 from support.agents import flow, results, said, use
 from support.stores import DictStore
@@ -40,6 +41,42 @@ def first_prompt(prompt, inputs, **options):
 def test_what_is_attached(prompt, attachments, expected):
     inputs = {"photo": PHOTO, "none": None, "several": [OTHER, PHOTO], "mail": Mail("Hi", [OTHER, PHOTO])}
     assert first_prompt(prompt, inputs, attachments=attachments) == expected
+
+
+@dataclass
+class Claim:
+    shown: Attachment
+    passport: Attachment = field(repr=False)
+
+
+class ClaimModel(BaseModel):
+    shown: Attachment
+    passport: Attachment = Field(repr=False)
+
+
+class Titled(Mail):
+    def __str__(self):
+        return self.subject
+
+
+@pytest.mark.parametrize("cls", [Claim, ClaimModel])
+def test_an_attachment_in_a_hidden_field_is_sent_only_if_it_is_named(cls):
+    claim = cls(shown=OTHER, passport=PHOTO)
+    assert first_prompt("{claim}", {"claim": claim})[1:] == [OTHER]
+    assert first_prompt("{claim.passport}", {"claim": claim})[1:] == [PHOTO]
+    model = ScriptedModel(use("fetch"), "ok")
+    LlmAgent("a", model, "?", tools=[tool(lambda: claim, name="fetch")])()
+    assert model.prompts[1][-1]["content"][1:] == [OTHER]
+
+
+def test_a_class_with_its_own_text_shows_no_attachments():
+    assert first_prompt("{mail}", {"mail": Titled("Hi", [PHOTO])}) == "Hi"
+
+
+def test_a_supervisor_sees_the_attachments_of_its_prompt():
+    model = ScriptedModel('{"agent": "work"}', '{"agent": "done"}')
+    supervisor(model, agent(lambda: 1, name="work"), prompt="Route {photo}")(photo=PHOTO)
+    assert [messages[1]["content"][1:] for messages in model.prompts] == [[PHOTO], [PHOTO]]
 
 
 @pytest.mark.parametrize("value", [b"png", "cat.png", [PHOTO, b"png"], {"a": PHOTO}])

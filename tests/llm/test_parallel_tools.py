@@ -5,6 +5,7 @@ import pytest
 
 from perdure import (
     LlmAgent,
+    Retry,
     RunFailed,
     SqlStore,
     ToolError,
@@ -12,6 +13,7 @@ from perdure import (
     agent,
     for_each,
     human,
+    parallel,
     tool,
 )
 from support.agents import flow, open_questions, results, tell, uses, using
@@ -25,10 +27,10 @@ def echo(n: int):
     return n
 
 
-def asker(tools, *calls, name="a"):
+def asker(tools, *calls, name="a", **options):
     """An agent that makes these calls at once, and then repeats their results."""
     model = lambda messages: tell(messages) if results(messages) else uses(*calls)  # noqa: E731
-    return LlmAgent(name, model, "?", tools=tools, parallel_tools=True)
+    return LlmAgent(name, model, "?", tools=tools, parallel_tools=True, **options)
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -90,20 +92,68 @@ def test_each_call_that_succeeded_is_undone(store):
     assert (workflow.resume("r").status, sorted(undone)) == ("cancelled", [1, 3])
 
 
-def test_appends_merge_in_order_and_other_writes_to_one_key_conflict():
+def test_appends_merge_in_order():
     def note(n: int, ctx):
         ctx.scope.append("notes", n)
 
+    assert flow(asker([note], *each("note", 3, 1, 2))).run().scope["notes"] == [3, 1, 2]
+
+
+def test_other_writes_to_one_key_fail_once_and_repeat_no_effect(any_store):
+    effects = []
+
     def count(n: int, ctx):
+        effects.append(n)
         ctx.scope["total"] = ctx.scope.get("total", 0) + n
 
-    assert flow(asker([note], *each("note", 3, 1, 2))).run().scope["notes"] == [3, 1, 2]
-    with pytest.raises(RunFailed, match=r"WriteConflict.*a/count\[0\]|a/count\[0\].*WriteConflict"):
-        flow(asker([count], *each("count", 1, 2))).run()
+    workflow = flow(asker([count], *each("count", 1, 2), retry=Retry(3, backoff=0), max_rounds=1), store=any_store)
+    with pytest.raises(RunFailed, match=r"WriteConflict.*each written 'total'"):
+        workflow.run(run_id="r")
+    with pytest.raises(RunFailed, match="RoundsExhausted"):
+        workflow.resume("r")
+    assert (workflow.resume("r").scope["total"], sorted(effects)) == (2, [1, 2])
 
 
-def test_calls_with_one_output_key_run_in_order():
-    assert flow(asker([tool(echo, output_key="last")], *each("echo", 1, 2))).run().scope["last"] == 2
+def test_calls_whose_writes_conflict_are_each_undone():
+    undone = []
+
+    @tool(compensate=lambda result: undone.append(result))
+    def send(n: int, ctx):
+        ctx.scope["last"] = n
+        return n
+
+    with pytest.raises(RunFailed, match="WriteConflict"):
+        flow(asker([send], *each("send", 1, 2)), compensate_on_failure=True).run()
+    assert sorted(undone) == [1, 2]
+
+
+def test_an_append_to_what_an_earlier_call_has_replaced(store):
+    def write(n: int, ctx):
+        ctx.scope.append("notes", n) if n else ctx.scope.update(notes="no list")
+
+    workflow = flow(asker([write], *each("write", 0, 2)), store=store)
+    with pytest.raises(RunFailed, match="WriteConflict"):
+        workflow.run({"notes": [1]}, run_id="r")
+    assert workflow.resume("r").scope["notes"] == [1, 2]
+
+
+def test_a_call_still_conflicts_with_a_branch_beside_its_agent():
+    def write(ctx, n: int = 0):
+        ctx.scope["key"] = n
+
+    with pytest.raises(RunFailed, match=r"WriteConflict.*parallel branch"):
+        flow(parallel(asker([write], *each("write", 1, 2)), write)).run()
+
+
+def test_an_output_key_gets_the_later_calls_result():
+    both = threading.Barrier(2, timeout=30)
+
+    def meet(n: int):
+        both.wait()
+        return n
+
+    run = flow(asker([tool(meet, output_key="last")], *each("meet", 1, 2))).run()
+    assert (run.scope["last"], run.output) == (2, "1 | 2")
 
 
 def test_several_rounds_in_each_item():

@@ -8,7 +8,7 @@ import pytest
 from perdure import Attachment, LlmAgent, SqlStore, ToolError, agent, supervisor, tool
 from perdure.testing import check_recovery
 from support.agents import flow
-from support.chat_server import CLIENTS, ChatServer, Say
+from support.chat_server import CLIENTS, ChatServer, Raw, Say
 from support.thinking import thinking_server
 
 RECEIPT = Attachment(b"a receipt", "image/png")
@@ -53,20 +53,32 @@ def test_memory_keeps_only_reasoning_that_is_not_signed_for_its_prompt(api, stor
     assert ("reasoning_content" in sent, "SIGNED" in sent) == (api == "chat", False)
 
 
+def test_memory_keeps_only_the_plain_text_of_reasoning(store):
+    message = {"content": "One", "reasoning": "Hm", "reasoning_details": [{"signature": "S"}], "audio": {"id": "a"}}
+    with ChatServer(Raw(200, {"choices": [{"message": message}]}), "Two") as server:
+        chat = flow(LlmAgent("a", CLIENTS["chat"]("m", server.url), "?"), store=store)
+        assert [chat.run(conversation_id="c").output for _ in range(2)] == ["One", "Two"]
+    assert server.requests[1].body["messages"][1] == {"role": "assistant", "content": "One", "reasoning": "Hm"}
+
+
 @pytest.mark.parametrize("parallel_tools", [False, True])
 def test_only_failed_calls_are_marked_as_errors(store, parallel_tools):
     def fail():
         raise ToolError("no")
 
+    def tell(error):
+        raise ToolError(type(error).__name__)
+
     tools = [fail, tool(lambda: "Error: a line of the log", name="read"), tool(lambda: 1, name="ask", approval=True)]
-    calls = [(name, name, "{}") for name in ("fail", "absent", "read", "ask")]
+    tools.append(tool(lambda: 1 / 0, name="handled", on_error=tell))
+    calls = [(name, name, "{}") for name in ("fail", "absent", "read", "ask", "handled")]
     with ChatServer(Say("", calls), "ok") as server:
         model = CLIENTS["anthropic"]("m", server.url)
         workflow = flow(LlmAgent("a", model, "?", tools=tools, parallel_tools=parallel_tools), store=store)
         workflow.run(run_id="r").pending[0].complete(False)
         workflow.resume("r")
     marks = [block.get("is_error") for block in server.requests[1].body["messages"][-1]["content"]]
-    assert marks == [True, True, None, True]
+    assert marks == [True, True, None, True, True]
 
 
 @pytest.mark.parametrize(("api", "mode"), [*((api, "simulate") for api in CLIENTS), ("anthropic", "kill")])

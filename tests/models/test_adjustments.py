@@ -2,7 +2,7 @@
 
 import pytest
 
-from perdure import AnthropicChat, InvalidArgument, ModelError, OpenAIChat
+from perdure import AnthropicChat, Attachment, InvalidArgument, LlmAgent, ModelError, OpenAIChat, tool
 from support.chat_formats import api_of
 from support.chat_server import Raw, Say, refusal
 
@@ -112,3 +112,17 @@ def test_a_refusal_that_no_adjustment_ends_is_an_error(client, server, ask):
     with pytest.raises(ModelError, match="HTTP 400: schema"):
         ask(client(), "Hi", schema=SCHEMA)
     assert len(server.requests) <= 3
+
+
+@pytest.mark.parametrize(
+    "failure", [refusal("unknown variant `image_url`"), refusal("image input is not supported", 500), Raw(413)]
+)
+def test_only_a_tools_refused_attachment_is_left_out(client, server, caplog, failure):
+    photo = Attachment(b"photo", "image/png", "cat.png")
+    server.script(Say("", [("a", "look", "{}")]), failure, "ok", failure)
+    assert LlmAgent("a", client(max_retries=0), "?", tools=[tool(lambda: photo, name="look")])() == "ok"
+    refused, accepted = (str(request.body) for request in server.requests[1:])
+    assert ("cGhvdG8=" in refused, "cGhvdG8=" in accepted) == (True, False)
+    assert "cat.png" in accepted and "cannot be shown" in accepted and "attachment was refused" in caplog.text
+    with pytest.raises(ModelError, match=f"HTTP {failure.status}"):
+        client(max_retries=0)([{"role": "user", "content": [photo]}])

@@ -5,7 +5,8 @@ from dataclasses import asdict
 
 import pytest
 
-from perdure import AnthropicChat, ChatReply, OpenAIChat, Usage
+from perdure import AnthropicChat, ChatReply, LlmAgent, OpenAIChat, Usage
+from support.agents import flow
 from support.chat_server import CLIENTS, ChatServer, Events, Raw, Say, refusal
 
 HI = {"role": "user", "content": "Hi"}
@@ -122,6 +123,51 @@ def test_refused_reasoning_is_left_out_with_a_warning(api, client, server, caplo
     assert model(talk) == model(talk) == "ok"
     assert ["SIGNED" in str(request.body) for request in server.requests[1:]] == [True, False, True]
     assert "earlier reasoning was refused" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("failure", "refused", "kept"),
+    [
+        (refusal("'messages.1': property 'reasoning_content' is unsupported"), "reasoning_content", "extra_content"),
+        (Raw(422, {"detail": [{"loc": ["tool_calls", 0, "extra_content"]}]}), "extra_content", "reasoning_content"),
+    ],
+)
+def test_a_field_that_the_server_names_in_a_refusal_is_left_out(server, caplog, failure, refused, kept):
+    server.script(TURN, failure, "ok")
+    model = OpenAIChat("m", server.url)
+    assert model(after(model.chat("Hi"))) == "ok"
+    sent = str(server.requests[2].body)
+    assert (refused in sent, kept in sent) == (False, True) and f"{refused} was refused" in caplog.text
+
+
+def test_another_models_reasoning_is_left_out_if_the_server_objects(api, kind, server):
+    server.script(TURN, refusal("Reasoning input is not enabled for this model"), "ok")
+    assert kind("another", server.url)(after(kind("m", server.url).chat("Hi"))) == "ok"
+    assert "SIGNED" not in str(server.requests[2].body)
+
+
+@pytest.mark.parametrize(
+    "edit", [{"content": "Card ****"}, {"tool_calls": [{"id": "a", "name": "f", "arguments": "{}"}]}]
+)
+def test_an_edited_message_is_sent_as_it_was_edited(client, server, edit):
+    secret = "4111" if "content" in edit else "5222"
+    server.script(Say("Card 4111", [("a", "f", '{"pin": 5222}')], signature="SIGNED"), "ok")
+    question, said, result = after(client().chat("Hi"))
+    client()([question, said | edit, result])
+    assert secret not in str(server.requests[1].body)
+
+
+def test_a_function_gets_only_data_that_a_function_returned(server, store):
+    model, seen = OpenAIChat("m", server.url), []
+
+    def relay(messages):
+        seen.append(["provider_data" in message for message in messages if message["role"] == "assistant"])
+        return model.chat(messages)
+
+    server.otherwise = Say("Hm", signature="SIGNED")
+    for each in (model, relay, relay):
+        flow(LlmAgent("a", each, "?"), store=store).run(conversation_id="c")
+    assert seen == [[False], [False, True]] and "reasoning_content" in str(server.requests[2].body)
 
 
 def test_data_that_no_client_made_is_not_sent(client, server):

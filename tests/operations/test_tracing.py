@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 
 from llm.mcp_server import Shop
-from perdure import Attachment, LlmAgent, McpTools, OpenAIChat, RunFailed, ToolError, for_each
+from perdure import Attachment, LlmAgent, McpTools, OpenAIChat, RunFailed, ToolError, for_each, tool
 from perdure.otel import TracingListener
 from perdure.testing import ScriptedModel
 from support.agents import flow, results, use
@@ -43,7 +43,7 @@ def test_messages_and_tool_calls():
     first, second = (span.attributes for span in named(spans, "chat m"))
     call = {"type": "tool_call", "id": "c1", "name": "weather", "arguments": {"city": "Paris"}}
     said = {"role": "assistant", "parts": [{"type": "text", "content": "Hm"}, call]}
-    photo = {"type": "blob", "modality": "image", "mime_type": "image/png"}
+    photo = {"type": "attachment", "modality": "image", "mime_type": "image/png"}
     assert json.loads(first["gen_ai.output.messages"]) == [said | {"finish_reason": "tool_call"}]
     assert json.loads(second["gen_ai.input.messages"]) == [
         {"role": "user", "parts": [{"type": "text", "content": "Here?"}, photo]},
@@ -101,3 +101,30 @@ def test_each_tool_is_under_its_own_items_agent():
     paths = {span.context.span_id: span.attributes.get("perdure.step.path") for span in spans}
     pairs = {(paths[span.context.span_id], paths[span.parent.span_id]) for span in named(spans, "execute_tool weather")}
     assert pairs == {(f"a/weather[{item}][0]", f"a[{item}]") for item in range(3)}
+
+
+def test_a_call_that_never_reaches_a_tool_has_a_failed_span():
+    model = ScriptedModel(use("weather", town="Paris"), use("absent"), "ok")
+    spans = spans_of(LlmAgent("a", model, "?", tools=[weather]))
+    [agent] = named(spans, "invoke_agent a")
+    for name in ("weather", "absent"):
+        [span] = named(spans, f"execute_tool {name}")
+        assert (span.status.status_code, span.parent.span_id) == (StatusCode.ERROR, agent.context.span_id)
+
+
+@pytest.mark.parametrize("stops_at", ["tool", "model"])
+def test_a_resumed_agent_has_a_span(store, stops_at):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    model = ScriptedModel(use("weather", city="Paris"), "ok")
+    asker = LlmAgent(
+        "a", model, "?", tools=[tool(weather, approval=stops_at == "tool")], max_rounds=1 + (stops_at == "tool")
+    )
+    workflow = flow(asker, listeners=[TracingListener(provider)], store=store)
+    with suppress(RunFailed):
+        workflow.run(run_id="r").pending[0].complete(True)
+    exporter.clear()
+    workflow.resume("r")
+    *inner, agent, _ = exporter.get_finished_spans()
+    assert (agent.name, agent.attributes["perdure.step.status"]) == ("invoke_agent a", "completed")
+    assert {span.parent.span_id for span in inner} == {agent.context.span_id}

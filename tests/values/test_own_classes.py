@@ -56,7 +56,7 @@ def test_each_own_class_is_stored_under_a_public_name_or_refused():
             blank = next(iter(cls)) if hasattr(cls, "__members__") else cls.__mro__[-2].__new__(cls)
             assert "internal to Perdure" in refusal(blank)
     assert stored >= {f"perdure.{name}" for name in ("Status", "Usage", "ChatReply", "ToolCall", "Retrieval", "Event")}
-    assert "internal to Perdure" in refusal(Round(None, []))
+    assert "internal to Perdure" in refusal(Round(None, [], set(), [], []))
 
 
 def test_stored_bytes_hold_no_private_name():

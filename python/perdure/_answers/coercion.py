@@ -29,8 +29,9 @@ def _coerced(schema: Any, plain: Any, root: Schema) -> Any:
     types = json_types(options)
     if isinstance(plain, str) and not any(_takes_any_text(option) for option in options):
         read = from_text(schema, plain, root) if types or any("enum" in option for option in options) else plain
-        # A float this large may have lost digits.
-        plain = plain if isinstance(read, float) and abs(read) >= 2**53 else read
+        # A float this large may have lost digits. Blank text may stand for the default as well as for None.
+        is_unclear = (isinstance(read, float) and abs(read) >= 2**53) or not plain.strip()
+        plain = plain if is_unclear else read
     elif type(plain) is int and "string" in types and not types & {"integer", "number", "boolean"}:
         return str(plain)
     elif type(plain) is int and plain in (0, 1) and types - {"null"} == {"boolean"}:

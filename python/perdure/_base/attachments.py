@@ -9,7 +9,12 @@ from .public import public
 
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w!#$&^.+-]*/[a-z0-9][\w!#$&^.+-]*", re.ASCII)
 # People write these, and the providers take only the registered names.
-_ALIASES = {"image/jpg": "image/jpeg", "audio/x-wav": "audio/wav", "audio/mp3": "audio/mpeg"}
+_ALIASES = {
+    "image/jpg": "image/jpeg",
+    "audio/x-wav": "audio/wav",
+    "audio/mp3": "audio/mpeg",
+    "application/x-pdf": "application/pdf",
+}
 
 #: The pictures that every provider and every browser takes.
 COMMON_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -52,3 +57,13 @@ class Attachment:
     def __str__(self) -> str:
         """Describes the attachment without its content."""
         return f"(attachment{f' {self.name}' if self.name else ''}: {self.media_type}, {len(self.data):,} bytes)"
+
+
+def digest_of(attachment: Attachment) -> str:
+    """Identifies an attachment by all its fields. Runs store this, so it must not change."""
+    import hashlib
+    import json
+
+    digest = hashlib.sha256(json.dumps([attachment.media_type, attachment.name]).encode())
+    digest.update(attachment.data)
+    return digest.hexdigest()

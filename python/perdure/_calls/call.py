@@ -253,6 +253,8 @@ class Call:
     def _publish_start(self) -> None:
         if self.kind == "run" or (self.kind == "plan" and (self.task.is_repeat or not self.arguments[0])):
             self.publish("started")
+        elif self.kind == "plan":
+            self.tell_tracers("continued", None)
 
     async def _awaited(self, result: Any) -> Any:
         if not inspect.isawaitable(result):

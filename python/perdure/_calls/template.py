@@ -6,6 +6,7 @@ import re
 import string
 from typing import Any
 
+from .._base.attachments import Attachment
 from .._base.errors import InvalidArgument, InvalidWorkflow
 from .._values.records import is_a
 from .call import Call
@@ -43,9 +44,10 @@ class Template:
         return self._format(self._text, self._read(call, given))
 
     def values(self, call: Call, **given: str) -> list[Any]:
-        """The values that the fields show."""
+        """The values that the fields show, except those whose class writes its own text and so may hide its parts."""
         formatter, values = string.Formatter(), self._read(call, given)
-        return [formatter.get_field(field, (), values)[0] for _, field, _, _ in formatter.parse(self._text) if field]
+        shown = (formatter.get_field(field, (), values)[0] for _, field, _, _ in formatter.parse(self._text) if field)
+        return [value for value in shown if isinstance(value, Attachment) or not _has_own_text(value)]
 
     def _read(self, call: Call, given: dict[str, str]) -> dict[str, Any]:
         for key in self.keys:

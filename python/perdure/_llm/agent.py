@@ -11,24 +11,24 @@ from typing import Any
 
 from .._base import checks
 from .._base.checks import Names, text
-from .._base.errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow
+from .._base.errors import InvalidAnswer, InvalidArgument, InvalidReply, InvalidWorkflow, WriteConflict
 from .._base.escaping import printable
 from .._base.public import public
 from .._calls.call import Call
 from .._calls.callback import Callback
 from .._calls.template import Template
-from .._models.wire import outlasts_its_prompt
+from .._models.provider_data import for_memory
 from .._planners.rounds import Decision, PlannerBase, Round
 from .._steps.options import CommonOptions, Unpack, check_options
 from .._steps.tools import Tool, as_tool
 from .._text import as_text
 from . import grounding
 from .asking import NOTHING, Messages, ModelSource, assistant_message
-from .attachments import AttachmentSource, restored
+from .attachments import AttachmentSource, first_decision, first_messages, prompt_for_memory
 from .memory import ChatMemory, check_memory, memory_in_use
 from .parsing import OutputFormat
 from .reasoning import without_reasoning
-from .tool_calls import Offer, decide_tool_calls, result_messages
+from .tool_calls import ToolsByName, decide_tool_calls, overwritten_keys, result_messages
 
 _DEFAULT_MEMORY = ChatMemory()
 
@@ -129,14 +129,14 @@ class LlmAgent(PlannerBase):
             return await self._prepare(call)
         if "answer" in rounds[-1].memo:
             return await self._remember(call, rounds)
-        self._check_caps(call, rounds)
+        self._check_last_round(call, rounds)
         tools = await self._tools_by_name(call)
         specs = [spec for _, spec in tools.values()]
         # No output schema is sent along with tools, because some servers would force it on a tool call too.
         schema = None if specs else self._format.api_schema
         reply = await self._model.ask(call, _messages(rounds), tools=specs, schema=schema, streams=True)
         if reply.tool_calls:
-            return decide_tool_calls(reply, tools, self._has_parallel_tools)
+            return decide_tool_calls(call, reply, tools, self._has_parallel_tools)
         try:
             output = await self._validated_output(call, reply.text)
         except InvalidAnswer as error:
@@ -146,8 +146,8 @@ class LlmAgent(PlannerBase):
         if not memory_in_use(self._chat_memory, call):
             return output
         # The answer is recorded before the memory gets it, so that the two cannot differ after a crash.
-        kept = {"provider_data": reply.provider_data} if outlasts_its_prompt(reply.provider_data) else {}
-        return Decision({"answer": reply.text} | kept)
+        kept = for_memory(reply.provider_data)
+        return Decision({"answer": reply.text} | ({"provider_data": kept} if kept else {}))
 
     async def _prepare(self, call: Call) -> Decision:
         """Builds the first messages from the templates, the retriever, the memory and other steps' work."""
@@ -174,17 +174,24 @@ class LlmAgent(PlannerBase):
         messages = [{"role": "system", "content": printable(system)}] * bool(system)
         messages += [*earlier, {"role": "user", "content": printable(user)}]
         memo = {"messages": messages, "prompt": printable(prompt), "sql": getattr(found, "sql", None)}
-        return Decision(memo | {"attachments": attached} if attached else memo, pinned=pinned)
+        return first_decision(memo, attached, pinned)
 
-    def _check_caps(self, call: Call, rounds: list[Round]) -> None:
+    def _check_last_round(self, call: Call, rounds: list[Round]) -> None:
+        """Raises each of these errors once, so that resuming goes on."""
+        if (keys := overwritten_keys(rounds[-1])) and not call.task.total_failures:
+            raise WriteConflict(
+                f"parallel tool calls of {self.name!r} have each written {keys[0]!r}. All of them are recorded, and "
+                "resuming keeps the later call's value; use ctx.scope.append, or parallel_tools=False"
+            )
         if complaint := rounds[-1].memo.get("complaint"):
             rejected = sum("complaint" in round.memo for round in rounds)
             if rejected % (self._max_repairs + 1) == 0 and not call.task.total_failures:
                 raise InvalidReply(f"{self.name!r} got no usable reply in {rejected} tries. The last: {complaint}")
         else:
-            self._check_cap(call, sum("calls" in round.memo for round in rounds), self._max_rounds, "max_rounds")
+            used = sum("calls" in round.memo for round in rounds)
+            self._check_cap(call, used, self._max_rounds, "max_rounds", earlier_errors=1 if keys else 0)
 
-    async def _tools_by_name(self, call: Call) -> Offer:
+    async def _tools_by_name(self, call: Call) -> ToolsByName:
         found = [(spec["name"], (step, spec)) for step in self._tools for spec in await step._specs(call)]
         if len(dict(found)) < len(found):
             raise InvalidWorkflow(f"two tools of {self.name!r} have the same name: {sorted(name for name, _ in found)}")
@@ -201,11 +208,9 @@ class LlmAgent(PlannerBase):
         return output
 
     async def _remember(self, call: Call, rounds: list[Round]) -> Any:
-        first, last = rounds[0].memo, rounds[-1].memo
+        last = rounds[-1].memo
         if memory := memory_in_use(self._chat_memory, call):  # A fork from here has no conversation.
-            attached = restored(first.get("attachments", []), rounds[0].pinned)
-            prompt = "\n".join([first["prompt"], *(printable(f"{each} is no longer shown.") for each in attached)])
-            said = printable(without_reasoning(last["answer"])).strip()
+            prompt, said = prompt_for_memory(rounds[0]), printable(without_reasoning(last["answer"])).strip()
             await memory._add_exchange(call, self.name, prompt, said, last.get("provider_data"))
         return self._format.read(last["answer"])
 
@@ -220,8 +225,5 @@ async def _call_validator(call: Call, validate: Callback, output: Any) -> Any:
 
 
 def _messages(rounds: list[Round]) -> Messages:
-    *before, prompt = rounds[0].memo["messages"]
-    if attached := restored(rounds[0].memo.get("attachments", []), rounds[0].pinned):
-        prompt = prompt | {"content": [*filter(None, [prompt["content"]]), *attached]}
     later = (message for round in rounds[1:] for message in (*round.memo["messages"], *result_messages(round)))
-    return [*before, prompt, *later]
+    return [*first_messages(rounds[0]), *later]

@@ -26,6 +26,7 @@ from .._steps.step import Step, StepLike
 from .._text import as_text, shortened
 from .._values import encode
 from .asking import NOTHING, Messages, ModelSource, assistant_message, transcript
+from .attachments import AttachmentSource, first_decision, first_messages, prompt_for_memory
 from .history import completed_before
 from .memory import ChatMemory, check_memory, memory_in_use
 from .parsing import json_in
@@ -194,13 +195,14 @@ class _Supervisor(PlannerBase):
                 task = f"The conversation so far:\n{recalled}\n\nNow:\n{task}"
             kept = {"prompt": printable(prompt)}
         messages = [{"role": "system", "content": printable(system)}, {"role": "user", "content": printable(task)}]
-        return Decision({"messages": messages, **kept})
+        attached, pinned = await AttachmentSource(None, [self._task] if self._task else []).collect(call)
+        return first_decision({"messages": messages, **kept}, attached, pinned)
 
     async def _remember(self, call: Call, rounds: list[Round], result: Any) -> Any:
         # A run that began without a memory has not kept its prompt.
         if (memory := memory_in_use(self._chat_memory, call)) and "prompt" in rounds[0].memo:
             said = shortened(as_text(result), _MAX_SHOWN) if result is not None else ""
-            await memory._add_exchange(call, self.name, rounds[0].memo["prompt"], said)
+            await memory._add_exchange(call, self.name, prompt_for_memory(rounds[0]), said)
         return result
 
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
@@ -269,8 +271,8 @@ class _Supervisor(PlannerBase):
 
 
 def _messages(rounds: list[Round]) -> Messages:
-    messages: Messages = []
-    for round in rounds:
+    messages = first_messages(rounds[0])
+    for round in rounds[1:]:
         messages += round.memo["messages"]
         said = (
             f"{step.name if step else 'A removed agent'} returned: {shortened(as_text(result), _MAX_SHOWN)}"

@@ -7,8 +7,10 @@ from dataclasses import asdict
 from typing import Any
 
 from .._answers import read_leniently
+from .._base.error_info import ErrorInfo
 from .._base.errors import InvalidAnswer, UnstorableValue
 from .._base.escaping import printable
+from .._calls.call import Call
 from .._models import ChatReply, ToolCall
 from .._planners.rounds import Decision, Round
 from .._steps.tools import Spec, Tool
@@ -17,12 +19,12 @@ from .asking import Messages, assistant_message
 from .attachments import content_of
 
 #: The tools by the names that the model knows them by.
-Offer = dict[str, tuple[Tool, Spec]]
+ToolsByName = dict[str, tuple[Tool, Spec]]
 
 _REMOVED = "Error: This tool has been removed, and gave no result."
 
 
-def decide_tool_calls(reply: ChatReply, tools: Offer, may_overlap: bool) -> Decision:
+def decide_tool_calls(call: Call, reply: ChatReply, tools: ToolsByName, is_parallel: bool) -> Decision:
     picks = []
     calls: list[tuple[str, str, str | None]] = []
     for asked in reply.tool_calls:
@@ -35,12 +37,15 @@ def decide_tool_calls(reply: ChatReply, tools: Offer, may_overlap: bool) -> Deci
             calls.append((asked.id, asked.name, None))
         except InvalidAnswer as error:
             calls.append((asked.id, asked.name, printable(f"Error: {error}")))
+            call.tell_tracers("tool_refused", (asked, ErrorInfo.of(error)))
     said = assistant_message(reply, reply.text) | {"tool_calls": [_for_history(asked) for asked in reply.tool_calls]}
-    # Calls that write the same key would conflict as branches, so those run in order.
-    keys = [tool.output_key for tool, _ in picks if tool.output_key]
-    return Decision(
-        {"messages": [said], "calls": calls}, picks, is_parallel=may_overlap and len(set(keys)) == len(keys)
-    )
+    return Decision({"messages": [said], "calls": calls}, picks, is_parallel=is_parallel)
+
+
+def overwritten_keys(round: Round) -> list[str]:
+    """The keys at which one of the round's calls has overwritten another's write without having seen it."""
+    # A result replaces the last one under its `output_key` in any case.
+    return sorted(set(round.conflicts) - {step.output_key for step, _ in round.results if step})
 
 
 def result_messages(round: Round) -> Messages:
@@ -70,7 +75,7 @@ def _for_history(asked: ToolCall) -> dict[str, Any]:
     return asdict(asked) | ({} if _parsed(asked) else {"arguments": "{}"})
 
 
-def _arguments(asked: ToolCall, tools: Offer) -> dict[str, Any]:
+def _arguments(asked: ToolCall, tools: ToolsByName) -> dict[str, Any]:
     if asked.name not in tools:
         raise InvalidAnswer(f"There is no tool {asked.name!r}. The tools are: {', '.join(tools) or 'none'}.")
     if (given := _parsed(asked)) is None:

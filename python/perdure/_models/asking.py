@@ -10,7 +10,7 @@ from .._bridge import Waiter
 from .clients import Client
 from .functions import ask_function
 from .messages import Messages, Tools, checked, copied
-from .metering import Charges, metered
+from .metering import Charges, metered, running_call
 from .replies import ChatReply, ModelCall
 
 Model: TypeAlias = Callable[..., str | ChatReply | Awaitable[str | ChatReply]]
@@ -42,8 +42,10 @@ async def ask(
     name = getattr(model, "__name__", type(model).__name__)
 
     async def charged(charges: Charges) -> ChatReply:
-        reply = await ask_function(waiter, model, messages, tools)
-        charges.append((reply.model, reply.usage))
+        call, reply = running_call(), await ask_function(waiter, model, messages, tools)
+        charges.append(usage := reply.usage)
+        if call and usage.total_tokens:
+            call.task.record_usage(reply.model or name, usage.input_tokens, usage.output_tokens)
         return reply
 
     reply = await metered(ModelCall("", name, checked(messages), ChatReply(""), 0, copied(tools)), charged)

@@ -175,14 +175,14 @@ class Client:
         try:
             reply = await waiter.wait(job, handler)
         finally:
-            charges += [(model, Usage(*tokens)) for model, *tokens in bill.charges()]
+            charges += [Usage(*tokens) for tokens in bill.close()]
         for warning in reply["warnings"]:
             # The server's own words follow the first sentence, and may differ each time.
             if (kind := warning.partition(".")[0]) not in self._warnings:
                 self._warnings.add(kind)
                 log("WARNING", warning)
-        usage, calls = sum((usage for _, usage in charges), Usage()), (ToolCall(**it) for it in reply["tool_calls"])
-        return ChatReply(reply["text"], usage, tuple(calls), reply["model"], reply["provider_data"])
+        calls = tuple(ToolCall(**it) for it in reply["tool_calls"])
+        return ChatReply(reply["text"], sum(charges, Usage()), calls, reply["model"], reply["provider_data"])
 
 
 @public

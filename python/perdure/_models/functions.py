@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from inspect import Parameter
 from typing import Any
@@ -17,18 +18,19 @@ from .._bridge.private_loops import context_for_agents
 from .._bridge.threads import ThreadWork, enclosing_limit
 from .._calls.call import current_call
 from .messages import Messages, Tools, checked, copied
+from .provider_data import as_relayed, is_for_functions
 from .replies import ChatReply
 
 
 async def ask_function(waiter: Waiter, function: Callable[..., Any], messages: Messages, tools: Tools) -> ChatReply:
-    # A function may pass its messages on to a server that refuses unknown keys.
-    given = [{key: value for key, value in message.items() if key != "is_error"} for message in checked(messages)]
+    given = list(map(_for_function, checked(messages)))
     call = partial(function, given, **({"tools": copied(tools)} if _takes_tools(function) else {}))
     reply = await call_without_blocking(waiter, call)
     if isinstance(reply, str):
         return ChatReply(reply)
     if isinstance(reply, ChatReply):
-        return reply
+        data = as_relayed(reply.provider_data)
+        return reply if data is reply.provider_data else replace(reply, provider_data=data)
     name = getattr(function, "__name__", type(function).__name__)
     raise ModelError(f"the model {name} must return a str or a ChatReply, not {type(reply).__name__}")
 
@@ -38,6 +40,12 @@ async def call_without_blocking(waiter: Waiter, call: partial[Any]) -> Any:
     is_blocking = isinstance(waiter, LoopWaiter) and not is_async(call)
     result = await _call_on_thread(waiter, call) if is_blocking else call()
     return await waiter.resolve(result) if isinstance(result, Awaitable) else result
+
+
+def _for_function(message: dict[str, Any]) -> dict[str, Any]:
+    """A function may pass its messages on to a server that refuses unknown keys."""
+    hidden = ["is_error"] if is_for_functions(message.get("provider_data")) else ["is_error", "provider_data"]
+    return {key: value for key, value in message.items() if key not in hidden}
 
 
 def _takes_tools(function: Callable[..., Any]) -> bool:

@@ -12,8 +12,8 @@ from .._base.usage import Usage
 from .._calls.call import Call, current_call
 from .replies import ChatReply, ModelCall
 
-#: The tokens of each request that a call has made, with the model's name if the server gave it.
-Charges = list[tuple[str, Usage]]
+#: The tokens of the requests that a call has made.
+Charges = list[Usage]
 
 
 def running_call() -> Call | None:
@@ -23,7 +23,10 @@ def running_call() -> Call | None:
 
 
 async def metered(asked: ModelCall, ask: Callable[[Charges], Awaitable[ChatReply]]) -> ChatReply:
-    """Runs `ask`, which adds to the charges whether or not it succeeds. `asked` describes the call, without a reply."""
+    """Runs `ask` within the run's budget, and publishes the call. `asked` describes it, without a reply.
+
+    `ask` records its tokens in the run and adds them to the charges, whether or not it succeeds.
+    """
     charges: Charges = []
     if (call := running_call()) is None:
         return await ask(charges)
@@ -35,14 +38,11 @@ async def metered(asked: ModelCall, ask: Callable[[Charges], Awaitable[ChatReply
     try:
         reply = await ask(charges)
     except BaseException as error:
-        billed = ChatReply("", sum((usage for _, usage in charges), Usage()))
+        billed = ChatReply("", sum(charges, Usage()))
         failed = replace(asked, reply=billed, seconds=time.monotonic() - began)
         call.tell_tracers("model_failed", (failed, ErrorInfo.of(error)))
         raise
     finally:
-        for model, usage in charges:
-            if usage.total_tokens:
-                call.tokens_used += usage.total_tokens
-                call.task.record_usage(model or asked.model, usage.input_tokens, usage.output_tokens)
+        call.tokens_used += sum(usage.total_tokens for usage in charges)
     call.publish("model_call", replace(asked, reply=reply, seconds=time.monotonic() - began))
     return reply

@@ -9,10 +9,11 @@ from typing import Any
 from .._base.attachments import COMMON_IMAGES, Attachment
 from .._base.errors import InvalidArgument
 from .._base.log import warn
+from .provider_data import is_from_client
 
 _PDF = "application/pdf"
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
-_TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "sql", "javascript", "x-ndjson", "x-yaml")
+_TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "sql", "csv", "javascript", "x-ndjson", "x-yaml")
 
 
 def encoded_messages(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -21,23 +22,10 @@ def encoded_messages(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [_encoded_message(message) for message in messages]
 
 
-def outlasts_its_prompt(provider_data: Any) -> bool:
-    """Whether a reply's data may go back in a conversation that differs from the one in which it was made.
-
-    Anthropic and OpenAI sign reasoning for all that came before it. Chat Completions servers such as DeepSeek's want it
-    with every earlier reply.
-    """
-    return _is_from_client(provider_data) and provider_data["api"] == "chat"
-
-
-def _is_from_client(provider_data: Any) -> bool:
-    return isinstance(provider_data, dict) and provider_data.keys() == {"api", "host", "model", "turn"}
-
-
 def _unsent_keys(message: dict[str, Any]) -> list[str]:
     # A tool's result is matched to its call by the id, so its name adds nothing.
     known = ["role", "content", "tool_calls", "tool_call_id", *["name", "is_error"] * (message["role"] == "tool")]
-    known += ["provider_data"] * _is_from_client(message.get("provider_data"))
+    known += ["provider_data"] * is_from_client(message.get("provider_data"))
     return [str(key) for key, value in message.items() if key not in known and value not in (None, "", [], {})]
 
 
@@ -46,7 +34,7 @@ def _encoded_message(message: dict[str, Any]) -> dict[str, Any]:
     return message | {
         "content": content if isinstance(content, str) else [_encoded_part(part, message["role"]) for part in content],
         "is_error": bool(message.get("is_error")),
-        "provider_data": data if _is_from_client(data) else None,
+        "provider_data": data if is_from_client(data) else None,
     }
 
 
@@ -73,7 +61,8 @@ def _encoded_part(part: str | Attachment | dict[str, Any], role: str) -> dict[st
         return {"type": "image_url", "image_url": {"url": url}}
     # OpenAI needs a name, and reads the file's type from it.
     name, extension = part.name or "attachment", mimetypes.guess_extension(part.media_type) or ""
-    return {"type": "file", "file": {"filename": name if "." in name else name + extension, "file_data": url}}
+    name += "" if name.lower().endswith(extension) else extension
+    return {"type": "file", "file": {"filename": name, "file_data": url}}
 
 
 def _is_text(media_type: str) -> bool:

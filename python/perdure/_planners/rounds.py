@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._base.errors import InvalidReply, InvalidWorkflow, RoundsExhausted
+from .._base.errors import InvalidReply, InvalidWorkflow, RoundsExhausted, WriteConflict
 from .._calls.call import Call
 from .._runtime.workflow import Workflow
 from .._steps.agent import Agent, as_step
@@ -26,6 +26,8 @@ class Round(NamedTuple):
     declined: set[int]
     #: The values that the decision's pinned keys had.
     pinned: list[Any]
+    #: The keys that several picks of a parallel round wrote, other than by appending. The last pick's write was kept.
+    conflicts: list[str]
 
 
 @dataclass
@@ -85,23 +87,23 @@ class PlannerBase(Agent[..., Any]):
         return []
 
     def _fault(self, error: BaseException) -> str:
-        # These errors are not retried. Each attempt is granted more rounds, so with retry= no cap would hold.
-        return "final" if isinstance(error, RoundsExhausted | InvalidReply) else super()._fault(error)
+        # These errors are raised once and pass at the next attempt, so retry= would hide them.
+        return "final" if isinstance(error, RoundsExhausted | InvalidReply | WriteConflict) else super()._fault(error)
 
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
         raise NotImplementedError
 
-    async def _plan(self, call: Call, stored: list[tuple[_core.Blob, list[Any], list[_core.Blob]]]) -> _core.Reply:
+    async def _plan(self, call: Call, stored: list[tuple[Any, ...]]) -> _core.Reply:
         if not stored and (missing := self._reason_to_skip(call)):
             return _core.Reply.skipped(missing)
 
         def outcome(child: int | None, result: _core.Blob | None) -> tuple[Step | None, Any]:
             return None if child is None else self.steps[child], None if result is None else call.decode(result)
 
-        def read(memo: _core.Blob, picks: list[Any], pinned: list[_core.Blob]) -> Round:
+        def read(memo: _core.Blob, picks: list[Any], pinned: list[_core.Blob], conflicts: list[str]) -> Round:
             declined = {position for position, (_, _, is_declined) in enumerate(picks) if is_declined}
             results = [outcome(child, result) for child, result, _ in picks]
-            return Round(call.decode(memo), results, declined, list(map(call.decode, pinned)))
+            return Round(call.decode(memo), results, declined, list(map(call.decode, pinned)), conflicts)
 
         decision = await self._decide(call, [read(*round) for round in stored])
         if not isinstance(decision, Decision):
@@ -110,9 +112,9 @@ class PlannerBase(Agent[..., Any]):
         memo = encode(decision.memo, f"the state of {self.name}")
         return _core.Reply.planned(memo, picks, call.writes(), decision.is_parallel, list(decision.pinned))
 
-    def _check_cap(self, call: Call, used: int, cap: int, option: str) -> None:
+    def _check_cap(self, call: Call, used: int, cap: int, option: str, earlier_errors: int = 0) -> None:
         """Raises once at each multiple of the cap. Trying that round again grants as many more rounds."""
-        if used and used % cap == 0 and not call.task.total_failures:
+        if used and used % cap == 0 and call.task.total_failures <= earlier_errors:
             raise RoundsExhausted(
                 f"{self.name!r} has not finished within {option}={cap}; resume it to allow as many more"
             )

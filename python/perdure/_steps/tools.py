@@ -201,6 +201,12 @@ class Tool(Agent[P, R]):
         except ToolError as error:
             return _failure(call, name, error)
 
+    async def _recover(self, call: Call, recorded: dict[str, str]) -> _core.Reply:
+        try:
+            return await super()._recover(call, recorded)
+        except ToolError as error:
+            return _failure(call, self.name, error)
+
     def _approval_asked_as(self, call: Call) -> str | None:
         """The current or earlier name of the tool under which approval of this call was asked, if it was."""
         for name in filter(None, (self.name, self._wrapper_name, *self._renamed_from)):

@@ -34,8 +34,19 @@ def fields_or_self(value: Any) -> Any:
     return value
 
 
-def attachments_in(value: Any) -> list[Attachment]:
-    """The different attachments in the value, in order."""
+def _shown_fields_or_self(value: Any) -> Any:
+    """Leaves out the fields that are kept out of the object's repr, since those may be secrets."""
+    if (parts := fields_or_self(value)) is value:
+        return value
+    cls = type(value)
+    declared = cls.model_fields if is_model(cls) else getattr(cls, "__dataclass_fields__", {})
+    hidden = {name for name, field in declared.items() if not field.repr}
+    return {name: part for name, part in parts.items() if name not in hidden} if hidden else parts
+
+
+def attachments_in(value: Any, *, only_shown: bool = False) -> list[Attachment]:
+    """The different attachments in the value, in order. With `only_shown`, not those that its repr hides."""
+    parts_of = _shown_fields_or_self if only_shown else fields_or_self
     found: dict[object, Attachment] = {}
     # Holding each value keeps Python from giving its id to another one.
     seen: dict[int, Any] = {}
@@ -46,7 +57,7 @@ def attachments_in(value: Any) -> list[Attachment]:
         value = waiting.pop()
         if type(value) in leaves or id(value) in seen:
             continue
-        parts = value if type(value) in (dict, list, tuple) else fields_or_self(value)
+        parts = value if type(value) in (dict, list, tuple) else parts_of(value)
         if isinstance(parts, dict | Mapping):
             items = [*parts, *parts.values()]
         elif isinstance(parts, _COLLECTIONS):

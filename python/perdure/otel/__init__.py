@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from opentelemetry import context, trace
@@ -12,7 +12,7 @@ from opentelemetry import context, trace
 from .._base.checks import flag
 from .._base.error_info import ErrorInfo
 from .._calls.call import current_call
-from .._models import ModelCall
+from .._models import ModelCall, ToolCall
 from .._runs.events import Event
 from .._steps.tools import Tool
 from .._text import as_text, shortened
@@ -23,15 +23,15 @@ __all__ = ["TracingListener"]
 _STEP_ENDS = ("completed", "skipped", "failed", "asked")
 
 
-@dataclass
 class _OpenRun:
-    #: The open spans by path. The run's own span has the empty path.
-    spans: dict[str, trace.Span]
-    conversation_id: str | None = None
-    #: The paths of the open spans that are tools'.
-    tools: set[str] = field(default_factory=set)
-    #: The model calls under way, each with its step's path and its start. A step that times out reports no end of one.
-    model_calls: list[tuple[str, ModelCall, float]] = field(default_factory=list)
+    def __init__(self, span: trace.Span) -> None:
+        #: The open spans by path. The run's own span has the empty path.
+        self.spans = {"": span}
+        self.conversation_id: str | None = None
+        #: The paths of the open spans that are tools'.
+        self.tools: set[str] = set()
+        #: The model calls under way, each with its step's path and its start. One that times out reports no end.
+        self.model_calls: list[tuple[str, ModelCall, float]] = []
 
 
 class TracingListener:
@@ -80,7 +80,7 @@ class TracingListener:
                 run.spans[""].set_attribute("perdure.run.status", str(event.data.status))
                 self._fail(run.spans[""], event.data.error)
                 self._close(event.trace_id)
-            elif kind == "started":
+            elif kind in ("started", "continued"):
                 self._start_step(event, run)
             elif kind == "model_started":
                 run.model_calls.append((event.path, event.data, time.monotonic()))
@@ -88,6 +88,8 @@ class TracingListener:
                 self._end_model_call(run, event.path, event.data, None)
             elif kind == "model_failed":
                 self._end_model_call(run, event.path, *event.data)
+            elif kind == "tool_refused":
+                self._refuse_tool_call(run, event.path, *event.data)
             elif kind == "tool_failed" and event.path in run.spans:
                 self._fail(run.spans[event.path], event.data)
             elif kind in _STEP_ENDS and event.path:
@@ -109,7 +111,7 @@ class TracingListener:
         span = self._span(
             "invoke_workflow", event.workflow, root, attributes, links=[trace.Link(caller)] * caller.is_valid
         )
-        self._open[event.trace_id] = _OpenRun({"": span})
+        self._open[event.trace_id] = _OpenRun(span)
 
     def _span(
         self, operation: str, name: str, parent: trace.Span, attributes: dict[str, Any], **options: Any
@@ -124,19 +126,33 @@ class TracingListener:
         assert call
         run.conversation_id = call.conversation_id
         if event.path not in run.spans:
-            shared = {"perdure.step.path": event.path, "gen_ai.conversation.id": run.conversation_id}
             if isinstance(call.step, Tool) and call.task.argument is not None:
                 own = _attributes.of_tool_call(call.step, call.decode(call.task.argument), self._captures)
-                parent = run.spans.get(_agent_of(event.path), run.spans[""])
-                span = self._span("execute_tool", own["gen_ai.tool.name"], parent, own | shared)
+                # A run that resumes at a tool has not started the tool's agent.
+                agent = _agent_of(event.path)
+                parent = run.spans.get(agent) or self._start_agent(
+                    run, agent, agent.partition("[")[0].rpartition("/")[2]
+                )
+                span = self._span("execute_tool", own["gen_ai.tool.name"], parent, own | _of_step(run, event.path))
                 run.tools.add(event.path)
             else:
-                name = str(call.step.name)
-                span = self._span("invoke_agent", name, run.spans[""], {"gen_ai.agent.name": name} | shared)
+                span = self._start_agent(run, event.path, str(call.step.name))
             span.set_attributes({"perdure.step.attempt": event.attempt, "perdure.step.is_repeat": event.is_repeat})
             run.spans[event.path] = span
         # The span needs no detaching, since the step's call has its own context variables, which end with it.
         context.attach(trace.set_span_in_context(run.spans[event.path]))
+
+    def _start_agent(self, run: _OpenRun, path: str, name: str) -> trace.Span:
+        attributes = {"gen_ai.agent.name": name} | _of_step(run, path)
+        span = run.spans[path] = self._span("invoke_agent", name, run.spans[""], attributes)
+        return span
+
+    def _refuse_tool_call(self, run: _OpenRun, path: str, asked: ToolCall, error: ErrorInfo) -> None:
+        """Makes the span of a call that names no tool, or whose arguments do not fit."""
+        attributes = _attributes.of_refused_call(asked, self._captures) | _of_step(run, path)
+        span = self._span("execute_tool", asked.name, run.spans.get(path, run.spans[""]), attributes)
+        self._fail(span, error)
+        span.end()
 
     def _end_step(self, event: Event, run: _OpenRun) -> None:
         record = event.data
@@ -172,6 +188,10 @@ class TracingListener:
         """Ends the calls of one step, or of all, as failed."""
         for step, call, began in [entry for entry in run.model_calls if path in (None, entry[0])]:
             self._end_model_call(run, step, replace(call, seconds=time.monotonic() - began), error)
+
+
+def _of_step(run: _OpenRun, path: str) -> dict[str, Any]:
+    return {"perdure.step.path": path, "gen_ai.conversation.id": run.conversation_id}
 
 
 def _agent_of(tool_path: str) -> str:

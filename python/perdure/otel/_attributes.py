@@ -9,12 +9,21 @@ from urllib.parse import urlsplit
 
 from .._base.attachments import Attachment
 from .._llm.mcp import McpTools
-from .._models import ModelCall
+from .._models import ModelCall, ToolCall
 from .._steps.tools import Tool
 
 Attributes = dict[str, Any]
 
 _FINISH_REASONS = {"ReplyCutOff": "length", "ReplyRefused": "content_filter"}
+# These providers speak OpenAI's API, and the conventions have names for them.
+_PROVIDERS_BY_DOMAIN = {
+    ".azure.com": "azure.ai.openai",
+    ".generativelanguage.googleapis.com": "gcp.gemini",
+    ".deepseek.com": "deepseek",
+    ".mistral.ai": "mistral_ai",
+    ".groq.com": "groq",
+    ".x.ai": "x_ai",
+}
 
 
 def of_tool_call(tool: Tool, request: dict[str, Any], captures: bool) -> Attributes:
@@ -29,12 +38,21 @@ def of_tool_call(tool: Tool, request: dict[str, Any], captures: bool) -> Attribu
     }
 
 
+def of_refused_call(asked: ToolCall, captures: bool) -> Attributes:
+    return {
+        "gen_ai.tool.name": asked.name,
+        "gen_ai.tool.call.id": asked.id,
+        "gen_ai.tool.call.arguments": captures and asked.arguments,
+    }
+
+
 def of_model_call(call: ModelCall, error_type: str | None, captures: bool) -> Attributes:
     reply, address = call.reply, urlsplit(call.address)
     finished = "tool_call" if reply.tool_calls else "stop"
     finish_reason = _FINISH_REASONS.get(error_type, "error") if error_type else finished
+    hosts = (name for domain, name in _PROVIDERS_BY_DOMAIN.items() if f".{address.hostname}".endswith(domain))
     attributes = {
-        "gen_ai.provider.name": call.provider,
+        "gen_ai.provider.name": next(hosts, call.provider) if call.provider == "openai" else call.provider,
         "gen_ai.request.model": call.model,
         "gen_ai.response.model": reply.model,
         "gen_ai.response.finish_reasons": [finish_reason],
@@ -68,7 +86,8 @@ def _part(part: str | Attachment | dict[str, Any]) -> dict[str, Any]:
     if isinstance(part, Attachment):
         kind = part.media_type.partition("/")[0]
         modality = kind if kind in ("image", "audio", "video") else "document"
-        return {"type": "blob", "modality": modality, "mime_type": part.media_type}
+        # A `blob` part has to have its content, so this is a generic one.
+        return {"type": "attachment", "modality": modality, "mime_type": part.media_type}
     if isinstance(part, str) or "text" in part:
         return {"type": "text", "content": part if isinstance(part, str) else part["text"]}
     return {"type": part["type"]}

@@ -13,14 +13,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from .._base.attachments import COMMON_IMAGES, Attachment
+from .._base.attachments import COMMON_IMAGES, Attachment, digest_of
 from .._runs.records import step_record
 from .._runs.run import Run
 from .._runs.views.attachments import name_of
 from .._stores.store import Store
 from .._values.traversal import attachments_in
 from ._pages import page
-from ._showing import Shown, attachment_links, digest_of
+from ._showing import Shown, attachment_links
 
 _GONE = "This attachment is no longer there. Its question may have closed, or its value changed. Reload the page."
 

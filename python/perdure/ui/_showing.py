@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import enum
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from itertools import islice
 from typing import Any
 
-from .._base.attachments import COMMON_IMAGES, Attachment
+from .._base.attachments import COMMON_IMAGES, Attachment, digest_of
 from .._base.errors import PerdureError
 from .._base.log import log_exception
 from .._base.retrievals import Retrieval
@@ -100,12 +98,6 @@ def attachment_links(attachments: list[Attachment], start: int = 0) -> Attachmen
         links.append(AttachmentLink(name_of(attachment), type_and_size(attachment), digest_of(attachment), has_preview))
     end = start + len(links)
     return AttachmentLinks(links, end, len(attachments) - end)
-
-
-def digest_of(attachment: Attachment) -> str:
-    digest = hashlib.sha256(json.dumps([attachment.media_type, attachment.name]).encode())
-    digest.update(attachment.data)
-    return digest.hexdigest()
 
 
 def _text(value: Any, depth: int, room: int) -> str:

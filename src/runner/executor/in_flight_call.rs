@@ -1,13 +1,16 @@
 //! What an owner keeps of a call that it has handed to the host.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::{oneshot, watch},
     time::Instant,
 };
 
-use crate::engine::{Call, Reply};
+use crate::{
+    engine::{Call, Reply},
+    runner::Meter,
+};
 
 pub(super) struct InFlightCall {
     pub call: Call,
@@ -21,12 +24,22 @@ pub(super) struct InFlightCall {
     pub last_reply: Option<Reply>,
     /// Where the call waits to hear whether its step is recorded.
     pub settled: Option<oneshot::Sender<bool>>,
+    pub meters: Vec<Arc<Meter>>,
 }
 
 impl InFlightCall {
     pub fn new(call: Call, revoked: watch::Sender<bool>) -> Self {
         let deadline = call.timeout.map(|timeout| Instant::now() + Duration::from_millis(timeout as u64));
-        Self { call, revoked, deadline, queues: 0, time_left: None, last_reply: None, settled: None }
+        Self {
+            call,
+            revoked,
+            deadline,
+            queues: 0,
+            time_left: None,
+            last_reply: None,
+            settled: None,
+            meters: Vec::new(),
+        }
     }
 
     pub fn is_revoked(&self) -> bool {

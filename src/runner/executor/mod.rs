@@ -281,6 +281,15 @@ impl RunExecutor {
                 }
             }
             HostMessage::Used(record) => self.saver.push(Input::Record(record)),
+            HostMessage::MeterStarted { number, meter } => {
+                if let Some(pending) = self.in_flight.get_mut(&number) {
+                    pending.meters.retain(|meter| !meter.is_read());
+                    pending.meters.push(meter);
+                }
+            }
+            HostMessage::MeterStopped(meter) => {
+                meter.take_records().into_iter().for_each(|record| self.saver.push(Input::Record(record)));
+            }
             HostMessage::Queued { number, is_queued, at } => {
                 if let Some(pending) = self.in_flight.get_mut(&number) {
                     pending.set_queued(is_queued, at);
@@ -302,13 +311,15 @@ impl RunExecutor {
         }
     }
 
-    /// Revokes the calls that `which` selects, and returns their numbers.
-    fn revoke(&self, which: impl Fn(&InFlightCall) -> bool) -> Vec<u64> {
+    /// Revokes the calls that `which` selects, records the tokens of their open requests, and returns their numbers.
+    fn revoke(&mut self, which: impl Fn(&InFlightCall) -> bool) -> Vec<u64> {
         let chosen = self.in_flight.iter().filter(|(_, pending)| which(pending));
         let revoke = |(number, pending): (&u64, &InFlightCall)| {
             if !pending.revoked.send_replace(true) {
                 self.host.revoke(*number);
             }
+            let used = pending.meters.iter().flat_map(|meter| meter.take_records());
+            used.for_each(|record| self.saver.push(Input::Record(record)));
             *number
         };
         chosen.map(revoke).collect()
@@ -323,9 +334,10 @@ impl RunExecutor {
     /// Stops the calls of a run that was cancelled, and returns whether any ended. One whose effect would need
     /// undoing is left to finish, so that it is recorded and undone.
     fn abort_forward_calls(&mut self) -> bool {
+        let plan = self.context.plan.clone();
         let can_stop = |InFlightCall { call, .. }: &InFlightCall| match (
             &call.kind,
-            self.context.plan.nodes[call.node].spec.behaviour.policy(),
+            plan.nodes[call.node].spec.behaviour.policy(),
         ) {
             (CallKind::Undo { .. }, _) => false,
             (CallKind::Run | CallKind::Plan(_), Some(policy)) => !policy.undoable || policy.transactional,

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from urllib.parse import unquote, unquote_plus
 
 # A shorter value, such as "1" or "true", would be found in all kinds of harmless text.
 _SHORTEST_SECRET = 6
+_SECRET_NAME = re.compile(r"key|token|secret|pass|pw|auth|cred|cookie|session|sign|pin|pat\b", re.IGNORECASE)
+# A value of this length may be a token, whatever its name.
+_SHORTEST_TOKEN = 16
 _URL = re.compile(r"(?P<scheme>\b[a-z]+://)(?:[^\s/?#]*@)?(?P<place>[^\s?#]*)(?:[?#]\S*)?", re.IGNORECASE)
 
 
@@ -24,6 +27,11 @@ def secrets_of_url(url: str) -> list[str]:
     password = login.partition(":")[2] or login
     values = [pair.partition("=")[2] for pair in query.split("&")]
     return [login, password, unquote(password), query, *values, *map(unquote_plus, values)]
+
+
+def secrets_of_env(env: Mapping[str, str]) -> list[str]:
+    """The values that may be credentials. A model needs to see short settings, such as a database's name, in errors."""
+    return [value for name, value in env.items() if len(value) >= _SHORTEST_TOKEN or _SECRET_NAME.search(name)]
 
 
 class Secrets:

@@ -11,7 +11,7 @@ from typing import Any
 from ..._base.errors import InvalidArgument
 from ..._calls.failures import leaves
 from .http import Exchange, http_transport
-from .masking import Secrets, secrets_of_url, without_url_secrets
+from .masking import Secrets, secrets_of_env, secrets_of_url, without_url_secrets
 
 CONNECTION_CLOSED, METHOD_NOT_FOUND, INVALID_PARAMS = -32000, -32601, -32602
 
@@ -116,7 +116,7 @@ class Command(Server):
         super().__init__(given.model_copy(update={"env": (given.env or {}) | env}) if env else given)
         # The arguments are left out, since they may hold a password.
         self.label = f"the MCP server {given.command.partition(' ')[0]!r}"
-        self.secrets = Secrets(env.values())
+        self.secrets = Secrets(secrets_of_env(env))
 
     def transport(self) -> AbstractAsyncContextManager[Any]:
         from mcp.client.stdio import stdio_client
