@@ -93,7 +93,8 @@ def test_a_call_during_which_the_process_dies_is_not_sent_again(tmp_path):
 
 
 def test_close_ends_a_server_that_never_answers(threads, tmp_path):
-    with connected(["sh", "-c", 'echo $$ > "$0"; cat > /dev/null', tmp_path / "pid"]) as tools:
+    # The server waits for the first request, so that it has been started in full when it is closed.
+    with connected(["sh", "-c", 'read request; echo $$ > "$0"; cat > /dev/null', tmp_path / "pid"]) as tools:
         waiting = threads.submit(calling(tools, "add").run)
         pid = int(eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
     assert has_ended(pid) and "closed before the call was sent" in str(waiting.exception())

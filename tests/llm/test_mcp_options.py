@@ -101,3 +101,10 @@ def test_a_server_that_cannot_start(server, complaint, store):
     with connected(server) as tools:
         error, shown = failure_of(tools, store)
     assert complaint in error and SECRET not in shown and "ExceptionGroup" not in shown
+
+
+def test_an_error_hides_the_variables_that_may_be_secret():
+    env = {"DB": "orders", "PGPASSWORD": "hunter2", "DSN": "postgres://ada:pw@db"}
+    error = {"content": [{"type": "text", "text": " ".join(env.values())}], "isError": True}
+    with connected(PLAIN_COMMAND, env=env) as tools:
+        assert calling(tools, "echo", **error).run().output == "Error: orders *** ***"

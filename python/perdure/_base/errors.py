@@ -64,7 +64,7 @@ class UnstorableValue(PerdureError):
 
 @public
 class WriteConflict(PerdureError):
-    """Two parallel branches set the same key."""
+    """Two parallel branches or tool calls set the same key."""
 
 
 @public
