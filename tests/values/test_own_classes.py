@@ -91,3 +91,9 @@ def test_a_value_is_the_same_under_either_name():
     store.complete("r", "ok", under_private_names(VALUES))
     store.complete("r", "ok", VALUES)
     assert flow.run({"values": VALUES}, run_id="r").output == VALUES
+
+
+def test_fields_that_came_after_the_release_are_stored_when_they_are_set(store):
+    call = ModelCall("openai", "m", [], ChatReply("hi", provider_data={}), 0.5, [{"name": "f"}], "http://host")
+    stored = store.get(Workflow("w", human("ok", "?"), store=store).run({"call": call}).id).scope["call"]
+    assert (stored, stored.reply.provider_data) == (call, {})

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._base.later_fields import LATER_FIELD
 from .._base.public import public
 from .._base.usage import Usage
 
@@ -44,7 +45,7 @@ class ChatReply:
     usage: Usage = _NOTHING
     tool_calls: tuple[ToolCall, ...] = ()
     model: str = ""
-    provider_data: Any = field(default=None, compare=False, repr=False)
+    provider_data: Any = field(default=None, compare=False, repr=False, metadata=LATER_FIELD)
 
 
 @public
@@ -67,5 +68,5 @@ class ModelCall:
     messages: list[dict[str, Any]]
     reply: ChatReply
     seconds: float
-    tools: list[dict[str, Any]] = field(default_factory=list)
-    address: str = ""
+    tools: list[dict[str, Any]] = field(default_factory=list, metadata=LATER_FIELD)
+    address: str = field(default="", metadata=LATER_FIELD)

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from .._base.later_fields import LATER_FIELD
 from .attributes import Attributes, State
 from .conformance import check_for
 from .hints import field_hints, has_fields, is_model, is_named_tuple
@@ -80,7 +81,16 @@ class Layout:
 class _DataclassLayout(Layout):
     def __init__(self, cls: type) -> None:
         self.fields = {field.name: field for field in dataclasses.fields(cls)}
+        self.later_fields = [name for name, field in self.fields.items() if field.metadata == LATER_FIELD]
         super().__init__(cls, self.fields)
+
+    def flatten(self, instance: Any) -> dict[str | None, Any]:
+        data = super().flatten(instance)
+        for name in self.later_fields:
+            # The types are compared first, since an array has no single answer to `==`.
+            if name in data and type(data[name]) is type(default := self.default(name, {})) and data[name] == default:
+                del data[name]
+        return data
 
     def default(self, name: str, state: State) -> Any:
         field = self.fields[name]
