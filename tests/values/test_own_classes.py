@@ -25,7 +25,8 @@ def under_private_names(value):
         return type(value)(map(under_private_names, value))
     if isinstance(value, Usage | ChatReply | ToolCall | ModelCall):
         module = "_usage" if isinstance(value, Usage) else "_models.replies"
-        fields = {name: under_private_names(field) for name, field in vars(value).items()}
+        later = ("provider_data", "tools", "address")
+        fields = {name: under_private_names(field) for name, field in vars(value).items() if name not in later}
         return Opaque(f"perdure.{module}.{type(value).__name__}", fields)
     return value
 
@@ -95,5 +96,5 @@ def test_a_value_is_the_same_under_either_name():
 
 def test_fields_that_came_after_the_release_are_stored_when_they_are_set(store):
     call = ModelCall("openai", "m", [], ChatReply("hi", provider_data={}), 0.5, [{"name": "f"}], "http://host")
-    stored = store.get(Workflow("w", human("ok", "?"), store=store).run({"call": call}).id).scope["call"]
+    stored = store.get(Workflow("w", human("ok", prompt="?"), store=store).run({"call": call}).id).scope["call"]
     assert (stored, stored.reply.provider_data) == (call, {})
