@@ -101,7 +101,7 @@ class Server:
     def call_error(self, error: Any, exchange: Exchange, has_ended: bool) -> Exception:
         """The error to raise for a request that raised an `MCPError`. It keeps that class and code."""
         # Servers use this code for errors of their own too. Older clients mark a lost stream only in its text.
-        is_lost = has_ended or type(error).__name__ == "ConnectionClosedError" or "SSE stream ended" in error.message
+        is_lost = has_ended or type(error).__name__ == "ConnectionClosedError" or "SSE stream " in error.message
         if error.code == CONNECTION_CLOSED and is_lost:
             message = f"the connection to {self.label} ended before its answer ({self.describe(error)})"
             return _reworded(error, f"{message}; the call may have had its effect, so it was not sent again")
