@@ -209,7 +209,10 @@ fn add_call(calls: &mut Vec<Value>, piece: &Value) {
     let (known_name, known_arguments) = (text(&call["function"]["name"]), text(&call["function"]["arguments"]));
     let is_named_again = !name.is_empty() && !known_name.is_empty();
     let has_other_id = by_id.is_none() && !text(&piece["id"]).is_empty() && !text(&call["id"]).is_empty();
-    let (whole, begins_object) = (parse(known_arguments.as_bytes()), arguments.trim_start().starts_with('{'));
+    let begins_object = arguments.trim_start().starts_with('{');
+    // Most pieces can only continue a call. Parsing its arguments for each of them would take quadratic time.
+    let may_be_whole = (is_named_again || begins_object) && known_arguments.trim_end().ends_with('}');
+    let whole = may_be_whole.then(|| parse(known_arguments.as_bytes())).flatten();
     let is_empty = |arguments: &Option<Value>| *arguments == Some(json!({}));
     // Some servers open a call with `{}` and send its arguments later. Some end it with `{}`, or with all of it again.
     let is_replaced = is_empty(&whole) && begins_object && (by_id.is_some() || name.is_empty());

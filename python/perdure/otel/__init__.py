@@ -134,11 +134,11 @@ class TracingListener:
                     run, agent, agent.partition("[")[0].rpartition("/")[2]
                 )
                 span = self._span("execute_tool", own["gen_ai.tool.name"], parent, own | _of_step(run, event.path))
+                run.spans[event.path] = span
                 run.tools.add(event.path)
             else:
                 span = self._start_agent(run, event.path, str(call.step.name))
             span.set_attributes({"perdure.step.attempt": event.attempt, "perdure.step.is_repeat": event.is_repeat})
-            run.spans[event.path] = span
         # The span needs no detaching, since the step's call has its own context variables, which end with it.
         context.attach(trace.set_span_in_context(run.spans[event.path]))
 
