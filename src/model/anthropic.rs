@@ -44,23 +44,20 @@ impl Protocol for Anthropic {
         with_options(body, &settings.options)
     }
 
-    fn add_event(&self, mut event: Value, Stream { body, is_closed, said: streamed }: &mut Stream) -> String {
+    fn add_event(&self, mut event: Value, Stream { body, is_closed, said: streamed }: &mut Stream) {
         let (blocks, index) = (list_mut(field_mut(body, "content")), count(&event["index"]) as usize);
         match text(&event["type"]) {
             "content_block_start" => {
                 let block = &event["content_block"];
                 blocks.push(block.clone());
-                if block["type"] != "text" {
-                    streamed.interrupt();
-                }
                 if block["type"] == "fallback" {
                     deltas::update(&mut body["model"], &block["to"]["model"]);
                 }
-                return said(block).into();
+                add_block(streamed, block);
             }
             "content_block_delta" => {
                 let mut delta = event["delta"].take();
-                let piece = text(&delta["text"]).to_owned();
+                streamed.push(text(&delta["text"]));
                 if blocks.is_empty() {
                     blocks.push(json!({"type": "text"}));
                 }
@@ -70,7 +67,6 @@ impl Protocol for Anthropic {
                     Some(citation) => list_mut(field_mut(&mut blocks[position], "citations")).push(citation),
                     None => deltas::add(&mut blocks[position], delta),
                 }
-                return piece;
             }
             "message_start" if event["message"].is_object() => deltas::update(body, &event["message"]),
             "message_delta" if event["delta"].is_object() => {
@@ -80,7 +76,6 @@ impl Protocol for Anthropic {
             "message_stop" => *is_closed = true,
             _ => {}
         }
-        String::new()
     }
 
     fn tokens(&self, body: &Value) -> (u64, u64) {
@@ -106,10 +101,7 @@ impl Protocol for Anthropic {
         let (mut completion, mut blocks) = (Completion::default(), body["content"].as_array()?.clone());
         let mut paragraphs = Paragraphs::default();
         for block in &mut blocks {
-            if block["type"] != "text" {
-                paragraphs.interrupt();
-            }
-            paragraphs.push(said(block));
+            add_block(&mut paragraphs, block);
             // A stream opens a block with an empty `input`, and the real one follows as text.
             let streamed = remove(block, "partial_json").filter(|arguments| !text(arguments).trim().is_empty());
             if block["type"] == "tool_use" {
@@ -145,6 +137,10 @@ fn default_limit(request: &Request) -> u64 {
 
 fn said(block: &Value) -> &str {
     if block["type"] == "text" { text(&block["text"]) } else { "" }
+}
+
+fn add_block(paragraphs: &mut Paragraphs, block: &Value) {
+    if block["type"] == "text" { paragraphs.push(said(block)) } else { paragraphs.interrupt() }
 }
 
 /// The API refuses blank text, though its models sometimes write some.

@@ -10,6 +10,7 @@ use super::{
     completion::Completion,
     deltas,
     json::{count, field_mut, fields, items, list_mut, parse, remove, text, text_of},
+    paragraphs::said_in,
     protocol::{Protocol, Stream},
     request::{Request, with_options},
     schemas,
@@ -41,14 +42,14 @@ impl Protocol for ChatCompletions {
         body
     }
 
-    fn add_event(&self, event: Value, Stream { body, .. }: &mut Stream) -> String {
+    fn add_event(&self, event: Value, Stream { body, said, .. }: &mut Stream) {
         if body.is_null() {
             *body = json!({"choices": [{"message": {}}]});
         }
         ["model", "usage"].into_iter().for_each(|name| deltas::update(&mut body[name], &event[name]));
         let (piece, choice) = (&event["choices"][0], &mut body["choices"][0]);
         if count(&piece["index"]) > 0 {
-            return String::new();
+            return;
         }
         deltas::update(&mut choice["finish_reason"], &piece["finish_reason"]);
         let message = &mut choice["message"];
@@ -65,7 +66,7 @@ impl Protocol for ChatCompletions {
                 _ => deltas::add(message, json!({name: value})),
             }
         }
-        text_of(&piece["delta"]["content"])
+        said.push_content(&piece["delta"]["content"]);
     }
 
     fn tokens(&self, body: &Value) -> (u64, u64) {
@@ -79,7 +80,7 @@ impl Protocol for ChatCompletions {
         let choice = &body["choices"][0];
         let message = choice.get("message").filter(|message| message.is_object())?;
         let mut completion = Completion {
-            text: text_of(&message["content"]),
+            text: said_in(&message["content"]),
             refusal: text(&message["refusal"]).into(),
             reason: text(&choice["finish_reason"]).into(),
             turn: other_fields(message, &["role", "content", "refusal", "tool_calls"]),
@@ -115,25 +116,6 @@ fn other_fields(object: &Value, known: &[&str]) -> Value {
     let mut others = Value::Null;
     fields(object).filter(|(name, value)| is_other(name, value)).for_each(|(name, value)| others[name] = value.clone());
     others
-}
-
-/// Removes each field of a turn's data, or of its tool calls, that `is_refused` picks. Returns their names.
-pub fn remove_fields(turn: &mut Value, is_refused: &impl Fn(&str) -> bool) -> Vec<String> {
-    let mut removed = Vec::new();
-    match turn {
-        Value::Array(calls) => calls.iter_mut().for_each(|call| removed.extend(remove_fields(call, is_refused))),
-        Value::Object(fields) => fields.retain(|name, value| {
-            match name.as_str() {
-                "content" => {}
-                "tool_calls" | "function" => removed.extend(remove_fields(value, is_refused)),
-                name if is_refused(name) => removed.push(name.into()),
-                _ => {}
-            }
-            !removed.contains(name)
-        }),
-        _ => {}
-    }
-    removed
 }
 
 fn parts(content: &Value) -> Value {

@@ -125,7 +125,9 @@ impl Requests<'_> {
                 self.adjustments.add(adjustment);
                 continue;
             }
-            if let Some(warning) = omissions::omit_refused(&mut self.prompt, &failure) {
+            if let Some(warning) =
+                omissions::omit_refused(&mut self.prompt, self.client.api(self.adjustments), &failure)
+            {
                 self.warnings.push(format!("{warning}. {}", self.explain(failure.error, "")));
                 continue;
             }

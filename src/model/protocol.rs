@@ -28,8 +28,7 @@ impl Api {
 pub trait Protocol: Sync {
     /// Builds a request's body, with the client's options in it.
     fn body(&self, request: &Request) -> Value;
-    /// Adds an event to the stream, and returns the text that it brings.
-    fn add_event(&self, event: Value, stream: &mut Stream) -> String;
+    fn add_event(&self, event: Value, stream: &mut Stream);
     /// Returns the input and output tokens of a body, which may be incomplete or hold an error.
     fn tokens(&self, body: &Value) -> (u64, u64);
     /// Returns a body's tokens by model.
@@ -54,6 +53,6 @@ pub struct Stream {
     pub body: Value,
     /// Whether the closing event has come.
     pub is_closed: bool,
-    /// The text that has been handed on.
+    /// The text so far.
     pub said: Paragraphs,
 }

@@ -71,10 +71,11 @@ impl<'a> Reader<'a> {
                 }
                 let event = parse(event.as_bytes())?;
                 let failure = RequestFailure::within(&event);
-                let piece = self.protocol.add_event(event, &mut stream);
+                let delivered = stream.said.text.len();
+                self.protocol.add_event(event, &mut stream);
                 self.bill.update(self.protocol.charges(&stream.body));
                 failure.map_or(Ok(()), Err)?;
-                deliver(stream.said.push(&piece));
+                deliver(&stream.said.text[delivered..]);
             }
         }
         // Some servers send no closing event, but a reason for stopping shows as well that the reply is whole.

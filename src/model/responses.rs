@@ -40,12 +40,16 @@ impl Protocol for Responses {
         with_options(body, &translated(&settings.options))
     }
 
-    fn add_event(&self, mut event: Value, Stream { body, is_closed, said }: &mut Stream) -> String {
+    fn add_event(&self, mut event: Value, Stream { body, is_closed, said }: &mut Stream) {
         match text(&event["type"]).to_owned().as_str() {
-            "response.output_text.delta" => return text(&event["delta"]).into(),
+            "response.output_text.delta" => said.push(text(&event["delta"])),
             // The body gets an `output`, and so becomes a reply, only with the last event.
             "response.output_item.done" => {
-                list_mut(&mut body["streamed"]).push(event["item"].take());
+                // An item that is announced again must not become a second call.
+                let (streamed, item) = (list_mut(&mut body["streamed"]), event["item"].take());
+                if text(&item["id"]).is_empty() || !streamed.contains(&item) {
+                    streamed.push(item);
+                }
                 said.interrupt();
             }
             kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
@@ -61,7 +65,6 @@ impl Protocol for Responses {
             }
             _ => {}
         }
-        String::new()
     }
 
     fn tokens(&self, body: &Value) -> (u64, u64) {
@@ -79,7 +82,7 @@ impl Protocol for Responses {
         let is_said = |item: &&Value| is_answer(item) || (item["type"] == "message" && !completion.calls.is_empty());
         let (contents, mut said) = (output.iter().filter(is_said).map(|item| &item["content"]), Paragraphs::default());
         for content in contents.clone() {
-            said.push(&text_of(content));
+            said.push_content(content);
             said.interrupt();
         }
         completion.refusal = contents.flat_map(items).map(|part| text(&part["refusal"])).collect();

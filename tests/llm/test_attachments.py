@@ -1,6 +1,7 @@
 import random
 from dataclasses import dataclass, field
 
+import attrs
 import pytest
 from pydantic import BaseModel, Field
 
@@ -54,12 +55,18 @@ class ClaimModel(BaseModel):
     passport: Attachment = Field(repr=False)
 
 
+@attrs.define
+class ClaimRecord:
+    shown: Attachment
+    passport: Attachment = attrs.field(repr=False)
+
+
 class Titled(Mail):
     def __str__(self):
         return self.subject
 
 
-@pytest.mark.parametrize("cls", [Claim, ClaimModel])
+@pytest.mark.parametrize("cls", [Claim, ClaimModel, ClaimRecord])
 def test_an_attachment_in_a_hidden_field_is_sent_only_if_it_is_named(cls):
     claim = cls(shown=OTHER, passport=PHOTO)
     assert first_prompt("{claim}", {"claim": claim})[1:] == [OTHER]

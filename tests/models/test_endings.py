@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -173,6 +174,30 @@ def test_text_around_a_servers_own_tool_stays_apart(server, ask):
     tokens = []
     reply = ask(AnthropicChat("m", server.url), "Hi", on_token=tokens.append)
     assert reply.text == "".join(tokens) == "Let me look.\n\n42\n\nSure."
+
+
+def test_text_around_a_thought_stays_apart(server, ask):
+    parts = [{"type": "text", "text": "1"}, {"type": "thinking", "thinking": []}, {"type": "text", "text": "2"}]
+    server.script(Events([*({"choices": [{"delta": {"content": [part]}}]} for part in parts), "[DONE]"]))
+    tokens = []
+    assert ask(OpenAIChat("m", server.url), "Hi", on_token=tokens.append).text == "".join(tokens) == "1\n\n2"
+
+
+def test_an_item_that_is_announced_twice_is_one_call(server, ask):
+    body = responses_body(Say("", [("a", "pay", "{}"), ("b", "pay", "{}")]))
+    done = [{"type": "response.output_item.done", "item": item} for item in body["output"]]
+    server.script(Events([*done, *done, {"type": "response.completed", "response": body}]))
+    reply = ask(OpenAIChat("m", server.url, api="responses"), "Hi", on_token=len)
+    assert [call.id for call in reply.tool_calls] == ["a", "b"]
+
+
+def test_a_reply_that_a_function_passes_on_is_counted_once(client, server, call):
+    def relay(messages):
+        return replace(client().chat(messages), text="Changed")
+
+    server.otherwise = "Yes"
+    steps = (LlmAgent(name, relay, "?") for name in "ab")
+    assert call(flow(*steps, token_budget=11).run).usage == Usage(14, 6)
 
 
 def test_two_messages_of_a_response_stay_apart(server):

@@ -7,6 +7,7 @@ import pytest
 
 from perdure import AnthropicChat, ChatReply, LlmAgent, OpenAIChat, Usage
 from support.agents import flow
+from support.chat_formats import anthropic_body, responses_body
 from support.chat_server import CLIENTS, ChatServer, Events, Raw, Say, refusal
 
 HI = {"role": "user", "content": "Hi"}
@@ -138,6 +139,22 @@ def test_a_field_that_the_server_names_in_a_refusal_is_left_out(server, caplog, 
     assert model(after(model.chat("Hi"))) == "ok"
     sent = str(server.requests[2].body)
     assert (refused in sent, kept in sent) == (False, True) and f"{refused} was refused" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "parts", "complaint"),
+    [
+        ("responses", responses_body, "output", "Unknown parameter: 'input[1].caller'. Check the type of its id."),
+        ("anthropic", anthropic_body, "content", "messages.1.content.2.tool_use.caller: Extra input is not permitted"),
+    ],
+)
+def test_a_refused_field_of_a_block_or_an_item_is_left_out(client, server, body, parts, complaint):
+    reply = body(TURN)
+    reply[parts][-1]["caller"] = "direct"
+    server.script(Raw(200, reply), refusal(complaint), "ok")
+    assert client()(after(client().chat("Hi"))) == "ok"
+    refused, accepted = (json.dumps(request.body) for request in server.requests[1:])
+    assert accepted == refused.replace(', "caller": "direct"', "") != refused
 
 
 def test_another_models_reasoning_is_left_out_if_the_server_objects(api, kind, server):

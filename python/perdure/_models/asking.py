@@ -10,7 +10,7 @@ from .._bridge import Waiter
 from .clients import Client
 from .functions import ask_function
 from .messages import Messages, Tools, checked, copied
-from .metering import Charges, metered, running_call
+from .metering import Charges, counted, metered, running_call
 from .replies import ChatReply, ModelCall
 
 Model: TypeAlias = Callable[..., str | ChatReply | Awaitable[str | ChatReply]]
@@ -43,8 +43,8 @@ async def ask(
 
     async def charged(charges: Charges) -> ChatReply:
         call, reply = running_call(), await ask_function(waiter, model, messages, tools)
-        charges.append(usage := reply.usage)
-        if call and usage.total_tokens:
+        if call and (usage := reply.usage).total_tokens and id(usage) not in counted:
+            charges.append(usage)
             call.task.record_usage(reply.model or name, usage.input_tokens, usage.output_tokens)
         return reply
 

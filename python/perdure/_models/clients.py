@@ -18,7 +18,7 @@ from .._bridge import Waiter, blocking, loop_waiter
 from .._steps.wrapping import described_to_models
 from .functions import call_without_blocking
 from .messages import Messages, Tools, checked, copied
-from .metering import Charges, metered, running_call
+from .metering import Charges, counted, metered, running_call
 from .replies import ChatReply, ModelCall, ToolCall
 from .tokens import TokenHandler
 from .wire import encoded_messages
@@ -182,7 +182,10 @@ class Client:
                 self._warnings.add(kind)
                 log("WARNING", warning)
         calls = tuple(ToolCall(**it) for it in reply["tool_calls"])
-        return ChatReply(reply["text"], sum(charges, Usage()), calls, reply["model"], reply["provider_data"])
+        usage = sum(charges, Usage())
+        if call:
+            counted[id(usage)] = usage
+        return ChatReply(reply["text"], usage, calls, reply["model"], reply["provider_data"])
 
 
 @public

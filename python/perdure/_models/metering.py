@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
 from .._base.error_info import ErrorInfo
 from .._base.errors import BudgetExceeded
@@ -14,6 +15,10 @@ from .replies import ChatReply, ModelCall
 
 #: The tokens of the requests that a call has made.
 Charges = list[Usage]
+
+
+#: The usages of clients' replies that a run has counted, by their ids. A function may return such a reply as its own.
+counted: WeakValueDictionary[int, Usage] = WeakValueDictionary()
 
 
 def running_call() -> Call | None:

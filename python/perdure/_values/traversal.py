@@ -9,7 +9,7 @@ from typing import Any
 
 from .._base.attachments import Attachment
 from .._base.retrievals import Retrieval
-from .hints import is_model
+from .hints import is_attrs, is_model
 from .placeholders import Opaque
 from .records import record_fields
 
@@ -39,7 +39,10 @@ def _shown_fields_or_self(value: Any) -> Any:
     if (parts := fields_or_self(value)) is value:
         return value
     cls = type(value)
-    declared = cls.model_fields if is_model(cls) else getattr(cls, "__dataclass_fields__", {})
+    if is_attrs(cls):
+        declared = {getattr(field, "alias", None) or field.name: field for field in cls.__attrs_attrs__}
+    else:
+        declared = cls.model_fields if is_model(cls) else getattr(cls, "__dataclass_fields__", {})
     hidden = {name for name, field in declared.items() if not field.repr}
     return {name: part for name, part in parts.items() if name not in hidden} if hidden else parts
 
