@@ -28,7 +28,17 @@ for request in map(json.loads, sys.stdin):
     if "id" not in request:
         continue
     answer = {"error": {"code": -32601, "message": "no such method"}}
-    if method == "initialize":
+    if method == "ping":
+        os.environ["PINGS"] = str(int(os.environ.get("PINGS", 0)) + 1)
+        assert "params" in request
+        if os.path.exists(flag := os.environ.get("BLOCK_ON_PING_IF", "")):
+            os.remove(flag)
+            sys.stdin.read()
+            break
+        if os.environ.get("ON_PING") == "ignore":
+            continue
+        answer["error"]["code"] = int(os.environ.get("ON_PING", -32601))
+    elif method == "initialize":
         about = {"name": "plain", "version": "1"}
         answer = {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}}
     elif method == "tools/list":

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 import pytest
 from mcp.client.streamable_http import streamable_http_client
 
-from llm.mcp_server import PLAIN_COMMAND, Shop, Web, calling, connected
+from llm.mcp_server import COMMAND, PLAIN_COMMAND, Shop, Web, calling, connected
 from perdure import RunFailed
 from support.processes import eventually
 
@@ -82,6 +82,51 @@ def test_a_killed_or_closed_process_is_started_again_with_its_env():
             assert calling(tools, "variable", name="KEY").run().output == "value"
         pid = int(calling(tools, "process_id").run().output)
     assert has_ended(pid)
+
+
+@pytest.mark.parametrize("command", [PLAIN_COMMAND, COMMAND], ids=["protocol-2025", "protocol-2026"])
+@pytest.mark.parametrize("calls", [1, 4])
+def test_no_call_goes_to_a_dead_process_whose_output_is_still_open(command, calls, threads, tmp_path):
+    # A child of the first server keeps its output open, so that only writing to the server shows its death.
+    script = 'test -e "$0" || { sleep 600 < /dev/null & echo $! > "$0"; }; exec "$@"'
+    with connected(["sh", "-c", script, tmp_path / "child", *command]) as tools:
+        workflow = calling(tools, "process_id")
+        try:
+            killed = int(workflow.run().output)
+            os.kill(killed, signal.SIGKILL)
+            eventually(lambda: has_ended(killed))
+            [restarted] = set(threads.map(lambda _: int(workflow.run().output), range(calls)))
+            assert restarted != killed
+        finally:
+            os.kill(int((tmp_path / "child").read_text()), signal.SIGKILL)
+
+
+def test_no_call_goes_to_a_process_that_is_still_dying():
+    with connected(PLAIN_COMMAND) as tools:
+        workflow, killed = calling(tools, "process_id"), set()
+        for _ in range(10):
+            killed.add(pid := int(workflow.run().output))
+            os.kill(pid, signal.SIGKILL)
+    assert len(killed) == 10
+
+
+@pytest.mark.parametrize(("reaction", "pings"), [("ignore", "1"), ("-32000", "4"), ("-32601", "4")])
+def test_a_process_that_ignores_or_refuses_pings_is_kept(reaction, pings):
+    with connected(PLAIN_COMMAND, env={"ON_PING": reaction}) as tools:
+        assert calling(tools, "process_id").run().output == calling(tools, "process_id").run().output
+        assert calling(tools, "variable", name="PINGS").run().output == pings
+
+
+def test_close_ends_a_call_that_waits_for_its_ping(threads, tmp_path):
+    flag = tmp_path / "flag"
+    with connected(PLAIN_COMMAND, env={"BLOCK_ON_PING_IF": flag}) as tools:
+        pid = int(calling(tools, "process_id").run().output)
+        flag.touch()
+        waiting = threads.submit(calling(tools, "process_id").run)
+        eventually(lambda: not flag.exists())
+        tools.close()
+        assert isinstance(waiting.exception(), RunFailed) and has_ended(pid)
+        assert int(calling(tools, "process_id").run().output) != pid
 
 
 def test_a_call_during_which_the_process_dies_is_not_sent_again(tmp_path):

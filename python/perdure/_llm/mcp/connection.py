@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from ..._base.log import log
@@ -31,12 +31,16 @@ class Connector:
         self._current: Connection | None = None
         # A connection that has been replaced stays open until its last call has ended.
         self._open: set[Connection] = set()
+        self._times_closed = 0
 
     async def connection(self) -> Connection:
+        times_closed = self._times_closed
         if self._current:
             await self._current.check()
+        if self._times_closed != times_closed:
+            raise _closed_error(self._server)
         if not (self._current and self._current.is_usable):
-            earlier = [] if self._server.allows_overlap else self.close()
+            earlier = [] if self._server.allows_overlap else self._close_all()
             self._current = made = Connection(self._server, earlier)
             self._open.add(made)
             made.task.add_done_callback(lambda _: self._open.discard(made))
@@ -44,6 +48,10 @@ class Connector:
 
     def close(self) -> list[asyncio.Task[None]]:
         """Starts to close every connection, and returns the tasks that end when they are closed."""
+        self._times_closed += 1
+        return self._close_all()
+
+    def _close_all(self) -> list[asyncio.Task[None]]:
         for connection in self._open:
             connection.close()
         return [connection.task for connection in self._open]
@@ -64,6 +72,8 @@ class Connection:
         self._client: Any = None
         self._failure: Exception | None = None
         self._has_listed = False
+        self._answers_pings = not server.may_ignore_pings
+        self._first_ping: asyncio.Task[None] | None = None
         self._users = 0
         self._settled, self._closing, self._scope = asyncio.Event(), asyncio.Event(), anyio.CancelScope()
         self.task = asyncio.ensure_future(self._keep_open(earlier))
@@ -88,7 +98,7 @@ class Connection:
             return await self._request(lambda client: client.call_tool(name, arguments))
 
     async def check(self) -> None:
-        """Retires the connection if the server has forgotten its session, or has never finished the handshake."""
+        """Retires the connection if the server has died, has forgotten its session or never ends the handshake."""
         import anyio
         from mcp import MCPError
 
@@ -97,11 +107,11 @@ class Connection:
         if self._client is None:
             if not self._users and time.monotonic() - self._started > _HANDSHAKE_SECONDS:
                 self.close()
-        elif self._client.session.initialize_result and self._server.may_lose_session(self._handshake):
+        elif self._answers_pings and self._server.may_lose_session(self._handshake, self._is_older_protocol):
             exchange = start_exchange(self._server.secrets)
             with self._in_use(), anyio.move_on_after(_PING_SECONDS):
                 try:
-                    await self._client.session.send_ping()
+                    await self._ping()
                 except Exception as error:
                     # Any other failure may pass. If it does not, the call itself reports it.
                     if isinstance(error, MCPError) and self._server.has_lost_session(error, exchange):
@@ -112,6 +122,25 @@ class Connection:
         self._closing.set()
         if self._client is None:
             self._scope.cancel()
+
+    @property
+    def _is_older_protocol(self) -> bool:
+        return bool(self._client.session.initialize_result)
+
+    async def _ping(self) -> None:
+        """Sends a request that has no effect. The protocol of 2026 has no ping, but has discovery."""
+        session = self._client.session
+        if self._is_older_protocol:
+            # Small programs take a request's params for granted, and the client leaves empty ones out.
+            await session.send_ping(meta={"perdure/ping": True})
+        else:
+            await session.send_discover(session.protocol_version)
+
+    async def _try_ping(self) -> None:
+        """Finds out whether the server answers pings, if only with an error."""
+        with suppress(Exception):
+            await self._ping()
+        self._answers_pings = True
 
     def _retire(self) -> None:
         """Takes no new calls, and closes once those in flight have ended."""
@@ -137,7 +166,7 @@ class Connection:
             if self._failure:
                 raise self._server.connect_error(self._failure, self._handshake)
             if self._client is None or self._closing.is_set():
-                raise ConnectionError(f"the connection to {self._server.label} was closed before the call was sent")
+                raise _closed_error(self._server)
             exchange = start_exchange(self._server.secrets)
             try:
                 return await send(self._client)
@@ -165,6 +194,9 @@ class Connection:
                     await asyncio.wait(earlier)
                 transport = self._server.transport()
                 async with Client(self._watched(transport) if transport else self._server.given) as self._client:
+                    if not self._answers_pings:
+                        # Calls do not wait for this, so a server that ignores pings delays none of them.
+                        self._first_ping = asyncio.ensure_future(self._try_ping())
                     self._settled.set()
                     await self._closing.wait()
         except Exception as error:
@@ -175,11 +207,17 @@ class Connection:
         finally:
             self.is_usable = False
             self._settled.set()
+            if self._first_ping:
+                self._first_ping.cancel()
 
     @asynccontextmanager
     async def _watched(self, transport: AbstractAsyncContextManager[Any]) -> AsyncIterator[Any]:
         async with transport as (incoming, outgoing):
             yield _Incoming(incoming, self._retire), outgoing
+
+
+def _closed_error(server: Server) -> ConnectionError:
+    return ConnectionError(f"the connection to {server.label} was closed before the call was sent")
 
 
 class _Incoming:

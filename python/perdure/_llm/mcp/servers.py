@@ -69,6 +69,8 @@ class Server:
     secrets = Secrets()
     #: Whether a new connection may be opened while an earlier one is still open.
     allows_overlap = True
+    #: Whether it may leave a ping unanswered, as small programs without an SDK do.
+    may_ignore_pings = False
     _connect_advice = "check that it is running"
 
     def __init__(self, given: Any) -> None:
@@ -78,8 +80,8 @@ class Server:
         """The streams for a new connection, or None if the client calls the server directly."""
         return None
 
-    def may_lose_session(self, handshake: Exchange) -> bool:
-        """Whether the server can forget a session without the connection ending."""
+    def may_lose_session(self, handshake: Exchange, is_older_protocol: bool) -> bool:
+        """Whether a session can be gone while its connection still looks open."""
         return False
 
     def has_lost_session(self, error: Any, exchange: Exchange) -> bool:
@@ -112,6 +114,7 @@ class Server:
 class Command(Server):
     """A program that is started for each connection, and spoken to on its standard input and output."""
 
+    may_ignore_pings = True
     _connect_advice = "see what it wrote to standard error, and give it the variables that it needs in env="
 
     def __init__(self, given: Any, env: dict[str, str]) -> None:
@@ -124,6 +127,14 @@ class Command(Server):
         from mcp.client.stdio import stdio_client
 
         return stdio_client(self.given)
+
+    def may_lose_session(self, handshake: Exchange, is_older_protocol: bool) -> bool:
+        # The end of a process's output is read some time after its death, and never while its child holds the pipe.
+        return True
+
+    def has_lost_session(self, error: Any, exchange: Exchange) -> bool:
+        # Servers use this code for errors of their own too, and older clients have no class for a closed connection.
+        return bool(error.code == CONNECTION_CLOSED and error.message == "Connection closed")
 
     def connect_error(self, error: BaseException, exchange: Exchange) -> Exception:
         if not isinstance(cause := _cause(error), OSError):
@@ -165,7 +176,7 @@ class Url(Server):
             raise InvalidArgument("the MCP server's URL is not valid; percent-encode its password, if any") from None
         return http_transport(self.given, self._headers)
 
-    def may_lose_session(self, handshake: Exchange) -> bool:
+    def may_lose_session(self, handshake: Exchange, is_older_protocol: bool) -> bool:
         return handshake.has_session
 
     def has_lost_session(self, error: Any, exchange: Exchange) -> bool:
@@ -221,8 +232,8 @@ class Transport(Server):
                 ) from error
             yield streams
 
-    def may_lose_session(self, handshake: Exchange) -> bool:
-        return True
+    def may_lose_session(self, handshake: Exchange, is_older_protocol: bool) -> bool:
+        return is_older_protocol
 
     def has_lost_session(self, error: Any, exchange: Exchange) -> bool:
         # The HTTP status is hidden in the transport, and servers agree on no error code.
