@@ -50,7 +50,8 @@ fn paths(source: &str) -> Vec<Vec<String>> {
 /// An item that is imported through a `mod.rs` counts as that file's, even if it is only re-exported there.
 fn imports() -> Imports {
     let mut sources = BTreeMap::new();
-    read_sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[], &mut sources);
+    // Cargo runs tests in the package's root. A path that is compiled in may name another clone with the same target.
+    read_sources(Path::new("src"), &[], &mut sources);
     let resolve = |from: &Vec<String>, path: Vec<String>| {
         let mut module = from.clone();
         for part in path {
