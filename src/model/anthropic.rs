@@ -135,17 +135,13 @@ fn default_limit(request: &Request) -> u64 {
     budget.saturating_add(LOWER_MAX_TOKENS).max(if is_lowered { 0 } else { MAX_TOKENS })
 }
 
-fn said(block: &Value) -> &str {
-    if block["type"] == "text" { text(&block["text"]) } else { "" }
-}
-
 fn add_block(paragraphs: &mut Paragraphs, block: &Value) {
-    if block["type"] == "text" { paragraphs.push(said(block)) } else { paragraphs.interrupt() }
+    if block["type"] == "text" { paragraphs.push(text(&block["text"])) } else { paragraphs.interrupt() }
 }
 
 /// The API refuses blank text, though its models sometimes write some.
 fn is_blank_text(block: &Value) -> bool {
-    block["type"] == "text" && said(block).trim().is_empty()
+    block["type"] == "text" && text(&block["text"]).trim().is_empty()
 }
 
 fn system_prompt(messages: &[&Message]) -> Option<Value> {

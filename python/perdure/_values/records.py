@@ -10,12 +10,16 @@ from typing import Any
 from .hints import is_attrs
 
 
+def attrs_fields(cls: Any) -> dict[str, Any]:
+    """The fields of an attrs class, by the names that its constructor takes, which have no leading underscore."""
+    return {getattr(field, "alias", None) or field.name: field for field in cls.__attrs_attrs__}
+
+
 def record_fields(value: Any) -> dict[str, Any] | None:
     """Returns the fields of an attrs instance, a namespace or a row by name, and None for any other value."""
     if is_attrs(type(value)):
-        # The alias is the name that the constructor takes, which has no leading underscore.
-        fields = [field for field in value.__attrs_attrs__ if hasattr(value, field.name)]
-        return {getattr(field, "alias", None) or field.name: getattr(value, field.name) for field in fields}
+        fields = attrs_fields(type(value)).items()
+        return {name: getattr(value, field.name) for name, field in fields if hasattr(value, field.name)}
     if isinstance(value, SimpleNamespace):
         return dict(vars(value))
     if is_a(value, "sqlite3", "Row"):

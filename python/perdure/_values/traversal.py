@@ -11,7 +11,7 @@ from .._base.attachments import Attachment
 from .._base.retrievals import Retrieval
 from .hints import is_attrs, is_model
 from .placeholders import Opaque
-from .records import record_fields
+from .records import attrs_fields, record_fields
 
 _SCALARS = (str, bytes, int, float, bool, type(None))
 _COLLECTIONS = (list, tuple, set, frozenset, deque, UserList)
@@ -40,7 +40,7 @@ def _shown_fields_or_self(value: Any) -> Any:
         return value
     cls = type(value)
     if is_attrs(cls):
-        declared = {getattr(field, "alias", None) or field.name: field for field in cls.__attrs_attrs__}
+        declared = attrs_fields(cls)
     else:
         declared = cls.model_fields if is_model(cls) else getattr(cls, "__dataclass_fields__", {})
     hidden = {name for name, field in declared.items() if not field.repr}

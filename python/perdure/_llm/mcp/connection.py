@@ -72,7 +72,6 @@ class Connection:
         self._client: Any = None
         self._failure: Exception | None = None
         self._has_listed = False
-        self._answers_pings = not server.may_ignore_pings
         self._first_ping: asyncio.Task[None] | None = None
         self._users = 0
         self._settled, self._closing, self._scope = asyncio.Event(), asyncio.Event(), anyio.CancelScope()
@@ -124,6 +123,10 @@ class Connection:
             self._scope.cancel()
 
     @property
+    def _answers_pings(self) -> bool:
+        return self._first_ping is None or self._first_ping.done()
+
+    @property
     def _is_older_protocol(self) -> bool:
         return bool(self._client.session.initialize_result)
 
@@ -140,7 +143,6 @@ class Connection:
         """Finds out whether the server answers pings, if only with an error."""
         with suppress(Exception):
             await self._ping()
-        self._answers_pings = True
 
     def _retire(self) -> None:
         """Takes no new calls, and closes once those in flight have ended."""
@@ -194,7 +196,7 @@ class Connection:
                     await asyncio.wait(earlier)
                 transport = self._server.transport()
                 async with Client(self._watched(transport) if transport else self._server.given) as self._client:
-                    if not self._answers_pings:
+                    if self._server.may_ignore_pings:
                         # Calls do not wait for this, so a server that ignores pings delays none of them.
                         self._first_ping = asyncio.ensure_future(self._try_ping())
                     self._settled.set()
