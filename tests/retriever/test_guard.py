@@ -7,6 +7,7 @@ import pytest
 
 from perdure import InvalidArgument, QueryFailed, QueryRefused, RetrievalFailed, SqlRetriever
 from support.databases import dialect, execute
+from support.processes import eventually
 
 ADA = {"customer": 1}
 REFUSED = r"""
@@ -264,7 +265,8 @@ def test_the_timeout_stops_the_query_in_the_database(store_url):
         "postgresql": "select 1 from pg_stat_activity where datname = current_database() and state = 'active'",
         "mysql": "select 1 from information_schema.processlist where db = database() and command = 'Query'",
     }
-    assert execute(store_url, running.get(dialect(store_url), "select 1")) == [(1,)]
+    # A server lists a query for a moment after it has sent the error. One that was not stopped would take many minutes.
+    eventually(lambda: execute(store_url, running.get(dialect(store_url), "select 1")) == [(1,)])
     endless = retriever.query("select a.i from n a, n b, n c, n d")
     assert (len(endless), endless.truncated) == (200, True)
 
