@@ -24,6 +24,9 @@ pub enum Error {
     RunConflict(String),
     #[error("{0}")]
     RunBusy(String),
+    /// A worker may not take the run now, because of a limit or of an earlier run in its conversation.
+    #[error("the run has to wait for its turn")]
+    Limited,
     #[error("{0}")]
     WorkflowChanged(String),
     #[error("{0}")]

@@ -20,7 +20,7 @@ pub trait World: Send + Sync {
         false
     }
 
-    fn nonce(&self) -> Nonce;
+    fn nonce(&self, run_id: &str) -> Nonce;
 
     fn token(&self) -> u64;
 
@@ -78,7 +78,7 @@ impl World for RealWorld {
         test_clock::skip((time - self.now()).max(0))
     }
 
-    fn nonce(&self) -> Nonce {
+    fn nonce(&self, _: &str) -> Nonce {
         let mut nonce = [0; 16];
         nonce[..7].copy_from_slice(&(since_epoch().as_micros() as u64).to_be_bytes()[1..]);
         getrandom::fill(&mut nonce[7..]).expect("the system has a source of randomness");

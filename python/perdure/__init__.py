@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         AlreadyAnswered,
         BudgetExceeded,
         CannotAnswer,
+        ChildFailed,
         ContextRevoked,
         InvalidAnswer,
         InvalidArgument,
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
         StepTimeout,
         StoreError,
         ToolError,
+        TooManyFailures,
         TooManyRecoveries,
         TransactionError,
         UnstorableValue,
@@ -64,18 +66,25 @@ if TYPE_CHECKING:
     from ._retriever.retriever import SqlRetriever
     from ._runs.checkpoint_records import Checkpoint
     from ._runs.events import Event
+    from ._runs.items import Item, Items
     from ._runs.questions import PendingResponse
     from ._runs.records import Status, StepRecord
     from ._runs.run import History, Run, RunFailed, Runs
     from ._runs.scope import Scope
+    from ._runs.waits import Cancellation, Wait
+    from ._runtime.health import Health
+    from ._runtime.schedules import Schedule
     from ._runtime.worker import Worker
     from ._runtime.workflow import ChangedRun, Workflow
     from ._steps.agent import Agent, Retry, agent
-    from ._steps.composition import for_each, loop, parallel, sequence, switch, when
+    from ._steps.children import child
+    from ._steps.composition import first, for_each, loop, parallel, sequence, switch, when
+    from ._steps.limits import Limit
     from ._steps.step import Step
     from ._steps.tools import Tool, tool
     from ._steps.waits import human, sleep, wait_for
     from ._stores.builtin import MemoryStore, SqlStore, set_default_store
+    from ._stores.operations import Stats
     from ._stores.store import Store
     from ._values import Failed, Opaque, register_type, set_value_limits
 else:
@@ -84,11 +93,11 @@ else:
         "_base.attachments": "Attachment",
         "_base.error_info": "ErrorInfo",
         "_base.errors": (
-            "AlreadyAnswered BudgetExceeded CannotAnswer ContextRevoked InvalidAnswer InvalidArgument InvalidReply "
-            "InvalidWorkflow LoopExhausted MissingArgument ModelError NoMatchingCase NoSuchPending NoSuchRun "
-            "PerdureError QueryFailed QueryRefused QuestionExpired RecordedError ReplyCutOff ReplyRefused "
-            "RetrievalFailed RoundsExhausted RunBusy RunConflict StepTimeout StoreError TooManyRecoveries ToolError "
-            "TransactionError UnstorableValue WaitTimeout WorkflowChanged WriteConflict"
+            "AlreadyAnswered BudgetExceeded CannotAnswer ChildFailed ContextRevoked InvalidAnswer InvalidArgument "
+            "InvalidReply InvalidWorkflow LoopExhausted MissingArgument ModelError NoMatchingCase NoSuchPending "
+            "NoSuchRun PerdureError QueryFailed QueryRefused QuestionExpired RecordedError ReplyCutOff ReplyRefused "
+            "RetrievalFailed RoundsExhausted RunBusy RunConflict StepTimeout StoreError TooManyFailures "
+            "TooManyRecoveries ToolError TransactionError UnstorableValue WaitTimeout WorkflowChanged WriteConflict"
         ),
         "_base.retrievals": "Content FailedQuery Retrieval Row",
         "_base.usage": "Usage",
@@ -110,12 +119,19 @@ else:
         "_runtime.worker": "Worker",
         "_runtime.workflow": "ChangedRun Workflow",
         "_steps.agent": "Agent Retry agent",
-        "_steps.composition": "for_each loop parallel sequence switch when",
+        "_steps.composition": "first for_each loop parallel sequence switch when",
         "_steps.step": "Step",
         "_steps.tools": "Tool tool",
         "_steps.waits": "human sleep wait_for",
         "_stores.builtin": "MemoryStore SqlStore set_default_store",
         "_stores.store": "Store",
+        "_runs.items": "Item Items",
+        "_runs.waits": "Cancellation Wait",
+        "_runtime.health": "Health",
+        "_runtime.schedules": "Schedule",
+        "_steps.children": "child",
+        "_steps.limits": "Limit",
+        "_stores.operations": "Stats",
         "_values": "Failed Opaque register_type set_value_limits",
     }
 
@@ -137,11 +153,13 @@ __all__ = [
     "AnthropicChat",
     "Attachment",
     "BudgetExceeded",
+    "Cancellation",
     "CannotAnswer",
     "ChangedRun",
     "ChatMemory",
     "ChatReply",
     "Checkpoint",
+    "ChildFailed",
     "Content",
     "Context",
     "ContextRevoked",
@@ -150,11 +168,15 @@ __all__ = [
     "Event",
     "Failed",
     "FailedQuery",
+    "Health",
     "History",
     "InvalidAnswer",
     "InvalidArgument",
     "InvalidReply",
     "InvalidWorkflow",
+    "Item",
+    "Items",
+    "Limit",
     "LlmAgent",
     "LoopExhausted",
     "McpTools",
@@ -186,15 +208,18 @@ __all__ = [
     "RunConflict",
     "RunFailed",
     "Runs",
+    "Schedule",
     "Scope",
     "SqlRetriever",
     "SqlStore",
+    "Stats",
     "Status",
     "Step",
     "StepRecord",
     "StepTimeout",
     "Store",
     "StoreError",
+    "TooManyFailures",
     "TooManyRecoveries",
     "Tool",
     "ToolCall",
@@ -203,6 +228,7 @@ __all__ = [
     "Turn",
     "UnstorableValue",
     "Usage",
+    "Wait",
     "WaitTimeout",
     "Worker",
     "Workflow",
@@ -210,6 +236,8 @@ __all__ = [
     "WriteConflict",
     "__version__",
     "agent",
+    "child",
+    "first",
     "for_each",
     "human",
     "loop",

@@ -9,6 +9,7 @@ use super::{
     value::{Keyed, PyBlob, keyed},
 };
 use crate::{
+    journal::Millis,
     runner::{Action, NewRun, Participant},
     value::Blob,
 };
@@ -27,8 +28,15 @@ pub struct PyAction(pub Arc<Action>);
 #[pymethods]
 impl PyAction {
     #[staticmethod]
-    fn start(plan: &PyPlan, inputs: Option<Keyed<'_>>, labels: Labels) -> Self {
-        Self(Arc::new(Action::Start(plan.0.clone(), NewRun { inputs: inputs.map(keyed), labels })))
+    fn start(
+        plan: &PyPlan,
+        inputs: Option<Keyed<'_>>,
+        labels: Labels,
+        priority: i32,
+        not_before: Option<Millis>,
+    ) -> Self {
+        let new_run = NewRun { inputs: inputs.map(keyed), labels, priority, not_before, parent: None };
+        Self(Arc::new(Action::Start(plan.0.clone(), new_run)))
     }
 
     #[staticmethod]
@@ -48,7 +56,7 @@ impl PyAction {
     }
 
     #[staticmethod]
-    fn cancel() -> Self {
-        Self(Arc::new(Action::Cancel))
+    fn cancel(by: Option<String>, reason: Option<String>) -> Self {
+        Self(Arc::new(Action::Cancel { by, reason }))
     }
 }

@@ -6,6 +6,8 @@ mod channel;
 mod descriptor;
 mod errors;
 mod external_transaction;
+mod fleet;
+mod following;
 mod host;
 mod job;
 mod lifecycle;
@@ -36,6 +38,9 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<plan::PyPlan>()?;
     module.add_class::<store_client::PyStoreClient>()?;
     module.add_class::<action::PyAction>()?;
+    module.add_class::<fleet::PySchedule>()?;
+    module.add_class::<fleet::PyHealth>()?;
+    module.add_class::<following::PyFollower>()?;
     module.add_class::<external_transaction::ExternalTransaction>()?;
     module.add_class::<external_transaction::PyJournal>()?;
     module.add_class::<step_transaction::PyStepTransaction>()?;
@@ -48,6 +53,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<snapshot::PyScope>()?;
     module.add_class::<task::PyTask>()?;
     module.add_class::<task::ReplyBatch>()?;
+    module.add_function(wrap_pyfunction!(fleet::now, module)?)?;
     module.add_function(wrap_pyfunction!(testing::set_clock, module)?)?;
     module.add_function(wrap_pyfunction!(testing::advance_clock, module)?)?;
     module.add_function(wrap_pyfunction!(wakeup::close_shutdown_barrier, module)?)?;

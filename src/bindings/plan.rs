@@ -17,6 +17,11 @@ impl PyPlan {
         Ok(Self(Arc::new(Plan::new(id, parse(specs)?)?)))
     }
 
+    /// Gives the `child` step at `node` its workflow, which the caller must keep alive.
+    fn link(&self, node: usize, child: &Self) {
+        self.0.link(node, &child.0);
+    }
+
     fn outline<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         Ok(pythonize::pythonize(py, &self.0.outline())?)
     }

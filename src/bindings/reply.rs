@@ -7,8 +7,9 @@ use super::{
     value::{Keyed, PyBlob, keyed},
 };
 use crate::{
-    engine::{Ask, QuestionDraft, Reply},
-    journal::{Change, Millis, Write},
+    engine::{Ask, QuestionDraft, Reply, Timer},
+    error::Result,
+    journal::{Change, Millis, Write, check_text},
 };
 
 /// Each write is `(key, value, appends)`. A write without a value deletes the key.
@@ -16,10 +17,11 @@ type Writes<'py> = Vec<(String, Option<PyRef<'py, PyBlob>>, bool)>;
 /// A question's draft is `(name, prompt, data, schema, answer_type)`.
 type DraftFields<'py> = (Option<String>, String, Keyed<'py>, String, Option<String>);
 
-/// The id of an open question, or `(draft, timeout, (rejected question, reason))`.
+/// The id of an open question, a timer's `(name, duration)`, or `(draft, timeout, (rejected question, reason))`.
 #[derive(FromPyObject)]
 enum AskFields<'py> {
     Open(String),
+    Timer(String, Millis),
     New(DraftFields<'py>, Option<Millis>, Option<(String, String)>),
 }
 
@@ -94,6 +96,17 @@ impl PyReply {
     }
 
     #[staticmethod]
+    fn sleep(millis: Millis, is_time: bool) -> Self {
+        Self(Reply::Sleep(if is_time { Timer::Until(millis) } else { Timer::For(millis) }))
+    }
+
+    #[staticmethod]
+    fn spawn(run_id: &str, inputs: Keyed<'_>) -> Result<Self> {
+        check_text("a child's run_id", run_id)
+            .map(|()| Self(Reply::Spawn { run_id: run_id.into(), inputs: keyed(inputs) }))
+    }
+
+    #[staticmethod]
     fn ask(draft: DraftFields<'_>, writes: Writes<'_>) -> Self {
         Self(Reply::Ask { draft: to_draft(draft), writes: to_writes(writes) })
     }
@@ -102,6 +115,7 @@ impl PyReply {
     fn paused(asks: Vec<AskFields<'_>>) -> Self {
         let ask = |fields| match fields {
             AskFields::Open(id) => Ask::Open(id.into()),
+            AskFields::Timer(name, duration) => Ask::Timer { name: name.into(), duration },
             AskFields::New(draft, timeout, rejects) => {
                 Ask::New { draft: to_draft(draft), timeout, rejects: rejects.map(|(id, reason)| (id.into(), reason)) }
             }

@@ -10,8 +10,8 @@ use pyo3::{
 use super::value::PyBlob;
 use crate::{
     journal::{
-        Asked, Checkpoint, Detail, HistoryEvent, HistoryEventKind, Kind, Millis, Name, Nonce, PassedSteps, Scope,
-        Start, State, Stored,
+        Asked, Cancellation, Checkpoint, Detail, HistoryEvent, HistoryEventKind, Kind, Millis, Name, Nonce,
+        PassedSteps, Scope, Start, State, Stored,
     },
     world::{RealWorld, World},
 };
@@ -109,6 +109,15 @@ pub fn describe<'py>(
     Ok(fields)
 }
 
+/// Returns a function from a step's id in the journal to its present path.
+fn path_finder(state: &State) -> impl Fn(&Name) -> String {
+    let names: HashMap<&str, _> = state.outline.iter().map(|node| (&**node.identity(), &node.name)).collect();
+    move |step| {
+        let (identity, indices) = step.split_indices();
+        names.get(identity).map_or(step.to_string(), |name| name.indexed(&indices).to_string())
+    }
+}
+
 #[pymethods]
 impl Snapshot {
     #[getter]
@@ -138,7 +147,7 @@ impl Snapshot {
 
     #[getter]
     fn times(&self) -> (Millis, Millis, Option<Millis>) {
-        (self.0.created_at, self.0.updated_at, self.0.summary().wake_at)
+        (self.0.created_at, self.0.updated_at, self.0.summary().wake_at.filter(|_| !self.0.is_over()))
     }
 
     #[getter]
@@ -149,6 +158,34 @@ impl Snapshot {
     #[getter]
     fn origin(&self) -> Option<&str> {
         self.0.origin.as_deref()
+    }
+
+    #[getter]
+    fn parent(&self) -> Option<&str> {
+        self.0.start.parent.as_ref().map(|parent| &*parent.run_id)
+    }
+
+    #[getter]
+    fn priority(&self) -> i32 {
+        self.0.start.priority.unwrap_or(0)
+    }
+
+    /// Returns the ids of the run's children, or `None` unless the state holds them all.
+    fn children(&self) -> Option<Vec<&str>> {
+        self.0.spawned.holds_from(0).then(|| self.0.spawned.since(0).map(|id| &**id).collect())
+    }
+
+    /// Returns when the run was cancelled, by whom and why.
+    fn cancellation(&self) -> Option<(Millis, Option<&str>, Option<&str>)> {
+        let Cancellation { at, by, reason } = &self.0.cancellation;
+        self.0.cancelled.then_some((*at, by.as_deref(), reason.as_deref()))
+    }
+
+    /// Returns what the run waits for, with each step under its present name.
+    fn waiting_for<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let (mut waits, path) = (self.0.waiting_for(), path_finder(&self.0));
+        waits.iter_mut().for_each(|wait| wait.step = path(&wait.step).into());
+        Ok(pythonize::pythonize(py, &waits)?)
     }
 
     #[getter]
@@ -234,11 +271,7 @@ impl Snapshot {
 
     /// Returns each checkpoint as `(path, name, at, attempt, value)`.
     fn checkpoints(&self) -> Vec<(String, &str, Millis, u32, PyBlob)> {
-        let names: HashMap<&str, _> = self.0.outline.iter().map(|node| (&**node.identity(), &node.name)).collect();
-        let path = |step: &Name| {
-            let (identity, indices) = step.split_indices();
-            names.get(identity).map_or(step.to_string(), |name| name.indexed(&indices).to_string())
-        };
+        let path = path_finder(&self.0);
         let checkpoints = self.0.checkpoints.since(0);
         checkpoints
             .map(|Checkpoint { step, name, at, attempt, value }| {

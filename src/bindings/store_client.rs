@@ -10,6 +10,8 @@ use super::{
     channel::PyChannel,
     errors::parse,
     external_transaction::ExternalTransaction,
+    fleet::{PyHealth, PySchedule},
+    following::{self, PyFollower},
     host::PyHost,
     job::Job,
     plan::PyPlan,
@@ -22,7 +24,7 @@ use crate::{
     database::Address,
     error::{Error, Result},
     journal::{Keyring, Millis, Name, Nonce},
-    runner::{Intent, Limits, NewRun, SHORT_RETRY_DEADLINE, StoreClient, Worker, retry},
+    runner::{Intent, ItemStatus, Limits, NewRun, SHORT_RETRY_DEADLINE, StoreClient, Timetable, Worker, retry},
     store::{Filter, MemoryStore, sql::SqlStore},
     world::RealWorld,
 };
@@ -90,6 +92,8 @@ impl PyStoreClient {
             self.client.keys.clone(),
         )));
         if let Some(nonce) = nonce {
+            // A trial's places end with its process, or each crash would cost a lease.
+            client.shares_places = false;
             client.world = Arc::new(SameNonce(Nonce(nonce)));
         }
         Self { client, sql: self.sql.clone() }
@@ -118,7 +122,7 @@ impl PyStoreClient {
     }
 
     fn run(&self, job: &Job, plan: &PyPlan, run_id: &str, inputs: Option<Keyed<'_>>, labels: Labels) {
-        self.drive(job, plan, run_id, Intent::Run(NewRun { inputs: inputs.map(keyed), labels }));
+        self.drive(job, plan, run_id, Intent::Run(NewRun { inputs: inputs.map(keyed), labels, ..NewRun::default() }));
     }
 
     fn resume(&self, job: &Job, plan: &PyPlan, run_id: &str, accept_changes: bool) {
@@ -141,20 +145,92 @@ impl PyStoreClient {
         &self,
         job: &Job,
         plans: Vec<PyRef<'_, PyPlan>>,
-        concurrency: usize,
-        max_recoveries: u32,
+        limits: (usize, u32),
+        schedules: (Vec<PyRef<'_, PySchedule>>, Millis),
+        health: &PyHealth,
         until_idle: bool,
     ) {
+        let ((concurrency, max_recoveries), (schedules, since)) = (limits, schedules);
+        let timetable = Timetable::new(schedules.iter().map(|schedule| schedule.0.clone()).collect(), since);
+        let health = health.0.clone();
         let limits = Limits { concurrency, max_recoveries };
         let plans: Vec<_> = plans.iter().map(|plan| plan.0.clone()).collect();
         let (client, host, stopper) = (self.client.clone(), PyHost::of(job), job.stopper.clone());
-        job.run(async move { Worker::new(client, &plans, limits, host, stopper)?.run(until_idle).await });
+        job.run(
+            async move { Worker::new(client, &plans, limits, host, stopper)?.run(until_idle, timetable, health).await },
+        );
     }
 
     fn wait(&self, job: &Job, run_id: &str, timeout: Option<u64>) {
         let (client, run_id, timeout) = (self.client.clone(), Name::from(run_id), timeout.map(Duration::from_millis));
         job.run(job.abandonable(async move {
             client.wait(&run_id, timeout).await.map(|(state, has_rested)| (Snapshot(state), has_rested))
+        }));
+    }
+
+    /// Waits for the follower's next events. The result has the run's workflow and nonce, and the events.
+    fn follow(&self, job: &Job, follower: &PyFollower) {
+        let (client, follower) = (self.client.clone(), follower.0.clone());
+        let next = async move {
+            let mut follower = follower.lock().await;
+            let events = follower.next(&client).await?;
+            Ok((follower.run().map(|(workflow, nonce)| (workflow.to_string(), hex::encode(nonce.0))), events))
+        };
+        job.start(job.abandonable(next), |py, (run, events)| {
+            let events = events.into_iter().map(|event| following::to_python(py, event));
+            (run, events.collect::<PyResult<Vec<_>>>()?).into_py_any(py)
+        });
+    }
+
+    /// The result has the value that the items come from, and each item's value, status, result, error and tokens.
+    fn items(&self, job: &Job, snapshot: &Snapshot, step: &str) {
+        let (client, state, step) = (self.client.clone(), snapshot.0.clone(), Name::from(step));
+        job.start(async move { client.items(&state, &step).await }, |py, (source, items)| {
+            let mut fields = Vec::new();
+            for item in items {
+                let status = match item.status {
+                    ItemStatus::Pending => "pending",
+                    ItemStatus::Waiting => "waiting",
+                    ItemStatus::Completed => "completed",
+                    ItemStatus::Failed => "failed",
+                };
+                let (error, tokens) = (pythonize::pythonize(py, &item.error)?, (item.tokens.input, item.tokens.output));
+                fields.push((PyBlob(item.value), status, item.result.map(PyBlob), error, tokens));
+            }
+            (source.map(PyBlob), fields).into_py_any(py)
+        });
+    }
+
+    fn stats(&self, job: &Job, filter: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (client, filter) = (self.client.clone(), parse(filter)?);
+        let count = async move {
+            let mut skipped = Default::default();
+            Ok((client.stats(filter, &mut skipped).await?, Vec::from(skipped)))
+        };
+        job.start(job.abandonable(count), |py, (stats, skipped)| {
+            (pythonize::pythonize(py, &stats)?, skipped).into_py_any(py)
+        });
+        Ok(())
+    }
+
+    fn retry(&self, job: &Job, run_id: Option<String>, filter: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (client, filter) = (self.client.clone(), parse(filter)?);
+        job.run(job.abandonable(async move {
+            let mut skipped = Default::default();
+            let count = match run_id {
+                Some(run_id) => client.retry_one(&run_id.into(), filter).await?.into(),
+                None => client.retry_failed(filter, &mut skipped).await?,
+            };
+            Ok((count, Vec::from(skipped)))
+        }));
+        Ok(())
+    }
+
+    fn erase(&self, job: &Job, labels: Labels) {
+        let client = self.client.clone();
+        job.run(job.abandonable(async move {
+            let mut skipped = Default::default();
+            Ok((client.erase(labels, &mut skipped).await?, Vec::from(skipped)))
         }));
     }
 

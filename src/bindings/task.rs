@@ -15,11 +15,19 @@ use super::{
     value::{PyBlob, decode_with, encode_plain},
 };
 use crate::{
-    engine::{CallKind, Reply},
+    engine::{CallKind, Reply, timer_end},
     error::Error,
-    journal::{Asked, LastResult, Resolution, Round, Scope, Tokens},
+    journal::{Asked, LastResult, Name, Resolution, Round, Scope, Start, Tokens},
     runner::Task,
 };
+
+/// Returns the name under which a crash test knows a step. That of a child run follows its workflow's name.
+pub fn crash_step(start: &Start, step: &Name) -> Name {
+    match &start.parent {
+        Some(_) => format!("{}/{step}", start.workflow).into(),
+        None => step.clone(),
+    }
+}
 
 #[pyclass(frozen, name = "Task", module = "perdure._core")]
 pub struct PyTask {
@@ -72,6 +80,8 @@ impl PyTask {
                 (intern!(py, "accept"), vec![PyBlob(answer.clone()).into_py_any(py)?, answer_type.into_py_any(py)?])
             }
             CallKind::Default => (intern!(py, "default"), vec![]),
+            CallKind::Time => (intern!(py, "time"), vec![]),
+            CallKind::Child(_) => unreachable!("the runner starts children itself"),
         })
     }
 }
@@ -159,6 +169,11 @@ impl PyTask {
     }
 
     #[getter]
+    fn crash_step(&self) -> String {
+        crash_step(&self.inner.context.start, &self.inner.call.step).to_string()
+    }
+
+    #[getter]
     fn path(&self) -> String {
         self.inner.path().to_string()
     }
@@ -213,6 +228,15 @@ impl PyTask {
 
     fn record_usage(&self, model: String, input: u64, output: u64) {
         self.inner.used(model, Tokens { input, output });
+    }
+
+    fn publish(&self, kind: &str, path: &str, data: &PyBlob) {
+        self.inner.publish(kind.into(), path.into(), data.0.clone());
+    }
+
+    /// Whether the `ctx.sleep` with this checkpoint's name has begun and is over.
+    fn has_slept(&self, name: &str) -> bool {
+        timer_end(&self.inner.call.notes, name).is_some_and(|until| until <= self.inner.call.made_at)
     }
 
     fn scope(&self) -> PyScope {

@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 use pyo3::prelude::*;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::host::PyHost;
+use super::{host::PyHost, task::crash_step};
 use crate::{
     error::Result,
     journal::{Entry, Keyring, Millis, Name, Nonce, Owner, Record},
@@ -37,10 +38,13 @@ fn label(record: &Record) -> (&'static str, Name) {
         }
         Record::AttemptFailed { failure, .. } => ("failure", Some(&failure.step)),
         Record::Noted { step, .. } => ("checkpoint", Some(step)),
-        Record::Decided { step, .. } | Record::Planned { step, .. } | Record::Forked { step, .. } => {
-            ("decision", Some(step))
-        }
+        Record::Decided { step, .. }
+        | Record::Planned { step, .. }
+        | Record::Forked { step, .. }
+        | Record::Won { step, .. }
+        | Record::Spawned { step, .. } => ("decision", Some(step)),
         Record::Asked { step, .. } => ("question", Some(step)),
+        Record::ChildEnded { step, .. } => ("child's ending", Some(step)),
         Record::Undone { step } => ("undoing", Some(step)),
         _ => ("status", None),
     };
@@ -60,8 +64,9 @@ impl Store for ProbedStore {
         let labels: Vec<_> = records
             .iter()
             .flatten()
-            .filter(|record| !matches!(record, Record::Heartbeat | Record::Used { .. }))
+            .filter(|record| !matches!(record, Record::Heartbeat | Record::Used { .. } | Record::Published { .. }))
             .map(label)
+            .map(|(what, step)| (what, crash_step(&append.start, &step)))
             .collect();
         if labels.is_empty() {
             return self.0.append(append).await;
@@ -112,8 +117,11 @@ impl World for SameNonce {
         RealWorld.skip_to(time)
     }
 
-    fn nonce(&self) -> Nonce {
-        self.0
+    fn nonce(&self, run_id: &str) -> Nonce {
+        let Self(Nonce(mut nonce)) = *self;
+        let own = xxh3_64_with_seed(run_id.as_bytes(), xxh3_64(&nonce));
+        nonce[8..].copy_from_slice(&own.to_be_bytes());
+        Nonce(nonce)
     }
 
     fn token(&self) -> u64 {

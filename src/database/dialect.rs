@@ -80,6 +80,12 @@ impl Dialect {
         }
     }
 
+    /// The later of the database's clock and the application's. Timers go by the applications' clocks, and runs that
+    /// are due at once by the database's.
+    pub fn later_of_now_and(self, now: i64) -> String {
+        format!("{}({now}, {})", if self == Dialect::Sqlite { "MAX" } else { "GREATEST" }, self.now())
+    }
+
     pub fn begin(self) -> &'static str {
         match self {
             Dialect::Sqlite => "BEGIN IMMEDIATE",

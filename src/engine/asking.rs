@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 
 use super::{Ask, Behaviour, Call, Plan, QuestionDraft, planner::Recorder};
-use crate::journal::{Asked, Awaited, Carried, Kind, Millis, Name, Question, Record, Resolution, State, Wait, Write};
+use crate::{
+    journal::{Asked, Awaited, Carried, Kind, Millis, Name, Notes, Question, Record, Resolution, State, Wait, Write},
+    value::Value,
+};
 
 /// Records a question whose answer is the step's result. It comes from a `human` step, or an agent returned it.
 pub fn ask_for_result(log: &mut Recorder, plan: &Plan, call: &Call, draft: QuestionDraft, writes: Vec<Write>) {
@@ -31,16 +34,19 @@ pub fn reject_result(log: &mut Recorder, call: &Call, reason: String) {
     }
 }
 
-/// Records that an agent waits at these calls of `ctx.ask`.
+/// Records that an agent waits at these calls of `ctx.ask` and `ctx.sleep`.
 pub fn pause(log: &mut Recorder, plan: &Plan, call: &Call, asks: Vec<Ask>) {
     let mut names = HashSet::new();
     let mut awaited = indexmap::IndexSet::new();
-    let mut new = Vec::new();
+    let (mut new, mut until) = (Vec::new(), None);
     for ask in asks {
         match ask {
             Ask::Open(id) => {
                 names.extend(log.state.questions.get(&id).and_then(|asked| asked.question.asked_as.clone()));
                 awaited.insert(id);
+            }
+            Ask::Timer { name, duration } => {
+                until = until.into_iter().chain([start_timer(log, call, name, duration)]).min()
             }
             Ask::New { draft, timeout, rejects } => {
                 if let Some((question, reason)) = rejects {
@@ -60,19 +66,33 @@ pub fn pause(log: &mut Recorder, plan: &Plan, call: &Call, asks: Vec<Ask>) {
 
     let is_left_open = |asked: &&Asked| asked.resolution == Resolution::Open && !awaited.contains(&asked.question.id);
     let left_open: Vec<_> = log.state.questions_of(&call.step).filter(is_left_open).collect();
-    let awaited_before = &log.state.steps.get(&call.step).details().awaited;
+    let before = log.state.steps.get(&call.step).details();
+    let has_timer = until.is_some() || before.wait.as_ref().is_some_and(|wait| wait.until.is_some());
     // A step that asks one question at a time needs no record beyond the question itself.
-    if new.len() != 1 || awaited.len() != 1 || awaited_before.len() > 1 || !left_open.is_empty() {
+    if new.len() != 1 || awaited.len() != 1 || before.awaited.len() > 1 || !left_open.is_empty() || has_timer {
         // A question that the agent did not reach this time stays open, unless it has been reworded.
         let is_reworded = |asked: &&Asked| asked.question.asked_as.as_ref().is_some_and(|name| names.contains(name));
         let (reworded, kept): (Vec<_>, Vec<_>) = left_open.into_iter().partition(is_reworded);
         let withdrawn = reworded.iter().map(|asked| asked.question.id.clone()).collect();
         awaited.extend(kept.iter().map(|asked| asked.question.id.clone()));
         let questions = Some(Awaited { open: awaited.into_iter().collect(), withdrawn });
-        let wait = Wait { until: None, event: None, questions };
+        let wait = Wait { until, event: None, questions };
         log.record(Record::Waiting { step: call.step.clone(), lane: call.lane.clone(), wait });
     }
     new.into_iter().for_each(|question| record_question(log, call, question, Vec::new()));
+}
+
+/// Returns the end of a timer, and records it if this is the first time that the agent has come to it.
+fn start_timer(log: &mut Recorder, call: &Call, name: Name, duration: Millis) -> Millis {
+    timer_end(&log.state.steps.get(&call.step).details().notes, &name).unwrap_or_else(|| {
+        let (step, lane, until) = (call.step.clone(), call.lane.clone(), log.now + duration);
+        log.record(Record::Noted { step, lane, name, value: Value::Int(until).encode(), is_failure: None });
+        until
+    })
+}
+
+pub fn timer_end(notes: &Notes, name: &str) -> Option<Millis> {
+    if let Ok(Value::Int(until)) = notes.get(name)?.1.decode() { Some(until) } else { None }
 }
 
 /// Builds a question from a draft. The caller gives it its id.

@@ -180,13 +180,16 @@ impl Walk<'_> {
                 }
                 self.lanes.insert(place.id.clone(), None);
             }
-            (Kind::Parallel, _) => {
+            (Kind::Parallel | Kind::First, _) => {
                 let lanes: Vec<_> = children.iter().map(|&child| plan.stable_name(child).clone()).collect();
                 let places = children
                     .iter()
                     .zip(&lanes)
                     .map(|(&child, lane)| place.inner(plan, child, None).in_lane(place, lane.clone()));
-                self.visit_branches(places.map(|place| (place, false)), path);
+                // A branch of a race that has ended may have stopped anywhere.
+                let has_ended =
+                    self.state.steps.get(&place.id).finished || self.state.branches.winner(&place.id).is_some();
+                self.visit_branches(places.map(|place| (place, kind == Kind::First && has_ended)), path);
                 self.lanes.insert(place.id.clone(), Some(lanes));
             }
             (Kind::ForEach, _) => {
@@ -248,7 +251,10 @@ impl Walk<'_> {
     }
 
     fn find_unreached(&mut self) {
-        let steps = self.state.steps.iter().filter(|(id, _)| !self.reached.contains(*id));
+        let is_undo = |id: &Name| {
+            id.split_indices().0.strip_suffix("/undo").is_some_and(|it| self.plan.undoer(&it.into()).is_some())
+        };
+        let steps = self.state.steps.iter().filter(|(id, _)| !self.reached.contains(*id) && !is_undo(id));
         let mut unreached: Vec<_> = steps.filter_map(|(id, step)| Some((step.span?, id, step.displaced))).collect();
         unreached.sort();
         let mut problems = Vec::new();

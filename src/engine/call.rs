@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Plan, in_flight::Slot};
 use crate::{
-    journal::{Asked, ErrorInfo, Lane, Millis, Name, Notes, Rounds, Scope, Stored, Tokens, Write},
+    journal::{Asked, ChildLink, ErrorInfo, Lane, Millis, Name, Notes, Report, Rounds, Scope, Stored, Tokens, Write},
     value::Blob,
 };
 
@@ -21,6 +21,7 @@ pub struct Call {
     pub attempt: u32,
     pub failures_ever: u32,
     pub argument: Option<Blob>,
+    pub made_at: Millis,
     /// The tokens that the whole run had used when the call was made.
     pub tokens: Tokens,
     /// Whether other calls of this run may be in flight beside this one.
@@ -31,9 +32,15 @@ pub struct Call {
     pub notes: Notes,
     pub questions: Vec<Asked>,
     pub(super) slots: Arc<[Slot]>,
+    pub(super) race: Option<Name>,
 }
 
 impl Call {
+    /// Returns the innermost `for_each` around the step, and its concurrency.
+    pub fn fork_around(&self) -> Option<(&Name, usize)> {
+        self.slots.last().map(|slot| (&slot.fork, slot.limit))
+    }
+
     /// Returns the step that the call works for. For a round's decision, that is the planner's step.
     pub fn subject(&self, plan: &Plan) -> Name {
         let is_round =
@@ -74,6 +81,16 @@ pub enum CallKind {
     },
     /// Supply the result of a wait that timed out.
     Default,
+    /// Say when a `sleep` ends.
+    Time,
+    /// Start or retry this child run, and execute it if the owner does that. The runner answers, and not the host.
+    Child(Box<ChildLink>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Timer {
+    For(Millis),
+    Until(Millis),
 }
 
 #[derive(Clone, Debug)]
@@ -106,12 +123,20 @@ pub enum Reply {
     Chose(Name),
     Tested(bool),
     Items(Blob),
+    Sleep(Timer),
+    /// Decides on the step's child run.
+    Spawn {
+        run_id: Name,
+        inputs: Vec<(Name, Blob)>,
+    },
+    /// The child exists. There is a report if it has ended.
+    ChildStarted(Option<Box<Report>>),
     /// Asks a question whose answer is to be the step's result.
     Ask {
         draft: QuestionDraft,
         writes: Vec<Write>,
     },
-    /// The agent has paused, and is to be called again when one of these questions closes.
+    /// The agent has paused, and is to be called again when one of these questions closes or timers ends.
     Paused(Vec<Ask>),
     /// The answer could not be used, so the question reopens. `again` words it anew, if the host has the code that
     /// asked it.
@@ -144,11 +169,13 @@ pub struct QuestionDraft {
     pub answer_type: Option<String>,
 }
 
-/// A call of `ctx.ask` that found no answer.
+/// A call of `ctx.ask` that found no answer, or of `ctx.sleep` that is not over.
 #[derive(Clone, Debug)]
 pub enum Ask {
     /// The question with this id was open when the call began.
     Open(Name),
+    /// The timer whose end the checkpoint `name` holds, or is to hold.
+    Timer { name: Name, duration: Millis },
     /// A new question. `rejects` names an earlier one whose answer could not be used, and the reason.
     New { draft: QuestionDraft, timeout: Option<Millis>, rejects: Option<(Name, String)> },
 }

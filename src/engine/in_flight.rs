@@ -17,6 +17,8 @@ pub struct InFlightCalls {
     calls: HashMap<Name, Arc<[Slot]>>,
     /// For each fork, its busy items and their number of calls.
     busy: HashMap<Name, HashMap<u32, u32>>,
+    /// For each race, the step whose call is turning an answer or a default into its result.
+    ending_waits: HashMap<Name, Name>,
 }
 
 impl InFlightCalls {
@@ -30,6 +32,20 @@ impl InFlightCalls {
 
     pub fn steps(&self) -> impl Iterator<Item = &Name> {
         self.calls.keys()
+    }
+
+    pub fn busy_items(&self, fork: &str) -> impl Iterator<Item = u32> {
+        self.busy.get(fork).into_iter().flat_map(|busy| busy.keys().copied())
+    }
+
+    pub fn is_ending_a_wait(&self, race: &str) -> bool {
+        self.ending_waits.contains_key(race)
+    }
+
+    /// Starts a call that ends a wait in a race. It takes no slot, since the race must not depend on a free one.
+    pub fn start_ending_a_wait(&mut self, step: &Name, race: &Name) {
+        self.calls.insert(step.clone(), Arc::default());
+        self.ending_waits.insert(race.clone(), step.clone());
     }
 
     /// Returns the first of `slots` whose fork is at its concurrency limit.
@@ -47,7 +63,10 @@ impl InFlightCalls {
         self.calls.insert(step.clone(), slots.clone());
     }
 
-    pub fn end(&mut self, step: &str) {
+    pub fn end(&mut self, step: &str, race: Option<&Name>) {
+        if let Some(race) = race.filter(|race| self.ending_waits.get(*race).is_some_and(|it| **it == *step)) {
+            self.ending_waits.remove(race);
+        }
         for slot in self.calls.remove(step).iter().flat_map(|slots| slots.iter()) {
             let Some(busy) = self.busy.get_mut(&slot.fork) else { continue };
             if let Some(calls) = busy.remove(&slot.index).filter(|calls| *calls > 1) {

@@ -1,7 +1,7 @@
 //! Runs the planners, and ends or parks the run when none can go on.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
@@ -12,6 +12,7 @@ use super::{
     in_flight::InFlightCalls,
     planner::{Child, Next, Place, Planner, PlannerContext, Progress, Recorder},
     planners,
+    turns::Turns,
 };
 use crate::journal::{Idle, Kind, Millis, Name, Record, State, StepFailure};
 
@@ -27,6 +28,8 @@ struct Frame {
     /// The parent's frame, and the tag that the parent gave this child.
     parent: Option<(FrameId, u32)>,
     timer: Option<Millis>,
+    /// The frames that it has started, if they are in a race and so may have to be dropped.
+    racing: Vec<FrameId>,
 }
 
 /// The engine's position in a run. It is derived from the state and can be derived again, unlike the calls in flight.
@@ -37,13 +40,19 @@ struct Position {
     ready: VecDeque<FrameId>,
     /// Frames that wait for a reply, an answer, an event or a time, by step.
     waiting: HashMap<Name, FrameId>,
-    event_waiters: HashMap<Name, IndexSet<Name>>,
+    event_waiters: BTreeMap<Name, IndexSet<Name>>,
     sleeps: BTreeSet<(Millis, Name)>,
     deadlines: BTreeSet<(Millis, Name)>,
     /// Frames held back by a `for_each`'s limit, by fork.
     held_back: HashMap<Name, VecDeque<FrameId>>,
     /// The forks in which a call has ended since their held-back frames were last checked.
     freed: Vec<Name>,
+    turns: Turns,
+    /// The races that wait for calls to end.
+    draining: Vec<Name>,
+    /// The forks that start their items one by one, and those among them that may have room for another.
+    pacing: HashSet<Name>,
+    may_have_room: IndexSet<Name>,
     pending_failure: Option<StepFailure>,
     progress: Progress,
     ending: Option<Option<StepFailure>>,
@@ -55,12 +64,13 @@ pub struct Engine {
     position: Position,
     in_flight: InFlightCalls,
     calls: Vec<Call>,
+    drives_children: bool,
 }
 
 impl Engine {
-    pub fn new(plan: Arc<Plan>) -> Self {
-        let mut engine =
-            Self { plan, position: Position::default(), in_flight: InFlightCalls::default(), calls: Vec::new() };
+    pub fn new(plan: Arc<Plan>, drives_children: bool) -> Self {
+        let (position, in_flight, calls) = Default::default();
+        let mut engine = Self { plan, position, in_flight, calls, drives_children };
         engine.start_over();
         engine
     }
@@ -69,9 +79,23 @@ impl Engine {
         &self.plan
     }
 
+    /// Whether the owner executes the run's children itself, and does not leave them to workers.
+    pub fn drives_children(&self) -> bool {
+        self.drives_children
+    }
+
+    /// Whether a race waits for the calls of its losers to end.
+    pub fn is_draining(&self) -> bool {
+        !self.position.draining.is_empty()
+    }
+
+    pub fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     /// Forgets the position and any calls not yet taken, because the state was replaced.
     pub fn start_over(&mut self) {
-        std::mem::take(&mut self.calls).iter().for_each(|call| self.in_flight.end(&call.step));
+        std::mem::take(&mut self.calls).iter().for_each(|call| self.in_flight.end(&call.step, call.race.as_ref()));
         self.position = Position::default();
         self.spawn(Place::root(), None, None);
     }
@@ -86,26 +110,32 @@ impl Engine {
     }
 
     pub fn call_ended(&mut self, call: &Call) {
-        self.in_flight.end(&call.step);
-        self.position.freed.extend(call.slots.iter().map(|slot| slot.fork.clone()));
-        self.wake(&call.step);
+        self.in_flight.end(&call.step, call.race.as_ref());
+        let Position { freed, pacing, may_have_room, turns, draining, .. } = &mut self.position;
+        freed.extend(call.slots.iter().map(|slot| slot.fork.clone()));
+        may_have_room.extend(call.slots.iter().filter_map(|slot| pacing.get(&slot.fork).cloned()));
+        call.race.iter().for_each(|race| turns.reconsider(race));
+        std::mem::take(draining).iter().chain([&call.step]).for_each(|step| self.wake(step));
     }
 
     /// Takes note of a record that someone else added to the state.
     pub fn notice(&mut self, state: &State, record: &Record) {
         match record {
             Record::Answered { question, .. } => {
-                let Some(step) = state.questions.get(question).map(|asked| &asked.step) else { return };
-                self.wake(step);
-                // A `for_each` may not have started the step's item.
-                let items = state.branches.items_around(state.steps.get(step).lane.as_ref());
-                items.for_each(|(fork, _)| self.wake(fork));
+                state.questions.get(question).iter().for_each(|asked| self.wake_with_forks(state, &asked.step));
             }
+            Record::ChildEnded { step, .. } => self.wake_with_forks(state, step),
             Record::Sent { event, .. } => {
                 self.position.event_waiters.remove(event).iter().flatten().for_each(|step| self.wake(step));
             }
             _ => {}
         }
+    }
+
+    /// Wakes a step, and each `for_each` around it, which may not have started the step's item.
+    fn wake_with_forks(&mut self, state: &State, step: &Name) {
+        self.wake(step);
+        state.branches.items_around(state.steps.get(step).lane.as_ref()).for_each(|(fork, _)| self.wake(fork));
     }
 
     /// The steps that have a call in flight.
@@ -135,10 +165,10 @@ impl Engine {
                 self.spawn(Place::root(), None, Some(Box::new(planners::Unwind)));
             }
             self.fire_timers(log.now);
-            while let Some(frame) = self.position.ready.pop_front().or_else(|| self.admit_held_back()) {
-                // A `for_each` that was woken may have ended with its last item since.
+            while let Some((frame, has_turn)) = self.next_frame() {
+                // A `for_each` that was woken may have ended with its last item since, and a branch may have lost.
                 if self.position.frames.contains_key(&frame) {
-                    self.run_planner(frame, None, log);
+                    self.run_planner(frame, None, has_turn, log);
                 }
             }
             match self.closing_record(log.now) {
@@ -152,7 +182,26 @@ impl Engine {
         }
     }
 
-    /// Marks the items of `for_each` steps that wait for nothing but answers. Nothing is in flight or ready.
+    /// Returns the frame to run next, and whether that is because it is its turn in a race.
+    fn next_frame(&mut self) -> Option<(FrameId, bool)> {
+        loop {
+            if let Some(frame) = self.position.ready.pop_front().or_else(|| self.admit_held_back()) {
+                return Some((frame, false));
+            }
+            if let Some(frame) = self.position.turns.next(&self.in_flight) {
+                return Some((frame, true));
+            }
+            let fork = self.position.may_have_room.pop()?;
+            let Position { frames, waiting, held_back, .. } = &mut self.position;
+            // While a `for_each` around it is full, its items would make no call, and so leave room for ever more.
+            match waiting.get(&fork).and_then(|id| Some((*id, self.in_flight.full(&frames[id].place.slots)?))) {
+                Some((id, outer)) => held_back.entry(outer.fork.clone()).or_default().push_back(id),
+                None => self.wake(&fork),
+            }
+        }
+    }
+
+    /// Marks the items of `for_each` steps that wait for nothing but answers and children. Nothing is in flight or ready.
     fn mark_asking_items(&self, state: &mut State) {
         let Position { frames, waiting, sleeps, .. } = &self.position;
         // Each item's earliest deadline, and whether it only asks.
@@ -189,7 +238,10 @@ impl Engine {
         let planner = planner.unwrap_or_else(|| planners::for_kind(self.plan.nodes[place.node].spec.behaviour.kind()));
         let position = &mut self.position;
         position.frames_ever += 1;
-        position.frames.insert(position.frames_ever, Frame { place, planner, parent, timer: None });
+        if let Some(parent) = parent.filter(|_| place.race.is_some()).and_then(|(id, _)| position.frames.get_mut(&id)) {
+            parent.racing.push(position.frames_ever);
+        }
+        position.frames.insert(position.frames_ever, Frame { place, planner, parent, timer: None, racing: Vec::new() });
         // The order is depth first, so that branches and items begin in the order in which they were declared.
         position.ready.push_front(position.frames_ever);
     }
@@ -222,8 +274,12 @@ impl Engine {
     fn admit_held_back(&mut self) -> Option<FrameId> {
         let Position { freed, held_back, frames, .. } = &mut self.position;
         while let Some(fork) = freed.last() {
-            let has_room =
-                |id: &mut FrameId| self.in_flight.full(&frames[id].place.slots).is_none_or(|slot| slot.fork != *fork);
+            let has_room = |id: &mut FrameId| {
+                frames
+                    .get(id)
+                    .and_then(|frame| self.in_flight.full(&frame.place.slots))
+                    .is_none_or(|slot| slot.fork != *fork)
+            };
             if let Some(id) = held_back.get_mut(fork).and_then(|queue| queue.pop_front_if(has_room)) {
                 return Some(id);
             }
@@ -232,10 +288,18 @@ impl Engine {
         None
     }
 
-    fn run_planner(&mut self, id: FrameId, ended: Option<(u32, Option<StepFailure>)>, log: &mut Recorder) {
+    fn run_planner(
+        &mut self,
+        id: FrameId,
+        ended: Option<(u32, Option<StepFailure>)>,
+        has_turn: bool,
+        log: &mut Recorder,
+    ) {
         let Position { frames, pending_failure, progress, .. } = &mut self.position;
         let Frame { place, planner, .. } = frames.get_mut(&id).expect("a frame outlives its children and its waits");
-        let mut context = PlannerContext { plan: &self.plan, place, log, pending_failure, progress };
+        let (plan, in_flight, drives_children) = (&*self.plan, &self.in_flight, self.drives_children);
+        let mut context =
+            PlannerContext { plan, place, log, pending_failure, progress, in_flight, drives_children, has_turn };
         let mut next =
             ended.and_then(|(tag, failure)| planner.child_ended(&mut context, tag, failure)).unwrap_or(Next::Again);
         while let Next::Again = next {
@@ -253,11 +317,37 @@ impl Engine {
         }
         match next {
             Next::Again => unreachable!("the loop above ends on anything else"),
-            Next::Call(kind) => self.call(id, kind, log.state),
+            Next::Call(kind) => self.call(id, kind, log.state, log.now),
             Next::Start(children) => self.start(id, children),
             Next::StartAndWait { children, until } => {
                 self.start(id, children);
                 self.wait(id, until, false);
+            }
+            Next::StartAndPace { children, until, has_more } => {
+                let fork = self.position.frames[&id].place.id.clone();
+                self.position.may_have_room.extend(has_more.then(|| fork.clone()));
+                self.position.pacing.insert(fork);
+                self.start(id, children);
+                self.wait(id, until, false);
+            }
+            Next::DropChildren => {
+                self.drop_children(id);
+                // The events that the dropped steps had taken are in their queues again.
+                if log.state.events.queued().next().is_some() {
+                    std::mem::take(&mut self.position.event_waiters)
+                        .values()
+                        .flatten()
+                        .for_each(|step| self.wake(step));
+                }
+                self.position.ready.push_front(id);
+            }
+            Next::Drain => {
+                self.position.draining.push(self.position.frames[&id].place.id.clone());
+                self.wait(id, None, false);
+            }
+            Next::AwaitTurn(at) => {
+                let race = self.position.frames[&id].place.race.as_ref().expect("only a step in a race has turns");
+                self.position.turns.add(race, at, id);
             }
             Next::Delegate(child, planner) => self.spawn(child.place, Some((id, child.tag)), Some(planner)),
             Next::Wait { until } => self.wait(id, until, false),
@@ -271,11 +361,25 @@ impl Engine {
         children.into_iter().rev().for_each(|child| self.spawn(child.place, Some((parent, child.tag)), None));
     }
 
+    fn drop_children(&mut self, id: FrameId) {
+        let children = self.position.frames.get_mut(&id).map(|frame| std::mem::take(&mut frame.racing));
+        for child in children.into_iter().flatten() {
+            let Some(step) = self.position.frames.get(&child).map(|frame| frame.place.id.clone()) else { continue };
+            self.drop_children(child);
+            self.stop_waiting(&step);
+            self.position.frames.remove(&child);
+            if let Some(unmade) = self.calls.iter().position(|call| call.step == step).map(|at| self.calls.remove(at)) {
+                self.call_ended(&unmade);
+            }
+        }
+    }
+
     fn end(&mut self, id: FrameId, failure: Option<StepFailure>, log: &mut Recorder) {
         self.stop_waiting(&self.position.frames[&id].place.id.clone());
+        self.drop_children(id);
         let frame = self.position.frames.remove(&id).expect("a frame ends once");
         match frame.parent {
-            Some((parent, tag)) => self.run_planner(parent, Some((tag, failure)), log),
+            Some((parent, tag)) => self.run_planner(parent, Some((tag, failure)), false, log),
             None => self.position.ending = Some(failure),
         }
     }
@@ -295,9 +399,10 @@ impl Engine {
         }
     }
 
-    fn call(&mut self, id: FrameId, kind: CallKind, state: &State) {
+    fn call(&mut self, id: FrameId, kind: CallKind, state: &State, now: Millis) {
         let place = &self.position.frames[&id].place;
-        if let Some(slot) = self.in_flight.full(&place.slots) {
+        let race = place.race.as_ref().filter(|_| matches!(kind, CallKind::Accept { .. } | CallKind::Default));
+        if let Some(slot) = self.in_flight.full(&place.slots).filter(|_| race.is_none()) {
             return self.position.held_back.entry(slot.fork.clone()).or_default().push_back(id);
         }
         let details = state.steps.get(&place.id).details();
@@ -305,11 +410,15 @@ impl Engine {
             (Some(policy), CallKind::Run | CallKind::Plan(_) | CallKind::Undo { .. }) => policy.timeout,
             _ => None,
         };
-        let scope = match (&kind, state.undo.last()) {
-            (CallKind::Undo { .. }, Some(undo)) => undo.scope.clone(),
-            _ => state.branches.scope(place.lane.as_ref()),
+        let undo = match &kind {
+            CallKind::Undo { step, .. } => state.undo.iter().rfind(|undo| undo.step == *step),
+            _ => None,
         };
-        self.in_flight.start(&place.id, &place.slots);
+        let scope = undo.map_or_else(|| state.branches.scope(place.lane.as_ref()), |undo| undo.scope.clone());
+        match race {
+            Some(race) => self.in_flight.start_ending_a_wait(&place.id, race),
+            None => self.in_flight.start(&place.id, &place.slots),
+        }
         self.calls.push(Call {
             step: place.id.clone(),
             node: place.node,
@@ -319,6 +428,7 @@ impl Engine {
             attempt: details.failures + u32::from(!matches!(kind, CallKind::Recover(_))),
             failures_ever: details.failures_ever,
             argument: place.argument.clone(),
+            made_at: now,
             tokens: state.tokens,
             kind,
             concurrent: place.concurrent,
@@ -327,6 +437,7 @@ impl Engine {
             notes: details.notes.clone(),
             questions: state.questions_of(&place.id).cloned().collect(),
             slots: place.slots.clone(),
+            race: place.race.clone(),
         });
         self.wait(id, None, false);
     }

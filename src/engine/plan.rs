@@ -1,10 +1,14 @@
 //! A workflow's structure, built once from the host's description.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, OnceLock, Weak},
+};
 
 use indexmap::IndexSet;
 use serde::Deserialize;
 
+use super::{Limit, UnlimitedRounds};
 use crate::{
     error::{Error, Result},
     journal::{Kind, Millis, Name, OutlineNode, check_text},
@@ -22,6 +26,11 @@ pub struct Spec {
     pub renamed_from: Vec<String>,
     pub arm: Option<Name>,
     pub output_key: Option<Name>,
+    /// A workflow's limits count its runs, and an agent's its calls.
+    #[serde(default)]
+    pub limits: Vec<Limit>,
+    #[serde(default)]
+    pub unlimited_rounds: UnlimitedRounds,
     #[serde(flatten)]
     pub behaviour: Behaviour,
 }
@@ -47,19 +56,26 @@ pub enum Behaviour {
     When,
     Switch,
     Parallel,
+    First {
+        winner_key: Option<Name>,
+    },
+    /// Its policy is for the call that decides on the child.
+    Child(AgentPolicy),
     ForEach {
         items_key: Name,
         item_key: Name,
         collect: Option<Name>,
         concurrency: usize,
         collect_failures: bool,
+        max_failures: Option<u32>,
     },
     Human {
         timeout: Option<Millis>,
         has_default: bool,
     },
+    /// Without a duration, the host says when it ends.
     Sleep {
-        duration: Millis,
+        duration: Option<Millis>,
     },
     WaitFor {
         event: Name,
@@ -84,7 +100,10 @@ pub struct AgentPolicy {
 impl Behaviour {
     pub fn policy(&self) -> Option<&AgentPolicy> {
         match self {
-            Behaviour::Agent(policy) | Behaviour::Planner(policy) | Behaviour::LlmAgent(policy) => Some(policy),
+            Behaviour::Agent(policy)
+            | Behaviour::Planner(policy)
+            | Behaviour::LlmAgent(policy)
+            | Behaviour::Child(policy) => Some(policy),
             _ => None,
         }
     }
@@ -104,6 +123,8 @@ impl Behaviour {
             Behaviour::When => Kind::When,
             Behaviour::Switch => Kind::Switch,
             Behaviour::Parallel => Kind::Parallel,
+            Behaviour::First { .. } => Kind::First,
+            Behaviour::Child(_) => Kind::Child,
             Behaviour::ForEach { .. } => Kind::ForEach,
             Behaviour::Human { .. } => Kind::Human,
             Behaviour::Sleep { .. } => Kind::Sleep,
@@ -124,6 +145,8 @@ pub struct Node {
     /// The name under which one run records this step. It differs from `name` after a rename.
     pub identity: Name,
     pub children: Vec<usize>,
+    /// For a `child` step, its workflow's plan. The host keeps that alive, and it may be this very plan.
+    child_plan: Arc<OnceLock<Weak<Plan>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -181,7 +204,8 @@ impl Plan {
             ancestors.push(index);
             let unnamed = Name::default;
             let (name, prefix, identity) = (unnamed(), unnamed(), unnamed());
-            plan.nodes.push(Node { spec, name, prefix, former_names: Vec::new(), identity, children: Vec::new() });
+            let (former_names, children, child_plan) = Default::default();
+            plan.nodes.push(Node { spec, name, prefix, former_names, identity, children, child_plan });
         }
         plan.name_children(0, &[String::new()])?;
         plan.check_unique()?;
@@ -216,6 +240,46 @@ impl Plan {
 
     pub fn find(&self, identity: &str) -> Option<usize> {
         self.by_identity.get(identity).copied()
+    }
+
+    /// Gives a `child` step its workflow. Only the first call for a step counts.
+    pub fn link(&self, node: usize, child: &Arc<Plan>) {
+        self.nodes[node].child_plan.get_or_init(|| Arc::downgrade(child));
+    }
+
+    pub fn child_plan(&self, node: usize) -> Option<Arc<Plan>> {
+        self.nodes[node].child_plan.get()?.upgrade()
+    }
+
+    /// Returns the plans of the workflow's children, of theirs, and so on.
+    pub fn descendants(&self) -> Vec<Arc<Plan>> {
+        let children = |plan: &Plan| (0..plan.nodes.len()).filter_map(|node| plan.child_plan(node)).collect::<Vec<_>>();
+        let (mut found, mut next) = (Vec::<Arc<Plan>>::new(), children(self));
+        while let Some(plan) = next.pop() {
+            if !found.iter().any(|known| Arc::ptr_eq(known, &plan)) {
+                next.extend(children(&plan));
+                found.push(plan);
+            }
+        }
+        found
+    }
+
+    /// Returns the nodes at and inside this one.
+    fn subtree(&self, node: usize) -> std::ops::Range<usize> {
+        node..self.nodes[node].children.last().map_or(node + 1, |&last| self.subtree(last).end)
+    }
+
+    pub fn contains(&self, outer: usize, inner: usize) -> bool {
+        self.subtree(outer).contains(&inner)
+    }
+
+    pub fn has_undoable_within(&self, node: usize) -> bool {
+        self.nodes[self.subtree(node)].iter().any(|node| node.spec.behaviour.is_undoable())
+    }
+
+    /// Returns the name that was given to a node, or else to the first step in it that has one.
+    pub fn label(&self, node: usize) -> Name {
+        self.nodes[self.subtree(node)].iter().find_map(|node| node.spec.name.as_deref()).unwrap_or_default().into()
     }
 
     /// The agent that can undo this recorded step.

@@ -7,7 +7,10 @@
 
 use std::sync::Arc;
 
-use super::{CallKind, Node, Plan, in_flight::Slot};
+use super::{
+    CallKind, Node, Plan,
+    in_flight::{InFlightCalls, Slot},
+};
 use crate::{
     journal::{AfterFailure, ErrorInfo, Lane, Millis, Name, Pick, Record, State, Step, StepFailure},
     value::Blob,
@@ -33,6 +36,19 @@ pub enum Next {
         children: Vec<Child>,
         until: Option<Millis>,
     },
+    /// Does the same, and is also run again whenever a call in one of its items ends. With `has_more`, it is run again
+    /// as soon as these children have gone as far as they can.
+    StartAndPace {
+        children: Vec<Child>,
+        until: Option<Millis>,
+        has_more: bool,
+    },
+    /// Forgets the children that are under way, with the calls that they have not yet made, and is run again.
+    DropChildren,
+    /// Is run again whenever any call ends.
+    Drain,
+    /// What the step waits for came at this time. It is run again once its race has taken in all that came earlier.
+    AwaitTurn(Millis),
     /// Starts a child under a planner other than its kind's.
     Delegate(Child, Box<dyn Planner>),
     /// Waits for children, an answer or an event, at the longest `until` this time.
@@ -65,12 +81,24 @@ pub struct Place {
     pub collected: bool,
     /// The argument from the planner that picked this step.
     pub argument: Option<Blob>,
+    /// The outermost race that the step is in.
+    pub race: Option<Name>,
 }
 
 impl Place {
     pub fn root() -> Self {
         let (id, indices, slots) = (Name::default(), Vec::new(), Arc::default());
-        Self { node: 0, id, indices, lane: None, slots, concurrent: false, collected: false, argument: None }
+        Self {
+            node: 0,
+            id,
+            indices,
+            lane: None,
+            slots,
+            concurrent: false,
+            collected: false,
+            argument: None,
+            race: None,
+        }
     }
 
     /// The place of `node` within this one, in the pass or item `index` if there is one.
@@ -131,6 +159,11 @@ pub struct PlannerContext<'a, 'r> {
     /// A failure that will fail the run once nothing else can go on.
     pub pending_failure: &'a mut Option<StepFailure>,
     pub progress: &'a mut Progress,
+    pub in_flight: &'a InFlightCalls,
+    /// Whether the owner executes the run's children itself, and does not leave them to workers.
+    pub drives_children: bool,
+    /// Whether the step is run because it is its turn in its race.
+    pub has_turn: bool,
 }
 
 impl<'a> PlannerContext<'a, '_> {
@@ -155,6 +188,18 @@ impl<'a> PlannerContext<'a, '_> {
     pub fn stop(&mut self, class: &str, message: String) -> Next {
         self.log.stop(&self.place.id, ErrorInfo::new(class, message));
         Next::Again
+    }
+
+    /// Returns what a step has to do before it may end its wait with something that came at this time, if anything.
+    pub fn await_turn(&self, came_at: Millis) -> Option<Next> {
+        (self.place.race.is_some() && !self.has_turn).then_some(Next::AwaitTurn(came_at))
+    }
+
+    /// Returns the items of this `for_each` that wait for a child run.
+    pub fn items_with_awaited_children(&self) -> impl Iterator<Item = u32> {
+        let State { children, branches, .. } = &*self.log.state;
+        let items = children.awaited().flat_map(|link| branches.items_around(link.lane.as_ref()));
+        items.filter(|(fork, _)| **fork == self.place.id).map(|(_, index)| index)
     }
 
     pub fn start(&self, node: usize, index: Option<u32>) -> Next {

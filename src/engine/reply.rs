@@ -1,7 +1,7 @@
 //! Turns the host's replies into records.
 
 use super::{
-    Behaviour, Call, CallKind, Fault, Node, Plan, Reply, asking, plan::AgentPolicy, planner::Recorder,
+    Behaviour, Call, CallKind, Fault, Node, Plan, Reply, Timer, asking, plan::AgentPolicy, planner::Recorder,
     planners::decision_after_test,
 };
 use crate::{journal::*, value::Blob};
@@ -16,8 +16,8 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
     // A substitute from `on_error` stands for work that was not done.
     let undoable = policy.undoable && !matches!(call.kind, CallKind::Recover(_));
     let is_undo = matches!(call.kind, CallKind::Undo { .. });
-    // Once the run unwinds, only work that now needs undoing is still worth recording.
-    if log.state.is_unwinding() && !is_undo && !(undoable && matches!(reply, Reply::Done { .. })) {
+    // Once the run unwinds or the lane has lost a race, only work that now needs undoing is still worth recording.
+    if log.state.has_given_up(lane.as_ref()) && !is_undo && !(undoable && matches!(reply, Reply::Done { .. })) {
         return;
     }
     match (reply, &call.kind) {
@@ -65,12 +65,27 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
             log.record(Record::Decided { step, lane, choice });
         }
         (Reply::Items(items), _) => {
-            let Behaviour::ForEach { item_key, .. } = &node.spec.behaviour else {
+            let Behaviour::ForEach { items_key, item_key, collect, .. } = &node.spec.behaviour else {
                 unreachable!("only for_each lists items")
             };
-            let lanes = Lanes::Items { items: ValueSource::Value(items), item_key: item_key.clone() };
+            let (items, items_key) = (ValueSource::Value(items), Some(items_key.clone()));
+            let lanes = Lanes::Items { items, item_key: item_key.clone(), items_key, collect: collect.clone() };
             log.record(Record::Forked { step, lane, lanes });
         }
+        (Reply::Sleep(timer), _) => {
+            let until = match timer {
+                Timer::For(duration) => log.now + duration,
+                // The time 0 would mean "at once" to an index, and any time in the past does as well as another.
+                Timer::Until(time) => time.max(1),
+            };
+            log.record(Record::Waiting { step, lane, wait: Wait { until: Some(until), event: None, questions: None } });
+        }
+        (Reply::Spawn { run_id, inputs }, _) => log.record(Record::Spawned { step, lane, run_id, inputs }),
+        (Reply::ChildStarted(report), _) => match (log.state.children.get(&step).map(|link| &link.phase), report) {
+            (Some(phase), Some(report)) if phase.is_awaited() => log.record(Record::ChildEnded { step, report }),
+            (Some(Phase::Starting(_) | Phase::Retrying), None) => log.record(Record::ChildStarted { step }),
+            _ => {}
+        },
         (Reply::Ask { draft, writes }, _) => {
             if let Some(writes) = admit(log, &step, &lane, writes) {
                 asking::ask_for_result(log, plan, call, draft, writes);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 
 use super::{
-    Change, ErrorInfo, Join, Lane, Lanes, LastResult, Millis, Name, Scope, Stored, ValueSource, Write,
+    Change, ErrorInfo, Join, Lane, Lanes, LastResult, Millis, Name, Scope, Stored, TakenEvent, ValueSource, Write,
     map::Map,
     value_table::{ValueTable, shared},
 };
@@ -70,6 +70,9 @@ enum Shape {
     #[n(1)] Items {
         #[cbor(n(0), with = "shared")] items: Arc<Vec<Blob>>, #[n(1)] item_key: Name, #[n(2)] failed: Map<u32, ErrorInfo>,
     },
+    /// `taken` holds the events that each lane has received, which go back to their queues if it loses. The forks of
+    /// the `dropped` steps close with the race.
+    #[n(2)] Race { #[n(0)] winner: Option<Name>, #[n(1)] taken: Map<Name, Vec<TakenEvent>>, #[n(2)] dropped: Vec<Name> },
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -140,15 +143,18 @@ impl Fork {
         self.lanes.take(lane).unwrap_or_else(|| self.untouched(lane))
     }
 
-    fn collect(mut self, key: Option<&Name>) -> Blob {
-        let Shape::Items { items, failed, .. } = self.shape.clone() else { return Blob::list_of(&[]) };
+    /// Returns an item's value of `key`, or else its last result.
+    fn result(&self, index: u32, key: Option<&Name>) -> Option<Blob> {
+        let lane = index.to_string();
+        let branch = self.lanes.get(&*lane).cloned().unwrap_or_else(|| self.untouched(&lane));
+        key.map_or(branch.last_result.value.as_ref(), |key| branch.scope.get(key)).map(Stored::blob)
+    }
+
+    fn collect(&self, key: Option<&Name>) -> Blob {
+        let Shape::Items { items, failed, .. } = &self.shape else { return Blob::list_of(&[]) };
         let results = (0..).zip(items.iter()).map(|(index, item): (u32, _)| match failed.get(&index) {
             Some(error) => Blob::failed(item, &error.class, &error.message),
-            None => {
-                let branch = self.take(&index.to_string());
-                let result = key.map_or(branch.last_result.value.as_ref(), |key| branch.scope.get(key));
-                result.map_or_else(Blob::none, Stored::blob)
-            }
+            None => self.result(index, key).unwrap_or_else(Blob::none),
         });
         Blob::list_of(&results.collect::<Vec<_>>())
     }
@@ -201,9 +207,70 @@ impl Branches {
         forks
     }
 
+    /// Returns this lane and those that it is in, innermost first.
+    fn lanes_around<'a>(&'a self, lane: Option<&'a Lane>) -> impl Iterator<Item = &'a Lane> {
+        std::iter::successors(lane, |lane| self.forks.get(&lane.fork)?.parent.as_ref())
+    }
+
+    pub fn winner(&self, race: &str) -> Option<&Name> {
+        match &self.forks.get(race)?.shape {
+            Shape::Race { winner, .. } => winner.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Whether this lane, or one that it is in, has lost a race that is still open.
+    pub fn has_lost(&self, lane: Option<&Lane>) -> bool {
+        self.lanes_around(lane).any(|lane| self.winner(&lane.fork).is_some_and(|winner| *winner != lane.name))
+    }
+
+    /// Applies `change` to the events that have been taken in this lane, once for each race around it.
+    fn change_taken(&mut self, lane: Option<&Lane>, change: impl Fn(&mut Vec<TakenEvent>)) {
+        for Lane { fork, name } in self.lanes_around(lane).cloned().collect::<Vec<_>>() {
+            if let Some(Fork { shape: Shape::Race { taken, .. }, .. }) = self.forks.get_mut(&fork) {
+                change(taken.get_or_default(&name));
+            }
+        }
+    }
+
+    pub(super) fn note_taken(&mut self, lane: Option<&Lane>, event: &TakenEvent) {
+        self.change_taken(lane, |taken| taken.push(event.clone()));
+    }
+
+    /// Decides a race, and returns the events that its other lanes had taken.
+    pub(super) fn win(&mut self, race: &Name, lane: &Name, losers: &[Name]) -> Result<Vec<TakenEvent>> {
+        let Some(Fork { parent, shape: Shape::Race { winner: winner @ None, taken, dropped }, .. }) =
+            self.forks.get_mut(race)
+        else {
+            return Err(Inconsistent(format!("{race:?} is no race, or has a winner")));
+        };
+        (*winner, *dropped) = (Some(lane.clone()), losers.to_vec());
+        let lost: Vec<_> = taken.iter().filter(|(name, _)| *name != lane).flat_map(|(_, it)| it.clone()).collect();
+        let is_lost = |event: &TakenEvent| lost.iter().any(|it| (&it.event, it.number) == (&event.event, event.number));
+        let parent = parent.clone();
+        self.change_taken(parent.as_ref(), |taken| taken.retain(|event| !is_lost(event)));
+        Ok(lost)
+    }
+
+    /// Lets the lanes of a fork that have not begun see what has been written around it since it opened.
+    pub(super) fn rebase(&mut self, id: &Name) {
+        let base = self.forks.get(id).map(|fork| self.scope(fork.parent.as_ref()));
+        self.forks.get_mut(id).into_iter().zip(base).for_each(|(fork, base)| fork.base = base);
+    }
+
+    /// Returns each item of an open `for_each`, with its error if that was collected, and its result so far.
+    pub fn items(&self, id: &str, collect: Option<&Name>) -> Vec<(Blob, Option<ErrorInfo>, Option<Blob>)> {
+        let Some(fork @ Fork { shape: Shape::Items { items, failed, .. }, .. }) = self.forks.get(id) else {
+            return Vec::new();
+        };
+        let item =
+            |(index, item): (u32, &Blob)| (item.clone(), failed.get(&index).cloned(), fork.result(index, collect));
+        (0..).zip(items.iter()).map(item).collect()
+    }
+
     /// Returns the items that this lane is or is in, innermost first, each as its fork and its index.
     pub fn items_around<'a>(&'a self, lane: Option<&'a Lane>) -> impl Iterator<Item = (&'a Name, u32)> {
-        let lanes = std::iter::successors(lane, |lane| self.forks.get(&lane.fork)?.parent.as_ref());
+        let lanes = self.lanes_around(lane);
         let is_item =
             |lane: &&Lane| matches!(self.forks.get(&lane.fork), Some(Fork { shape: Shape::Items { .. }, .. }));
         lanes.filter(is_item).filter_map(|lane| Some((&lane.fork, lane.name.parse().ok()?)))
@@ -238,8 +305,12 @@ impl Branches {
     /// The first of `writes` that another parallel branch has written too, and that branch.
     pub fn conflict<'a>(&'a self, mut lane: Option<&'a Lane>, writes: &'a [Write]) -> Option<(&'a Name, &'a Name)> {
         while let Some(Lane { fork, name }) = lane {
-            let Fork { parent, shape: Shape::Parallel { writers, is_round, .. }, .. } = self.forks.get(fork)? else {
-                break;
+            let Fork { parent, shape, .. } = self.forks.get(fork)?;
+            lane = parent.as_ref();
+            let (writers, is_round) = match shape {
+                Shape::Parallel { writers, is_round, .. } => (writers, is_round),
+                Shape::Race { .. } => continue,
+                Shape::Items { .. } => break,
             };
             for Write { key, change } in writes.iter().filter(|_| !is_round) {
                 let sets = !matches!(change, Change::Append(_));
@@ -248,7 +319,6 @@ impl Branches {
                     return Some((key, &other.lane));
                 }
             }
-            lane = parent.as_ref();
         }
         None
     }
@@ -256,15 +326,17 @@ impl Branches {
     fn note_writer(&mut self, lane: Option<&Lane>, key: &Name, sets: bool) {
         let mut lane = lane.cloned();
         while let Some(Lane { fork, name }) = lane {
-            let Some(Fork { parent, shape: Shape::Parallel { writers, .. }, .. }) = self.forks.get_mut(&fork) else {
-                return;
+            let Some(Fork { parent, shape, .. }) = self.forks.get_mut(&fork) else { return };
+            lane = parent.clone();
+            let writers = match shape {
+                Shape::Parallel { writers, .. } => writers.get_or_default(key),
+                Shape::Race { .. } => continue,
+                Shape::Items { .. } => return,
             };
-            let writers = writers.get_or_default(key);
             match writers.iter_mut().find(|writer| writer.lane == name) {
                 Some(writer) => writer.sets |= sets,
                 None => writers.push(Writer { lane: name, sets }),
             }
-            lane = parent.clone();
         }
     }
 
@@ -328,7 +400,10 @@ impl Branches {
             Lanes::Named(order) => {
                 (order.len(), Shape::Parallel { order: order.clone(), writers: Map::default(), is_round })
             }
-            Lanes::Items { items, item_key } => {
+            Lanes::Racing(lanes) => {
+                (lanes.len(), Shape::Race { winner: None, taken: Map::default(), dropped: Vec::new() })
+            }
+            Lanes::Items { items, item_key, .. } => {
                 let items = self.resolve(parent, items).blob().items();
                 let items = items.ok_or_else(|| Inconsistent(format!("the items of {id:?} are no list")))?;
                 (items.len(), Shape::Items { items: items.into(), item_key: item_key.clone(), failed: Map::default() })
@@ -352,6 +427,8 @@ impl Branches {
         let mut fork = self.forks.take(id).ok_or_else(|| Inconsistent(format!("{id:?} was not forked")))?;
         if matches!(&fork.shape, Shape::Items { failed, .. } if !failed.is_empty()) {
             self.drop_orphans();
+        } else if let Shape::Race { dropped, .. } = &fork.shape {
+            dropped.iter().for_each(|step| _ = self.forks.remove_mut(step));
         }
         match join {
             Join::Merge(order) => {
@@ -378,18 +455,21 @@ impl Branches {
         }
     }
 
-    /// Closes a fork before its time. Parallel branches keep their writes; items are isolated and leave none.
+    /// Closes a fork before its time. Parallel branches and a race's winner keep their writes, and items leave none.
     pub(super) fn unfork(&mut self, id: &Name) -> Result<()> {
         let Some(mut fork) = self.forks.take(id) else { return Ok(()) };
-        if let Shape::Parallel { mut order, .. } = fork.shape.clone() {
-            let mut added_later: Vec<_> = fork.lanes.keys().filter(|lane| !order.contains(lane)).cloned().collect();
-            added_later.sort();
-            order.extend(added_later);
-            let parent = fork.parent.clone().filter(|parent| self.is_open(&parent.fork));
-            let target = self.branch(parent.as_ref())?;
-            order.iter().try_for_each(|lane| target.absorb(fork.take(lane)))?;
-        }
-        Ok(())
+        let order = match fork.shape.clone() {
+            Shape::Parallel { mut order, .. } => {
+                let added_later: Vec<_> = fork.lanes.keys().filter(|lane| !order.contains(lane)).cloned().collect();
+                order.extend(added_later);
+                order
+            }
+            Shape::Race { winner: Some(winner), .. } => vec![winner],
+            Shape::Race { .. } | Shape::Items { .. } => return Ok(()),
+        };
+        let parent = fork.parent.clone().filter(|parent| self.is_open(&parent.fork));
+        let target = self.branch(parent.as_ref())?;
+        order.iter().try_for_each(|lane| target.absorb(fork.take(lane)))
     }
 }
 

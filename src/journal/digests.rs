@@ -16,7 +16,7 @@ pub struct Digests {
     added: Map<Digest, ()>,
 }
 
-fn digest(parts: &[&str]) -> Digest {
+pub(super) fn digest(parts: &[&str]) -> Digest {
     let mut context = Context::new(&SHA256);
     for part in parts {
         context.update(&(part.len() as u64).to_be_bytes());

@@ -2,7 +2,7 @@
 //!
 //! | Bytes | Field |
 //! |---|---|
-//! | 1 | format version: 2 if a write is a `Change::Patch`, or a round is parallel or pins values, else 1 |
+//! | 1 | format version: 1, or 2 if one of the records needs that |
 //! | 1 | flags: 1 if the rest after the nonce is encrypted |
 //! | 8 | XXH3 checksum of the flags, the entry's number and all that follows |
 //! | 16 | the run's nonce |
@@ -11,7 +11,7 @@
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Change, Keyring, Millis, Record};
+use super::{Keyring, Millis, Record};
 
 const NEWEST_FORMAT: u8 = 2;
 const SEALED: u8 = 1;
@@ -58,12 +58,7 @@ fn place(format: u8, run_id: &str, nonce: Nonce, seq: u64) -> Vec<u8> {
 impl Entry {
     /// The oldest format that can hold the entry, so that older releases read every run that they can.
     fn format(&self) -> u8 {
-        let mut writes = self.records.iter().flat_map(Record::writes);
-        let is_newer_round = |record: &Record| {
-            matches!(record, Record::Planned { is_parallel: Some(_), .. } | Record::Planned { pinned: Some(_), .. })
-        };
-        let has_patch = writes.any(|write| matches!(write.change, Change::Patch(_)));
-        if has_patch || self.records.iter().any(is_newer_round) { 2 } else { 1 }
+        if self.records.iter().any(Record::needs_format_2) { 2 } else { 1 }
     }
 
     pub fn encode(&self, seq: u64) -> Bytes {
@@ -144,7 +139,10 @@ impl Entry {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{journal::Write, value::Patch};
+    use crate::{
+        journal::{Change, Write},
+        value::Patch,
+    };
 
     fn entry() -> Entry {
         Entry { nonce: Nonce([7; 16]), at: 1, writer: 2, records: vec![Record::Heartbeat, Record::Cancelled] }

@@ -22,6 +22,16 @@ struct Queue {
     #[n(1)] unused: Map<u64, (Blob, Millis)>,
 }
 
+/// An event that has been taken from its queue, with what it needs to go back there.
+#[derive(Clone, Debug, Encode, Decode)]
+#[rustfmt::skip]
+pub struct TakenEvent {
+    #[n(0)] pub event: Name,
+    #[n(1)] pub(super) number: u64,
+    #[n(2)] value: Blob,
+    #[n(3)] sent_at: Millis,
+}
+
 impl EventQueues {
     /// The oldest unused event of this name, and when it was sent.
     pub fn next(&self, event: &str) -> Option<&(Blob, Millis)> {
@@ -30,6 +40,11 @@ impl EventQueues {
 
     pub fn unused(&self, event: &str) -> impl DoubleEndedIterator<Item = &Blob> {
         self.queues.get(event).into_iter().flat_map(|queue| queue.unused.values()).map(|(value, _)| value)
+    }
+
+    /// Returns the name and the time of each event that nothing has taken.
+    pub fn queued(&self) -> impl Iterator<Item = (&Name, Millis)> {
+        self.queues.iter().flat_map(|(event, queue)| queue.unused.values().map(move |(_, at)| (event, *at)))
     }
 
     /// How many events of this name have ever been sent.
@@ -54,12 +69,14 @@ impl EventQueues {
         }
     }
 
-    pub(super) fn receive(&mut self, event: &Name) {
-        if let Some(Queue { unused, .. }) = self.queues.get_mut(event)
-            && let Some((&oldest, _)) = unused.first()
-        {
-            unused.remove_mut(&oldest);
-        }
+    pub(super) fn receive(&mut self, event: &Name) -> Option<TakenEvent> {
+        let unused = &mut self.queues.get_mut(event)?.unused;
+        let number = *unused.first()?.0;
+        unused.take(&number).map(|(value, sent_at)| TakenEvent { event: event.clone(), number, value, sent_at })
+    }
+
+    pub(super) fn put_back(&mut self, TakenEvent { event, number, value, sent_at }: TakenEvent) {
+        self.queues.get_or_default(&event).unused.insert_mut(number, (value, sent_at));
     }
 
     /// Drops the values, except those of Perdure's own events, whose names begin with NUL.

@@ -1,6 +1,7 @@
 //! A run is an append-only list of entries. Everything known about it is a fold over them.
 
 mod branches;
+mod children;
 mod digests;
 mod entry;
 mod events;
@@ -10,6 +11,7 @@ mod lazy_map;
 mod map;
 mod name;
 mod questions;
+mod queueing;
 mod record;
 mod scope;
 mod snapshot;
@@ -21,18 +23,21 @@ mod text;
 mod trimming;
 mod undo;
 mod value_table;
+mod waits;
 
 pub use branches::{Branches, Idle, Inconsistent};
+pub use children::{ChildLink, ChildOutcome, Children, Parent, Phase, Report};
 pub use entry::{Entry, Nonce, Unreadable};
-pub use events::EventQueues;
+pub use events::{EventQueues, TakenEvent};
 pub use history::{Checkpoint, HistoryEvent, HistoryEventKind, Log};
 pub use keyring::Keyring;
 pub use name::Name;
 pub use questions::{Asked, Questions, Resolution};
+pub use queueing::{CONVERSATION_LABEL, Gate, HIGHEST_PRIORITY, ORDINAL_TIME_MASK, QueueEntry, Quota};
 pub use record::*;
 pub use scope::Scope;
 pub use snapshot::{EncodedState, Position};
-pub use state::State;
+pub use state::{Cancellation, State};
 pub use status::{Owner, Status, Summary};
 pub use steps::{LastResult, Notes, Round, Rounds, Step, Steps};
 pub use stored::Stored;

@@ -18,6 +18,7 @@ pub struct Asked {
     #[n(4)] pub resolution: Resolution,
     /// Why the last answer was not used.
     #[n(5)] pub rejected: Option<String>,
+    #[n(6)] pub answered_at: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -103,7 +104,8 @@ impl Questions {
         self.asked_ever += 1;
         let (number, rejected) = (self.asked_ever, earlier.and_then(|earlier| earlier.rejected.clone()));
         let (id, question, step) = (question.id.clone(), question.clone(), step.clone());
-        *self.all.entry(&id) = Some(Asked { question, step, at, number, resolution: Resolution::Open, rejected });
+        *self.all.entry(&id) =
+            Some(Asked { question, step, at, number, resolution: Resolution::Open, rejected, answered_at: 0 });
     }
 
     pub(super) fn resolve(&mut self, id: &Name, resolution: Resolution) -> Option<&mut Asked> {

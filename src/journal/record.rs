@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::Name;
+use super::{Gate, Name, Parent, Report};
 use crate::value::{Blob, Patch};
 
 /// Milliseconds since the Unix epoch.
@@ -65,8 +65,8 @@ pub enum Record {
     // Timers and events.
     #[n(21)] Waiting { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] wait: Wait },
     #[n(22)] Sent { #[n(0)] event: Name, #[n(1)] value: Blob, #[n(2)] key: Option<String> },
-    /// The oldest queued event of this name was used.
-    #[n(23)] Received { #[n(0)] event: Name },
+    /// The oldest queued event of this name was used. A step in a race gives its `lane`, which may yet lose.
+    #[n(23)] Received { #[n(0)] event: Name, #[n(1)] lane: Option<Lane> },
 
     // Steps that choose at run time.
     /// One round's decision. `memo` is the planner's own. The picks run in order, or with `is_parallel` in a fork.
@@ -78,9 +78,39 @@ pub enum Record {
     /// The next pick has ended, and the lane's last result is its result. In a parallel round all the picks have ended,
     /// and their fork closes.
     #[n(25)] Returned { #[n(0)] step: Name, #[n(1)] lane: Option<Lane> },
-    /// Marks the end of the records that a fork has inherited from the run `origin`.
-    #[n(27)] Branched { #[n(0)] origin: Name, #[n(1)] lane: Option<Lane>, #[n(2)] writes: Vec<Write>, #[n(3)] answers: Vec<Carried> },
+    /// Marks the end of the records that a fork has inherited from the run `origin`. The items of the open `for_each`
+    /// in `rebased` that have not begun see the writes too.
+    #[n(27)] Branched {
+        #[n(0)] origin: Name, #[n(1)] lane: Option<Lane>, #[n(2)] writes: Vec<Write>, #[n(3)] answers: Vec<Carried>,
+        #[n(4)] rebased: Option<Name>,
+    },
     #[n(26)] Used { #[n(0)] step: Name, #[n(1)] model: String, #[n(2)] tokens: Tokens },
+
+    // The records from here on need format 2.
+    /// The lane `winner` has won the race `step`, and gets the writes. `dropped` holds the other lanes' steps that were
+    /// under way, and `label` is what people know the winner by.
+    #[n(28)] Won {
+        #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] winner: Name, #[n(3)] label: Name,
+        #[n(4)] writes: Vec<Write>, #[n(5)] dropped: Vec<Name>,
+    },
+
+    // Child runs.
+    /// The step has decided on its child, which is yet to be started.
+    #[n(29)] Spawned { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] run_id: Name, #[n(3)] inputs: Vec<(Name, Blob)> },
+    /// The step's child has been started, or retried.
+    #[n(30)] ChildStarted { #[n(0)] step: Name },
+    #[n(31)] ChildEnded { #[n(0)] step: Name, #[n(1)] report: Box<Report> },
+    /// The step's child has been cancelled, or its failure has been collected.
+    #[n(32)] ChildDropped { #[n(0)] step: Name },
+    /// The parent knows of this ending of the run.
+    #[n(33)] Reported { #[n(0)] ending: u64 },
+
+    /// The run can go on as soon as one of these gates has room.
+    #[n(34)] Limited { #[n(0)] gates: Vec<Gate> },
+    /// Follows `Cancelled` if a name or a reason was given.
+    #[n(35)] CancelledBy { #[n(0)] by: Option<String>, #[n(1)] reason: Option<String> },
+    /// Events for followers. They change nothing in the state.
+    #[n(36)] Published { #[n(0)] events: Vec<PublishedEvent> },
 }
 
 impl Record {
@@ -89,14 +119,44 @@ impl Record {
             Record::Done { writes, .. }
             | Record::Asked { writes, .. }
             | Record::Planned { writes, .. }
+            | Record::Won { writes, .. }
             | Record::Branched { writes, .. } => writes,
             _ => &[],
         }
+    }
+
+    /// Whether a release that knows only format 1 would fail to read the record, or would misread it.
+    pub(super) fn needs_format_2(&self) -> bool {
+        use Record::*;
+        let has_newer_kind =
+            |outline: &[OutlineNode]| outline.iter().any(|node| matches!(node.kind, Kind::First | Kind::Child));
+        let is_newer = match self {
+            Started(start) => {
+                let Start { priority, not_before, gate, parent, outline, .. } = &**start;
+                priority.is_some()
+                    || not_before.is_some()
+                    || gate.is_some()
+                    || parent.is_some()
+                    || has_newer_kind(outline)
+            }
+            Replanned { outline, .. } => has_newer_kind(outline),
+            Planned { is_parallel, pinned, .. } => is_parallel.is_some() || pinned.is_some(),
+            Waiting { wait, .. } => wait.until.is_some() && wait.questions.is_some(),
+            Forked { lanes, .. } => matches!(lanes, Lanes::Racing(_)),
+            Received { lane, .. } => lane.is_some(),
+            Branched { rebased, .. } => rebased.is_some(),
+            Won { .. } | Spawned { .. } | ChildStarted { .. } | ChildEnded { .. } | ChildDropped { .. } => true,
+            Reported { .. } | Limited { .. } | CancelledBy { .. } | Published { .. } => true,
+            _ => false,
+        };
+        is_newer || self.writes().iter().any(|write| matches!(write.change, Change::Patch(_)))
     }
 }
 
 /// A conversation's memory is a journal of events under this workflow name, which no real workflow can have.
 pub const CONVERSATION: &str = "perdure/conversation";
+/// A schedule that catches up keeps its next time in a journal under this workflow name.
+pub const SCHEDULE: &str = "perdure/schedule";
 
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 #[rustfmt::skip]
@@ -107,6 +167,29 @@ pub struct Start {
     #[n(3)] pub labels: Vec<(String, String)>,
     #[n(4)] pub inputs: Vec<(Name, Blob)>,
     #[n(5)] pub outline: Vec<OutlineNode>,
+    #[n(6)] pub priority: Option<i32>,
+    #[n(7)] pub not_before: Option<Millis>,
+    /// The run's limits as its starter knew them. They only help workers to search, who apply those of their own code.
+    #[n(8)] pub gate: Option<Gate>,
+    #[n(9)] pub parent: Option<Parent>,
+}
+
+impl Start {
+    /// Returns "conversation" or "schedule" for a journal that is no run.
+    pub fn internal_kind(&self) -> Option<&'static str> {
+        [CONVERSATION, SCHEDULE].into_iter().find(|name| **name == *self.workflow)?.strip_prefix("perdure/")
+    }
+}
+
+/// An event that an agent's code or its model has sent, or the start of that code.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct PublishedEvent {
+    #[n(0)] pub kind: Name,
+    #[n(1)] pub path: Name,
+    #[n(2)] pub attempt: u32,
+    #[n(3)] pub is_repeat: bool,
+    #[n(4)] pub data: Blob,
 }
 
 /// One step of a workflow, in a depth-first list. It lets a run be drawn and compared without its code.
@@ -147,6 +230,8 @@ pub enum Kind {
     #[n(10)] WaitFor,
     #[n(11)] Planner,
     #[n(12)] LlmAgent,
+    #[n(13)] First,
+    #[n(14)] Child,
 }
 
 impl Kind {
@@ -165,6 +250,8 @@ impl Kind {
             Kind::WaitFor => "wait_for",
             Kind::Planner => "planner",
             Kind::LlmAgent => "llm_agent",
+            Kind::First => "first",
+            Kind::Child => "child",
         }
     }
 
@@ -209,7 +296,11 @@ pub struct Lane {
 #[rustfmt::skip]
 pub enum Lanes {
     #[n(0)] Named(#[n(0)] Vec<Name>),
-    #[n(1)] Items { #[n(0)] items: ValueSource, #[n(1)] item_key: Name },
+    /// `items_key` and `collect` serve only to show the items of a run without its code.
+    #[n(1)] Items {
+        #[n(0)] items: ValueSource, #[n(1)] item_key: Name, #[n(2)] items_key: Option<Name>, #[n(3)] collect: Option<Name>,
+    },
+    #[n(2)] Racing(#[n(0)] Vec<Name>),
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -349,7 +440,7 @@ pub struct Wait {
     #[n(2)] pub questions: Option<Awaited>,
 }
 
-/// An agent waits for any of the `open` questions. The new ones among them follow as `Asked`, and withdraw no other.
+/// An agent waits for any of the `open` questions, or for the timer of its `Wait`. The new ones among them follow as `Asked`, and withdraw no other.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 #[rustfmt::skip]
 pub struct Awaited {

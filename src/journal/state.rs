@@ -32,9 +32,11 @@ pub struct State {
     #[n(10)] pub recoveries: u32,
     /// Whether the previous owner may have left steps half done.
     #[n(11)] pub was_interrupted: bool,
-    #[n(12)] was_claimed: bool,
+    /// How often the run has been claimed.
+    #[n(12)] pub claims: u64,
     #[n(13)] pub(super) waiting: bool,
-    #[n(14)] pub(super) wake_at: Option<Millis>,
+    /// When the run's own work is due, if it has no owner. The summary's time also goes by its outbox and its gates.
+    #[n(14)] pub wake_at: Option<Millis>,
 
     #[n(15)] pub completed: bool,
     #[n(16)] pub output: Option<Stored>,
@@ -59,6 +61,33 @@ pub struct State {
     /// How many records have been applied, apart from heartbeats.
     #[n(32)] pub records: u64,
     #[n(33)] pub tokens_by_model: Map<Name, Tokens>,
+
+    #[n(34)] pub cancellation: Cancellation,
+    /// The gates of which one must have room for the run to go on, and whether there have ever been any.
+    #[n(35)] pub limited: Vec<Gate>,
+    #[n(36)] pub(super) was_limited: bool,
+    /// Whether a lane of a race has steps to undo if it loses.
+    #[n(37)] pub(super) has_undoable_race: bool,
+    #[n(38)] pub children: Children,
+    /// The ids of all children, in the order in which the run decided on them.
+    #[n(39)] pub spawned: Log<Name>,
+    /// The number of the run's present or next ending, and that of the last one which its parent knows of.
+    #[n(40)] pub ending: u64,
+    #[n(41)] pub(super) reported: u64,
+}
+
+/// It means something only in a run that was cancelled.
+#[derive(Clone, Debug, Default, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Cancellation {
+    #[n(0)] pub at: Millis,
+    #[n(1)] pub by: Option<String>,
+    #[n(2)] pub reason: Option<String>,
+}
+
+fn has_undoable_race(outline: &[OutlineNode]) -> bool {
+    let inside = |at: usize| outline[at + 1..].iter().take_while(move |node| node.depth > outline[at].depth);
+    (0..outline.len()).any(|at| outline[at].kind == Kind::First && inside(at).any(|node| node.undoable == Some(true)))
 }
 
 impl State {
@@ -80,9 +109,9 @@ impl State {
             owner_seen_at: first.at,
             recoveries: 0,
             was_interrupted: false,
-            was_claimed: false,
+            claims: 0,
             waiting: false,
-            wake_at: Some(0),
+            wake_at: Some(start.not_before.unwrap_or(0)),
             completed: false,
             output: None,
             cancelled: false,
@@ -102,6 +131,14 @@ impl State {
             carried: Arc::default(),
             records: 0,
             tokens_by_model: Map::default(),
+            cancellation: Cancellation::default(),
+            limited: Vec::new(),
+            was_limited: false,
+            has_undoable_race: has_undoable_race(&start.outline),
+            children: Children::default(),
+            spawned: Log::default(),
+            ending: 1,
+            reported: 0,
         };
         let set = |(key, value): &(Name, Blob)| Write { key: key.clone(), change: Change::Set(value.clone()) };
         state.branches.write(None, &start.inputs.iter().map(set).collect::<Vec<_>>())?;
@@ -112,6 +149,11 @@ impl State {
     /// Whether the run is being undone or has been, after a cancellation or a failure. It never goes forward again.
     pub fn is_unwinding(&self) -> bool {
         self.cancelled || self.unwinds_after_failure
+    }
+
+    /// Whether the steps in this lane will not go forward again, because the run is being undone or the lane has lost.
+    pub fn has_given_up(&self, lane: Option<&Lane>) -> bool {
+        self.is_unwinding() || self.branches.has_lost(lane)
     }
 
     pub fn is_owned_by(&self, token: u64) -> bool {
@@ -134,8 +176,11 @@ impl State {
         match record {
             Record::Started(_) => return Err(Inconsistent("it starts the run again".into())),
             Record::Claimed { process, lease, retry } => {
-                let was_stopped = self.was_claimed && !self.waiting && self.failure.is_none();
-                (self.was_interrupted, self.was_claimed) = (self.owner.is_some() || was_stopped, true);
+                let was_stopped = self.claims > 0 && !self.waiting && self.failure.is_none();
+                // The steps that an interruption left half done may have been held back since.
+                let is_still_interrupted = self.was_interrupted && !self.limited.is_empty();
+                self.was_interrupted = self.owner.is_some() || was_stopped || is_still_interrupted;
+                (self.claims, self.limited) = (self.claims + 1, Vec::new());
                 self.recoveries += u32::from(self.owner.is_some());
                 self.owner = Some(Owner { token: writer, process: process.clone(), lease: *lease });
                 if *retry {
@@ -149,7 +194,7 @@ impl State {
             }
             Record::Completed { .. } => {
                 (self.completed, self.owner, self.output) = (true, None, result);
-                self.questions.withdraw_all();
+                self.stop_waiting();
             }
             Record::Failed { failure, .. } if self.is_unwinding() => {
                 (self.undo_failure, self.owner) = (Some(failure.clone()), None);
@@ -158,15 +203,21 @@ impl State {
                 (self.failure, self.unwinds_after_failure) = (Some(failure.clone()), *unwind);
                 if *unwind {
                     self.recoveries = 0;
-                    self.questions.withdraw_all();
+                    self.stop_waiting();
                 } else {
                     self.owner = None;
                 }
             }
             Record::Cancelled => {
                 (self.cancelled, self.wake_at, self.recoveries) = (true, Some(0), 0);
-                self.questions.withdraw_all();
+                (self.cancellation.at, self.ending) = (at, self.ending + 1);
+                self.stop_waiting();
             }
+            Record::CancelledBy { by, reason } => {
+                (self.cancellation.by, self.cancellation.reason) = (by.clone(), reason.clone());
+            }
+            Record::Limited { gates } => (self.limited, self.was_limited, self.wake_at) = (gates.clone(), true, None),
+            Record::Published { .. } => {}
             Record::Replanned { .. } if self.detail < Detail::Whole => {
                 return Err(Inconsistent("it changes the plan, which takes all that came before".into()));
             }
@@ -176,7 +227,7 @@ impl State {
                 self.outline = outline.clone().into();
                 let undoable: HashSet<&str> =
                     outline.iter().filter(|node| node.undoable == Some(true)).map(|node| &**node.identity()).collect();
-                self.has_undoable_steps = !undoable.is_empty();
+                (self.has_undoable_steps, self.has_undoable_race) = (!undoable.is_empty(), has_undoable_race(outline));
                 self.undo.retain(|step| undoable.contains(step.split_indices().0));
                 if let Some(accepted) = accepted {
                     self.accept(accepted)?;
@@ -203,6 +254,7 @@ impl State {
             Record::AttemptFailed { failure: StepFailure { step, error }, then, expired } => {
                 self.log(step, HistoryEventKind::Failed(Box::new(error.clone())));
                 self.recoveries = 0;
+                self.children.change(step, |phase| phase.has_failed().then_some(Phase::Failed));
                 let details = self.steps.entry(step).details_mut();
                 details.failures += 1;
                 details.failures_ever += 1;
@@ -237,7 +289,28 @@ impl State {
                 self.finish(step, lane);
             }
 
+            Record::Won { step, lane, label, dropped, .. } => {
+                dropped.iter().for_each(|step| self.drop_step(step));
+                self.advance(step, lane);
+                self.log(step, HistoryEventKind::Chose(label.clone()));
+            }
+
+            Record::Spawned { step, lane, run_id, inputs } => {
+                self.children.spawn(step, lane, run_id, inputs);
+                self.spawned.push(run_id.clone());
+                self.advance(step, lane);
+            }
+            Record::ChildStarted { step } => {
+                self.children.change(step, |phase| phase.is_awaited().then_some(Phase::Started));
+            }
+            Record::ChildEnded { step, report } => self.receive_report(step, report),
+            Record::ChildDropped { step } => self.children.drop_child(step),
+            Record::Reported { ending } => self.reported = self.reported.max(*ending),
+
             Record::Asked { step, lane, question, .. } => {
+                if question.asked_as.is_none() && self.steps.get(step).details().wait.is_some() {
+                    self.steps.entry(step).details_mut().wait = None;
+                }
                 if question.asked_as.is_none() || !self.steps.get(step).details().awaited.contains(&question.id) {
                     self.withdraw_questions(step);
                     self.steps.entry(step).details_mut().awaited = vec![question.id.clone()];
@@ -253,7 +326,7 @@ impl State {
             }
             Record::Answered { question, value, by } => {
                 let kind = HistoryEventKind::Answered { value: Stored::Whole(value.clone()), by: by.clone() };
-                self.resolve(question, Resolution::Answered(value.clone()), kind)?;
+                self.resolve(question, Resolution::Answered(value.clone()), kind)?.answered_at = at;
                 if self.carried.iter().any(|carried| carried.question.id == *question) {
                     Arc::make_mut(&mut self.carried).retain(|carried| carried.question.id != *question);
                 }
@@ -283,7 +356,9 @@ impl State {
                     self.wake_at = Some(0);
                 }
             }
-            Record::Received { event } => self.events.receive(event),
+            Record::Received { event, lane } => {
+                self.events.receive(event).iter().for_each(|taken| self.branches.note_taken(lane.as_ref(), taken));
+            }
 
             Record::Planned { step, lane, memo, picks, is_parallel, pinned, .. } => {
                 let scope = self.branches.scope(lane.as_ref());
@@ -302,11 +377,7 @@ impl State {
             Record::Branched { origin, answers, .. } => {
                 (self.origin, self.carried) = (Some(origin.clone()), answers.clone().into());
             }
-            Record::Used { step, model, tokens } => {
-                self.tokens.add(*tokens);
-                self.tokens_by_model.get_or_default(&model.as_str().into()).add(*tokens);
-                self.steps.entry(step).details_mut().unlogged.get_or_insert_default().add(*tokens);
-            }
+            Record::Used { step, model, tokens } => self.count_tokens(step, &model.as_str().into(), *tokens),
         }
         if self.is_owned_by(writer) {
             self.owner_seen_at = at;
@@ -316,7 +387,7 @@ impl State {
 
     /// Applies the part of a record that an overview leaves out. Returns the result of the step or run that it ends.
     fn apply_to_scopes(&mut self, record: &Record) -> Result<Option<Stored>, Inconsistent> {
-        let Self { branches, steps, .. } = self;
+        let Self { branches, steps, events, .. } = self;
         match record {
             Record::Completed { output_key } => {
                 let scope = branches.scope(None);
@@ -333,8 +404,14 @@ impl State {
                 details.lanes = Some(branches.fork(step, lane.as_ref(), lanes, details.rounds_ever > 0)? as u32);
             }
             Record::Abandoned { step, index, error } => branches.abandon(step, *index, error),
-            Record::Asked { lane, writes, .. } | Record::Branched { lane, writes, .. } => {
+            Record::Won { step, winner, writes, dropped, .. } => {
+                branches.win(step, winner, dropped)?.into_iter().for_each(|event| events.put_back(event));
+                branches.write(Some(&Lane { fork: step.clone(), name: winner.clone() }), writes)?;
+            }
+            Record::Asked { lane, writes, .. } => branches.write(lane.as_ref(), writes)?,
+            Record::Branched { lane, writes, rebased, .. } => {
                 branches.write(lane.as_ref(), writes)?;
+                rebased.iter().for_each(|fork| branches.rebase(fork));
             }
             Record::Planned { lane, writes, .. } => {
                 branches.write(lane.as_ref(), writes)?;
@@ -365,6 +442,46 @@ impl State {
         self.history.push(HistoryEvent { step: step.clone(), at: self.updated_at, attempt, kind, tokens });
     }
 
+    fn count_tokens(&mut self, step: &Name, model: &Name, tokens: Tokens) {
+        self.tokens.add(tokens);
+        self.tokens_by_model.get_or_default(model).add(tokens);
+        self.steps.entry(step).details_mut().unlogged.get_or_insert_default().add(tokens);
+    }
+
+    fn receive_report(&mut self, step: &Name, report: &Report) {
+        let Some(tokens) = self.children.receive(step, report) else { return };
+        tokens.iter().for_each(|(model, tokens)| self.count_tokens(step, model, *tokens));
+        if let Some(link) = self.children.get(step) {
+            self.branches.unmark_items_around(link.lane.as_ref());
+            let delay = self.children.wake_delay();
+            let due = if delay == 0 { 0 } else { self.updated_at + delay };
+            self.wake_at = Some(self.wake_at.map_or(due, |at| at.min(due)));
+        }
+    }
+
+    /// Gives up all that the run waits for, because it will not go forward again.
+    fn stop_waiting(&mut self) {
+        self.questions.withdraw_all();
+        self.children.give_up_all();
+        self.limited.clear();
+    }
+
+    /// Gives up all that a step waits for, because its lane has lost a race.
+    fn drop_step(&mut self, step: &Name) {
+        self.withdraw_questions(step);
+        self.stop_awaiting_event(step);
+        self.children.give_up(step);
+        let details = self.steps.entry(step).details_mut();
+        (details.wait, details.failure, details.awaited) = (None, None, Vec::new());
+    }
+
+    fn stop_awaiting_event(&mut self, step: &Name) {
+        let event = self.steps.get(step).details().wait.as_ref().and_then(|wait| wait.event.as_ref());
+        if let Some(steps) = event.and_then(|event| self.events.awaited.get_mut(event)) {
+            *steps = steps.saturating_sub(1);
+        }
+    }
+
     fn begin_round(&mut self, step: &Name, lane: &Option<Lane>, round: Round) {
         let details = self.steps.get(step).details();
         let number = details.rounds_ever;
@@ -386,10 +503,8 @@ impl State {
 
     fn finish(&mut self, step: &Name, lane: &Option<Lane>) -> &mut Step {
         self.withdraw_questions(step);
-        let event = self.steps.get(step).details().wait.as_ref().and_then(|wait| wait.event.as_ref());
-        if let Some(steps) = event.and_then(|event| self.events.awaited.get_mut(event)) {
-            *steps = steps.saturating_sub(1);
-        }
+        self.stop_awaiting_event(step);
+        self.children.remove(step);
         let step = self.advance(step, lane);
         step.finished = true;
         if !step.details().notes.is_empty() {
@@ -427,14 +542,16 @@ impl State {
 
     /// Gives failed steps their attempts back, and makes those that timed out wait again.
     fn reset_failures(&mut self) {
-        (self.undo_failure, self.recoveries) = (None, 0);
+        (self.undo_failure, self.recoveries, self.ending) = (None, 0, self.ending + 1);
         self.branches.unmark_all();
         if !self.is_unwinding() {
             self.failure = None;
+            self.children.retry_failed();
         }
         for (id, _) in self.steps.clone().iter().filter(|(_, step)| step.has_stopped()) {
             let details = self.steps.entry(id).details_mut();
             (details.failures, details.failure, details.wait) = (0, None, None);
+            details.forgiven = details.abandoned.len() as u32;
             let is_expired_human_step =
                 |asked: &Asked| asked.resolution == Resolution::Expired && asked.question.asked_as.is_none();
             for ids in [&mut details.questions, &mut details.awaited] {
@@ -448,6 +565,7 @@ impl State {
         unforked.iter().try_for_each(|fork| self.branches.unfork(fork))?;
         moved.iter().chain(removed).for_each(|step| self.steps.entry(step).displaced = true);
         removed.iter().chain(replaced).for_each(|step| self.withdraw_questions(step));
+        removed.iter().chain(replaced).for_each(|step| self.children.give_up(step));
         replaced.iter().for_each(|step| self.steps.forget(step));
         self.opaque.extend(opaque.iter().cloned());
         self.log(&Name::default(), HistoryEventKind::ChangesAccepted);

@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Millis, Name, State};
+use super::{Millis, Name, QueueEntry, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -52,6 +52,8 @@ pub struct Summary {
     pub wake_at: Option<Millis>,
     pub asking: bool,
     pub owner: Option<Owner>,
+    /// For a run that has had a priority or a gate, the entries that say when it may be taken.
+    pub queue: Option<Vec<QueueEntry>>,
 }
 
 impl State {
@@ -82,13 +84,23 @@ impl State {
         self.status() == Status::Failed || self.undo_failure.is_some()
     }
 
+    /// Whether the run has stopped on an error, and has not been undone.
+    pub fn can_be_retried(&self) -> bool {
+        (self.status() == Status::Failed && !self.is_unwinding()) || self.undo_failure.is_some()
+    }
+
     pub fn summary(&self) -> Summary {
         let status = self.status();
-        let idle = self.owner.is_none() && !status.has_ended() && self.undo_failure.is_none();
+        let is_over = status.has_ended() || self.undo_failure.is_some();
+        let idle = self.owner.is_none() && !is_over;
+        // An outbox is delivered at once, whatever the run's own work waits for.
+        let has_outbox = (idle || is_over) && self.has_outbox();
+        let is_due = has_outbox || (idle && !self.limited.is_empty());
         Summary {
             status,
             version: self.version.clone(),
-            wake_at: self.wake_at.filter(|_| idle),
+            wake_at: if is_due { Some(0) } else { self.wake_at.filter(|_| idle) },
+            queue: self.queue_entries(idle && !has_outbox),
             asking: self.questions.any_open(),
             owner: self.owner.clone().filter(|_| !status.has_ended()),
         }

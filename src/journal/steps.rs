@@ -49,6 +49,8 @@ pub struct Details {
     #[n(12)] pub rounds_ever: u32,
     /// Tokens that the history does not show yet.
     #[n(13)] pub unlogged: Option<Tokens>,
+    /// How many of the abandoned items no longer count against `max_failures`, because the run was resumed since.
+    #[n(14)] pub forgiven: u32,
 }
 
 /// What `ctx.once` has recorded: each name's place in the order of first recording, and its value.

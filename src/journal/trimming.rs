@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use minicbor::{Decode, Encode};
 
-use super::{Asked, Branches, Kind, Name, OutlineNode, Start, State, Steps};
+use super::{Asked, Branches, Kind, Name, OutlineNode, State, Steps};
 
 /// How much a state holds. Each level has all that the ones before it have. The history is apart from these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode, serde::Deserialize)]
@@ -66,6 +66,7 @@ impl State {
     pub fn trim(&mut self, detail: Detail) {
         self.history.clear();
         self.checkpoints.clear();
+        self.spawned.clear();
         self.detail = self.detail.min(detail);
         match self.detail {
             Detail::Whole => return,
@@ -73,15 +74,9 @@ impl State {
             Detail::Overview => self.trim_to_overview(),
         }
         self.undo.trim();
-        let Start { run_id, workflow, version, labels, inputs, .. } = &*self.start;
-        self.start = Arc::new(Start {
-            run_id: run_id.clone(),
-            workflow: workflow.clone(),
-            version: version.clone(),
-            labels: labels.clone(),
-            inputs: inputs.iter().map(|(key, value)| (key.clone(), value.small_or_placeholder())).collect(),
-            outline: Vec::new(),
-        });
+        let start = Arc::make_mut(&mut self.start);
+        start.inputs.iter_mut().for_each(|(_, value)| *value = value.small_or_placeholder());
+        start.outline = Vec::new();
     }
 
     /// An item whose failure was collected may have left a question open, although it has been passed.
@@ -109,12 +104,17 @@ impl State {
             self.steps.filter_map(|id, step| step.overview().filter(|_| self.is_asking(id) || !passed.contains(id)));
         self.questions.reduce_to_overview(|asked| asked.is_open() || steps.is_under_way(&asked.step));
         self.events.drop_values();
+        self.children.drop_values();
         (self.steps, self.branches, self.outline) = (steps, Branches::default(), Arc::default());
         (self.output, self.carried) = (None, Arc::default());
     }
 
     /// The detail that an owner needs to go on with the same plan.
     pub fn detail_to_execute(&self) -> Detail {
-        if self.is_unwinding() && !self.undo.is_empty() { Detail::Whole } else { Detail::Live }
+        if self.has_undoable_race || (self.is_unwinding() && !self.undo.is_empty()) {
+            Detail::Whole
+        } else {
+            Detail::Live
+        }
     }
 }

@@ -2,9 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use tokio::task::JoinSet;
+
 use super::{
-    Host, Journal, Stopper, StoreClient,
-    executor::RunExecutor,
+    Action, Host, Journal, Stopper, StoreClient,
+    admission::{holding_back, limits_gate, workers_gate},
+    children::ChildDriver,
+    executor::{Ownership, RunExecutor},
     leases::Renewal,
     retries::{OwnerRetries, SHORT_RETRY_DEADLINE, retry},
     saving::Saver,
@@ -12,12 +16,13 @@ use super::{
     suspects::{Suspects, Suspicion},
 };
 use crate::{
-    engine::{Audit, Plan},
+    engine::{Audit, Engine, Plan},
     error::{Error, Result},
     journal::{
-        Detail, Entry, ErrorInfo, Name, Owner, Record, Start, State, Status, StepFailure, check_labels, check_text,
+        Detail, Entry, ErrorInfo, Gate, HIGHEST_PRIORITY, Millis, Name, Owner, Parent, Record, Start, State,
+        StepFailure, check_labels, check_text,
     },
-    store::Append,
+    store::{Append, Release},
     value::Blob,
 };
 
@@ -25,14 +30,36 @@ const MAX_LABELS: usize = 32;
 /// The most time that an owner gets to show that it lives, once the store is known to accept writes.
 pub(super) const LAST_CHANCE: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Default)]
 pub struct NewRun {
     /// The run's inputs. `None` matches whatever inputs an existing run has.
     pub inputs: Option<Vec<(Name, Blob)>>,
     /// An existing run must have these labels, and may have more.
     pub labels: Vec<(String, String)>,
+    pub priority: i32,
+    pub not_before: Option<Millis>,
+    /// An existing run must be the child of this step.
+    pub parent: Option<Parent>,
 }
 
 impl NewRun {
+    pub fn check(&self, plan: &Plan) -> Result<()> {
+        if self.labels.len() > MAX_LABELS {
+            return Err(Error::InvalidArgument(format!(
+                "a run can have {MAX_LABELS} labels; put other data in its inputs"
+            )));
+        }
+        check_labels(&self.labels)?;
+        if self.parent.is_none() {
+            plan.check_limit_labels(&self.labels)?;
+        }
+        if self.priority.unsigned_abs() > HIGHEST_PRIORITY.unsigned_abs() {
+            let priority = self.priority;
+            return Err(Error::InvalidArgument(format!("priority must be within ±{HIGHEST_PRIORITY}, not {priority}")));
+        }
+        Ok(())
+    }
+
     /// Whether the state shows enough of its inputs. Two encodings of one value have different placeholders.
     pub(super) fn can_be_compared_with(&self, state: &State) -> bool {
         let differing = self.inputs.as_ref().and_then(|new| differing_key(&state.start.inputs, new));
@@ -53,6 +80,8 @@ pub enum Intent {
     Run(NewRun),
     /// Continues the run, and retries what failed.
     Resume { accept_changes: bool },
+    /// Continues the run for the caller who executes its parent. Other calls may be in flight beside its own.
+    Child { is_concurrent: bool },
     /// Continues the run as a worker. A run that has been recovered this often in a row without progress is failed.
     /// With `outlasts_outages`, its owner retries the store without a time limit.
     Work { max_recoveries: u32, outlasts_outages: bool, suspects: Arc<Suspects> },
@@ -66,6 +95,9 @@ struct Claim<'a> {
     is_settled: bool,
     suspicion: Option<Suspicion>,
     renewal: Option<Renewal>,
+    /// The quotas of which a worker has taken places, or may have, before claiming the run.
+    gate: Gate,
+    is_admitted: bool,
 }
 
 impl Claim<'_> {
@@ -80,6 +112,7 @@ impl Drop for Claim<'_> {
         if !self.is_settled {
             self.client.world.abandon(self.token);
         }
+        self.client.local_places.release_now(&Release::Owner(self.token));
     }
 }
 
@@ -94,9 +127,20 @@ impl StoreClient {
         stopper: Stopper,
     ) -> Result<State> {
         let token = self.world.token();
-        let mut claim = Claim { client: self, token, is_settled: false, suspicion: None, renewal: None };
+        let mut claim = Claim {
+            client: self,
+            token,
+            is_settled: false,
+            suspicion: None,
+            renewal: None,
+            gate: Gate::new(),
+            is_admitted: false,
+        };
+        let is_worker = matches!(intent, Intent::Work { .. });
+        let (mut children, mut was_owner) = (JoinSet::new(), false);
         let outcome = match stopper.within_grace(self.claim(plan, run_id, &intent, &*host, &mut claim)).await {
-            Ok((journal, plan)) if journal.state.is_owned_by(token) => {
+            Ok((mut journal, plan)) if journal.state.is_owned_by(token) => {
+                was_owner = true;
                 claim.keep_renewed();
                 let is_endless = matches!(intent, Intent::Work { outlasts_outages: true, .. });
                 let limit = (!is_endless).then(|| self.store.retry_deadline());
@@ -109,19 +153,79 @@ impl StoreClient {
                     stopper: stopper.clone(),
                     is_reported: false.into(),
                 };
-                let saver = Saver::new(self.clone(), journal, plan.clone(), token, retries);
-                RunExecutor::new(saver, plan, host, stopper, claim.suspicion.take()).run().await
+                if !is_worker && journal.state.children.any_awaited() {
+                    journal.state.branches.unmark_all();
+                }
+                let ownership = Ownership {
+                    suspicion: claim.suspicion.take(),
+                    missing_places: if is_worker {
+                        Gate::new()
+                    } else {
+                        limits_gate(&plan, &journal.state, journal.state.claims - 1)
+                    },
+                    is_concurrent: matches!(intent, Intent::Child { is_concurrent: true }),
+                };
+                let saver = Saver::new(self.clone(), journal, Engine::new(plan.clone(), !is_worker), token, retries);
+                RunExecutor::new(saver, plan, host.clone(), stopper.clone(), ownership, &mut children).run().await
             }
             other => other.map(|(journal, _)| journal),
         };
         claim.is_settled = !outcome.as_ref().is_err_and(Error::is_store_failure);
         claim.renewal = None;
+        let release = match was_owner {
+            true => (plan.has_limits() || !claim.gate.is_empty()).then_some(Release::Owner(token)),
+            // A run that was not claimed after all does not count against a rate either.
+            false => {
+                (!claim.gate.is_empty()).then(|| Release::Holder(token, claim.gate.iter().map(|it| it.key).collect()))
+            }
+        };
+        let has_family =
+            |journal: &Journal| journal.state.has_outbox() || (!is_worker && journal.state.spawned.count() > 0);
+        let outcome = match release.is_some() || !children.is_empty() || outcome.as_ref().is_ok_and(has_family) {
+            true => {
+                let driver = ChildDriver { client: self.clone(), host, stopper: stopper.clone() };
+                stopper.within_grace(self.leave(plan, outcome, release, children, (!is_worker).then_some(driver))).await
+            }
+            false => outcome,
+        };
         match outcome? {
             // Callers often look at an ended run after they have deleted it.
-            journal if journal.state.status().has_ended() && !matches!(intent, Intent::Work { .. }) => {
+            journal
+                if journal.state.status().has_ended() && matches!(intent, Intent::Run(_) | Intent::Resume { .. }) =>
+            {
                 Ok(self.fill_in_unchanged(journal).await.state)
             }
             journal => Ok(journal.state),
+        }
+    }
+
+    /// Does what follows an execution: frees its places, delivers the outbox, and waits for the children that it has
+    /// executed in place. A caller, who has a `driver`, also undoes those that were cancelled.
+    async fn leave(
+        &self,
+        plan: &Arc<Plan>,
+        outcome: Result<Journal>,
+        release: Option<Release>,
+        mut children: JoinSet<()>,
+        driver: Option<ChildDriver>,
+    ) -> Result<Journal> {
+        if let Some(release) = release {
+            self.release_places(&release).await;
+        }
+        let delivered = match &outcome {
+            Ok(journal) => self.deliver_outbox(&journal.state).await,
+            Err(_) => Ok(()),
+        };
+        while children.join_next().await.is_some() {}
+        let journal = delivered.and(outcome)?;
+        match driver {
+            Some(driver)
+                if Box::pin(driver.undo_cancelled(&plan.for_run(&journal.state.outline), &journal.state)).await? =>
+            {
+                // The tokens of those children have been added since.
+                Ok(self.read(&journal.state.start.run_id, Detail::Live).await?.unwrap_or(journal))
+            }
+            _ => Ok(journal),
         }
     }
 
@@ -134,12 +238,9 @@ impl StoreClient {
         claimant: Option<u64>,
     ) -> Result<(Journal, Append)> {
         check_text("a run's id", run_id)?;
-        if new.labels.len() > MAX_LABELS {
-            return Err(Error::InvalidArgument(format!(
-                "a run can have {MAX_LABELS} labels; put other data in its inputs"
-            )));
-        }
-        check_labels(&new.labels)?;
+        new.check(plan)?;
+        let mut gate = plan.run_gate(&new.labels);
+        gate.extend(new.parent.as_ref().and_then(|parent| parent.quota.clone()));
         let start = Start {
             run_id: run_id.clone(),
             workflow: plan.workflow().into(),
@@ -147,6 +248,10 @@ impl StoreClient {
             labels: new.labels.clone(),
             inputs: new.inputs.clone().unwrap_or_default(),
             outline: plan.outline(),
+            priority: Some(new.priority).filter(|priority| *priority != 0),
+            not_before: new.not_before.filter(|time| *time > self.world.now()),
+            gate: Some(gate).filter(|gate| !gate.is_empty()),
+            parent: new.parent.clone(),
         };
         let records =
             [Record::Started(Box::new(start))].into_iter().chain(claimant.map(|_| self.claim_record(false))).collect();
@@ -155,13 +260,14 @@ impl StoreClient {
 
     /// Makes a journal and its first append from `records`, which must begin with `Started`.
     pub(super) fn new_journal(&self, writer: u64, records: Vec<Record>) -> (Journal, Append) {
-        let entry = Entry { nonce: self.world.nonce(), at: self.world.now(), writer, records };
+        let Some(Record::Started(start)) = records.first() else { unreachable!("the entry begins with a start") };
+        let entry = Entry { nonce: self.world.nonce(&start.run_id), at: self.world.now(), writer, records };
         let mut journal = Journal::begin(&entry).expect("the entry begins with a start");
         let append = self.add(&mut journal, &entry, None);
         (journal, append)
     }
 
-    fn claim_record(&self, retry: bool) -> Record {
+    pub(super) fn claim_record(&self, retry: bool) -> Record {
         Record::Claimed { process: self.world.process(), lease: self.lease, retry }
     }
 
@@ -183,7 +289,9 @@ impl StoreClient {
         let mut may_be_new = true;
         let is_worker = matches!(intent, Intent::Work { .. });
         let (mut has_waited, mut detail) = (!is_worker, if is_worker { Detail::Overview } else { Detail::Live });
+        let mut has_asked_parent = false;
         check_text("a run's id", run_id)?;
+        self.check_can_limit(plan).await?;
         loop {
             if let (Intent::Run(new), true) = (intent, may_be_new) {
                 let (journal, append) = self.first_entry(plan, run_id, new, Some(token))?;
@@ -199,6 +307,17 @@ impl StoreClient {
                 (None, Intent::Run(_)) => continue,
                 (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
             };
+            // An owner that was replaced may have started this child after its parent had given it up.
+            let is_new_child =
+                journal.state.start.parent.is_some() && journal.state.claims == 0 && !journal.state.cancelled;
+            if is_new_child
+                && !std::mem::replace(&mut has_asked_parent, true)
+                && self.is_disowned(&journal.state).await?
+            {
+                let reason = Some("its parent run no longer waits for it".into());
+                Box::pin(self.act(run_id, &Action::Cancel { by: None, reason })).await?;
+                continue;
+            }
             let resolved = plan.for_run(&journal.state.outline);
             let (state, is_claimed) = (&journal.state, journal.state.is_owned_by(token));
             let records = match self.records_to_claim(&resolved, state, intent, host, is_claimed).await {
@@ -241,10 +360,27 @@ impl StoreClient {
                 has_waited = true;
                 continue;
             }
-            let had_owner = other_owner.is_some();
+            let lost_owner = other_owner.map(|owner| owner.token);
+            let gate = if is_worker && !is_claimed { workers_gate(&resolved, &journal.state) } else { Gate::new() };
+            let may_hold_places = resolved.has_limits() || !workers_gate(&resolved, &journal.state).is_empty();
+            if !gate.is_empty() && !claim.is_admitted {
+                claim.gate = gate.clone();
+                claim.is_admitted = Box::pin(self.admit(&journal.state, gate.clone(), token)).await?;
+                if !claim.is_admitted {
+                    claim.gate.clear();
+                    match Box::pin(self.hold_back(journal, gate, token)).await? {
+                        true => return Err(Error::Limited),
+                        false => continue,
+                    }
+                }
+            }
             let append = self.extend(&mut journal, token, records)?;
             if self.append(&append, SHORT_RETRY_DEADLINE).await? {
-                if let Some(index) = self.store.index().filter(|_| had_owner && resolved.has_transactions()) {
+                if let Some(lost) = lost_owner.filter(|_| may_hold_places) {
+                    Box::pin(self.release_places(&Release::Owner(lost))).await;
+                }
+                if let Some(index) = self.store.index().filter(|_| lost_owner.is_some() && resolved.has_transactions())
+                {
                     // The store's role may not be allowed to, and the step's next attempt then does it.
                     drop(index.end_open_transactions(run_id).await);
                 }
@@ -258,7 +394,23 @@ impl StoreClient {
         }
     }
 
-    fn is_due(&self, state: &State) -> bool {
+    /// Puts a run that was not admitted behind its gate. Returns false if the run has changed meanwhile.
+    async fn hold_back(&self, mut journal: Journal, gate: Gate, token: u64) -> Result<bool> {
+        let (records, lost_owner) = (holding_back(&journal.state, gate), journal.state.owner.clone());
+        if records.is_empty() || !self.can_queue().await? {
+            if let Some(index) = self.store.index() {
+                index.unreserve(&journal.state.start.run_id).await?;
+            }
+            return Ok(true);
+        }
+        let is_stored = self.append(&self.extend(&mut journal, token, records)?, SHORT_RETRY_DEADLINE).await?;
+        if let Some(lost) = lost_owner.filter(|_| is_stored) {
+            self.release_places(&Release::Owner(lost.token)).await;
+        }
+        Ok(is_stored)
+    }
+
+    pub(super) fn is_due(&self, state: &State) -> bool {
         state.summary().wake_at.is_some_and(|at| at <= self.world.now())
     }
 
@@ -276,9 +428,10 @@ impl StoreClient {
         }
         check_same_run(plan, state, new)?;
         let (run_id, status) = (&state.start.run_id, state.status());
-        let has_failed = (status == Status::Failed && !state.is_unwinding()) || state.undo_failure.is_some();
+        let has_failed = state.can_be_retried();
         let retry = has_failed && matches!(intent, Intent::Resume { .. });
-        if (status.has_ended() || has_failed) && !retry {
+        let is_early = state.claims == 0 && !self.is_due(state);
+        if ((status.has_ended() || has_failed) && !retry) || is_early {
             return Ok(Claiming::Records(Vec::new()));
         }
         if let Some(owner) = state.owner.as_ref().filter(|_| !is_claimed)
@@ -305,7 +458,9 @@ impl StoreClient {
             return Ok(Claiming::Needs(Detail::Whole));
         }
         let settled = if is_replanned { audit.settle(plan, opaque) } else { Vec::new() };
-        if is_claimed || !(state.owner.is_some() || self.is_due(state) || retry || is_replanned) {
+        // A caller sees to the children, which may have been answered or be due.
+        let attends = !matches!(intent, Intent::Work { .. }) && state.children.any_awaited();
+        if is_claimed || !(state.owner.is_some() || self.is_due(state) || retry || is_replanned || attends) {
             return Ok(Claiming::Records(settled));
         }
         let records = [self.claim_record(retry)].into_iter().chain(settled);
@@ -397,6 +552,13 @@ pub(super) fn check_same_run(plan: &Plan, state: &State, new: Option<&NewRun>) -
         )));
     }
     let Some(new) = new else { return Ok(()) };
+    if let Some(parent) = new.parent.as_ref().filter(|parent| !state.is_child_of(parent.nonce, &parent.step)) {
+        return Err(Error::RunConflict(format!(
+            "there is already a run {run_id:?}, which is not the child of {:?} in run {:?}; make run_id= differ for each \
+             child, or leave it out",
+            parent.step, parent.run_id
+        )));
+    }
     let (what, name) = match new.inputs.as_ref().and_then(|new| differing_key(inputs, new)) {
         Some(key) => ("inputs", &**key),
         None => match new.labels.iter().find(|label| !labels.contains(label)) {

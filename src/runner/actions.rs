@@ -12,7 +12,9 @@ use super::{
 use crate::{
     engine::Plan,
     error::{Error, Result},
-    journal::{CONVERSATION, Detail, Millis, Name, Record, Resolution, Start, State, Status, check_text},
+    journal::{
+        CONVERSATION, Detail, Millis, Name, Nonce, Record, Resolution, SCHEDULE, Start, State, Status, check_text,
+    },
     store::Append,
     value::Blob,
 };
@@ -34,7 +36,18 @@ pub enum Action {
         value: Blob,
         key: Option<String>,
     },
-    Cancel,
+    Cancel {
+        by: Option<String>,
+        reason: Option<String>,
+    },
+    /// Queues a failed run again. A parent gives its nonce, its step, and the ending of the `child` that it means.
+    Retry {
+        child: Option<(Nonce, Name, u64)>,
+    },
+    /// Adds those of these records from a parent or a child that are news to the run with this nonce.
+    Notify(Nonce, Vec<Record>),
+    /// Notes in a schedule's journal that its runs up to this time have been started.
+    MarkStarted(Millis),
     /// Adds to a conversation's memory, which comes to exist with its first entry.
     Remember {
         memory: Name,
@@ -54,6 +67,16 @@ pub enum Proposal {
 impl StoreClient {
     /// Returns the run's state after the action.
     pub async fn act(&self, run_id: &Name, action: &Action) -> Result<State> {
+        let (state, _) = self.act_once(run_id, action).await?;
+        if matches!(action, Action::Cancel { .. }) {
+            // The cancellation stands whatever becomes of this, and keeps the run due until it has been passed on.
+            drop(self.deliver_outbox(&state).await);
+        }
+        Ok(state)
+    }
+
+    /// Returns the run's state after the action, and whether the action changed it. It delivers no outbox.
+    pub(super) async fn act_once(&self, run_id: &Name, action: &Action) -> Result<(State, bool)> {
         check_text("a run's id", run_id)?;
         let (mut refusals, mut known, mut detail) = (Refusals::default(), None, Detail::Overview);
         loop {
@@ -73,11 +96,11 @@ impl StoreClient {
             }
             let state = journal.state;
             self.announce(&state);
-            if matches!(action, Action::Cancel) && state.status().has_ended() && state.owner.is_some() {
+            if matches!(action, Action::Cancel { .. }) && state.status().has_ended() && state.owner.is_some() {
                 // The cancellation stands, whatever becomes of this.
                 drop(self.end_transactions_of_silent_owner(run_id).await);
             }
-            return Ok(state);
+            return Ok((state, append.is_some()));
         }
     }
 
@@ -122,17 +145,20 @@ impl StoreClient {
                 let records = [Record::Started(Box::new(start)), sent].into_iter().chain(by.note(None)).collect();
                 return created(self.new_journal(self.world.token(), records));
             }
+            (None, Action::MarkStarted(time)) => {
+                let start = Start { run_id: run_id.clone(), workflow: SCHEDULE.into(), ..Start::default() };
+                return created(
+                    self.new_journal(self.world.token(), vec![Record::Started(Box::new(start)), mark(*time)]),
+                );
+            }
             (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
         };
         if !action.can_be_judged_by(&journal.state) {
             return Ok(Proposal::NeedsWholeJournal);
         }
-        let Some(record) = action.record(&journal.state, self.world.now())? else {
+        let records = action.records(self, &journal.state)?;
+        if records.is_empty() {
             return Ok(Proposal::Ready(journal, None));
-        };
-        let mut records = vec![record];
-        if let Action::Remember { by, .. } = action {
-            records.extend(by.note(Some(&journal.state)));
         }
         let append = self.extend(&mut journal, self.world.token(), records)?;
         Ok(Proposal::Ready(journal, Some(append)))
@@ -147,38 +173,65 @@ impl Action {
             Action::Answer { question, .. } => state.questions.get(question).is_some_and(
                 |asked| !matches!(&asked.resolution, Resolution::Answered(answer) if answer.placeholder().is_some()),
             ),
-            Action::Send { .. } | Action::Remember { .. } | Action::Cancel => true,
+            _ => true,
         }
     }
 
-    /// Returns the action's record, or `None` if the action has been taken already.
-    fn record(&self, state: &State, now: Millis) -> Result<Option<Record>> {
-        match self {
-            Action::Start(plan, new) => check_same_run(plan, state, Some(new)).map(|()| None),
+    /// Returns the action's records, which are none if the action has been taken already.
+    fn records(&self, client: &StoreClient, state: &State) -> Result<Vec<Record>> {
+        let (run_id, status) = (&state.start.run_id, state.status());
+        Ok(match self {
+            Action::Start(plan, new) => check_same_run(plan, state, Some(new)).map(|()| Vec::new())?,
             Action::Answer { question, exact, plain, by } => {
-                let value = admit_answer(state, question, exact, plain, now)?;
-                Ok(value.map(|value| Record::Answered { question: question.clone(), value, by: by.clone() }))
+                let value = admit_answer(state, question, exact, plain, client.world.now())?;
+                Vec::from_iter(value.map(|value| Record::Answered {
+                    question: question.clone(),
+                    value,
+                    by: by.clone(),
+                }))
             }
             Action::Send { event, value, key } => {
                 check_text("an event's name", event)?;
                 if key.as_ref().is_some_and(|key| state.events.has_seen(event, key)) {
-                    return Ok(None);
+                    return Ok(Vec::new());
                 }
                 if state.completed || state.is_unwinding() {
-                    let (run_id, status) = (&state.start.run_id, state.status().label());
                     return Err(Error::RunConflict(format!(
-                        "run {run_id:?} is {status}, so nothing will use the event {event:?}; send it to a run that is under way"
+                        "run {run_id:?} is {}, so nothing will use the event {event:?}; send it to a run that is under way",
+                        status.label()
                     )));
                 }
-                Ok(Some(Record::Sent { event: event.clone(), value: value.clone(), key: key.clone() }))
+                vec![Record::Sent { event: event.clone(), value: value.clone(), key: key.clone() }]
             }
-            Action::Remember { memory, value, key, .. } => Ok((!state.events.has_seen(memory, key))
-                .then(|| Record::Sent { event: memory.clone(), value: value.clone(), key: Some(key.clone()) })),
-            Action::Cancel => {
-                Ok((state.status() != Status::Completed && !state.is_unwinding()).then_some(Record::Cancelled))
+            Action::Remember { memory, value, key, by } if !state.events.has_seen(memory, key) => {
+                let sent = Record::Sent { event: memory.clone(), value: value.clone(), key: Some(key.clone()) };
+                [sent].into_iter().chain(by.note(Some(state))).collect()
             }
-        }
+            Action::Cancel { by, reason } if status != Status::Completed && !state.is_unwinding() => {
+                let details = Record::CancelledBy { by: by.clone(), reason: reason.clone() };
+                [Record::Cancelled].into_iter().chain((by.is_some() || reason.is_some()).then_some(details)).collect()
+            }
+            Action::Retry { child }
+                if state.can_be_retried()
+                    && child.as_ref().is_none_or(|(parent, step, ending)| {
+                        state.is_child_of(*parent, step) && state.ending == *ending
+                    }) =>
+            {
+                vec![client.claim_record(true), Record::Released { waiting: false, wake_at: None }]
+            }
+            Action::Notify(nonce, records) if *nonce == state.nonce => {
+                records.iter().filter(|record| state.is_news(record)).cloned().collect()
+            }
+            Action::MarkStarted(time) if state.summary().wake_at < Some(*time) => vec![mark(*time)],
+            Action::Remember { .. } | Action::Cancel { .. } | Action::Retry { .. } => Vec::new(),
+            Action::Notify(..) | Action::MarkStarted(_) => Vec::new(),
+        })
     }
+}
+
+/// A schedule's journal keeps its time where a run keeps its timer.
+fn mark(time: Millis) -> Record {
+    Record::Released { waiting: true, wake_at: Some(time) }
 }
 
 type Form = std::result::Result<Blob, String>;

@@ -34,6 +34,10 @@ impl BackoffTable {
         self.runs.get(&run.id).is_some_and(|backoff| Instant::now() < backoff.until && applies(backoff))
     }
 
+    pub fn is_failing(&self, run: &Candidate) -> bool {
+        self.is_backing_off(run) && self.runs[&run.id].last_error.is_some()
+    }
+
     /// Counts the runs that are backing off after an error. So many may stand at the head of the queue without being
     /// taken.
     pub fn failing_runs(&self) -> usize {

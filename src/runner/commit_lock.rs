@@ -45,11 +45,19 @@ pub enum Grant {
 }
 
 impl Saver {
-    /// Builds the entry that would record `reply`, without applying it to the state. If there is none, the transaction
+    /// Builds the entry that would record `reply` after the call's `published` events, without applying it to the state. If there is none, the transaction
     /// must roll back, and the call ends with the reply in the error.
-    pub fn offer(&mut self, number: u64, call: &Call, reply: Reply) -> Result<Append, Box<Reply>> {
+    pub fn offer(
+        &mut self,
+        number: u64,
+        call: &Call,
+        reply: Reply,
+        published: Option<Record>,
+    ) -> Result<Append, Box<Reply>> {
         let (now, writer, mut records) = (self.client.world.now(), self.token, Vec::new());
-        if self.owns_run() && (!self.state().is_unwinding() || matches!(call.kind, CallKind::Undo { .. })) {
+        if self.owns_run()
+            && (!self.state().has_given_up(call.lane.as_ref()) || matches!(call.kind, CallKind::Undo { .. }))
+        {
             let mut log =
                 Recorder { state: &mut self.journal.state, unsaved: &mut records, now, writer, tentative: true };
             record_reply(&mut log, self.engine.plan(), call, reply);
@@ -60,6 +68,7 @@ impl Saver {
                 Err(Reply::Failed { error: failure.error.clone(), fault: Fault::Fatal, expired: Vec::new() }.into())
             }
             Some(_) => {
+                records.splice(0..0, published);
                 // The unsaved records get this later time too, or else the step would seem to end before it began.
                 let whole = self.entry(now, [&self.unsaved[..], &records].concat());
                 // The index is updated with the owner's next entry, since doing so here would lock the run's row.

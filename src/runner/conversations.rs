@@ -14,13 +14,11 @@ use super::{
 };
 use crate::{
     error::Result,
-    journal::{CONVERSATION, Millis, Name, Record, State, check_labels},
+    journal::{CONVERSATION, CONVERSATION_LABEL, Millis, Name, Record, State, check_labels},
     store::Filter,
     value::Blob,
 };
 
-/// The label that puts a run in a conversation.
-pub const CONVERSATION_LABEL: &str = "conversation_id";
 /// The event whose values are the participants. No memory can have this name.
 const PARTICIPANTS: &str = "\0participants";
 
@@ -60,6 +58,15 @@ impl Participant {
     }
 }
 
+fn noted_participants(conversation: &State) -> Vec<Participant> {
+    conversation.events.unused(PARTICIPANTS).filter_map(|value| minicbor::decode(value.bytes()).ok()).collect()
+}
+
+/// Returns `None` for an id that was too long and is stored as a digest. Such a journal always records its participants.
+fn conversation_id(conversation: &State) -> Option<&str> {
+    conversation.start.run_id.strip_prefix(CONVERSATION)?.strip_prefix('/')
+}
+
 /// The stored runs that one search has found.
 struct ConversationRuns {
     /// The runs by their conversation's id, each with the time of its last change.
@@ -81,7 +88,7 @@ impl StoreClient {
         check_labels(&filter.labels)?;
         let idle = Filter { workflows: vec![CONVERSATION.into()], labels: Vec::new(), ..filter.clone() };
         if filter.workflows.is_empty() && filter.labels.is_empty() {
-            return Ok((self.prune(idle, dry_run, skipped).await?, 0));
+            return Ok((self.delete_matching(idle, dry_run, skipped).await?, 0));
         }
         // Without an index every search reads all runs, so one search serves all conversations.
         let all_runs = match self.store.index() {
@@ -102,10 +109,28 @@ impl StoreClient {
             }
             // The age is checked again on deletion, so a conversation that has grown meanwhile is kept.
             if !ids.is_empty() {
-                deleted += self.prune(Filter { ids, ..idle.clone() }, dry_run, skipped).await?;
+                deleted += self.delete_matching(Filter { ids, ..idle.clone() }, dry_run, skipped).await?;
             }
         }
         Ok((deleted, undecided))
+    }
+
+    /// Deletes every conversation that a run with the filter's labels belongs to, or has added to.
+    pub(super) async fn erase_conversations(&self, filter: &Filter, skipped: &mut Skipped) -> Result<()> {
+        let of_runs = self.runs_by_conversation(filter.labels.clone(), skipped).await?.by_conversation;
+        let mut pages = self.pages(Filter { workflows: vec![CONVERSATION.into()], ..Filter::default() });
+        while let Some(page) = pages.next(PAGE, skipped).await? {
+            for conversation in &page {
+                let id = conversation_id(conversation);
+                let is_named =
+                    matches!(&filter.labels[..], [(name, value)] if name == CONVERSATION_LABEL && Some(&**value) == id);
+                let has_run = id.is_some_and(|id| of_runs.contains_key(id));
+                if is_named || has_run || noted_participants(conversation).iter().any(|it| it.matches(filter)) {
+                    self.delete_journal(&conversation.start.run_id).await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Returns none if they are not known, because a run that cannot be read might contradict the others.
@@ -115,10 +140,8 @@ impl StoreClient {
         all_runs: Option<&ConversationRuns>,
         skipped: &mut Skipped,
     ) -> Result<Vec<Participant>> {
-        let noted = conversation.events.unused(PARTICIPANTS).filter_map(|value| minicbor::decode(value.bytes()).ok());
-        let mut participants: Vec<Participant> = noted.collect();
-        // An id that was too long is stored as a digest, but such a journal always records its participants.
-        if let Some(id) = conversation.start.run_id.strip_prefix(CONVERSATION).and_then(|rest| rest.strip_prefix('/')) {
+        let mut participants = noted_participants(conversation);
+        if let Some(id) = conversation_id(conversation) {
             let runs = match all_runs {
                 Some(runs) => runs,
                 None => &self.runs_by_conversation(vec![(CONVERSATION_LABEL.into(), id.into())], skipped).await?,

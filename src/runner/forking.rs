@@ -2,7 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{SHORT_RETRY_DEADLINE, StoreClient, acquire::differing_key, conversations::CONVERSATION_LABEL, retry};
+use super::{
+    SHORT_RETRY_DEADLINE, StoreClient,
+    acquire::differing_key,
+    items::{Batch, ItemStatus, find_node, nodes_inside},
+    retry,
+};
 use crate::{
     error::{Error, Result},
     journal::*,
@@ -15,6 +20,8 @@ pub struct Fork {
     /// The step's name or path, with as many of its indices as matter.
     pub from_step: Name,
     pub keeps_answers: bool,
+    /// Whether the step is a `for_each` whose finished items are inherited too.
+    pub only_failed: bool,
 }
 
 fn step_of(record: &Record) -> Option<&Name> {
@@ -23,14 +30,15 @@ fn step_of(record: &Record) -> Option<&Name> {
         Done { step, .. } | Skipped { step, .. } | Noted { step, .. } | Decided { step, .. } | Forked { step, .. } => {
             Some(step)
         }
-        Asked { step, .. } | Waiting { step, .. } | Planned { step, .. } => Some(step),
+        Asked { step, .. } | Waiting { step, .. } | Planned { step, .. } | Spawned { step, .. } => Some(step),
+        Abandoned { step, .. } | Joined { step, .. } | Returned { step, .. } | Won { step, .. } => Some(step),
         AttemptFailed { failure, .. } => Some(&failure.step),
         _ => None,
     }
 }
 
-/// Returns the record as a fork inherits it. Finished work is inherited, but not owners, failures, token usage or the
-/// duty to undo.
+/// Returns the record as a fork inherits it. Finished work is inherited, but not owners, failures, token usage,
+/// children or the duty to undo.
 fn inherited(record: &Record) -> Option<Record> {
     use Record::*;
     match record.clone() {
@@ -41,6 +49,8 @@ fn inherited(record: &Record) -> Option<Record> {
             None
         }
         AttemptFailed { .. } | Noted { is_failure: Some(true), .. } | Undone { .. } | Used { .. } => None,
+        Spawned { .. } | ChildStarted { .. } | ChildEnded { .. } | ChildDropped { .. } | Reported { .. } => None,
+        Limited { .. } | CancelledBy { .. } | Published { .. } => None,
         other => Some(other),
     }
 }
@@ -48,14 +58,17 @@ fn inherited(record: &Record) -> Option<Record> {
 /// Returns the lane in which the step at this position in the outline runs with these indices.
 fn lane_of(outline: &[OutlineNode], mut at: usize, indices: &[u32]) -> Option<Lane> {
     let parent = |at: usize| outline[..at].iter().rposition(|node| node.depth < outline[at].depth);
-    while !matches!(outline[parent(at)?].kind, Kind::Parallel | Kind::ForEach) {
+    while !matches!(outline[parent(at)?].kind, Kind::Parallel | Kind::First | Kind::ForEach) {
         at = parent(at)?;
     }
     let fork = parent(at)?;
     let adds_index = |at: &usize| outline[*at].kind.adds_index();
     let outer = std::iter::successors(parent(fork), |at| parent(*at)).filter(adds_index).count();
     let holds_steps = |node: &&OutlineNode| {
-        matches!(node.kind, Kind::Sequence | Kind::Loop | Kind::When | Kind::Switch | Kind::Parallel | Kind::ForEach)
+        matches!(
+            node.kind,
+            Kind::Sequence | Kind::Loop | Kind::When | Kind::Switch | Kind::Parallel | Kind::First | Kind::ForEach
+        )
     };
     let name = match outline[fork].kind {
         Kind::ForEach => indices.get(outer)?.to_string().into(),
@@ -77,9 +90,8 @@ fn own_lane(records: &[Record], step: &Name) -> Option<Lane> {
 /// Returns how many records come before the step's first one, and the lane that the step is in.
 fn find_cut(state: &State, records: &[Record], from_step: &Name) -> Option<(usize, Option<Lane>)> {
     let ((name, wanted), outline) = (from_step.split_indices(), &state.outline);
-    let by_last_part = || outline.iter().position(|node| node.name.rsplit('/').next() == Some(name));
-    let at = outline.iter().position(|node| *node.name == *name).or_else(by_last_part)?;
-    let inside = outline[at + 1..].iter().take_while(|node| node.depth > outline[at].depth);
+    let at = find_node(outline, name)?;
+    let inside = nodes_inside(outline, at).map(|(_, node)| node);
     let identities: HashSet<&str> = inside.chain([&outline[at]]).map(|node| &**node.identity()).collect();
     records.iter().enumerate().find_map(|(cut, record)| {
         let step = step_of(record)?;
@@ -88,6 +100,36 @@ fn find_cut(state: &State, records: &[Record], from_step: &Name) -> Option<(usiz
         let lane = || own_lane(&records[..cut], step).filter(|_| is_pick()).or_else(|| lane_of(outline, at, &indices));
         (identities.contains(identity) && indices.starts_with(&wanted)).then(|| (cut, lane()))
     })
+}
+
+/// Returns the opening of a `for_each`, and the records of its finished items.
+///
+/// The events that were sent meanwhile are kept and stay used, since a queue cannot tell whose they were.
+fn finished_items(batch: &Batch, records: &[Record], updates: &[(Name, Blob)]) -> Result<Vec<Record>> {
+    if let Record::Forked { lanes: Lanes::Items { items, items_key, .. }, .. } = &records[batch.span.start] {
+        let is_source = |key: &Name| items_key.as_ref() == Some(key) || *items == ValueSource::Key(key.clone());
+        if let Some((key, _)) = updates.iter().find(|(key, _)| is_source(key)) {
+            return Err(Error::InvalidArgument(format!(
+                "only_failed=True keeps the items as they were, so updates cannot change {key:?}; leave one of the two out"
+            )));
+        }
+    }
+    let (items, mut questions) = (batch.items(records)?.1, HashSet::new());
+    let has_finished =
+        |step: &Name| batch.item_of(step).is_some_and(|index| items[index].status == ItemStatus::Completed);
+    let is_kept = |record: &&Record| match record {
+        Record::Asked { step, question, .. } if has_finished(step) => {
+            questions.insert(question.id.clone());
+            true
+        }
+        Record::Answered { question, .. } | Record::Rejected { question, .. } | Record::Expired { question } => {
+            questions.contains(question)
+        }
+        Record::Forked { step, .. } if *step == batch.step => true,
+        Record::Sent { .. } | Record::Received { .. } => true,
+        other => step_of(other).is_some_and(has_finished),
+    };
+    Ok(records[batch.span.clone()].iter().filter(is_kept).filter_map(inherited).collect())
 }
 
 /// Returns the answers given after the cut: first those to questions that the fork inherits, then those to questions
@@ -132,17 +174,23 @@ fn is_same_fork(old: &[Record], new: &[Record]) -> bool {
 }
 
 impl StoreClient {
-    /// Creates a fork as a queued run. Making the same fork under the same id again changes nothing.
-    pub async fn fork(&self, origin: &Name, fork: Fork, updates: Vec<(Name, Blob)>) -> Result<State> {
-        check_text("a run's id", origin).and(check_text("a run's id", &fork.run_id))?;
-        let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(origin, 0)).await?;
-        let source = self.fold(origin, &entries)?.ok_or_else(|| Error::NoSuchRun(origin.to_string()))?.state;
+    /// Returns a run's whole state, and all its records.
+    pub(super) async fn all_records(&self, run_id: &Name) -> Result<(State, Vec<Record>)> {
+        let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, 0)).await?;
+        let state = self.fold(run_id, &entries)?.ok_or_else(|| Error::NoSuchRun(run_id.to_string()))?.state;
         let mut records = Vec::new();
         for (seq, bytes) in (0..).zip(&entries) {
             records.extend(
-                self.decode(origin, seq, bytes, Some(source.nonce))?.into_iter().flat_map(|entry| entry.records),
+                self.decode(run_id, seq, bytes, Some(state.nonce))?.into_iter().flat_map(|entry| entry.records),
             );
         }
+        Ok((state, records))
+    }
+
+    /// Creates a fork as a queued run. Making the same fork under the same id again changes nothing.
+    pub async fn fork(&self, origin: &Name, fork: Fork, updates: Vec<(Name, Blob)>) -> Result<State> {
+        check_text("a run's id", origin).and(check_text("a run's id", &fork.run_id))?;
+        let (source, records) = self.all_records(origin).await?;
         let Some((cut, lane)) = find_cut(&source, &records, &fork.from_step) else {
             let steps: indexmap::IndexSet<_> = records.iter().filter_map(step_of).collect();
             return Err(Error::InvalidArgument(format!(
@@ -152,15 +200,22 @@ impl StoreClient {
             )));
         };
 
-        let mut start = Start { run_id: fork.run_id.clone(), ..Start::clone(&source.start) };
+        let batch = if fork.only_failed { Batch::find(&source, &records, &fork.from_step)? } else { None };
+        let kept = batch.as_ref().map_or(Ok(Vec::new()), |batch| finished_items(batch, &records, &updates))?;
+        let mut start =
+            Start { run_id: fork.run_id.clone(), not_before: None, parent: None, ..Start::clone(&source.start) };
+        let siblings = source.start.parent.as_ref().and_then(|parent| parent.quota.as_ref());
+        start.gate.iter_mut().for_each(|gate| gate.retain(|quota| Some(quota) != siblings));
         // A fork must not add to the memory of its origin's conversation.
         start.labels.retain(|(name, _)| name != CONVERSATION_LABEL);
         let writes = updates.into_iter().map(|(key, value)| Write { key, change: Change::Set(value) }).collect();
         let (answered, answers) = if fork.keeps_answers { answers_after(&records, cut) } else { Default::default() };
-        let branched = Record::Branched { origin: origin.clone(), lane, writes, answers };
+        let branched =
+            Record::Branched { origin: origin.clone(), lane, writes, answers, rebased: batch.map(|batch| batch.step) };
         let new: Vec<_> = [Record::Started(Box::new(start))]
             .into_iter()
             .chain(records[..cut].iter().filter_map(inherited))
+            .chain(kept)
             .chain(answered)
             .chain([branched])
             .collect();

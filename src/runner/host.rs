@@ -16,7 +16,7 @@ use super::{
 use crate::{
     engine::{Call, CallKind, Plan, Progress, Reply},
     error::{Error, Result},
-    journal::{HistoryEvent, Name, Nonce, Record, Start, State, Tokens},
+    journal::{HistoryEvent, Name, Nonce, PublishedEvent, Record, Start, State, Tokens},
     value::Blob,
 };
 
@@ -75,6 +75,10 @@ pub(super) enum HostMessage {
         saved: oneshot::Sender<()>,
     },
     Used(Record),
+    Publish {
+        number: u64,
+        event: PublishedEvent,
+    },
     MeterStarted {
         number: u64,
         meter: Arc<Meter>,
@@ -156,6 +160,12 @@ impl Task {
     /// Records a model's token usage. It is kept whatever becomes of the call, since the tokens are spent.
     pub fn used(&self, model: String, tokens: Tokens) {
         self.send(HostMessage::Used(Record::Used { step: self.call.subject(&self.context.plan), model, tokens }));
+    }
+
+    /// Has an event stored for the run's followers, soon and before the call's reply.
+    pub fn publish(&self, kind: Name, path: Name, data: Blob) {
+        let event = PublishedEvent { kind, path, attempt: self.call.attempt, is_repeat: self.is_repeat, data };
+        self.send(HostMessage::Publish { number: self.number, event });
     }
 
     /// Counts a model call that is under way. `read` returns its tokens so far, by model.

@@ -23,7 +23,7 @@ use crate::{
 
 pub(super) const PAGE: usize = 200;
 /// Loading this id shows whether a store answers at all.
-const PROBE_ID: &str = "perdure/probe";
+pub(super) const PROBE_ID: &str = "perdure/probe";
 /// How long a load is retried once another run's has failed for good, so that many such runs do not add up to minutes.
 const BRIEF_RETRY_DEADLINE: Duration = Duration::from_millis(50);
 
@@ -240,7 +240,14 @@ impl StoreClient {
 
     /// Whether the first entry of an unreadable run shows that the filter does not select it.
     fn is_ruled_out(&self, id: &str, entries: &[Bytes], filter: &Filter) -> bool {
-        let fixed = Filter { statuses: Vec::new(), asking: false, updated_before: None, ..filter.clone() };
+        let fixed = Filter {
+            statuses: Vec::new(),
+            asking: false,
+            updated_before: None,
+            updated_since: None,
+            is_settled: false,
+            ..filter.clone()
+        };
         matches!(self.fold(id, &entries[..1]), Ok(Some(start)) if !fixed.matches(&start.state))
     }
 
@@ -282,8 +289,13 @@ impl StoreClient {
         Ok(questions)
     }
 
-    /// Deletes the matching runs a batch at a time, so that no other writer waits long. Returns how many.
+    /// Deletes the matching runs, except those whose parents or children are yet to be told that they have ended.
     pub async fn prune(&self, filter: Filter, dry_run: bool, skipped: &mut Skipped) -> Result<u64> {
+        self.delete_matching(Filter { is_settled: true, ..filter }, dry_run, skipped).await
+    }
+
+    /// Deletes the matching runs a batch at a time, so that no other writer waits long. Returns how many.
+    pub(super) async fn delete_matching(&self, filter: Filter, dry_run: bool, skipped: &mut Skipped) -> Result<u64> {
         check_labels(&filter.labels)?;
         let mut count = 0;
         let Some(index) = self.store.index() else {
@@ -294,7 +306,7 @@ impl StoreClient {
                 let entries = entries.map_err(|error| skipped.causes.insert(id.clone(), error)).unwrap_or_default();
                 if skipped.fold(self, id, &entries).is_some_and(|state| filter.matches(&state)) {
                     if !dry_run {
-                        self.delete(id).await?;
+                        self.delete_journal(id).await?;
                     }
                     count += 1;
                 }

@@ -8,7 +8,7 @@
 //! begins with all the unsaved records, and no input is applied until the number is taken. Every wait on the store can
 //! be dropped, and the next one goes on from there.
 
-use std::{ops::ControlFlow, sync::Arc, time::Duration};
+use std::{ops::ControlFlow, time::Duration};
 
 use bytes::Bytes;
 use tokio::{sync::oneshot, time::Instant};
@@ -22,9 +22,9 @@ use super::{
     weights::Weights,
 };
 use crate::{
-    engine::{Call, Engine, Plan, Recorder, Reply, record_reply},
+    engine::{Call, Engine, Recorder, Reply, record_reply},
     error::{Error, Result},
-    journal::{Entry, HistoryEvent, Millis, Record, State, Summary},
+    journal::{Entry, Gate, HistoryEvent, Millis, Record, State, Summary},
     store::Append,
 };
 
@@ -33,9 +33,14 @@ const SHORTEST_GAP: Duration = Duration::from_millis(10);
 
 pub(super) enum Input {
     Reply(Box<(Call, Reply)>),
-    Note { record: Record, saved: oneshot::Sender<()> },
+    Note {
+        record: Record,
+        saved: oneshot::Sender<()>,
+    },
     Record(Record),
     Release,
+    /// Releases the run until one of these gates has room, unless it has found something else to do.
+    WaitBehind(Vec<Gate>),
 }
 
 /// An entry that was handed to a call, and may be in its transaction.
@@ -89,19 +94,28 @@ pub(super) struct Saver {
 fn commutes_with_external_input(record: &Record) -> bool {
     !matches!(
         record,
-        Record::Expired { .. } | Record::Released { .. } | Record::Completed { .. } | Record::Failed { .. }
+        Record::Expired { .. }
+            | Record::Released { .. }
+            | Record::Completed { .. }
+            | Record::Failed { .. }
+            | Record::Won { .. }
+            | Record::Limited { .. }
     )
 }
 
 fn is_external_input(record: &Record) -> bool {
-    matches!(record, Record::Answered { .. } | Record::Sent { .. } | Record::Heartbeat)
+    matches!(record, Record::Answered { .. } | Record::Sent { .. } | Record::Heartbeat) || is_from_child(record)
+}
+
+fn is_from_child(record: &Record) -> bool {
+    matches!(record, Record::ChildEnded { .. } | Record::ChildDropped { .. })
 }
 
 impl Saver {
-    pub fn new(client: StoreClient, journal: Journal, plan: Arc<Plan>, token: u64, retries: OwnerRetries) -> Self {
+    pub fn new(client: StoreClient, journal: Journal, engine: Engine, token: u64, retries: OwnerRetries) -> Self {
         let now = Instant::now();
         Self {
-            engine: Engine::new(plan),
+            engine,
             client,
             base: journal.clone(),
             unreported: Vec::new(),
@@ -377,13 +391,21 @@ impl Saver {
             match input {
                 Input::Reply(reply) => record_reply(&mut log, self.engine.plan(), &reply.0, reply.1.clone()),
                 Input::Note { record, .. } | Input::Record(record) => log.record(record.clone()),
-                Input::Release => {}
+                Input::Release | Input::WaitBehind(_) => {}
             }
         }
         self.applied = self.inputs.len();
         self.engine.advance(&mut log);
         if self.inputs.iter().any(|input| matches!(input, Input::Release)) && log.state.is_owned_by(log.writer) {
             log.record(Record::Released { waiting: false, wake_at: None });
+        }
+        let is_blocked = log.state.is_owned_by(log.writer)
+            && !log.state.is_unwinding()
+            && !self.engine.has_calls()
+            && !self.engine.is_draining();
+        if let Some(Input::WaitBehind(gates)) = self.inputs.last().filter(|_| is_blocked) {
+            log.record(Record::Limited { gates: gates.clone() });
+            log.record(Record::Released { waiting: true, wake_at: self.engine.next_timer() });
         }
         if self.is_index_stale && log.unsaved.is_empty() {
             log.record(Record::Heartbeat);
@@ -402,7 +424,16 @@ impl Saver {
                 _ => return Ok(false),
             }
         }
-        if !self.unsaved.iter().all(commutes_with_external_input) {
+        // A worker that started over for each report would never get to release a parent of many children. It releases
+        // the run all the same, to be woken for those reports.
+        let only_reports = entries.iter().flat_map(|entry| &entry.records).all(is_from_child);
+        let unsaved = match &self.unsaved[..] {
+            [before @ .., Record::Released { waiting: true, .. }] if only_reports && !self.engine.drives_children() => {
+                before
+            }
+            all => all,
+        };
+        if !unsaved.iter().all(commutes_with_external_input) {
             return Ok(false);
         }
         self.is_reordered |= !self.unsaved.is_empty() && !entries.is_empty();
@@ -411,6 +442,9 @@ impl Saver {
             entry.records.iter().for_each(|record| self.engine.notice(&self.journal.state, record));
             self.journal.count(Entry::stamp(bytes), bytes);
             self.indexed = None;
+        }
+        if let Some(Record::Released { wake_at, .. }) = self.unsaved.last_mut() {
+            *wake_at = self.journal.state.wake_at;
         }
         Ok(true)
     }

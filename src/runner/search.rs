@@ -7,19 +7,69 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Journal, SHORT_RETRY_DEADLINE, StoreClient};
+use super::{Journal, SHORT_RETRY_DEADLINE, StoreClient, admission::conversation_of};
 use crate::{
     error::{Error, Result},
-    journal::{Entry, Millis, Name, Summary},
-    store::{Candidate, HeldRun, WorkflowKey},
+    journal::{Entry, Millis, Name, Nonce, Parent, Phase, QueueEntry, Report, State, Summary},
+    store::{Candidate, FreePlaces, HeldRun, Queued, WorkflowKey},
 };
+
+/// While the queue of runs with priorities and gates is empty, it is looked at only this often.
+const EMPTY_QUEUE_PAUSE: Duration = Duration::from_millis(50);
+
+/// Returns for how many more runs a gate has room. Of a quota that nobody holds, all places are free.
+pub(super) fn room(free: &FreePlaces, gate: &[(i64, u32)]) -> usize {
+    gate.iter().map(|(key, capacity)| *free.get(key).unwrap_or(capacity) as usize).min().unwrap_or(usize::MAX)
+}
 
 /// What is kept of a run between scans.
 struct Seen {
     len: u64,
     last_stamp: i64,
-    /// The run's workflow, its summary and when its owner last wrote. It is `None` for a run that cannot be read.
-    status: Option<(Name, Summary, Millis)>,
+    /// It is `None` for a run that cannot be read.
+    status: Option<Scanned>,
+}
+
+struct Scanned {
+    workflow: Name,
+    nonce: Nonce,
+    created_at: Millis,
+    summary: Summary,
+    owner_seen_at: Millis,
+    /// The conversation in which the run takes turns.
+    conversation: Option<String>,
+    /// The children that the run waits for and has started, each as its step and its id.
+    children: Vec<(Name, Name)>,
+}
+
+impl Scanned {
+    fn of(state: &State) -> Self {
+        let started = state.children.iter().filter(|(_, link)| link.phase == Phase::Started);
+        Self {
+            workflow: state.start.workflow.clone(),
+            nonce: state.nonce,
+            created_at: state.created_at,
+            summary: state.summary(),
+            owner_seen_at: state.owner_seen_at,
+            conversation: conversation_of(state).filter(|_| !state.is_over()).map(String::from),
+            children: started.map(|(step, link)| (step.clone(), link.run_id.clone())).collect(),
+        }
+    }
+
+    /// Returns a candidate for each reason for which the run is due.
+    fn due(&self, run: &Candidate, now: Millis) -> Vec<Candidate> {
+        let queued = |entry: &QueueEntry| Candidate {
+            ordinal: entry.ordinal(self.owner_seen_at),
+            queued: Some(Queued::new(self.nonce, &entry.gate)),
+            ..run.clone()
+        };
+        match (self.summary.queue.as_deref().unwrap_or_default(), self.summary.wake_at) {
+            ([], Some(wake_at)) if wake_at <= now => {
+                vec![Candidate { ordinal: wake_at.max(self.owner_seen_at), ..run.clone() }]
+            }
+            (entries, _) => entries.iter().filter(|entry| entry.wake_at <= now).map(queued).collect(),
+        }
+    }
 }
 
 /// A run that the store fails to load, though it answers for others.
@@ -30,7 +80,9 @@ struct Failing {
 
 #[derive(Default)]
 pub(super) struct Found {
+    /// The due runs, in the order in which to take them. Their gates may be full.
     pub due: Vec<Candidate>,
+    pub free: FreePlaces,
     pub held: Vec<HeldRun>,
     pub unreadable: Vec<(Name, Error)>,
 }
@@ -47,24 +99,58 @@ pub(super) struct Search {
     wanted: Vec<WorkflowKey>,
     seen: HashMap<Name, Seen>,
     failing: HashMap<Name, Failing>,
+    /// The keys of the quotas that all runs of a kind need.
+    common_keys: HashMap<WorkflowKey, Vec<i64>>,
+    next_look_at_queue: Instant,
 }
 
 impl Search {
-    pub fn new(wanted: Vec<WorkflowKey>) -> Self {
-        Self { wanted, seen: HashMap::new(), failing: HashMap::new() }
+    pub fn new(wanted: Vec<WorkflowKey>, common_keys: HashMap<WorkflowKey, Vec<i64>>) -> Self {
+        Self { wanted, seen: HashMap::new(), failing: HashMap::new(), common_keys, next_look_at_queue: Instant::now() }
     }
 
-    pub async fn find(&mut self, client: &StoreClient, limit: usize, depth: Depth) -> Result<Found> {
-        let Some(index) = client.store.index() else { return self.scan(client, depth).await };
-        let due = index.due(&self.wanted, client.world.now(), limit, depth == Depth::Everything).await?;
-        let held = if depth == Depth::Due { Vec::new() } else { index.held(&self.wanted).await? };
-        Ok(Found { due, held, unreadable: Vec::new() })
+    /// `failing` is how many of the first runs behind a gate may be ones that this worker cannot execute.
+    pub async fn find(&mut self, client: &StoreClient, limit: usize, failing: usize, depth: Depth) -> Result<Found> {
+        let (limit, now) = (limit + failing, client.world.now());
+        let mut found = match client.store.index() {
+            None => Found { free: client.places().await?.free(now).await?, ..self.scan(client, depth).await? },
+            Some(index) => {
+                let mut found = Found {
+                    due: index.due(&self.wanted, now, limit, depth == Depth::Everything).await?,
+                    ..Found::default()
+                };
+                if depth == Depth::Everything || Instant::now() >= self.next_look_at_queue {
+                    if index.has_queued(now).await? {
+                        found.free = client.places().await?.free(now).await?;
+                        let is_full = |keys: &Vec<i64>| keys.iter().any(|key| found.free.get(key) == Some(&0));
+                        let open: Vec<_> = self
+                            .wanted
+                            .iter()
+                            .filter(|kind| !self.common_keys.get(kind).is_some_and(is_full))
+                            .cloned()
+                            .collect();
+                        let room = |gate: &[(i64, u32)]| {
+                            Some(room(&found.free, gate))
+                                .filter(|room| *room > 0)
+                                .map_or(0, |room| room.saturating_add(failing))
+                        };
+                        let queued = index.queued(&open, limit, &room).await?;
+                        found.due.extend(queued);
+                    } else {
+                        self.next_look_at_queue = Instant::now() + EMPTY_QUEUE_PAUSE;
+                    }
+                }
+                found.held = if depth == Depth::Due { Vec::new() } else { index.held(&self.wanted).await? };
+                found
+            }
+        };
+        found.due.sort_by_key(|run| (run.ordinal, run.queued.as_ref().map(|queued| queued.nonce)));
+        Ok(found)
     }
 
     async fn scan(&mut self, client: &StoreClient, depth: Depth) -> Result<Found> {
-        let (mut found, mut due, mut seen) = (Found::default(), Vec::new(), HashMap::new());
+        let (mut found, mut seen) = (Found::default(), HashMap::new());
         let (mut failing, mut last_error) = (HashMap::new(), None);
-        let wanted: HashSet<_> = self.wanted.iter().collect();
         // A worker that stops when it is idle must not take a passing error for the end of its work.
         let is_final = depth == Depth::Everything;
         let mut retry_budget = if is_final { SHORT_RETRY_DEADLINE } else { Duration::ZERO };
@@ -93,18 +179,6 @@ impl Search {
                     continue;
                 }
             };
-            if let Some((workflow, summary, owner_seen_at)) = &run.status {
-                let kind = WorkflowKey { workflow: workflow.clone(), version: summary.version.clone() };
-                let (run, now) = (Candidate { id: id.clone(), kind, seq: run.len }, client.world.now());
-                match (summary.owner.clone(), summary.wake_at) {
-                    _ if !wanted.contains(&run.kind) => {}
-                    (Some(owner), _) => {
-                        found.held.push(HeldRun { run, lease_has_ended: now >= owner_seen_at + owner.lease, owner })
-                    }
-                    (None, Some(wake_at)) if wake_at <= now => due.push((wake_at.max(*owner_seen_at), run)),
-                    _ => {}
-                }
-            }
             seen.insert(id, run);
         }
         // If no run can be loaded, the store is at fault.
@@ -112,8 +186,57 @@ impl Search {
             return Err(Error::Unavailable(error.to_string()));
         }
         (self.seen, self.failing) = (seen, failing);
-        due.sort_by_key(|(since, _)| *since);
-        Ok(Found { due: due.into_iter().map(|(_, run)| run).collect(), ..found })
+        self.report_deleted_children(client).await?;
+        self.add_candidates(client.world.now(), &mut found);
+        Ok(found)
+    }
+
+    fn scanned(&self) -> impl Iterator<Item = (&Name, u64, &Scanned)> {
+        self.seen.iter().filter_map(|(id, seen)| Some((id, seen.len, seen.status.as_ref()?)))
+    }
+
+    fn add_candidates(&self, now: Millis, found: &mut Found) {
+        let (wanted, mut conversations) = (self.wanted.iter().collect::<HashSet<_>>(), HashSet::new());
+        let mut runs: Vec<_> = self.scanned().collect();
+        runs.sort_by_key(|(.., run)| (run.created_at, run.nonce));
+        let running = runs.iter().filter(|(.., run)| run.summary.owner.is_some());
+        conversations.extend(running.filter_map(|(.., run)| run.conversation.as_ref()));
+        for (id, seq, scanned) in &runs {
+            let kind = WorkflowKey { workflow: scanned.workflow.clone(), version: scanned.summary.version.clone() };
+            let run = Candidate { id: (*id).clone(), kind, seq: *seq, ordinal: 0, queued: None };
+            let due = scanned.due(&run, now);
+            let has_turn = !due.is_empty() && scanned.conversation.as_ref().is_none_or(|id| conversations.insert(id));
+            match scanned.summary.owner.clone() {
+                _ if !wanted.contains(&run.kind) => {}
+                Some(owner) => {
+                    found.held.push(HeldRun { run, lease_has_ended: now >= scanned.owner_seen_at + owner.lease, owner })
+                }
+                None if has_turn => found.due.extend(due),
+                None => {}
+            }
+        }
+    }
+
+    /// A custom store's `delete` is the user's own, and tells no parent.
+    async fn report_deleted_children(&mut self, client: &StoreClient) -> Result<()> {
+        let mut missing = Vec::new();
+        for (run_id, _, Scanned { nonce, children, .. }) in self.scanned() {
+            let is_missing = |(_, id): &&(Name, Name)| !self.seen.contains_key(id) && !self.failing.contains_key(id);
+            missing.extend(children.iter().filter(is_missing).map(|child| (run_id.clone(), *nonce, child.clone())));
+        }
+        for (run_id, nonce, (step, child)) in missing {
+            // The child may have been started after the runs were listed.
+            if client.store.load(&child, 0).await?.is_empty() {
+                let parent = Parent { run_id: run_id.clone(), nonce, step, depth: 0, quota: None };
+                client.tell_parent(&parent, Report::of_deleted(&child, client.world.now())).await?;
+                if let Ok(Some(seen)) =
+                    refresh_run(client, &run_id, None, &mut Duration::default(), &mut Found::default()).await?
+                {
+                    self.seen.insert(run_id, seen);
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -134,7 +257,7 @@ async fn refresh_run(
     Ok(client.load_alone(id, 0, retry_deadline).await?.map(|entries| {
         let last_stamp = Entry::stamp(entries.last()?);
         let journal = client.fold(id, &entries).map_err(|error| found.unreadable.push((id.clone(), error)));
-        let status = |Journal { state, .. }| (state.start.workflow.clone(), state.summary(), state.owner_seen_at);
+        let status = |Journal { state, .. }| Scanned::of(&state);
         Some(Seen { len: entries.len() as u64, last_stamp, status: journal.ok().flatten().map(status) })
     }))
 }

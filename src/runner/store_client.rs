@@ -8,6 +8,7 @@ use super::{
     Journal, Thresholds,
     cache::Cache,
     leases::Leases,
+    outbox::ReportQueues,
     retries::{SHORT_RETRY_DEADLINE, retry},
     signals::{Signals, Topic},
     weights::Weights,
@@ -17,7 +18,7 @@ use crate::{
     journal::{
         CONVERSATION, Entry, Keyring, Millis, Name, Nonce, Record, Start, State, Summary, Unreadable, check_text,
     },
-    store::{Append, Store},
+    store::{Append, LocalPlaces, Store},
     world::World,
 };
 
@@ -28,6 +29,10 @@ pub struct StoreClient {
     pub lease: Millis,
     pub keys: Arc<Keyring>,
     pub thresholds: Thresholds,
+    /// Whether limits go by the store's places, if it has any. A crash test keeps its own.
+    pub shares_places: bool,
+    pub(super) local_places: Arc<LocalPlaces>,
+    pub(super) reports: ReportQueues,
     pub(super) cache: Cache,
     pub(super) signals: Signals,
     pub(super) leases: Leases,
@@ -39,8 +44,20 @@ pub(super) fn unreadable(run_id: &str, seq: u64, cause: impl std::fmt::Display) 
 
 impl StoreClient {
     pub fn new(store: Arc<dyn Store>, world: Arc<dyn World>, lease: Millis) -> Self {
-        let (keys, thresholds, cache, signals, leases) = Default::default();
-        Self { store, world, lease, keys, thresholds, cache, signals, leases }
+        let (keys, thresholds, local_places, reports, cache, signals, leases) = Default::default();
+        Self {
+            store,
+            world,
+            lease,
+            keys,
+            thresholds,
+            shares_places: true,
+            local_places,
+            reports,
+            cache,
+            signals,
+            leases,
+        }
     }
 
     /// Returns the same client with other keys. It forgets what the old ones have opened.
@@ -62,8 +79,14 @@ impl StoreClient {
         .map_err(|cause| unreadable(run_id, seq, cause))
     }
 
+    /// Deletes a run. Its children are cancelled, and a parent that waits for it is told.
     pub async fn delete(&self, run_id: &Name) -> Result<()> {
         check_text("a run's id", run_id)?;
+        self.detach(run_id).await?;
+        self.delete_journal(run_id).await
+    }
+
+    pub(super) async fn delete_journal(&self, run_id: &Name) -> Result<()> {
         if let Some(index) = self.store.index() {
             // Those transactions can never commit, and a frozen owner would keep them open.
             drop(index.end_open_transactions(run_id).await);

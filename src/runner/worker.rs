@@ -9,10 +9,11 @@ use std::{
 use tokio::{task::JoinSet, time::Instant};
 
 use super::{
-    Host, Intent, SHORT_RETRY_DEADLINE, Stopper, StoreClient,
+    Health, Host, Intent, SHORT_RETRY_DEADLINE, Stopper, StoreClient, Timetable,
     acquire::LAST_CHANCE,
     backoff::BackoffTable,
-    search::{Depth, Found, Search},
+    listing::PROBE_ID,
+    search::{Depth, Found, Search, room},
     signals::{Subscription, Topic},
     suspects::Suspects,
 };
@@ -20,7 +21,7 @@ use crate::{
     engine::Plan,
     error::{Error, Result, catch_panic},
     journal::{Name, Owner, State},
-    store::{Candidate, HeldRun, HintReceiver, WorkflowKey},
+    store::{Candidate, FreePlaces, HeldRun, HintReceiver, WorkflowKey},
 };
 
 /// The interval between searches for runs that other processes have made due. A slow search is repeated less often.
@@ -49,8 +50,13 @@ pub struct Worker {
     backoff: BackoffTable,
     /// The runs that have been found and not yet started.
     backlog: VecDeque<Candidate>,
+    searched_at: Instant,
     tasks: JoinSet<(Candidate, Result<State>)>,
-    running: HashSet<Name>,
+    /// The runs that have been started, each with the number of executions that had ended by then.
+    running: HashMap<Name, u64>,
+    /// The runs whose turn it was not, each with the time at which to ask again unless an execution ends before.
+    refused: HashMap<Name, Instant>,
+    health: Health,
     suspects: Arc<Suspects>,
     next_orphan_search: Instant,
     /// Ended leases are ignored until this time, so that live owners can renew theirs after an outage.
@@ -107,6 +113,17 @@ impl Worker {
                 }
             }
         }
+        for plan in plans.iter().flat_map(|plan| plan.descendants()) {
+            for name in plan.workflow_names() {
+                by_kind
+                    .entry(WorkflowKey { workflow: name.as_str().into(), version: plan.version().cloned() })
+                    .or_insert_with(|| plan.clone());
+            }
+        }
+        let common_keys = |(kind, plan): (&WorkflowKey, &Arc<Plan>)| {
+            (kind.clone(), plan.common_gate().iter().map(|it| it.key).collect())
+        };
+        let common_keys = by_kind.iter().map(common_keys).collect();
         let mut wanted: Vec<_> = by_kind.keys().cloned().collect();
         wanted.sort_by(|a, b| (&a.workflow, &a.version).cmp(&(&b.workflow, &b.version)));
         let lease = Duration::from_millis(client.lease as u64);
@@ -120,11 +137,14 @@ impl Worker {
             until_idle: false,
             host,
             stopper,
-            search: Search::new(wanted),
+            search: Search::new(wanted, common_keys),
             backoff: BackoffTable::new(lease),
             backlog: VecDeque::new(),
             tasks: JoinSet::new(),
-            running: HashSet::new(),
+            searched_at: Instant::now(),
+            running: HashMap::new(),
+            refused: HashMap::new(),
+            health: Health::default(),
             suspects: Suspects::new(limits.max_recoveries),
             next_orphan_search: Instant::now(),
             leases_count_from: Instant::now(),
@@ -134,9 +154,17 @@ impl Worker {
     }
 
     /// Works until it is stopped or, with `until_idle`, runs out of work. Returns how many times it executed a run.
-    pub async fn run(mut self, until_idle: bool) -> Result<u64> {
-        self.until_idle = until_idle;
-        let outcome = self.work().await;
+    pub async fn run(mut self, until_idle: bool, mut timetable: Timetable, health: Health) -> Result<u64> {
+        (self.until_idle, self.health) = (until_idle, health);
+        let (client, host) = (self.client.clone(), self.host.clone());
+        if until_idle {
+            timetable.start_due(&client).await?;
+        }
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.work() => outcome,
+            () = timetable.keep(&client, &*host), if !until_idle => unreachable!("a timetable never ends"),
+        };
         while let Some(ended) = self.tasks.join_next().await {
             self.note_end(ended);
         }
@@ -158,6 +186,9 @@ impl Worker {
                 filled = self.fill() => filled,
             };
             let mut pause = (began.elapsed() * 20).clamp(POLL, SLOWEST_POLL);
+            if let Err(error) = &filled {
+                self.health.note_request(Some(error));
+            }
             match filled {
                 Ok(false) if until_idle && self.tasks.is_empty() => break,
                 Ok(_) => {
@@ -205,28 +236,41 @@ impl Worker {
     /// Starts as many runs as there are free slots. Returns whether it saw any run that it could take.
     async fn fill(&mut self) -> Result<bool> {
         if self.free_slots() == 0 {
+            // A health check has to know whether the store still answers.
+            if self.searched_at.elapsed() >= SLOWEST_POLL {
+                self.client.store.load(PROBE_ID, 0).await?;
+                self.searched_at = Instant::now();
+                self.health.note_request(None);
+                self.backlog.clear();
+            }
             self.end_lost_transactions().await?;
             return Ok(true);
         }
         let mut deferred_any = false;
-        if self.backlog.is_empty() {
+        // A run with a higher priority may have come since the last search, and gates fill and empty.
+        let has_gates =
+            self.backlog.iter().any(|run| run.queued.as_ref().is_some_and(|queued| !queued.gate.is_empty()));
+        if self.backlog.is_empty() || has_gates || self.searched_at.elapsed() >= POLL {
             let depth = match Instant::now() >= self.next_orphan_search {
                 _ if self.until_idle && self.tasks.is_empty() => Depth::Everything,
                 true => Depth::AlsoHeld,
                 false => Depth::Due,
             };
             // The search asks for more runs than there are slots, since other workers find the same ones.
-            let limit = self.limits.concurrency + self.free_slots() * 2 + self.backoff.failing_runs();
-            let Found { mut due, held, unreadable } = self.search.find(&self.client, limit, depth).await?;
+            let limit = self.limits.concurrency + self.free_slots() * 2 + self.refused.len();
+            let failing = self.backoff.failing_runs();
+            let Found { due, free, held, unreadable } = self.search.find(&self.client, limit, failing, depth).await?;
+            self.searched_at = Instant::now();
+            self.health.note_request(None);
             unreadable.into_iter().for_each(|(id, error)| self.host.report(Some(id), Err(error)));
             if depth != Depth::Due {
                 self.next_orphan_search = Instant::now() + ORPHAN_POLL;
                 self.backoff.remove_expired();
+                self.refused.retain(|_, until| Instant::now() < *until + ORPHAN_POLL);
                 self.suspects.forget_all_but(held.iter().map(|held| &held.run.id).collect());
             }
             deferred_any = self.adopt(held);
-            due.retain(|run| self.may_take(run));
-            self.backlog = due.into();
+            self.backlog = self.admissible(due, free);
         }
         if deferred_any {
             self.end_lost_transactions().await?;
@@ -241,6 +285,24 @@ impl Worker {
         };
         chosen.into_iter().for_each(|run| self.start_run(run));
         Ok(saw_any)
+    }
+
+    /// Keeps the runs that this worker may take, and for which their gates have room after those before them.
+    fn admissible(&self, due: Vec<Candidate>, mut free: FreePlaces) -> VecDeque<Candidate> {
+        let mut chosen = HashSet::new();
+        let is_admissible = |run: &Candidate| {
+            let Some(queued) = &run.queued else { return self.may_take(run) };
+            // A run that this worker cannot execute must not keep the others of its gate waiting.
+            if self.backoff.is_failing(run) || room(&free, &queued.gate) == 0 || !chosen.insert(run.id.clone()) {
+                return false;
+            }
+            queued.gate.iter().for_each(|(key, capacity)| {
+                let left = free.entry(*key).or_insert(*capacity);
+                *left = left.saturating_sub(1);
+            });
+            self.may_take(run)
+        };
+        due.into_iter().filter(is_admissible).collect()
     }
 
     /// Ends the open transactions of lost owners whose runs have to wait, once the loss has been seen twice in a row.
@@ -275,7 +337,7 @@ impl Worker {
             false => *deaths.entry(owner.process.clone()).or_insert_with(|| world.is_dead(owner)),
         };
         held.retain(|held| {
-            !self.running.contains(&held.run.id) && ((held.lease_has_ended && leases_count) || is_dead(&held.owner))
+            !self.running.contains_key(&held.run.id) && ((held.lease_has_ended && leases_count) || is_dead(&held.owner))
         });
         held
     }
@@ -285,7 +347,8 @@ impl Worker {
     }
 
     fn may_take(&self, run: &Candidate) -> bool {
-        !self.running.contains(&run.id) && !self.backoff.is_backing_off(run)
+        let was_refused = self.refused.get(&run.id).is_some_and(|until| Instant::now() < *until);
+        !self.running.contains_key(&run.id) && !was_refused && !self.backoff.is_backing_off(run)
     }
 
     /// Starts the runs whose owners are lost. Returns whether it left one of them for later.
@@ -315,7 +378,8 @@ impl Worker {
             outlasts_outages: !self.until_idle,
             suspects: self.suspects.clone(),
         };
-        self.running.insert(run.id.clone());
+        self.running.insert(run.id.clone(), self.runs_executed);
+        self.health.note_load(self.running.len());
         self.tasks.spawn(async move {
             let outcome = catch_panic(client.drive(&plan, &run.id, intent, host, stopper)).await;
             (run, outcome)
@@ -324,7 +388,18 @@ impl Worker {
 
     fn note_end(&mut self, ended: std::result::Result<(Candidate, Result<State>), tokio::task::JoinError>) {
         let (run, outcome) = ended.expect("the task catches its panics, and is never aborted");
-        self.running.remove(&run.id);
+        let executed_before = self.running.remove(&run.id);
+        self.health.note_load(self.running.len());
+        match outcome {
+            // An execution that has ended meanwhile may have been the one in its way.
+            Err(Error::Limited) if executed_before != Some(self.runs_executed) => return,
+            Err(Error::Limited) => {
+                self.refused.insert(run.id, Instant::now() + POLL);
+                return;
+            }
+            Ok(_) => self.refused.clear(),
+            Err(_) => {}
+        }
         if self.suspects.is_deferred(&run.id) && matches!(outcome, Err(Error::RunBusy(_))) {
             return;
         }

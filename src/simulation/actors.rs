@@ -15,7 +15,7 @@ use super::{
 use crate::{
     error::Error,
     journal::{Millis, Name},
-    runner::{Action, Host, Intent, Limits, Stopper, StoreClient, Worker},
+    runner::{Action, Health, Host, Intent, Limits, Stopper, StoreClient, Timetable, Worker},
 };
 
 impl Process {
@@ -31,7 +31,7 @@ impl Process {
         let drive = async |run: &Run| {
             while !stopper.is_stopping() {
                 // Calls that find nothing to do would take most of a schedule's time.
-                if run.needs_owner(self.sim.now()) || self.sim.chance(20) {
+                if run.is_expected() && (run.needs_owner(self.sim.now()) || self.sim.chance(20)) {
                     let intent = Intent::Run(run.new_run());
                     let outcome = client.drive(&run.plan, &run.id, intent, host.clone(), stopper.clone()).await;
                     self.report(Some(run.id.clone()), outcome);
@@ -45,15 +45,15 @@ impl Process {
     async fn work(&self) {
         self.sim.cover("worker");
         let client = self.client();
-        for run in &self.sim.runs {
+        for run in self.sim.roots() {
             while let Err(error) = client.act(&run.id, &Action::Start(run.plan.clone(), run.new_run())).await {
                 self.report(None, Err(error));
             }
         }
-        let plans: Vec<_> = self.sim.runs.iter().map(|run| run.plan.clone()).collect();
-        let limits = Limits { concurrency: plans.len() + 1, max_recoveries: u32::MAX };
+        let plans: Vec<_> = self.sim.roots().map(|run| run.plan.clone()).collect();
+        let limits = Limits { concurrency: self.sim.runs.len() + 1, max_recoveries: u32::MAX };
         let worker = Worker::new(client, &plans, limits, Arc::new(self.clone()), Stopper::default()).unwrap();
-        panic!("the worker ended: {:?}", worker.run(false).await);
+        panic!("the worker ended: {:?}", worker.run(false, Timetable::new(Vec::new(), 0), Health::default()).await);
     }
 
     /// Injects freezes, outages and stops into the process, and returns when it crashes.
@@ -122,8 +122,8 @@ pub async fn machine(sim: Arc<Sim>, name: &str) {
         let (process, stopper) = (Process::new(&sim, format!("{name}:{incarnation}")), Stopper::default());
         tokio::select! {
             biased;
-            // Tokio wakes the tasks that share a stopper in random order, so a worker is never stopped.
-            () = process.inject_faults((!is_worker).then_some(&stopper)) => {}
+            // Tokio wakes the tasks that share a stopper in random order, so workers and parents are never stopped.
+            () = process.inject_faults((!is_worker && sim.roots().count() == sim.runs.len()).then_some(&stopper)) => {}
             () = process.work(), if is_worker => {}
             () = process.drive(&stopper), if !is_worker => {}
         }
@@ -152,7 +152,11 @@ pub async fn people(person: Process, client: StoreClient, run: Name) {
         let is_racing = pause_or_race(sim.run(&run), sim.pick(20..900)).await;
         let checker = sim.run(&run).checker.lock();
         for (id, question) in &checker.questions {
-            if sim.chance(if checker.endings.contains_key(&question.step) { 3 } else { 60 }) {
+            if sim.chance(if checker.endings.contains_key(&question.step) || checker.dropped.contains(&question.step) {
+                3
+            } else {
+                60
+            }) {
                 (0..sim.pick(1..4)).for_each(|_| {
                     sim.spawn(person.clone().answer(client.clone(), run.clone(), id.clone(), sim.pick(0..4)))
                 });
@@ -172,7 +176,9 @@ pub async fn canceller(sim: Arc<Sim>, run: Name) {
     pause(sim.pick(0..2_000)).await;
     pause_or_race(sim.run(&run), sim.pick(100..3_000)).await;
     sim.cover("cancel");
-    if let Ok(state) = Process::new(&sim, "canceller".into()).client().act(&run, &Action::Cancel).await {
+    if let Ok(state) =
+        Process::new(&sim, "canceller".into()).client().act(&run, &Action::Cancel { by: None, reason: None }).await
+    {
         let is_recorded = sim.run(&run).checker.lock().facts.contains_key(&Fact::Unwinding);
         assert!(is_recorded || state.completed, "a cancellation was accepted and lost");
     }

@@ -178,7 +178,7 @@ impl Sim {
         );
         self.trace(|| format!("entry {} of {} by {:x}: {:?}", append.seq, run.id, entry.writer, entry.records));
         run.progress.lock().observe(&entry);
-        let verdict = may_write.and(run.checker.lock().observe(&entry, append.seq));
+        let verdict = may_write.and(run.checker.lock().observe(run.program(), &entry, append.seq));
         self.check(verdict.map_err(|violation| format!("run {}: {violation}", run.id)));
         true
     }

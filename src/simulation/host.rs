@@ -26,33 +26,44 @@ impl Host for Process {
         let (call, process) = (&task.call, self.clone());
         let run = self.run_of(&task);
         self.sim.trace(|| format!("{} calls {} {} {:?} #{}", self.name, run.id, call.step, call.kind, call.attempt));
-        let seen: Vec<_> = match (&call.kind, &run.program.0[call.node].spec.behaviour) {
+        let seen: Vec<_> = match (&call.kind, &run.program().0[call.node].spec.behaviour) {
             (CallKind::Plan(rounds), _) => rounds.values().map(read_round).collect(),
             (_, Behaviour::Agent(_)) => call.argument.iter().map(Datum::of).collect(),
             _ => Vec::new(),
         };
         let digest = code::mix(code::digest(&call.step, &code::read(&call.scope)), &seen);
-        let is_repeat = self.check_is_new(&task);
+        let is_repeat = self.check_is_new(&task).and(self.sim.check_places(&task));
         // A predicate that is asked again answers otherwise.
         let reply = self.reply(&task, digest + i64::from(is_repeat.is_err()));
         self.sim.check(is_repeat.and(self.check_preconditions(&task)).and(self.note_call(&task, digest)));
-        match (call.timeout.filter(|_| !run.program.0[call.node].races_its_timeout()), reply) {
+        match (call.timeout.filter(|_| !run.program().0[call.node].races_its_timeout()), reply) {
             // A timed agent hangs or answers at once, so that a freeze cannot change its outcome.
             (Some(timeout), Reply::Failed { .. }) => {
                 self.sim.cover("timeout");
                 run.progress.lock().excuse_until(self.sim.now() + timeout);
             }
-            (Some(_), reply) => task.reply(reply),
+            (Some(_), reply) => self.reply_to(&task, reply),
             (None, reply) => self.sim.spawn(async move { drop(process.perform(&task, reply).await) }),
         }
     }
 
     // Like a thread, a revoked call runs on.
-    fn revoke(&self, _: u64) {}
+    fn revoke(&self, number: u64) {
+        self.sim.note_end_of_call(number);
+    }
 
     fn observe(&self, context: &Arc<ExecutionContext>, event: LifecycleEvent) {
         if let LifecycleEvent::Began = event {
             self.sim.run(&context.start.run_id).progress.lock().began(self, context.token);
+            if let Some(parent) = &context.start.parent {
+                let is_here =
+                    self.sim.run(&parent.run_id).stored.lock().owner().is_some_and(|it| it.process == self.name);
+                self.sim.notes.lock().covered.extend(
+                    is_here.then_some("child in place").into_iter().chain((parent.depth > 1).then_some("grandchild")),
+                );
+            }
+        } else if let LifecycleEvent::Ended(_) = event {
+            self.sim.run(&context.start.run_id).progress.lock().ended(self);
         }
     }
 
@@ -110,7 +121,10 @@ impl Process {
 
     fn check_is_new(&self, task: &Task) -> Verdict {
         let (call, id) = (&task.call, || task.call.step.to_string());
-        let mut ends = vec![Fact::Finished(id()), Fact::Unwinding];
+        let mut ends = vec![Fact::Finished(id()), Fact::Unwinding, Fact::Spawned(id())];
+        let (run, winners) = (self.run_of(task), self.run_of(task).checker.lock().winners.clone());
+        let lost = winners.into_iter().filter(|(race, winner)| run.program().has_lost(&call.step, race, winner));
+        ends.extend(lost.map(|(race, _)| Fact::Chose(race)));
         match &call.kind {
             CallKind::Run => ends.push(Fact::Failed(id(), call.attempt)),
             CallKind::Plan(_) => ends
@@ -137,9 +151,9 @@ impl Process {
     /// Checks that what a call depends on was durable before it began.
     fn check_preconditions(&self, task: &Task) -> Verdict {
         let run = self.run_of(task);
-        let (call, steps, checker) = (&task.call, &run.program.0, run.checker.lock());
+        let (call, steps, checker) = (&task.call, &run.program().0, run.checker.lock());
         if let CallKind::Undo { step, result } = &call.kind {
-            let is_newest = checker.to_undo.last().is_some_and(|newest| *newest == **step);
+            let is_newest = checker.may_undo(run.program(), step);
             ensure!(is_newest || checker.owner != Some(task.context.token), "{step} is undone out of order");
             let given = result.as_ref().map(|result| Datum::of(&result.blob()));
             let recorded = checker.results.get(&**step);
@@ -191,7 +205,7 @@ impl Process {
     }
 
     fn reply(&self, task: &Task, digest: i64) -> Reply {
-        let (call, steps) = (&task.call, &self.run_of(task).program.0);
+        let (call, steps) = (&task.call, &self.run_of(task).program().0);
         let step = &steps[call.node];
         let round = if let CallKind::Plan(earlier) = &call.kind { earlier.size() as u32 } else { 0 };
         let failed = || Reply::Failed {
@@ -205,6 +219,13 @@ impl Process {
             _ => None,
         });
         let (what, reply) = match &call.kind {
+            CallKind::Run if step.workflow.is_some() => {
+                let child = self.sim.run(&self.run_of(task).child_id(&call.step));
+                ("child", Reply::Spawn { run_id: child.id.clone(), inputs: child.inputs.clone() })
+            }
+            CallKind::Time | CallKind::Child(_) => {
+                unreachable!("no program has such a sleep, and the runner starts children")
+            }
             CallKind::Run if missing.is_some() => ("skip", Reply::Skipped { missing: missing.unwrap().into() }),
             CallKind::Run | CallKind::Plan(_) if step.body.asks && answer.is_none() => (
                 "ask",
@@ -255,10 +276,12 @@ impl Process {
     /// Carries out a call. An error means that the call was revoked.
     async fn perform(&self, task: &Task, reply: Reply) -> Result<()> {
         let (call, run) = (&task.call, self.run_of(task));
-        let step = &run.program.0[call.node];
+        let step = &run.program().0[call.node];
         let duration = if self.sim.chance(8) { 200..2_500 } else { 0..40 };
         let has_transaction = matches!(step.spec.behaviour, Behaviour::Agent(AgentPolicy { transactional: true, .. }));
         if has_transaction && matches!(call.kind, CallKind::Run | CallKind::Undo { .. }) {
+            // The owner may end this call before it returns, so its place is checked only as it begins.
+            self.sim.note_end_of_call(task.number);
             self.transact(task, reply, duration).await;
             return Ok(());
         }
@@ -272,7 +295,12 @@ impl Process {
             }
             self.sim.cover(if call.notes.is_empty() { "note" } else { "note reused" });
         }
-        task.reply(reply);
+        self.reply_to(task, reply);
         Ok(())
+    }
+
+    fn reply_to(&self, task: &Task, reply: Reply) {
+        self.sim.note_end_of_call(task.number);
+        task.reply(reply);
     }
 }

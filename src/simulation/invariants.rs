@@ -1,12 +1,13 @@
 //! Checks each entry against the promises as it becomes durable. It does not use the fold.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     code::{DEFAULT, Datum},
+    program::Program,
     reference::Ending,
 };
-use crate::journal::{AfterFailure, Change, Choice, Entry, Millis, Name, Record, ValueSource, Write};
+use crate::journal::{AfterFailure, Change, ChildOutcome, Choice, Entry, Millis, Name, Record, ValueSource, Write};
 
 macro_rules! ensure {
     ($holds:expr, $($message:tt)+) => {
@@ -25,6 +26,7 @@ pub enum Fact {
     Noted(String),
     Undone(String),
     Sent(String),
+    Spawned(String),
     Unwinding,
 }
 
@@ -61,14 +63,30 @@ pub struct InvariantChecker {
     /// The steps that remain to be undone, oldest first.
     pub to_undo: Vec<String>,
     pub covered: BTreeSet<&'static str>,
+    /// The first step of the branch that has won each race, and the steps that were dropped for those.
+    pub winners: BTreeMap<String, String>,
+    pub dropped: BTreeSet<String>,
     claimants: BTreeSet<u64>,
-    events: BTreeMap<Name, VecDeque<Datum>>,
-    /// The value that the latest finished `wait_for` took.
-    taken: Option<Datum>,
+    /// The events in each queue, in the order in which they were sent, each with the step that has taken it.
+    events: BTreeMap<Name, Vec<(Datum, Option<String>)>>,
+    /// The latest finished `wait_for`, and the value that it took.
+    taken: Option<(String, Datum)>,
 }
 
 impl InvariantChecker {
-    pub fn observe(&mut self, entry: &Entry, seq: u64) -> Result<(), String> {
+    pub fn has_lost(&self, program: &Program, step: &str) -> bool {
+        self.winners.iter().any(|(race, winner)| program.has_lost(step, race, winner))
+    }
+
+    /// Whether the step is the newest to be undone, in the run or among the losers of a race.
+    pub fn may_undo(&self, program: &Program, step: &str) -> bool {
+        let is_newest =
+            |counts: &dyn Fn(&&String) -> bool| self.to_undo.iter().rfind(counts).is_some_and(|it| it == step);
+        (self.facts.contains_key(&Fact::Unwinding) && is_newest(&|_| true))
+            || self.winners.iter().any(|(race, winner)| is_newest(&|id| program.has_lost(id, race, winner)))
+    }
+
+    pub fn observe(&mut self, program: &Program, entry: &Entry, seq: u64) -> Result<(), String> {
         for record in &entry.records {
             self.check_writer(record, entry.writer)?;
             if record.writes().iter().any(|write| matches!(write.change, Change::Patch(_))) {
@@ -78,7 +96,7 @@ impl InvariantChecker {
                     _ => "patch",
                 });
             }
-            if let Some(fact) = self.note(record, entry.at)?
+            if let Some(fact) = self.note(program, record, entry.at)?
                 && let Some(first) = self.facts.insert(fact.clone(), seq)
             {
                 return Err(format!("{fact:?} is recorded twice, in entries {first} and {seq}"));
@@ -91,6 +109,14 @@ impl InvariantChecker {
     fn check_writer(&mut self, record: &Record, writer: u64) -> Result<(), String> {
         match record {
             Record::Started(_) | Record::Answered { .. } | Record::Sent { .. } | Record::Cancelled => {}
+            Record::CancelledBy { .. }
+            | Record::ChildEnded { .. }
+            | Record::ChildDropped { .. }
+            | Record::Reported { .. } => {}
+            // A worker puts a run behind a gate without claiming it.
+            Record::Limited { .. } | Record::Released { waiting: false, .. } if !self.claimants.contains(&writer) => {
+                self.covered.insert("run behind a gate");
+            }
             // A worker appends a heartbeat before it takes a run over.
             Record::Heartbeat if !self.claimants.contains(&writer) => self.covered.extend(["last chance"]),
             Record::Claimed { .. } => {
@@ -102,7 +128,7 @@ impl InvariantChecker {
         Ok(())
     }
 
-    fn note(&mut self, record: &Record, at: Millis) -> Result<Option<Fact>, String> {
+    fn note(&mut self, program: &Program, record: &Record, at: Millis) -> Result<Option<Fact>, String> {
         let is_unwinding = self.facts.contains_key(&Fact::Unwinding);
         match record {
             Record::Released { .. } | Record::Completed { .. } | Record::Failed { unwind: false, .. } => {
@@ -111,12 +137,48 @@ impl InvariantChecker {
             Record::Cancelled | Record::Failed { .. } => return Ok(Some(Fact::Unwinding)),
             Record::Done { step, writes, result, undoable, .. } => {
                 ensure!(*undoable || !is_unwinding, "{step} went forward in a run that was being undone");
+                ensure!(*undoable || !self.has_lost(program, step), "{step} went forward after it had lost");
                 self.finish(step, writes, result, at)?;
                 if *undoable {
                     self.undoable.insert(step.to_string());
                     self.to_undo.push(step.to_string());
                 }
                 return Ok(Some(Fact::Finished(step.to_string())));
+            }
+            Record::Joined { step, .. } if self.winners.contains_key(&**step) => {
+                let left = self.to_undo.iter().find(|id| program.has_lost(id, step, &self.winners[&**step]));
+                ensure!(left.is_none(), "the race {step} ended before {left:?} was undone");
+                return Ok(Some(Fact::Finished(step.to_string())));
+            }
+            Record::Won { step, winner, dropped, .. } => {
+                ensure!(
+                    !is_unwinding && !self.has_lost(program, step),
+                    "{step} was decided after it had been given up"
+                );
+                let has_lost = |id: &str| program.has_lost(id, step, winner);
+                self.awaited.retain(|id, _| !has_lost(id));
+                for (_, taker) in self.events.values_mut().flatten() {
+                    self.covered.extend(taker.take_if(|id| has_lost(id)).map(|_| "returned event"));
+                }
+                self.dropped.extend(dropped.iter().map(Name::to_string));
+                self.winners.insert(step.to_string(), winner.to_string());
+                return Ok(Some(Fact::Chose(step.to_string())));
+            }
+            Record::Spawned { step, .. } => return Ok(Some(Fact::Spawned(step.to_string()))),
+            Record::ChildEnded { step, report } => {
+                let ending = match &report.outcome {
+                    ChildOutcome::Completed(output) => Ending::Given(Datum::of(output)),
+                    ChildOutcome::Failed(error) => {
+                        self.covered.insert(if error.message.contains("was cancelled") {
+                            "cancelled child"
+                        } else {
+                            "failed child"
+                        });
+                        Ending::TimedOut
+                    }
+                };
+                let earlier = self.endings.insert(step.to_string(), ending.clone());
+                ensure!(earlier.is_none_or(|earlier| earlier == ending), "the child of {step} ended in two ways");
             }
             Record::Skipped { step, .. }
             | Record::Joined { step, .. }
@@ -155,8 +217,9 @@ impl InvariantChecker {
             }
             Record::Noted { step, .. } => return Ok(Some(Fact::Noted(step.to_string()))),
             Record::Undone { step } => {
-                let newest = self.to_undo.pop();
-                ensure!(is_unwinding && newest.as_deref() == Some(&**step), "{step} was undone before {newest:?}");
+                ensure!(self.may_undo(program, step), "{step} was undone out of its turn among {:?}", self.to_undo);
+                self.to_undo.retain(|id| *id != **step);
+                self.covered.extend((!is_unwinding).then_some("undone loser"));
                 return Ok(Some(Fact::Undone(step.to_string())));
             }
             Record::Abandoned { .. } => self.covered.extend(["collected failure"]),
@@ -171,6 +234,7 @@ impl InvariantChecker {
                 ensure!(deadline.is_none_or(|deadline| at < deadline), "{question} took a late answer");
                 answers.push(Datum::of(value));
                 let step = step.clone();
+                ensure!(!self.has_lost(program, &step), "{question} took an answer after it had lost");
                 self.end_wait(&step, Ending::Given(Datum::of(value)))?;
             }
             Record::Rejected { question, .. } => drop(self.endings.remove(&self.questions[question].step)),
@@ -183,12 +247,16 @@ impl InvariantChecker {
                 self.awaited.extend(wait.event.clone().map(|event| (step.to_string(), (event, wait.until))));
             }
             Record::Sent { event, value, key } => {
-                self.events.entry(event.clone()).or_default().push_back(Datum::of(value));
+                self.events.entry(event.clone()).or_default().push((Datum::of(value), None));
                 return Ok(key.clone().map(Fact::Sent));
             }
-            Record::Received { event } => {
-                let (oldest, taken) = (self.events.get_mut(event).and_then(VecDeque::pop_front), self.taken.take());
-                ensure!(oldest.is_some() && oldest == taken, "the oldest {event} is {oldest:?}; a step took {taken:?}");
+            Record::Received { event, .. } => {
+                let oldest = self.events.get_mut(event).into_iter().flatten().find(|(_, taker)| taker.is_none());
+                let (Some((oldest, taker)), Some((step, taken))) = (oldest, self.taken.take()) else {
+                    return Err(format!("an event {event} was received that nobody sent, or nobody took"));
+                };
+                ensure!(*oldest == taken, "the oldest {event} is {oldest:?}; a step took {taken:?}");
+                *taker = Some(step);
                 self.covered.insert("event");
             }
             _ => {}
@@ -212,7 +280,7 @@ impl InvariantChecker {
             // Events are all different, so only a default can equal what the key held before.
             (Some((_, until)), None | Some(Datum::Int(DEFAULT))) => self.time_out(step, until, at),
             (Some(_), Some(value)) => {
-                self.taken = Some(value.clone());
+                self.taken = Some((step.into(), value.clone()));
                 self.end_wait(step, Ending::Given(value))
             }
         }

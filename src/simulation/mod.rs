@@ -9,6 +9,7 @@ mod fuzz;
 mod host;
 mod invariants;
 mod network;
+mod places;
 mod program;
 mod progress;
 mod reference;
@@ -39,7 +40,9 @@ const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel,
     silently lost commit reply, pool taken by transactions, offer with unsaved records, refused transaction, \
     revoked call that committed, empty commit, overview snapshot, live snapshot, read from a snapshot, \
     damaged snapshot, whole journal read again, read in pages, claim by the overview, patch, patch in a lane, patch in a round, \
-    polled change, change in a shared poll, hint of work, hint of a change";
+    polled change, change in a shared poll, hint of work, hint of a change, \
+    first, undone loser, returned event, child, child in place, failed child, cancelled child, grandchild, \
+    place, full limit, lapsed place, limited call, limited round, run behind a gate, silent write of places";
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))

@@ -1,8 +1,10 @@
 //! Random workflows.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 
-use crate::engine::{AgentPolicy, Behaviour, Plan, Spec};
+use crate::engine::{AgentPolicy, Behaviour, Limit, Plan, Spec};
 
 /// The steps, depth first, as in a [`Plan`].
 #[derive(Debug)]
@@ -16,6 +18,26 @@ pub struct Step {
     pub parent: Option<usize>,
     pub children: Vec<usize>,
     pub body: Body,
+    /// The workflow of a `child` step.
+    pub workflow: Option<Arc<Workflow>>,
+}
+
+pub struct Workflow {
+    pub program: Program,
+    pub plan: Arc<Plan>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Features {
+    /// Whether the program has more forks and transactions than usual.
+    pub is_contended: bool,
+    /// Whether the steps that append also edit a large value.
+    pub has_documents: bool,
+    pub has_races: bool,
+    /// How many generations of child runs there may be below it.
+    pub generations: u32,
+    /// The capacity of the two limits that all workflows share, one for runs and one for calls.
+    pub capacity: Option<u32>,
 }
 
 /// What the code of an agent or a planner does.
@@ -41,14 +63,14 @@ pub struct Body {
 struct Place {
     parent: Option<usize>,
     depth: u16,
+    workflow: String,
     prefix: String,
     /// Whether the step is in a parallel branch, where it needs a key of its own.
     in_parallel: bool,
     collected: bool,
-    /// Whether the program has more forks and transactions than usual.
-    is_contended: bool,
-    /// Whether the steps that append also edit a large value.
-    has_documents: bool,
+    /// How many indices the step has, or 2 inside a planner. A schedule can list the children of a step with at most one.
+    indices: u32,
+    features: Features,
 }
 
 fn shared_key(rng: &mut Rng) -> String {
@@ -61,7 +83,7 @@ fn duration(rng: &mut Rng) -> i64 {
 }
 
 fn agent(rng: &mut Rng, place: &Place) -> (AgentPolicy, Body) {
-    let style = if place.is_contended && rng.bool() { 1 } else { rng.u8(..10) };
+    let style = if place.features.is_contended && rng.bool() { 1 } else { rng.u8(..10) };
     let (retries, recovers) = (rng.u32(..3), rng.u8(..4) == 0);
     let may_give_up = recovers || place.collected || rng.u8(..12) == 0;
     let policy = AgentPolicy {
@@ -96,14 +118,17 @@ fn wait(rng: &mut Rng, index: usize) -> Behaviour {
     let timeout = rng.bool().then(|| duration(rng));
     let has_default = timeout.is_some() && rng.u8(..6) > 0;
     match rng.u8(..4) {
-        0 => Behaviour::Sleep { duration: duration(rng) },
+        0 => Behaviour::Sleep { duration: Some(duration(rng)) },
         1 => Behaviour::WaitFor { event: format!("e{}", index % 2).into(), timeout, has_default },
         _ => Behaviour::Human { timeout, has_default },
     }
 }
 
 fn composite(rng: &mut Rng, place: &Place) -> Behaviour {
-    let must_fork = place.is_contended && rng.bool();
+    if place.features.has_races && rng.u8(..3) == 0 {
+        return Behaviour::First { winner_key: None };
+    }
+    let must_fork = place.features.is_contended && rng.bool();
     match rng.u8(if must_fork { 5..9 } else { 0..9 }) {
         0 => Behaviour::Sequence,
         1 => Behaviour::Workflow { version: None, compensate_on_failure: false },
@@ -122,20 +147,26 @@ fn composite(rng: &mut Rng, place: &Place) -> Behaviour {
             collect: (rng.u8(..3) == 0).then(|| shared_key(rng).into()),
             concurrency: rng.usize(1..4),
             collect_failures: rng.bool(),
+            max_failures: None,
         },
     }
 }
 
 impl Program {
-    pub fn random(rng: &mut Rng, name: &str, is_contended: bool, has_documents: bool) -> Self {
-        let mut program = Self(Vec::new());
-        program.add(rng, Place { is_contended, has_documents, ..Place::default() }, None);
-        program.0[0].spec.name = Some(name.into());
-        program
+    /// Returns the steps around this one, innermost first.
+    pub fn ancestors(&self, step: &Step) -> impl Iterator<Item = &Step> {
+        std::iter::successors(step.parent, |inner| self.0[*inner].parent).map(|outer| &self.0[outer])
     }
 
-    pub fn plan(&self) -> Plan {
-        Plan::new(0, self.0.iter().map(|step| step.spec.clone()).collect()).expect("the program is well formed")
+    /// Whether the step `id` is in the race `race`, and outside its branch that begins with the step `winner`.
+    pub fn has_lost(&self, id: &str, race: &str, winner: &str) -> bool {
+        let find = |id: &str| self.0.iter().position(|step| Some(&*step.path) == id.split('[').next());
+        let branch_of = |step: Option<usize>| {
+            std::iter::successors(step, |inner| self.0[*inner].parent).find(|it| self.0[*it].parent == find(race))
+        };
+        let indices = |id: &str| id.find('[').map_or(String::new(), |at| id[at..].into());
+        indices(id).starts_with(&indices(race))
+            && branch_of(find(id)).is_some_and(|own| Some(own) != branch_of(find(winner)))
     }
 
     fn add(&mut self, rng: &mut Rng, mut place: Place, arm: Option<&str>) {
@@ -146,6 +177,9 @@ impl Program {
             }
             4 if place.depth < 3 && index < 12 => planner(rng, &place),
             0..5 if place.depth < 4 && index < 12 => (composite(rng, &place), Body::default()),
+            7 if place.features.generations > 0 && place.indices < 2 => {
+                (Behaviour::Child(AgentPolicy::default()), Body::default())
+            }
             0 | 5 | 6 => (wait(rng, index), Body::default()),
             _ => {
                 let (mut policy, mut body) = agent(rng, &place);
@@ -157,7 +191,7 @@ impl Program {
                 (Behaviour::Agent(policy), body)
             }
         };
-        if place.has_documents && body.appends {
+        if place.features.has_documents && body.appends {
             body.edits = Some(if place.in_parallel { format!("document{index}") } else { "document".into() });
         }
         let name = format!("n{index}");
@@ -166,13 +200,14 @@ impl Program {
         let plain = |count| vec![None; count];
         let (output_key, arms) = match &behaviour {
             Behaviour::Agent(_) => ((rng.u8(..5) > 0).then_some(key), plain(0)),
-            Behaviour::Human { .. } | Behaviour::WaitFor { .. } => (Some(key), plain(0)),
+            Behaviour::Human { .. } | Behaviour::WaitFor { .. } | Behaviour::Child(_) => (Some(key), plain(0)),
             Behaviour::Sleep { .. } => (None, plain(0)),
             Behaviour::Planner(_) | Behaviour::LlmAgent(_) => {
                 if matches!(behaviour, Behaviour::LlmAgent(_)) {
                     place.prefix = format!("{path}/");
                 }
                 place.in_parallel |= body.picks_in_parallel;
+                place.indices = 2;
                 ((rng.u8(..5) > 0).then_some(key), plain(rng.usize(1..4)))
             }
             Behaviour::Workflow { .. } => {
@@ -188,26 +223,67 @@ impl Program {
                 place.in_parallel = true;
                 (None, plain(rng.usize(1..4)))
             }
+            Behaviour::First { .. } => {
+                place.collected = true;
+                (None, plain(rng.usize(2..4)))
+            }
             Behaviour::ForEach { collect_failures, .. } => {
                 (place.in_parallel, place.collected) = (false, place.collected || *collect_failures);
                 ((rng.u8(..5) > 0).then_some(key), plain(1))
             }
         };
+        place.indices += u32::from(behaviour.kind().adds_index());
+        let workflow = matches!(behaviour, Behaviour::Child(_)).then(|| {
+            let features =
+                Features { generations: place.features.generations - 1, has_documents: false, ..place.features };
+            Workflow::random(rng, &format!("{}.{name}", place.workflow), features)
+        });
+        let counts =
+            if index == 0 { Some("runs") } else { behaviour.policy().filter(|_| workflow.is_none()).map(|_| "calls") };
+        let limit = counts.zip(place.features.capacity).filter(|_| rng.bool()).map(|(name, capacity)| Limit {
+            identity: name.into(),
+            name: name.into(),
+            concurrent: Some(capacity),
+            per_minute: None,
+            per: None,
+        });
         let spec = Spec {
             depth: place.depth,
             name: Some(name).filter(|_| !matches!(behaviour, Behaviour::Sequence) || rng.bool()),
             renamed_from: Vec::new(),
             arm: arm.map(Into::into),
             output_key: output_key.map(Into::into),
+            limits: limit.into_iter().collect(),
+            unlimited_rounds: Default::default(),
             behaviour,
         };
-        self.0.push(Step { spec, path, parent: place.parent, children: Vec::new(), body });
+        self.0.push(Step { spec, path, parent: place.parent, children: Vec::new(), body, workflow });
         if let Some(parent) = place.parent {
             self.0[parent].children.push(index);
         }
         for arm in arms {
             self.add(rng, Place { parent: Some(index), depth: place.depth + 1, ..place.clone() }, arm);
         }
+    }
+}
+
+impl std::fmt::Debug for Workflow {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(self.plan.workflow())
+    }
+}
+
+impl Workflow {
+    pub fn random(rng: &mut Rng, name: &str, features: Features) -> Arc<Self> {
+        let mut program = Program(Vec::new());
+        program.add(rng, Place { workflow: name.into(), features, ..Place::default() }, None);
+        program.0[0].spec.name = Some(name.into());
+        let specs = program.0.iter().map(|step| step.spec.clone()).collect();
+        let plan = Arc::new(Plan::new(0, specs).expect("the program is well formed"));
+        for (node, step) in program.0.iter().enumerate() {
+            step.workflow.iter().for_each(|child| plan.link(node, &child.plan));
+        }
+        Arc::new(Self { program, plan })
     }
 }
 

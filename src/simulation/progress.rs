@@ -18,7 +18,7 @@ pub const TICK: Millis = 100;
 /// the pauses between polls and retries, which do not grow with the lease.
 const LONGEST_STALL: Millis = LEASE + 4_000;
 /// How long a run may take to end after the faults have stopped, with all its sleeps, calls and waits for people.
-const TIME_TO_END: Millis = 1_200 * LEASE;
+pub const TIME_TO_END: Millis = 1_200 * LEASE;
 
 /// A process's execution of the run.
 struct Execution {
@@ -68,7 +68,11 @@ impl ProgressChecker {
     pub fn observe(&mut self, entry: &Entry) {
         for record in &entry.records {
             match record {
-                Record::Heartbeat | Record::Claimed { .. } | Record::Released { .. } | Record::Sent { .. } => continue,
+                Record::Heartbeat
+                | Record::Claimed { .. }
+                | Record::Released { .. }
+                | Record::Sent { .. }
+                | Record::Limited { .. } => continue,
                 Record::AttemptFailed { then: AfterFailure::Retry(at), .. } => self.excuse_until(*at),
                 Record::Waiting { wait, .. } if wait.event.is_none() => self.excuse_until(wait.until.unwrap_or(0)),
                 _ => {}
@@ -85,9 +89,16 @@ impl Run {
         if sim.is_injecting_faults() || self.has_ended() {
             return Ok(());
         }
+        // A run may wait for a child that it executes, or for a place.
+        let is_own_child = |other: &&Run| other.parent.as_ref().is_some_and(|(parent, _)| *parent == self.id);
+        let owner = self.stored.lock().owner().map(|owner| owner.token);
+        let has_reason =
+            sim.runs.iter().filter(is_own_child).any(|child| !child.has_ended()) || sim.others_hold_places(owner);
         let (now, stored, mut progress) = (sim.now(), self.stored.lock(), self.progress.lock());
         let summary = stored.summary.as_ref();
         if summary.is_some_and(|summary| summary.owner.is_none() && summary.wake_at.is_none_or(|at| at > now)) {
+            progress.stalled_for = 0;
+        } else if has_reason {
             progress.stalled_for = 0;
         } else if now > progress.excused_until && !sim.database.is_pool_taken_by_agents() {
             progress.stalled_for += TICK;

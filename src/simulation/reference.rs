@@ -1,5 +1,5 @@
 //! What a program means: a recursive interpreter with no journal, clock or concurrency. It shares only the plan's
-//! description with the engine. How each wait ended is the one thing that it is told.
+//! description with the engine. It is told only how each wait and child ended, and who won each race.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +12,7 @@ use crate::engine::{AgentPolicy, Behaviour};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
     Given(Datum),
+    /// A wait has timed out, or a child has failed.
     TimedOut,
 }
 
@@ -42,6 +43,7 @@ pub struct Finished {
 pub struct Reference<'a> {
     program: &'a Program,
     endings: &'a BTreeMap<String, Ending>,
+    winners: &'a BTreeMap<String, String>,
     /// Each step with the digests of the scopes that its code may see.
     pub calls: BTreeSet<(String, i64)>,
     pub finished: BTreeMap<String, Finished>,
@@ -84,8 +86,12 @@ impl Branch {
 }
 
 impl<'a> Reference<'a> {
-    pub fn new(program: &'a Program, endings: &'a BTreeMap<String, Ending>) -> Self {
-        Self { program, endings, calls: BTreeSet::new(), finished: BTreeMap::new(), failures: BTreeSet::new() }
+    pub fn new(
+        program: &'a Program,
+        endings: &'a BTreeMap<String, Ending>,
+        winners: &'a BTreeMap<String, String>,
+    ) -> Self {
+        Self { program, endings, winners, calls: BTreeSet::new(), finished: BTreeMap::new(), failures: BTreeSet::new() }
     }
 
     pub fn run(&mut self, index: usize, at: &[u32], branch: &mut Branch) -> Result<(), Halt> {
@@ -156,6 +162,35 @@ impl<'a> Reference<'a> {
                 halt.map_or(Ok(()), Err)?;
                 branch.finish(step, Datum::List(results));
             }
+            Behaviour::First { .. } => {
+                let (base, unhandled, mut halt) = (branch.fork(), self.failures.clone(), Halt::Failed);
+                let has_won = |child: &usize, winner: &String| {
+                    !self.program.has_lost(&self.program.0[*child].id(at), &id, winner)
+                };
+                let is_winner = |child: &usize| self.winners.get(&id).is_some_and(|winner| has_won(child, winner));
+                let winner = step.children.iter().copied().find(is_winner);
+                let mut outcome = None;
+                for &child in &step.children {
+                    let mut lane = base.clone();
+                    let ended = self.run(child, at, &mut lane);
+                    let needs = &self.program.0[child].body.needs;
+                    let is_skipped = needs.as_ref().is_some_and(|key| !base.scope.contains_key(key));
+                    halt = halt.max(ended.err().unwrap_or(if is_skipped { Halt::Failed } else { Halt::Waiting }));
+                    if Some(child) == winner {
+                        branch.merge(&base, lane);
+                        outcome = Some(ended);
+                    }
+                }
+                // A race fails with the failure of one of its branches, and only if none can finish.
+                if winner.is_some() || halt == Halt::Waiting {
+                    self.failures = unhandled;
+                }
+                outcome.unwrap_or(Err(halt))?;
+            }
+            Behaviour::Child(_) => match self.endings.get(&id).ok_or(Halt::Waiting)? {
+                Ending::Given(output) => branch.finish(step, output.clone()),
+                Ending::TimedOut => return self.fail(id),
+            },
             Behaviour::Sleep { .. } => {}
             Behaviour::Human { has_default, .. } | Behaviour::WaitFor { has_default, .. } => {
                 match self.endings.get(&id).ok_or(Halt::Waiting)? {

@@ -6,7 +6,8 @@ use bytes::Bytes;
 
 use super::{
     actors,
-    progress::TICK,
+    invariants::ensure,
+    progress::{TICK, TIME_TO_END},
     run::Run,
     verdict,
     world::{Process, Sim, pause},
@@ -50,7 +51,7 @@ async fn play(sim: &Arc<Sim>) -> Result<(), String> {
     let person = Process::new(sim, "person".into());
     let client = person.client();
     for run in &sim.runs {
-        run.program.0.iter().for_each(|step| sim.trace(|| format!("{} {step:?}", run.id)));
+        run.program().0.iter().for_each(|step| sim.trace(|| format!("{} {step:?}", run.id)));
         sim.spawn(actors::people(person.clone(), client.clone(), run.id.clone()));
         if sim.chance(20) {
             sim.spawn(actors::canceller(sim.clone(), run.id.clone()));
@@ -66,10 +67,15 @@ async fn play(sim: &Arc<Sim>) -> Result<(), String> {
         }
         sim.runs.iter().try_for_each(|run| run.check_progress(sim).map_err(|violation| blame(run, violation)))?;
         // A failed run can still be cancelled, and then has steps to undo.
-        settled_for = if sim.runs.iter().all(Run::has_ended) { settled_for + TICK } else { 0 };
+        ensure!(sim.now() <= sim.faults_end + TIME_TO_END, "a place was never given back");
+        settled_for =
+            if sim.runs.iter().all(Run::has_ended) && !sim.any_place_is_held() { settled_for + TICK } else { 0 };
     }
     let judge = |run| verdict::judge(sim, run, &fold(sim, run)?);
-    sim.runs.iter().try_for_each(|run| judge(run).map_err(|violation| blame(run, violation)))
+    sim.runs
+        .iter()
+        .filter(|run| run.is_expected())
+        .try_for_each(|run| judge(run).map_err(|violation| blame(run, violation)))
 }
 
 fn fold(sim: &Arc<Sim>, run: &Run) -> Result<State, String> {

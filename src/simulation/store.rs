@@ -12,9 +12,10 @@ use super::{
 };
 use crate::{
     error::Result,
-    journal::{Detail, Entry, Millis, Name, Nonce},
+    journal::{Detail, Entry, Millis, Name, Nonce, Summary},
     store::{
-        Append, Candidate, Filter, FoundRun, Head, HeldRun, Hint, HintReceiver, Index, Page, Store, WorkflowKey,
+        Append, Candidate, Filter, FoundRun, Head, HeldRun, Hint, HintReceiver, Index, Page, Places, Queued, Room,
+        Store, Tally, WorkflowKey,
         group_commit::{BatchWriter, GroupCommit},
     },
 };
@@ -70,8 +71,12 @@ impl Process {
         select: impl Fn(Candidate, &StoredRun) -> Option<T>,
     ) -> Result<Vec<T>> {
         let row = |run: &Run| {
-            let (kind, stored) = (wanted.iter().find(|kind| kind.workflow == run.id)?.clone(), run.stored.lock());
-            select(Candidate { id: run.id.clone(), kind, seq: stored.entries.len() as u64 }, &stored)
+            let (kind, stored) =
+                (wanted.iter().find(|kind| *kind.workflow == *run.plan.workflow())?.clone(), run.stored.lock());
+            select(
+                Candidate { id: run.id.clone(), kind, seq: stored.entries.len() as u64, ordinal: 0, queued: None },
+                &stored,
+            )
         };
         self.read(|sim| sim.runs.iter().filter_map(&row).collect()).await
     }
@@ -133,7 +138,42 @@ impl Index for Process {
     }
 
     async fn due(&self, wanted: &[WorkflowKey], now: Millis, _: usize, _: bool) -> Result<Vec<Candidate>> {
-        self.select(wanted, |run, stored| (stored.summary.as_ref()?.wake_at? <= now).then_some(run)).await
+        let is_due =
+            |summary: &Summary| summary.queue.iter().all(Vec::is_empty) && summary.wake_at.is_some_and(|at| at <= now);
+        self.select(wanted, |run, stored| stored.summary.as_ref().is_some_and(is_due).then_some(run)).await
+    }
+
+    async fn places(&self) -> Result<Option<&dyn Places>> {
+        Ok(Some(self))
+    }
+
+    async fn has_queued(&self, _: Millis) -> Result<bool> {
+        let is_queued = |summary: &Summary| summary.queue.iter().any(|entries| !entries.is_empty());
+        Ok(self.sim.runs.iter().any(|run| run.stored.lock().summary.as_ref().is_some_and(is_queued)))
+    }
+
+    async fn queued(&self, wanted: &[WorkflowKey], _: usize, _: Room<'_>) -> Result<Vec<Candidate>> {
+        let entries = |run: Candidate, stored: &StoredRun| {
+            let nonce = Entry::nonce_of(stored.entries.first()?)?;
+            let due = stored.summary.as_ref()?.queue.iter().flatten().filter(|entry| entry.wake_at <= self.sim.now());
+            Some(
+                due.map(|entry| Candidate { queued: Some(Queued::new(nonce, &entry.gate)), ..run.clone() })
+                    .collect::<Vec<_>>(),
+            )
+        };
+        Ok(self.select(wanted, entries).await?.concat())
+    }
+
+    async fn has_earlier_run(&self, _: &str, _: (Millis, Nonce), _: Millis) -> Result<bool> {
+        unreachable!("no schedule has conversations")
+    }
+
+    async fn tally(&self, _: &Filter) -> Result<Vec<Tally>> {
+        unreachable!("no schedule counts runs")
+    }
+
+    async fn unreserve(&self, _: &str) -> Result<()> {
+        Ok(())
     }
 
     async fn reserve(&self, mut runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>> {

@@ -3,7 +3,7 @@
 use super::{
     code::{self, Datum},
     invariants::{Fact, ensure},
-    reference::{Branch, Reference},
+    reference::{Branch, Ending, Reference},
     run::Run,
     world::Sim,
 };
@@ -13,7 +13,7 @@ pub fn judge(sim: &Sim, run: &Run, state: &State) -> Result<(), String> {
     sim.cover(state.status().label());
     let (stored, checker, calls) = (run.stored.lock(), run.checker.lock(), run.calls.lock());
     let has = |fact| checker.facts.contains_key(&fact);
-    let mut reference = Reference::new(&run.program, &checker.endings);
+    let mut reference = Reference::new(run.program(), &checker.endings, &checker.winners);
     let scope = run.inputs.iter().map(|(key, value)| (key.to_string(), Datum::of(value))).collect();
     let mut root = Branch { scope, ..Branch::default() };
     let outcome = reference.run(0, &[], &mut root);
@@ -34,7 +34,7 @@ pub fn judge(sim: &Sim, run: &Run, state: &State) -> Result<(), String> {
     let mut rows = Vec::new();
     for (id, expected) in &reference.finished {
         if !has(Fact::Finished(id.clone())) {
-            ensure!(!state.completed, "the run completed without {id}");
+            ensure!(!state.completed || checker.has_lost(run.program(), id), "the run completed without {id}");
             continue;
         }
         let (result, failures) = (checker.results.get(id), checker.failures.get(id).copied().unwrap_or(0));
@@ -55,8 +55,20 @@ pub fn judge(sim: &Sim, run: &Run, state: &State) -> Result<(), String> {
     ensure!(!has(Fact::Unwinding) || checker.to_undo.is_empty(), "{:?} were never undone", checker.to_undo);
     ensure!(stored.summary == Some(state.summary()), "the index says {:?}", stored.summary);
 
+    if let Some((parent, step)) = &run.parent {
+        let output = state.output.as_ref().map_or(Datum::None, |output| Datum::of(&output.blob()));
+        let expected = if state.completed { Ending::Given(output) } else { Ending::TimedOut };
+        let parent = sim.run(parent).checker.lock();
+        let (told, was_given_up) =
+            (parent.endings.get(step), parent.dropped.contains(step) || parent.facts.contains_key(&Fact::Unwinding));
+        ensure!(
+            told.map_or(was_given_up, |told| *told == expected),
+            "it ended with {expected:?}, and its parent has {told:?}"
+        );
+    }
+
     // Sleeps and event waits may end without a call, so their coverage is noted here.
-    for step in run.program.0.iter().filter(|step| has(Fact::Finished(step.path.clone()))) {
+    for step in run.program().0.iter().filter(|step| has(Fact::Finished(step.path.clone()))) {
         if let Behaviour::Sleep { .. } | Behaviour::WaitFor { .. } = step.spec.behaviour {
             sim.cover(step.spec.behaviour.kind().label());
         }

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{database::Database, run::Run};
+use super::{database::Database, places::PlaceTable, program::Features, run::Run};
 use crate::{
     error::catch_panic,
     journal::{Millis, Name, Nonce, Owner},
@@ -25,6 +25,7 @@ pub const MOST_SKEW: Millis = 40;
 const EPOCH: Millis = 1_000_000;
 
 pub struct Sim {
+    /// The runs that are started from outside, and then each child that one of them may come to start.
     pub runs: Vec<Run>,
     pub has_index: bool,
     pub thresholds: Thresholds,
@@ -34,6 +35,7 @@ pub struct Sim {
     began: Instant,
     rng: Mutex<Rng>,
     pub database: Database,
+    pub places: PlaceTable,
     pub notes: Mutex<Notes>,
 }
 
@@ -72,8 +74,22 @@ impl Sim {
         // Large values slow a schedule down, so only some have them.
         let has_documents = seed.is_multiple_of(3);
         let ids = &RUN_IDS[..[1, 1, 1, 2, 3][rng.usize(..5)]];
+        let has_families = seed % 4 >= 2;
+        let features = Features {
+            is_contended: pool_size.is_some(),
+            has_documents,
+            has_races: has_families,
+            generations: if has_families { 2 } else { 0 },
+            capacity: (has_families && has_index && seed % 8 >= 4).then_some(1 + (seed / 8 % 2) as u32),
+        };
+        let mut runs: Vec<_> = ids.iter().map(|id| Run::random(&mut rng, id, features)).collect();
+        for parent in 0.. {
+            let Some(children) = runs.get(parent).map(Run::possible_children) else { break };
+            runs.extend(children);
+        }
         Self {
-            runs: ids.iter().map(|id| Run::random(&mut rng, id, pool_size.is_some(), has_documents)).collect(),
+            runs,
+            places: PlaceTable::default(),
             has_index,
             thresholds: random_thresholds(seed),
             fault_rate: [0, 5, 15, 35][rng.usize(..4)],
@@ -87,6 +103,10 @@ impl Sim {
 
     pub fn run(&self, id: &str) -> &Run {
         self.runs.iter().find(|run| *run.id == *id).expect("the schedule has this run")
+    }
+
+    pub fn roots(&self) -> impl Iterator<Item = &Run> {
+        self.runs.iter().filter(|run| run.parent.is_none())
     }
 
     pub fn now(&self) -> Millis {
@@ -179,7 +199,7 @@ impl World for Process {
         self.sim.now() + self.skew
     }
 
-    fn nonce(&self) -> Nonce {
+    fn nonce(&self, _: &str) -> Nonce {
         Nonce(self.sim.rng.lock().u128(..).to_be_bytes())
     }
 

@@ -3,6 +3,7 @@
 pub mod deadline;
 pub mod group_commit;
 mod memory;
+mod places;
 pub mod sql;
 
 use std::{sync::Arc, time::Duration};
@@ -10,10 +11,11 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 pub use memory::MemoryStore;
+pub use places::{FreePlaces, LocalPlaces, PlaceRequest, Places, RATE_WINDOW, Release};
 
 use crate::{
     error::Result,
-    journal::{CONVERSATION, Detail, Millis, Name, Nonce, Owner, Position, Start, State, Status, Summary},
+    journal::{Detail, Millis, Name, Nonce, Owner, Position, Quota, Start, State, Status, Summary},
 };
 
 #[derive(Clone, Debug)]
@@ -123,6 +125,26 @@ pub trait Index: Send + Sync {
         reserved_too: bool,
     ) -> Result<Vec<Candidate>>;
 
+    /// Returns the places that all processes share, or `None` if the store lacks the tables for those and for `queued`.
+    async fn places(&self) -> Result<Option<&dyn Places>>;
+
+    /// Brings the queue up to this time, and returns whether `queued` may find anything.
+    async fn has_queued(&self, now: Millis) -> Result<bool>;
+
+    /// Due runs with a priority or a gate, which `due` need not return. Of each kind it returns at least the first
+    /// `limit` for which their gates have `room`, and it may return others. Reserved runs are among them.
+    async fn queued(&self, wanted: &[WorkflowKey], limit: usize, room: Room<'_>) -> Result<Vec<Candidate>>;
+
+    /// Whether a run of this conversation that was started before the given one is being executed, or is due.
+    async fn has_earlier_run(&self, conversation: &str, started: (Millis, Nonce), now: Millis) -> Result<bool>;
+
+    /// Counts the matching runs by workflow and status. With each count comes the earliest time at which one of those
+    /// runs has work to do.
+    async fn tally(&self, filter: &Filter) -> Result<Vec<Tally>>;
+
+    /// Lets other workers have a run that was reserved and has not been claimed.
+    async fn unreserve(&self, run_id: &str) -> Result<()>;
+
     /// Reserves up to `limit` of `runs`, which other workers then skip for a moment. That only saves them lost races;
     /// safety does not depend on it.
     async fn reserve(&self, runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>>;
@@ -195,6 +217,35 @@ pub struct Candidate {
     pub kind: WorkflowKey,
     /// A number that changes once the run has moved on.
     pub seq: u64,
+    /// Where a due run stands in the order in which runs are taken.
+    pub ordinal: i64,
+    /// It is `None` for a run that has never had a priority or a gate.
+    pub queued: Option<Queued>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Queued {
+    /// It orders runs that have the same ordinal.
+    pub nonce: Nonce,
+    /// The key and the capacity of each quota that the run needs a place of.
+    pub gate: Vec<(i64, u32)>,
+}
+
+impl Queued {
+    pub fn new(nonce: Nonce, gate: &[Quota]) -> Self {
+        Self { nonce, gate: gate.iter().map(|quota| (quota.key, quota.capacity)).collect() }
+    }
+}
+
+/// Says for how many more runs a gate has room.
+pub type Room<'a> = &'a (dyn Fn(&[(i64, u32)]) -> usize + Sync);
+
+#[derive(serde::Serialize)]
+pub struct Tally {
+    pub workflow: String,
+    pub status: String,
+    pub count: u64,
+    pub due_at: Option<Millis>,
 }
 
 pub struct HeldRun {
@@ -213,6 +264,9 @@ pub struct Filter {
     pub labels: Vec<(String, String)>,
     pub asking: bool,
     pub updated_before: Option<Millis>,
+    pub updated_since: Option<Millis>,
+    /// Leaves out the runs that have ended and still owe their parent or their children a message.
+    pub is_settled: bool,
     #[serde(skip)]
     pub after: Option<Nonce>,
     pub newest_first: bool,
@@ -223,12 +277,14 @@ impl Filter {
         (self.statuses.is_empty() || self.statuses.contains(&state.status()))
             && (self.ids.is_empty() || self.ids.contains(&state.start.run_id))
             && match self.workflows.is_empty() {
-                true => *state.start.workflow != *CONVERSATION,
+                true => state.start.internal_kind().is_none(),
                 false => self.workflows.iter().any(|name| *name == *state.start.workflow),
             }
             && self.labels.iter().all(|label| state.start.labels.contains(label))
             && (!self.asking || state.questions.any_open())
             && self.updated_before.is_none_or(|before| state.updated_at <= before)
+            && !(self.is_settled && state.summary().wake_at.is_some())
+            && self.updated_since.is_none_or(|since| state.updated_at >= since)
             && self.after.is_none_or(|after| if self.newest_first { state.nonce < after } else { state.nonce > after })
     }
 }

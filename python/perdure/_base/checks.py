@@ -32,6 +32,15 @@ def moment(millis: int) -> datetime:
     return datetime.fromtimestamp(0, timezone.utc) + timedelta(milliseconds=millis)
 
 
+def epoch_millis(what: str, time: object) -> int:
+    """The inverse of `moment`. It rounds up, so that nothing happens before its time."""
+    if not isinstance(time, datetime) or time.utcoffset() is None:
+        raise InvalidArgument(
+            f"{what} must be a datetime with a time zone, such as datetime.now(timezone.utc), not {time!r:.100}"
+        )
+    return -((moment(0) - time) // timedelta(milliseconds=1))
+
+
 def count(what: str, value: int, lowest: int = 1) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or not lowest <= value < 2**31:
         raise InvalidArgument(f"{what} must be a whole number from {lowest} to 2**31 - 1, not {value!r}")

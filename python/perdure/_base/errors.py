@@ -73,6 +73,16 @@ class LoopExhausted(PerdureError):
 
 
 @public
+class ChildFailed(PerdureError):
+    """A step's child run has failed, or was cancelled or deleted."""
+
+
+@public
+class TooManyFailures(PerdureError):
+    """A `for_each` reached `max_failures`, and has items that were not started."""
+
+
+@public
 class NoMatchingCase(PerdureError):
     """A `switch` has no case for the selected value, and no default."""
 

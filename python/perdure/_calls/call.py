@@ -22,7 +22,7 @@ from .._bridge.loop_waiters import is_cancellation
 from .._runs.events import Event, EventKind, Listener, notify
 from .._runs.run import Run
 from .._runs.scope import ENDED, Scope
-from .._values import SchemaMismatch, decode
+from .._values import SchemaMismatch, decode, encode
 from .._values.decoding import Restorer, damaged
 from .._values.limits import limits
 from . import failures
@@ -144,7 +144,7 @@ class Call:
     @property
     def streams(self) -> bool:
         """Whether someone wants a model's tokens as they come."""
-        return self.host.streams
+        return self.host.streams or "token" in self.workflow.published
 
     @property
     def last_error(self) -> BaseException | None:
@@ -227,6 +227,8 @@ class Call:
             raise self.task.revoked_error()
 
     def publish(self, kind: EventKind, data: Any = None) -> None:
+        if kind in self.workflow.published:
+            self.task.publish(kind, self._event_path, encode(data, f"the event that {self._event_path} emits"))
         self._notify(self.host.listeners.get(self.workflow.id, ()), kind, data)
 
     def tell_tracers(self, kind: str, data: Any) -> None:
@@ -234,18 +236,21 @@ class Call:
         listeners = self.host.listeners.get(self.workflow.id, ())
         self._notify([each for each in listeners if getattr(type(each), "_is_tracer", False)], kind, data)
 
+    @property
+    def _event_path(self) -> str:
+        """A planner's rounds are one step to whoever listens."""
+        return self.task.path.rpartition("[")[0] if self.kind == "plan" else self.task.path
+
     def _notify(self, listeners: Sequence[Listener], kind: Any, data: Any) -> None:
         task, workflow = self.task, self.workflow
         if listeners and not task.is_revoked:
-            # A planner's rounds are one step to whoever listens.
-            path = task.path.rpartition("[")[0] if self.kind == "plan" else task.path
-            place = task.run_id, workflow.name, task.nonce, path
+            place = task.run_id, workflow.name, task.nonce, self._event_path
             notify(listeners, Event(kind, *place, data, task.attempt, task.is_repeat))
 
     def crash_point(self, when: str, what: str) -> None:
         """Marks a place at which a test may crash the run."""
         if probe := self.host.probe:
-            probe.on_crash_point(when, [(what, self.task.step)])
+            probe.on_crash_point(when, [(what, self.task.crash_step)])
 
     def _new_scope(self) -> Scope:
         return Scope(ENDED if self.has_ended else self.task.scope(), self.decode, self.check_live)

@@ -8,12 +8,13 @@ from types import EllipsisType
 from typing import Any, Literal, TypeVar, overload
 
 from .. import _core
-from .._base.checks import Duration, one_of, optional_millis, text
+from .._base.checks import Duration, millis, one_of, optional_millis, optional_text, text
 from .._base.errors import InvalidArgument, TransactionError
 from .._base.public import public
+from .._base.usage import Usage
 from .._bridge import LoopWaiter, Waiter, blocking, loop_waiter
 from .._bridge.private_loops import running_loop
-from .._runs.checkpoints import failure_name, result_name
+from .._runs.checkpoints import failure_name, result_name, timer_name
 from .._runs.questions import QuestionDraft, draft, stored_default
 from .._runs.scope import Scope
 from .._values import decode, encode
@@ -36,6 +37,7 @@ class Context:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._once_names: set[str] = set()
+        self._timer_names: set[str] = set()
         self._failed_tries: dict[str, int] = {}
         self._orders: dict[Waiter, RecordedOrder] = {}
 
@@ -98,16 +100,74 @@ class Context:
         return self._call.conversation_id
 
     def emit(self, event: Any) -> None:
-        """Sends a value to the run's listeners and streams at once. It is not stored.
+        """Sends a value to the run's listeners and streams at once. It is stored only if the workflow publishes it.
 
         Args:
             event: Any value. It arrives as the `data` of an `Event` of the kind "emitted".
 
         Raises:
+            UnstorableValue: The workflow has `publish=["emitted"]`, and the value cannot be stored.
             ContextRevoked: The call has ended, timed out or been cancelled.
         """
         self._call.check_live()
         self._call.publish("emitted", event)
+
+    def add_usage(self, usage: Usage, model: str | None = None) -> None:
+        """Counts tokens that another library has spent, also against the budget. They are kept if the step fails.
+
+        Args:
+            usage: The tokens.
+            model: The name under which `run.usage_by_model` shows them. The default is "other".
+
+        Raises:
+            InvalidArgument: `usage` is not a `Usage` of whole numbers from 0 up.
+            ContextRevoked: The call has ended, timed out or been cancelled.
+        """
+        counts = (usage.input_tokens, usage.output_tokens) if isinstance(usage, Usage) else (None, None)
+        if not all(type(count) is int and 0 <= count < 2**63 for count in counts):
+            raise InvalidArgument(
+                f"add_usage takes a Usage of whole numbers, as in Usage(input_tokens=9), not {usage!r:.200}"
+            )
+        self._add_usage(usage, optional_text("model", model) or "other")
+
+    def _add_usage(self, usage: Usage, model: str) -> None:
+        call = self._call
+        call.task.record_usage(model, usage.input_tokens, usage.output_tokens)
+        call.tokens_used += usage.total_tokens
+        call.check_live()
+
+    def sleep(self, name: str, duration: Duration) -> None:
+        """Waits for a time, with a timer that survives restarts.
+
+        As with `ask`, the agent is left here and entered again from its top, so put earlier effects in `once`.
+
+        Args:
+            name: The timer's name. One call of the agent cannot use it twice.
+            duration: How long to wait, in seconds or as a `timedelta`. It counts from the first time that the agent
+                comes here.
+
+        Raises:
+            InvalidArgument: An argument cannot be used, or the caller is a callback such as a predicate.
+            TransactionError: The agent has `transaction=`.
+            ContextRevoked: The call has ended, timed out or been cancelled.
+        """
+        name, length = text("the name given to ctx.sleep", name), millis("ctx.sleep's duration", duration)
+        if name in self._timer_names:
+            raise InvalidArgument(
+                f"{self.path!r} used ctx.sleep({name!r}) twice in one call; "
+                f"give each use its own name, such as f'{name}{{i}}'"
+            )
+        self._sleep(name, length)
+        self._timer_names.add(name)
+
+    async def asleep(self, name: str, duration: Duration) -> None:
+        """The async twin of `sleep`."""
+        self.sleep(name, duration)
+
+    def _sleep(self, name: str, length: int) -> None:
+        self._check_can_record("sleep")
+        if not self._call.task.has_slept(stored := timer_name(name, self._call.kind)):
+            raise self._call.pauses.pause((stored, length))
 
     def once(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Calls a function and records its result, or returns the result that an earlier attempt recorded.
@@ -290,9 +350,9 @@ class Context:
         """
         id = text("the id given to ctx.ask", id)
         question = draft(id, prompt, answer_type, data)
-        millis, stored = optional_millis("timeout", timeout), stored_default(id, default, answer_type, timeout)
+        longest, stored = optional_millis("timeout", timeout), stored_default(id, default, answer_type, timeout)
         accepts_changes = one_of("if_changed", if_changed, "ask", "accept") == "accept"
-        return self._answer(question, answer_type, millis, stored, accepts_changes)
+        return self._answer(question, answer_type, longest, stored, accepts_changes)
 
     def _answer(
         self,

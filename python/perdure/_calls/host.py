@@ -70,6 +70,8 @@ class WorkflowInfo(Protocol):
     name: str
     plan: _core.Plan
     token_budget: int | None
+    #: The kinds of event that are stored for followers.
+    published: frozenset[str]
     #: Every `Step` in it, outermost first.
     steps: Sequence[Any]
 

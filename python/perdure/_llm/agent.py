@@ -19,8 +19,9 @@ from .._calls.callback import Callback
 from .._calls.template import Template
 from .._models.provider_data import for_memory
 from .._planners.rounds import Decision, PlannerBase, Round
+from .._runtime.workflow import Workflow
 from .._steps.options import CommonOptions, Unpack, check_options
-from .._steps.tools import Tool, as_tool
+from .._steps.tools import Approval, Tool, as_tool
 from .._text import as_text
 from . import grounding
 from .asking import NOTHING, Messages, ModelSource, assistant_message
@@ -62,7 +63,8 @@ class LlmAgent(PlannerBase):
             remembers.
         context_from: The names of steps whose work is summarised for the model, at the cost of a model call. That is
             their work in this run, and what they remember of the conversation's earlier runs.
-        **options: The other options of `agent`, except `transaction`. `retry` and `timeout` apply to each model call.
+        **options: The other options of `agent`, except `transaction`. `retry`, `timeout` and `limits` apply to each
+            model call.
 
     Raises:
         InvalidArgument: An argument is unknown or cannot be used.
@@ -115,6 +117,31 @@ class LlmAgent(PlannerBase):
         self._max_repairs = checks.count("max_repairs", max_repairs, 0)
         self._max_rounds = checks.count("max_rounds", max_rounds)
         self._context_from = checks.texts("context_from", context_from)
+        # Limits count the rounds that may call the model.
+        self._settings["unlimited_rounds"] = {
+            "first": retriever is None and not self._context_from,
+            "after_key": "answer",
+        }
+
+    def as_tool(
+        self, name: str | None = None, description: str | None = None, *, approval: Approval | None = None
+    ) -> Tool:
+        """Makes a tool that runs this agent in a child run, with the keys of its templates as the arguments.
+
+        A question inside it, such as a tool's approval, pauses the caller.
+
+        Args:
+            name: The tool's name. The default is the agent's.
+            description: What the model is told about the tool. The default is the agent's `description`.
+            approval: Whether a person is asked before each call, as in `tool`.
+
+        Returns:
+            The tool, for another `LlmAgent`'s `tools=`.
+
+        Raises:
+            InvalidArgument: An argument cannot be used.
+        """
+        return Workflow(self.name, self).as_tool(name, description or self.description, approval=approval)
 
     @property
     def input_keys(self) -> list[str]:

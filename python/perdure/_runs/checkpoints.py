@@ -14,6 +14,11 @@ def failure_name(name: str, kind: str, attempt: int, try_number: int) -> str:
     return f"{_FAILURE}{attempt} {try_number} {result_name(name, kind)}"
 
 
+def timer_name(name: str, kind: str) -> str:
+    """Returns the stored name of the end of a `ctx.sleep`."""
+    return f"\0timer {result_name(name, kind)}"
+
+
 def read_name(stored: str) -> tuple[str | None, bool]:
     """Returns the name that the user gave, or None for one of Perdure's own, and whether the record is a failure."""
     has_failed = stored.startswith(_FAILURE)

@@ -3,12 +3,13 @@
 import inspect
 import sys
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
 
 from .._base.escaping import one_line
+from .._base.later_fields import LATER_FIELD
 from .._base.log import log_exception, name_of
 from .._base.public import public
 from .._bridge.loop_waiters import is_cancellation
@@ -44,6 +45,7 @@ class Event:
         data: What the table above says.
         attempt: The step's attempt, counted from 1.
         is_repeat: Whether this step's code may have run before. If so, discard what it sent then.
+        id: For an event from `store.follow`, what to give as `after=` to go on after it. Otherwise it is None.
     """
 
     kind: EventKind
@@ -54,6 +56,7 @@ class Event:
     data: Any = None
     attempt: int = 1
     is_repeat: bool = False
+    id: str | None = field(default=None, metadata=LATER_FIELD)
 
 
 Listener = Callable[[Event], Any]

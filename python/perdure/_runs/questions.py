@@ -18,9 +18,9 @@ from .scope import StoredValues
 
 # A question that is about to be recorded: its name, prompt, data, JSON Schema and the description of its answer type.
 QuestionDraft: TypeAlias = tuple[str | None, str, list[tuple[str, _core.Blob]], str, str | None]
-# What an agent waits for. It is the id of a question that is still open, or a new question with its timeout and, if an
-# earlier answer could not be used, that question's id and the reason.
-Ask: TypeAlias = str | tuple[QuestionDraft, int | None, tuple[str, str] | None]
+# What an agent waits for. It is the id of a question that is still open, a timer's name and duration, or a new question
+# with its timeout and, if an earlier answer could not be used, that question's id and the reason.
+Ask: TypeAlias = str | tuple[str, int] | tuple[QuestionDraft, int | None, tuple[str, str] | None]
 
 
 def schema_of(answer_type: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .._base.checks import Duration, moment, optional_millis
+from .._base.checks import Duration, moment, optional_millis, text
 from .._base.error_info import ErrorInfo
 from .._base.errors import PerdureError, WaitTimeout, revive
 from .._base.public import public
@@ -24,6 +24,8 @@ from .scope import StoredValues
 
 if TYPE_CHECKING:
     from .checkpoint_records import Checkpoint
+    from .items import Items
+    from .waits import Cancellation, Wait
 
 
 @public
@@ -141,6 +143,41 @@ class Run:
         return self._snapshot.origin
 
     @property
+    def parent(self) -> str | None:
+        """The id of the run that started this one as its child, or None."""
+        return self._snapshot.parent
+
+    @cached_property
+    def children(self) -> list[str]:
+        """The ids of its child runs, oldest first."""
+        known = self._snapshot.children()
+        return known if known is not None else self._past.children() or []
+
+    @property
+    def priority(self) -> int:
+        """The priority that the run was started with."""
+        return self._snapshot.priority
+
+    @property
+    def cancellation(self) -> Cancellation | None:
+        """Who cancelled the run, why and when, or None if nobody has."""
+        from .waits import Cancellation
+
+        found = self._snapshot.cancellation()
+        return found and Cancellation(found[1], found[2], moment(found[0]))
+
+    @cached_property
+    def waiting_for(self) -> list[Wait]:
+        """The events, timers, children and limits that it waits for, and the queued events that nothing has taken.
+
+        Its questions are in `pending`.
+        """
+        from .waits import Wait
+
+        waits = self._values.waiting_for()
+        return [Wait(it["kind"], it["name"], it["step"], it["until"] and moment(it["until"])) for it in waits]
+
+    @property
     def labels(self) -> dict[str, str]:
         """The labels that the run was started with."""
         return dict(self._snapshot.labels)
@@ -209,6 +246,31 @@ class Run:
         """The error that the run failed with, or None. If an undo has failed, it is the error of that undo."""
         failure = self._snapshot.failure()
         return ErrorInfo(**failure[1]) if failure else None
+
+    def items(self, step: str) -> Items:
+        """Reads how far each item of a `for_each` has come.
+
+        Args:
+            step: The step's name or path. One without a `name=` is called "for_each:" and its first step's name.
+
+        Returns:
+            A list of `Item`s, which also has `to_pandas()`. It is empty until the run has reached the step.
+
+        Raises:
+            InvalidArgument: The run has no such `for_each`, or has come to it more than once and `step` has no index.
+            NoSuchRun: The run has been deleted.
+        """
+        return blocking(self._items, step)
+
+    async def aitems(self, step: str) -> Items:
+        """The async form of `items`."""
+        return await self._items(loop_waiter(), step)
+
+    async def _items(self, waiter: Waiter, step: str) -> Items:
+        from .items import items_of
+
+        source, stored = await self._store._call(waiter, _core.StoreClient.items, self._snapshot, text("step", step))
+        return items_of(source, stored, self._decode)
 
     def load(self) -> Run:
         """Reads now whatever this run would read from its store on first use: a long history, or large values.

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._base.error_info import ErrorInfo
+from .._base.errors import ChildFailed
 from .._base.escaping import printable
 from .._base.log import log, log_exception
 from .._bridge import Handler, LoopWaiter, ThreadWaiter, Waiter, greenlets, loop_waiter, run_sync
@@ -62,11 +63,12 @@ class Dispatcher(Handler):
         self._programs: dict[int, Program] = {}
         self.listeners: dict[int, Sequence[Listener]] = {}
         shared = [stream, *logging_listeners()] if stream else logging_listeners()
-        for program in programs:
-            self._programs[program.id] = program
-            if program.listeners or shared:
-                self.listeners[program.id] = [*program.listeners, *shared]
-        if self.listeners:
+        for parent in programs:
+            for program in (parent, *parent.descendants):
+                self._programs[program.id] = program
+                if program.listeners or shared or program.published:
+                    self.listeners[program.id] = [*program.listeners, *shared]
+        if self.listeners and any(self.listeners.values()):
             self.job.listen()
         self._errors: dict[str, dict[str, BaseException]] = {}
         # SystemExit or the like, which an agent has raised and the caller is to get.
@@ -226,6 +228,18 @@ class Dispatcher(Handler):
 
     def last_error(self, task: _core.Task) -> BaseException | None:
         return self._errors.get(task.run_id, {}).get(task.step)
+
+    def error_of_child(self, failed: _core.Snapshot) -> dict[str, BaseException]:
+        """If the run has failed with a child that was executed here, gives its step a `ChildFailed` with the cause."""
+        step, error = failed.failure() or ("", {})
+        if error.get("type") != "ChildFailed":
+            return {}
+        errors = (
+            each for run_id, steps in self._errors.items() if run_id in error["message"] for each in steps.values()
+        )
+        outer = ChildFailed(error["message"])
+        outer.__cause__ = next((each for each in errors if ErrorInfo.of(each).traceback == error["traceback"]), None)
+        return {step: outer}
 
     def take_errors(self, run_id: str, outcome: _core.Snapshot | None) -> dict[str, BaseException]:
         """The exceptions of a run that this dispatcher has stopped driving. It logs those that the history lacks.

@@ -20,15 +20,21 @@ from .._bridge import Waiter, blocking, greenlets, loop_waiter, run_sync, thread
 from .._bridge.private_loops import context_for_agents
 from .._bridge.threads import ThreadLimit
 from .._runs.run import Run, RunFailed
+from .._steps.limits import check_limits
+from .._steps.program import check_distinct
 from .._stores.builtin import checked_store
 from .._stores.store import Store
 from .dispatcher import Dispatcher, TaskMessage
+from .health import Health
+from .schedules import Schedule
 from .workflow import Workflow
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 _SHORTAGE_WARNING_SECONDS = 60
+# A worker that is stopped may not yet have started the runs of this last stretch.
+_SCHEDULE_POLL_MILLIS = 1000
 
 
 class _WorkerDispatcher(Dispatcher):
@@ -95,11 +101,13 @@ class Worker:
 
     Args:
         store: The store in which it looks for runs.
-        workflows: The workflow or workflows whose runs it takes up, matched by name and version.
+        workflows: The workflow or workflows whose runs it takes up, matched by name and version. It also takes up
+            the runs of their children's workflows.
         concurrency: The most runs that it works on at once.
         grace: How long running steps get to finish when it stops, in seconds or as a `timedelta`.
         max_recoveries: How often a run may be recovered without progress. If it then loses its owner again, it fails
             with `TooManyRecoveries`.
+        schedules: A `Schedule`, or several, whose runs it starts and takes up.
 
     Attributes:
         changed: The ids of the runs that this worker's code does not fit, each with the reason.
@@ -111,21 +119,34 @@ class Worker:
     def __init__(
         self,
         store: Store,
-        workflows: Workflow | Iterable[Workflow],
+        workflows: Workflow | Iterable[Workflow] = (),
         concurrency: int = 16,
         *,
         grace: Duration = 10,
         max_recoveries: int = 5,
+        schedules: Schedule | Iterable[Schedule] = (),
     ) -> None:
         self.store = checked_store(store)
-        self.workflows = list(dict.fromkeys(workflows if isinstance(workflows, Iterable) else [workflows]))
+        self.schedules = list(dict.fromkeys(schedules if isinstance(schedules, Iterable) else [schedules]))
+        if not all(isinstance(schedule, Schedule) for schedule in self.schedules):
+            raise InvalidArgument(f"schedules= takes a Schedule or a list of them, not {schedules!r}")
+        names = Counter(schedule.name for schedule in self.schedules)
+        if same := next((name for name, count in names.items() if count > 1), None):
+            raise InvalidArgument(
+                f"two schedules are both {same!r}, and would share their runs; give each its own name="
+            )
+        given = workflows if isinstance(workflows, Iterable) else [workflows]
+        self.workflows = list(dict.fromkeys([*given, *(schedule.workflow for schedule in self.schedules)]))
         if not self.workflows or not all(isinstance(workflow, Workflow) for workflow in self.workflows):
             raise InvalidArgument(f"a worker needs a list of one or more workflows, not {workflows!r}")
         kinds = Counter((workflow.name, workflow.version) for workflow in self.workflows)
         if twice := next((kind for kind, count in kinds.items() if count > 1), None):
             raise InvalidArgument(f"two workflows are named {twice[0]!r}; give each its own version=")
         for workflow in self.workflows:
-            workflow._warn_of_unused_options(self.store)
+            workflow._check_against(self.store)
+        programs = [each for it in self.workflows for each in (it._program, *it._program.descendants)]
+        check_limits(program.limited_specs for program in programs)
+        check_distinct(programs)
         self.concurrency = checks.count("concurrency", concurrency)
         self.max_recoveries = checks.count("max_recoveries", max_recoveries, 0)
         self.changed: dict[str, str] = {}
@@ -134,6 +155,9 @@ class Worker:
         self._stops_before_start = False
         self._has_started = False
         self._is_stopping = False
+        self._health = _core.Health()
+        # The schedules' times count from here.
+        self._scheduled_until = _core.now()
 
     def run(self) -> None:
         """Works until `stop` is called or, on the main thread, until the process gets SIGTERM.
@@ -180,6 +204,17 @@ class Worker:
         if dispatcher := self._dispatcher:
             self._is_stopping = True
             dispatcher.job.stop(seconds)
+
+    def health(self) -> Health:
+        """Says whether the worker is running and reaches its store, and how busy it is. It makes no request.
+
+        Returns:
+            The readings, which are true in a condition if all is well.
+        """
+        (error, running), is_running = self._health.read(), self._dispatcher is not None and not self._is_stopping
+        return Health(
+            is_running, error is None, running, self.concurrency, error if is_running else "the worker is not running"
+        )
 
     def _stop_for_exit(self) -> None:
         """Stops the worker unless it is already stopping, since a second stop could cut short the first's grace."""
@@ -260,8 +295,13 @@ class Worker:
     async def _serve(self, dispatcher: Dispatcher, until_idle: bool) -> int:
         plans = [workflow._program.plan for workflow in self.workflows]
         limits = self.concurrency, self.max_recoveries
+        timetable, began = ([schedule._core for schedule in self.schedules], self._scheduled_until), _core.now()
         try:
-            return int(await dispatcher.serve(_core.StoreClient.work, plans, *limits, until_idle))
+            executed = int(
+                await dispatcher.serve(_core.StoreClient.work, plans, limits, timetable, self._health, until_idle)
+            )
+            self._scheduled_until = began if until_idle else _core.now() - _SCHEDULE_POLL_MILLIS
+            return executed
         except Exception as error:
             # The error is logged as well, because a `with` block raises it only when the block ends.
             log("ERROR", f"the worker has stopped: {error}")

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from .._calls.host import Probe
 from .._runs.events import Event, Listener
 from .._runs.records import Status
 from .._runs.run import Run
+from .._steps.limits import Limits, limit_specs
 from .._steps.nesting import WorkflowStep, unused_options
 from .._steps.program import Program
 from .._steps.step import StepLike
@@ -29,7 +31,10 @@ from .dispatcher import Dispatcher
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from .._steps.tools import Approval, Tool
+
 Inputs = Mapping[str, Any] | None
+_HIGHEST_PRIORITY = 1_000_000
 
 
 @public
@@ -63,6 +68,8 @@ class Workflow(WorkflowStep):
         listeners: Functions that are called with each `Event`.
         compensate_on_failure: Whether a failure, like a cancellation, undoes the steps that have `compensate=`.
         token_budget: The most tokens for one run. It is checked before each model call, so the last may go past it.
+        limits: A `Limit`, or several, on its runs in all processes.
+        publish: The kinds of event, "token" and "emitted", that are stored so that `store.follow` yields them too.
         renamed_from: The workflow's earlier names, so that runs recorded under them can go on.
 
     Raises:
@@ -84,6 +91,8 @@ class Workflow(WorkflowStep):
         listeners: Iterable[Listener] = (),
         compensate_on_failure: bool = False,
         token_budget: int | None = None,
+        limits: Limits = None,
+        publish: Names = None,
         renamed_from: Names = None,
     ) -> None:
         super().__init__(steps, text("a workflow's name, its first argument,", name), renamed_from, output_key)
@@ -99,7 +108,13 @@ class Workflow(WorkflowStep):
         self._settings = {
             "version": self.version,
             "compensate_on_failure": flag("compensate_on_failure", compensate_on_failure),
+            "limits": limit_specs(limits, "workflow", self.name),
         }
+        kinds = [
+            checks.one_of("a kind in publish=", kind, "token", "emitted") for kind in checks.texts("publish", publish)
+        ]
+        # A follower has to be told when a step starts over, so that it can discard what that step had sent.
+        self._published = frozenset([*kinds, "started"] if kinds else [])
         self._program = Program(self)
 
     def named(self, name: str, *, renamed_from: Names = None) -> "Self":
@@ -119,14 +134,43 @@ class Workflow(WorkflowStep):
         other._program = Program(other)
         return other
 
+    def as_tool(
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        approval: "Approval | None" = None,
+    ) -> "Tool":
+        """Makes a tool that runs this workflow as a child, and gives the model its output.
+
+        A question inside the child pauses the caller. If the child fails, the call fails with `ChildFailed`.
+
+        Args:
+            name: The tool's name. The default is the workflow's.
+            description: What the model is told about the tool.
+            inputs: The type of each key that the model is to give. The default is the keys that the steps need, with
+                the types of their parameters.
+            approval: Whether a person is asked before each call, as in `tool`.
+
+        Returns:
+            The tool, for an `LlmAgent`'s `tools=`.
+
+        Raises:
+            InvalidArgument: An argument cannot be used, or an input's type cannot be described to a model.
+        """
+        from .._steps.children import workflow_as_tool
+
+        return workflow_as_tool(self, name, description, inputs, approval)
+
     def _on(self, store: Store) -> "Self":
         """Makes a copy that keeps its runs in another store."""
         other = copy.copy(self)
         other._store = store
         return other
 
-    def _warn_of_unused_options(self, store: Store) -> None:
-        """Warns of options that cannot apply, such as the store of a nested workflow.
+    def _check_against(self, store: Store) -> None:
+        """Refuses what the store cannot offer, and warns of options that cannot apply.
 
         This waits for the first use, since a workflow that is being built may yet become a step of another.
         """
@@ -135,7 +179,13 @@ class Workflow(WorkflowStep):
         # If `_on` has replaced the store, nested workflows that have the original one need no warning.
         built_with = getattr(self._program.steps[0], "_store", None)
         stores = [store] if built_with is None else [store, built_with]
-        for message in unused_options(self, self._program.nested, stores):
+        children = self._program.descendants
+        if store._adapter and (limited := next((it for it in (self._program, *children) if it.has_limits), None)):
+            raise InvalidArgument(
+                f"limits= in {limited.name!r} cannot hold across processes in a {type(store).__name__}, since a custom "
+                "store's four methods have no means for that; use a SqlStore, or leave the limits out"
+            )
+        for message in unused_options(self, self._program.nested, [program.root for program in children], stores):
             warn(message)
         self._checked_on = store
 
@@ -237,7 +287,11 @@ class Workflow(WorkflowStep):
     def _begin_stream(
         self, new_run: Any, waiter: Waiter, listener: Listener
     ) -> tuple[_core.Job, Coroutine[Any, Any, Run]]:
-        dispatcher = Dispatcher(waiter, self.store, [self._program], stream=listener)
+        def own_events(event: Event) -> None:
+            if event.run_id == new_run[0]:
+                listener(event)
+
+        dispatcher = Dispatcher(waiter, self.store, [self._program], stream=own_events)
         return dispatcher.job, self._serve(dispatcher, _core.StoreClient.run, *new_run)
 
     def resume(self, run_id: str, *, accept_changes: bool = False) -> Run:
@@ -276,6 +330,8 @@ class Workflow(WorkflowStep):
         labels: Labels = None,
         conversation_id: str | None = None,
         tx: Any = None,
+        priority: int = 0,
+        at: datetime | None = None,
     ) -> Run:
         """Records a run for a worker to take up, and runs no step. Repeating it with the same id changes nothing.
 
@@ -285,6 +341,8 @@ class Workflow(WorkflowStep):
             labels: Names and values, both strings, by which the run can be found.
             conversation_id: The id of a conversation whose runs share chat memory.
             tx: An open connection or session on the store's database. The run then exists once the caller commits that.
+            priority: Workers take runs with a higher number first. It may be from -1,000,000 to 1,000,000.
+            at: An aware `datetime` before which the run does not begin.
 
         Returns:
             The run as it was recorded.
@@ -295,7 +353,7 @@ class Workflow(WorkflowStep):
             TransactionError: `tx` cannot share a transaction with the store.
             StoreError: The store could not be reached, read or written.
         """
-        return blocking(self._start, tx, *_new_run(inputs, run_id, labels, conversation_id))
+        return blocking(self._start, tx, priority, at, *_new_run(inputs, run_id, labels, conversation_id))
 
     async def astart(
         self,
@@ -305,13 +363,20 @@ class Workflow(WorkflowStep):
         labels: Labels = None,
         conversation_id: str | None = None,
         tx: Any = None,
+        priority: int = 0,
+        at: datetime | None = None,
     ) -> Run:
         """The async twin of `start`."""
-        return await self._start(loop_waiter(), tx, *_new_run(inputs, run_id, labels, conversation_id))
+        return await self._start(loop_waiter(), tx, priority, at, *_new_run(inputs, run_id, labels, conversation_id))
 
-    async def _start(self, waiter: Waiter, tx: Any, run_id: str, *arguments: Any) -> Run:
-        store, action = self.store, _core.Action.start(self._program.plan, *arguments)
-        self._warn_of_unused_options(store)
+    async def _start(
+        self, waiter: Waiter, tx: Any, priority: int, at: datetime | None, run_id: str, inputs: Any, labels: Any
+    ) -> Run:
+        if not isinstance(priority, int) or isinstance(priority, bool) or abs(priority) > _HIGHEST_PRIORITY:
+            raise InvalidArgument(f"priority must be a whole number within ±{_HIGHEST_PRIORITY:,}, not {priority!r}")
+        not_before = None if at is None else checks.epoch_millis("at", at)
+        store, action = self.store, _core.Action.start(self._program.plan, inputs, labels, priority, not_before)
+        self._check_against(store)
         return Run(await store._act(waiter, run_id, action, tx), store, self._program)
 
     def fork(
@@ -322,6 +387,7 @@ class Workflow(WorkflowStep):
         *,
         new_id: str | None = None,
         keep_answers: bool = False,
+        only_failed: bool = False,
     ) -> Run:
         """Makes a new run from the earlier steps of another, and runs it until it completes or has to wait.
 
@@ -331,6 +397,7 @@ class Workflow(WorkflowStep):
             updates: Values to write to the new run's scope just before that step.
             new_id: The new run's id. The default is a new one.
             keep_answers: Whether a later answer is used again if the new run asks exactly the same question.
+            only_failed: Whether `from_step` is a `for_each` whose finished items are kept, so that only the others run.
 
         Returns:
             The new run as it then stands.
@@ -341,7 +408,11 @@ class Workflow(WorkflowStep):
             RunConflict: `new_id` belongs to a run that is not this same fork.
             RunFailed: A step of the new run has failed.
         """
-        return self.resume(self.store.fork(run_id, from_step, updates, new_id=new_id, keep_answers=keep_answers).id)
+        return self.resume(
+            self.store.fork(
+                run_id, from_step, updates, new_id=new_id, keep_answers=keep_answers, only_failed=only_failed
+            ).id
+        )
 
     async def afork(
         self,
@@ -351,9 +422,12 @@ class Workflow(WorkflowStep):
         *,
         new_id: str | None = None,
         keep_answers: bool = False,
+        only_failed: bool = False,
     ) -> Run:
         """The async twin of `fork`."""
-        fork = await self.store.afork(run_id, from_step, updates, new_id=new_id, keep_answers=keep_answers)
+        fork = await self.store.afork(
+            run_id, from_step, updates, new_id=new_id, keep_answers=keep_answers, only_failed=only_failed
+        )
         return await self.aresume(fork.id)
 
     def to_mermaid(self) -> str:
@@ -388,7 +462,7 @@ class Workflow(WorkflowStep):
 
     async def _check(self, waiter: Waiter) -> list[ChangedRun]:
         dispatcher = Dispatcher(waiter, self.store, [self._program])
-        self._warn_of_unused_options(dispatcher.store)
+        self._check_against(dispatcher.store)
         changed = await dispatcher.serve(_core.StoreClient.check, self._program.plan)
         return [ChangedRun(**fields) for fields in changed]
 
@@ -399,7 +473,7 @@ class Workflow(WorkflowStep):
         return self._serve(dispatcher, method, run_id, *arguments)
 
     async def _serve(self, dispatcher: Dispatcher, method: Callable[..., None], run_id: str, *arguments: Any) -> Run:
-        self._warn_of_unused_options(dispatcher.store)
+        self._check_against(dispatcher.store)
         try:
             snapshot = await dispatcher.serve(method, self._program.plan, run_id, *arguments)
         except Exception:
@@ -408,7 +482,7 @@ class Workflow(WorkflowStep):
         run = Run(snapshot, dispatcher.store, self._program)
         errors = dispatcher.take_errors(run_id, snapshot)
         if snapshot.has_failed():
-            run._raise_if_failed(errors)
+            run._raise_if_failed(errors | dispatcher.error_of_child(snapshot))
         if dispatcher.store is INITIAL_STORE and run.status is Status.WAITING:
             warn(
                 f"run {run.id!r} waits in memory and will be lost when this process ends; "

@@ -27,6 +27,7 @@ from .._calls.failures import CannotRead
 from .._calls.host import PlainAgent
 from .._runs.questions import PendingResponse, draft, take_answer
 from .._values import encode
+from .limits import Limits, limit_specs
 from .options import AgentOptions, Unpack, check_options
 from .options import Retry as Retry
 from .step import Step, StepLike
@@ -72,6 +73,7 @@ class Agent(Step, Generic[P, R]):
             writes commit together with the step's record.
         compensate: A function `compensate(result, ctx)` that undoes the step if the run is cancelled, or fails in a
             workflow with `compensate_on_failure`.
+        limits: A `Limit`, or several, on its calls in all processes. Each attempt is a call.
         description: What a model is told about the agent. The default is the function's docstring.
         renamed_from: The step's earlier names, so that runs recorded under them can go on.
 
@@ -96,6 +98,7 @@ class Agent(Step, Generic[P, R]):
         on_error: Callable[..., Any] | None = INHERITED,
         transaction: Callable[[], Any] | None = INHERITED,
         compensate: Callable[..., Any] | None = INHERITED,
+        limits: Limits = INHERITED,
         description: str | None = INHERITED,
         renamed_from: Names = INHERITED,
     ) -> None:
@@ -109,6 +112,7 @@ class Agent(Step, Generic[P, R]):
             on_error=on_error,
             transaction=transaction,
             compensate=compensate,
+            limits=limits,
             description=description,
             renamed_from=renamed_from,
         )
@@ -135,6 +139,7 @@ class Agent(Step, Generic[P, R]):
         compensate: Callable[..., Any] | None = None,
         description: str | None = None,
         approval: object = None,
+        limits: Limits = None,
     ) -> None:
         if approval:
             raise InvalidWorkflow(
@@ -159,6 +164,8 @@ class Agent(Step, Generic[P, R]):
         self._callbacks = {kind: [callback] for kind, callback in by_kind.items() if callback}
         self._settings = self._retry._settings() | {
             "timeout": None if timeout is None else checks.millis("timeout", timeout, positive=True),
+            "retry_timeouts": timeout is not None and self._retry._covers_timeouts(),
+            "limits": limit_specs(limits, "agent", self.name),
             "recovers": on_error is not None,
             "undoable": compensate is not None,
             "transactional": transaction is not None,
@@ -224,7 +231,7 @@ class Agent(Step, Generic[P, R]):
         # These are mistakes in the program. Another attempt would repeat the agent's work and end the same way.
         if isinstance(error, MissingArgument | UnstorableValue | TransactionError | BudgetExceeded):
             return "fatal"
-        return "retryable" if isinstance(error, self._retry.on) else "final"
+        return "retryable" if self._retry._covers(error) else "final"
 
     async def _run(self, call: Call) -> _core.Reply:
         return await self._attempt(call, self._work)
@@ -297,7 +304,7 @@ def agent(fn: Callable[..., Any] | None = None, **options: Unpack[AgentOptions])
     Args:
         fn: The function, sync or async. Leave it out to get a decorator, as in `@agent(output_key="reply")`.
         **options: Any of `name`, `output_key`, `optional`, `retry`, `timeout`, `on_error`, `transaction`, `compensate`,
-            `description` and `renamed_from`. `Agent` describes each of them.
+            `limits`, `description` and `renamed_from`. `Agent` describes each of them.
 
     Returns:
         The `Agent`, or without `fn` a decorator that makes one.

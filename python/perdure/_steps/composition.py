@@ -85,6 +85,35 @@ def parallel(*steps: StepLike, name: str | None = None, renamed_from: Names = No
     return _Parallel(steps, name, renamed_from)
 
 
+class _First(Composite):
+    _kind = "first"
+
+
+def first(*steps: StepLike, winner_key: str | None = None, name: str | None = None, renamed_from: Names = None) -> Step:
+    """Makes a step that runs other steps at the same time, until one of them finishes. The winner is recorded.
+
+    Only the winner's writes and result are kept. The other branches are cancelled: their questions are withdrawn, their
+    events stay queued, their child runs are cancelled, and their finished steps with `compensate=` are undone. The step
+    fails only if every branch fails.
+
+    Args:
+        *steps: The branches, as steps or plain functions.
+        winner_key: The key of the scope under which the winner's name is written. A branch without a name of its own
+            goes by that of its first step.
+        name: The step's name. It is optional, but a supervisor needs one to pick the step.
+        renamed_from: The step's earlier names, so that runs recorded under them can go on.
+
+    Returns:
+        The step.
+
+    Raises:
+        InvalidWorkflow: No step is given, or one is neither a step nor a function.
+    """
+    step = _First(steps, name, renamed_from)
+    step._settings = {"winner_key": checks.optional_text("winner_key", winner_key)}
+    return step
+
+
 class _Loop(Composite):
     _kind = "loop"
     _call_kinds = ("test",)
@@ -268,6 +297,7 @@ def for_each(
     collect: str | None = None,
     concurrency: int = 8,
     on_failure: Literal["fail", "collect"] = "fail",
+    max_failures: int | None = None,
     progress: bool = False,
     name: str | None = None,
     renamed_from: Names = None,
@@ -282,9 +312,11 @@ def for_each(
         item_key: The key under which each branch finds its item.
         output_key: The key under which the list of results is written, in the order of the items.
         collect: The key of each branch's scope that holds its result. The default is the branch's last result.
-        concurrency: The most items that run at once. An item that waits does not count.
+        concurrency: The most items, or child runs of items, that run at once. One that waits does not count.
         on_failure: What an item that fails does. With "fail" it fails the run once the others have finished, and with
             "collect" it gives a `Failed` in the list.
+        max_failures: After this many items have failed, no more are started. If some are left, the run then fails, and
+            `resume` goes on with them.
         progress: Whether to show a progress bar.
         name: The step's name. It is optional, but a supervisor needs one to pick the step.
         renamed_from: The step's earlier names, so that runs recorded under them can go on.
@@ -302,6 +334,7 @@ def for_each(
         "item_key": text("item_key", item_key),
         "collect": checks.optional_text("collect", collect),
         "concurrency": checks.count("concurrency", concurrency),
+        "max_failures": None if max_failures is None else checks.count("max_failures", max_failures),
         "collect_failures": checks.one_of("on_failure", on_failure, "fail", "collect") == "collect",
     }
     return each

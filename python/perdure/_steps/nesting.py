@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from .._runs.events import Event, Listener
 from .._stores.store import Store
@@ -19,6 +20,10 @@ class WorkflowStep(Composite):
     _store: Store | None
     _listeners: list[Listener]
     _token_budget: int | None
+    #: The kinds of event that are stored for followers.
+    _published: frozenset[str]
+    #: The `Program` that lays it out when it is run by itself.
+    _program: Any
 
 
 class _Within:
@@ -47,13 +52,21 @@ def with_nested_listeners(own: Iterable[Listener], nested: Iterable[tuple[str, W
     return [*listeners, *partial]
 
 
-def unused_options(root: WorkflowStep, nested: Iterable[WorkflowStep], stores: list[Store]) -> Iterator[str]:
+def unused_options(
+    root: WorkflowStep, nested: Iterable[WorkflowStep], children: Iterable[WorkflowStep], stores: list[Store]
+) -> Iterator[str]:
     """A warning for each option that cannot apply to the runs of `root`, which are kept in the first of `stores`."""
     if root._store is not None and not root._store._is_like(stores[0]):
         yield (
             f"the worker looks for runs of {root.name!r} in its own store, not in the workflow's, where start() puts "
             "them; give both the same store"
         )
+    for workflow in children:
+        if workflow._store is not None and not any(map(workflow._store._is_like, stores)):
+            yield (
+                f"store= of {workflow.name!r} is not used for the children of {root.name!r}, which are kept with their "
+                "parent; give both the same one"
+            )
     for workflow in nested:
         if workflow._store is not None and not any(map(workflow._store._is_like, stores)):
             yield (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +14,12 @@ from .._base.errors import InvalidWorkflow
 from .._calls.host import Procedure
 from .._values import classes_in
 from .._values.registry import step_modules
+from .limits import check_limits
 from .nesting import WorkflowStep, with_nested_listeners
 from .step import Step
 
 _ids = itertools.count(1)
+_MOST_WORKFLOWS = 1000
 
 
 class Program:
@@ -25,7 +27,7 @@ class Program:
 
     def __init__(self, root: WorkflowStep) -> None:
         self.name, self.token_budget = root.name, root._token_budget
-        self.id = next(_ids)
+        self.id, self.root, self.published = next(_ids), root, root._published
         steps: list[Step] = []
         self.steps: Sequence[Step] = steps
         #: For each step, how it answers each kind of call.
@@ -39,6 +41,15 @@ class Program:
                 raise InvalidWorkflow(
                     f"a budget is for a whole run: move token_budget= from {step.name!r} to {root.name!r}"
                 )
+            if (
+                depth
+                and isinstance(step, WorkflowStep)
+                and (step._settings["limits"] or step._published - self.published)
+            ):
+                option = "limits" if step._settings["limits"] else "publish"
+                raise InvalidWorkflow(
+                    f"{option}= is for a whole run: move it from {step.name!r} to {root.name!r}, or use child()"
+                )
             steps.append(step)
             self.procedures.append({kind: self._procedure(step, kind, deps) for kind in step._call_kinds})
             naming = {"name": step.name, "renamed_from": step._renamed_from, "output_key": step.output_key}
@@ -46,6 +57,9 @@ class Program:
             waiting += [(depth + 1, arm, child, deps) for arm, child in reversed(step._children)]
         _add_wrapper_names(specs, steps)
         self.plan = _core.Plan(self.id, specs)
+        self.limited_specs = [specs[0], *(spec for spec in specs[1:] if spec.get("limits"))]
+        self.has_limits = any(spec.get("limits") for spec in specs)
+        check_limits([self.limited_specs])
         self.nested = [step for step in steps[1:] if isinstance(step, WorkflowStep)]
         paths = [node["name"] for node in self.plan.outline() if node["kind"] == "workflow"] if self.nested else []
         self.listeners = with_nested_listeners(root._listeners, zip(paths, self.nested, strict=True))
@@ -77,16 +91,46 @@ class Program:
         return procedure
 
     @cached_property
+    def descendants(self) -> list[Program]:
+        """The programs of its children, of theirs, and so on. Reading this links each `child` step to its plan."""
+        found = [self]
+        for program in found:
+            for node, step in enumerate(program.steps):
+                if workflow := step._child_workflow():
+                    program.plan.link(node, workflow._program.plan)
+                    found += [workflow._program] * (workflow._program not in found)
+            if len(found) > _MOST_WORKFLOWS:
+                raise InvalidWorkflow(
+                    f"the children of {self.name!r} come to over {_MOST_WORKFLOWS} workflows; a function that is given "
+                    "to child() must return an existing Workflow, and not build a new one each time"
+                )
+        check_limits(program.limited_specs for program in found)
+        check_distinct(found)
+        return found[1:]
+
+    @cached_property
     def gate_keys(self) -> set[str | None]:
         return {step.output_key for step in self.steps if step._kind in ("human", "wait_for")}
 
     @cached_property
     def classes(self) -> dict[str, type]:
-        """The classes that the steps' annotations name."""
-        types = [hint for step in self.steps for hint in step._types]
-        callbacks = [callback for step in self.steps for group in step._callbacks.values() for callback in group]
+        """The classes that the annotations of its steps and of its children's steps name."""
+        steps = [step for program in (*self.descendants, self) for step in program.steps]
+        types = [hint for step in steps for hint in step._types]
+        callbacks = [callback for step in steps for group in step._callbacks.values() for callback in group]
         step_modules.update(getattr(layers(each.function)[-1], "__module__", None) or "" for each in callbacks)
         return classes_in(types + [hint for callback in callbacks for hint in callback.annotations.values()])
+
+
+def check_distinct(programs: Iterable[Program]) -> None:
+    """Refuses two workflows of different steps that a worker could not tell apart."""
+    known: dict[tuple[str, str | None], Program] = {}
+    for program in programs:
+        other = known.setdefault((program.name, program.root.version), program)
+        if other is not program and other.plan.outline() != program.plan.outline():
+            raise InvalidWorkflow(
+                f"two different workflows are named {program.name!r}; give each its own name or version="
+            )
 
 
 def _add_wrapper_names(specs: list[dict[str, Any]], steps: list[Step]) -> None:

@@ -64,12 +64,12 @@ class Step:
     @property
     def input_keys(self) -> list[str]:
         """The keys that it needs from earlier steps, as far as they are declared."""
-        own = (callback for kind in ("choose", "prompt") for callback in self._callbacks.get(kind, ()))
+        own = (callback for kind in ("choose", "prompt", "time") for callback in self._callbacks.get(kind, ()))
         needed = [key for callback in own for key in callback.required_keys]
         written = {self._settings.get("item_key")}
         for _, child in self._children:
             needed += [key for key in child.input_keys if key not in written]
-            written.add(child.output_key)
+            written |= {child.output_key, child._settings.get("winner_key")}
         return list(dict.fromkeys([*filter(None, [self._settings.get("items_key")]), *needed]))
 
     @property
@@ -80,6 +80,10 @@ class Step:
     def _fault(self, error: BaseException) -> str:
         """Classifies an exception of this step as `retryable`, `final` or `fatal`. `on_error` gets no fatal one."""
         return "fatal"
+
+    def _child_workflow(self) -> Any:
+        """The workflow whose runs it starts as children, or None."""
+        return None
 
     def _plain_agent(self) -> PlainAgent | None:
         """Describes the step for the fast path of a call, or returns None if it needs the general path."""

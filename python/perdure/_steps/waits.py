@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import date, timedelta
 from typing import Any
 
 from .. import _core
@@ -116,15 +117,25 @@ def human(
 
 class _Sleep(Step):
     _kind = "sleep"
+    _call_kinds = ("time",)
+
+    async def _time(self, call: Call) -> _core.Reply:
+        value, what = await self._callbacks["time"][0](call), f"what the function of {call.task.path!r} returns"
+        if isinstance(value, date):
+            return _core.Reply.sleep(checks.epoch_millis(what, value), True)
+        # A time minus the present is negative once that time has passed.
+        is_past = isinstance(value, timedelta) and value < timedelta(0)
+        return _core.Reply.sleep(0 if is_past else checks.millis(what, value), False)
 
 
-def sleep(duration: Duration, *, name: str | None = None, renamed_from: Names = None) -> Step:
+def sleep(duration: Duration | Callable[..., Any], *, name: str | None = None, renamed_from: Names = None) -> Step:
     """Makes a step that waits for a time. The timer survives restarts.
 
     Up to five seconds are waited in place. For longer the run is left waiting, until a worker or `resume` takes it up.
 
     Args:
-        duration: How long to wait, in seconds or as a `timedelta`.
+        duration: How long to wait, in seconds or as a `timedelta`. It may be a function whose parameters are read from
+            the scope, and which returns that or an aware `datetime`. The function is called once.
         name: The step's name. The default is "sleep".
         renamed_from: The step's earlier names, so that runs recorded under them can go on.
 
@@ -135,7 +146,10 @@ def sleep(duration: Duration, *, name: str | None = None, renamed_from: Names = 
         InvalidArgument: An argument cannot be used.
     """
     step = _Sleep("sleep" if name is None else name, renamed_from)
-    step._settings = {"duration": checks.millis("sleep()'s duration", duration)}
+    if callable(duration):
+        step._callbacks = {"time": [Callback("sleep()'s function", duration)]}
+    else:
+        step._settings = {"duration": checks.millis("sleep()'s duration", duration)}
     return step
 
 

@@ -1,4 +1,4 @@
-"""Turns an answer or an event into the action that Rust records in a run."""
+"""Turns an answer, an event or a cancellation into the action that Rust records in a run."""
 
 from __future__ import annotations
 
@@ -32,3 +32,7 @@ def answer_action(pending_id: str, value: Any, by: str | None) -> _core.Action:
 
 def event_action(event: str, value: Any, key: str | None) -> _core.Action:
     return _core.Action.send(text("event", event), encode(value, event), optional_text("key", key))
+
+
+def cancel_action(by: str | None, reason: str | None) -> _core.Action:
+    return _core.Action.cancel(optional_text("by", by), optional_text("reason", reason))

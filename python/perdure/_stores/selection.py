@@ -34,7 +34,7 @@ async def list_runs(
         cursor = after._snapshot.cursor if after else None
     else:
         cursor = await _cursor_of(store, waiter, after)
-    snapshots = await _search(store, waiter, _core.StoreClient.runs, which, cursor, _limit(limit))
+    snapshots = await search(store, waiter, _core.StoreClient.runs, which, cursor, _limit(limit))
     return Runs(Run(snapshot, store) for snapshot in snapshots)
 
 
@@ -49,7 +49,7 @@ async def list_pending(
         cursor = after._cursor if after else None
     else:
         cursor = await _cursor_of(store, waiter, after), 2**64 - 1
-    questions = await _search(store, waiter, _core.StoreClient.pending, which, cursor, _limit(limit))
+    questions = await search(store, waiter, _core.StoreClient.pending, which, cursor, _limit(limit))
     return [PendingResponse._stored(store, fields) for fields in questions]
 
 
@@ -66,12 +66,12 @@ async def prune_runs(
     age, dry_run = checks.millis("older_than", older_than), flag("dry_run", dry_run)
     if not flag("conversations", conversations):
         which = run_filter(_ENDED if status is None else _ended_statuses(status), workflow, labels)
-        return 0 if which is None else int(await _search(store, waiter, _core.StoreClient.prune, which, age, dry_run))
+        return 0 if which is None else int(await search(store, waiter, _core.StoreClient.prune, which, age, dry_run))
     if status is not None:
         raise InvalidArgument("a conversation has no status; leave that out, or prune runs instead")
     if (which := _conversation_filter(workflow, labels)) is None:
         return 0
-    count, undecided = await _search(store, waiter, _core.StoreClient.prune_conversations, which, age, dry_run)
+    count, undecided = await search(store, waiter, _core.StoreClient.prune_conversations, which, age, dry_run)
     if undecided:
         log(
             "WARNING",
@@ -91,7 +91,7 @@ def conversation_run_id(conversation_id: str) -> str:
     return f"{_CONVERSATION}#{hashlib.sha256(run_id.encode()).hexdigest()}"
 
 
-async def _search(store: RunStore, waiter: Waiter, method: Callable[..., None], *arguments: Any) -> Any:
+async def search(store: RunStore, waiter: Waiter, method: Callable[..., None], *arguments: Any) -> Any:
     """Calls a method that passes over unreadable runs, and reports those."""
     result, skipped = await store._call(waiter, method, *arguments)
     report_unreadable(store, skipped)

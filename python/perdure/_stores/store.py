@@ -1,7 +1,8 @@
 """The base class of stores. Rust derives all that it offers from four methods."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping
+from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +13,14 @@ from .._base.errors import InvalidArgument, StoreError, TransactionError
 from .._base.keys import Keys, checked_keys
 from .._base.public import public
 from .._bridge import Handler, Waiter, blocking, loop_waiter
+from .._runs.events import Event
 from .._runs.questions import PendingResponse
 from .._runs.run import Run, Runs
 from .._values import encode
-from .actions import answer_action, event_action
+from .actions import answer_action, cancel_action, event_action
 from .custom import METHODS, Adapter
+from .following import Follower
+from .operations import Stats, count_runs, erase_runs, retry_runs
 from .selection import Labels, conversation_run_id, list_pending, list_runs, prune_runs, run_filter
 
 Updates = Mapping[str, Any] | None
@@ -224,23 +228,115 @@ class Store:
         """The async form of `send`."""
         await self._act(loop_waiter(), run_id, event_action(event, value, key), tx)
 
-    def cancel(self, run_id: str) -> Run:
-        """Stops a run for good, from any process. A run that has completed stays completed.
+    def cancel(self, run_id: str, *, by: str | None = None, reason: str | None = None, tx: Any = None) -> Run:
+        """Stops a run and its children for good, from any process. A run that has completed stays completed.
 
         Args:
             run_id: The run's id.
+            by: Who cancels it. `run.cancellation` keeps it.
+            reason: Why. `run.cancellation` keeps that too.
+            tx: A connection or session on a `SqlStore`'s database. The cancellation then commits with its open
+                transaction, and a worker passes it on to the children.
 
         Returns:
             The run. If it has steps to undo, it is `compensating` until a worker or `resume` has undone them.
 
         Raises:
             NoSuchRun: The store has no run with this id.
+            TransactionError: `tx` cannot share a transaction with the store.
         """
-        return Run(blocking(self._act, run_id, _core.Action.cancel(), None), self)
+        return Run(blocking(self._act, run_id, cancel_action(by, reason), tx), self)
 
-    async def acancel(self, run_id: str) -> Run:
+    async def acancel(self, run_id: str, *, by: str | None = None, reason: str | None = None, tx: Any = None) -> Run:
         """The async form of `cancel`."""
-        return Run(await self._act(loop_waiter(), run_id, _core.Action.cancel(), None), self)
+        return Run(await self._act(loop_waiter(), run_id, cancel_action(by, reason), tx), self)
+
+    def retry(
+        self,
+        run_id: str | None = None,
+        *,
+        workflow: Names = None,
+        labels: Labels = None,
+        since: datetime | Duration | None = None,
+    ) -> int:
+        """Queues failed runs again, for workers to go on at the steps that failed. It needs none of their code.
+
+        Args:
+            run_id: The id of one run. With None, every failed run that matches the other arguments is queued.
+            workflow: A workflow's name, or several. None matches any, and an empty list matches none.
+            labels: Labels that a run must have, all with these values.
+            since: Takes only runs that have failed since this aware `datetime`, or within this duration.
+
+        Returns:
+            How many runs were queued. One that has not failed, or whose steps were undone, is not.
+
+        Raises:
+            NoSuchRun: The store has no run with the id `run_id`.
+            RunConflict: That run's steps were undone.
+        """
+        return blocking(partial(retry_runs, self), run_id, workflow, labels, since)
+
+    async def aretry(
+        self,
+        run_id: str | None = None,
+        *,
+        workflow: Names = None,
+        labels: Labels = None,
+        since: datetime | Duration | None = None,
+    ) -> int:
+        """The async form of `retry`."""
+        return await retry_runs(self, loop_waiter(), run_id, workflow, labels, since)
+
+    def follow(self, run_id: str, after: str | None = None) -> Generator[Event, None, None]:
+        """Yields a run's events, from any process, until the run has ended or waits.
+
+        They are those of its history, "run_started", "run_ended", and the kinds in its workflow's `publish=`.
+
+        Args:
+            run_id: The run's id.
+            after: The `id` of the last event that was received, to go on with no gap or repeat. With None, the events
+                begin at the run's start.
+
+        Returns:
+            An iterator of events. The errors below are raised while iterating.
+
+        Raises:
+            NoSuchRun: The store has no run with this id.
+            InvalidArgument: `after` is not the id of an event of this run.
+        """
+        return Follower(self, run_id, after).events()
+
+    def afollow(self, run_id: str, after: str | None = None) -> AsyncGenerator[Event, None]:
+        """The async form of `follow`."""
+        return Follower(self, run_id, after).aevents()
+
+    def stats(self, workflow: Names = None, labels: Labels = None) -> Stats:
+        """Counts runs by workflow and status, and their open questions, and finds how long a due run has had to wait.
+
+        Args:
+            workflow: A workflow's name, or several. None matches any, and an empty list matches none.
+            labels: Labels that a run must have, all with these values.
+        """
+        return blocking(partial(count_runs, self), workflow, labels)
+
+    async def astats(self, workflow: Names = None, labels: Labels = None) -> Stats:
+        """The async form of `stats`."""
+        return await count_runs(self, loop_waiter(), workflow, labels)
+
+    def erase(self, labels: Labels = None) -> int:
+        """Deletes runs in any state, with their children, events and conversations. Nothing is undone.
+
+        Args:
+            labels: Labels that a run must have, all with these values. There must be at least one.
+
+        Returns:
+            How many runs were deleted, children included.
+        """
+        return blocking(partial(erase_runs, self), labels)
+
+    async def aerase(self, labels: Labels = None) -> int:
+        """The async form of `erase`."""
+        return await erase_runs(self, loop_waiter(), labels)
 
     async def adelete(self, run_id: str) -> None:
         """The async form of `delete`."""
@@ -294,6 +390,7 @@ class Store:
         *,
         new_id: str | None = None,
         keep_answers: bool = False,
+        only_failed: bool = False,
     ) -> Run:
         """Queues a new run that has all that another had just before one of its steps.
 
@@ -305,6 +402,7 @@ class Store:
             updates: Keys and values to write to the new run's scope.
             new_id: The new run's id; by default a random one. Making the same fork again under it changes nothing.
             keep_answers: Whether a later answer is used again if the fork asks exactly the same question.
+            only_failed: Whether `from_step` is a `for_each` whose finished items are kept, so that only the others run.
 
         Returns:
             The new run, for a worker or `resume` to take up.
@@ -315,7 +413,7 @@ class Store:
             RunConflict: `new_id` belongs to a run that is not this same fork.
             UnstorableValue: A value in `updates` cannot be stored.
         """
-        return blocking(self._fork, run_id, from_step, updates, new_id, keep_answers)
+        return blocking(self._fork, run_id, from_step, updates, new_id, keep_answers, only_failed)
 
     async def afork(
         self,
@@ -325,17 +423,26 @@ class Store:
         *,
         new_id: str | None = None,
         keep_answers: bool = False,
+        only_failed: bool = False,
     ) -> Run:
         """The async form of `fork`."""
-        return await self._fork(loop_waiter(), run_id, from_step, updates, new_id, keep_answers)
+        return await self._fork(loop_waiter(), run_id, from_step, updates, new_id, keep_answers, only_failed)
 
     async def _fork(
-        self, waiter: Waiter, run_id: str, from_step: str, updates: Updates, new_id: str | None, keep_answers: bool
+        self,
+        waiter: Waiter,
+        run_id: str,
+        from_step: str,
+        updates: Updates,
+        new_id: str | None,
+        keep_answers: bool,
+        only_failed: bool,
     ) -> Run:
         fork = {
             "run_id": id_or_new(new_id),
             "from_step": text("from_step", from_step),
             "keeps_answers": flag("keep_answers", keep_answers),
+            "only_failed": flag("only_failed", only_failed),
         }
         writes = encoded("updates", updates) or []
         return Run(await self._call(waiter, _core.StoreClient.fork, text("run_id", run_id), fork, writes), self)

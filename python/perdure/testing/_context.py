@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from .. import _core
 from .._base.errors import InvalidArgument, NoSuchPending, QuestionExpired
 from .._base.public import public
+from .._base.usage import Usage
 from .._bridge import Waiter, blocking
 from .._calls.context import Context
 from .._runs.questions import QuestionDraft, take_answer
@@ -21,9 +22,17 @@ T = TypeVar("T")
 
 @public
 class StandaloneContext(Context):
-    """A `Context` without a run, which records nothing. `emitted` lists the values given to `emit`."""
+    """A `Context` without a run, which records nothing and never waits.
+
+    Attributes:
+        emitted: The values that were given to `emit`.
+        slept: The seconds of each `sleep`, by its name.
+        usage: The sum of what was given to `add_usage`.
+    """
 
     emitted: list[Any]
+    slept: dict[str, float]
+    usage = Usage()
     _answers: Mapping[str, Any]
 
     def once(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
@@ -58,6 +67,12 @@ class StandaloneContext(Context):
         if default is None:
             raise QuestionExpired(f"nobody answered {id!r} in time")
         return decode(default)
+
+    def _sleep(self, name: str, length: int) -> None:
+        self.slept[name] = length / 1000
+
+    def _add_usage(self, usage: Usage, model: str) -> None:
+        self.usage += usage
 
     def emit(self, event: Any) -> None:
         self.emitted.append(event)
@@ -105,5 +120,5 @@ def make_context(
     )
     call.scope.update(scope or {})
     context = StandaloneContext(call)
-    context.emitted, context._answers = [], answers or {}
+    context.emitted, context.slept, context._answers = [], {}, answers or {}
     return context

@@ -31,7 +31,8 @@ class CrashPoint:
     Attributes:
         when: `before` a step's code, `inside` it, `before_write` or `after_write`. `inside` is after the code has run,
             and before anything of it is committed.
-        step: The step's path. It is empty for the run itself.
+        step: The step's path. It is empty for the run itself. In a child run it follows that run's workflow and a
+            slash.
         what: The kind of call, or the kind of record that is written.
         occurrence: Which time the run passes this place, counted from 1.
     """

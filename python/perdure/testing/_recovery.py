@@ -52,7 +52,8 @@ def check_recovery(
 ) -> RecoveryReport:
     """Runs a workflow cleanly, then once with a crash at each place where one could matter, and compares.
 
-    Each of these runs is a trial. All must end with the same status, error, output, scope and observed state.
+    Each of these runs is a trial. All must end with the same status, error, output, scope, children and
+    observed state. Child runs are crashed too.
     `build`, `setup` and `observe` may be async, but a `setup` that yields must be sync.
 
     Args:
@@ -100,7 +101,9 @@ def check_recovery(
                 run._raise_if_failed({})
             facts = {"status": run.status, "error": run.error and str(run.error), "output": run.output}
             facts |= {f"scope[{key!r}]": value for key, value in run.scope.items()}
-            return _TrialResult(facts | {"observe()": _copied(trial.observe())}, incarnations)
+            return _TrialResult(
+                facts | {"children": trial.children(), "observe()": _copied(trial.observe())}, incarnations
+            )
 
     clean, crashed_at = outcome(None), []
     for point in clean.incarnations[0].passed:

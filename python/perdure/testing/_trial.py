@@ -70,6 +70,16 @@ def _call_with_optional(function: Callable[..., Any], value: Any, is_users: bool
     return awaited(result) if inspect.iscoroutine(result) else result
 
 
+def _family(store: Store) -> list[Run]:
+    """The trial's run if it exists, and then all runs that descend from it."""
+    runs, ids = [], [RUN_ID]
+    for run_id in ids:
+        with contextlib.suppress(NoSuchRun):
+            runs.append(store.get(run_id))
+            ids += runs[-1].children
+    return runs
+
+
 class Trial:
     """One run in a fresh world, which is whatever `setup` makes. The `with` block sets it up and cleans it up."""
 
@@ -102,7 +112,8 @@ class Trial:
         self._exits.close()
 
     def _delete_run(self) -> None:
-        blocking(self.store._call, _core.StoreClient.delete, RUN_ID)
+        for run in _family(self.store):
+            blocking(self.store._call, _core.StoreClient.delete, run.id)
 
     def _spare_store(self) -> Store:
         if self._own_store is None:
@@ -146,9 +157,14 @@ class Trial:
 
     def _end_wait(self, store: Store, run: Run, clock: Clock) -> None:
         answers, has_answered = self.scenario.answers, False
+        waiting = [each for each in _family(store) if each.status is Status.WAITING]
         for number, (event, value) in enumerate(self.scenario.events):
-            store.send(RUN_ID, event, value, key=str(number))
-        for question in run.pending:
+            awaiting = [
+                each for each in waiting[1:] if any((it.kind, it.name) == ("event", event) for it in each.waiting_for)
+            ]
+            for each in [run, *awaiting]:
+                store.send(each.id, event, value, key=str(number))
+        for question in (question for each in waiting for question in each.pending):
             id = next((id for id in (question.id, question.id.partition("[")[0]) if id in answers), None)
             if id is None or question.rejected:
                 problem = f"its answer was rejected: {question.rejected}" if id else "answers= has no such key"
@@ -161,9 +177,13 @@ class Trial:
                     f"{question.id!r} has no timeout=, so TIMEOUT would never come; give it an answer"
                 )
         if not has_answered:
-            if not (wake_at := store.get(RUN_ID).wake_at):
+            if not (wake_at := min(filter(None, (each.wake_at for each in _family(store))), default=None)):
                 raise InvalidArgument("the run waits for an event; give it in events=")
             clock.advance_to(wake_at)
+
+    def children(self) -> list[tuple[str, str]]:
+        """The workflow and the status of each run that descends from the trial's."""
+        return sorted((run.workflow, str(run.status)) for run in _family(self.workflow().store)[1:])
 
     def run(self) -> Run:
         workflow = self.workflow()

@@ -1,5 +1,7 @@
 //! The planners of `parallel` and `for_each`.
 
+use std::collections::{BTreeSet, VecDeque};
+
 use crate::{
     engine::{
         Behaviour, CallKind,
@@ -7,7 +9,7 @@ use crate::{
         planner::{Child, Next, Planner, PlannerContext},
         reply::write_conflict,
     },
-    journal::{Change, Idle, Join, Lanes, Millis, Record, StepFailure, ValueSource, Write},
+    journal::{Change, ChildLink, Idle, Join, Lanes, Millis, Record, State, StepFailure, ValueSource, Write},
 };
 
 /// The branches under way. A failed branch waits for the others, so that none of their work is lost.
@@ -22,13 +24,16 @@ pub(super) struct Running {
 
 impl Running {
     pub fn ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
-        if let Some(failure) = failure {
-            if !context.place.collected {
-                context.pending_failure.get_or_insert_with(|| failure.clone());
-            }
-            if self.failure.as_ref().is_none_or(|(first, _)| tag < *first) {
-                self.failure = Some((tag, failure));
-            }
+        if let Some(failure) = failure.as_ref().filter(|_| !context.place.collected) {
+            context.pending_failure.get_or_insert_with(|| failure.clone());
+        }
+        self.count(tag, failure)
+    }
+
+    /// Counts the end of a branch, without taking its failure for the run's. Returns `None` once all have succeeded.
+    pub fn count(&mut self, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
+        if let Some(failure) = failure.filter(|_| self.failure.as_ref().is_none_or(|(first, _)| tag < *first)) {
+            self.failure = Some((tag, failure));
         }
         self.left = self.left.map(|left| left - 1);
         match self.left {
@@ -70,12 +75,18 @@ impl Planner for Parallel {
 pub struct ForEach {
     running: Running,
     unstarted: Vec<u32>,
+    /// With `max_failures`, the items that wait for their turn, and the ones that have had it and not ended.
+    queued: VecDeque<u32>,
+    under_way: BTreeSet<u32>,
+    /// How many items have failed without being collected.
+    failures: u32,
 }
 
 impl Planner for ForEach {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
         let (node, (step, lane)) = (context.node(), context.address());
-        let Behaviour::ForEach { items_key, item_key, collect, concurrency, collect_failures } = &node.spec.behaviour
+        let Behaviour::ForEach { items_key, item_key, collect, concurrency, collect_failures, max_failures } =
+            &node.spec.behaviour
         else {
             unreachable!("only for_each gets this planner")
         };
@@ -84,7 +95,8 @@ impl Planner for ForEach {
             if !branches.scope(lane.as_ref()).get(items_key).is_some_and(|items| items.is_list()) {
                 return Next::Call(CallKind::Items);
             }
-            let lanes = Lanes::Items { items: ValueSource::Key(items_key.clone()), item_key: item_key.clone() };
+            let (items, item_key) = (ValueSource::Key(items_key.clone()), item_key.clone());
+            let lanes = Lanes::Items { items, item_key, items_key: None, collect: collect.clone() };
             return context.record(Record::Forked { step, lane, lanes });
         }
         if self.running.left == Some(0) {
@@ -98,7 +110,21 @@ impl Planner for ForEach {
             return context.record(Record::Joined { step, lane, join });
         }
         let is_first_run = self.running.left.is_none();
-        let items = self.take_startable(context).into_iter().map(|index| {
+        let mut startable = self.take_startable(context);
+        if let Some(most) = max_failures {
+            let new = startable.extract_if(.., |index| !context.has_begun(node.children[0], *index));
+            self.queued.extend(new);
+            // The items that have begun go first, since they may show more failures.
+            if startable.is_empty() {
+                match self.take_queued(context, *most, *concurrency) {
+                    Ok(next) => startable.extend(next),
+                    Err(end) => return end,
+                }
+            }
+            self.under_way.extend(&startable);
+        }
+        let is_pacing = !startable.is_empty();
+        let items = startable.into_iter().map(|index| {
             let mut place = context.place.inner(context.plan, node.children[0], Some(index));
             let slot = Slot { fork: step.clone(), index, limit: *concurrency };
             place.slots = place.slots.iter().cloned().chain([slot]).collect();
@@ -112,6 +138,9 @@ impl Planner for ForEach {
         }
         match self.running.left {
             Some(0) => Next::Again,
+            _ if max_failures.is_some() => {
+                Next::StartAndPace { children, until: self.running.until, has_more: is_pacing }
+            }
             _ => Next::StartAndWait { children, until: self.running.until },
         }
     }
@@ -124,13 +153,21 @@ impl Planner for ForEach {
     ) -> Option<Next> {
         let collects = matches!(context.node().spec.behaviour, Behaviour::ForEach { collect_failures: true, .. });
         if let Some(StepFailure { error, .. }) = failure.take_if(|_| collects) {
+            let State { children, branches, .. } = &*context.log.state;
+            let is_in_item =
+                |link: &ChildLink| branches.items_around(link.lane.as_ref()).any(|it| it == (&context.place.id, index));
+            let failed: Vec<_> =
+                children.failed().filter(|(_, link)| is_in_item(link)).map(|(step, _)| step.clone()).collect();
+            failed.into_iter().for_each(|step| context.log.record(Record::ChildDropped { step }));
             context.record(Record::Abandoned { step: context.place.id.clone(), index, error });
         } else if failure.is_none() {
             context.log.state.branches.mark_idle(&context.place.id, index, Idle::Ended);
         }
+        self.failures += u32::from(failure.is_some());
         let next = self.running.ended(context, index, failure);
         self.report(context);
-        next
+        // An item that had its turn makes room for the next.
+        if self.under_way.remove(&index) && matches!(next, Some(Next::Wait { .. })) { None } else { next }
     }
 }
 
@@ -154,6 +191,35 @@ impl ForEach {
             _ => true,
         };
         self.unstarted.extract_if(.., must_start).collect()
+    }
+
+    /// Returns the next item if there is room for one, or else how the step ends because too many have failed.
+    ///
+    /// An item that waits for a child counts as running here, since that child may be about to fail.
+    fn take_queued(
+        &mut self,
+        context: &mut PlannerContext,
+        most: u32,
+        concurrency: usize,
+    ) -> Result<Option<u32>, Next> {
+        let details = context.step().details();
+        let failures = self.failures + details.abandoned.len() as u32 - details.forgiven;
+        if failures < most {
+            let mut busy: BTreeSet<_> = context.in_flight.busy_items(&context.place.id).collect();
+            busy.extend(context.items_with_awaited_children());
+            return Ok(self.queued.pop_front_if(|_| busy.len() < concurrency));
+        }
+        if self.queued.is_empty() || !self.under_way.is_empty() {
+            return Ok(None);
+        }
+        let (name, left) = (&context.node().name, self.queued.len());
+        Err(self.running.failure.take().map(|(_, failure)| Next::Fail(failure)).unwrap_or_else(|| {
+            let message = format!(
+                "{failures} items of {name:?} have failed, so {left} were not started (max_failures={most}); \
+                 run.items({name:?}) shows the errors. Mend the cause, and resume to go on with the other items"
+            );
+            context.stop("TooManyFailures", message)
+        }))
     }
 
     fn report(&self, context: &mut PlannerContext) {

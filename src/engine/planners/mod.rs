@@ -1,8 +1,10 @@
 //! One planner for each kind of step.
 
 mod agent;
+mod child;
 mod choose;
 mod fork;
+mod race;
 mod repeat;
 mod rounds;
 mod sequence;
@@ -27,6 +29,8 @@ pub fn for_kind(kind: Kind) -> Box<dyn Planner> {
         Kind::Parallel => Box::<fork::Parallel>::default(),
         Kind::ForEach => Box::<fork::ForEach>::default(),
         Kind::Planner | Kind::LlmAgent => Box::<rounds::Rounds>::default(),
+        Kind::First => Box::<race::Race>::default(),
+        Kind::Child => Box::<child::ChildRun>::default(),
         Kind::Human => Box::new(waits::Human),
         Kind::Sleep => Box::new(waits::Sleep),
         Kind::WaitFor => Box::new(waits::WaitFor),

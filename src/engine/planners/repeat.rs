@@ -72,8 +72,8 @@ impl Planner for Repeat {
 }
 
 impl PlannerContext<'_, '_> {
-    /// Whether a pass is under way. That can be so beyond `max_iterations`, if the limit was lowered.
-    fn has_begun(&self, child: usize, pass: u32) -> bool {
+    /// Whether a pass or an item is under way. A pass can be so beyond `max_iterations`, if the limit was lowered.
+    pub(super) fn has_begun(&self, child: usize, pass: u32) -> bool {
         let place = self.place.inner(self.plan, child, Some(pass));
         match self.plan.nodes[child].spec.behaviour {
             Behaviour::Sequence | Behaviour::Workflow { .. } => {

@@ -1,7 +1,7 @@
 use super::agent::attempt;
 use crate::{
     engine::{
-        CallKind,
+        CallKind, Plan,
         planner::{Child, Next, Place, Planner, PlannerContext},
     },
     journal::Name,
@@ -15,18 +15,24 @@ struct UndoOne(Name);
 
 impl Planner for Unwind {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
-        let Some(step) = context.log.state.undo.last().map(|undo| undo.step.clone()) else { return Next::Finish };
-        let (identity, indices) = step.split_indices();
-        let node = context.plan.undoer(&step).expect("replanning drops what the plan cannot undo");
-        let place = Place { node, id: format!("{identity}/undo").into(), indices, ..Place::root() };
-        let place = Place { id: place.id.indexed(&place.indices), ..place };
-        Next::Delegate(Child { tag: 0, place }, Box::new(UndoOne(step)))
+        context.log.state.undo.last().map_or(Next::Finish, |undo| undo_one(context.plan, &undo.step, 0, false))
     }
+}
+
+/// Starts the undoing of a finished step, as a child with this tag.
+pub fn undo_one(plan: &Plan, step: &Name, tag: u32, concurrent: bool) -> Next {
+    let (identity, indices) = step.split_indices();
+    let node = plan.undoer(step).expect("replanning drops what the plan cannot undo");
+    let id = Name::from(format!("{identity}/undo")).indexed(&indices);
+    Next::Delegate(
+        Child { tag, place: Place { node, id, indices, concurrent, ..Place::root() } },
+        Box::new(UndoOne(step.clone())),
+    )
 }
 
 impl Planner for UndoOne {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
-        match context.log.state.undo.last().filter(|undo| undo.step == self.0) {
+        match context.log.state.undo.iter().rfind(|undo| undo.step == self.0) {
             Some(undo) => attempt(context, CallKind::Undo { step: undo.step.clone(), result: undo.result.clone() }),
             None => Next::Finish,
         }

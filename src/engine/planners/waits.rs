@@ -9,7 +9,7 @@ use crate::{
     journal::{Record, Resolution, Wait},
 };
 
-/// Decides what a step does about the questions that it waits for. `None` means that the step's own code should run.
+/// Decides what a step does about the questions and the `ctx.sleep` that it waits for. `None` means that the step's own code should run.
 pub fn await_answer(context: &mut PlannerContext) -> Option<Next> {
     let (state, now) = (&*context.log.state, context.log.now);
     let awaited = || context.step().details().awaited.iter().filter_map(|id| state.questions.get(id));
@@ -17,13 +17,20 @@ pub fn await_answer(context: &mut PlannerContext) -> Option<Next> {
         return Some(context.record(Record::Expired { question: overdue.question.id.clone() }));
     }
     let Some(closed) = awaited().find(|asked| asked.resolution != Resolution::Open) else {
-        return awaited()
-            .next()
-            .map(|_| Next::Wait { until: awaited().filter_map(|asked| asked.question.deadline).min() });
+        let deadline = awaited().filter_map(|asked| asked.question.deadline).min();
+        return match context.step().details().wait.as_ref().and_then(|wait| wait.until) {
+            Some(timer) if timer <= now => None,
+            Some(timer) if deadline.is_none_or(|deadline| timer <= deadline) => Some(Next::Sleep(timer)),
+            _ => awaited().next().map(|_| Next::Wait { until: deadline }),
+        };
     };
     let question = &closed.question;
     if question.asked_as.is_some() {
         return None;
+    }
+    let closed_at = if closed.resolution == Resolution::Expired { question.deadline } else { Some(closed.answered_at) };
+    if let Some(wait) = context.await_turn(closed_at.unwrap_or(now)) {
+        return Some(wait);
     }
     match (&closed.resolution, &context.node().spec.behaviour) {
         (Resolution::Answered(answer), _) => Some(Next::Call(CallKind::Accept {
@@ -55,17 +62,20 @@ impl Planner for Sleep {
         let (step, lane) = context.address();
         match context.step().details().wait.as_ref().and_then(|wait| wait.until) {
             None => {
+                let Some(duration) = duration else { return Next::Call(CallKind::Time) };
                 let wait = Wait { until: Some(context.log.now + duration), event: None, questions: None };
                 context.record(Record::Waiting { step, lane, wait })
             }
             Some(until) if until > context.log.now => Next::Sleep(until),
-            Some(_) => context.record(Record::Done {
-                step,
-                lane,
-                writes: Vec::new(),
-                result: None,
-                undoable: false,
-                is_declined: None,
+            Some(until) => context.await_turn(until).unwrap_or_else(|| {
+                context.record(Record::Done {
+                    step,
+                    lane,
+                    writes: Vec::new(),
+                    result: None,
+                    undoable: false,
+                    is_declined: None,
+                })
             }),
         }
     }
@@ -89,13 +99,19 @@ impl Planner for WaitFor {
         match context.log.state.events.next(event).cloned() {
             // The deadline applies to when the event was sent, not to when an owner read it.
             Some((value, sent_at)) if until.is_none_or(|until| sent_at <= until) => {
+                if let Some(wait) = context.await_turn(sent_at) {
+                    return wait;
+                }
                 if finish(context.log, node, &step, &lane, value, Vec::new(), Work::Done { undoable: false }) {
-                    context.log.record(Record::Received { event: event.clone() });
+                    context.log.record(Record::Received {
+                        event: event.clone(),
+                        lane: lane.filter(|_| context.place.race.is_some()),
+                    });
                 }
                 Next::Again
             }
             _ if until.is_none_or(|until| now < until) => Next::Wait { until },
-            _ if *has_default => Next::Call(CallKind::Default),
+            _ if *has_default => context.await_turn(until.unwrap_or(now)).unwrap_or(Next::Call(CallKind::Default)),
             _ => context.stop(
                 "StepTimeout",
                 format!(

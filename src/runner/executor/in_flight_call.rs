@@ -9,7 +9,9 @@ use tokio::{
 
 use crate::{
     engine::{Call, Reply},
+    journal::PublishedEvent,
     runner::Meter,
+    store::Release,
 };
 
 pub(super) struct InFlightCall {
@@ -25,10 +27,14 @@ pub(super) struct InFlightCall {
     /// Where the call waits to hear whether its step is recorded.
     pub settled: Option<oneshot::Sender<bool>>,
     pub meters: Vec<Arc<Meter>>,
+    /// How to give back the places that the call holds.
+    pub places: Option<Release>,
+    /// The call's events for followers that are not among the saver's inputs yet.
+    pub published: Vec<PublishedEvent>,
 }
 
 impl InFlightCall {
-    pub fn new(call: Call, revoked: watch::Sender<bool>) -> Self {
+    pub fn new(call: Call, revoked: watch::Sender<bool>, places: Option<Release>) -> Self {
         let deadline = call.timeout.map(|timeout| Instant::now() + Duration::from_millis(timeout as u64));
         Self {
             call,
@@ -39,6 +45,8 @@ impl InFlightCall {
             last_reply: None,
             settled: None,
             meters: Vec::new(),
+            places,
+            published: Vec::new(),
         }
     }
 

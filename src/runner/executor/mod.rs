@@ -1,6 +1,8 @@
 //! Executes a run as its owner: hands the engine's calls to the host, and the host's replies to the engine.
 
 mod in_flight_call;
+mod places;
+mod publishing;
 mod transactions;
 
 use std::{
@@ -13,6 +15,7 @@ use std::{
 };
 
 use in_flight_call::InFlightCall;
+use places::{HeldCall, PlaceKeeper};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -21,6 +24,7 @@ use tokio::{
 
 use super::{
     Host, Journal, Stopper, Task,
+    children::ChildDriver,
     commit_lock::CommitLockRequest,
     host::{ExecutionContext, HostMessage, LifecycleEvent},
     polling::{Interest, ReadPermit},
@@ -32,13 +36,25 @@ use super::{
 use crate::{
     engine::{Call, CallKind, Plan, Reply},
     error::{Error, Result},
-    journal::{Millis, Position, State},
-    store::{Head, Page},
+    journal::{ChildLink, Gate, Millis, Position, State},
+    store::{Head, Page, Release},
 };
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
-pub(super) struct RunExecutor {
+/// The least time between two tries at cancelling the children that have lost a race.
+const OUTBOX_PAUSE: Duration = Duration::from_millis(200);
+
+/// What an execution takes over from its claim.
+pub(super) struct Ownership {
+    pub suspicion: Option<Suspicion>,
+    /// The quotas of which the run needs places, and has none yet.
+    pub missing_places: Gate,
+    /// Whether the calls of other runs share this one's caller.
+    pub is_concurrent: bool,
+}
+
+pub(super) struct RunExecutor<'a> {
     saver: Saver,
     host: Arc<dyn Host>,
     stopper: Stopper,
@@ -59,15 +75,24 @@ pub(super) struct RunExecutor {
     poll: JoinSet<(Position, Result<Page>)>,
     /// The error for which the run is being released, if there is one.
     gave_up: Option<Error>,
+    is_concurrent: bool,
+    places: PlaceKeeper,
+    /// The tasks that start or execute child runs. They may outlast this execution.
+    children: &'a mut JoinSet<()>,
+    /// The delivery of the outbox, if one is under way.
+    delivery: JoinSet<()>,
+    /// When the calls' events for followers have to be stored.
+    publish_at: Option<Instant>,
 }
 
-impl RunExecutor {
+impl<'a> RunExecutor<'a> {
     pub fn new(
         saver: Saver,
         plan: Arc<Plan>,
         host: Arc<dyn Host>,
         stopper: Stopper,
-        suspicion: Option<Suspicion>,
+        Ownership { suspicion, missing_places, is_concurrent }: Ownership,
+        children: &'a mut JoinSet<()>,
     ) -> Self {
         let (sender, inbox) = mpsc::unbounded_channel();
         let State { start, nonce, opaque, was_interrupted, .. } = saver.state();
@@ -81,6 +106,7 @@ impl RunExecutor {
         });
         let is_recovering = *was_interrupted;
         Self {
+            places: PlaceKeeper::new(saver.client.clone(), saver.token, missing_places, saver.engine.drives_children()),
             saver,
             host,
             stopper,
@@ -95,6 +121,10 @@ impl RunExecutor {
             lock_requests: VecDeque::new(),
             is_recovering,
             gave_up: None,
+            is_concurrent,
+            children,
+            delivery: JoinSet::new(),
+            publish_at: None,
         }
     }
 
@@ -117,6 +147,7 @@ impl RunExecutor {
                 self.revoke(|_| true);
                 self.lock_requests.clear();
                 self.lock_holder = None;
+                self.flush_published();
                 self.saver.push(Input::Release);
             }
             if self.lock_holder.is_none() {
@@ -129,14 +160,19 @@ impl RunExecutor {
                 if !self.saver.owns_run() {
                     return Ok(());
                 }
-                if self.saver.state().is_unwinding() && self.abort_forward_calls() {
+                if (self.saver.state().is_unwinding() || self.saver.engine.is_draining()) && self.abort_forward_calls()
+                {
                     continue;
                 }
                 self.in_flight.values_mut().for_each(|pending| pending.tell_settled(false));
                 if !self.stopper.is_stopping() {
-                    self.saver.engine.take_calls().into_iter().for_each(|call| self.dispatch(call));
+                    self.saver.engine.take_calls().into_iter().for_each(|call| self.submit(call));
                     self.is_recovering = false;
+                    if self.wait_behind_gates() {
+                        continue;
+                    }
                 }
+                self.start_delivery();
                 if let Some(request) = self.lock_requests.pop_front() {
                     self.grant(request);
                     continue;
@@ -146,7 +182,9 @@ impl RunExecutor {
                 changes.poll_beyond(&self.saver.client.store, head, self.interest());
             }
 
-            let idle_until = self.saver.engine.next_timer().filter(|_| self.in_flight.is_empty());
+            self.places.advance();
+            let is_idle = self.in_flight.is_empty() && !self.places.is_holding_calls();
+            let idle_until = self.saver.engine.next_timer().filter(|_| is_idle);
             if idle_until.is_some_and(|time| self.saver.client.world.skip_to(time)) {
                 continue;
             }
@@ -169,13 +207,43 @@ impl RunExecutor {
                         permit = given;
                         self.start_poll();
                     }
+                    Some(admitted) = self.places.admitted() => self.begin_admitted(admitted),
+                    Some(_) = self.delivery.join_next() => {}
                     () = stop => {}
                     () = tokio::time::sleep_until(wake_at) => {}
                 }
             }
             self.receive_all()?;
             self.time_out_calls();
+            if self.publish_at.is_some_and(|at| at <= Instant::now()) {
+                self.flush_published();
+            }
         }
+    }
+
+    /// Cancels the children that have lost a race, while the run goes on.
+    fn start_delivery(&mut self) {
+        if self.saver.state().children.any_unwanted() && self.delivery.is_empty() {
+            let (client, state) = (self.saver.client.clone(), self.saver.state().clone());
+            self.delivery.spawn(async move {
+                // What fails stays in the outbox.
+                drop(client.deliver_outbox(&state).await);
+                tokio::time::sleep(OUTBOX_PAUSE).await;
+            });
+        }
+    }
+
+    /// Keeps a run that only waits from holding what others need. Returns whether a worker is to release it.
+    fn wait_behind_gates(&mut self) -> bool {
+        if self.saver.engine.drives_children() {
+            let is_child = |pending: &InFlightCall| matches!(pending.call.kind, CallKind::Child(_));
+            if !self.in_flight.is_empty() && self.in_flight.values().all(is_child) {
+                self.places.give_back_run_places();
+            }
+            return false;
+        }
+        let gates = self.places.blocking_gates().filter(|_| self.in_flight.is_empty());
+        gates.map(|gates| self.saver.push(Input::WaitBehind(gates))).is_some()
     }
 
     fn report_progress(&mut self) {
@@ -222,7 +290,7 @@ impl RunExecutor {
 
     fn interest(&self) -> Interest {
         let state = self.saver.state();
-        if state.questions.any_open() || state.events.any_awaited() {
+        if state.questions.any_open() || state.events.any_awaited() || state.children.any_awaited() {
             Interest::Answers
         } else {
             Interest::Cancellation
@@ -238,11 +306,33 @@ impl RunExecutor {
         let own_work = [self.saver.engine.next_timer().map(until), self.saver.heartbeat_due()];
         let timeouts = self.in_flight.values().filter_map(|pending| pending.deadline);
         timeouts
+            .chain(self.publish_at)
+            .chain(self.places.next_retry())
             .chain(own_work.into_iter().flatten().filter(|_| self.lock_holder.is_none()))
             .fold(Instant::now() + LONGEST_SLEEP, Instant::min)
     }
 
-    fn dispatch(&mut self, mut call: Call) {
+    /// Begins a call, or keeps it until it has its places.
+    fn submit(&mut self, call: Call) {
+        let is_repeat =
+            self.is_recovering || call.failures_ever > 0 || !call.questions.is_empty() || !call.notes.is_empty();
+        let held = HeldCall { gate: self.context.plan.call_gate(&call, &self.context.start.labels), call, is_repeat };
+        let ready = if matches!(held.call.kind, CallKind::Child(_)) { Some(held) } else { self.places.submit(held) };
+        ready.into_iter().for_each(|held| self.dispatch(held, None));
+    }
+
+    fn begin_admitted(&mut self, admitted: Result<Vec<(HeldCall, Option<Release>)>>) {
+        match admitted {
+            Ok(calls) if !self.stopper.is_stopping() => {
+                calls.into_iter().for_each(|(held, places)| self.dispatch(held, places))
+            }
+            Ok(_) => {}
+            Err(error) => self.gave_up = Some(error),
+        }
+    }
+
+    fn dispatch(&mut self, HeldCall { mut call, is_repeat, .. }: HeldCall, places: Option<Release>) {
+        call.concurrent |= self.is_concurrent;
         // The numbers are unique in the process, since one host may serve many runs.
         static NUMBERS: AtomicU64 = AtomicU64::new(0);
         let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
@@ -252,13 +342,17 @@ impl RunExecutor {
             call: call.clone(),
             context: self.context.clone(),
             durable_seq: self.saver.journal.len - 1,
-            is_repeat: self.is_recovering || call.failures_ever > 0 || !call.questions.is_empty(),
+            is_repeat,
             revoked: revoked.subscribe(),
         };
         // A scope that is still shared when the step's writes arrive has to be copied.
         call.scope = Arc::default();
-        self.in_flight.insert(number, InFlightCall::new(call, revoked));
-        self.host.call(task);
+        self.in_flight.insert(number, InFlightCall::new(call, revoked, places));
+        let CallKind::Child(link) = &task.call.kind else { return self.host.call(task) };
+        let (link, client, host) = (ChildLink::clone(link), self.saver.client.clone(), self.host.clone());
+        let driver = ChildDriver { client, host, stopper: self.stopper.clone() };
+        while self.children.try_join_next().is_some() {}
+        self.children.spawn(driver.answer(task, link, self.saver.engine.drives_children()));
     }
 
     fn receive_all(&mut self) -> Result<()> {
@@ -281,6 +375,7 @@ impl RunExecutor {
                 }
             }
             HostMessage::Used(record) => self.saver.push(Input::Record(record)),
+            HostMessage::Publish { number, event } => self.publish(number, event),
             HostMessage::MeterStarted { number, meter } => {
                 if let Some(pending) = self.in_flight.get_mut(&number) {
                     pending.meters.retain(|meter| !meter.is_read());
@@ -306,7 +401,9 @@ impl RunExecutor {
         if let Some(pending) = self.in_flight.get_mut(&number).filter(|_| self.saver.has_offered(number)) {
             pending.deadline = None;
             pending.last_reply.get_or_insert(reply);
-        } else if let Some(InFlightCall { call, .. }) = self.in_flight.remove(&number) {
+        } else if let Some(InFlightCall { call, places, published, .. }) = self.in_flight.remove(&number) {
+            self.places.give_back(places);
+            publishing::record_of(published).into_iter().for_each(|record| self.saver.push(Input::Record(record)));
             self.saver.push(Input::Reply(Box::new((call, reply))));
         }
     }
@@ -331,20 +428,25 @@ impl RunExecutor {
         self.revoke(is_late).into_iter().for_each(|number| self.end_call(number, Reply::TimedOut));
     }
 
-    /// Stops the calls of a run that was cancelled, and returns whether any ended. One whose effect would need
+    /// Stops the calls of a run that was cancelled or of a lane that has lost, and returns whether any ended. One whose effect would need
     /// undoing is left to finish, so that it is recorded and undone.
     fn abort_forward_calls(&mut self) -> bool {
-        let plan = self.context.plan.clone();
+        let (plan, state) = (self.context.plan.clone(), self.saver.state().clone());
+        let is_forward =
+            |call: &Call| state.has_given_up(call.lane.as_ref()) && !matches!(call.kind, CallKind::Undo { .. });
         let can_stop = |InFlightCall { call, .. }: &InFlightCall| match (
             &call.kind,
             plan.nodes[call.node].spec.behaviour.policy(),
         ) {
-            (CallKind::Undo { .. }, _) => false,
+            _ if !is_forward(call) => false,
             (CallKind::Run | CallKind::Plan(_), Some(policy)) => !policy.undoable || policy.transactional,
             _ => true,
         };
         let stopped = self.revoke(can_stop);
         stopped.iter().for_each(|number| self.end_call(*number, Reply::Again));
-        !stopped.is_empty()
+        let withdrawn = self.places.withdraw(is_forward);
+        let has_ended_any = !stopped.is_empty() || !withdrawn.is_empty();
+        withdrawn.into_iter().for_each(|call| self.saver.push(Input::Reply(Box::new((call, Reply::Again)))));
+        has_ended_any
     }
 }

@@ -2,7 +2,7 @@
 
 use tokio::sync::oneshot;
 
-use super::{RunExecutor, in_flight_call::InFlightCall};
+use super::{RunExecutor, in_flight_call::InFlightCall, publishing::record_of};
 use crate::{
     engine::Reply,
     error::Result,
@@ -18,7 +18,7 @@ fn is_from_open_transaction(message: &HostMessage) -> bool {
     matches!(message, HostMessage::AcquireCommitLock(request) if request.has_open_transaction())
 }
 
-impl RunExecutor {
+impl RunExecutor<'_> {
     /// Settles the offered entries and saves the inputs. Returns false if it broke off for a call that has a
     /// transaction open and wants the commit lock.
     pub(super) async fn save(&mut self) -> Result<bool> {
@@ -101,14 +101,15 @@ impl RunExecutor {
     }
 
     pub(super) fn grant(&mut self, CommitLockRequest { number, reply, granted, .. }: CommitLockRequest) {
-        let Some(InFlightCall { call, .. }) = self.in_flight.get(&number).filter(|pending| !pending.is_revoked())
+        let Some(InFlightCall { call, published, .. }) =
+            self.in_flight.get(&number).filter(|pending| !pending.is_revoked())
         else {
             return;
         };
         let grant = match reply {
             None => Grant::Lock,
             Some(_) if self.saver.must_read_again => return drop(granted.send(Grant::RollBack)),
-            Some(reply) => match self.saver.offer(number, call, reply) {
+            Some(reply) => match self.saver.offer(number, call, reply, record_of(published.clone())) {
                 Ok(append) => Grant::Entry(append),
                 Err(reply) => return self.end_call(number, *reply),
             },
@@ -121,6 +122,7 @@ impl RunExecutor {
         for number in std::mem::take(&mut self.saver.recorded_calls) {
             if let Some(pending) = self.in_flight.get_mut(&number) {
                 pending.last_reply = Some(Reply::Again);
+                pending.published.clear();
                 pending.tell_settled(true);
             }
         }

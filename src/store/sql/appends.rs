@@ -103,13 +103,16 @@ fn if_null(tested: &str, then: &str, otherwise: &str) -> String {
 /// as offsets from it.
 fn index_row(append: &Append, summary: &Summary) -> [Value; 10] {
     let (owner, ahead) = (summary.owner.as_ref(), test_clock::ahead());
+    // The queue table says when the runs in it are due, and nobody executes a journal that is no run.
+    let is_queued = summary.queue.as_ref().is_some_and(|entries| !entries.is_empty());
+    let wake_at = summary.wake_at.filter(|_| !is_queued && append.start.internal_kind().is_none());
     let nullable = |number: Option<i64>| number.map_or(Value::Null, Value::Int);
     [
         summary.version.as_ref().map_or(Value::Null, |version| Value::Text(indexed_version(version).into())),
-        Value::Text(summary.status.label().into()),
+        Value::Text(append.start.internal_kind().unwrap_or(summary.status.label()).into()),
         Value::Int(summary.asking.into()),
-        nullable(summary.wake_at.filter(|at| *at != 0)),
-        nullable((summary.wake_at == Some(0)).then_some(ahead)),
+        nullable(wake_at.filter(|at| *at != 0)),
+        nullable((wake_at == Some(0)).then_some(ahead)),
         nullable(owner.map(|owner| owner.token as i64)),
         owner.map_or(Value::Null, |owner| Value::text(&owner.process)),
         nullable(owner.filter(|_| append.by_owner).map(|owner| owner.lease + ahead)),
@@ -152,6 +155,7 @@ impl Tables {
         sql.extend(later_parts.map(|row| Statement::Bound(templates.add_part.clone(), row)));
         let updates = old_runs().filter_map(|append| Some(update_row(append, append.summary.as_ref()?)));
         sql.extend(updates.map(|row| Statement::Bound(templates.update_index.clone(), row)));
+        sql.extend(appends.iter().flat_map(|append| self.queue_statements(append)).map(Statement::from));
         sql.extend(appends.iter().flat_map(|append| templates.snapshots.statements(append)));
         Statements { sql, decisive }
     }
@@ -228,7 +232,7 @@ impl Tables {
         dialect.insert_new(&target, &source)
     }
 
-    fn is_stored(&self, run: &str, seq: &str, stamp: &str) -> String {
+    pub(super) fn is_stored(&self, run: &str, seq: &str, stamp: &str) -> String {
         format!("(SELECT 1 FROM {} e WHERE {}) = 1", self.entries, is_first_part([run, seq, stamp]))
     }
 

@@ -88,6 +88,7 @@ impl SqlStore {
         sql.extend(
             append.summary.iter().filter(|_| append.seq > 0).map(|summary| tables.update_index(append, summary)),
         );
+        sql.extend(tables.queue_statements(append));
         sql
     }
 

@@ -6,10 +6,12 @@ use async_trait::async_trait;
 
 use super::{SqlStore, schema::Tables};
 use crate::{
-    database::{Column, Dialect},
+    database::{Column, Dialect, Row},
     error::{Error, Result},
-    journal::{CONVERSATION, Detail, Millis, Nonce},
-    store::{Candidate, Filter, FoundRun, Head, HeldRun, Hint, HintReceiver, Index, Page, WorkflowKey},
+    journal::{CONVERSATION, Detail, Millis, Nonce, ORDINAL_TIME_MASK, SCHEDULE},
+    store::{
+        Candidate, Filter, FoundRun, Head, HeldRun, Hint, HintReceiver, Index, Page, Places, Room, Tally, WorkflowKey,
+    },
 };
 
 impl Tables {
@@ -23,9 +25,11 @@ impl Tables {
             one_of("status", filter.statuses.iter().map(|status| dialect.text(status.label())).collect()),
             one_of("id", filter.ids.iter().map(|id| dialect.text(id)).collect()),
             one_of("workflow", filter.workflows.iter().map(|workflow| dialect.text(workflow)).collect())
-                .or_else(|| Some(format!("workflow <> '{CONVERSATION}'"))),
+                .or_else(|| Some(format!("workflow NOT IN ('{CONVERSATION}', '{SCHEDULE}')"))),
             filter.asking.then(|| "asking = 1".into()),
             filter.updated_before.map(|before| format!("updated_at <= {before}")),
+            filter.updated_since.map(|since| format!("updated_at >= {since}")),
+            filter.is_settled.then(|| "wake_at IS NULL".into()),
             filter.after.map(|after| format!("nonce {beyond} {}", dialect.bytes(&after.0))),
         ];
         let labels = filter.labels.iter().map(|(name, value)| {
@@ -69,6 +73,57 @@ impl Index for SqlStore {
         reserved_too: bool,
     ) -> Result<Vec<Candidate>> {
         self.due_runs(wanted, now, limit, reserved_too).await
+    }
+
+    async fn places(&self) -> Result<Option<&dyn Places>> {
+        Ok(self.session().ready().await?.has_queue().then_some(self))
+    }
+
+    async fn has_queued(&self, now: Millis) -> Result<bool> {
+        Ok(self.session().ready().await?.has_queue() && self.expire_timers(now).await?)
+    }
+
+    async fn queued(&self, wanted: &[WorkflowKey], limit: usize, room: Room<'_>) -> Result<Vec<Candidate>> {
+        self.queued_runs(wanted, limit, room).await
+    }
+
+    async fn has_earlier_run(&self, conversation: &str, started: (Millis, Nonce), now: Millis) -> Result<bool> {
+        self.has_earlier_run_in(conversation, started, now).await
+    }
+
+    async fn tally(&self, filter: &Filter) -> Result<Vec<Tally>> {
+        let (Tables { runs, queue, .. }, conditions) = (&self.tables, self.tables.conditions(filter));
+        let due_at = match self.session().ready().await?.has_queue() {
+            true => format!(
+                "CASE WHEN status IN ('queued', 'waiting', 'compensating') THEN COALESCE(wake_at, \
+                 (SELECT MIN(q.ordinal & {}) FROM {queue} q WHERE q.run = r.nonce)) ELSE wake_at END",
+                ORDINAL_TIME_MASK
+            ),
+            false => "wake_at".into(),
+        };
+        // MySQL's bit operations give unsigned numbers.
+        let integer = if self.tables.dialect == Dialect::MySql { "SIGNED" } else { "BIGINT" };
+        let sql = format!(
+            "SELECT workflow, status, COUNT(*), CAST(MIN({due_at}) AS {integer}) FROM {runs} r WHERE {conditions} \
+             GROUP BY workflow, status"
+        );
+        let rows = self.session().read(sql, &[Column::Text, Column::Text, Column::Int, Column::Int]).await?.rows;
+        let tally = |row: &Row| Tally {
+            workflow: row.text(0).into(),
+            status: row.text(1).into(),
+            count: row.int(2).unwrap_or(0) as u64,
+            due_at: row.int(3),
+        };
+        Ok(rows.iter().map(tally).collect())
+    }
+
+    async fn unreserve(&self, run_id: &str) -> Result<()> {
+        let Tables { dialect, runs, .. } = &self.tables;
+        if *dialect != Dialect::Sqlite {
+            let update = format!("UPDATE {runs} SET reserved_until = NULL WHERE id = {}", dialect.text(run_id));
+            self.session().write(vec![update]).await?;
+        }
+        Ok(())
     }
 
     async fn reserve(&self, runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>> {

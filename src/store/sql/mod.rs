@@ -3,9 +3,11 @@
 mod appends;
 mod commit;
 mod external_transaction;
+mod gates;
 mod index;
 mod listener;
 mod notifier;
+mod places;
 mod queue;
 mod reading;
 mod requests;
@@ -30,7 +32,7 @@ pub use step_transaction::StepTransaction;
 use super::{Append, Index, Store, group_commit::GroupCommit};
 use crate::{
     database::{Address, Column, Dialect},
-    error::Result,
+    error::{Error, Result},
     journal::{Millis, Name},
     process::PerProcess,
 };
@@ -85,7 +87,11 @@ impl SqlStore {
 
     /// Returns whether the store can keep snapshots, which is unknown before its first request.
     pub fn has_snapshots(&self) -> Option<bool> {
-        self.session().has_snapshots()
+        self.session().usable().map(|usable| usable.has_snapshots())
+    }
+
+    pub fn lacks_queue(&self) -> Error {
+        schema::lacks_queue(&self.address)
     }
 
     pub async fn close(&self) {
@@ -115,8 +121,12 @@ impl Store for SqlStore {
     async fn append(&self, append: &Append) -> Result<bool> {
         let (session, commits) = self.per_process();
         let mut append = append.clone();
-        if !session.ready().await? {
+        let usable = session.ready().await?;
+        if !usable.has_snapshots() {
             append.snapshots.clear();
+        }
+        if !usable.has_queue() && append.summary.as_ref().is_some_and(|summary| summary.queue.is_some()) {
+            return Err(self.lacks_queue());
         }
         commits.append(append).await
     }

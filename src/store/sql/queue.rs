@@ -18,7 +18,7 @@ const RESERVATION: Millis = 2_000;
 /// For more kinds than this, it is cheaper to find out first which of them have due runs.
 const FEW_KINDS: usize = 32;
 /// SQLite allows 500 parts in a union, and the servers are slow to plan so many.
-const KINDS_PER_QUERY: usize = 100;
+pub(super) const KINDS_PER_QUERY: usize = 100;
 /// A reservation chooses among this many runs more than it needs, since other workers may be taking the first ones.
 const SPARE_CANDIDATES: usize = 200;
 
@@ -31,7 +31,10 @@ fn candidates<'r>(rows: &'r [Row], kinds: &[IndexedKind]) -> Vec<(Candidate, &'r
     let kinds: HashMap<_, _> = kinds.iter().map(|(kind, version)| ((&*kind.workflow, &**version), *kind)).collect();
     let candidate = |row: &'r Row| {
         let kind = WorkflowKey::clone(kinds.get(&(row.text(1), row.text(2)))?);
-        Some((Candidate { id: row.text(0).into(), kind, seq: row.int(3).unwrap_or(0) as u64 }, row))
+        Some((
+            Candidate { id: row.text(0).into(), kind, seq: row.int(3).unwrap_or(0) as u64, ordinal: 0, queued: None },
+            row,
+        ))
     };
     rows.iter().filter_map(candidate).collect()
 }
@@ -114,8 +117,7 @@ impl SqlStore {
         reserved_too: bool,
     ) -> Result<Vec<Candidate>> {
         let Tables { dialect, runs, .. } = &self.tables;
-        // Timers go by the applications' clocks, and runs that are due at once by the database's.
-        let now = format!("{}({now}, {})", if *dialect == Dialect::Sqlite { "MAX" } else { "GREATEST" }, dialect.now());
+        let now = dialect.later_of_now_and(now);
         let is_free = if reserved_too { "1 = 1".into() } else { self.tables.is_unreserved() };
         // Each kind reads one range of the index, so that only the few rows that are returned have to be sorted.
         let oldest = |kind| {
@@ -135,7 +137,10 @@ impl SqlStore {
             rows.extend(self.session().read(sql, &columns).await?.rows);
         }
         rows.sort_by_key(|row| row.int(4));
-        Ok(candidates(&rows, &kinds).into_iter().map(|(run, _)| run).collect())
+        Ok(candidates(&rows, &kinds)
+            .into_iter()
+            .map(|(run, row)| Candidate { ordinal: row.int(4).unwrap_or(0), ..run })
+            .collect())
     }
 
     /// Returns the `count` kinds whose first runs have been due longest. The `count` longest due runs are of these
@@ -157,7 +162,7 @@ impl SqlStore {
         Ok(kinds)
     }
 
-    /// Reserves the `limit` longest due of the runs that are still free.
+    /// Reserves the first `limit` of the runs that are still free.
     pub(super) async fn reserve_runs(&self, mut runs: Vec<Candidate>, limit: usize) -> Result<Vec<Candidate>> {
         let Tables { dialect, runs: table, .. } = &self.tables;
         // SQLite's one writer would spend more on reserving than its workers lose in races.
@@ -167,9 +172,17 @@ impl SqlStore {
         }
         runs.truncate(limit + SPARE_CANDIDATES);
         let ids = runs.iter().map(|run| dialect.text(&run.id)).collect::<Vec<_>>().join(",");
+        // The row of a run in the queue table says neither that it is due nor where it stands.
+        let (is_due, order) = match runs.iter().any(|run| run.queued.is_some()) {
+            true => {
+                let position = |(at, run): (usize, &Candidate)| format!(" WHEN {} THEN {at}", dialect.text(&run.id));
+                ("owner IS NULL", format!("CASE id{} END", runs.iter().enumerate().map(position).collect::<String>()))
+            }
+            false => ("wake_at IS NOT NULL", "wake_at".into()),
+        };
         let free = format!(
-            "SELECT nonce FROM {table} WHERE id IN ({ids}) AND wake_at IS NOT NULL AND {} \
-             ORDER BY wake_at LIMIT {limit} FOR UPDATE SKIP LOCKED",
+            "SELECT nonce FROM {table} WHERE id IN ({ids}) AND {is_due} AND {} \
+             ORDER BY {order} LIMIT {limit} FOR UPDATE SKIP LOCKED",
             self.tables.is_unreserved()
         );
         let (begin, until) = (dialect.begin(), format!("{} + {RESERVATION}", dialect.now()));

@@ -121,7 +121,7 @@ impl SqlStore {
     pub(super) async fn find_runs(&self, runs: &str, detail: Detail) -> Result<Vec<FoundRun>> {
         let is_page = self.dialect() == Dialect::Postgres && runs.contains("ORDER BY");
         let steer = if is_page { IN_INDEX_ORDER } else { "" };
-        if !self.session().ready().await? {
+        if !self.session().ready().await?.has_snapshots() {
             let mut rows = self.session().read(format!("{steer}{runs}"), &[Column::Bytes, Column::Text]).await?.rows;
             let found = |row: &mut Row| FoundRun { nonce: nonce_in(row, 0), id: row.text(1).into(), snapshot: None };
             let mut found: Vec<_> = rows.iter_mut().map(found).collect();

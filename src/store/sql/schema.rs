@@ -5,22 +5,45 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::{
     database::{Address, Dialect},
     error::{Error, Result},
-    journal::is_indexable,
+    journal::{CONVERSATION, is_indexable},
 };
 
 /// Each migration takes the tables from the version at its index to the next. Add to the list; never change one.
 const MIGRATIONS: &[Migration] = &[
     Migration { statements: first_version, locks_out: true },
     Migration { statements: add_snapshots, locks_out: false },
+    Migration { statements: add_queue_and_places, locks_out: false },
 ];
 /// Every table's name, without its prefix. The retriever hides the tables by these names.
-pub const TABLE_NAMES: [&str; 5] = ["meta", "runs", "entries", "labels", "snapshots"];
+pub const TABLE_NAMES: [&str; 7] = ["meta", "runs", "entries", "labels", "snapshots", "run_queue", "limit_places"];
 pub const BY_HAND: &str = "have a role that may create tables run the statements from store.schema_sql()";
 pub const VERSION: usize = MIGRATIONS.len();
-/// Tables of this version lack only the snapshots.
+/// Tables of this version lack only those that can be done without.
 pub const OLDEST_USABLE: usize = 1;
 /// Entries and snapshots span rows of this size, to stay well below MariaDB's 16 MiB packet even in hex.
 pub const LARGE_PART: usize = 1 << 20;
+
+/// The latest version whose tables exist and may be used.
+#[derive(Clone, Copy)]
+pub struct Usable(pub usize);
+
+impl Usable {
+    pub fn has_snapshots(self) -> bool {
+        self.0 >= 2
+    }
+
+    /// Whether there are tables for priorities and limits.
+    pub fn has_queue(self) -> bool {
+        self.0 >= 3
+    }
+}
+
+pub fn lacks_queue(address: &Address) -> Error {
+    Error::Store(format!(
+        "priority=, limits= and the children of a for_each need the tables of the queue and of places, which {address} \
+         lacks or this role may not use; {BY_HAND}, grant this role the new tables, and restart"
+    ))
+}
 
 struct Migration {
     statements: fn(&Tables) -> Vec<String>,
@@ -40,6 +63,8 @@ pub struct Tables {
     pub entries: String,
     pub labels: String,
     pub snapshots: String,
+    pub queue: String,
+    pub places: String,
 }
 
 fn check_identifier(what: &str, name: &str, longest: usize) -> Result<()> {
@@ -88,8 +113,8 @@ impl Tables {
         }
         let qualifier = schema.as_ref().map_or(String::new(), |schema| dialect.identifier(schema) + ".");
         let table = |name: &str| format!("{qualifier}{}", dialect.identifier(&format!("{prefix}{name}")));
-        let [meta, runs, entries, labels, snapshots] = TABLE_NAMES.map(table);
-        Ok(Self { dialect, prefix, schema, meta, runs, entries, labels, snapshots })
+        let [meta, runs, entries, labels, snapshots, queue, places] = TABLE_NAMES.map(table);
+        Ok(Self { dialect, prefix, schema, meta, runs, entries, labels, snapshots, queue, places })
     }
 
     /// Returns a query for whether the `meta` table exists. It causes no error for the server to log.
@@ -242,4 +267,49 @@ fn add_snapshots(tables: &Tables) -> Vec<String> {
              BEGIN DELETE FROM {snapshots} WHERE run = OLD.nonce; END"
         ),
     ]
+}
+
+fn add_queue_and_places(tables: &Tables) -> Vec<String> {
+    let (Tables { dialect, prefix, runs, queue, places, .. }, (nonce, text, _)) =
+        (tables, column_types(tables.dialect));
+    let cascade = match dialect {
+        Dialect::Sqlite => String::new(),
+        _ => format!(",\n    FOREIGN KEY (run) REFERENCES {runs} (nonce) ON DELETE CASCADE"),
+    };
+    let queue_columns = format!(
+        "run {nonce} NOT NULL,
+    seq BIGINT NOT NULL,
+    gate {text} NOT NULL,
+    workflow {text} NOT NULL,
+    version {text} NOT NULL,
+    timer BIGINT NOT NULL,
+    ordinal BIGINT NOT NULL,
+    PRIMARY KEY (run, seq, gate){cascade}"
+    );
+    let queue_indexes = [
+        ("queue_order", "timer, workflow, version, ordinal, run", ""),
+        ("queue_gate", "timer, workflow, version, gate, ordinal, run", ""),
+    ];
+    let place_columns = "quota BIGINT NOT NULL,
+    holder BIGINT NOT NULL,
+    capacity BIGINT NOT NULL,
+    owner BIGINT,
+    expires_at BIGINT NOT NULL,
+    is_doubtful SMALLINT NOT NULL,
+    PRIMARY KEY (quota, holder)";
+    let mut statements = [
+        tables.create(queue, &queue_columns, &queue_indexes),
+        tables.create(places, place_columns, &[("places_owner", "owner", "owner IS NOT NULL")]),
+    ]
+    .concat();
+    if *dialect == Dialect::Sqlite {
+        let trigger = dialect.identifier(&format!("{prefix}runs_dequeued"));
+        statements.push(format!(
+            "CREATE TRIGGER IF NOT EXISTS {trigger} AFTER DELETE ON {runs} \
+             BEGIN DELETE FROM {queue} WHERE run = OLD.nonce; END"
+        ));
+    }
+    statements
+        .push(format!("UPDATE {runs} SET status = 'conversation', wake_at = NULL WHERE workflow = '{CONVERSATION}'"));
+    statements
 }

@@ -15,7 +15,7 @@ use super::{
     appends::Templates,
     listener::Listener,
     requests::{Request, Requests},
-    schema::{self, BY_HAND, Tables},
+    schema::{self, BY_HAND, Tables, Usable},
 };
 use crate::{
     database::{Address, BUSY_TIMEOUT, Column, Connection, Dialect, Lease, Output, Pool, Statement},
@@ -46,7 +46,7 @@ pub struct Session {
     renewers: Pool,
     pub listener: Listener,
     /// It is set once the tables can be used.
-    has_snapshots: OnceCell<bool>,
+    usable: OnceCell<Usable>,
 }
 
 fn plain(statements: Vec<String>) -> Vec<Statement> {
@@ -68,7 +68,7 @@ impl Session {
             sole_writer,
             renewers,
             listener: Listener::default(),
-            has_snapshots: OnceCell::new(),
+            usable: OnceCell::new(),
         }
     }
 
@@ -219,21 +219,21 @@ impl Session {
         }
     }
 
-    /// Makes sure that the tables can be used, and returns whether that of the snapshots is among them.
-    pub async fn ready(&self) -> Result<bool> {
-        match self.has_snapshots() {
-            Some(has_snapshots) => Ok(has_snapshots),
-            None => Box::pin(self.has_snapshots.get_or_try_init(|| self.migrate())).await.copied(),
+    /// Makes sure that the tables can be used, and returns which of the later ones are among them.
+    pub async fn ready(&self) -> Result<Usable> {
+        match self.usable() {
+            Some(usable) => Ok(usable),
+            None => Box::pin(self.usable.get_or_try_init(|| self.migrate())).await.copied(),
         }
     }
 
     /// It is unknown before the first request.
-    pub fn has_snapshots(&self) -> Option<bool> {
-        self.has_snapshots.get().copied()
+    pub fn usable(&self) -> Option<Usable> {
+        self.usable.get().copied()
     }
 
-    /// Snapshots only save time, so a role that may not add or read their table goes on without them.
-    async fn migrate(&self) -> Result<bool> {
+    /// A role that may not add or read the later tables goes on without them.
+    async fn migrate(&self) -> Result<Usable> {
         let Self { tables, address, settings, .. } = self;
         let mut lease = self.writers().lease().await;
         let count = |output: Output| output.rows.first().and_then(|row| row.int(0)).unwrap_or(0) as usize;
@@ -242,24 +242,26 @@ impl Session {
             _ => count(self.query(&mut lease, &tables.version_query(), &[Column::Int]).await?),
         };
         schema::check_version(address, version, settings.create_tables)?;
-        let outcome = if version < schema::VERSION && settings.create_tables {
+        if version < schema::VERSION && settings.create_tables {
             let statements = tables.migration_preamble().into_iter().chain(tables.migration(version)).collect();
-            self.transact(lease, &plain(statements)).await.map(|_| true)
-        } else {
-            let probe = format!("SELECT 1 FROM {} WHERE 1 = 0", tables.snapshots);
-            let outcome = match version {
-                schema::VERSION => self.query(&mut lease, &probe, &[Column::Int]).await.map(|_| true),
-                _ => Ok(false),
-            };
-            self.writers().give_back(lease);
-            outcome
-        };
-        match outcome {
-            Err(Error::Store(_)) if version >= schema::OLDEST_USABLE => Ok(false),
-            Err(Error::Store(cause)) => {
-                Err(Error::Store(format!("Perdure's tables cannot be created. {cause}, or {BY_HAND}")))
+            match self.transact(lease, &plain(statements)).await {
+                Err(Error::Store(_)) if version >= schema::OLDEST_USABLE => lease = self.writers().lease().await,
+                Err(Error::Store(cause)) => {
+                    return Err(Error::Store(format!("Perdure's tables cannot be created. {cause}, or {BY_HAND}")));
+                }
+                outcome => return outcome.map(|_| Usable(schema::VERSION)),
             }
-            outcome => outcome,
         }
+        let mut usable = schema::OLDEST_USABLE;
+        for added in
+            [tables.snapshots.clone(), format!("{}, {}", tables.queue, tables.places)].iter().take(version - usable)
+        {
+            match self.query(&mut lease, &format!("SELECT 1 FROM {added} WHERE 1 = 0"), &[Column::Int]).await {
+                Err(Error::Store(_)) => break,
+                outcome => usable += outcome.map(|_| 1)?,
+            }
+        }
+        self.writers().give_back(lease);
+        Ok(Usable(usable))
     }
 }

@@ -1,4 +1,4 @@
-"""`tx=`: starting, answering or signalling a run inside the caller's transaction."""
+"""`tx=`: starting, answering, signalling or cancelling a run inside the caller's transaction."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class JoinedStore(NamedTuple):
 async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.Action, tx: Any) -> _core.Snapshot:
     external, connection = store.external, adapt(tx, waiter, "tx=")
     if needs_loop(connection, waiter):
-        raise TransactionError("tx= is async; await astart, acomplete or asend instead")
+        raise TransactionError("tx= is async; await astart, acomplete, asend or acancel instead")
     try:
         await connection.prepare()
         if (use := in_use.get(id(connection.driver))) and use.run_id == run_id:

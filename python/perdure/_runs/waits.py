@@ -1,0 +1,49 @@
+"""What a run waits for, and who has cancelled it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from .._base.public import public
+
+
+@public
+@dataclass(frozen=True)
+class Wait:
+    """One entry of `run.waiting_for`.
+
+    | `kind` | `name` |
+    |---|---|
+    | `event` | The event that a `wait_for` needs |
+    | `timer` | The step that sleeps or backs off, or "start" for `start(at=)` |
+    | `child` | The child run's id |
+    | `limit` | The limit of which the run needs a place, or "conversation" for its turn in one |
+    | `queued_event` | An event that was sent, and that no step has taken |
+
+    Attributes:
+        kind: What it is.
+        name: What the table above says.
+        path: The step that waits. It is empty if the run as a whole does.
+        until: The end of a timer, or the deadline of an event, in UTC.
+    """
+
+    kind: Literal["event", "timer", "child", "limit", "queued_event"]
+    name: str
+    path: str = ""
+    until: datetime | None = None
+
+
+@public
+@dataclass(frozen=True)
+class Cancellation:
+    """Who cancelled a run, and why.
+
+    Attributes:
+        by: The `by` that was given to `store.cancel`, or None.
+        reason: Its `reason`, or None.
+        at: When it was recorded, in UTC.
+    """
+
+    by: str | None
+    reason: str | None
+    at: datetime

@@ -1,0 +1,123 @@
+//! The planner of `first`.
+//!
+//! The winner is recorded as soon as a branch finishes. The race then waits for the losers' calls that cannot be
+//! stopped, undoes what the losers have finished, and only then joins.
+
+use super::{fork::Running, unwind::undo_one};
+use crate::{
+    engine::{
+        Behaviour,
+        planner::{Child, Next, Place, Planner, PlannerContext},
+        reply::write_conflict,
+    },
+    journal::{Change, Join, Kind, Lanes, Name, Record, StepFailure, Write},
+    value::Blob,
+};
+
+/// The tag of an undo. A branch's tag is its position.
+const UNDO: u32 = u32::MAX;
+
+#[derive(Default)]
+pub struct Race {
+    running: Running,
+    /// The first branch that was skipped. It wins only if no other finishes.
+    skipped: Option<u32>,
+}
+
+impl Planner for Race {
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        let (children, (step, lane)) = (&context.node().children, context.address());
+        let names = || children.iter().map(|&child| context.plan.stable_name(child).clone());
+        if !context.log.state.branches.is_open(&step) {
+            return context.record(Record::Forked { step, lane, lanes: Lanes::Racing(names().collect()) });
+        }
+        if let Some(winner) = context.log.state.branches.winner(&step).cloned() {
+            return match self.running.left.take() {
+                Some(_) => Next::DropChildren,
+                None => clean_up(context, winner),
+            };
+        }
+        let branches = (0..).zip(children.iter().zip(names())).map(|(tag, (&child, name))| {
+            let mut place = context.place.inner(context.plan, child, None).in_lane(context.place, name);
+            (place.concurrent, place.collected) = (true, true);
+            place.race.get_or_insert_with(|| step.clone());
+            Child { tag, place }
+        });
+        self.running.left = Some(children.len());
+        Next::Start(branches.collect())
+    }
+
+    fn child_ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
+        if tag == UNDO {
+            return failure.map(Next::Fail);
+        }
+        if failure.is_none() {
+            let branch = context.place.inner(context.plan, context.node().children[tag as usize], None);
+            if !context.log.state.steps.get(&branch.id).skipped {
+                return Some(win(context, tag));
+            }
+            self.skipped.get_or_insert(tag);
+        }
+        self.running.count(tag, failure).or_else(|| self.skipped.map(|tag| win(context, tag)))
+    }
+}
+
+fn win(context: &mut PlannerContext, tag: u32) -> Next {
+    let (node, (step, lane)) = (context.node(), context.address());
+    let Behaviour::First { winner_key } = &node.spec.behaviour else { unreachable!("only first gets this planner") };
+    let branch = node.children[tag as usize];
+    let (winner, label) = (context.plan.stable_name(branch).clone(), context.plan.label(branch));
+    let set = |key: &Name| Write { key: key.clone(), change: Change::Set(Blob::text(&label)) };
+    let writes: Vec<_> = winner_key.iter().map(set).collect();
+    if let Some(error) = write_conflict(context.log.state, &step, &lane, &writes) {
+        return context.stop(&error.class, error.message);
+    }
+    let mut dropped = Vec::new();
+    for &loser in node.children.iter().filter(|&&child| child != branch) {
+        add_steps_under_way(context, &context.place.inner(context.plan, loser, None), &mut dropped);
+    }
+    context.record(Record::Won { step, lane, winner, label, writes, dropped })
+}
+
+/// Adds the steps at and inside `place` that have begun and not finished.
+fn add_steps_under_way(context: &PlannerContext, place: &Place, steps: &mut Vec<Name>) {
+    let (node, step) = (&context.plan.nodes[place.node], context.log.state.steps.get(&place.id));
+    if step.finished {
+        return;
+    }
+    let (kind, details) = (node.spec.behaviour.kind(), step.details());
+    let indices: Vec<_> = match kind {
+        Kind::Loop => vec![Some(details.pass)],
+        Kind::ForEach => (0..details.lanes.unwrap_or(0)).map(Some).collect(),
+        _ if kind.has_rounds() => {
+            let picked: u32 = details.rounds.values().map(|round| round.picks.len() as u32).sum();
+            let latest = details.rounds.last().map_or(0, |(_, round)| round.picks.len() as u32);
+            steps.push(place.id.indexed(&[details.rounds_ever]));
+            (picked - latest..picked).map(Some).collect()
+        }
+        _ => vec![None],
+    };
+    steps.extend((step.span.is_some() || details.failure.is_some()).then(|| place.id.clone()));
+    for (index, &child) in indices.iter().flat_map(|index| node.children.iter().map(move |child| (*index, child))) {
+        add_steps_under_way(context, &place.inner(context.plan, child, index), steps);
+    }
+}
+
+fn clean_up(context: &mut PlannerContext, winner: Name) -> Next {
+    let (plan, place, (step, lane)) = (context.plan, context.place, context.address());
+    let losers = || context.node().children.iter().filter(|&&child| *plan.stable_name(child) != winner);
+    let has_lost = |id: &Name| {
+        let (identity, indices) = id.split_indices();
+        let is_in_loser = |node| losers().any(|&loser| plan.contains(loser, node));
+        indices.starts_with(&place.indices) && plan.find(identity).is_some_and(is_in_loser)
+    };
+    if context.in_flight.steps().any(has_lost) {
+        return Next::Drain;
+    }
+    let may_undo = losers().any(|&loser| plan.has_undoable_within(loser));
+    match context.log.state.undo.iter().take_while(|_| may_undo).map(|undo| &undo.step).filter(|id| has_lost(id)).last()
+    {
+        Some(finished) => undo_one(plan, finished, UNDO, place.concurrent),
+        None => context.record(Record::Joined { step, lane, join: Join::Merge(vec![winner]) }),
+    }
+}

@@ -1,0 +1,191 @@
+//! How far each item of a `for_each` has come. It needs none of the workflow's code.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::StoreClient;
+use crate::{
+    error::{Error, Result},
+    journal::*,
+    value::Blob,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ItemStatus {
+    /// It has not begun, or its code is running.
+    Pending,
+    Waiting,
+    Completed,
+    Failed,
+}
+
+pub struct Item {
+    pub value: Blob,
+    pub status: ItemStatus,
+    pub result: Option<Blob>,
+    pub error: Option<ErrorInfo>,
+    pub tokens: Tokens,
+}
+
+/// One occurrence of a `for_each` in a run's records.
+pub(super) struct Batch<'a> {
+    outline: &'a [OutlineNode],
+    node: usize,
+    pub step: Name,
+    indices: Vec<u32>,
+    inside: HashSet<&'a str>,
+    /// The positions of its `Forked` record and of its `Joined` record, or of the end.
+    pub span: std::ops::Range<usize>,
+}
+
+/// Returns the position in the outline of the step with this path, or else with this name.
+pub(super) fn find_node(outline: &[OutlineNode], name: &str) -> Option<usize> {
+    let by_last_part = || outline.iter().position(|node| node.name.rsplit('/').next() == Some(name));
+    outline.iter().position(|node| *node.name == *name).or_else(by_last_part)
+}
+
+pub(super) fn nodes_inside(outline: &[OutlineNode], at: usize) -> impl Iterator<Item = (usize, &OutlineNode)> {
+    outline.iter().enumerate().skip(at + 1).take_while(move |(_, node)| node.depth > outline[at].depth)
+}
+
+impl<'a> Batch<'a> {
+    /// Returns `None` if the run has not reached the step.
+    pub fn find(state: &'a State, records: &[Record], step: &Name) -> Result<Option<Self>> {
+        let (outline, (name, wanted), run_id) = (&**state.outline, step.split_indices(), &state.start.run_id);
+        let Some(node) = find_node(outline, name).filter(|at| outline[*at].kind == Kind::ForEach) else {
+            let names: Vec<_> =
+                outline.iter().filter(|node| node.kind == Kind::ForEach).map(|node| &node.name).collect();
+            return Err(Error::InvalidArgument(format!(
+                "run {run_id:?} has no for_each named {step:?}, only {names:?}"
+            )));
+        };
+        let occurrence = |(at, record): (usize, &Record)| match record {
+            Record::Forked { step, .. } => {
+                let (identity, indices) = step.split_indices();
+                (**outline[node].identity() == *identity && indices.starts_with(&wanted))
+                    .then(|| (at, step.clone(), indices))
+            }
+            _ => None,
+        };
+        let mut found: Vec<_> = records.iter().enumerate().filter_map(occurrence).collect();
+        if let [(.., first), _, ..] = &found[..] {
+            return Err(Error::InvalidArgument(format!(
+                "run {run_id:?} has come to {step:?} {} times; say which, as in {:?}",
+                found.len(),
+                outline[node].name.indexed(first)
+            )));
+        }
+        Ok(found.pop().map(|(forked, step, indices)| {
+            let joined =
+                records.iter().position(|it| matches!(it, Record::Joined { step: joined, .. } if *joined == step));
+            let inside = nodes_inside(outline, node).map(|(_, node)| &**node.identity()).collect();
+            Self { outline, node, step, indices, inside, span: forked..joined.unwrap_or(records.len()) }
+        }))
+    }
+
+    /// Returns the item that a step belongs to.
+    pub fn item_of(&self, step: &Name) -> Option<usize> {
+        let (identity, indices) = step.split_indices();
+        let index = indices.strip_prefix(&self.indices[..])?.first()?;
+        self.inside.contains(identity).then_some(*index as usize)
+    }
+
+    /// Returns the value that the items come from, and the items as they stood before the step ended.
+    pub fn items(&self, records: &[Record]) -> Result<(Option<Blob>, Vec<Item>)> {
+        let before = Entry { nonce: Nonce([0; 16]), at: 0, writer: 0, records: records[..self.span.end].to_vec() };
+        let state = State::begin(&before).map_err(|cause| Error::Internal(cause.to_string()))?;
+        let Record::Forked { lane, lanes: Lanes::Items { items_key, collect, .. }, .. } = &records[self.span.start]
+        else {
+            return Ok((None, Vec::new()));
+        };
+        let collect = match records.get(self.span.end) {
+            Some(Record::Joined { join: Join::Collect { collect, .. }, .. }) => collect,
+            _ => collect,
+        };
+        let item = |(index, (value, error, result)): (u32, (Blob, Option<ErrorInfo>, Option<Blob>))| {
+            let status = match error {
+                Some(_) => ItemStatus::Failed,
+                None if self.has_finished(&state, self.node + 1, &[&self.indices[..], &[index]].concat()) => {
+                    ItemStatus::Completed
+                }
+                None => ItemStatus::Pending,
+            };
+            Item {
+                value,
+                status,
+                result: result.filter(|_| status == ItemStatus::Completed),
+                error,
+                tokens: Tokens::default(),
+            }
+        };
+        let mut items: Vec<_> = (0..).zip(state.branches.items(&self.step, collect.as_ref())).map(item).collect();
+        self.mark_stopped_items(&state, &mut items);
+        self.count_tokens(records, &mut items);
+        let source = items_key.as_ref().and_then(|key| state.branches.scope(lane.as_ref()).get(key).map(Stored::blob));
+        Ok((source, items))
+    }
+
+    fn has_finished(&self, state: &State, at: usize, indices: &[u32]) -> bool {
+        let node = &self.outline[at];
+        let step = state.steps.get(&node.identity().indexed(indices));
+        let mut children = nodes_inside(self.outline, at).filter(|(_, inner)| inner.depth == node.depth + 1);
+        let last = match (node.kind, &step.details().choice) {
+            _ if step.finished => return true,
+            (Kind::Sequence | Kind::Workflow, _) => children.last(),
+            (Kind::When | Kind::Switch, Some(Choice::Arm(arm))) => {
+                children.find(|(_, inner)| inner.arm.as_ref() == Some(arm))
+            }
+            _ => return false,
+        };
+        last.is_none_or(|(last, _)| self.has_finished(state, last, indices))
+    }
+
+    /// Marks the unfinished items that have a step which has failed or waits.
+    fn mark_stopped_items(&self, state: &State, items: &mut [Item]) {
+        let passed = PassedSteps::of(state);
+        for (id, step) in state.steps.iter().filter(|(id, step)| !step.finished && !passed.contains(id)) {
+            let Some(item) = self.item_of(id).and_then(|index| items.get_mut(index)) else { continue };
+            let waits = step.details().wait.is_some()
+                || state.questions_of(id).any(Asked::is_open)
+                || state.children.get(id).is_some();
+            match (item.status, &step.details().failure) {
+                (ItemStatus::Pending | ItemStatus::Waiting, Some((error, _))) if step.has_stopped() => {
+                    (item.status, item.error) = (ItemStatus::Failed, Some(error.clone()));
+                }
+                (ItemStatus::Pending, _) if waits => item.status = ItemStatus::Waiting,
+                _ => {}
+            }
+        }
+    }
+
+    fn count_tokens(&self, records: &[Record], items: &mut [Item]) {
+        let mut add = |step: &Name, tokens| {
+            self.item_of(step).and_then(|index| items.get_mut(index)).map(|it| it.tokens.add(tokens))
+        };
+        // Each report holds all the tokens of its child.
+        let mut reports = BTreeMap::new();
+        for record in &records[self.span.clone()] {
+            match record {
+                Record::Used { step, tokens, .. } => drop(add(step, *tokens)),
+                Record::ChildEnded { step, report } if !report.tokens.is_empty() => drop(reports.insert(step, report)),
+                _ => {}
+            }
+        }
+        for (step, report) in reports {
+            report.tokens.iter().for_each(|(_, tokens)| _ = add(step, *tokens));
+        }
+    }
+}
+
+impl StoreClient {
+    /// Returns the items of a `for_each` as they stood in this state, and the value that they come from.
+    pub async fn items(&self, seen: &State, step: &Name) -> Result<(Option<Blob>, Vec<Item>)> {
+        let (state, mut records) = self.all_records(&seen.start.run_id).await?;
+        if state.nonce != seen.nonce {
+            return Err(Error::NoSuchRun(seen.start.run_id.to_string()));
+        }
+        // A state counts neither heartbeats nor its start.
+        records.retain(|record| *record != Record::Heartbeat);
+        records.truncate(seen.records as usize + 1);
+        Batch::find(&state, &records, step)?.map_or(Ok((None, Vec::new())), |batch| batch.items(&records))
+    }
+}
