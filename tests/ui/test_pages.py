@@ -13,7 +13,20 @@ import pydantic
 import pytest
 from starlette.testclient import TestClient
 
-from perdure import ChatReply, LlmAgent, RunFailed, SqlRetriever, Usage, Workflow, agent, for_each, human, loop
+from perdure import (
+    ChatReply,
+    LlmAgent,
+    RunFailed,
+    SqlRetriever,
+    Usage,
+    Workflow,
+    agent,
+    child,
+    for_each,
+    human,
+    loop,
+    wait_for,
+)
 from perdure.testing import Clock, ScriptedModel
 from perdure.ui import create_app
 
@@ -189,3 +202,27 @@ def test_cancel(client, store):
     ask(store, bool)
     assert "Cancel this run" not in client.post("/cancel?id=R").text
     assert store.get("R").status == "cancelled"
+
+
+def test_a_run_links_to_its_family_and_shows_its_waits_and_cancellation(client, store):
+    kid = Workflow("kid", wait_for(HOSTILE, output_key="payment", timeout=600))
+    workflow = Workflow("w", child(kid, run_id="K&1"), store=store)
+    workflow.start(run_id="P", priority=3)
+    workflow.resume("P")
+    parent = client.get("/run?id=P")
+    assert found(r'href="(/run\?[^"]*)"', parent) == ["/run?id=K%261"] * 2 and "priority 3" in parent.text
+    inner = client.get("/run?id=K%261")
+    assert found(r'child of <a href="([^"]*)"', inner) == ["/run?id=P"]
+    assert found(r"event <strong>(.*?)</strong>", inner) == [HOSTILE] and "in 10 minutes" in inner.text
+    store.cancel("P", by="Ada", reason=HOSTILE)
+    cancelled = client.get("/run?id=P")
+    assert "by Ada" in cancelled.text and HOSTILE in found(r'"text faint">(.*?)</div>', cancelled)
+    assert "Waiting for" not in cancelled.text and "<script>" not in cancelled.text + inner.text
+
+
+def test_a_long_list_of_children_is_cut(client, store, monkeypatch):
+    monkeypatch.setattr("perdure.ui._routes.RUNS", 2)
+    each = for_each("items", child(Workflow("kid", human("q", prompt="?"))))
+    Workflow("w", each, store=store).run({"items": [1, 2, 3]}, run_id="P")
+    response = client.get("/run?id=P")
+    assert (len(found(r'href="/run\?', response)), response.text.count("and 1 more")) == (4, 2)

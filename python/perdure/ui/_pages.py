@@ -12,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from .._runs.views.waits import WAIT_WORDS
 from .._stores.unreadable import MOST_NAMED
 from . import _showing
 
@@ -22,7 +23,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(most_named=MOST_NAMED)
+_templates.globals.update(most_named=MOST_NAMED, wait_words=WAIT_WORDS)
 _templates.filters.update(cut=_showing.cut, relative=_showing.relative, entries=_showing.entries)
 
 

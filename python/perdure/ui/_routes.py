@@ -96,7 +96,7 @@ def _describe(run: Run, end: int | None) -> dict[str, Any]:
         output = {} if run.output is None else {"output": run.output}
     except StoreError as error:
         output = {"output": f"Cannot be read: {error}"}
-    return {"run": run, "diagram": picture, "timeline": Timeline(run, end), "output": output}
+    return {"run": run, "diagram": picture, "timeline": Timeline(run, end), "output": output, "most_listed": RUNS}
 
 
 def _query(request: Request, *names: str) -> dict[str, str]:

@@ -11,12 +11,22 @@ from types import MappingProxyType
 from typing import Any
 
 from ... import _core
+from .races import Races
 
 Outline = Iterable[Mapping[str, Any]]
 
-_CAPTIONS = {"human": "person", "llm_agent": "model", "wait_for": "event", "for_each": "for each", "agent": ""}
+_CAPTIONS = {
+    "human": "person",
+    "llm_agent": "model",
+    "wait_for": "event",
+    "for_each": "for each",
+    "agent": "",
+    "child": "child run",
+}
+_BRACKETS = {"human": ("[/", "/]"), "child": ("[[", "]]")}
+_FORKS = ("parallel", "first")
 _CHOICES = ("when", "switch")
-_FANS = ("parallel", "planner", "llm_agent")
+_FANS = ("planner", "llm_agent")
 # Each state has a fill, an outline and a mark. Text always sits on a fill and lines are mid-grey, to suit any page.
 _LOOKS = {
     None: ("#ffffff", "#8792a2", ""),
@@ -75,7 +85,17 @@ def statuses_of(run: _core.Snapshot) -> dict[str, str]:
     if run.status not in ("completed", "cancelled"):
         states |= dict.fromkeys(("asked", "rejected"), "waiting")
     # The records are read raw, which spares decoding a long history.
-    latest = {record["path"]: states.get(record["status"]) for record in run.history()}
+    history = run.history()
+    latest = {record["path"]: states.get(record["status"]) for record in history}
+    if won := {record["path"] for record in history if (record["kind"], record["status"]) == ("first", "decided")}:
+        races = Races(run.outline())
+        # A race withdraws the questions of the branches that have lost.
+        asking = [path for path, state in latest.items() if state == "waiting"]
+        latest |= {path: "skipped" for path in asking if not won.isdisjoint(races.around(path))}
+    for wait in run.waiting_for():
+        # A step that backs off before its next attempt still shows its failure.
+        if wait["kind"] != "timer" or latest.get(wait["step"]) != "failed":
+            latest[wait["step"]] = "waiting"
     order = ["skipped", "completed", "waiting", "failed"]
     statuses: dict[str, str] = {}
     for path, state in latest.items():
@@ -117,7 +137,7 @@ def _draw(node: _Node, statuses: Mapping[str, str]) -> _Block:
         arms = [_stack([_pill(arm.arm or ""), _draw(arm, statuses)]) for arm in node.arms]
         return _stack([_pill(node.heading, node.name, status), _fan(arms)], gap=0)
     parts = [_draw(child, statuses) for child in node.children]
-    if node.kind == "parallel":
+    if node.kind in _FORKS:
         return _stack([_pill(node.heading, node.name, status), _fan(parts)], gap=0)
     inside = _fan(parts) if node.kind in _FANS else _stack(parts)
     return _frame(node, status, inside) if node.heading != "sequence" else inside
@@ -227,14 +247,14 @@ def mermaid(outline: Outline) -> str:
         if node.heading == "sequence":
             return chain(node.children, ends)
         if not node.children:
-            return [(add(node.heading, ("[/", "/]") if node.kind == "human" else ("[", "]"), ends), None)]
+            return [(add(node.heading, _BRACKETS.get(node.kind, ("[", "]")), ends), None)]
         if node.kind in ("workflow", "sequence"):
             lines.append(f"    subgraph n{next(numbers)} [{quoted(node.label)}]")
             ends = chain(node.children, ends)
             lines.append("    end")
             return ends
         key = add(node.heading, ("{", "}") if node.kind in _CHOICES else ("{{", "}}"), ends)
-        if node.kind in (*_CHOICES, "parallel"):
+        if node.kind in (*_CHOICES, *_FORKS):
             return [end for arm in node.arms for end in walk(arm, [(key, arm.arm)])]
         if node.kind in _FANS:
             for child in node.children:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ... import _core
 from ..._base.attachments import COMMON_IMAGES, Attachment
+from ..._base.checks import moment
 from ..._base.errors import PerdureError
 from ..._text import shortened
 from ..._values.traversal import attachments_in
@@ -18,6 +19,7 @@ from ..protocols import Question
 from ..records import StepRecord
 from .attachments import described, name_of
 from .diagram import statuses_of, svg
+from .waits import WAIT_WORDS
 
 _ROWS, _ATTACHMENTS = 50, 20
 # Pictures are saved in the notebook's file, so one view embeds only this many bytes of them.
@@ -89,6 +91,19 @@ def _outcome(record: StepRecord, values: _Values) -> str:
     return f"{record.error or record.detail or ''!s:.300}"
 
 
+def _wait_row(wait: Mapping[str, Any]) -> tuple[str, str, str]:
+    until = f"{moment(wait['until']):%Y-%m-%d %H:%M:%S}" if wait["until"] else ""
+    return f"{WAIT_WORDS[wait['kind']]} {wait['name']}", wait["step"], until
+
+
+def _cancellation(run: _core.Snapshot) -> str:
+    if not (found := run.cancellation()):
+        return ""
+    at, by, reason = found
+    text = f"Cancelled at {moment(at):%Y-%m-%d %H:%M:%S} UTC" + (f" by {by:.200}" if by else "")
+    return f"<p>{escape(f'{text}: {reason:.1000}' if reason else text)}</p>"
+
+
 def question_html(question: Question) -> str:
     run = f" of run <code>{escape(question.run_id)}</code>" if question.run_id else ""
     parts = [
@@ -106,14 +121,18 @@ def run_html(
     scope: Mapping[str, Any],
     pending: Sequence[Question],
 ) -> str:
-    values = _Values()
+    values, waits, children = _Values(), run.waiting_for(), run.children() or []
     timeline = ((f"{r.at:%Y-%m-%d %H:%M:%S}", r.path, r.status, _outcome(r, values)) for r in history[-_ROWS:])
     questions = ((q.id, f"{q.prompt:.1000}", values.keyed_cell(q.data)) for q in pending[:_ROWS])
     parts = [
         f"<p><b>{escape(run.workflow)}</b> run <code>{escape(run.id)}</code> is <b>{run.status}</b></p>",
+        f"<p>Child of run <code>{escape(run.parent)}</code></p>" if run.parent else "",
+        _cancellation(run),
         f"<pre>{escape(str(error))}</pre>" if error else "",
         svg(run.outline(), statuses_of(run)),
         _table("Open questions", ["Id", "Prompt", "Data"], questions, len(pending) - _ROWS),
+        _table("Waiting for", ["What", "Step", "Until (UTC)"], map(_wait_row, waits[:_ROWS]), len(waits) - _ROWS),
+        _table("Children", ["Run"], ([child] for child in children[:_ROWS]), len(children) - _ROWS),
         _table("Timeline", ["Time (UTC)", "Step", "Status", "Outcome"], timeline, len(history) - _ROWS),
         _table("Scope", ["Key", "Value"], values.rows(scope), len(scope) - _ROWS),
     ]
