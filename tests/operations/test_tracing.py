@@ -1,6 +1,8 @@
 """Spans against OpenTelemetry's conventions for generative AI."""
 
+import asyncio
 import json
+import threading
 from contextlib import closing, suppress
 
 import pytest
@@ -10,7 +12,21 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 
 from llm.mcp_server import Shop
-from perdure import Attachment, LlmAgent, McpTools, OpenAIChat, RunFailed, ToolError, for_each, tool
+from perdure import (
+    Attachment,
+    LlmAgent,
+    McpTools,
+    OpenAIChat,
+    RunFailed,
+    ToolError,
+    Worker,
+    Workflow,
+    child,
+    first,
+    for_each,
+    sequence,
+    tool,
+)
 from perdure.otel import TracingListener
 from perdure.testing import ScriptedModel
 from support.agents import flow, results, use
@@ -40,18 +56,18 @@ def test_messages_and_tool_calls():
     with ChatServer(Say("Hm", [("c1", "weather", '{"city": "Paris"}')]), "Sunny") as server:
         asker = LlmAgent("a", OpenAIChat("m", server.url), "Here?", tools=[weather], attachments="photo")
         spans = spans_of(asker, {"photo": Attachment(b"png", "image/png")})
-    first, second = (span.attributes for span in named(spans, "chat m"))
+    earlier, later = (span.attributes for span in named(spans, "chat m"))
     call = {"type": "tool_call", "id": "c1", "name": "weather", "arguments": {"city": "Paris"}}
     said = {"role": "assistant", "parts": [{"type": "text", "content": "Hm"}, call]}
     photo = {"type": "attachment", "modality": "image", "mime_type": "image/png"}
-    assert json.loads(first["gen_ai.output.messages"]) == [said | {"finish_reason": "tool_call"}]
-    assert json.loads(second["gen_ai.input.messages"]) == [
+    assert json.loads(earlier["gen_ai.output.messages"]) == [said | {"finish_reason": "tool_call"}]
+    assert json.loads(later["gen_ai.input.messages"]) == [
         {"role": "user", "parts": [{"type": "text", "content": "Here?"}, photo]},
         said,
         {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c1", "response": "sunny"}]},
     ]
-    assert [tool["name"] for tool in json.loads(first["gen_ai.tool.definitions"])] == ["weather"]
-    assert (second["gen_ai.response.finish_reasons"], second["server.port"]) == (("stop",), server.server_port)
+    assert [tool["name"] for tool in json.loads(earlier["gen_ai.tool.definitions"])] == ["weather"]
+    assert (later["gen_ai.response.finish_reasons"], later["server.port"]) == (("stop",), server.server_port)
     [tool] = named(spans, "execute_tool weather")
     expected = {"type": "function", "call.id": "c1", "call.arguments": '{"city": "Paris"}', "call.result": "sunny"}
     assert {name: tool.attributes[f"gen_ai.tool.{name}"] for name in expected} == expected
@@ -128,3 +144,46 @@ def test_a_resumed_agent_has_a_span(store, stops_at):
     *inner, agent, _ = exporter.get_finished_spans()
     assert (agent.name, agent.attributes["perdure.step.status"]) == ("invoke_agent a", "completed")
     assert {span.parent.span_id for span in inner} == {agent.context.span_id}
+
+
+def test_a_race_ends_the_spans_of_its_own_losers():
+    has_begun, may_end = [threading.Event(), threading.Event()], threading.Event()
+
+    async def slow(item):
+        has_begun[item].set()
+        await asyncio.Event().wait()
+
+    def quick(item):
+        assert all(event.wait(30) for event in has_begun) and (item == 0 or may_end.wait(30))
+
+    def after():
+        may_end.set()
+
+    spans = spans_of(for_each("items", sequence(first(slow, quick, name="race"), after)), {"items": [0, 1]})
+    ended = [(span.attributes["perdure.step.path"], span.attributes["perdure.step.status"]) for span in spans[:-1]]
+    assert [entry for entry in ended if not entry[0].startswith("after")] == [
+        ("quick[0]", "completed"),
+        ("slow[0]", "cancelled"),
+        ("quick[1]", "completed"),
+        ("slow[1]", "cancelled"),
+    ]
+    assert all(span.status.is_ok for span in spans)
+    decisions = [tuple(event.attributes.values()) for event in spans[-1].events]
+    assert decisions == [("race[0]", "quick"), ("race[1]", "quick")]
+
+
+@pytest.mark.parametrize("has_worker", [False, True])
+@pytest.mark.parametrize(("n", "status", "error"), [(1, "completed", None), (0, "failed", "ChildFailed")])
+def test_a_child_is_one_step_and_its_run_names_its_parent(store, has_worker, n, status, error):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    kid = Workflow("kid", lambda n: 1 / n, listeners=[TracingListener(provider)])
+    workflow = flow(child(kid, name="step", run_id="K"), listeners=[TracingListener(provider)], store=store)
+    workflow.start({"n": n}, run_id="P")
+    with suppress(RunFailed):
+        Worker(store, workflow).run_until_idle() if has_worker else workflow.resume("P")
+    spans = exporter.get_finished_spans()
+    step, [run] = named(spans, "invoke_workflow step")[-1], named(spans, "invoke_workflow kid")
+    assert (step.attributes["perdure.step.status"], step.attributes.get("error.type")) == (status, error)
+    assert (run.attributes["perdure.run.id"], run.attributes["perdure.run.parent_id"]) == ("K", "P")
+    assert not named(spans, "invoke_agent step")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from opentelemetry import context, trace
@@ -14,6 +15,9 @@ from .._base.error_info import ErrorInfo
 from .._calls.call import current_call
 from .._models import ModelCall, ToolCall
 from .._runs.events import Event
+from .._runs.views.races import Races
+from .._steps.program import Program
+from .._steps.step import Step
 from .._steps.tools import Tool
 from .._text import as_text, shortened
 from . import _attributes
@@ -32,6 +36,13 @@ class _OpenRun:
         self.tools: set[str] = set()
         #: The model calls under way, each with its step's path and its start. One that times out reports no end.
         self.model_calls: list[tuple[str, ModelCall, float]] = []
+        #: The run's program. It is known once a step has started.
+        self.program: Program | None = None
+
+    @cached_property
+    def races(self) -> Races:
+        assert self.program
+        return Races(self.program.plan.outline())
 
 
 class TracingListener:
@@ -78,6 +89,8 @@ class TracingListener:
                 return
             elif kind == "run_ended":
                 run.spans[""].set_attribute("perdure.run.status", str(event.data.status))
+                if event.data.parent:
+                    run.spans[""].set_attribute("perdure.run.parent_id", event.data.parent)
                 self._fail(run.spans[""], event.data.error)
                 self._close(event.trace_id)
             elif kind in ("started", "continued"):
@@ -92,6 +105,8 @@ class TracingListener:
                 self._refuse_tool_call(run, event.path, *event.data)
             elif kind == "tool_failed" and event.path in run.spans:
                 self._fail(run.spans[event.path], event.data)
+            elif kind == "decided" and event.data.kind == "first":
+                self._end_race(event, run)
             elif kind in _STEP_ENDS and event.path:
                 self._end_step(event, run)
 
@@ -123,8 +138,8 @@ class TracingListener:
 
     def _start_step(self, event: Event, run: _OpenRun) -> None:
         call = current_call.get()
-        assert call
-        run.conversation_id = call.conversation_id
+        assert call and isinstance(call.workflow, Program) and isinstance(call.step, Step)
+        run.conversation_id, run.program = call.conversation_id, call.workflow
         if event.path not in run.spans:
             if isinstance(call.step, Tool) and call.task.argument is not None:
                 own = _attributes.of_tool_call(call.step, call.decode(call.task.argument), self._captures)
@@ -136,6 +151,8 @@ class TracingListener:
                 span = self._span("execute_tool", own["gen_ai.tool.name"], parent, own | _of_step(run, event.path))
                 run.spans[event.path] = span
                 run.tools.add(event.path)
+            elif call.step._kind == "child":
+                span = self._start_child(run, event.path, str(call.step.name))
             else:
                 span = self._start_agent(run, event.path, str(call.step.name))
             span.set_attributes({"perdure.step.attempt": event.attempt, "perdure.step.is_repeat": event.is_repeat})
@@ -146,6 +163,25 @@ class TracingListener:
         attributes = {"gen_ai.agent.name": name} | _of_step(run, path)
         span = run.spans[path] = self._span("invoke_agent", name, run.spans[""], attributes)
         return span
+
+    def _start_child(self, run: _OpenRun, path: str, name: str) -> trace.Span:
+        """Starts the span of the step that waits for a child. The child's own spans are in the child's trace."""
+        span = self._span("invoke_workflow", name, run.spans[""], _of_step(run, path), kind=trace.SpanKind.CLIENT)
+        run.spans[path] = span
+        return span
+
+    def _end_race(self, event: Event, run: _OpenRun) -> None:
+        """Ends the spans of the branches that have lost, since their steps report no end."""
+        attributes = {"perdure.step.path": event.path, "perdure.race.winner": event.data.detail}
+        run.spans[""].add_event("perdure.race.decided", attributes)
+        indices = "".join(event.path.partition("[")[1:])
+        begun = [path for path in run.spans if path and indices in path] if run.program else []
+        for path in reversed([path for path in begun if event.path in run.races.around(path)]):
+            self._drop_model_calls(run, path, ErrorInfo("ContextRevoked", "another branch has won the race"))
+            run.tools.discard(path)
+            span = run.spans.pop(path)
+            span.set_attribute("perdure.step.status", "cancelled")
+            span.end()
 
     def _refuse_tool_call(self, run: _OpenRun, path: str, asked: ToolCall, error: ErrorInfo) -> None:
         """Makes the span of a call that names no tool, or whose arguments do not fit."""
@@ -160,6 +196,9 @@ class TracingListener:
         path = event.path.rpartition("[")[0] if is_round else event.path
         if record.error:
             self._drop_model_calls(run, path, record.error)
+        # Under a worker, a child ends after its parent was put aside, and the span that started it has been closed.
+        if record.kind == "child" and event.kind in ("completed", "failed") and path not in run.spans:
+            self._start_child(run, path, record.name)
         if span := run.spans.pop(path, None):
             span.set_attribute("perdure.step.status", event.kind)
             if self._captures and event.kind == "completed":
