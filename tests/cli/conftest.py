@@ -1,5 +1,6 @@
 import json
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -37,7 +38,9 @@ def cli(capsys):
         returned, (out, err) = main(arguments), capsys.readouterr()
         assert returned == code, out + err
         assert "Traceback" not in err
-        data = json.loads(out, parse_constant=pytest.fail) if "--json" in arguments and out else None
+        read, data = partial(json.loads, parse_constant=pytest.fail), None
+        if "--json" in arguments and out:
+            data = list(map(read, out.splitlines())) if "follow" in arguments else read(out)
         return SimpleNamespace(out=out, err=err, data=data)
 
     return cli

@@ -94,3 +94,31 @@ def test_a_worker_logs_failures_and_stops_on_sigterm(app):
 def test_keys_in_the_environment_are_refused_for_a_plain_store_of_the_workflows_own(cli, app, monkeypatch):
     monkeypatch.setenv("PERDURE_ENCRYPTION_KEYS", "00" * 32)
     assert "encryption_keys=" in cli("worker", "app:own", "--until-idle", code=2).err
+
+
+SCHEDULED = """
+from perdure import Schedule, SqlStore, Worker, Workflow
+
+tick = Workflow("tick", lambda n: print("ticked", n, flush=True), store=SqlStore("own.db"))
+often = Schedule(tick, "* * * * * *", inputs={"n": 1})
+mixed = [tick, often]
+crew = Worker(tick.store, schedules=often)
+"""
+
+
+@pytest.mark.parametrize("targets", ["often", "mixed", "crew", "often crew", "tick"])
+def test_a_worker_has_the_schedules_that_its_targets_hold(cli, folder, targets):
+    (folder / "timed.py").write_text(SCHEDULED)
+    err = cli("worker", *(f"timed:{name}" for name in targets.split()), "--until-idle").err
+    assert err.count("starting tick at '* * * * * *' in UTC") == (targets != "tick")
+
+
+def test_a_schedule_starts_its_runs_in_the_store_that_is_given(store, folder):
+    (folder / "timed.py").write_text(SCHEDULED)
+    command = [sys.executable, "-m", "perdure", "worker", "timed:often", "--store", "runs.db"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as worker:
+        try:
+            assert worker.stdout.readline() == "ticked 1\n"
+        finally:
+            worker.kill()
+    assert "scheduled_for" in store.runs()[0].labels and not (folder / "own.db").exists()

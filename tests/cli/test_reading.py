@@ -71,7 +71,21 @@ def test_stored_text_is_escaped(cli, store, command):
     assert "\\x1b[2J" in out and out.replace("\n", "").isprintable()
 
 
-@pytest.mark.parametrize("command", ["runs", "pending", "show a", "answer a b c", "send a b", "cancel a"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "runs",
+        "pending",
+        "show a",
+        "answer a b c",
+        "send a b",
+        "cancel a",
+        "retry a",
+        "stats",
+        "follow a",
+        "erase --label a=b",
+    ],
+)
 def test_neither_a_file_nor_tables_are_created(cli, folder, command):
     assert "no SQLite file" in cli(*command.split(), "--store", "sqlite:///typo.db", code=5).err
     assert not list(folder.iterdir())

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from .._base.error_info import ErrorInfo
 from .._base.errors import PerdureError
 from .._core import __version__
-from . import acting, ask, demo, driving, exits, reading, ui, upkeep
+from . import acting, ask, demo, driving, exits, forking, reading, retrying, ui, upkeep, watching
 from .output import note, redacted
 
 
@@ -47,7 +47,10 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     demo.register(commands)
     reading.register(commands, common)
+    watching.register(commands, common)
     acting.register(commands, common)
+    retrying.register(commands, common)
+    forking.register(commands, common)
     driving.register(commands, common)
     upkeep.register(commands, common)
     ui.register(commands, common)

@@ -13,7 +13,7 @@ from .._stores.store import Store
 from . import exits, views
 from .arguments import add_command
 from .json_form import json_form
-from .output import brief, note, report
+from .output import brief, listed, note, report
 from .stores import open_store
 
 
@@ -30,8 +30,10 @@ def register(commands: Any, common: argparse.ArgumentParser) -> None:
     parser.add_argument("value", metavar="VALUE", nargs="?", default="null", help="JSON, or else text; default: null")
     parser.add_argument("--key", help="a second event with the same name and key is dropped")
 
-    parser = add_command(commands, common, cancel, "stop a run for good")
+    parser = add_command(commands, common, cancel, "stop a run and its children for good")
     parser.add_argument("run", metavar="RUN")
+    parser.add_argument("--by", metavar="NAME", help="who cancels it, which the run keeps")
+    parser.add_argument("--reason", metavar="TEXT", help="why, which the run keeps too")
 
 
 def _read(schema: dict[str, Any], text: str) -> Any:
@@ -76,14 +78,19 @@ def _repeat(store: Store, run: Run, options: argparse.Namespace) -> Any:
 def send(options: argparse.Namespace) -> None:
     value = _read({}, options.value)
     with open_store(options) as store:
+        # The run is read first, since a worker may take the event as soon as it is sent.
+        awaited = list(dict.fromkeys(wait.name for wait in store.get(options.run).waiting_for if wait.kind == "event"))
         store.send(options.run, options.event, value, options.key)
+    if options.event not in awaited:
+        others = f"it awaits {listed([repr(name) for name in awaited])}" if awaited else "it awaits no event"
+        note(f"run {options.run!r} does not await {options.event!r} now, so that stays queued until it does; {others}")
     data = {"run_id": options.run, "event": options.event, "value": value, "key": options.key}
     report(options, data, [f"Sent {options.event} to run {options.run} with {brief(value)}."])
 
 
 def cancel(options: argparse.Namespace) -> int:
     with open_store(options) as store:
-        run = store.cancel(options.run)
+        run = store.cancel(options.run, by=options.by, reason=options.reason)
     if run.status not in (Status.CANCELLED, Status.COMPENSATING):
         report(options, views.summary_data(run), [])
         note(f"run {run.id!r} has already {run.status}, so it was not cancelled")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import re
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Any
 
 STORE_OPTIONS = "store", "table_prefix", "schema"
@@ -38,12 +40,13 @@ class _AddLabel(argparse.Action):
         namespace.label = namespace.label | {name: value}
 
 
-def add_label(parser: argparse.ArgumentParser) -> None:
+def add_label(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
     parser.add_argument(
         "--label",
         action=_AddLabel,
         type=label,
         default={},
+        required=required,
         metavar="NAME=VALUE",
         help="may be repeated; all must match",
     )
@@ -67,3 +70,16 @@ def duration(text: str) -> float:
     if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip())):
         raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 45s, 90m, 12h, 30d or 2w")
     return float(found[1]) * _SECONDS[found[2]]
+
+
+def duration_or_time(text: str) -> float | datetime:
+    """Reads a duration, or a time in ISO 8601. The zone is required, since UTC and local time are both likely."""
+    with contextlib.suppress(argparse.ArgumentTypeError):
+        return duration(text)
+    with contextlib.suppress(ValueError):
+        # Before Python 3.11, `fromisoformat` does not read a Z.
+        if (time := datetime.fromisoformat(re.sub("Z$", "+00:00", text.strip()))).tzinfo:
+            return time
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is neither a duration such as 90m or 2d nor a time with its zone, such as 2030-01-02T09:00Z"
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import copy
 import os
 import sys
 from collections.abc import Iterator
@@ -11,17 +12,19 @@ from typing import Any
 
 from .._base.errors import InvalidArgument
 from .._runs.run import RunFailed
+from .._runtime.schedules import Schedule
 from .._runtime.worker import Worker
 from .._runtime.workflow import Workflow
 from .._stores.builtin import MemoryStore, SqlStore
 from .._stores.store import Store
 from . import views
 from .arguments import add_command, count
-from .loading import load
-from .output import note, report
+from .children import child_questions
+from .loading import Target, load
+from .output import listed, note, report
 from .stores import check_file, named_store, store_url
 
-_TARGET = "a Workflow, a list of them or a Worker, as module:attribute or path/to/file.py:attribute"
+_TARGET = "a Workflow, a Schedule, a Worker or a list of them, as module:attribute or path/to/file.py:attribute"
 
 
 def register(commands: Any, common: argparse.ArgumentParser) -> None:
@@ -47,10 +50,11 @@ def resume(options: argparse.Namespace) -> None:
                 # If no workflow fits the run, the closest one is resumed, so that its error says why.
                 workflow = max(workflows, key=lambda w: (w.name == run.workflow, w.version == run.version))
                 run = workflow._on(store).resume(run.id, accept_changes=options.accept_changes)
+                below = child_questions(store, run)
     except RunFailed as failed:
-        report(options, views.outcome_data(failed.run), [])
+        report(options, views.outcome_data(failed.run, []), [])
         raise
-    report(options, views.outcome_data(run), views.outcome_lines(run))
+    report(options, views.outcome_data(run, below), views.outcome_lines(run, below))
 
 
 def worker(options: argparse.Namespace) -> None:
@@ -58,12 +62,14 @@ def worker(options: argparse.Namespace) -> None:
         found = [item for target in options.targets for item in load(target)]
         settings = _worker_settings(found, options)
         with _store_of(found, options, may_create=True) as store:
-            working = Worker(store, [workflow._on(store) for workflow in _workflows(found)], **settings)
+            working = _worker_on(store, found, settings)
             if isinstance(store, SqlStore):
                 # The store is read once first, since a running worker would take a wrong URL for an outage and wait.
                 store.load("perdure/probe", 0)
-            names = _names(working.workflows)
+            names = listed(list(dict.fromkeys(workflow.name for workflow in working.workflows)))
             note(f"working on {names} in {store!r}" if isinstance(store, SqlStore) else f"working on {names}")
+            for schedule in working.schedules:
+                note(f"starting {schedule.workflow.name} at {schedule.cron!r} in {schedule.tz}")
             if not options.until_idle:
                 working.run()
                 return
@@ -71,12 +77,16 @@ def worker(options: argparse.Namespace) -> None:
     report(options, {"taken": taken, "changed": working.changed}, [f"Runs taken up: {taken}."])
 
 
-def _names(workflows: list[Workflow], most: int = 20) -> str:
-    names = list(dict.fromkeys(workflow.name for workflow in workflows))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def _worker_on(store: Store, found: list[Target], settings: dict[str, Any]) -> Worker:
+    moved = {workflow: workflow._on(store) for workflow in _workflows(found)}
+    schedules = [copy.copy(schedule) for schedule in _schedules(found)]
+    # A worker would take a workflow and its copy for two with the same name.
+    for schedule in schedules:
+        schedule.workflow = moved[schedule.workflow]
+    return Worker(store, list(moved.values()), schedules=schedules, **settings)
 
 
-def _worker_settings(found: list[Workflow | Worker], options: argparse.Namespace) -> dict[str, Any]:
+def _worker_settings(found: list[Target], options: argparse.Namespace) -> dict[str, Any]:
     given = {"concurrency": options.concurrency} if options.concurrency else {}
     settings = [
         {"concurrency": item.concurrency, "grace": item._grace, "max_recoveries": item.max_recoveries} | given
@@ -88,14 +98,25 @@ def _worker_settings(found: list[Workflow | Worker], options: argparse.Namespace
     return settings[0]
 
 
-def _workflows(found: list[Workflow | Worker]) -> list[Workflow]:
-    return list(dict.fromkeys(w for item in found for w in (item.workflows if isinstance(item, Worker) else [item])))
+def _workflows(found: list[Target]) -> list[Workflow]:
+    groups = (owner.workflows if isinstance(owner, Worker) else [owner] for owner in map(_owner, found))
+    return list(dict.fromkeys(workflow for group in groups for workflow in group))
+
+
+def _schedules(found: list[Target]) -> list[Schedule]:
+    items = (each for item in found for each in (item.schedules if isinstance(item, Worker) else [item]))
+    return list(dict.fromkeys(item for item in items if isinstance(item, Schedule)))
+
+
+def _owner(item: Target) -> Workflow | Worker:
+    """What holds the item's store and workflows."""
+    return item.workflow if isinstance(item, Schedule) else item
 
 
 @contextlib.contextmanager
-def _store_of(found: list[Workflow | Worker], options: argparse.Namespace, *, may_create: bool) -> Iterator[Store]:
+def _store_of(found: list[Target], options: argparse.Namespace, *, may_create: bool) -> Iterator[Store]:
     stores: list[Store] = []
-    for item in found:
+    for item in map(_owner, found):
         if options.store is not None or isinstance(item.store, MemoryStore):
             if not store_url(options):
                 raise InvalidArgument(

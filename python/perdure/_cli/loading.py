@@ -14,11 +14,14 @@ from typing import Any
 
 from .._base.error_info import ErrorInfo
 from .._base.errors import InvalidArgument
+from .._runtime.schedules import Schedule
 from .._runtime.worker import Worker
 from .._runtime.workflow import Workflow
 
+Target = Workflow | Schedule | Worker
 
-def load(target: str) -> list[Workflow | Worker]:
+
+def load(target: str) -> list[Target]:
     where, _, attribute = target.rpartition(":")
     if not where or not all(part.isidentifier() for part in attribute.split(".")):
         raise InvalidArgument(f"{target!r} is neither module:attribute nor path/to/file.py:attribute")
@@ -26,14 +29,14 @@ def load(target: str) -> list[Workflow | Worker]:
     try:
         found: object = reduce(getattr, attribute.split("."), module)
     except AttributeError:
-        names = [name for name, value in vars(module).items() if isinstance(value, Workflow | Worker)]
+        names = [name for name, value in vars(module).items() if isinstance(value, Target)]
         raise InvalidArgument(
             f"{where} has no {attribute!r}; its workflows are: {', '.join(names) or 'none'}"
         ) from None
     items: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
-    if not items or not all(isinstance(item, Workflow | Worker) for item in items):
+    if not items or not all(isinstance(item, Target) for item in items):
         raise InvalidArgument(
-            f"{target} must be a Workflow, a list of them or a Worker, not this {type(found).__name__}"
+            f"{target} must be a Workflow, a Schedule, a Worker or a list of them, not this {type(found).__name__}"
         )
     return items
 

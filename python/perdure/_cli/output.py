@@ -32,6 +32,19 @@ def report(options: argparse.Namespace, data: Any, lines: Iterable[str]) -> None
             print(one_line(line))
 
 
+def report_line(options: argparse.Namespace, data: Any, line: str) -> None:
+    """Prints one item of a stream, on one line and at once."""
+    print(json.dumps(json_form(data), allow_nan=False) if options.json else one_line(line), flush=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 20) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def table(rows: Iterable[Sequence[str]], indent: str = "") -> list[str]:
     cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._runs.records import Status
 from . import arguments, views
+from .children import child_questions
 from .output import clock, note, report, table
 from .stores import noting_unreadable, open_store
 
@@ -19,7 +20,7 @@ def register(commands: Any, common: argparse.ArgumentParser) -> None:
     parser.add_argument("--limit", type=arguments.count, default=50, metavar="N", help="default: 50")
     parser.add_argument("--after", metavar="RUN", help="the last run of the page before")
 
-    parser = arguments.add_command(commands, common, show, "show a run's questions, history and scope")
+    parser = arguments.add_command(commands, common, show, "show a run's questions, waits, history and scope")
     parser.add_argument("run", metavar="RUN")
 
     parser = arguments.add_command(commands, common, pending, "list open questions, oldest run first")
@@ -52,7 +53,8 @@ def runs(options: argparse.Namespace) -> None:
 def show(options: argparse.Namespace) -> None:
     with open_store(options) as store:
         run = store.get(options.run)
-    report(options, views.run_data(run), views.run_lines(run))
+        below = child_questions(store, run)
+    report(options, views.run_data(run, below), views.run_lines(run, below))
 
 
 def pending(options: argparse.Namespace) -> None:

@@ -1,20 +1,23 @@
-"""Runs and questions, as data for --json and as lines for people."""
+"""Runs, questions and events, as data for --json and as lines for people."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from functools import partial
 from typing import Any
 
+from .._runs.events import Event
 from .._runs.questions import PendingResponse
 from .._runs.records import Status, StepRecord
 from .._runs.run import Run
 from .._runs.views.attachments import described
+from .._runs.views.waits import WAIT_WORDS
+from .._runs.waits import Cancellation, Wait
 from .._values.traversal import attachments_in
 from .json_form import readable
 from .output import brief, clock, table
 
-_ATTACHMENTS = 20
+_ATTACHMENTS, _ROWS = 20, 20
 
 
 def _fields(source: object, names: str) -> dict[str, Any]:
@@ -29,15 +32,42 @@ def question_data(question: PendingResponse) -> dict[str, Any]:
     return _fields(question, "run_id id prompt workflow schema data asked_at deadline rejected")
 
 
-def outcome_data(run: Run) -> dict[str, Any]:
+def _result_data(run: Run) -> dict[str, Any]:
     pending = [question_data(question) for question in run.pending]
     return (
         summary_data(run) | {"output": readable(lambda: run.output), "pending": pending} | _fields(run, "error usage")
     )
 
 
-def run_data(run: Run) -> dict[str, Any]:
-    return outcome_data(run) | {"scope": run.scope, "history": [_record_data(record) for record in run.history]}
+def outcome_data(run: Run, below: list[PendingResponse]) -> dict[str, Any]:
+    """`below` holds the questions of the child runs that it waits for."""
+    standing = _fields(run, "parent priority cancellation waiting_for")
+    return _result_data(run) | standing | {"child_questions": [question_data(question) for question in below]}
+
+
+def run_data(run: Run, below: list[PendingResponse]) -> dict[str, Any]:
+    history = [_record_data(record) for record in run.history]
+    return outcome_data(run, below) | {"children": run.children, "scope": run.scope, "history": history}
+
+
+def event_data(event: Event) -> dict[str, Any]:
+    data = event.data
+    if isinstance(data, StepRecord):
+        data = _record_data(data)
+    elif isinstance(data, Run):
+        data = _result_data(data)
+    return _fields(event, "id kind run_id workflow path attempt is_repeat") | {"data": data}
+
+
+def event_line(event: Event) -> str:
+    if isinstance(data := event.data, StepRecord):
+        remark = _remark(data)
+    elif isinstance(data, Run):
+        remark = f"{data.status}: {data.error}" if data.error else str(data.status)
+    else:
+        remark = "" if data is None else brief(data)
+    kind = f"{event.kind} (repeat)" if event.is_repeat else event.kind
+    return "  ".join(filter(None, [event.id, event.path, kind, remark]))
 
 
 def _record_data(record: StepRecord) -> dict[str, Any]:
@@ -72,11 +102,14 @@ def _expected(schema: dict[str, Any]) -> str:
     return f"JSON that fits {brief(schema, None)}" if schema else "text or JSON"
 
 
-def outcome_lines(run: Run) -> Iterator[str]:
+def outcome_lines(run: Run, below: list[PendingResponse]) -> Iterator[str]:
     facts = {
         "Run": run.id,
         "Workflow": run.workflow + (f" (version {run.version})" if run.version else ""),
         "Status": str(run.status),
+        "Cancelled": _cancellation_text(run.cancellation) if run.cancellation else "",
+        "Parent": run.parent or "",
+        "Priority": str(run.priority or ""),
         "Labels": labels_text(run),
         "Created": clock(run.created_at),
         "Updated": clock(run.updated_at),
@@ -86,11 +119,34 @@ def outcome_lines(run: Run) -> Iterator[str]:
         "Error": str(run.error or ""),
     }
     yield from table(fact for fact in facts.items() if fact[1])
-    yield from _section("Questions", [f"  {line}" for question in run.pending for line in question_lines(question)])
+    yield from _section("Waiting for", table(map(_wait_row, run.waiting_for[:_ROWS]), "  ") + _more(run.waiting_for))
+    yield from _section("Questions", _questions_lines(run.pending))
+    yield from _section("Questions of child runs", _questions_lines(below[:_ROWS]) + _more(below))
+    if below:
+        yield "  Give `perdure answer` the child's id, which is first on the question's line."
 
 
-def run_lines(run: Run) -> Iterator[str]:
-    yield from outcome_lines(run)
+def _cancellation_text(cancellation: Cancellation) -> str:
+    by, reason = cancellation.by, cancellation.reason
+    return clock(cancellation.at) + (f" by {by}" if by else "") + (f": {reason}" if reason else "")
+
+
+def _wait_row(wait: Wait) -> tuple[str, str]:
+    details = [f"at {wait.path}" if wait.path else "", f"until {clock(wait.until)}" if wait.until else ""]
+    return f"{WAIT_WORDS[wait.kind]} {wait.name}", ", ".join(filter(None, details))
+
+
+def _questions_lines(questions: list[PendingResponse]) -> list[str]:
+    return [f"  {line}" for question in questions for line in question_lines(question)]
+
+
+def _more(items: Sized) -> list[str]:
+    return [f"  and {len(items) - _ROWS:,} more (--json has them)"] * (len(items) > _ROWS)
+
+
+def run_lines(run: Run, below: list[PendingResponse]) -> Iterator[str]:
+    yield from outcome_lines(run, below)
+    yield from _section("Children", [f"  {child}" for child in run.children[:_ROWS]] + _more(run.children))
     steps = [(clock(record.at), record.path, record.status, _remark(record)) for record in run.history]
     yield from _section("History", table(steps, "  "))
     rows = []
