@@ -86,6 +86,7 @@ bench:
 	PYTHONPATH=tests $(BENCH)/bin/python benches/compare.py --chart docs/performance.png
 	PYTHONPATH=tests $(BENCH)/bin/python benches/growth.py
 	PYTHONPATH=tests $(BENCH)/bin/python benches/scale.py
+	PYTHONPATH=tests $(BENCH)/bin/python benches/service.py
 
 bench-retriever: develop
 	PYTHONPATH=tests python benches/catalogue.py

@@ -1,71 +1,27 @@
-//! Starts a run or takes over an existing one, with every check that comes before the claim.
+//! Claims a run, new or existing, with every check that comes before the claim.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use super::{
-    Action, Host, Journal, Stopper, StoreClient,
-    admission::{holding_back, limits_gate, workers_gate},
-    children::ChildDriver,
-    executor::{Ownership, RunExecutor},
+    Action, Host, Journal, NewRun, StoreClient,
+    admission::workers_gate,
     leases::Renewal,
-    retries::{OwnerRetries, SHORT_RETRY_DEADLINE, retry},
-    saving::Saver,
+    retries::{SHORT_RETRY_DEADLINE, retry},
+    starting::check_same_run,
     store_client::Refusals,
     suspects::{Suspects, Suspicion},
 };
 use crate::{
-    engine::{Audit, Engine, Plan},
+    engine::{Audit, Plan},
     error::{Error, Result},
-    journal::{
-        Detail, Entry, ErrorInfo, Gate, HIGHEST_PRIORITY, Millis, Name, Owner, Parent, Record, Start, State,
-        StepFailure, check_labels, check_text,
-    },
-    store::{Append, Release},
-    value::Blob,
+    journal::{Detail, ErrorInfo, Gate, Name, Owner, Record, State, StepFailure, check_text},
+    store::Release,
 };
 
-const MAX_LABELS: usize = 32;
 /// The most time that an owner gets to show that it lives, once the store is known to accept writes.
 pub(super) const LAST_CHANCE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Default)]
-pub struct NewRun {
-    /// The run's inputs. `None` matches whatever inputs an existing run has.
-    pub inputs: Option<Vec<(Name, Blob)>>,
-    /// An existing run must have these labels, and may have more.
-    pub labels: Vec<(String, String)>,
-    pub priority: i32,
-    pub not_before: Option<Millis>,
-    /// An existing run must be the child of this step.
-    pub parent: Option<Parent>,
-}
-
-impl NewRun {
-    pub fn check(&self, plan: &Plan) -> Result<()> {
-        if self.labels.len() > MAX_LABELS {
-            return Err(Error::InvalidArgument(format!(
-                "a run can have {MAX_LABELS} labels; put other data in its inputs"
-            )));
-        }
-        check_labels(&self.labels)?;
-        if self.parent.is_none() {
-            plan.check_limit_labels(&self.labels)?;
-        }
-        if self.priority.unsigned_abs() > HIGHEST_PRIORITY.unsigned_abs() {
-            let priority = self.priority;
-            return Err(Error::InvalidArgument(format!("priority must be within ±{HIGHEST_PRIORITY}, not {priority}")));
-        }
-        Ok(())
-    }
-
-    /// Whether the state shows enough of its inputs. Two encodings of one value have different placeholders.
-    pub(super) fn can_be_compared_with(&self, state: &State) -> bool {
-        let differing = self.inputs.as_ref().and_then(|new| differing_key(&state.start.inputs, new));
-        !state.start.inputs.iter().any(|(key, old)| Some(key) == differing && old.placeholder().is_some())
-    }
-}
 
 /// What it takes to execute a run.
 enum Claiming {
@@ -89,19 +45,24 @@ pub enum Intent {
 
 /// Marks its token as abandoned when it is dropped unsettled. The claim may then still stand in the store, and this
 /// process must not have to wait for its lease.
-struct Claim<'a> {
+pub(super) struct Claim<'a> {
     client: &'a StoreClient,
-    token: u64,
-    is_settled: bool,
-    suspicion: Option<Suspicion>,
-    renewal: Option<Renewal>,
-    /// The quotas of which a worker has taken places, or may have, before claiming the run.
-    gate: Gate,
-    is_admitted: bool,
+    pub token: u64,
+    pub is_settled: bool,
+    pub suspicion: Option<Suspicion>,
+    pub renewal: Option<Renewal>,
+    /// The quotas of which a worker has taken places, or may have, before claiming the run, and when it got them.
+    pub gate: Gate,
+    pub admitted_at: Option<Instant>,
 }
 
-impl Claim<'_> {
-    fn keep_renewed(&mut self) {
+impl<'a> Claim<'a> {
+    pub fn new(client: &'a StoreClient) -> Self {
+        let (suspicion, renewal, gate, admitted_at) = Default::default();
+        Self { client, token: client.world.token(), is_settled: false, suspicion, renewal, gate, admitted_at }
+    }
+
+    pub fn keep_renewed(&mut self) {
         let Self { client, token, renewal, .. } = self;
         *renewal = renewal.take().or_else(|| client.leases.keep(&client.store, client.lease, *token));
     }
@@ -117,156 +78,6 @@ impl Drop for Claim<'_> {
 }
 
 impl StoreClient {
-    /// Owns the run until it ends, waits or is stopped, and returns its state then.
-    pub async fn drive(
-        &self,
-        plan: &Arc<Plan>,
-        run_id: &Name,
-        intent: Intent,
-        host: Arc<dyn Host>,
-        stopper: Stopper,
-    ) -> Result<State> {
-        let token = self.world.token();
-        let mut claim = Claim {
-            client: self,
-            token,
-            is_settled: false,
-            suspicion: None,
-            renewal: None,
-            gate: Gate::new(),
-            is_admitted: false,
-        };
-        let is_worker = matches!(intent, Intent::Work { .. });
-        let (mut children, mut was_owner) = (JoinSet::new(), false);
-        let outcome = match stopper.within_grace(self.claim(plan, run_id, &intent, &*host, &mut claim)).await {
-            Ok((mut journal, plan)) if journal.state.is_owned_by(token) => {
-                was_owner = true;
-                claim.keep_renewed();
-                let is_endless = matches!(intent, Intent::Work { outlasts_outages: true, .. });
-                let limit = (!is_endless).then(|| self.store.retry_deadline());
-                let (run_id, lease) = (run_id.clone(), Duration::from_millis(self.lease as u64));
-                let retries = OwnerRetries {
-                    run_id,
-                    limit,
-                    lease,
-                    host: host.clone(),
-                    stopper: stopper.clone(),
-                    is_reported: false.into(),
-                };
-                if !is_worker && journal.state.children.any_awaited() {
-                    journal.state.branches.unmark_all();
-                }
-                let ownership = Ownership {
-                    suspicion: claim.suspicion.take(),
-                    missing_places: if is_worker {
-                        Gate::new()
-                    } else {
-                        limits_gate(&plan, &journal.state, journal.state.claims - 1)
-                    },
-                    is_concurrent: matches!(intent, Intent::Child { is_concurrent: true }),
-                };
-                let saver = Saver::new(self.clone(), journal, Engine::new(plan.clone(), !is_worker), token, retries);
-                RunExecutor::new(saver, plan, host.clone(), stopper.clone(), ownership, &mut children).run().await
-            }
-            other => other.map(|(journal, _)| journal),
-        };
-        claim.is_settled = !outcome.as_ref().is_err_and(Error::is_store_failure);
-        claim.renewal = None;
-        let release = match was_owner {
-            true => (plan.has_limits() || !claim.gate.is_empty()).then_some(Release::Owner(token)),
-            // A run that was not claimed after all does not count against a rate either.
-            false => {
-                (!claim.gate.is_empty()).then(|| Release::Holder(token, claim.gate.iter().map(|it| it.key).collect()))
-            }
-        };
-        let has_family =
-            |journal: &Journal| journal.state.has_outbox() || (!is_worker && journal.state.spawned.count() > 0);
-        let outcome = match release.is_some() || !children.is_empty() || outcome.as_ref().is_ok_and(has_family) {
-            true => {
-                let driver = ChildDriver { client: self.clone(), host, stopper: stopper.clone() };
-                stopper.within_grace(self.leave(plan, outcome, release, children, (!is_worker).then_some(driver))).await
-            }
-            false => outcome,
-        };
-        match outcome? {
-            // Callers often look at an ended run after they have deleted it.
-            journal
-                if journal.state.status().has_ended() && matches!(intent, Intent::Run(_) | Intent::Resume { .. }) =>
-            {
-                Ok(self.fill_in_unchanged(journal).await.state)
-            }
-            journal => Ok(journal.state),
-        }
-    }
-
-    /// Does what follows an execution: frees its places, delivers the outbox, and waits for the children that it has
-    /// executed in place. A caller, who has a `driver`, also undoes those that were cancelled.
-    async fn leave(
-        &self,
-        plan: &Arc<Plan>,
-        outcome: Result<Journal>,
-        release: Option<Release>,
-        mut children: JoinSet<()>,
-        driver: Option<ChildDriver>,
-    ) -> Result<Journal> {
-        if let Some(release) = release {
-            self.release_places(&release).await;
-        }
-        let delivered = match &outcome {
-            Ok(journal) => self.deliver_outbox(&journal.state).await,
-            Err(_) => Ok(()),
-        };
-        while children.join_next().await.is_some() {}
-        let journal = delivered.and(outcome)?;
-        match driver {
-            Some(driver)
-                if Box::pin(driver.undo_cancelled(&plan.for_run(&journal.state.outline), &journal.state)).await? =>
-            {
-                // The tokens of those children have been added since.
-                Ok(self.read(&journal.state.start.run_id, Detail::Live).await?.unwrap_or(journal))
-            }
-            _ => Ok(journal),
-        }
-    }
-
-    /// Returns the journal that a new run would have, and the append of its first entry.
-    pub(super) fn first_entry(
-        &self,
-        plan: &Plan,
-        run_id: &Name,
-        new: &NewRun,
-        claimant: Option<u64>,
-    ) -> Result<(Journal, Append)> {
-        check_text("a run's id", run_id)?;
-        new.check(plan)?;
-        let mut gate = plan.run_gate(&new.labels);
-        gate.extend(new.parent.as_ref().and_then(|parent| parent.quota.clone()));
-        let start = Start {
-            run_id: run_id.clone(),
-            workflow: plan.workflow().into(),
-            version: plan.version().cloned(),
-            labels: new.labels.clone(),
-            inputs: new.inputs.clone().unwrap_or_default(),
-            outline: plan.outline(),
-            priority: Some(new.priority).filter(|priority| *priority != 0),
-            not_before: new.not_before.filter(|time| *time > self.world.now()),
-            gate: Some(gate).filter(|gate| !gate.is_empty()),
-            parent: new.parent.clone(),
-        };
-        let records =
-            [Record::Started(Box::new(start))].into_iter().chain(claimant.map(|_| self.claim_record(false))).collect();
-        Ok(self.new_journal(claimant.unwrap_or_else(|| self.world.token()), records))
-    }
-
-    /// Makes a journal and its first append from `records`, which must begin with `Started`.
-    pub(super) fn new_journal(&self, writer: u64, records: Vec<Record>) -> (Journal, Append) {
-        let Some(Record::Started(start)) = records.first() else { unreachable!("the entry begins with a start") };
-        let entry = Entry { nonce: self.world.nonce(&start.run_id), at: self.world.now(), writer, records };
-        let mut journal = Journal::begin(&entry).expect("the entry begins with a start");
-        let append = self.add(&mut journal, &entry, None);
-        (journal, append)
-    }
-
     pub(super) fn claim_record(&self, retry: bool) -> Record {
         Record::Claimed { process: self.world.process(), lease: self.lease, retry }
     }
@@ -275,7 +86,7 @@ impl StoreClient {
     ///
     /// A worker claims a heavy run by its overview, and then reads the rest. If that kills the process, the next worker
     /// counts a recovery, as it would for a step that does.
-    async fn claim(
+    pub(super) async fn claim(
         &self,
         plan: &Arc<Plan>,
         run_id: &Name,
@@ -362,22 +173,24 @@ impl StoreClient {
             }
             let lost_owner = other_owner.map(|owner| owner.token);
             let gate = if is_worker && !is_claimed { workers_gate(&resolved, &journal.state) } else { Gate::new() };
-            let may_hold_places = resolved.has_limits() || !workers_gate(&resolved, &journal.state).is_empty();
-            if !gate.is_empty() && !claim.is_admitted {
-                claim.gate = gate.clone();
-                claim.is_admitted = Box::pin(self.admit(&journal.state, gate.clone(), token)).await?;
-                if !claim.is_admitted {
+            let had_places = |_: &u64| resolved.has_limits() || !workers_gate(&resolved, &journal.state).is_empty();
+            let lost_places = lost_owner.filter(had_places).map(Release::Owner);
+            if !gate.is_empty() && claim.admitted_at.is_none() {
+                let asked_at = Instant::now();
+                claim.gate.clone_from(&gate);
+                if !Box::pin(self.admit(&journal.state, gate.clone(), token)).await? {
                     claim.gate.clear();
                     match Box::pin(self.hold_back(journal, gate, token)).await? {
                         true => return Err(Error::Limited),
                         false => continue,
                     }
                 }
+                claim.admitted_at = Some(asked_at);
             }
             let append = self.extend(&mut journal, token, records)?;
             if self.append(&append, SHORT_RETRY_DEADLINE).await? {
-                if let Some(lost) = lost_owner.filter(|_| may_hold_places) {
-                    Box::pin(self.release_places(&Release::Owner(lost))).await;
+                if let Some(places) = lost_places {
+                    Box::pin(self.release_places(&places)).await;
                 }
                 if let Some(index) = self.store.index().filter(|_| lost_owner.is_some() && resolved.has_transactions())
                 {
@@ -392,22 +205,6 @@ impl StoreClient {
             }
             refusals.note(&append)?;
         }
-    }
-
-    /// Puts a run that was not admitted behind its gate. Returns false if the run has changed meanwhile.
-    async fn hold_back(&self, mut journal: Journal, gate: Gate, token: u64) -> Result<bool> {
-        let (records, lost_owner) = (holding_back(&journal.state, gate), journal.state.owner.clone());
-        if records.is_empty() || !self.can_queue().await? {
-            if let Some(index) = self.store.index() {
-                index.unreserve(&journal.state.start.run_id).await?;
-            }
-            return Ok(true);
-        }
-        let is_stored = self.append(&self.extend(&mut journal, token, records)?, SHORT_RETRY_DEADLINE).await?;
-        if let Some(lost) = lost_owner.filter(|_| is_stored) {
-            self.release_places(&Release::Owner(lost.token)).await;
-        }
-        Ok(is_stored)
     }
 
     pub(super) fn is_due(&self, state: &State) -> bool {
@@ -541,48 +338,4 @@ fn changed(run_id: &str, problems: &[String]) -> Error {
          keep the old definition under its version=, or call resume({run_id:?}, accept_changes=True)",
         problems[..problems.len().min(SHOWN)].join("; ")
     ))
-}
-
-pub(super) fn check_same_run(plan: &Plan, state: &State, new: Option<&NewRun>) -> Result<()> {
-    let Start { run_id, workflow, inputs, labels, .. } = &*state.start;
-    if !plan.workflow_names().any(|name| *name == **workflow) {
-        return Err(Error::RunConflict(format!(
-            "run {run_id:?} belongs to the workflow {workflow:?}, not {:?}; use another run_id",
-            plan.workflow()
-        )));
-    }
-    let Some(new) = new else { return Ok(()) };
-    if let Some(parent) = new.parent.as_ref().filter(|parent| !state.is_child_of(parent.nonce, &parent.step)) {
-        return Err(Error::RunConflict(format!(
-            "there is already a run {run_id:?}, which is not the child of {:?} in run {:?}; make run_id= differ for each \
-             child, or leave it out",
-            parent.step, parent.run_id
-        )));
-    }
-    let (what, name) = match new.inputs.as_ref().and_then(|new| differing_key(inputs, new)) {
-        Some(key) => ("inputs", &**key),
-        None => match new.labels.iter().find(|label| !labels.contains(label)) {
-            Some((name, _)) => ("labels", name.as_str()),
-            None => return Ok(()),
-        },
-    };
-    Err(Error::RunConflict(format!(
-        "run {run_id:?} was started with other {what} ({name:?} differs); use another run_id, or resume({run_id:?}) to go on with it"
-    )))
-}
-
-/// Returns a key that only one side has, or whose values differ.
-pub(super) fn differing_key<'a>(old: &'a [(Name, Blob)], new: &'a [(Name, Blob)]) -> Option<&'a Name> {
-    let by_key =
-        |values: &'a [(Name, Blob)]| values.iter().map(|(key, value)| (key, value)).collect::<BTreeMap<_, _>>();
-    let (old, new) = (by_key(old), by_key(new));
-    let is_same = |key: &&Name| match (old.get(key), new.get(key)) {
-        (Some(old), Some(new)) => {
-            old == new
-                || old.placeholder().is_some_and(|old| old.stands_for(new))
-                || old.canonical().is_ok_and(|old| new.canonical().is_ok_and(|new| old == new))
-        }
-        _ => false,
-    };
-    old.keys().chain(new.keys()).copied().find(|key| !is_same(key))
 }

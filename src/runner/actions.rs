@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    Journal, NewRun, Participant, StoreClient, acquire::check_same_run, retries::SHORT_RETRY_DEADLINE,
+    Journal, NewRun, Participant, StoreClient, retries::SHORT_RETRY_DEADLINE, starting::check_same_run,
     store_client::Refusals,
 };
 use crate::{
@@ -57,6 +57,7 @@ pub enum Action {
     },
 }
 
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 pub enum Proposal {
     /// The journal after the action, and the append that records it unless the action has been taken already.
     Ready(Box<Journal>, Option<Append>),

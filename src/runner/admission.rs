@@ -1,6 +1,6 @@
 //! Whether a run may be executed now: its limits, and its turn in a conversation.
 
-use super::{SHORT_RETRY_DEADLINE, StoreClient, retry};
+use super::{Journal, SHORT_RETRY_DEADLINE, StoreClient, retry};
 use crate::{
     engine::Plan,
     error::Result,
@@ -30,7 +30,7 @@ pub(super) fn workers_gate(plan: &Plan, state: &State) -> Gate {
 }
 
 /// Returns the records that put a run behind this gate, which are none if workers look for it only there already.
-pub(super) fn holding_back(state: &State, gate: Gate) -> Vec<Record> {
+fn holding_back(state: &State, gate: Gate) -> Vec<Record> {
     let has_all = |other: &Gate| gate.iter().all(|quota| other.iter().any(|it| it.key == quota.key));
     let entries = state.summary().queue.unwrap_or_default();
     if !entries.is_empty() && entries.iter().all(|entry| has_all(&entry.gate)) {
@@ -54,7 +54,7 @@ impl StoreClient {
     }
 
     /// Whether workers find a run that is behind a gate. A store without an index is searched whole.
-    pub(super) async fn can_queue(&self) -> Result<bool> {
+    async fn can_queue(&self) -> Result<bool> {
         Ok(self.store.index().is_none() || self.shared_places().await?.is_some())
     }
 
@@ -83,6 +83,22 @@ impl StoreClient {
         let (places, request) =
             (self.places().await?, PlaceRequest { replaces, ..self.place_request(gate, token, token) });
         retry(SHORT_RETRY_DEADLINE, || places.take(&request)).await
+    }
+
+    /// Puts a run that was not admitted behind its gate. Returns false if the run has changed meanwhile.
+    pub(super) async fn hold_back(&self, mut journal: Journal, gate: Gate, token: u64) -> Result<bool> {
+        let (records, lost_owner) = (holding_back(&journal.state, gate), journal.state.owner.clone());
+        if records.is_empty() || !self.can_queue().await? {
+            if let Some(index) = self.store.index() {
+                index.unreserve(&journal.state.start.run_id).await?;
+            }
+            return Ok(true);
+        }
+        let is_stored = self.append(&self.extend(&mut journal, token, records)?, SHORT_RETRY_DEADLINE).await?;
+        if let Some(lost) = lost_owner.filter(|_| is_stored) {
+            self.release_places(&Release::Owner(lost.token)).await;
+        }
+        Ok(is_stored)
     }
 
     /// A place that cannot be released comes back soon after its owner has left the run.

@@ -36,6 +36,7 @@ impl CommitLockRequest {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 pub enum Grant {
     Lock,
     /// The call has the lock, and this append records its reply.

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     SHORT_RETRY_DEADLINE, StoreClient,
-    acquire::differing_key,
     items::{Batch, ItemStatus, find_node, nodes_inside},
     retry,
+    starting::differing_key,
 };
 use crate::{
     error::{Error, Result},

@@ -23,7 +23,9 @@ const CANCELLATIONS_PER_ENTRY: usize = 512;
 
 /// The reports that wait to be appended to each parent. They go in one entry, and so do not race for its numbers.
 #[derive(Clone, Default)]
-pub(super) struct ReportQueues(Arc<PerProcess<Mutex<HashMap<Nonce, Weak<ReportQueue>>>>>);
+pub(super) struct ReportQueues(Arc<PerProcess<Mutex<ByParent>>>);
+
+type ByParent = HashMap<Nonce, Weak<ReportQueue>>;
 
 #[derive(Default)]
 struct ReportQueue {

@@ -96,9 +96,7 @@ impl Run {
             sim.runs.iter().filter(is_own_child).any(|child| !child.has_ended()) || sim.others_hold_places(owner);
         let (now, stored, mut progress) = (sim.now(), self.stored.lock(), self.progress.lock());
         let summary = stored.summary.as_ref();
-        if summary.is_some_and(|summary| summary.owner.is_none() && summary.wake_at.is_none_or(|at| at > now)) {
-            progress.stalled_for = 0;
-        } else if has_reason {
+        if has_reason || summary.is_some_and(|it| it.owner.is_none() && it.wake_at.is_none_or(|at| at > now)) {
             progress.stalled_for = 0;
         } else if now > progress.excused_until && !sim.database.is_pool_taken_by_agents() {
             progress.stalled_for += TICK;

@@ -138,8 +138,9 @@ impl Index for Process {
     }
 
     async fn due(&self, wanted: &[WorkflowKey], now: Millis, _: usize, _: bool) -> Result<Vec<Candidate>> {
-        let is_due =
-            |summary: &Summary| summary.queue.iter().all(Vec::is_empty) && summary.wake_at.is_some_and(|at| at <= now);
+        let is_due = |summary: &Summary| {
+            summary.queue.iter().all(|entries| entries.is_empty()) && summary.wake_at.is_some_and(|at| at <= now)
+        };
         self.select(wanted, |run, stored| stored.summary.as_ref().is_some_and(is_due).then_some(run)).await
     }
 

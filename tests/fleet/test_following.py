@@ -150,7 +150,7 @@ def test_a_long_run_is_followed_whole(tmp_path):
 
 def test_bad_input_is_named(any_store):
     workflow = Workflow("w", agent(lambda ctx: ctx.emit(object()), name="say"), publish="emitted", store=any_store)
-    with pytest.raises(RunFailed, match="UnstorableValue.*emits"):
+    with pytest.raises(RunFailed, match=r"UnstorableValue.*emits"):
         workflow.run(run_id="r")
     other = next(any_store.follow(Workflow("other", store=any_store).run().id))
     for wrong in ("nonsense", other.id):

@@ -332,9 +332,9 @@ def test_tables_without_the_queue_refuse_what_needs_it_and_still_order_conversat
     order = []
     with SqlStore(store_url, create_tables=False) as store:
         workflow = Workflow("w", agent(lambda n: order.append(n), name="note"), store=store)
-        with pytest.raises(StoreError, match="priority=.*schema_sql"):
+        with pytest.raises(StoreError, match=r"priority=.*schema_sql"):
             workflow.start(priority=1)
-        with pytest.raises(StoreError, match="limits=.*schema_sql"):
+        with pytest.raises(StoreError, match=r"limits=.*schema_sql"):
             Workflow("limited", agent(work, limits=Limit(1)), store=store).run()
         for number in range(4):
             workflow.start({"n": number}, conversation_id="c")

@@ -1,7 +1,5 @@
 """The items of a `for_each`, as far as they have come."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial

@@ -1,7 +1,5 @@
 """Runs that workers start at set times."""
 
-from __future__ import annotations
-
 from datetime import datetime, tzinfo
 
 from .. import _core

@@ -1,7 +1,5 @@
 """Counts, retries and erases runs."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta

@@ -1,15 +1,8 @@
-//! The planners of `parallel` and `for_each`.
-
-use std::collections::{BTreeSet, VecDeque};
+//! The planner of `parallel`, and what every fork keeps of its branches.
 
 use crate::{
-    engine::{
-        Behaviour, CallKind,
-        in_flight::Slot,
-        planner::{Child, Next, Planner, PlannerContext},
-        reply::write_conflict,
-    },
-    journal::{Change, ChildLink, Idle, Join, Lanes, Millis, Record, State, StepFailure, ValueSource, Write},
+    engine::planner::{Child, Next, Planner, PlannerContext},
+    journal::{Join, Lanes, Millis, Record, StepFailure},
 };
 
 /// The branches under way. A failed branch waits for the others, so that none of their work is lost.
@@ -19,10 +12,14 @@ pub(super) struct Running {
     pub left: Option<usize>,
     failure: Option<(u32, StepFailure)>,
     /// When a branch that has not been started needs attention.
-    until: Option<Millis>,
+    pub until: Option<Millis>,
 }
 
 impl Running {
+    pub fn take_failure(&mut self) -> Option<Next> {
+        self.failure.take().map(|(_, failure)| Next::Fail(failure))
+    }
+
     pub fn ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
         if let Some(failure) = failure.as_ref().filter(|_| !context.place.collected) {
             context.pending_failure.get_or_insert_with(|| failure.clone());
@@ -37,7 +34,7 @@ impl Running {
         }
         self.left = self.left.map(|left| left - 1);
         match self.left {
-            Some(0) => self.failure.take().map(|(_, failure)| Next::Fail(failure)),
+            Some(0) => self.take_failure(),
             _ => Some(Next::Wait { until: self.until }),
         }
     }
@@ -67,166 +64,5 @@ impl Planner for Parallel {
 
     fn child_ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
         self.0.ended(context, tag, failure)
-    }
-}
-
-/// An item that has ended or only waits for answers is not started, so a resume costs little for each such item.
-#[derive(Default)]
-pub struct ForEach {
-    running: Running,
-    unstarted: Vec<u32>,
-    /// With `max_failures`, the items that wait for their turn, and the ones that have had it and not ended.
-    queued: VecDeque<u32>,
-    under_way: BTreeSet<u32>,
-    /// How many items have failed without being collected.
-    failures: u32,
-}
-
-impl Planner for ForEach {
-    fn advance(&mut self, context: &mut PlannerContext) -> Next {
-        let (node, (step, lane)) = (context.node(), context.address());
-        let Behaviour::ForEach { items_key, item_key, collect, concurrency, collect_failures, max_failures } =
-            &node.spec.behaviour
-        else {
-            unreachable!("only for_each gets this planner")
-        };
-        let branches = &context.log.state.branches;
-        if !branches.is_open(&step) {
-            if !branches.scope(lane.as_ref()).get(items_key).is_some_and(|items| items.is_list()) {
-                return Next::Call(CallKind::Items);
-            }
-            let (items, item_key) = (ValueSource::Key(items_key.clone()), item_key.clone());
-            let lanes = Lanes::Items { items, item_key, items_key: None, collect: collect.clone() };
-            return context.record(Record::Forked { step, lane, lanes });
-        }
-        if self.running.left == Some(0) {
-            let output_key = node.spec.output_key.clone();
-            let writes: Vec<_> =
-                output_key.iter().map(|key| Write { key: key.clone(), change: Change::Keep }).collect();
-            if let Some(error) = write_conflict(context.log.state, &step, &lane, &writes) {
-                return context.stop(&error.class, error.message);
-            }
-            let join = Join::Collect { collect: collect.clone(), output_key };
-            return context.record(Record::Joined { step, lane, join });
-        }
-        let is_first_run = self.running.left.is_none();
-        let mut startable = self.take_startable(context);
-        if let Some(most) = max_failures {
-            let new = startable.extract_if(.., |index| !context.has_begun(node.children[0], *index));
-            self.queued.extend(new);
-            // The items that have begun go first, since they may show more failures.
-            if startable.is_empty() {
-                match self.take_queued(context, *most, *concurrency) {
-                    Ok(next) => startable.extend(next),
-                    Err(end) => return end,
-                }
-            }
-            self.under_way.extend(&startable);
-        }
-        let is_pacing = !startable.is_empty();
-        let items = startable.into_iter().map(|index| {
-            let mut place = context.place.inner(context.plan, node.children[0], Some(index));
-            let slot = Slot { fork: step.clone(), index, limit: *concurrency };
-            place.slots = place.slots.iter().cloned().chain([slot]).collect();
-            place.concurrent |= *concurrency > 1;
-            place.collected |= collect_failures;
-            Child { tag: index, place: place.in_lane(context.place, index.to_string().into()) }
-        });
-        let children = items.collect();
-        if is_first_run {
-            self.report(context);
-        }
-        match self.running.left {
-            Some(0) => Next::Again,
-            _ if max_failures.is_some() => {
-                Next::StartAndPace { children, until: self.running.until, has_more: is_pacing }
-            }
-            _ => Next::StartAndWait { children, until: self.running.until },
-        }
-    }
-
-    fn child_ended(
-        &mut self,
-        context: &mut PlannerContext,
-        index: u32,
-        mut failure: Option<StepFailure>,
-    ) -> Option<Next> {
-        let collects = matches!(context.node().spec.behaviour, Behaviour::ForEach { collect_failures: true, .. });
-        if let Some(StepFailure { error, .. }) = failure.take_if(|_| collects) {
-            let State { children, branches, .. } = &*context.log.state;
-            let is_in_item =
-                |link: &ChildLink| branches.items_around(link.lane.as_ref()).any(|it| it == (&context.place.id, index));
-            let failed: Vec<_> =
-                children.failed().filter(|(_, link)| is_in_item(link)).map(|(step, _)| step.clone()).collect();
-            failed.into_iter().for_each(|step| context.log.record(Record::ChildDropped { step }));
-            context.record(Record::Abandoned { step: context.place.id.clone(), index, error });
-        } else if failure.is_none() {
-            context.log.state.branches.mark_idle(&context.place.id, index, Idle::Ended);
-        }
-        self.failures += u32::from(failure.is_some());
-        let next = self.running.ended(context, index, failure);
-        self.report(context);
-        // An item that had its turn makes room for the next.
-        if self.under_way.remove(&index) && matches!(next, Some(Next::Wait { .. })) { None } else { next }
-    }
-}
-
-impl ForEach {
-    /// Returns the items that have to be started now.
-    fn take_startable(&mut self, context: &PlannerContext) -> Vec<u32> {
-        let idle = |index: &u32| context.log.state.branches.idle(&context.place.id, *index);
-        if self.running.left.is_none() {
-            let details = context.step().details();
-            let is_left = |index: &u32| !details.abandoned.contains(index) && idle(index) != Some(Idle::Ended);
-            self.unstarted = (0..details.lanes.unwrap_or(0)).filter(is_left).collect();
-            self.running.left = Some(self.unstarted.len());
-        }
-        let earliest = &mut self.running.until;
-        *earliest = None;
-        let must_start = |index: &mut u32| match idle(index) {
-            Some(Idle::Asking(until)) if until.is_none_or(|until| until > context.log.now) => {
-                *earliest = earliest.iter().copied().chain(until).min();
-                false
-            }
-            _ => true,
-        };
-        self.unstarted.extract_if(.., must_start).collect()
-    }
-
-    /// Returns the next item if there is room for one, or else how the step ends because too many have failed.
-    ///
-    /// An item that waits for a child counts as running here, since that child may be about to fail.
-    fn take_queued(
-        &mut self,
-        context: &mut PlannerContext,
-        most: u32,
-        concurrency: usize,
-    ) -> Result<Option<u32>, Next> {
-        let details = context.step().details();
-        let failures = self.failures + details.abandoned.len() as u32 - details.forgiven;
-        if failures < most {
-            let mut busy: BTreeSet<_> = context.in_flight.busy_items(&context.place.id).collect();
-            busy.extend(context.items_with_awaited_children());
-            return Ok(self.queued.pop_front_if(|_| busy.len() < concurrency));
-        }
-        if self.queued.is_empty() || !self.under_way.is_empty() {
-            return Ok(None);
-        }
-        let (name, left) = (&context.node().name, self.queued.len());
-        Err(self.running.failure.take().map(|(_, failure)| Next::Fail(failure)).unwrap_or_else(|| {
-            let message = format!(
-                "{failures} items of {name:?} have failed, so {left} were not started (max_failures={most}); \
-                 run.items({name:?}) shows the errors. Mend the cause, and resume to go on with the other items"
-            );
-            context.stop("TooManyFailures", message)
-        }))
-    }
-
-    fn report(&self, context: &mut PlannerContext) {
-        let all = context.step().details().lanes.unwrap_or(0);
-        context.progress.insert(
-            context.node().name.indexed(&context.place.indices),
-            (all - self.running.left.unwrap_or(0) as u32, all),
-        );
     }
 }

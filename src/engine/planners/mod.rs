@@ -3,6 +3,7 @@
 mod agent;
 mod child;
 mod choose;
+mod for_each;
 mod fork;
 mod race;
 mod repeat;
@@ -27,7 +28,7 @@ pub fn for_kind(kind: Kind) -> Box<dyn Planner> {
         Kind::Loop => Box::<repeat::Repeat>::default(),
         Kind::When | Kind::Switch => Box::<choose::Choose>::default(),
         Kind::Parallel => Box::<fork::Parallel>::default(),
-        Kind::ForEach => Box::<fork::ForEach>::default(),
+        Kind::ForEach => Box::<for_each::ForEach>::default(),
         Kind::Planner | Kind::LlmAgent => Box::<rounds::Rounds>::default(),
         Kind::First => Box::<race::Race>::default(),
         Kind::Child => Box::<child::ChildRun>::default(),
