@@ -52,9 +52,14 @@ impl ChildDriver {
         let plan = plan.ok_or_else(|| Error::Internal("a child step has no workflow".into()))?;
         let action = match &link.phase {
             Phase::Starting(inputs) => {
-                let (inputs, labels, parent) =
-                    (Some(inputs.clone()), task.context.start.labels.clone(), parent_of(task)?);
-                Action::Start(plan.clone(), NewRun { inputs, labels, parent: Some(parent), ..NewRun::default() })
+                let new_run = NewRun {
+                    inputs: Some(inputs.clone()),
+                    labels: task.context.start.labels.clone(),
+                    priority: task.context.start.priority.unwrap_or(0),
+                    not_before: None,
+                    parent: Some(parent_of(task)?),
+                };
+                Action::Start(plan.clone(), new_run)
             }
             Phase::Retrying => Action::Retry { child: Some((task.context.nonce, task.call.step.clone(), link.ending)) },
             _ => Action::Notify(task.context.nonce, Vec::new()),

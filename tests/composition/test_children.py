@@ -71,10 +71,10 @@ def test_a_child_has_its_own_scope_and_its_parents_labels_and_its_tokens_add_up(
 
     step = child(Workflow("assess", assess), ["claim"], output_key="assessed")
     parent = Workflow("parent", step, store=any_store)
-    run = drive(parent, parent.start({"claim": Claim(1), "secret": 1}, labels={"tenant": "a"}).id)
+    run = drive(parent, parent.start({"claim": Claim(1), "secret": 1}, labels={"tenant": "a"}, priority=3).id)
     assert dict(run.scope) == {"claim": Claim(1), "secret": 1, "assessed": Claim(2)}
     (inner,) = map(any_store.get, run.children)
-    assert (inner.parent, inner.labels, run.parent) == (run.id, {"tenant": "a"}, None)
+    assert (inner.parent, inner.labels, inner.priority, run.parent) == (run.id, {"tenant": "a"}, 3, None)
     assert dict(inner.scope) == {"claim": Claim(1), "private": True}
     assert (run.usage_by_model, run.history[0].usage, run.history[0].kind) == ({"m": Usage(3, 4)}, Usage(3, 4), "child")
     assert inner.wake_at is None

@@ -90,8 +90,8 @@ def child(
 ) -> Step:
     """Makes a step that starts a run of another workflow, exactly once, and waits for its output.
 
-    The child has a scope of its own and its parent's labels. Any worker takes it up, and `run` or `resume` of the
-    parent executes it in place. If it fails or is cancelled, the step fails with `ChildFailed`.
+    The child has a scope of its own and its parent's labels and priority. Any worker takes it up, and `run` or
+    `resume` of the parent executes it in place. If it fails or is cancelled, the step fails with `ChildFailed`.
 
     Args:
         workflow: The child's workflow. For one that starts itself, give a function that returns it.
