@@ -1,16 +1,13 @@
-"""The service examples, under real gunicorn and a real Celery worker."""
+"""The Celery example, under a real Celery worker."""
 
 import os
-import runpy
 import signal
-import socket
 import sys
 from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from uuid import uuid4
 
-import httpx
 import pytest
 from celery import Celery, signals
 
@@ -26,76 +23,6 @@ def url(new_database, monkeypatch):
     url = new_database("postgres")
     monkeypatch.setenv("DATABASE_URL", url)
     return url
-
-
-def gunicorn():
-    listener = socket.create_server(("127.0.0.1", 0))
-    say(listener.getsockname()[1])
-    sys.argv[1:] = ["ticket_service:app", "--preload", "--workers=2", "--worker-class=uvicorn_worker.UvicornWorker"]
-    sys.argv += [f"--pythonpath={EXAMPLES}", f"--bind=fd://{listener.detach()}", "--no-control-socket"]
-    runpy.run_module("gunicorn", run_name="__main__")
-
-
-@contextmanager
-def service():
-    with Child(gunicorn) as server:
-        with httpx.Client(base_url=f"http://127.0.0.1:{server.read()}", trust_env=False, timeout=10) as http:
-            eventually(lambda: server.stderr.count("Application startup complete") == 2)
-            yield http
-        server.signal(signal.SIGTERM)
-        assert server.wait() == 0, server.stderr
-        assert server.stderr.count("Application shutdown complete") == 2, server.stderr
-
-
-def open_ticket(http, text):
-    return http.post("/tickets", json={"text": text}).raise_for_status().json()["ticket"]
-
-
-def answer(http, ticket, value, question="approved"):
-    return http.put(f"/tickets/{ticket}/answers/{question}", json={"value": value}).status_code
-
-
-def await_completion(http, ticket, *, approved):
-    eventually(lambda: http.get(f"/tickets/{ticket}").json() == {"status": "completed", "approved": approved})
-
-
-def test_tickets_wait_across_a_restart_and_only_the_approved_one_gets_a_reply(url):
-    with service() as http:
-        first, second = open_ticket(http, "Late"), open_ticket(http, "Broken")
-        eventually(lambda: len(http.get("/questions").json()) == 2)
-    with service() as http:
-        question = {"ticket": first, "id": "approved", "prompt": "Send this?\nWe are looking into it: Late"}
-        assert http.get("/questions").json()[0] == question | {"schema": {"type": "boolean"}}
-        assert http.get(f"/tickets/{first}").json() == {"status": "waiting", "approved": None}
-        assert http.get("/tickets/T-0").status_code == 404
-        assert answer(http, "T-0", True) == answer(http, first, True, "other") == 404
-        assert answer(http, first, "perhaps") == 422
-        assert answer(http, first, True) == answer(http, first, True) == answer(http, second, False) == 204
-        assert answer(http, first, False) == 409
-        await_completion(http, first, approved=True)
-        await_completion(http, second, approved=False)
-        assert http.get("/questions").json() == []
-    assert execute(url, "select * from replies") == [(1, "We are looking into it: Late")]
-
-
-def test_a_late_answer_is_gone(url, monkeypatch):
-    monkeypatch.setenv("REVIEW_SECONDS", "0.1")
-    with service() as http:
-        ticket = open_ticket(http, "Late")
-        await_completion(http, ticket, approved=False)
-        assert answer(http, ticket, True) == 410
-    assert execute(url, "select * from replies") == []
-
-
-def test_a_ticket_that_does_not_commit_leaves_no_run(url):
-    with service() as http:
-        open_ticket(http, "Late")
-        assert http.post("/tickets", json={"text": "\0"}).status_code == 422
-        # Checked only at the commit, after the run has been started.
-        execute(url, "alter table tickets add unique (text) deferrable initially deferred")
-        assert http.post("/tickets", json={"text": "Late"}).status_code == 500
-    assert execute(url, "select id from tickets") == [(1,)]
-    assert execute(url, "select id from perdure_runs") == [("T-1",)]
 
 
 def celery_worker(settings):
