@@ -87,6 +87,7 @@ def test_callers_wait_in_place_for_a_limit(store, where):
 
 
 @each_place
+@pytest.mark.parametrize("store", ["memory", "sqlite", "postgres", "mariadb", "mysql"], indirect=True)
 def test_a_full_tenant_holds_up_no_other(store, where):
     may_end = threading.Event()
 
