@@ -26,7 +26,7 @@ pub enum Error {
     RunBusy(String),
     /// A worker may not take the run now, because of a limit or of an earlier run in its conversation.
     #[error("the run has to wait for its turn")]
-    Limited,
+    Limited { is_in_conversation: bool },
     #[error("{0}")]
     WorkflowChanged(String),
     #[error("{0}")]

@@ -10,7 +10,7 @@ impl From<Error> for PyErr {
             Error::Store(_) | Error::Unavailable(_) | Error::Blocked(_) | Error::Exhausted(_) => "StoreError",
             Error::NoSuchRun(_) => "NoSuchRun",
             Error::RunConflict(_) => "RunConflict",
-            Error::RunBusy(_) | Error::Limited => "RunBusy",
+            Error::RunBusy(_) | Error::Limited { .. } => "RunBusy",
             Error::WorkflowChanged(_) => "WorkflowChanged",
             Error::ContextRevoked(_) => "ContextRevoked",
             Error::InvalidAnswer(_) => "InvalidAnswer",

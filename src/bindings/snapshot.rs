@@ -7,12 +7,13 @@ use pyo3::{
     types::{PyBytes, PyDict},
 };
 
-use super::value::PyBlob;
+use super::{action::PyAction, value::PyBlob};
 use crate::{
     journal::{
         Asked, Cancellation, Checkpoint, Detail, HistoryEvent, HistoryEventKind, Kind, Millis, Name, Nonce,
         PassedSteps, Scope, Start, State, Stored,
     },
+    runner::Action,
     world::{RealWorld, World},
 };
 
@@ -179,6 +180,12 @@ impl Snapshot {
     fn cancellation(&self) -> Option<(Millis, Option<&str>, Option<&str>)> {
         let Cancellation { at, by, reason } = &self.0.cancellation;
         self.0.cancelled.then_some((*at, by.as_deref(), reason.as_deref()))
+    }
+
+    /// Returns the id of each child that is yet to be cancelled, with the action that does it.
+    fn child_cancellations(&self) -> Vec<(&str, PyAction)> {
+        let cancel = |step: &Name| PyAction(Arc::new(Action::CancelChild { parent: self.0.nonce, step: step.clone() }));
+        self.0.children.unwanted().map(|(step, id)| (&**id, cancel(step))).collect()
     }
 
     /// Returns what the run waits for, with each step under its present name.

@@ -26,6 +26,8 @@ pub struct Call {
     pub tokens: Tokens,
     /// Whether other calls of this run may be in flight beside this one.
     pub concurrent: bool,
+    /// Whether a race or a `for_each` around the step goes on if it fails.
+    pub collected: bool,
     pub timeout: Option<Millis>,
     pub scope: Arc<Scope>,
     /// What `ctx.once` recorded, and what `ctx.ask` asked, in earlier calls of this step.

@@ -12,7 +12,7 @@ use super::{
     in_flight::InFlightCalls,
     planner::{Child, Next, Place, Planner, PlannerContext, Progress, Recorder},
     planners,
-    turns::Turns,
+    race_order::RaceOrder,
 };
 use crate::journal::{Idle, Kind, Millis, Name, Record, State, StepFailure};
 
@@ -47,7 +47,7 @@ struct Position {
     held_back: HashMap<Name, VecDeque<FrameId>>,
     /// The forks in which a call has ended since their held-back frames were last checked.
     freed: Vec<Name>,
-    turns: Turns,
+    race_order: RaceOrder,
     /// The races that wait for calls to end.
     draining: Vec<Name>,
     /// The forks that start their items one by one, and those among them that may have room for another.
@@ -111,10 +111,10 @@ impl Engine {
 
     pub fn call_ended(&mut self, call: &Call) {
         self.in_flight.end(&call.step, call.race.as_ref());
-        let Position { freed, pacing, may_have_room, turns, draining, .. } = &mut self.position;
+        let Position { freed, pacing, may_have_room, race_order, draining, .. } = &mut self.position;
         freed.extend(call.slots.iter().map(|slot| slot.fork.clone()));
         may_have_room.extend(call.slots.iter().filter_map(|slot| pacing.get(&slot.fork).cloned()));
-        call.race.iter().for_each(|race| turns.reconsider(race));
+        call.race.iter().for_each(|race| race_order.reconsider(race));
         std::mem::take(draining).iter().chain([&call.step]).for_each(|step| self.wake(step));
     }
 
@@ -165,10 +165,10 @@ impl Engine {
                 self.spawn(Place::root(), None, Some(Box::new(planners::Unwind)));
             }
             self.fire_timers(log.now);
-            while let Some((frame, has_turn)) = self.next_frame() {
+            while let Some((frame, is_earliest)) = self.next_frame() {
                 // A `for_each` that was woken may have ended with its last item since, and a branch may have lost.
                 if self.position.frames.contains_key(&frame) {
-                    self.run_planner(frame, None, has_turn, log);
+                    self.run_planner(frame, None, is_earliest, log);
                 }
             }
             match self.closing_record(log.now) {
@@ -182,13 +182,13 @@ impl Engine {
         }
     }
 
-    /// Returns the frame to run next, and whether that is because it is its turn in a race.
+    /// Returns the frame to run next, and whether that is because its wait was the earliest to end in a race.
     fn next_frame(&mut self) -> Option<(FrameId, bool)> {
         loop {
             if let Some(frame) = self.position.ready.pop_front().or_else(|| self.admit_held_back()) {
                 return Some((frame, false));
             }
-            if let Some(frame) = self.position.turns.next(&self.in_flight) {
+            if let Some(frame) = self.position.race_order.next(&self.in_flight) {
                 return Some((frame, true));
             }
             let fork = self.position.may_have_room.pop()?;
@@ -292,14 +292,14 @@ impl Engine {
         &mut self,
         id: FrameId,
         ended: Option<(u32, Option<StepFailure>)>,
-        has_turn: bool,
+        is_earliest: bool,
         log: &mut Recorder,
     ) {
         let Position { frames, pending_failure, progress, .. } = &mut self.position;
         let Frame { place, planner, .. } = frames.get_mut(&id).expect("a frame outlives its children and its waits");
         let (plan, in_flight, drives_children) = (&*self.plan, &self.in_flight, self.drives_children);
         let mut context =
-            PlannerContext { plan, place, log, pending_failure, progress, in_flight, drives_children, has_turn };
+            PlannerContext { plan, place, log, pending_failure, progress, in_flight, drives_children, is_earliest };
         let mut next =
             ended.and_then(|(tag, failure)| planner.child_ended(&mut context, tag, failure)).unwrap_or(Next::Again);
         while let Next::Again = next {
@@ -345,9 +345,13 @@ impl Engine {
                 self.position.draining.push(self.position.frames[&id].place.id.clone());
                 self.wait(id, None, false);
             }
-            Next::AwaitTurn(at) => {
-                let race = self.position.frames[&id].place.race.as_ref().expect("only a step in a race has turns");
-                self.position.turns.add(race, at, id);
+            Next::AwaitEarlier(at) => {
+                let race = self.position.frames[&id]
+                    .place
+                    .race
+                    .as_ref()
+                    .expect("only a step in a race waits for earlier ones");
+                self.position.race_order.add(race, at, id);
             }
             Next::Delegate(child, planner) => self.spawn(child.place, Some((id, child.tag)), Some(planner)),
             Next::Wait { until } => self.wait(id, until, false),
@@ -432,6 +436,7 @@ impl Engine {
             tokens: state.tokens,
             kind,
             concurrent: place.concurrent,
+            collected: place.collected,
             timeout,
             scope,
             notes: details.notes.clone(),

@@ -9,9 +9,9 @@ mod machine;
 mod plan;
 mod planner;
 mod planners;
+mod race_order;
 mod rename_resolution;
 mod reply;
-mod turns;
 
 pub use asking::timer_end;
 pub use audit::Audit;

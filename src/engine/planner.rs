@@ -48,7 +48,7 @@ pub enum Next {
     /// Is run again whenever any call ends.
     Drain,
     /// What the step waits for came at this time. It is run again once its race has taken in all that came earlier.
-    AwaitTurn(Millis),
+    AwaitEarlier(Millis),
     /// Starts a child under a planner other than its kind's.
     Delegate(Child, Box<dyn Planner>),
     /// Waits for children, an answer or an event, at the longest `until` this time.
@@ -162,8 +162,8 @@ pub struct PlannerContext<'a, 'r> {
     pub in_flight: &'a InFlightCalls,
     /// Whether the owner executes the run's children itself, and does not leave them to workers.
     pub drives_children: bool,
-    /// Whether the step is run because it is its turn in its race.
-    pub has_turn: bool,
+    /// Whether the step is run because its wait was the earliest to end in its race.
+    pub is_earliest: bool,
 }
 
 impl<'a> PlannerContext<'a, '_> {
@@ -191,8 +191,8 @@ impl<'a> PlannerContext<'a, '_> {
     }
 
     /// Returns what a step has to do before it may end its wait with something that came at this time, if anything.
-    pub fn await_turn(&self, came_at: Millis) -> Option<Next> {
-        (self.place.race.is_some() && !self.has_turn).then_some(Next::AwaitTurn(came_at))
+    pub fn await_earlier(&self, came_at: Millis) -> Option<Next> {
+        (self.place.race.is_some() && !self.is_earliest).then_some(Next::AwaitEarlier(came_at))
     }
 
     /// Returns the items of this `for_each` that wait for a child run.

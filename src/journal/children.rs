@@ -19,6 +19,8 @@ pub struct Parent {
     #[n(3)] pub depth: u32,
     /// The `concurrency` of the `for_each` around the step, which counts the children that are being executed.
     #[n(4)] pub quota: Option<Quota>,
+    /// Whether the parent, or a run above it, may go on without the child if that fails.
+    #[n(5)] pub is_collected: bool,
 }
 
 /// How a child has ended.
@@ -82,6 +84,11 @@ impl Phase {
         matches!(self, Phase::Unwanted | Phase::Cancelled)
     }
 
+    /// Such a result stands, even if the child is deleted before its step has taken it.
+    fn has_completed(&self) -> bool {
+        matches!(self, Phase::Ended(ChildOutcome::Completed(_), _))
+    }
+
     pub fn has_failed(&self) -> bool {
         matches!(self, Phase::Ended(ChildOutcome::Failed(_), _) | Phase::Failed)
     }
@@ -113,6 +120,12 @@ impl Children {
 
     pub fn awaited(&self) -> impl Iterator<Item = &ChildLink> {
         self.awaited.keys().filter_map(|step| self.get(step))
+    }
+
+    /// Returns each awaited child that is known to have been started, as its step and its id.
+    pub fn started(&self) -> impl Iterator<Item = (Name, Name)> {
+        let links = self.awaited.keys().filter_map(|step| Some((step, self.get(step)?)));
+        links.filter(|(_, link)| link.phase == Phase::Started).map(|(step, link)| (step.clone(), link.run_id.clone()))
     }
 
     pub fn failed(&self) -> impl Iterator<Item = (&Name, &ChildLink)> {
@@ -157,6 +170,14 @@ impl Children {
         }
     }
 
+    /// A child that could not be started is forgotten, so that the step decides anew when it is retried.
+    pub(super) fn fail(&mut self, step: &Name) {
+        self.change(step, |phase| phase.has_failed().then_some(Phase::Failed));
+        if self.get(step).is_some_and(|link| matches!(link.phase, Phase::Starting(_))) {
+            self.remove(step);
+        }
+    }
+
     pub(super) fn retry_failed(&mut self) {
         self.failed.clone().keys().for_each(|step| self.change(step, |_| Some(Phase::Retrying)));
     }
@@ -195,7 +216,7 @@ impl Children {
 
     /// Takes a report in. Returns the tokens that were not counted before, or `None` if the report is out of date.
     pub(super) fn receive(&mut self, step: &Name, report: &Report) -> Option<Vec<(Name, Tokens)>> {
-        let link = self.get(step).filter(|link| report.ending >= link.ending)?.clone();
+        let link = self.get(step).filter(|link| report.ending >= link.ending && !link.phase.has_completed())?.clone();
         let uncounted = |(model, all): &(Name, Tokens)| {
             let counted = link.counted.iter().find(|(name, _)| name == model).map_or(Tokens::default(), |it| it.1);
             let (input, output) = (all.input.saturating_sub(counted.input), all.output.saturating_sub(counted.output));
@@ -245,10 +266,10 @@ impl State {
     }
 
     /// Whether a record from a parent or a child would tell the run anything new.
-    pub fn is_news(&self, record: &Record) -> bool {
+    pub fn is_changed_by(&self, record: &Record) -> bool {
         match record {
             Record::ChildEnded { step, report } => {
-                self.children.get(step).is_some_and(|link| report.ending > link.ending)
+                self.children.get(step).is_some_and(|link| report.ending > link.ending && !link.phase.has_completed())
             }
             Record::ChildDropped { step } => self.children.unwanted.contains_key(step),
             Record::Reported { ending } => *ending > self.reported,

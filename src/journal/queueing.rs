@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::{Millis, Name, State, digests::digest};
+use super::{Millis, Name, Start, State, digests::digest};
 
 /// The label that puts a run in a conversation.
 pub const CONVERSATION_LABEL: &str = "conversation_id";
@@ -58,14 +58,17 @@ impl QueueEntry {
     }
 }
 
-impl State {
+impl Start {
     pub fn conversation(&self) -> Option<&str> {
-        self.start.labels.iter().find(|(name, _)| name == CONVERSATION_LABEL).map(|(_, id)| id.as_str())
+        self.labels.iter().find(|(name, _)| name == CONVERSATION_LABEL).map(|(_, id)| id.as_str())
     }
+}
 
-    /// The quotas that the run was started behind. A rate counts a run only when it is first taken up.
-    pub fn own_gate(&self) -> Gate {
-        self.start.gate.iter().flatten().filter(|quota| !quota.is_rate || self.claims == 0).cloned().collect()
+impl State {
+    /// Returns the quotas of a workflow's `gate` that the run still needs. A rate counts a run only once.
+    pub fn still_needed(&self, mut gate: Gate) -> Gate {
+        gate.retain(|quota| !(quota.is_rate && self.is_rate_counted));
+        gate
     }
 
     /// Returns `None` for a run that has never had a priority or a gate, which a store may index more cheaply.
@@ -74,8 +77,9 @@ impl State {
             return None;
         }
         let priority = self.start.priority.unwrap_or(0);
-        let own = self.wake_at.map(|wake_at| QueueEntry { gate: self.own_gate(), wake_at, priority });
-        let turn = self.conversation().filter(|_| !self.limited.is_empty()).map(Quota::of_conversation);
+        let own_gate = || self.still_needed(self.start.gate.clone().unwrap_or_default());
+        let own = self.wake_at.map(|wake_at| QueueEntry { gate: own_gate(), wake_at, priority });
+        let turn = self.start.conversation().filter(|_| !self.limited.is_empty()).map(Quota::of_conversation);
         // A run that was held back keeps its place in the order. In a conversation, nothing may overtake it.
         let held_back = self.limited.iter().map(|gate| QueueEntry {
             gate: gate.clone(),

@@ -111,6 +111,8 @@ pub enum Record {
     #[n(35)] CancelledBy { #[n(0)] by: Option<String>, #[n(1)] reason: Option<String> },
     /// Events for followers. They change nothing in the state.
     #[n(36)] Published { #[n(0)] events: Vec<PublishedEvent> },
+    /// The run has been counted against its workflow's rates.
+    #[n(37)] RateCounted,
 }
 
 impl Record {
@@ -146,7 +148,7 @@ impl Record {
             Received { lane, .. } => lane.is_some(),
             Branched { rebased, .. } => rebased.is_some(),
             Won { .. } | Spawned { .. } | ChildStarted { .. } | ChildEnded { .. } | ChildDropped { .. } => true,
-            Reported { .. } | Limited { .. } | CancelledBy { .. } | Published { .. } => true,
+            Reported { .. } | Limited { .. } | CancelledBy { .. } | Published { .. } | RateCounted => true,
             _ => false,
         };
         is_newer || self.writes().iter().any(|write| matches!(write.change, Change::Patch(_)))
@@ -155,7 +157,7 @@ impl Record {
 
 /// A conversation's memory is a journal of events under this workflow name, which no real workflow can have.
 pub const CONVERSATION: &str = "perdure/conversation";
-/// A schedule that catches up keeps its next time in a journal under this workflow name.
+/// A schedule that catches up keeps the latest time that it has started in a journal under this workflow name.
 pub const SCHEDULE: &str = "perdure/schedule";
 
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]

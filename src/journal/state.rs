@@ -74,6 +74,7 @@ pub struct State {
     /// The number of the run's present or next ending, and that of the last one which its parent knows of.
     #[n(40)] pub ending: u64,
     #[n(41)] pub(super) reported: u64,
+    #[n(42)] pub(super) is_rate_counted: bool,
 }
 
 /// It means something only in a run that was cancelled.
@@ -139,6 +140,7 @@ impl State {
             spawned: Log::default(),
             ending: 1,
             reported: 0,
+            is_rate_counted: false,
         };
         let set = |(key, value): &(Name, Blob)| Write { key: key.clone(), change: Change::Set(value.clone()) };
         state.branches.write(None, &start.inputs.iter().map(set).collect::<Vec<_>>())?;
@@ -217,6 +219,7 @@ impl State {
                 (self.cancellation.by, self.cancellation.reason) = (by.clone(), reason.clone());
             }
             Record::Limited { gates } => (self.limited, self.was_limited, self.wake_at) = (gates.clone(), true, None),
+            Record::RateCounted => self.is_rate_counted = true,
             Record::Published { .. } => {}
             Record::Replanned { .. } if self.detail < Detail::Whole => {
                 return Err(Inconsistent("it changes the plan, which takes all that came before".into()));
@@ -254,7 +257,7 @@ impl State {
             Record::AttemptFailed { failure: StepFailure { step, error }, then, expired } => {
                 self.log(step, HistoryEventKind::Failed(Box::new(error.clone())));
                 self.recoveries = 0;
-                self.children.change(step, |phase| phase.has_failed().then_some(Phase::Failed));
+                self.children.fail(step);
                 let details = self.steps.entry(step).details_mut();
                 details.failures += 1;
                 details.failures_ever += 1;

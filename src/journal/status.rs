@@ -90,8 +90,7 @@ impl State {
     }
 
     pub fn summary(&self) -> Summary {
-        let status = self.status();
-        let is_over = status.has_ended() || self.undo_failure.is_some();
+        let (status, is_over) = (self.status(), self.is_over());
         let idle = self.owner.is_none() && !is_over;
         // An outbox is delivered at once, whatever the run's own work waits for.
         let has_outbox = (idle || is_over) && self.has_outbox();

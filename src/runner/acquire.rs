@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    Action, Host, Journal, NewRun, StoreClient,
-    admission::workers_gate,
+    Host, Journal, NewRun, StoreClient,
+    admission::{conversation_of, workers_gate},
     leases::Renewal,
     retries::{SHORT_RETRY_DEADLINE, retry},
     starting::check_same_run,
@@ -118,15 +118,8 @@ impl StoreClient {
                 (None, Intent::Run(_)) => continue,
                 (None, _) => return Err(Error::NoSuchRun(run_id.to_string())),
             };
-            // An owner that was replaced may have started this child after its parent had given it up.
-            let is_new_child =
-                journal.state.start.parent.is_some() && journal.state.claims == 0 && !journal.state.cancelled;
-            if is_new_child
-                && !std::mem::replace(&mut has_asked_parent, true)
-                && self.is_disowned(&journal.state).await?
-            {
-                let reason = Some("its parent run no longer waits for it".into());
-                Box::pin(self.act(run_id, &Action::Cancel { by: None, reason })).await?;
+            let asks_parent = journal.state.start.parent.is_some() && !std::mem::replace(&mut has_asked_parent, true);
+            if asks_parent && Box::pin(self.cancel_if_orphaned(&journal.state)).await? {
                 continue;
             }
             let resolved = plan.for_run(&journal.state.outline);
@@ -180,14 +173,21 @@ impl StoreClient {
                 claim.gate.clone_from(&gate);
                 if !Box::pin(self.admit(&journal.state, gate.clone(), token)).await? {
                     claim.gate.clear();
+                    // A delivery needs no place, and a run with an outbox cannot be put behind a gate.
+                    if journal.state.has_outbox() {
+                        Box::pin(self.deliver_outbox(&journal.state)).await?;
+                        continue;
+                    }
+                    let is_in_conversation = conversation_of(&journal.state).is_some();
                     match Box::pin(self.hold_back(journal, gate, token)).await? {
-                        true => return Err(Error::Limited),
+                        true => return Err(Error::Limited { is_in_conversation }),
                         false => continue,
                     }
                 }
                 claim.admitted_at = Some(asked_at);
             }
-            let append = self.extend(&mut journal, token, records)?;
+            let counted = gate.iter().any(|quota| quota.is_rate).then_some(Record::RateCounted);
+            let append = self.extend(&mut journal, token, records.into_iter().chain(counted).collect())?;
             if self.append(&append, SHORT_RETRY_DEADLINE).await? {
                 if let Some(places) = lost_places {
                     Box::pin(self.release_places(&places)).await;
@@ -255,9 +255,9 @@ impl StoreClient {
             return Ok(Claiming::Needs(Detail::Whole));
         }
         let settled = if is_replanned { audit.settle(plan, opaque) } else { Vec::new() };
-        // A caller sees to the children, which may have been answered or be due.
-        let attends = !matches!(intent, Intent::Work { .. }) && state.children.any_awaited();
-        if is_claimed || !(state.owner.is_some() || self.is_due(state) || retry || is_replanned || attends) {
+        // A caller executes the children, which may have been answered or be due.
+        let drives_children = !matches!(intent, Intent::Work { .. }) && state.children.any_awaited();
+        if is_claimed || !(state.owner.is_some() || self.is_due(state) || retry || is_replanned || drives_children) {
             return Ok(Claiming::Records(settled));
         }
         let records = [self.claim_record(retry)].into_iter().chain(settled);

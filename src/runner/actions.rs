@@ -40,11 +40,16 @@ pub enum Action {
         by: Option<String>,
         reason: Option<String>,
     },
+    /// Cancels the run if it is the child of this step. The id may have been taken by another run.
+    CancelChild {
+        parent: Nonce,
+        step: Name,
+    },
     /// Queues a failed run again. A parent gives its nonce, its step, and the ending of the `child` that it means.
     Retry {
         child: Option<(Nonce, Name, u64)>,
     },
-    /// Adds those of these records from a parent or a child that are news to the run with this nonce.
+    /// Adds those of these records from a parent or a child that change the run with this nonce.
     Notify(Nonce, Vec<Record>),
     /// Notes in a schedule's journal that its runs up to this time have been started.
     MarkStarted(Millis),
@@ -69,7 +74,7 @@ impl StoreClient {
     /// Returns the run's state after the action.
     pub async fn act(&self, run_id: &Name, action: &Action) -> Result<State> {
         let (state, _) = self.act_once(run_id, action).await?;
-        if matches!(action, Action::Cancel { .. }) {
+        if action.cancels() {
             // The cancellation stands whatever becomes of this, and keeps the run due until it has been passed on.
             drop(self.deliver_outbox(&state).await);
         }
@@ -97,7 +102,7 @@ impl StoreClient {
             }
             let state = journal.state;
             self.announce(&state);
-            if matches!(action, Action::Cancel { .. }) && state.status().has_ended() && state.owner.is_some() {
+            if action.cancels() && state.status().has_ended() && state.owner.is_some() {
                 // The cancellation stands, whatever becomes of this.
                 drop(self.end_transactions_of_silent_owner(run_id).await);
             }
@@ -167,6 +172,10 @@ impl StoreClient {
 }
 
 impl Action {
+    fn cancels(&self) -> bool {
+        matches!(self, Action::Cancel { .. } | Action::CancelChild { .. })
+    }
+
     fn can_be_judged_by(&self, state: &State) -> bool {
         match self {
             _ if state.detail == Detail::Whole => true,
@@ -212,6 +221,13 @@ impl Action {
                 let details = Record::CancelledBy { by: by.clone(), reason: reason.clone() };
                 [Record::Cancelled].into_iter().chain((by.is_some() || reason.is_some()).then_some(details)).collect()
             }
+            Action::CancelChild { parent, step } => match &state.start.parent {
+                Some(own) if state.is_child_of(*parent, step) => {
+                    let reason = Some(format!("its parent run {:?} no longer waits for it", own.run_id));
+                    Action::Cancel { by: None, reason }.records(client, state)?
+                }
+                _ => Vec::new(),
+            },
             Action::Retry { child }
                 if state.can_be_retried()
                     && child.as_ref().is_none_or(|(parent, step, ending)| {
@@ -221,7 +237,7 @@ impl Action {
                 vec![client.claim_record(true), Record::Released { waiting: false, wake_at: None }]
             }
             Action::Notify(nonce, records) if *nonce == state.nonce => {
-                records.iter().filter(|record| state.is_news(record)).cloned().collect()
+                records.iter().filter(|record| state.is_changed_by(record)).cloned().collect()
             }
             Action::MarkStarted(time) if state.summary().wake_at < Some(*time) => vec![mark(*time)],
             Action::Remember { .. } | Action::Cancel { .. } | Action::Retry { .. } => Vec::new(),

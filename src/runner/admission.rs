@@ -8,25 +8,23 @@ use crate::{
     store::{PlaceRequest, Places, Release},
 };
 
-/// Returns the quotas of the workflow's limits that an owner needs places of. `earlier_claims` leaves out its own.
-pub(super) fn limits_gate(plan: &Plan, state: &State, earlier_claims: u64) -> Gate {
+/// Returns the quotas of the workflow's limits that an owner needs places of.
+pub(super) fn limits_gate(plan: &Plan, state: &State) -> Gate {
     // A cancelled run with nothing to undo calls no code.
     let calls_code = !state.is_unwinding() || !state.undo.is_empty();
-    let mut gate = if calls_code { plan.run_gate(&state.start.labels) } else { Gate::new() };
-    gate.retain(|quota| !quota.is_rate || earlier_claims == 0);
-    gate
+    if calls_code { state.still_needed(plan.run_gate(&state.start.labels)) } else { Gate::new() }
 }
 
 /// Returns the conversation in which the run takes turns. A child is part of its parent's turn.
 pub(super) fn conversation_of(state: &State) -> Option<&str> {
-    state.conversation().filter(|_| state.start.parent.is_none() && !state.is_unwinding())
+    state.start.conversation().filter(|_| state.start.parent.is_none() && !state.is_unwinding())
 }
 
 /// Returns all the quotas that a worker needs places of before it claims the run.
 pub(super) fn workers_gate(plan: &Plan, state: &State) -> Gate {
     let siblings = state.start.parent.as_ref().and_then(|parent| parent.quota.clone());
     let turn = conversation_of(state).map(Quota::of_conversation);
-    limits_gate(plan, state, state.claims).into_iter().chain(siblings).chain(turn).collect()
+    limits_gate(plan, state).into_iter().chain(siblings).chain(turn).collect()
 }
 
 /// Returns the records that put a run behind this gate, which are none if workers look for it only there already.
@@ -74,7 +72,8 @@ impl StoreClient {
     pub(super) async fn admit(&self, state: &State, gate: Gate, token: u64) -> Result<bool> {
         // A run that has lost its owner has had its turn already.
         if let (Some(index), Some(conversation), None) = (self.store.index(), conversation_of(state), &state.owner) {
-            let ask = || index.has_earlier_run(conversation, (state.created_at, state.nonce), self.world.now());
+            let (started, has_children) = ((state.created_at, state.nonce), state.children.any_awaited());
+            let ask = || index.must_wait_for_turn(conversation, started, has_children, self.world.now());
             if retry(SHORT_RETRY_DEADLINE, ask).await? {
                 return Ok(false);
             }

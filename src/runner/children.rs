@@ -131,5 +131,7 @@ fn parent_of(Task { call, context, .. }: &Task) -> Result<Parent> {
     let quota = call.fork_around().map(|(fork, concurrency)| {
         Quota::new(fork.clone(), &[&hex::encode(context.nonce.0), fork], concurrency as u32, false)
     });
-    Ok(Parent { run_id: context.start.run_id.clone(), nonce: context.nonce, step: call.step.clone(), depth, quota })
+    let is_collected = call.collected || context.start.parent.as_ref().is_some_and(|parent| parent.is_collected);
+    let (run_id, step) = (context.start.run_id.clone(), call.step.clone());
+    Ok(Parent { run_id, nonce: context.nonce, step, depth, quota, is_collected })
 }

@@ -48,13 +48,13 @@ impl StoreClient {
                     stopper: stopper.clone(),
                     is_reported: false.into(),
                 };
-                // A caller sees to every child, so it passes over no item that waits for one.
+                // A caller executes every child, so it passes over no item that waits for one.
                 if is_caller && journal.state.children.any_awaited() {
                     journal.state.branches.unmark_all();
                 }
                 let ownership = Ownership {
                     missing_places: match is_caller {
-                        true => limits_gate(&plan, &journal.state, journal.state.claims - 1),
+                        true => limits_gate(&plan, &journal.state),
                         false => self.give_up_doubtful_places(&claim).await,
                     },
                     suspicion: claim.suspicion.take(),
@@ -65,13 +65,13 @@ impl StoreClient {
                 (RunExecutor::new(saver, plan, host, stopper, ownership, &mut children).run().await, release)
             }
             // A run that was not claimed after all does not count against a rate either.
-            other => (other.map(|(journal, _)| journal), release_of(token, &claim.gate)),
+            other => (other.map(|(journal, _)| journal), release_all(token, &claim.gate)),
         };
         claim.is_settled = !outcome.as_ref().is_err_and(Error::is_store_failure);
         claim.renewal = None;
 
-        let has_family = |it: &Journal| it.state.has_outbox() || (is_caller && it.state.spawned.count() > 0);
-        let journal = if release.is_some() || !children.is_empty() || outcome.as_ref().is_ok_and(has_family) {
+        let has_children = |it: &Journal| it.state.has_outbox() || (is_caller && it.state.spawned.count() > 0);
+        let journal = if release.is_some() || !children.is_empty() || outcome.as_ref().is_ok_and(has_children) {
             let driver = is_caller.then(|| ChildDriver { client: self.clone(), host, stopper: stopper.clone() });
             stopper.within_grace(self.leave(plan, outcome, release, children, driver)).await?
         } else {
@@ -90,7 +90,7 @@ impl StoreClient {
         let is_doubtful =
             claim.admitted_at.is_some_and(|at| at.elapsed() >= Duration::from_millis(self.lease as u64 / 2));
         let gate: Gate = claim.gate.iter().filter(|quota| is_doubtful && !quota.is_rate).cloned().collect();
-        if let Some(places) = release_of(claim.token, &gate) {
+        if let Some(places) = release_all(claim.token, &gate) {
             Box::pin(self.release_places(&places)).await;
         }
         gate
@@ -124,6 +124,6 @@ impl StoreClient {
     }
 }
 
-fn release_of(holder: u64, gate: &Gate) -> Option<Release> {
+fn release_all(holder: u64, gate: &Gate) -> Option<Release> {
     (!gate.is_empty()).then(|| Release::Holder(holder, gate.iter().map(|quota| quota.key).collect()))
 }

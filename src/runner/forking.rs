@@ -50,7 +50,7 @@ fn inherited(record: &Record) -> Option<Record> {
         }
         AttemptFailed { .. } | Noted { is_failure: Some(true), .. } | Undone { .. } | Used { .. } => None,
         Spawned { .. } | ChildStarted { .. } | ChildEnded { .. } | ChildDropped { .. } | Reported { .. } => None,
-        Limited { .. } | CancelledBy { .. } | Published { .. } => None,
+        Limited { .. } | CancelledBy { .. } | Published { .. } | RateCounted => None,
         other => Some(other),
     }
 }

@@ -291,7 +291,9 @@ impl StoreClient {
 
     /// Deletes the matching runs, except those whose parents or children are yet to be told that they have ended.
     pub async fn prune(&self, filter: Filter, dry_run: bool, skipped: &mut Skipped) -> Result<u64> {
-        self.delete_matching(Filter { is_settled: true, ..filter }, dry_run, skipped).await
+        let filter = Filter { is_settled: true, ..filter };
+        let parents = if dry_run { 0 } else { self.prune_failed_parents(&filter).await? };
+        Ok(parents + self.delete_matching(filter, dry_run, skipped).await?)
     }
 
     /// Deletes the matching runs a batch at a time, so that no other writer waits long. Returns how many.

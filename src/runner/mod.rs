@@ -9,6 +9,7 @@ mod cache;
 mod children;
 mod commit_lock;
 mod conversations;
+mod deleting;
 mod driving;
 mod executor;
 mod following;

@@ -69,6 +69,10 @@ impl StoreClient {
         let (mut pages, mut count) = (self.pages(Filter { statuses, newest_first: true, ..filter }), 0);
         while let Some(page) = pages.next(PAGE, skipped).await? {
             let mut failed: Vec<_> = page.into_iter().filter(State::can_be_retried).collect();
+            // Nobody would take such a child's result. A parent that does need it retries it itself.
+            failed.retain(|state| {
+                state.is_unwinding() || state.start.parent.as_ref().is_none_or(|parent| !parent.is_collected)
+            });
             let depth = |state: &State| state.start.parent.as_ref().map_or(0, |parent| parent.depth);
             failed.sort_by_key(|state| std::cmp::Reverse(depth(state)));
             let generations = failed.chunk_by(|a, b| depth(a) == depth(b));

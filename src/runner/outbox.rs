@@ -30,7 +30,7 @@ type ByParent = HashMap<Nonce, Weak<ReportQueue>>;
 #[derive(Default)]
 struct ReportQueue {
     /// Each report that has not been appended, by its step.
-    waiting: Mutex<indexmap::IndexMap<Name, Record>>,
+    waiting: Mutex<indexmap::IndexMap<Name, Report>>,
     writer: tokio::sync::Mutex<()>,
 }
 
@@ -57,7 +57,7 @@ impl StoreClient {
         self.deliver_outboxes(Vec::from_iter(state.has_outbox().then(|| state.clone()))).await
     }
 
-    fn deliver_outboxes(&self, mut generation: Vec<State>) -> BoxFuture<'_, Result<()>> {
+    pub(super) fn deliver_outboxes(&self, mut generation: Vec<State>) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             while !generation.is_empty() {
                 let deliveries = stream::iter(generation).map(|state| self.deliver_own_outbox(state));
@@ -80,7 +80,7 @@ impl StoreClient {
             && let Some(report) = self.report_of(&state).await?
         {
             let ending = report.ending;
-            self.tell_parent(parent, report).await?;
+            self.tell_parent((&parent.run_id, parent.nonce), &parent.step, report).await?;
             self.notify(&state, vec![Record::Reported { ending }]).await?;
         }
         Ok(cancelled)
@@ -99,63 +99,62 @@ impl StoreClient {
         unless_gone(self.act_once(&state.start.run_id, &Action::Notify(state.nonce, records)).await)
     }
 
-    pub(super) async fn tell_parent(&self, parent: &Parent, report: Report) -> Result<()> {
-        let (queue, step) = (self.reports.of(parent.nonce), &parent.step);
-        let own = Record::ChildEnded { step: step.clone(), report: Box::new(report) };
-        queue.waiting.lock().insert(step.clone(), own.clone());
+    /// Tells the parent, which is given as its id and its nonce, how the child of this step has ended.
+    pub(super) async fn tell_parent(&self, (parent, nonce): (&Name, Nonce), step: &Name, report: Report) -> Result<()> {
+        let queue = self.reports.of(nonce);
+        let keep_later = |queued: &mut Report| {
+            if queued.ending < report.ending {
+                *queued = report.clone();
+            }
+        };
+        queue.waiting.lock().entry(step.clone()).and_modify(keep_later).or_insert(report);
         let _writer = queue.writer.lock().await;
         let batch = queue.waiting.lock().clone();
-        match batch.get(step) {
-            // Another child's entry has taken it along.
-            None => return Ok(()),
-            Some(_) => unless_gone(
-                self.act_once(&parent.run_id, &Action::Notify(parent.nonce, batch.values().cloned().collect())).await,
-            )?,
+        // Another child's entry may have taken it along.
+        if batch.contains_key(step) {
+            let record = |(step, report)| Record::ChildEnded { step, report: Box::new(report) };
+            let records = batch.clone().into_iter().map(record).collect();
+            unless_gone(self.act_once(parent, &Action::Notify(nonce, records)).await)?;
+            queue.waiting.lock().retain(|step, report| batch.get(step) != Some(report));
         }
-        queue.waiting.lock().retain(|step, report| batch.get(step) != Some(report));
         Ok(())
     }
 
     /// Cancels these children of the run, each given as its step and its id. Returns those that have an outbox.
-    async fn cancel_children(&self, parent: &State, children: Vec<(Name, Name)>) -> Result<Vec<State>> {
-        let reason = format!("its parent run {:?} no longer waits for it", parent.start.run_id);
-        let cancel = &Action::Cancel { by: None, reason: Some(reason) };
+    pub(super) async fn cancel_children(&self, parent: &State, children: Vec<(Name, Name)>) -> Result<Vec<State>> {
         let cancel_one = |(step, id): (Name, Name)| async move {
-            // The id may have been taken by another run. A child that is yet to be started cancels itself.
-            if !self.refresh(&id, None).await?.is_some_and(|child| child.state.is_child_of(parent.nonce, &step)) {
-                return Ok(Vec::new());
-            }
-            match self.act_once(&id, cancel).await {
+            match self.act_once(&id, &Action::CancelChild { parent: parent.nonce, step: step.clone() }).await {
+                // A child that is yet to be started cancels itself.
                 Err(Error::NoSuchRun(_)) => Ok(Vec::new()),
-                outcome => outcome.map(|(child, _)| Vec::from_iter(child.has_outbox().then_some(child))),
+                outcome => outcome.map(|(child, _)| {
+                    Vec::from_iter((child.is_child_of(parent.nonce, &step) && child.has_outbox()).then_some(child))
+                }),
             }
         };
         stream::iter(children).map(cancel_one).buffer_unordered(CONCURRENT_ACTIONS).try_concat().await
     }
 
-    /// Whether the run is a child that its parent no longer waits for.
-    pub(super) async fn is_disowned(&self, state: &State) -> Result<bool> {
-        let Some(Parent { run_id, nonce, step, .. }) = &state.start.parent else { return Ok(false) };
-        let parent = self.refresh(run_id, None).await?.filter(|parent| parent.state.nonce == *nonce);
-        Ok(!parent.is_some_and(|parent| parent.state.children.get(step).is_some_and(|link| link.phase.is_awaited())))
-    }
-
-    /// Prepares a run for its deletion. One that cannot be read must still be deletable.
-    pub(super) async fn detach(&self, run_id: &Name) -> Result<()> {
-        let state = match self.refresh(run_id, None).await {
-            Ok(Some(journal)) => journal.state,
-            Err(error) if error.is_transient() && self.store.index().is_some() => return Err(error),
-            _ => return Ok(()),
-        };
-        self.deliver_outbox(&state).await?;
-        let awaited = state.children.iter().filter(|(_, link)| link.phase.is_awaited());
-        let awaited = awaited.map(|(step, link)| (step.clone(), link.run_id.clone())).collect();
-        self.deliver_outboxes(self.cancel_children(&state, awaited).await?).await?;
-        match &state.start.parent {
-            Some(parent) if !state.is_over() => {
-                self.tell_parent(parent, Report::of_deleted(run_id, self.world.now())).await
-            }
-            _ => Ok(()),
+    /// Cancels a child whose parent is gone or has given it up, and has not told it so. Returns whether it did.
+    ///
+    /// An owner that was replaced may even start a child after its parent has forgotten it.
+    pub(super) async fn cancel_if_orphaned(&self, child: &State) -> Result<bool> {
+        let Some(Parent { run_id, nonce, step, .. }) = &child.start.parent else { return Ok(false) };
+        if child.is_over() || child.is_unwinding() {
+            return Ok(false);
         }
+        let parent = match self.refresh(run_id, None).await {
+            // An unreadable run holds up no other.
+            Err(error) if !error.is_transient() => return Ok(false),
+            found => found?.filter(|parent| parent.state.nonce == *nonce),
+        };
+        let is_orphaned = parent.is_none_or(|parent| match parent.state.children.get(step) {
+            Some(link) => link.phase.is_given_up(),
+            // Otherwise its failure was collected, and someone has retried it by hand.
+            None => child.claims == 0,
+        });
+        if is_orphaned {
+            self.act(&child.start.run_id, &Action::CancelChild { parent: *nonce, step: step.clone() }).await?;
+        }
+        Ok(is_orphaned)
     }
 }

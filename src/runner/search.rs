@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{Journal, SHORT_RETRY_DEADLINE, StoreClient, admission::conversation_of};
 use crate::{
     error::{Error, Result},
-    journal::{Entry, Millis, Name, Nonce, Parent, Phase, QueueEntry, Report, State, Summary},
+    journal::{Entry, Millis, Name, Nonce, QueueEntry, State, Status, Summary},
     store::{Candidate, FreePlaces, HeldRun, Queued, WorkflowKey},
 };
 
@@ -33,6 +33,7 @@ struct Seen {
 struct Scanned {
     workflow: Name,
     nonce: Nonce,
+    parent: Option<(Name, Nonce)>,
     created_at: Millis,
     summary: Summary,
     owner_seen_at: Millis,
@@ -44,15 +45,15 @@ struct Scanned {
 
 impl Scanned {
     fn of(state: &State) -> Self {
-        let started = state.children.iter().filter(|(_, link)| link.phase == Phase::Started);
         Self {
             workflow: state.start.workflow.clone(),
             nonce: state.nonce,
+            parent: state.start.parent.as_ref().map(|parent| (parent.run_id.clone(), parent.nonce)),
             created_at: state.created_at,
             summary: state.summary(),
             owner_seen_at: state.owner_seen_at,
             conversation: conversation_of(state).filter(|_| !state.is_over()).map(String::from),
-            children: started.map(|(step, link)| (step.clone(), link.run_id.clone())).collect(),
+            children: state.children.started().collect(),
         }
     }
 
@@ -186,7 +187,8 @@ impl Search {
             return Err(Error::Unavailable(error.to_string()));
         }
         (self.seen, self.failing) = (seen, failing);
-        self.report_deleted_children(client).await?;
+        Box::pin(self.report_deleted_children(client)).await?;
+        Box::pin(self.cancel_orphans(client)).await?;
         self.add_candidates(client.world.now(), &mut found);
         Ok(found)
     }
@@ -195,17 +197,36 @@ impl Search {
         self.seen.iter().filter_map(|(id, seen)| Some((id, seen.len, seen.status.as_ref()?)))
     }
 
+    /// Whether a run below this one is being executed or is due. One that has ended is about to wake its parent, and one
+    /// that was not listed has just been started.
+    fn has_active_child(&self, parent: &Scanned, now: Millis) -> bool {
+        parent.children.iter().any(|(_, id)| match self.seen.get(id) {
+            None => self.is_missing(id),
+            Some(seen) => seen.status.as_ref().is_some_and(|child| {
+                let Summary { status, owner, wake_at, .. } = &child.summary;
+                let is_active = status.has_ended() || owner.is_some() || wake_at.is_some_and(|at| at <= now);
+                child.parent.as_ref().is_some_and(|(_, nonce)| *nonce == parent.nonce)
+                    && (is_active || self.has_active_child(child, now))
+            }),
+        })
+    }
+
     fn add_candidates(&self, now: Millis, found: &mut Found) {
         let (wanted, mut conversations) = (self.wanted.iter().collect::<HashSet<_>>(), HashSet::new());
         let mut runs: Vec<_> = self.scanned().collect();
         runs.sort_by_key(|(.., run)| (run.created_at, run.nonce));
         let running = runs.iter().filter(|(.., run)| run.summary.owner.is_some());
         conversations.extend(running.filter_map(|(.., run)| run.conversation.as_ref()));
+        let in_conversation = runs.iter().filter_map(|(.., run)| Some((run.conversation.as_ref()?, run)));
+        let kept_by_children: HashSet<_> =
+            in_conversation.filter(|(_, run)| self.has_active_child(run, now)).map(|(id, _)| id).collect();
         for (id, seq, scanned) in &runs {
             let kind = WorkflowKey { workflow: scanned.workflow.clone(), version: scanned.summary.version.clone() };
             let run = Candidate { id: (*id).clone(), kind, seq: *seq, ordinal: 0, queued: None };
             let due = scanned.due(&run, now);
-            let has_turn = !due.is_empty() && scanned.conversation.as_ref().is_none_or(|id| conversations.insert(id));
+            let takes_turn =
+                |id| (!scanned.children.is_empty() || !kept_by_children.contains(id)) && conversations.insert(id);
+            let has_turn = !due.is_empty() && scanned.conversation.as_ref().is_none_or(takes_turn);
             match scanned.summary.owner.clone() {
                 _ if !wanted.contains(&run.kind) => {}
                 Some(owner) => {
@@ -217,23 +238,37 @@ impl Search {
         }
     }
 
-    /// A custom store's `delete` is the user's own, and tells no parent.
+    fn is_missing(&self, id: &Name) -> bool {
+        !self.seen.contains_key(id) && !self.failing.contains_key(id)
+    }
+
+    /// A custom store's `delete` is the user's own, and cancels no child.
+    async fn cancel_orphans(&self, client: &StoreClient) -> Result<()> {
+        let is_orphaned = |run: &Scanned| {
+            run.summary.status == Status::Waiting && run.parent.as_ref().is_some_and(|(id, _)| self.is_missing(id))
+        };
+        for id in self.scanned().filter(|(.., run)| is_orphaned(run)).map(|(id, ..)| id).collect::<Vec<_>>() {
+            if let Some(child) = client.refresh(id, None).await? {
+                client.cancel_if_orphaned(&child.state).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// That `delete` tells no parent either.
     async fn report_deleted_children(&mut self, client: &StoreClient) -> Result<()> {
         let mut missing = Vec::new();
         for (run_id, _, Scanned { nonce, children, .. }) in self.scanned() {
-            let is_missing = |(_, id): &&(Name, Name)| !self.seen.contains_key(id) && !self.failing.contains_key(id);
+            let is_missing = |(_, id): &&(Name, Name)| self.is_missing(id);
             missing.extend(children.iter().filter(is_missing).map(|child| (run_id.clone(), *nonce, child.clone())));
         }
         for (run_id, nonce, (step, child)) in missing {
             // The child may have been started after the runs were listed.
-            if client.store.load(&child, 0).await?.is_empty() {
-                let parent = Parent { run_id: run_id.clone(), nonce, step, depth: 0, quota: None };
-                client.tell_parent(&parent, Report::of_deleted(&child, client.world.now())).await?;
-                if let Ok(Some(seen)) =
+            if client.report_if_deleted((&run_id, nonce), step, &child).await?
+                && let Ok(Some(seen)) =
                     refresh_run(client, &run_id, None, &mut Duration::default(), &mut Found::default()).await?
-                {
-                    self.seen.insert(run_id, seen);
-                }
+            {
+                self.seen.insert(run_id, seen);
             }
         }
         Ok(())

@@ -101,8 +101,8 @@ pub(super) fn check_same_run(plan: &Plan, state: &State, new: Option<&NewRun>) -
     let Some(new) = new else { return Ok(()) };
     if let Some(parent) = new.parent.as_ref().filter(|parent| !state.is_child_of(parent.nonce, &parent.step)) {
         return Err(Error::RunConflict(format!(
-            "there is already a run {run_id:?}, which is not the child of {:?} in run {:?}; make run_id= differ for each \
-             child, or leave it out",
+            "there is already a run {run_id:?}, which is not the child of {:?} in run {:?}; leave run_id= out, or \
+             make it differ for each child, also between a run and its forks",
             parent.step, parent.run_id
         )));
     }

@@ -36,8 +36,9 @@ impl StoreClient {
         }
         let (mut run, mut unread) = (state.clone(), Vec::<Name>::new());
         loop {
+            let has_later_start = run.claims == 0 && run.start.not_before.is_some();
             // A child that has ended is about to wake its parent.
-            if run.is_over() || run.status() != Status::Waiting || self.is_due(&run) {
+            if run.is_over() || (run.status() != Status::Waiting && !has_later_start) || self.is_due(&run) {
                 return Ok(false);
             }
             match run.questions.any_open() || run.events.any_awaited() {

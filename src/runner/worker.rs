@@ -54,8 +54,7 @@ pub struct Worker {
     tasks: JoinSet<(Candidate, Result<State>)>,
     /// The runs that have been started, each with the number of executions that had ended by then.
     running: HashMap<Name, u64>,
-    /// The runs whose turn it was not, each with the time at which to ask again unless an execution ends before.
-    refused: HashMap<Name, Instant>,
+    refused: HashMap<Name, Refusal>,
     health: Health,
     suspects: Arc<Suspects>,
     next_orphan_search: Instant,
@@ -68,6 +67,13 @@ pub struct Worker {
     next_unblocking: Instant,
     next_outage_report: Instant,
     runs_executed: u64,
+}
+
+/// What a worker remembers of a run that was not admitted.
+struct Refusal {
+    /// The time at which to ask again, unless an execution ends before.
+    until: Instant,
+    is_in_conversation: bool,
 }
 
 /// Other processes' hints that there is work, limited in rate.
@@ -160,10 +166,15 @@ impl Worker {
         if until_idle {
             timetable.start_due(&client).await?;
         }
+        let parents = self.plans.iter().filter(|(_, plan)| !plan.descendants().is_empty());
+        let parents: Vec<_> = parents.map(|(kind, _)| kind.workflow.to_string()).collect();
+        // Without an index, each search notices a missing child.
+        let looks_for_children = !until_idle && !parents.is_empty() && client.store.index().is_some();
         let outcome = tokio::select! {
             biased;
             outcome = self.work() => outcome,
             () = timetable.keep(&client, &*host), if !until_idle => unreachable!("a timetable never ends"),
+            () = Box::pin(client.watch_for_deleted_children(parents)), if looks_for_children => unreachable!("it never ends"),
         };
         while let Some(ended) = self.tasks.join_next().await {
             self.note_end(ended);
@@ -266,7 +277,7 @@ impl Worker {
             if depth != Depth::Due {
                 self.next_orphan_search = Instant::now() + ORPHAN_POLL;
                 self.backoff.remove_expired();
-                self.refused.retain(|_, until| Instant::now() < *until + ORPHAN_POLL);
+                self.refused.retain(|_, refusal| Instant::now() < refusal.until + ORPHAN_POLL);
                 self.suspects.forget_all_but(held.iter().map(|held| &held.run.id).collect());
             }
             deferred_any = self.adopt(held);
@@ -289,12 +300,21 @@ impl Worker {
 
     /// Keeps the runs that this worker may take, and for which their gates have room after those before them.
     fn admissible(&self, due: Vec<Candidate>, mut free: FreePlaces) -> VecDeque<Candidate> {
-        let mut chosen = HashSet::new();
+        let (mut chosen, mut blocked_gates) = (HashSet::new(), HashSet::new());
         let is_admissible = |run: &Candidate| {
             let Some(queued) = &run.queued else { return self.may_take(run) };
             // A run that this worker cannot execute must not keep the others of its gate waiting.
-            if self.backoff.is_failing(run) || room(&free, &queued.gate) == 0 || !chosen.insert(run.id.clone()) {
+            if self.backoff.is_failing(run)
+                || room(&free, &queued.gate) == 0
+                || blocked_gates.contains(&queued.gate)
+                || !chosen.insert(run.id.clone())
+            {
                 return false;
+            }
+            // A run that was refused may be waiting for its turn, so it must not use up the room of the run ahead of it.
+            if self.refused.get(&run.id).is_some_and(|refusal| refusal.is_in_conversation) {
+                blocked_gates.extend((!queued.gate.is_empty()).then(|| queued.gate.clone()));
+                return self.may_take(run);
             }
             queued.gate.iter().for_each(|(key, capacity)| {
                 let left = free.entry(*key).or_insert(*capacity);
@@ -347,7 +367,7 @@ impl Worker {
     }
 
     fn may_take(&self, run: &Candidate) -> bool {
-        let was_refused = self.refused.get(&run.id).is_some_and(|until| Instant::now() < *until);
+        let was_refused = self.refused.get(&run.id).is_some_and(|refusal| Instant::now() < refusal.until);
         !self.running.contains_key(&run.id) && !was_refused && !self.backoff.is_backing_off(run)
     }
 
@@ -392,9 +412,9 @@ impl Worker {
         self.health.note_load(self.running.len());
         match outcome {
             // An execution that has ended meanwhile may have been the one in its way.
-            Err(Error::Limited) if executed_before != Some(self.runs_executed) => return,
-            Err(Error::Limited) => {
-                self.refused.insert(run.id, Instant::now() + POLL);
+            Err(Error::Limited { .. }) if executed_before != Some(self.runs_executed) => return,
+            Err(Error::Limited { is_in_conversation }) => {
+                self.refused.insert(run.id, Refusal { until: Instant::now() + POLL, is_in_conversation });
                 return;
             }
             Ok(_) => self.refused.clear(),

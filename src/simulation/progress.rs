@@ -72,6 +72,7 @@ impl ProgressChecker {
                 | Record::Claimed { .. }
                 | Record::Released { .. }
                 | Record::Sent { .. }
+                | Record::RateCounted
                 | Record::Limited { .. } => continue,
                 Record::AttemptFailed { then: AfterFailure::Retry(at), .. } => self.excuse_until(*at),
                 Record::Waiting { wait, .. } if wait.event.is_none() => self.excuse_until(wait.until.unwrap_or(0)),

@@ -126,7 +126,8 @@ impl Index for Process {
     }
 
     async fn page(&self, _: &Filter, _: usize) -> Result<Vec<(FoundRun, Option<Page>)>> {
-        unreachable!("no schedule lists runs")
+        // Only the search for deleted children lists runs, and no schedule deletes one.
+        Ok(Vec::new())
     }
 
     async fn count(&self, _: &Filter) -> Result<u64> {
@@ -165,7 +166,7 @@ impl Index for Process {
         Ok(self.select(wanted, entries).await?.concat())
     }
 
-    async fn has_earlier_run(&self, _: &str, _: (Millis, Nonce), _: Millis) -> Result<bool> {
+    async fn must_wait_for_turn(&self, _: &str, _: (Millis, Nonce), _: bool, _: Millis) -> Result<bool> {
         unreachable!("no schedule has conversations")
     }
 

@@ -135,8 +135,15 @@ pub trait Index: Send + Sync {
     /// `limit` for which their gates have `room`, and it may return others. Reserved runs are among them.
     async fn queued(&self, wanted: &[WorkflowKey], limit: usize, room: Room<'_>) -> Result<Vec<Candidate>>;
 
-    /// Whether a run of this conversation that was started before the given one is being executed, or is due.
-    async fn has_earlier_run(&self, conversation: &str, started: (Millis, Nonce), now: Millis) -> Result<bool>;
+    /// Whether a run of this conversation that was started before the given one is being executed, or is due. Unless the
+    /// given run has children itself, any child run in the conversation counts too, since it keeps its parent's turn.
+    async fn must_wait_for_turn(
+        &self,
+        conversation: &str,
+        started: (Millis, Nonce),
+        has_children: bool,
+        now: Millis,
+    ) -> Result<bool>;
 
     /// Counts the matching runs by workflow and status. With each count comes the earliest time at which one of those
     /// runs has work to do.

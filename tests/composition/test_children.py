@@ -31,7 +31,7 @@ from perdure import (
 )
 from perdure.testing import Clock, ScriptedModel, check_recovery
 from support.databases import connect
-from support.processes import PATIENCE
+from support.processes import PATIENCE, eventually
 
 
 @dataclass
@@ -86,6 +86,39 @@ def test_the_inputs_are_the_keys_that_the_steps_read_or_what_a_function_returns(
     run = Workflow("w", child(inner, output_key="default"), by_function, store=store).run({"a": 1, "b": 2, "z": 3})
     assert (run.scope["default"], run.scope["other"]) == ((1, 2, 5), (-1, 0, 5))
     assert (list(store.get(run.children[0]).scope), run.children[1]) == (["a", "b"], "of-1")
+
+
+def test_a_child_gets_a_key_that_one_of_its_steps_might_have_written(store):
+    adjust = when(lambda: False, agent(lambda: 1, name="adjust", output_key="amount"))
+    deeper = child(Workflow("deeper", lambda amount=0, fee=0: amount + fee), run_id="of-{claim}")
+    run = Workflow("w", child(Workflow("inner", adjust, deeper)), store=store).run(
+        {"amount": 100, "fee": 1, "claim": 7}
+    )
+    assert (run.output, store.get("of-7").output) == (101, 101)
+
+
+def test_a_spent_budget_starts_no_more_children(store, drive):
+    spending = child(Workflow("inner", lambda ctx: ctx.add_usage(Usage(100, 0))))
+    parent = Workflow("w", for_each("items", spending, concurrency=1), token_budget=150, store=store)
+    run = drive(parent, parent.start({"items": list(range(10))}).id)
+    assert (run.error.type, run.usage, len(run.children)) == ("BudgetExceeded", Usage(200, 0), 2)
+    raised = Workflow("w", for_each("items", spending, concurrency=1), token_budget=2000, store=store)
+    store.retry(run.id)
+    assert drive(raised, run.id).usage == Usage(1000, 0)
+
+
+def test_checking_a_parent_covers_its_children(store):
+    run = reviewing(store, agent(lambda: 1, name="old")).run()
+    assert [each.run_id for each in reviewing(store, agent(lambda: 1, name="new")).check()] == run.children
+
+
+def test_a_child_whose_parent_was_deleted_does_not_go_on(any_store, drive):
+    paid = []
+    inner = Workflow("inner", human("ok", prompt="?"), lambda: paid.append(1), store=any_store)
+    run = Workflow("w", child(inner), store=any_store).run()
+    if asyncio.iscoroutine(outcome := any_store.delete(run.id)):
+        asyncio.run(outcome)
+    assert (drive(inner, run.children[0]).status, any_store.pending(), paid) == ("cancelled", [], [])
 
 
 def test_the_parent_waits_while_its_child_asks(any_store, drive):
@@ -188,6 +221,25 @@ def test_a_parent_does_not_wait_for_a_child_that_is_gone(any_store, drive, how):
     assert drive(parent, run.id).error.type == "ChildFailed"
     assert any_store.pending() == []
     assert drive(parent, any_store.fork(run.id, "review").id).status == "waiting"
+
+
+def test_a_worker_finds_out_that_a_child_was_deleted_by_a_process_that_cannot_read_it(store_url):
+    with SqlStore(store_url, encryption_keys=bytes(32), lease=1) as store, SqlStore(store_url) as keyless:
+        parent = reviewing(store)
+        spared, run = parent.run(), parent.run()
+        keyless.delete(run.children[0])
+        with Worker(store, parent):
+            eventually(lambda: store.get(run.id).status == "failed")
+        assert "was deleted" in store.get(run.id).error.message
+        assert store.get(spared.id).status == "waiting"
+
+
+def test_pruning_a_failed_parent_cancels_its_children(any_store, drive):
+    parent = Workflow("w", parallel(child(reviewing(None)), lambda: 1 / 0), store=any_store)
+    assert drive(parent, parent.start().id).status == "failed"
+    assert (any_store.prune(0, workflow="w", dry_run=True), len(any_store.pending())) == (1, 1)
+    assert (any_store.prune(0, workflow="w"), any_store.pending()) == (1, [])
+    assert [run.status for run in any_store.runs()] == ["cancelled"] * 2
 
 
 def test_a_child_whose_parent_has_not_been_told_is_not_pruned(store_url):
@@ -307,6 +359,29 @@ def test_a_run_id_that_is_taken_fails_the_step_and_leaves_that_run_alone(any_sto
     assert run.error.type == "RunConflict"
     any_store.cancel(run.id)
     assert any_store.get("taken").status == "waiting"
+
+
+def test_a_child_that_cannot_be_started_makes_room_for_the_next_item(store, drive):
+    inner = Workflow("inner", double, store=store)
+    inner.run({"item": 0}, run_id="of-1")
+    step = for_each("items", child(inner, run_id="of-{item}"), on_failure="collect", max_failures=5, concurrency=1)
+    parent = Workflow("w", step, store=store)
+    failed, *results = drive(parent, parent.start({"items": [1, 2, 3]}).id).output
+    assert (failed.error.type, results) == ("RunConflict", [4, 6])
+
+
+def test_two_children_of_one_name_are_refused_unless_they_are_made_of_the_same_objects(store):
+    def parent(name, step, **options):
+        return Workflow(name, child(Workflow("job", step, **options)), store=store)
+
+    def returning(value):
+        return agent(lambda: value, name="step")
+
+    step = returning(1)
+    Worker(store, [parent("a", step), parent("b", step)])
+    for other in (parent("b", returning(2)), parent("b", step, deps="other")):
+        with pytest.raises(InvalidWorkflow, match="two different workflows are named 'job'"):
+            Worker(store, [parent("a", step), other])
 
 
 def test_a_fork_keeps_finished_childrens_results_and_starts_its_own(store):

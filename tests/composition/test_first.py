@@ -22,6 +22,7 @@ from perdure import (
     sequence,
     sleep,
     wait_for,
+    when,
 )
 from perdure.testing import Clock, check_recovery
 from support.processes import PATIENCE
@@ -224,6 +225,8 @@ def test_a_skipped_agent_does_not_win(store):
         Workflow("w", first(skipped, agent(lambda: 2, name="two"), winner_key="won"), store=store).run().scope["won"]
         == "two"
     )
+    untaken = first(when(lambda: False, sleep(60, name="timeout")), human("ok", prompt="?"))
+    assert Workflow("w", untaken, store=store).run().status == "waiting"
     assert Workflow("w", first(skipped), store=store).run().status == "completed"
     with pytest.raises(RunFailed, match="boom"):
         Workflow("w", first(skipped, boom), store=store).run()

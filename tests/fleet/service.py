@@ -5,10 +5,11 @@ import threading
 import time
 from collections import Counter
 from contextlib import contextmanager
+from pathlib import Path
 
 from perdure import Limit, Schedule, SqlStore, Worker, Workflow, agent, child, for_each
 from support.databases import connect
-from support.processes import hear, say
+from support.processes import eventually, hear, say
 
 
 class Gauge:
@@ -38,6 +39,8 @@ def limited(url, log, where):
 
     def work(ctx):
         note(ctx, "begin")
+        # A tenant's first call waits for its second, so that the limit is reached.
+        eventually(lambda: Path(log).read_text().count(f"begin {ctx.labels['tenant']}") > 1)
         say("step")
         time.sleep(0.01)
         note(ctx, "end")

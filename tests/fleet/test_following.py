@@ -1,11 +1,13 @@
 import asyncio
 import threading
 import time
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
 from fleet import service
 from perdure import (
+    ChatReply,
     InvalidArgument,
     InvalidWorkflow,
     LlmAgent,
@@ -13,12 +15,14 @@ from perdure import (
     Retry,
     RunFailed,
     SqlStore,
+    ToolCall,
     Worker,
     Workflow,
     agent,
     child,
     human,
     sleep,
+    tool,
 )
 from perdure.testing import ScriptedModel
 from support.databases import connect, execute
@@ -135,6 +139,23 @@ def test_following_goes_on_while_children_work_and_ends_at_a_long_sleep(any_stor
     ]
     any_store.cancel(run.id)
     assert [(it.kind, it.data.status) for it in any_store.follow(run.id, events[-1].id)] == [("run_ended", "cancelled")]
+
+
+def test_following_ends_at_once_for_a_run_whose_start_is_later(store):
+    run = Workflow("w", lambda: 1, store=store).start(at=datetime.now(timezone.utc) + timedelta(days=1))
+    assert list(store.follow(run.id)) == []
+
+
+def test_a_repeated_model_call_discards_only_its_own_tokens(store):
+    model = ScriptedModel(ChatReply("First. ", tool_calls=(ToolCall("1", "look", "{}"),)), ValueError(), "Second.")
+    asker = LlmAgent("ask", model, "?", tools=[tool(lambda: 1, name="look")], retry=Retry(2, backoff=0))
+    parts = []
+    for event in store.follow(Workflow("w", asker, publish="token", store=store).run().id):
+        if (event.kind, event.path) == ("started", "ask"):
+            parts[len(parts) - event.is_repeat :] = [""]
+        elif event.kind == "token":
+            parts[-1] += event.data
+    assert "".join(parts) == "First. Second."
 
 
 def test_a_long_run_is_followed_whole(tmp_path):

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -28,9 +28,11 @@ from perdure import (
     for_each,
     human,
     sleep,
+    wait_for,
+    when,
 )
 from perdure.testing import Clock, ScriptedModel, check_recovery
-from support.databases import execute
+from support.databases import connect, execute
 from support.processes import PATIENCE, Child, eventually
 from support.stores import DictStore
 
@@ -160,6 +162,60 @@ def test_a_rate_counts_a_run_once_however_often_it_waits(store):
     store.complete(run.id, "ok", True)
     Worker(store, workflow).run_until_idle()
     assert store.get(run.id).status == "completed"
+
+
+def test_a_rate_counts_a_run_whose_caller_has_made_no_call(store):
+    workflow = Workflow("w", wait_for("go", output_key="go"), lambda: 1, limits=Limit(per_minute=1), store=store)
+    for _ in range(3):
+        store.send(workflow.run().id, "go", True)
+    Worker(store, workflow).run_until_idle()
+    assert statuses(store)["completed"] == 1
+
+
+def test_a_rate_does_not_count_a_run_again_that_its_caller_has_begun(store):
+    workflow = Workflow("w", lambda: 1, human("ok", prompt="?"), limits=Limit(per_minute=1), store=store)
+    store.complete(workflow.run().id, "ok", True)
+    Worker(store, workflow).run_until_idle()
+    assert statuses(store) == {"completed": 1}
+
+
+@pytest.mark.parametrize("concurrent", [1, 2])
+def test_a_run_that_waits_for_its_turn_does_not_take_the_place_of_the_run_ahead(store, concurrent):
+    order, tenant = [], {"tenant": "a"}
+    steps = when(lambda waits: waits, wait_for("go", output_key="go")), lambda ctx: order.append(ctx.run_id)
+    workflow = Workflow("w", *steps, limits=Limit(concurrent=concurrent, per="tenant"), store=store)
+    chats = "xy"[:concurrent]
+    for chat in chats:
+        workflow.run({"waits": True}, run_id=f"{chat}1", labels=tenant, conversation_id=chat)
+        workflow.start({"waits": False}, run_id=f"{chat}2", labels=tenant, conversation_id=chat)
+    time.sleep(0.002)  # Runs of one millisecond have no order.
+    for chat in chats:
+        store.send(f"{chat}1", "go", True)
+    workflow.start({"waits": False}, run_id="other", labels=tenant)
+    with Worker(store, workflow):
+        eventually(lambda: set(statuses(store)) == {"completed"})
+    assert all(order.index(f"{chat}1") < order.index(f"{chat}2") for chat in chats)
+
+
+def test_a_cancellation_reaches_the_children_of_a_run_whose_limit_is_full(store_url):
+    has_begun, may_end = threading.Event(), threading.Event()
+    book = agent(
+        lambda holds: holds and (has_begun.set() or may_end.wait(PATIENCE)),
+        name="book",
+        compensate=lambda result, ctx: None,
+    )
+    with SqlStore(store_url) as store:
+        inner = child(Workflow("inner", human("ok", prompt="?")))
+        workflow = Workflow("w", book, inner, limits=Limit(concurrent=1), store=store)
+        run = workflow.run({"holds": False})
+        workflow.start({"holds": True})
+        with Worker(store, workflow), closing(connect(store_url)) as db:
+            assert has_begun.wait(PATIENCE)
+            store.cancel(run.id, tx=db)
+            db.commit()
+            eventually(lambda: store.get(run.children[0]).status == "cancelled")
+            assert store.get(run.id).status == "compensating"
+            may_end.set()
 
 
 def test_an_llm_agents_rate_counts_its_model_calls_alone(store):

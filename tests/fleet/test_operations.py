@@ -1,6 +1,7 @@
 """Retrying, cancelling, counting and erasing runs, and a worker's health."""
 
 import threading
+from contextlib import closing
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -86,6 +87,24 @@ def test_a_cancellation_says_who_and_why_and_commits_with_a_transaction(store_ur
             db.commit()
         run = store.cancel(run.id, by="late")
     assert (run.cancellation.by, run.cancellation.reason, run.cancellation.at) == ("ann", "duplicate", run.updated_at)
+
+
+def test_a_cancellation_in_a_transaction_takes_the_children_along(store_url):
+    with SqlStore(store_url) as store, closing(connect(store_url)) as db:
+        asking = Workflow("inner", human("ok", prompt="?"))
+        run = Workflow("w", child(Workflow("middle", child(asking))), store=store).run()
+        store.cancel(run.id, tx=db)
+        db.rollback()
+        assert len(store.pending()) == 1
+        store.cancel(run.id, tx=db)
+        db.commit()
+        assert ([each.status for each in store.runs()], store.pending()) == (["cancelled"] * 3, [])
+
+
+def test_retrying_everything_leaves_out_a_child_whose_failure_was_collected(store):
+    inner = child(Workflow("middle", child(Workflow("inner", lambda item: 1 / item))))
+    run = Workflow("w", for_each("items", inner, on_failure="collect"), store=store).run({"items": [0]})
+    assert (store.retry(), store.retry(run.children[0])) == (0, 1)
 
 
 def test_a_run_says_what_it_waits_for(any_store):

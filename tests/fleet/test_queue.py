@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from fleet.service import Gauge
-from perdure import InvalidArgument, Limit, SqlStore, Wait, Worker, Workflow, agent, human, sleep, when
+from perdure import InvalidArgument, Limit, SqlStore, Wait, Worker, Workflow, agent, child, human, sleep, when
 from perdure.testing import Clock
 from support.databases import connect, execute
 from support.processes import PATIENCE, eventually
@@ -114,6 +114,23 @@ def test_a_conversations_runs_go_one_at_a_time_in_order_whatever_their_workflow_
         for run in runs:
             run.wait(PATIENCE)
     assert (gauge.most, order) == ({"x": 1, "y": 1}, {"x": list(range(10)), "y": list(range(10))})
+
+
+def test_a_run_keeps_its_turn_while_its_children_work_and_not_while_they_wait(any_store):
+    order = []
+
+    def work(n):
+        order.append(f"child {n}")
+        time.sleep(0.3 if n == 0 else 0)  # The next run would begin in this time.
+
+    inner = Workflow("inner", work, when(lambda n: n == 1, human("ok", prompt="?")))
+    workflow = noting(any_store, order, child(Workflow("middle", child(inner))))
+    for number in range(3):
+        workflow.start({"n": number}, conversation_id="c")
+        time.sleep(0.002)  # Runs of one millisecond have no order.
+    with Worker(any_store, workflow):
+        eventually(lambda: 2 in order)
+    assert order == ["child 0", 0, "child 1", "child 2", 2]
 
 
 def test_a_long_conversation_holds_up_no_other_run(any_store):

@@ -98,6 +98,8 @@ def test_the_next_time_can_be_asked_for():
         (lambda it: Schedule(it, "* * * *"), "not a usable cron line"),
         (lambda it: Schedule(it, "61 * * * *"), "not a usable cron line"),
         (lambda it: Schedule(it, "*/0 * * * *"), "not a usable cron line"),
+        (lambda it: Schedule(it, "*/90 * * * *"), "may be 60 at most"),
+        (lambda it: Schedule(it, "0 */36 * * *"), "may be 24 at most"),
         (lambda it: Schedule(it, "0 0 30 2 *"), "never comes"),
         (lambda it: Schedule(it, "@daily", tz="Europe/Berlim"), "not a time zone"),
         (lambda it: Schedule(it, "@daily", tz="+02:00"), "not a time zone"),

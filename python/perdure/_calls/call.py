@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._base.error_info import ErrorInfo
+from .._base.errors import BudgetExceeded
 from .._base.escaping import printable
 from .._base.log import log, log_exception
 from .._bridge import LoopWaiter, Waiter
@@ -227,9 +228,12 @@ class Call:
             raise self.task.revoked_error()
 
     def publish(self, kind: EventKind, data: Any = None) -> None:
+        self._store_event(kind, data)
+        self._notify(self.host.listeners.get(self.workflow.id, ()), kind, data)
+
+    def _store_event(self, kind: EventKind, data: Any) -> None:
         if kind in self.workflow.published:
             self.task.publish(kind, self._event_path, encode(data, f"the event that {self._event_path} emits"))
-        self._notify(self.host.listeners.get(self.workflow.id, ()), kind, data)
 
     def tell_tracers(self, kind: str, data: Any) -> None:
         """Publishes an event of a private kind, which only Perdure's own tracing gets."""
@@ -247,6 +251,11 @@ class Call:
             place = task.run_id, workflow.name, task.nonce, self._event_path
             notify(listeners, Event(kind, *place, data, task.attempt, task.is_repeat))
 
+    def check_budget(self) -> None:
+        budget, used = self.workflow.token_budget, self.task.tokens_used + self.tokens_used
+        if budget is not None and used >= budget:
+            raise BudgetExceeded(f"the run has used {used} tokens of its {budget}; raise token_budget= and resume it")
+
     def crash_point(self, when: str, what: str) -> None:
         """Marks a place at which a test may crash the run."""
         if probe := self.host.probe:
@@ -259,6 +268,8 @@ class Call:
         if self.kind == "run" or (self.kind == "plan" and (self.task.is_repeat or not self.arguments[0])):
             self.publish("started")
         elif self.kind == "plan":
+            # A follower must know where a round's tokens begin, since only that round would be repeated.
+            self._store_event("started", None)
             self.tell_tracers("continued", None)
 
     async def _awaited(self, result: Any) -> Any:

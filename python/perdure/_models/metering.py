@@ -8,7 +8,6 @@ from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from .._base.error_info import ErrorInfo
-from .._base.errors import BudgetExceeded
 from .._base.usage import Usage
 from .._calls.call import Call, current_call
 from .replies import ChatReply, ModelCall
@@ -35,9 +34,7 @@ async def metered(asked: ModelCall, ask: Callable[[Charges], Awaitable[ChatReply
     charges: Charges = []
     if (call := running_call()) is None:
         return await ask(charges)
-    budget, used = call.workflow.token_budget, call.task.tokens_used + call.tokens_used
-    if budget is not None and used >= budget:
-        raise BudgetExceeded(f"the run has used {used} tokens of its {budget}; raise token_budget= and resume it")
+    call.check_budget()
     began = time.monotonic()
     call.tell_tracers("model_started", asked)
     try:

@@ -234,9 +234,8 @@ class Dispatcher(Handler):
         step, error = failed.failure() or ("", {})
         if error.get("type") != "ChildFailed":
             return {}
-        errors = (
-            each for run_id, steps in self._errors.items() if run_id in error["message"] for each in steps.values()
-        )
+        named = (steps for run_id, steps in self._errors.items() if f'run "{run_id}"' in error["message"])
+        errors = (each for steps in named for each in steps.values())
         outer = ChildFailed(error["message"])
         outer.__cause__ = next((each for each in errors if ErrorInfo.of(each).traceback == error["traceback"]), None)
         return {step: outer}

@@ -448,6 +448,8 @@ class Workflow(WorkflowStep):
     def check(self) -> list[ChangedRun]:
         """Finds the unfinished runs of this workflow and version that the code does not fit. It changes nothing.
 
+        It covers the runs of its children's workflows too.
+
         Returns:
             Each such run, with its problems. A run that cannot be read, and may be one of them, is listed too.
 
@@ -461,10 +463,12 @@ class Workflow(WorkflowStep):
         return await self._check(loop_waiter())
 
     async def _check(self, waiter: Waiter) -> list[ChangedRun]:
-        dispatcher = Dispatcher(waiter, self.store, [self._program])
-        self._check_against(dispatcher.store)
-        changed = await dispatcher.serve(_core.StoreClient.check, self._program.plan)
-        return [ChangedRun(**fields) for fields in changed]
+        self._check_against(store := self.store)
+        changed: dict[str, ChangedRun] = {}
+        for program in (self._program, *self._program.descendants):
+            found = await Dispatcher(waiter, store, [self._program]).serve(_core.StoreClient.check, program.plan)
+            changed |= {fields["run_id"]: ChangedRun(**fields) for fields in found}
+        return list(changed.values())
 
     def _drive(
         self, waiter: Waiter, method: Callable[..., None], run_id: str, *arguments: Any, probe: Probe | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from .. import _core
@@ -42,16 +43,21 @@ class _Child(Step):
             return self._declared_keys
         return self._inputs.required_keys if isinstance(self._inputs, Callback) else self._inputs
 
+    @cached_property
+    def _default_keys(self) -> list[str]:
+        return _keys_read(self._child_workflow())
+
     async def _values(self, call: Call) -> Any:
         if isinstance(self._inputs, Callback):
             return await self._inputs(call)
         if self._inputs is None:
-            return {key: call.scope[key] for key in _keys_read(self._child_workflow()) if key in call.scope}
+            return {key: call.scope[key] for key in self._default_keys if key in call.scope}
         if missing := next((key for key in self._inputs if key not in call.scope), None):
             raise missing_argument(call, missing)
         return {key: call.scope[key] for key in self._inputs}
 
     async def _run(self, call: Call) -> _core.Reply:
+        call.check_budget()
         if (inputs := encoded(f"inputs of {call.task.path!r}", await self._values(call))) is None:
             raise InvalidArgument(f"inputs= of {call.task.path!r} returned None; return a dict from keys to values")
         if self._run_id is None:
@@ -73,10 +79,17 @@ def _callbacks_in(workflow: WorkflowStep) -> list[Callback]:
 
 
 def _keys_read(workflow: WorkflowStep) -> list[str]:
-    """The keys that a workflow needs, and those that it takes if they are there and does not write itself."""
-    written = {key for step in _steps_in(workflow) for key in (step.output_key, step._settings.get("item_key"))}
-    optional = [key for callback in _callbacks_in(workflow) for key in callback.keys if key not in written]
-    return list(dict.fromkeys([*workflow.input_keys, *optional]))
+    """Every key that a step reads, also in a further child. An earlier step that writes it may not run."""
+    keys, workflows = [], [workflow]
+    for each in workflows:
+        keys += [key for callback in _callbacks_in(each) for key in callback.keys]
+        for step in _steps_in(each):
+            keys += step.input_keys
+            if isinstance(step, _Child) and isinstance(step._run_id, Template):
+                keys += step._run_id.keys
+            if isinstance(step, _Child) and step._inputs is None and step._child_workflow() not in workflows:
+                workflows.append(step._child_workflow())
+    return list(dict.fromkeys(keys))
 
 
 def child(

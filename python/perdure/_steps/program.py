@@ -20,6 +20,7 @@ from .step import Step
 
 _ids = itertools.count(1)
 _MOST_WORKFLOWS = 1000
+_NO_MOST_FAILURES = 2**31
 
 
 class Program:
@@ -56,6 +57,8 @@ class Program:
             specs.append({"kind": step._kind, "depth": depth, "arm": arm, **naming, **step._settings})
             waiting += [(depth + 1, arm, child, deps) for arm, child in reversed(step._children)]
         _add_wrapper_names(specs, steps)
+        if self.token_budget is not None:
+            _pace_children(specs)
         self.plan = _core.Plan(self.id, specs)
         self.limited_specs = [specs[0], *(spec for spec in specs[1:] if spec.get("limits"))]
         self.has_limits = any(spec.get("limits") for spec in specs)
@@ -122,14 +125,29 @@ class Program:
         return classes_in(types + [hint for callback in callbacks for hint in callback.annotations.values()])
 
 
+def _pace_children(specs: list[dict[str, Any]]) -> None:
+    """A budget is checked as each child starts, so a batch must start them gradually, as under `max_failures`."""
+    around: list[dict[str, Any]] = []
+    for spec in specs:
+        around[spec["depth"] :] = [spec]
+        for batch in (each for each in around if each["kind"] == "for_each" and spec["kind"] == "child"):
+            batch["max_failures"] = batch["max_failures"] or _NO_MOST_FAILURES
+
+
 def check_distinct(programs: Iterable[Program]) -> None:
-    """Refuses two workflows of different steps that a worker could not tell apart."""
+    """Refuses two workflows that a worker could not tell apart, unless they are made of the very same objects."""
+
+    def makeup(root: WorkflowStep) -> tuple[Any, ...]:
+        objects = [root._deps, *root._listeners, *(step for _, step in root._children)]
+        return list(map(id, objects)), root._settings, root.output_key, root._published, root._token_budget
+
     known: dict[tuple[str, str | None], Program] = {}
     for program in programs:
         other = known.setdefault((program.name, program.root.version), program)
-        if other is not program and other.plan.outline() != program.plan.outline():
+        if other is not program and makeup(other.root) != makeup(program.root):
             raise InvalidWorkflow(
-                f"two different workflows are named {program.name!r}; give each its own name or version="
+                f"two different workflows are named {program.name!r}, and a worker would take one for the other; "
+                "use the same Workflow object for both, or give each its own name or version="
             )
 
 

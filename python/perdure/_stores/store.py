@@ -235,8 +235,8 @@ class Store:
             run_id: The run's id.
             by: Who cancels it. `run.cancellation` keeps it.
             reason: Why. `run.cancellation` keeps that too.
-            tx: A connection or session on a `SqlStore`'s database. The cancellation then commits with its open
-                transaction, and a worker passes it on to the children.
+            tx: A connection or session on a `SqlStore`'s database. The cancellation, and those of the children, then
+                commit with its open transaction.
 
         Returns:
             The run. If it has steps to undo, it is `compensating` until a worker or `resume` has undone them.

@@ -12,8 +12,8 @@ use crate::{
 
 #[derive(Default)]
 pub struct ChildRun {
-    /// Whether this owner has seen to the child.
-    has_attended: bool,
+    /// Whether this owner has already started, retried or executed the child.
+    has_called: bool,
 }
 
 impl Planner for ChildRun {
@@ -23,7 +23,7 @@ impl Planner for ChildRun {
             return await_answer(context).unwrap_or_else(|| attempt(context, CallKind::Run));
         };
         match &link.phase {
-            Phase::Ended(outcome, at) => context.await_turn(*at).unwrap_or_else(|| {
+            Phase::Ended(outcome, at) => context.await_earlier(*at).unwrap_or_else(|| {
                 match outcome.clone() {
                     ChildOutcome::Completed(output) => {
                         let work = Work::Done { undoable: false };
@@ -33,9 +33,9 @@ impl Planner for ChildRun {
                 }
                 Next::Again
             }),
-            Phase::Started if self.has_attended || !context.drives_children => Next::Wait { until: None },
+            Phase::Started if self.has_called || !context.drives_children => Next::Wait { until: None },
             Phase::Starting(_) | Phase::Started | Phase::Retrying => {
-                self.has_attended = true;
+                self.has_called = true;
                 Next::Call(CallKind::Child(Box::new(link)))
             }
             // Only an accepted change of plan leads back to a child that was given up.

@@ -10,7 +10,7 @@ use crate::{
         planner::{Child, Next, Place, Planner, PlannerContext},
         reply::write_conflict,
     },
-    journal::{Change, Join, Kind, Lanes, Name, Record, StepFailure, Write},
+    journal::{Change, Choice, Join, Kind, Lanes, Name, Record, StepFailure, Write},
     value::Blob,
 };
 
@@ -20,7 +20,7 @@ const UNDO: u32 = u32::MAX;
 #[derive(Default)]
 pub struct Race {
     running: Running,
-    /// The first branch that was skipped. It wins only if no other finishes.
+    /// The first branch that was skipped, or is a `when` that chose nothing. It wins only if no other finishes.
     skipped: Option<u32>,
 }
 
@@ -53,7 +53,9 @@ impl Planner for Race {
         }
         if failure.is_none() {
             let branch = context.place.inner(context.plan, context.node().children[tag as usize], None);
-            if !context.log.state.steps.get(&branch.id).skipped {
+            let step = context.log.state.steps.get(&branch.id);
+            let has_no_arm = matches!(&step.details().choice, Some(Choice::Arm(arm)) if context.plan.arm(branch.node, arm).is_none());
+            if !step.skipped && !has_no_arm {
                 return Some(win(context, tag));
             }
             self.skipped.get_or_insert(tag);

@@ -29,7 +29,7 @@ pub fn await_answer(context: &mut PlannerContext) -> Option<Next> {
         return None;
     }
     let closed_at = if closed.resolution == Resolution::Expired { question.deadline } else { Some(closed.answered_at) };
-    if let Some(wait) = context.await_turn(closed_at.unwrap_or(now)) {
+    if let Some(wait) = context.await_earlier(closed_at.unwrap_or(now)) {
         return Some(wait);
     }
     match (&closed.resolution, &context.node().spec.behaviour) {
@@ -67,7 +67,7 @@ impl Planner for Sleep {
                 context.record(Record::Waiting { step, lane, wait })
             }
             Some(until) if until > context.log.now => Next::Sleep(until),
-            Some(until) => context.await_turn(until).unwrap_or_else(|| {
+            Some(until) => context.await_earlier(until).unwrap_or_else(|| {
                 context.record(Record::Done {
                     step,
                     lane,
@@ -99,7 +99,7 @@ impl Planner for WaitFor {
         match context.log.state.events.next(event).cloned() {
             // The deadline applies to when the event was sent, not to when an owner read it.
             Some((value, sent_at)) if until.is_none_or(|until| sent_at <= until) => {
-                if let Some(wait) = context.await_turn(sent_at) {
+                if let Some(wait) = context.await_earlier(sent_at) {
                     return wait;
                 }
                 if finish(context.log, node, &step, &lane, value, Vec::new(), Work::Done { undoable: false }) {
@@ -111,7 +111,7 @@ impl Planner for WaitFor {
                 Next::Again
             }
             _ if until.is_none_or(|until| now < until) => Next::Wait { until },
-            _ if *has_default => context.await_turn(until.unwrap_or(now)).unwrap_or(Next::Call(CallKind::Default)),
+            _ if *has_default => context.await_earlier(until.unwrap_or(now)).unwrap_or(Next::Call(CallKind::Default)),
             _ => context.stop(
                 "StepTimeout",
                 format!(

@@ -36,7 +36,7 @@ use super::{
 use crate::{
     engine::{Call, CallKind, Plan, Reply},
     error::{Error, Result},
-    journal::{ChildLink, Gate, Millis, Position, State},
+    journal::{ChildLink, Gate, Millis, Position, Record, State},
     store::{Head, Page, Release},
 };
 
@@ -322,6 +322,9 @@ impl<'a> RunExecutor<'a> {
     }
 
     fn begin_admitted(&mut self, admitted: Result<Vec<(HeldCall, Option<Release>)>>) {
+        if std::mem::take(&mut self.places.has_new_rate_place) {
+            self.saver.push(Input::Record(Record::RateCounted));
+        }
         match admitted {
             Ok(calls) if !self.stopper.is_stopping() => {
                 calls.into_iter().for_each(|(held, places)| self.dispatch(held, places))

@@ -30,6 +30,8 @@ pub(super) struct PlaceKeeper {
     /// The quotas of which the run needs places to make any call, and how to release those if it has them.
     run_gate: Gate,
     run_places: Option<Release>,
+    /// Whether the run has got a place of a rate, and that is yet to be recorded.
+    pub has_new_rate_place: bool,
     waiting: VecDeque<HeldCall>,
     /// The gates that had no room, each with the time at which to try again.
     refused: Vec<(Gate, Instant)>,
@@ -47,6 +49,7 @@ struct Answer {
     was_repeated: bool,
 }
 
+/// The places of a rate are not given back.
 fn release_of(request: &PlaceRequest) -> Release {
     Release::Holder(request.holder, request.gate.iter().filter(|quota| !quota.is_rate).map(|quota| quota.key).collect())
 }
@@ -61,6 +64,7 @@ impl PlaceKeeper {
             waits_in_place,
             run_gate,
             run_places,
+            has_new_rate_place: false,
             waiting,
             refused,
             releases,
@@ -194,7 +198,7 @@ impl PlaceKeeper {
             return Vec::new();
         }
         if self.lacks_run_places() && request.gate == self.run_gate {
-            self.run_gate.retain(|quota| !quota.is_rate);
+            self.has_new_rate_place = self.run_gate.extract_if(.., |quota| quota.is_rate).count() > 0;
             self.run_places = Some(release_of(&request));
             let waiting = std::mem::take(&mut self.waiting);
             return waiting.into_iter().filter_map(|held| Some((self.submit(held)?, None))).collect();

@@ -133,8 +133,9 @@ fn update_row(append: &Append, summary: &Summary) -> Arc<[Value]> {
 }
 
 fn label_rows(append: &Append) -> impl Iterator<Item = Arc<[Value]>> {
-    let row = |(name, value): &(String, String)| [Value::Key(append.nonce.0), Value::text(name), Value::text(value)];
-    append.start.labels.iter().map(row).map(Arc::from)
+    let row = |(name, value): (&str, &str)| [Value::Key(append.nonce.0), Value::text(name), Value::text(value)];
+    let own = append.start.labels.iter().map(|(name, value)| (&**name, &**value));
+    own.chain(super::turns::child_label(&append.start)).map(row).map(Arc::from)
 }
 
 impl Tables {

@@ -13,15 +13,13 @@ use super::{
 use crate::{
     database::{Column, Dialect, Row},
     error::Result,
-    journal::{CONVERSATION_LABEL, Millis, Nonce, QueueEntry},
+    journal::{Millis, Nonce, QueueEntry},
     store::{Append, Candidate, Queued, Room, WorkflowKey},
 };
 
 /// A gate's text names at most this many quotas, to fit its column. The others are met when the run is claimed.
 const QUOTAS_PER_GATE: usize = 16;
 const TIMERS_PER_SEARCH: usize = 1_000;
-/// Only this many of a conversation's latest runs are looked at, so that a turn does not cost more with each.
-const RECENT_RUNS: usize = 1_000;
 
 fn gate_text(entry: &QueueEntry) -> String {
     let quotas = entry.gate.iter().take(QUOTAS_PER_GATE).map(|quota| format!("{:x}-{}", quota.key, quota.capacity));
@@ -90,7 +88,7 @@ impl Tables {
 type Range<'a> = (&'a WorkflowKey, Option<String>, usize);
 
 impl SqlStore {
-    async fn read_in_index_order(&self, sql: &str, columns: &[Column]) -> Result<Vec<Row>> {
+    pub(super) async fn read_in_index_order(&self, sql: &str, columns: &[Column]) -> Result<Vec<Row>> {
         let steer = if self.tables.dialect == Dialect::Postgres { IN_INDEX_ORDER } else { "" };
         Ok(self.session().read(format!("{steer}{sql}"), columns).await?.rows)
     }
@@ -184,31 +182,5 @@ impl SqlStore {
         let range = |row: &Row| (kind, Some(row.text(0).to_owned()), room(&read_gate(row.text(0))).min(limit));
         let ranges: Vec<_> = gates.iter().map(range).filter(|(.., count)| *count > 0).take(limit).collect();
         Ok(self.read_ranges(&ranges).await?.concat())
-    }
-
-    pub(super) async fn has_earlier_run_in(
-        &self,
-        conversation: &str,
-        started: (Millis, Nonce),
-        now: Millis,
-    ) -> Result<bool> {
-        let (Tables { dialect, runs, labels, queue, .. }, (created_at, nonce)) = (&self.tables, started);
-        let now = dialect.later_of_now_and(now);
-        let is_queued = match self.session().ready().await?.has_queue() {
-            true => format!(" OR (SELECT MIN(q.timer) FROM {queue} q WHERE q.run = r.nonce) <= {now}"),
-            false => String::new(),
-        };
-        let recent = format!(
-            "SELECT run FROM {labels} WHERE name = '{CONVERSATION_LABEL}' AND value = {} AND run < {} \
-             ORDER BY run DESC LIMIT {RECENT_RUNS}",
-            dialect.text(conversation),
-            dialect.bytes(&nonce.0)
-        );
-        // The two orders differ only for runs of the same moment. Neither of those then waits for the other.
-        let sql = format!(
-            "SELECT 1 FROM ({recent}) AS l WHERE (SELECT 1 FROM {runs} r WHERE r.nonce = l.run AND r.created_at <= {created_at} \
-             AND (r.owner IS NOT NULL OR r.wake_at <= {now}{is_queued})) = 1 LIMIT 1"
-        );
-        Ok(!self.read_in_index_order(&sql, &[Column::Int]).await?.is_empty())
     }
 }

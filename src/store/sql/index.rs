@@ -87,8 +87,14 @@ impl Index for SqlStore {
         self.queued_runs(wanted, limit, room).await
     }
 
-    async fn has_earlier_run(&self, conversation: &str, started: (Millis, Nonce), now: Millis) -> Result<bool> {
-        self.has_earlier_run_in(conversation, started, now).await
+    async fn must_wait_for_turn(
+        &self,
+        conversation: &str,
+        started: (Millis, Nonce),
+        has_children: bool,
+        now: Millis,
+    ) -> Result<bool> {
+        self.has_run_ahead(conversation, started, has_children, now).await
     }
 
     async fn tally(&self, filter: &Filter) -> Result<Vec<Tally>> {

@@ -15,6 +15,7 @@ mod schema;
 mod session;
 mod snapshots;
 mod step_transaction;
+mod turns;
 
 use std::{
     sync::{Arc, atomic::Ordering},

@@ -42,6 +42,13 @@ async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.
             if not is_steps:
                 await _find_tables(waiter, connection, store)
             snapshot = await _act(waiter, connection, store, run_id, action, is_steps)
+            unwanted = snapshot.child_cancellations()
+            for child_id, cancel in unwanted:
+                # The parent stays due until it has told its children, so a worker cancels one that is passed over here.
+                with contextlib.suppress(PerdureError):
+                    if not (use and use.run_id == child_id):
+                        child = await _act(waiter, connection, store, child_id, cancel, is_steps)
+                        unwanted += child.child_cancellations()
         except Exception:
             with contextlib.suppress(Exception):  # The database may have rolled everything back.
                 await connection.run(f"ROLLBACK TO {_SAVEPOINT}")

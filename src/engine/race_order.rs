@@ -9,15 +9,15 @@ use super::in_flight::InFlightCalls;
 use crate::journal::{Millis, Name};
 
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct RaceOrder {
     /// For each race, the time at which each wait was over, a number that breaks ties, and its frame.
     due: HashMap<Name, BTreeSet<(Millis, u64, u64)>>,
     added: u64,
-    /// The races in which it may be someone's turn.
+    /// The races in which a wait may be ready to go on.
     changed: Vec<Name>,
 }
 
-impl Turns {
+impl RaceOrder {
     pub fn add(&mut self, race: &Name, at: Millis, frame: u64) {
         self.added += 1;
         self.due.entry(race.clone()).or_default().insert((at, self.added, frame));

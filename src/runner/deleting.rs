@@ -1,0 +1,86 @@
+//! What the deletion of a run means for its parent and its children.
+
+use std::time::Duration;
+
+use super::{
+    StoreClient,
+    listing::{PAGE, Skipped},
+};
+use crate::{
+    error::Result,
+    journal::{Name, Nonce, Report, Status},
+    store::Filter,
+};
+
+/// In one lease, a worker reads at most this many runs in its search for deleted children.
+const READS_PER_LEASE: u32 = 200;
+
+impl StoreClient {
+    /// Prepares a run for its deletion. One that cannot be read must still be deletable.
+    pub(super) async fn detach(&self, run_id: &Name) -> Result<()> {
+        let state = match self.refresh(run_id, None).await {
+            Ok(Some(journal)) => journal.state,
+            Err(error) if error.is_transient() && self.store.index().is_some() => return Err(error),
+            _ => return Ok(()),
+        };
+        self.deliver_outbox(&state).await?;
+        let awaited = state.children.iter().filter(|(_, link)| link.phase.is_awaited());
+        let awaited = awaited.map(|(step, link)| (step.clone(), link.run_id.clone())).collect();
+        self.deliver_outboxes(self.cancel_children(&state, awaited).await?).await?;
+        let Some(parent) = state.start.parent.as_ref().filter(|_| !state.is_over()) else { return Ok(()) };
+        self.tell_parent((&parent.run_id, parent.nonce), &parent.step, Report::of_deleted(run_id, self.world.now()))
+            .await
+    }
+
+    /// Deletes the matching runs that have failed while they await children, who are cancelled. Returns how many.
+    pub(super) async fn prune_failed_parents(&self, filter: &Filter) -> Result<u64> {
+        if !filter.statuses.is_empty() && !filter.statuses.contains(&Status::Failed) {
+            return Ok(0);
+        }
+        let mut count = 0;
+        let (mut pages, mut skipped) =
+            (self.pages(Filter { statuses: vec![Status::Failed], ..filter.clone() }), Skipped::default());
+        loop {
+            match pages.next(PAGE, &mut skipped).await {
+                Ok(Some(page)) => {
+                    for state in page.iter().filter(|state| state.children.any_awaited() && filter.matches(state)) {
+                        self.delete(&state.start.run_id).await?;
+                        count += 1;
+                    }
+                }
+                Err(error) if error.is_transient() => return Err(error),
+                // Runs that cannot be read must still be prunable.
+                _ => return Ok(count),
+            }
+        }
+    }
+
+    /// Tells the parent if the child of this step is gone, and returns whether it is.
+    pub(super) async fn report_if_deleted(&self, parent: (&Name, Nonce), step: Name, child: &Name) -> Result<bool> {
+        if self.refresh(child, None).await?.is_some_and(|found| found.state.is_child_of(parent.1, &step)) {
+            return Ok(false);
+        }
+        self.tell_parent(parent, &step, Report::of_deleted(child, self.world.now())).await.map(|()| true)
+    }
+
+    /// Slowly goes through the waiting runs of these workflows, again and again. A child's parent is not told if the
+    /// child is deleted in plain SQL, by an earlier release, or by a process that cannot read it.
+    pub(super) async fn watch_for_deleted_children(&self, workflows: Vec<String>) {
+        let (lease, statuses) = (Duration::from_millis(self.lease as u64), vec![Status::Waiting]);
+        let filter = Filter { statuses, workflows, ..Filter::default() };
+        loop {
+            tokio::time::sleep(lease).await;
+            let (mut pages, mut skipped) = (self.pages(filter.clone()), Skipped::default());
+            // Whatever fails here is tried again in the next pass.
+            while let Ok(Some(page)) = pages.next(READS_PER_LEASE as usize / 10, &mut skipped).await {
+                for parent in page {
+                    tokio::time::sleep(lease / READS_PER_LEASE).await;
+                    for (step, child) in parent.children.started().collect::<Vec<_>>() {
+                        tokio::time::sleep(lease / READS_PER_LEASE).await;
+                        drop(self.report_if_deleted((&parent.start.run_id, parent.nonce), step, &child).await);
+                    }
+                }
+            }
+        }
+    }
+}
