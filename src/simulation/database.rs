@@ -6,10 +6,14 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::world::{LEASE, Sim, pause};
+use super::{
+    invariants::ensure,
+    run::Run,
+    world::{LEASE, Sim, pause},
+};
 use crate::{
     error::{Error, Result},
-    journal::{Detail, Entry, Millis, Name, Owner, Position, Summary},
+    journal::{Detail, Entry, Millis, Name, Owner, Position, Record, Status, Summary},
     store::{Append, HintReceiver},
 };
 
@@ -179,7 +183,20 @@ impl Sim {
         self.trace(|| format!("entry {} of {} by {:x}: {:?}", append.seq, run.id, entry.writer, entry.records));
         run.progress.lock().observe(&entry);
         let verdict = may_write.and(run.checker.lock().observe(run.program(), &entry, append.seq));
+        let verdict = verdict.and(entry.records.iter().try_for_each(|record| self.check_dropped_child(run, record)));
         self.check(verdict.map_err(|violation| format!("run {}: {violation}", run.id)));
         true
+    }
+
+    /// A parent may forget a child only once that has ended or been cancelled.
+    fn check_dropped_child(&self, parent: &Run, record: &Record) -> std::result::Result<(), String> {
+        if let Record::ChildDropped { step } = record
+            && parent.checker.lock().started_children.contains(&**step)
+        {
+            let status = self.run(&parent.child_id(step)).stored.lock().summary.as_ref().map(|summary| summary.status);
+            let has_stopped = status.is_some_and(|status| status.has_ended() || status == Status::Compensating);
+            ensure!(has_stopped, "the child of {step} was dropped while it was {status:?}");
+        }
+        Ok(())
     }
 }

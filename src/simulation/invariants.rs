@@ -66,6 +66,8 @@ pub struct InvariantChecker {
     /// The first step of the branch that has won each race, and the steps that were dropped for those.
     pub winners: BTreeMap<String, String>,
     pub dropped: BTreeSet<String>,
+    /// The steps whose children are known to exist.
+    pub started_children: BTreeSet<String>,
     claimants: BTreeSet<u64>,
     /// The events in each queue, in the order in which they were sent, each with the step that has taken it.
     events: BTreeMap<Name, Vec<(Datum, Option<String>)>>,
@@ -165,6 +167,7 @@ impl InvariantChecker {
                 return Ok(Some(Fact::Chose(step.to_string())));
             }
             Record::Spawned { step, .. } => return Ok(Some(Fact::Spawned(step.to_string()))),
+            Record::ChildStarted { step } => drop(self.started_children.insert(step.to_string())),
             Record::ChildEnded { step, report } => {
                 let ending = match &report.outcome {
                     ChildOutcome::Completed(output) => Ending::Given(Datum::of(output)),
