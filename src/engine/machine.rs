@@ -238,7 +238,9 @@ impl Engine {
         let planner = planner.unwrap_or_else(|| planners::for_kind(self.plan.nodes[place.node].spec.behaviour.kind()));
         let position = &mut self.position;
         position.frames_ever += 1;
-        if let Some(parent) = parent.filter(|_| place.race.is_some()).and_then(|(id, _)| position.frames.get_mut(&id)) {
+        if let Some(parent) = parent.and_then(|(id, _)| position.frames.get_mut(&id))
+            && (place.race.is_some() || parent.place.race.is_some())
+        {
             parent.racing.push(position.frames_ever);
         }
         position.frames.insert(position.frames_ever, Frame { place, planner, parent, timer: None, racing: Vec::new() });

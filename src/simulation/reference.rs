@@ -49,6 +49,8 @@ pub struct Reference<'a> {
     pub finished: BTreeMap<String, Finished>,
     /// The steps whose failure nothing handles.
     pub failures: BTreeSet<String>,
+    /// The choices that led to no step.
+    without_arm: BTreeSet<String>,
 }
 
 impl Branch {
@@ -91,7 +93,15 @@ impl<'a> Reference<'a> {
         endings: &'a BTreeMap<String, Ending>,
         winners: &'a BTreeMap<String, String>,
     ) -> Self {
-        Self { program, endings, winners, calls: BTreeSet::new(), finished: BTreeMap::new(), failures: BTreeSet::new() }
+        Self {
+            program,
+            endings,
+            winners,
+            calls: BTreeSet::new(),
+            finished: BTreeMap::new(),
+            failures: BTreeSet::new(),
+            without_arm: BTreeSet::new(),
+        }
     }
 
     pub fn run(&mut self, index: usize, at: &[u32], branch: &mut Branch) -> Result<(), Halt> {
@@ -131,6 +141,8 @@ impl<'a> Reference<'a> {
                 let arm = Some(code::arm(step, digest));
                 if let Some(&child) = step.children.iter().find(|&&it| self.program.0[it].spec.arm.as_deref() == arm) {
                     self.run(child, at, branch)?;
+                } else {
+                    self.without_arm.insert(id);
                 }
             }
             Behaviour::Parallel => {
@@ -174,7 +186,8 @@ impl<'a> Reference<'a> {
                     let mut lane = base.clone();
                     let ended = self.run(child, at, &mut lane);
                     let needs = &self.program.0[child].body.needs;
-                    let is_skipped = needs.as_ref().is_some_and(|key| !base.scope.contains_key(key));
+                    let is_skipped = needs.as_ref().is_some_and(|key| !base.scope.contains_key(key))
+                        || self.without_arm.contains(&self.program.0[child].id(at));
                     halt = halt.max(ended.err().unwrap_or(if is_skipped { Halt::Failed } else { Halt::Waiting }));
                     if Some(child) == winner {
                         branch.merge(&base, lane);

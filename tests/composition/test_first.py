@@ -25,7 +25,7 @@ from perdure import (
     when,
 )
 from perdure.testing import Clock, check_recovery
-from support.processes import PATIENCE
+from support.processes import PATIENCE, eventually
 
 HOUR = 3600
 
@@ -217,6 +217,23 @@ def test_it_fails_only_once_every_branch_has_failed(store):
         failing.run(run_id="r")
     broken.clear()
     assert failing.resume("r").output == "up"
+
+
+def test_a_race_that_loses_while_it_undoes_a_loser_of_its_own_finishes_that_first(store):
+    log, (is_booked, is_undoing, is_paid) = [], (threading.Event() for _ in range(3))
+
+    def release(result, ctx):
+        is_undoing.set()
+        eventually(lambda: any(it.path == "outer" for it in store.get(ctx.run_id).history))
+        log.append("released")
+
+    booking = sequence(agent(lambda: 1, name="book", compensate=release), is_booked.set, human("ok", prompt="?"))
+    inner = first(booking, agent(lambda: is_booked.wait(PATIENCE), name="quick"))
+    pay = agent(lambda: is_undoing.wait(PATIENCE), name="pay", compensate=lambda result, ctx: log.append("refunded"))
+    paying = sequence(pay, agent(is_paid.set, name="paid"), human("sure", prompt="?"))
+    outer = first(inner, paying, agent(lambda: is_paid.wait(PATIENCE), name="quicker"), name="outer", winner_key="won")
+    run = Workflow("w", outer, lambda: log.append("next"), store=store).run()
+    assert (run.scope["won"], log) == ("quicker", ["released", "refunded", "next"])
 
 
 def test_a_skipped_agent_does_not_win(store):

@@ -3,7 +3,10 @@
 //! The winner is recorded as soon as a branch finishes. The race then waits for the losers' calls that cannot be
 //! stopped, undoes what the losers have finished, and only then joins.
 
-use super::{fork::Running, unwind::undo_one};
+use super::{
+    fork::Running,
+    unwind::{UNDO_SUFFIX, undo_one},
+};
 use crate::{
     engine::{
         Behaviour,
@@ -111,7 +114,9 @@ fn clean_up(context: &mut PlannerContext, winner: Name) -> Next {
     let has_lost = |id: &Name| {
         let (identity, indices) = id.split_indices();
         let is_in_loser = |node| losers().any(|&loser| plan.contains(loser, node));
-        indices.starts_with(&place.indices) && plan.find(identity).is_some_and(is_in_loser)
+        // A race inside a loser may be undoing a loser of its own.
+        let node = plan.find(identity).or_else(|| plan.find(identity.strip_suffix(UNDO_SUFFIX)?));
+        indices.starts_with(&place.indices) && node.is_some_and(is_in_loser)
     };
     if context.in_flight.steps().any(has_lost) {
         return Next::Drain;

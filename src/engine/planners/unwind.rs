@@ -7,6 +7,9 @@ use crate::{
     journal::Name,
 };
 
+/// The id of an undo is that of its step with this ending, which comes before the indices.
+pub const UNDO_SUFFIX: &str = "/undo";
+
 /// Takes the place of the whole workflow once a run is cancelled: undoes finished steps, newest first.
 pub struct Unwind;
 
@@ -23,7 +26,7 @@ impl Planner for Unwind {
 pub fn undo_one(plan: &Plan, step: &Name, tag: u32, concurrent: bool) -> Next {
     let (identity, indices) = step.split_indices();
     let node = plan.undoer(step).expect("replanning drops what the plan cannot undo");
-    let id = Name::from(format!("{identity}/undo")).indexed(&indices);
+    let id = Name::from(format!("{identity}{UNDO_SUFFIX}")).indexed(&indices);
     Next::Delegate(
         Child { tag, place: Place { node, id, indices, concurrent, ..Place::root() } },
         Box::new(UndoOne(step.clone())),

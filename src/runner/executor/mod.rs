@@ -85,6 +85,11 @@ pub(super) struct RunExecutor<'a> {
     publish_at: Option<Instant>,
 }
 
+/// Whether the call would take a cancelled run, or a lane that has lost, further.
+fn is_given_up(state: &State, call: &Call) -> bool {
+    state.has_given_up(call.lane.as_ref()) && !matches!(call.kind, CallKind::Undo { .. })
+}
+
 impl<'a> RunExecutor<'a> {
     pub fn new(
         saver: Saver,
@@ -327,7 +332,14 @@ impl<'a> RunExecutor<'a> {
         }
         match admitted {
             Ok(calls) if !self.stopper.is_stopping() => {
-                calls.into_iter().for_each(|(held, places)| self.dispatch(held, places))
+                for (held, places) in calls {
+                    if is_given_up(self.saver.state(), &held.call) {
+                        self.places.give_back(places);
+                        self.saver.push(Input::Reply(Box::new((held.call, Reply::Again))));
+                    } else {
+                        self.dispatch(held, places);
+                    }
+                }
             }
             Ok(_) => {}
             Err(error) => self.gave_up = Some(error),
@@ -431,12 +443,11 @@ impl<'a> RunExecutor<'a> {
         self.revoke(is_late).into_iter().for_each(|number| self.end_call(number, Reply::TimedOut));
     }
 
-    /// Stops the calls of a run that was cancelled or of a lane that has lost, and returns whether any ended. One whose effect would need
-    /// undoing is left to finish, so that it is recorded and undone.
+    /// Stops the calls of a run that was cancelled or of a lane that has lost, and returns whether any ended. One
+    /// whose effect would need undoing is left to finish, so that it is recorded and undone.
     fn abort_forward_calls(&mut self) -> bool {
         let (plan, state) = (self.context.plan.clone(), self.saver.state().clone());
-        let is_forward =
-            |call: &Call| state.has_given_up(call.lane.as_ref()) && !matches!(call.kind, CallKind::Undo { .. });
+        let is_forward = |call: &Call| is_given_up(&state, call);
         let can_stop = |InFlightCall { call, .. }: &InFlightCall| match (
             &call.kind,
             plan.nodes[call.node].spec.behaviour.policy(),
