@@ -147,7 +147,8 @@ async fn pause_or_race(run: &Run, millis: Millis) -> bool {
 
 /// Simulates people who answer and send. They click twice, disagree, and are sometimes late or early.
 pub async fn people(person: Process, client: StoreClient, run: Name) {
-    let (sim, mut events) = (&person.sim, 100..);
+    // A child's output may be one of its events, and must not equal one of its parent's.
+    let (sim, mut events) = (&person.sim, 100 + 10_000 * run.matches('>').count() as i64..);
     loop {
         let is_racing = pause_or_race(sim.run(&run), sim.pick(20..900)).await;
         let checker = sim.run(&run).checker.lock();

@@ -68,7 +68,9 @@ pub struct InvariantChecker {
     pub dropped: BTreeSet<String>,
     /// The steps whose children are known to exist.
     pub started_children: BTreeSet<String>,
-    claimants: BTreeSet<u64>,
+    /// The owners that have recorded more than their claims. A worker whose claim was stored unbeknown to it, and was
+    /// then replaced, goes on trying like any other.
+    active_owners: BTreeSet<u64>,
     /// The events in each queue, in the order in which they were sent, each with the step that has taken it.
     events: BTreeMap<Name, Vec<(Datum, Option<String>)>>,
     /// The latest finished `wait_for`, and the value that it took.
@@ -109,6 +111,7 @@ impl InvariantChecker {
     }
 
     fn check_writer(&mut self, record: &Record, writer: u64) -> Result<(), String> {
+        let is_outsider = self.owner != Some(writer) && !self.active_owners.contains(&writer);
         match record {
             Record::Started(_) | Record::Answered { .. } | Record::Sent { .. } | Record::Cancelled => {}
             Record::CancelledBy { .. }
@@ -116,16 +119,18 @@ impl InvariantChecker {
             | Record::ChildDropped { .. }
             | Record::Reported { .. } => {}
             // A worker puts a run behind a gate without claiming it.
-            Record::Limited { .. } | Record::Released { waiting: false, .. } if !self.claimants.contains(&writer) => {
+            Record::Limited { .. } | Record::Released { waiting: false, .. } if is_outsider => {
                 self.covered.insert("run behind a gate");
             }
             // A worker appends a heartbeat before it takes a run over.
-            Record::Heartbeat if !self.claimants.contains(&writer) => self.covered.extend(["last chance"]),
+            Record::Heartbeat if is_outsider => self.covered.extend(["last chance"]),
             Record::Claimed { .. } => {
-                self.claimants.insert(writer);
                 self.covered.extend(self.owner.replace(writer).map(|_| "takeover"));
             }
-            _ => ensure!(self.owner == Some(writer), "an owner that was replaced recorded {record:?}"),
+            _ => {
+                ensure!(self.owner == Some(writer), "an owner that was replaced recorded {record:?}");
+                self.active_owners.insert(writer);
+            }
         }
         Ok(())
     }
