@@ -1,4 +1,4 @@
-"""What a service leans on: fanning out over child runs, and a limit with a long queue behind it."""
+"""What a service leans on: fanning out over child runs, a limit with a long queue behind it, and published events."""
 
 import argparse
 import asyncio
@@ -12,7 +12,7 @@ from typing import Any
 from contenders import keeping_in_flight
 from perdure import Context, Limit, SqlStore, Worker, Workflow, child, for_each
 from probes import SPAWN, timed
-from support.databases import throwaway_databases
+from support.databases import execute, throwaway_databases
 
 BACKLOG = 100_000
 
@@ -89,8 +89,20 @@ def full_tenant(new_database: Callable[[], str]) -> None:
         )
 
 
+def tokens(new_database: Callable[[], str]) -> None:
+    async def speak(ctx: Context) -> None:
+        for number in range(1000):
+            ctx.emit(number)
+            await asyncio.sleep(0.003)
+
+    workflow = Workflow("speak", speak, publish="emitted", store=SqlStore(url := new_database()))
+    seconds = timed(workflow.run)
+    ((entries,),) = execute(url, "select count(distinct seq) from perdure_entries")
+    print(f"  1,000 published events in {seconds:.1f} s: {entries} commits, {entries / seconds:.1f} a second")
+
+
 def main() -> None:
-    cases, servers = {case.__name__: case for case in (fan_out, full_tenant)}, ["sqlite", "postgres", "mariadb"]
+    cases, servers = {case.__name__: case for case in (fan_out, full_tenant, tokens)}, ["sqlite", "postgres", "mariadb"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="*", choices=cases, default=list(cases))
     parser.add_argument("--servers", nargs="+", choices=servers, default=servers)

@@ -13,6 +13,7 @@ use super::{
     acquire::LAST_CHANCE,
     backoff::BackoffTable,
     listing::PROBE_ID,
+    retry,
     search::{Depth, Found, Search, room},
     signals::{Subscription, Topic},
     suspects::Suspects,
@@ -290,7 +291,9 @@ impl Worker {
         let (free_slots, store) = (self.free_slots(), self.client.store.clone());
         let chosen = match store.index() {
             Some(index) if free_slots > 0 => {
-                index.reserve(std::mem::take(&mut self.backlog).into(), free_slots).await?
+                // On MySQL a reservation can lose a deadlock, which is no outage.
+                let found = Vec::from(std::mem::take(&mut self.backlog));
+                retry(POLL, || index.reserve(found.clone(), free_slots)).await?
             }
             _ => self.backlog.drain(..free_slots.min(self.backlog.len())).collect(),
         };
