@@ -1,6 +1,7 @@
 """Ways to measure time, memory and stored bytes, also in a process of their own."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -8,7 +9,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from support.databases import dialect, execute
+from support.databases import dialect, execute, throwaway_databases
 
 SPAWN = get_context("spawn")
 
@@ -17,6 +18,16 @@ def timed(action: Callable[..., Any], *arguments: Any) -> float:
     began = time.perf_counter()
     action(*arguments)
     return time.perf_counter() - began
+
+
+def run_cases(cases: Sequence[Callable[[Callable[[], str]], None]], servers: Iterable[str]) -> None:
+    """Calls each case on each server, with a function that makes an empty database there."""
+    for server in servers:
+        print(server, flush=True)
+        with throwaway_databases(server) as new_database:
+            for case in cases:
+                case(new_database)
+                sys.stdout.flush()
 
 
 def new_process() -> ProcessPoolExecutor:

@@ -16,8 +16,8 @@ import psutil
 from contenders import FLEET_STEPS, async_text, keeping_in_flight, text
 from contenders.perdure import line
 from perdure import Context, SqlStore, Worker, Workflow, for_each, human, loop
-from probes import SPAWN, apart, peak_memory, timed
-from support.databases import execute, throwaway_databases
+from probes import SPAWN, apart, peak_memory, run_cases, timed
+from support.databases import execute
 
 WAITING_RUNS = 100_000
 
@@ -132,12 +132,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     import_time()
-    for server in options.servers:
-        print(server, flush=True)
-        with throwaway_databases(server) as new_database:
-            for name in options.cases:
-                cases[name](new_database)
-                sys.stdout.flush()
+    run_cases([cases[name] for name in options.cases], options.servers)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,8 +10,8 @@ from typing import Any
 
 from contenders import keeping_in_flight
 from perdure import Context, Limit, SqlStore, Worker, Workflow, child, for_each
-from probes import SPAWN, timed
-from support.databases import execute, throwaway_databases
+from probes import SPAWN, run_cases, timed
+from support.databases import execute
 
 BACKLOG = 100_000
 
@@ -107,12 +106,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="*", choices=cases, default=list(cases))
     parser.add_argument("--servers", nargs="+", choices=servers, default=servers)
     options = parser.parse_args()
-    for server in options.servers:
-        print(server, flush=True)
-        with throwaway_databases(server) as new_database:
-            for name in options.cases:
-                cases[name](new_database)
-                sys.stdout.flush()
+    run_cases([cases[name] for name in options.cases], options.servers)
 
 
 if __name__ == "__main__":

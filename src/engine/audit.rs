@@ -251,9 +251,7 @@ impl Walk<'_> {
     }
 
     fn find_unreached(&mut self) {
-        let is_undo = |id: &Name| {
-            id.split_indices().0.strip_suffix("/undo").is_some_and(|it| self.plan.undoer(&it.into()).is_some())
-        };
+        let is_undo = |id| super::planners::undone_agent(self.plan, id).is_some();
         let steps = self.state.steps.iter().filter(|(id, _)| !self.reached.contains(*id) && !is_undo(id));
         let mut unreached: Vec<_> = steps.filter_map(|(id, step)| Some((step.span?, id, step.displaced))).collect();
         unreached.sort();

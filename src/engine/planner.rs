@@ -198,7 +198,7 @@ impl<'a> PlannerContext<'a, '_> {
     /// Returns the items of this `for_each` that wait for a child run.
     pub fn items_with_awaited_children(&self) -> impl Iterator<Item = u32> {
         let State { children, branches, .. } = &*self.log.state;
-        let items = children.awaited().flat_map(|link| branches.items_around(link.lane.as_ref()));
+        let items = children.awaited().flat_map(|(_, link)| branches.items_around(link.lane.as_ref()));
         items.filter(|(fork, _)| **fork == self.place.id).map(|(_, index)| index)
     }
 

@@ -118,18 +118,22 @@ impl Children {
         !self.awaited.is_empty()
     }
 
-    pub fn awaited(&self) -> impl Iterator<Item = &ChildLink> {
-        self.awaited.keys().filter_map(|step| self.get(step))
+    fn of_steps<'a>(&'a self, steps: &'a Map<Name, ()>) -> impl Iterator<Item = (&'a Name, &'a ChildLink)> {
+        steps.keys().filter_map(|step| Some((step, self.get(step)?)))
+    }
+
+    pub fn awaited(&self) -> impl Iterator<Item = (&Name, &ChildLink)> {
+        self.of_steps(&self.awaited)
     }
 
     /// Returns each awaited child that is known to have been started, as its step and its id.
     pub fn started(&self) -> impl Iterator<Item = (Name, Name)> {
-        let links = self.awaited.keys().filter_map(|step| Some((step, self.get(step)?)));
-        links.filter(|(_, link)| link.phase == Phase::Started).map(|(step, link)| (step.clone(), link.run_id.clone()))
+        let started = self.awaited().filter(|(_, link)| link.phase == Phase::Started);
+        started.map(|(step, link)| (step.clone(), link.run_id.clone()))
     }
 
     pub fn failed(&self) -> impl Iterator<Item = (&Name, &ChildLink)> {
-        self.failed.keys().filter_map(|step| Some((step, self.get(step)?)))
+        self.of_steps(&self.failed)
     }
 
     /// Returns each child that is to be cancelled, as its step and its id.
@@ -256,11 +260,6 @@ impl Report {
 }
 
 impl State {
-    /// Whether the run will not go on by itself, because it has ended or an undo has failed.
-    pub fn is_over(&self) -> bool {
-        self.status().has_ended() || self.undo_failure.is_some()
-    }
-
     pub fn is_child_of(&self, parent: Nonce, step: &Name) -> bool {
         self.start.parent.as_ref().is_some_and(|own| own.nonce == parent && own.step == *step)
     }

@@ -442,7 +442,8 @@ pub struct Wait {
     #[n(2)] pub questions: Option<Awaited>,
 }
 
-/// An agent waits for any of the `open` questions, or for the timer of its `Wait`. The new ones among them follow as `Asked`, and withdraw no other.
+/// An agent waits for any of the `open` questions, or for the timer of its `Wait`. The new ones among them follow as
+/// `Asked`, and withdraw no other.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 #[rustfmt::skip]
 pub struct Awaited {

@@ -6,6 +6,7 @@ use minicbor::{Decode, Encode};
 
 use super::{
     map::Map,
+    outline::has_undoable_race,
     value_table::{ValueTable, shared},
     *,
 };
@@ -32,8 +33,7 @@ pub struct State {
     #[n(10)] pub recoveries: u32,
     /// Whether the previous owner may have left steps half done.
     #[n(11)] pub was_interrupted: bool,
-    /// How often the run has been claimed.
-    #[n(12)] pub claims: u64,
+    #[n(12)] pub was_claimed: bool,
     #[n(13)] pub(super) waiting: bool,
     /// When the run's own work is due, if it has no owner. The summary's time also goes by its outbox and its gates.
     #[n(14)] pub wake_at: Option<Millis>,
@@ -86,11 +86,6 @@ pub struct Cancellation {
     #[n(2)] pub reason: Option<String>,
 }
 
-fn has_undoable_race(outline: &[OutlineNode]) -> bool {
-    let inside = |at: usize| outline[at + 1..].iter().take_while(move |node| node.depth > outline[at].depth);
-    (0..outline.len()).any(|at| outline[at].kind == Kind::First && inside(at).any(|node| node.undoable == Some(true)))
-}
-
 impl State {
     /// The state after a run's first entry.
     pub fn begin(first: &Entry) -> Result<Self, Inconsistent> {
@@ -110,7 +105,7 @@ impl State {
             owner_seen_at: first.at,
             recoveries: 0,
             was_interrupted: false,
-            claims: 0,
+            was_claimed: false,
             waiting: false,
             wake_at: Some(start.not_before.unwrap_or(0)),
             completed: false,
@@ -178,11 +173,11 @@ impl State {
         match record {
             Record::Started(_) => return Err(Inconsistent("it starts the run again".into())),
             Record::Claimed { process, lease, retry } => {
-                let was_stopped = self.claims > 0 && !self.waiting && self.failure.is_none();
+                let was_stopped = self.was_claimed && !self.waiting && self.failure.is_none();
                 // The steps that an interruption left half done may have been held back since.
                 let is_still_interrupted = self.was_interrupted && !self.limited.is_empty();
                 self.was_interrupted = self.owner.is_some() || was_stopped || is_still_interrupted;
-                (self.claims, self.limited) = (self.claims + 1, Vec::new());
+                (self.was_claimed, self.limited) = (true, Vec::new());
                 self.recoveries += u32::from(self.owner.is_some());
                 self.owner = Some(Owner { token: writer, process: process.clone(), lease: *lease });
                 if *retry {

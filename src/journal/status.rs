@@ -79,6 +79,11 @@ impl State {
         }
     }
 
+    /// Whether the run will not go on by itself, because it has ended or an undo has failed.
+    pub fn is_over(&self) -> bool {
+        self.status().has_ended() || self.undo_failure.is_some()
+    }
+
     /// Whether the run has stopped on an error, in a step or while undoing one.
     pub fn has_failed(&self) -> bool {
         self.status() == Status::Failed || self.undo_failure.is_some()

@@ -37,7 +37,7 @@ impl State {
                 let child = self.children.get(id).filter(|link| link.phase.is_awaited());
                 waits.extend(child.map(|link| awaiting("child", &link.run_id, id, None)));
             }
-            let start = self.start.not_before.filter(|_| self.claims == 0);
+            let start = self.start.not_before.filter(|_| !self.was_claimed);
             waits.extend(start.map(|until| awaiting("timer", &"start".into(), none, Some(until))));
         }
         let entries = self.summary().queue.unwrap_or_default();

@@ -227,7 +227,7 @@ impl StoreClient {
         let (run_id, status) = (&state.start.run_id, state.status());
         let has_failed = state.can_be_retried();
         let retry = has_failed && matches!(intent, Intent::Resume { .. });
-        let is_early = state.claims == 0 && !self.is_due(state);
+        let is_early = !state.was_claimed && !self.is_due(state);
         if ((status.has_ended() || has_failed) && !retry) || is_early {
             return Ok(Claiming::Records(Vec::new()));
         }

@@ -46,8 +46,8 @@ pub enum Grant {
 }
 
 impl Saver {
-    /// Builds the entry that would record `reply` after the call's `published` events, without applying it to the state. If there is none, the transaction
-    /// must roll back, and the call ends with the reply in the error.
+    /// Builds the entry that would record `reply` after the call's `published` events, without applying it to the
+    /// state. If there is none, the transaction must roll back, and the call ends with the reply in the error.
     pub fn offer(
         &mut self,
         number: u64,

@@ -24,8 +24,7 @@ impl StoreClient {
             _ => return Ok(()),
         };
         self.deliver_outbox(&state).await?;
-        let awaited = state.children.iter().filter(|(_, link)| link.phase.is_awaited());
-        let awaited = awaited.map(|(step, link)| (step.clone(), link.run_id.clone())).collect();
+        let awaited = state.children.awaited().map(|(step, link)| (step.clone(), link.run_id.clone())).collect();
         self.deliver_outboxes(self.cancel_children(&state, awaited).await?).await?;
         let Some(parent) = state.start.parent.as_ref().filter(|_| !state.is_over()) else { return Ok(()) };
         self.tell_parent((&parent.run_id, parent.nonce), &parent.step, Report::of_deleted(run_id, self.world.now()))

@@ -125,5 +125,5 @@ impl StoreClient {
 }
 
 fn release_all(holder: u64, gate: &Gate) -> Option<Release> {
-    (!gate.is_empty()).then(|| Release::Holder(holder, gate.iter().map(|quota| quota.key).collect()))
+    (!gate.is_empty()).then(|| Release::of_gate(holder, gate))
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     SHORT_RETRY_DEADLINE, StoreClient,
-    items::{Batch, ItemStatus, find_node, nodes_inside},
+    items::{Batch, ItemStatus},
     retry,
     starting::differing_key,
 };

@@ -37,16 +37,6 @@ pub(super) struct Batch<'a> {
     pub span: std::ops::Range<usize>,
 }
 
-/// Returns the position in the outline of the step with this path, or else with this name.
-pub(super) fn find_node(outline: &[OutlineNode], name: &str) -> Option<usize> {
-    let by_last_part = || outline.iter().position(|node| node.name.rsplit('/').next() == Some(name));
-    outline.iter().position(|node| *node.name == *name).or_else(by_last_part)
-}
-
-pub(super) fn nodes_inside(outline: &[OutlineNode], at: usize) -> impl Iterator<Item = (usize, &OutlineNode)> {
-    outline.iter().enumerate().skip(at + 1).take_while(move |(_, node)| node.depth > outline[at].depth)
-}
-
 impl<'a> Batch<'a> {
     /// Returns `None` if the run has not reached the step.
     pub fn find(state: &'a State, records: &[Record], step: &Name) -> Result<Option<Self>> {

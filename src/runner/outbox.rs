@@ -150,7 +150,7 @@ impl StoreClient {
         let is_orphaned = parent.is_none_or(|parent| match parent.state.children.get(step) {
             Some(link) => link.phase.is_given_up(),
             // Otherwise its failure was collected, and someone has retried it by hand.
-            None => child.claims == 0,
+            None => !child.was_claimed,
         });
         if is_orphaned {
             self.act(&child.start.run_id, &Action::CancelChild { parent: *nonce, step: step.clone() }).await?;

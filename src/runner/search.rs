@@ -11,7 +11,7 @@ use super::{Journal, SHORT_RETRY_DEADLINE, StoreClient, admission::conversation_
 use crate::{
     error::{Error, Result},
     journal::{Entry, Millis, Name, Nonce, QueueEntry, State, Status, Summary},
-    store::{Candidate, FreePlaces, HeldRun, Queued, WorkflowKey},
+    store::{Candidate, FreePlaces, HeldRun, Index, Queued, WorkflowKey},
 };
 
 /// While the queue of runs with priorities and gates is empty, it is looked at only this often.
@@ -123,20 +123,7 @@ impl Search {
                 if depth == Depth::Everything || Instant::now() >= self.next_look_at_queue {
                     if index.has_queued(now).await? {
                         found.free = client.places().await?.free(now).await?;
-                        let is_full = |keys: &Vec<i64>| keys.iter().any(|key| found.free.get(key) == Some(&0));
-                        let open: Vec<_> = self
-                            .wanted
-                            .iter()
-                            .filter(|kind| !self.common_keys.get(kind).is_some_and(is_full))
-                            .cloned()
-                            .collect();
-                        let room = |gate: &[(i64, u32)]| {
-                            Some(room(&found.free, gate))
-                                .filter(|room| *room > 0)
-                                .map_or(0, |room| room.saturating_add(failing))
-                        };
-                        let queued = index.queued(&open, limit, &room).await?;
-                        found.due.extend(queued);
+                        found.due.extend(self.queued(index, &found.free, limit, failing).await?);
                     } else {
                         self.next_look_at_queue = Instant::now() + EMPTY_QUEUE_PAUSE;
                     }
@@ -147,6 +134,24 @@ impl Search {
         };
         found.due.sort_by_key(|run| (run.ordinal, run.queued.as_ref().map(|queued| queued.nonce)));
         Ok(found)
+    }
+
+    /// Searches the queue of runs with priorities and gates, and passes over each kind whose common limit is full.
+    async fn queued(
+        &self,
+        index: &dyn Index,
+        free: &FreePlaces,
+        limit: usize,
+        failing: usize,
+    ) -> Result<Vec<Candidate>> {
+        let is_full = |keys: &Vec<i64>| keys.iter().any(|key| free.get(key) == Some(&0));
+        let is_open = |kind: &&WorkflowKey| !self.common_keys.get(kind).is_some_and(is_full);
+        let open: Vec<_> = self.wanted.iter().filter(is_open).cloned().collect();
+        let room = |gate: &[(i64, u32)]| match room(free, gate) {
+            0 => 0,
+            room => room.saturating_add(failing),
+        };
+        index.queued(&open, limit, &room).await
     }
 
     async fn scan(&mut self, client: &StoreClient, depth: Depth) -> Result<Found> {

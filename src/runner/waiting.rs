@@ -36,7 +36,7 @@ impl StoreClient {
         }
         let (mut run, mut unread) = (state.clone(), Vec::<Name>::new());
         loop {
-            let has_later_start = run.claims == 0 && run.start.not_before.is_some();
+            let has_later_start = !run.was_claimed && run.start.not_before.is_some();
             // A child that has ended is about to wake its parent.
             if run.is_over() || (run.status() != Status::Waiting && !has_later_start) || self.is_due(&run) {
                 return Ok(false);
@@ -44,7 +44,7 @@ impl StoreClient {
             match run.questions.any_open() || run.events.any_awaited() {
                 true => {}
                 false if run.children.any_awaited() => {
-                    unread.extend(run.children.awaited().map(|link| link.run_id.clone()))
+                    unread.extend(run.children.awaited().map(|(_, link)| link.run_id.clone()))
                 }
                 false if rest == Rest::AlsoForTimers => {}
                 false => return Ok(false),

@@ -35,6 +35,13 @@ pub enum Release {
     Owner(u64),
 }
 
+impl Release {
+    /// Gives back all the places of the gate, those of rates too.
+    pub fn of_gate(holder: u64, gate: &Gate) -> Self {
+        Self::Holder(holder, gate.iter().map(|quota| quota.key).collect())
+    }
+}
+
 /// How many places are free, by the key of each quota of which some are held.
 pub type FreePlaces = HashMap<i64, u32>;
 
@@ -59,33 +66,11 @@ struct Place {
 pub struct LocalPlaces(Mutex<BTreeMap<i64, BTreeMap<u64, Place>>>);
 
 impl LocalPlaces {
-    pub fn take_now(&self, PlaceRequest { gate, holder, owner, replaces, now, .. }: &PlaceRequest) -> bool {
-        self.retain(|_, _, place| place.until > *now);
-        let mut quotas = self.0.lock();
-        let counts =
-            |(other, place): &(&u64, &Place)| *other != holder && (replaces.is_none() || place.owner != *replaces);
-        let held = |key| quotas.get(key).map_or(0, |places| places.iter().filter(counts).count());
-        let has_room = gate.iter().all(|quota| held(&quota.key) < quota.capacity as usize);
-        for quota in gate.iter().filter(|_| has_room) {
-            let (owner, until) = if quota.is_rate { (None, now + RATE_WINDOW) } else { (Some(*owner), Millis::MAX) };
-            quotas.entry(quota.key).or_default().insert(*holder, Place { capacity: quota.capacity, owner, until });
-        }
-        has_room
-    }
-
     pub fn release_now(&self, which: &Release) {
         self.retain(|key, holder, place| match which {
             Release::Holder(released, keys) => holder != *released || !keys.contains(&key),
             Release::Owner(owner) => place.owner != Some(*owner),
         });
-    }
-
-    pub fn free_now(&self, now: Millis) -> FreePlaces {
-        self.retain(|_, _, place| place.until > now);
-        let free = |places: &BTreeMap<u64, Place>| {
-            places.values().map(|place| place.capacity).max().unwrap_or(0).saturating_sub(places.len() as u32)
-        };
-        self.0.lock().iter().map(|(key, places)| (*key, free(places))).collect()
     }
 
     fn retain(&self, keeps: impl Fn(i64, u64, &Place) -> bool) {
@@ -98,8 +83,18 @@ impl LocalPlaces {
 
 #[async_trait]
 impl Places for LocalPlaces {
-    async fn take(&self, request: &PlaceRequest) -> Result<bool> {
-        Ok(self.take_now(request))
+    async fn take(&self, PlaceRequest { gate, holder, owner, replaces, now, .. }: &PlaceRequest) -> Result<bool> {
+        self.retain(|_, _, place| place.until > *now);
+        let mut quotas = self.0.lock();
+        let counts =
+            |(other, place): &(&u64, &Place)| *other != holder && (replaces.is_none() || place.owner != *replaces);
+        let held = |key| quotas.get(key).map_or(0, |places| places.iter().filter(counts).count());
+        let has_room = gate.iter().all(|quota| held(&quota.key) < quota.capacity as usize);
+        for quota in gate.iter().filter(|_| has_room) {
+            let (owner, until) = if quota.is_rate { (None, now + RATE_WINDOW) } else { (Some(*owner), Millis::MAX) };
+            quotas.entry(quota.key).or_default().insert(*holder, Place { capacity: quota.capacity, owner, until });
+        }
+        Ok(has_room)
     }
 
     async fn release(&self, which: &Release) -> Result<()> {
@@ -108,6 +103,10 @@ impl Places for LocalPlaces {
     }
 
     async fn free(&self, now: Millis) -> Result<FreePlaces> {
-        Ok(self.free_now(now))
+        self.retain(|_, _, place| place.until > now);
+        let free = |places: &BTreeMap<u64, Place>| {
+            places.values().map(|place| place.capacity).max().unwrap_or(0).saturating_sub(places.len() as u32)
+        };
+        Ok(self.0.lock().iter().map(|(key, places)| (*key, free(places))).collect())
     }
 }

@@ -66,9 +66,10 @@ class Dispatcher(Handler):
         for parent in programs:
             for program in (parent, *parent.descendants):
                 self._programs[program.id] = program
+                # A call publishes its start only if there is an entry here, so followers need one even if it is empty.
                 if program.listeners or shared or program.published:
                     self.listeners[program.id] = [*program.listeners, *shared]
-        if self.listeners and any(self.listeners.values()):
+        if any(self.listeners.values()):
             self.job.listen()
         self._errors: dict[str, dict[str, BaseException]] = {}
         # SystemExit or the like, which an agent has raised and the caller is to get.

@@ -13,7 +13,7 @@ mod unwind;
 mod waits;
 
 pub use repeat::decision_after_test;
-pub use unwind::Unwind;
+pub use unwind::{Unwind, undone_agent};
 
 use super::planner::Planner;
 use crate::journal::Kind;

@@ -5,7 +5,7 @@
 
 use super::{
     fork::Running,
-    unwind::{UNDO_SUFFIX, undo_one},
+    unwind::{undo_one, undone_agent},
 };
 use crate::{
     engine::{
@@ -57,7 +57,8 @@ impl Planner for Race {
         if failure.is_none() {
             let branch = context.place.inner(context.plan, context.node().children[tag as usize], None);
             let step = context.log.state.steps.get(&branch.id);
-            let has_no_arm = matches!(&step.details().choice, Some(Choice::Arm(arm)) if context.plan.arm(branch.node, arm).is_none());
+            let leads_nowhere = |arm| context.plan.arm(branch.node, arm).is_none();
+            let has_no_arm = matches!(&step.details().choice, Some(Choice::Arm(arm)) if leads_nowhere(arm));
             if !step.skipped && !has_no_arm {
                 return Some(win(context, tag));
             }
@@ -115,7 +116,7 @@ fn clean_up(context: &mut PlannerContext, winner: Name) -> Next {
         let (identity, indices) = id.split_indices();
         let is_in_loser = |node| losers().any(|&loser| plan.contains(loser, node));
         // A race inside a loser may be undoing a loser of its own.
-        let node = plan.find(identity).or_else(|| plan.find(identity.strip_suffix(UNDO_SUFFIX)?));
+        let node = plan.find(identity).or_else(|| undone_agent(plan, id));
         indices.starts_with(&place.indices) && node.is_some_and(is_in_loser)
     };
     if context.in_flight.steps().any(has_lost) {

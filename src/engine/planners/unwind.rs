@@ -8,7 +8,12 @@ use crate::{
 };
 
 /// The id of an undo is that of its step with this ending, which comes before the indices.
-pub const UNDO_SUFFIX: &str = "/undo";
+const UNDO_SUFFIX: &str = "/undo";
+
+/// Returns the agent whose step is undone under this id, if it is the id of an undo.
+pub fn undone_agent(plan: &Plan, id: &Name) -> Option<usize> {
+    plan.undoer(&id.split_indices().0.strip_suffix(UNDO_SUFFIX)?.into())
+}
 
 /// Takes the place of the whole workflow once a run is cancelled: undoes finished steps, newest first.
 pub struct Unwind;

@@ -9,7 +9,8 @@ use crate::{
     journal::{Record, Resolution, Wait},
 };
 
-/// Decides what a step does about the questions and the `ctx.sleep` that it waits for. `None` means that the step's own code should run.
+/// Decides what a step does about the questions and the `ctx.sleep` that it waits for. `None` means that the
+/// step's own code should run.
 pub fn await_answer(context: &mut PlannerContext) -> Option<Next> {
     let (state, now) = (&*context.log.state, context.log.now);
     let awaited = || context.step().details().awaited.iter().filter_map(|id| state.questions.get(id));

@@ -207,10 +207,7 @@ impl PlaceKeeper {
         match first.and_then(|at| self.waiting.remove(at)) {
             Some(held) => vec![(held, Some(release_of(&request)))],
             None => {
-                self.give_back(Some(Release::Holder(
-                    request.holder,
-                    request.gate.iter().map(|quota| quota.key).collect(),
-                )));
+                self.give_back(Some(Release::of_gate(request.holder, &request.gate)));
                 Vec::new()
             }
         }
