@@ -39,8 +39,8 @@ impl Times {
             ))
         };
         let cron = parser.build().parse(line).map_err(|cause| wrong_line(&cause))?;
-        // A step counts from the start of each minute, hour or day, so a longer one would not give its interval.
-        for (field, longest) in line.split_whitespace().rev().skip(3).zip([24, 60, 60]) {
+        // A step counts from the start of its field's range, so a longer one would not give its interval.
+        for (field, longest) in line.split_whitespace().rev().zip([7, 12, 31, 24, 60, 60]) {
             let mut steps = field.split(',').filter_map(|part| part.split_once('/')?.1.parse::<u32>().ok());
             if steps.any(|step| step > longest) {
                 return Err(wrong_line(&format!("the step in {field:?} may be {longest} at most")));

@@ -26,6 +26,7 @@ from perdure import (
     human,
     parallel,
     sleep,
+    switch,
     wait_for,
     when,
 )
@@ -105,6 +106,19 @@ def test_a_spent_budget_starts_no_more_children(store, drive):
     raised = Workflow("w", for_each("items", spending, concurrency=1), token_budget=2000, store=store)
     store.retry(run.id)
     assert drive(raised, run.id).usage == Usage(1000, 0)
+
+
+def test_a_spent_budget_starts_no_more_children_of_a_tool(store, drive):
+    spending = Workflow("inner", lambda ctx: ctx.add_usage(Usage(100, 0))).as_tool()
+    model = ScriptedModel(ChatReply("", tool_calls=tuple(ToolCall(str(n), "inner", "{}") for n in range(6))))
+    parent = Workflow("w", LlmAgent("ask", model, "?", tools=[spending]), token_budget=150, store=store)
+    run = drive(parent, parent.start().id)
+    assert (run.error.type, len(run.children)) == ("BudgetExceeded", 2)
+
+
+def test_a_child_gets_the_key_that_its_switch_selects_by(store):
+    inner = Workflow("inner", switch("kind", {"car": agent(lambda: "garage", name="garage")}))
+    assert Workflow("w", child(inner), store=store).run({"kind": "car"}).output == "garage"
 
 
 def test_checking_a_parent_covers_its_children(store):

@@ -43,6 +43,10 @@ class _Child(Step):
             return self._declared_keys
         return self._inputs.required_keys if isinstance(self._inputs, Callback) else self._inputs
 
+    @property
+    def _other_keys(self) -> list[str]:
+        return self._run_id.keys if isinstance(self._run_id, Template) else []
+
     @cached_property
     def _default_keys(self) -> list[str]:
         return _keys_read(self._child_workflow())
@@ -84,9 +88,7 @@ def _keys_read(workflow: WorkflowStep) -> list[str]:
     for each in workflows:
         keys += [key for callback in _callbacks_in(each) for key in callback.keys]
         for step in _steps_in(each):
-            keys += step.input_keys
-            if isinstance(step, _Child) and isinstance(step._run_id, Template):
-                keys += step._run_id.keys
+            keys += [*step.input_keys, *step._other_keys]
             if isinstance(step, _Child) and step._inputs is None and step._child_workflow() not in workflows:
                 workflows.append(step._child_workflow())
     return list(dict.fromkeys(keys))
@@ -154,6 +156,7 @@ class _ChildTool(Tool):
         return self._workflow
 
     def _finish(self, call: Call, result: Any) -> _core.Reply:
+        call.check_budget()
         return _core.Reply.spawn(call.task.idempotency_key, encoded("inputs", result) or [])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -207,6 +207,10 @@ class _Switch(Composite):
     _key: str | None = None
     _labels: dict[Any, str]
 
+    @property
+    def _other_keys(self) -> list[str]:
+        return [] if self._key is None else [self._key]
+
     async def _choose(self, call: Call) -> _core.Reply:
         value = await self._callbacks["choose"][0](call) if self._key is None else _read(call, self._key)
         if (label := next((label for case, label in self._labels.items() if case == value), None)) is not None:

@@ -73,6 +73,11 @@ class Step:
         return list(dict.fromkeys([*filter(None, [self._settings.get("items_key")]), *needed]))
 
     @property
+    def _other_keys(self) -> list[str]:
+        """The keys that it reads and that are neither in `input_keys` nor parameters of its callbacks."""
+        return []
+
+    @property
     def _is_function(self) -> bool:
         """Whether a plain call does all that the step does, apart from applying its options."""
         return False
