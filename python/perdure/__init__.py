@@ -64,10 +64,11 @@ if TYPE_CHECKING:
     from ._models import AnthropicChat, ChatReply, ModelCall, OpenAIChat, ToolCall
     from ._planners.planner import Done, Planner, Turn
     from ._retriever.retriever import SqlRetriever
+    from ._runs.approvals import Approve, Reject
     from ._runs.checkpoint_records import Checkpoint
     from ._runs.events import Event
     from ._runs.items import Item, Items
-    from ._runs.questions import PendingResponse
+    from ._runs.questions import PendingResponse, Questions
     from ._runs.records import Status, StepRecord
     from ._runs.run import History, Run, RunFailed, Runs
     from ._runs.scope import Scope
@@ -79,10 +80,11 @@ if TYPE_CHECKING:
     from ._steps.agent import Agent, Retry, agent
     from ._steps.children import child
     from ._steps.composition import first, for_each, loop, parallel, sequence, switch, when
+    from ._steps.human import human
     from ._steps.limits import Limit
     from ._steps.step import Step
     from ._steps.tools import Tool, tool
-    from ._steps.waits import human, sleep, wait_for
+    from ._steps.waits import sleep, wait_for
     from ._stores.builtin import MemoryStore, SqlStore, set_default_store
     from ._stores.operations import Stats
     from ._stores.store import Store
@@ -110,9 +112,10 @@ else:
         "_models": "AnthropicChat ChatReply ModelCall OpenAIChat ToolCall",
         "_planners.planner": "Done Planner Turn",
         "_retriever.retriever": "SqlRetriever",
+        "_runs.approvals": "Approve Reject",
         "_runs.checkpoint_records": "Checkpoint",
         "_runs.events": "Event",
-        "_runs.questions": "PendingResponse",
+        "_runs.questions": "PendingResponse Questions",
         "_runs.records": "Status StepRecord",
         "_runs.run": "History Run RunFailed Runs",
         "_runs.scope": "Scope",
@@ -122,7 +125,8 @@ else:
         "_steps.composition": "first for_each loop parallel sequence switch when",
         "_steps.step": "Step",
         "_steps.tools": "Tool tool",
-        "_steps.waits": "human sleep wait_for",
+        "_steps.human": "human",
+        "_steps.waits": "sleep wait_for",
         "_stores.builtin": "MemoryStore SqlStore set_default_store",
         "_stores.store": "Store",
         "_runs.items": "Item Items",
@@ -151,6 +155,7 @@ __all__ = [
     "Agent",
     "AlreadyAnswered",
     "AnthropicChat",
+    "Approve",
     "Attachment",
     "BudgetExceeded",
     "Cancellation",
@@ -195,7 +200,9 @@ __all__ = [
     "QueryFailed",
     "QueryRefused",
     "QuestionExpired",
+    "Questions",
     "RecordedError",
+    "Reject",
     "ReplyCutOff",
     "ReplyRefused",
     "Retrieval",

@@ -132,13 +132,13 @@ def _displayed(value: Any) -> str:
         return f"<{type(value).__name__}>"
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     return as_text(value) if is_tabular(value) or _parts(value) is not None else _displayed(value)
 
 
 def _tabular_text(value: Any) -> str:
-    if (table := _table(value)) is not None:
-        lines = (" | ".join(one_line(_cell(cell)).replace("|", r"\|") for cell in row) + "\n" for row in table)
+    if (table := table_of(value)) is not None:
+        lines = (" | ".join(one_line(cell_text(cell)).replace("|", r"\|") for cell in row) + "\n" for row in table)
         text, count = _take(lines)
         if count is None:
             return text[:-1] + "\n(no rows)" * (len(value) == 0)
@@ -148,7 +148,7 @@ def _tabular_text(value: Any) -> str:
     return _listed(_elements(value), f"the shape is {tuple(value.shape)}")
 
 
-def _table(value: Any) -> Iterable[Iterable[Any]] | None:
+def table_of(value: Any) -> Iterable[Iterable[Any]] | None:
     """The headings and the rows of a frame, or of a series with its index. None for an array."""
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(value, pandas.Series):
@@ -172,7 +172,7 @@ def _table(value: Any) -> Iterable[Iterable[Any]] | None:
 
 
 def _item(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else _cell(value)
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else cell_text(value)
 
 
 def _elements(array: Any) -> Iterator[str]:

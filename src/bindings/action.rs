@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     journal::Millis,
-    runner::{Action, NewRun, Participant},
+    runner::{Action, Answer, NewRun, Participant},
     value::Blob,
 };
 
@@ -19,6 +19,13 @@ pub type Labels = Vec<(String, String)>;
 /// Reads one form of an answer. Python passes either the encoded value or the reason why it could not be encoded.
 fn form(value: &Bound<'_, PyAny>) -> std::result::Result<Blob, String> {
     value.cast::<PyBlob>().map(|blob| blob.get().0.clone()).map_err(|_| value.to_string())
+}
+
+/// An answer is `(question, exact, plain, by)`.
+pub type AnswerFields<'py> = (String, Bound<'py, PyAny>, Bound<'py, PyAny>, Option<String>);
+
+pub fn to_answer((question, exact, plain, by): AnswerFields<'_>) -> Answer {
+    Answer { question: question.into(), exact: form(&exact), plain: form(&plain), by }
 }
 
 /// A change to a run that needs no ownership of it.
@@ -40,8 +47,8 @@ impl PyAction {
     }
 
     #[staticmethod]
-    fn answer(question: &str, exact: &Bound<'_, PyAny>, plain: &Bound<'_, PyAny>, by: Option<String>) -> Self {
-        Self(Arc::new(Action::Answer { question: question.into(), exact: form(exact), plain: form(plain), by }))
+    fn answer(answer: AnswerFields<'_>) -> Self {
+        Self(Arc::new(Action::Answer(vec![to_answer(answer)])))
     }
 
     #[staticmethod]

@@ -14,6 +14,7 @@ mod lifecycle;
 mod model;
 mod plan;
 mod python_backed_store;
+mod question;
 mod reply;
 mod request;
 mod retriever;
@@ -53,6 +54,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<snapshot::PyScope>()?;
     module.add_class::<task::PyTask>()?;
     module.add_class::<task::ReplyBatch>()?;
+    module.add_function(wrap_pyfunction!(question::schema_problem, module)?)?;
     module.add_function(wrap_pyfunction!(fleet::now, module)?)?;
     module.add_function(wrap_pyfunction!(testing::set_clock, module)?)?;
     module.add_function(wrap_pyfunction!(testing::advance_clock, module)?)?;

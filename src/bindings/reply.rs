@@ -9,16 +9,20 @@ use super::{
 use crate::{
     engine::{Ask, QuestionDraft, Reply, Timer},
     error::Result,
-    journal::{Change, Millis, Write, check_text},
+    journal::{Change, Form, Millis, Write, check_text},
 };
 
 /// Each write is `(key, value, appends)`. A write without a value deletes the key.
 type Writes<'py> = Vec<(String, Option<PyRef<'py, PyBlob>>, bool)>;
-/// A question's draft is `(name, prompt, data, schema, answer_type)`.
-type DraftFields<'py> = (Option<String>, String, Keyed<'py>, String, Option<String>);
+/// A question's draft is `(name, prompt, data, schema, answer_type, form)`.
+type DraftFields<'py> = (Option<String>, String, Keyed<'py>, String, Option<String>, FormFields<'py>);
+/// A form is `(quorum, initial, field_defaults, default, arguments_schema)`.
+type FormFields<'py> =
+    (Option<u32>, Option<PyRef<'py, PyBlob>>, Option<String>, Option<PyRef<'py, PyBlob>>, Option<String>);
 
 /// The id of an open question, a timer's `(name, duration)`, or `(draft, timeout, (rejected question, reason))`.
 #[derive(FromPyObject)]
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 enum AskFields<'py> {
     Open(String),
     Timer(String, Millis),
@@ -34,8 +38,12 @@ fn to_writes(writes: Writes<'_>) -> Vec<Write> {
     writes.into_iter().map(write).collect()
 }
 
-fn to_draft((name, prompt, data, schema, answer_type): DraftFields<'_>) -> QuestionDraft {
-    QuestionDraft { name: name.map(Into::into), prompt, data: keyed(data), schema, answer_type }
+fn to_draft((name, prompt, data, schema, answer_type, form): DraftFields<'_>) -> QuestionDraft {
+    let (quorum, initial, field_defaults, default, arguments_schema) = form;
+    let (initial, default) = (initial.map(|it| it.0.clone()), default.map(|it| it.0.clone()));
+    let form = Form { quorum, initial, field_defaults, default, arguments_schema };
+    let form = (form != Form::default()).then(|| Box::new(form));
+    QuestionDraft { name: name.map(Into::into), prompt, data: keyed(data), schema, answer_type, form }
 }
 
 #[pyclass(frozen, name = "Reply", module = "perdure._core")]

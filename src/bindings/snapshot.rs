@@ -2,16 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use pyo3::{
-    prelude::*,
-    types::{PyBytes, PyDict},
-};
+use pyo3::{prelude::*, types::PyDict};
 
-use super::{action::PyAction, value::PyBlob};
+use super::{action::PyAction, question::question, value::PyBlob};
 use crate::{
     journal::{
-        Asked, Cancellation, Checkpoint, Detail, HistoryEvent, HistoryEventKind, Kind, Millis, Name, Nonce,
-        PassedSteps, Scope, Start, State, Stored,
+        Cancellation, Checkpoint, Detail, HistoryEvent, HistoryEventKind, Kind, Millis, Name, NotDone, PassedSteps,
+        Scope, State, Stored,
     },
     runner::Action,
     world::{RealWorld, World},
@@ -45,7 +42,7 @@ impl PyScope {
 }
 
 /// Wraps values in a scope, so that none of them is assembled until Python reads it.
-fn lazily<'a>(values: impl IntoIterator<Item = (&'a str, &'a Stored)>) -> PyScope {
+pub fn lazily<'a>(values: impl IntoIterator<Item = (&'a str, &'a Stored)>) -> PyScope {
     let mut scope = Scope::default();
     values.into_iter().for_each(|(key, value)| scope.put(key.into(), Some(value.clone())));
     PyScope(Arc::new(scope))
@@ -53,22 +50,6 @@ fn lazily<'a>(values: impl IntoIterator<Item = (&'a str, &'a Stored)>) -> PyScop
 
 #[pyclass(frozen, module = "perdure._core")]
 pub struct Snapshot(pub State);
-
-pub fn question<'py>(py: Python<'py>, start: &Start, nonce: Nonce, asked: &Asked) -> PyResult<Bound<'py, PyDict>> {
-    let (fields, question) = (PyDict::new(py), &asked.question);
-    let data: Vec<_> = question.data.iter().map(|(key, value)| (&**key, Stored::Whole(value.clone()))).collect();
-    fields.set_item("id", &*question.id)?;
-    fields.set_item("run_id", &*start.run_id)?;
-    fields.set_item("workflow", &*start.workflow)?;
-    fields.set_item("prompt", &question.prompt)?;
-    fields.set_item("data", lazily(data.iter().map(|(key, value)| (*key, value))))?;
-    fields.set_item("schema", &question.schema)?;
-    fields.set_item("asked_at", asked.at)?;
-    fields.set_item("deadline", question.deadline)?;
-    fields.set_item("rejected", &asked.rejected)?;
-    fields.set_item("cursor", (PyBytes::new(py, &nonce.0), asked.number))?;
-    Ok(fields)
-}
 
 /// Converts a history event to a dict. `step` is the step's current name and kind, if the workflow still has it.
 pub fn describe<'py>(
@@ -79,7 +60,12 @@ pub fn describe<'py>(
     let fields = PyDict::new(py);
     let result = |value: Option<&Stored>| fields.set_item("result", lazily(value.map(|value| ("result", value))));
     let status = match &event.kind {
-        HistoryEventKind::Completed { result: value, writes } => {
+        HistoryEventKind::Completed { result: value, writes, not_done } => {
+            let outcome = not_done.map(|why| match why {
+                NotDone::Declined => "declined",
+                NotDone::ToolError => "tool_error",
+            });
+            fields.set_item("outcome", outcome)?;
             let set = writes.iter().filter_map(|(key, value)| Some((&**key, value.as_ref()?)));
             let deleted = writes.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| &**key);
             fields.set_item("writes", lazily(set))?;
@@ -95,6 +81,7 @@ pub fn describe<'py>(
         HistoryEventKind::Answered { value, by } => {
             fields.set_item("by", by).and(result(Some(value))).map(|()| "answered")
         }
+        HistoryEventKind::Voted { value, by } => fields.set_item("by", by).and(result(Some(value))).map(|()| "voted"),
         HistoryEventKind::Rejected { reason } => fields.set_item("detail", reason).map(|()| "rejected"),
         HistoryEventKind::Expired => Ok("expired"),
         HistoryEventKind::Undone => Ok("undone"),
@@ -107,6 +94,7 @@ pub fn describe<'py>(
     fields.set_item("usage", event.tokens.map(|tokens| (tokens.input, tokens.output)))?;
     fields.set_item("at", event.at)?;
     fields.set_item("attempt", event.attempt)?;
+    fields.set_item("duration", event.took)?;
     Ok(fields)
 }
 
@@ -274,6 +262,21 @@ impl Snapshot {
             .answerable(RealWorld.now())
             .map(|asked| question(py, &self.0.start, self.0.nonce, asked))
             .collect()
+    }
+
+    /// Returns the question with this id, open or closed, if the state holds it.
+    fn question<'py>(&self, py: Python<'py>, id: &str) -> PyResult<Option<Bound<'py, PyDict>>> {
+        self.0.questions.get(id).map(|asked| question(py, &self.0.start, self.0.nonce, asked)).transpose()
+    }
+
+    /// Returns the paths of the steps that have an open question.
+    fn asking_paths(&self) -> Vec<String> {
+        let path = path_finder(&self.0);
+        self.0.questions.iter_open().map(|asked| path(&asked.step)).collect()
+    }
+
+    fn can_be_retried(&self) -> bool {
+        self.0.can_be_retried()
     }
 
     /// Returns each checkpoint as `(path, name, at, attempt, value)`.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use pyo3::{IntoPyObjectExt, prelude::*, types::PyBytes};
 
 use super::{
-    action::{Labels, PyAction},
+    action::{AnswerFields, Labels, PyAction, to_answer},
     channel::PyChannel,
     errors::parse,
     external_transaction::ExternalTransaction,
@@ -16,7 +16,8 @@ use super::{
     job::Job,
     plan::PyPlan,
     python_backed_store::PythonBackedStore,
-    snapshot::{Snapshot, question},
+    question::question,
+    snapshot::Snapshot,
     testing::{ProbedStore, SameNonce},
     value::{Keyed, PyBlob, keyed},
 };
@@ -141,6 +142,19 @@ impl PyStoreClient {
         job.run(async move { client.act(&run_id, &action).await.map(Snapshot) });
     }
 
+    /// The result says whether the answers passed their check, and has each refused run's id with its exception.
+    fn answer_many(&self, job: &Job, answers: Vec<(String, AnswerFields<'_>)>) {
+        let answers = answers.into_iter().map(|(run_id, answer)| (run_id.into(), to_answer(answer))).collect();
+        let client = self.client.clone();
+        job.start(
+            job.abandonable(async move { Ok(client.answer_many(answers).await) }),
+            |py, (has_passed, refusals)| {
+                let refusal = |(run_id, error): (Name, Error)| (run_id.to_string(), PyErr::from(error).into_value(py));
+                (has_passed, refusals.into_iter().map(refusal).collect::<Vec<_>>()).into_py_any(py)
+            },
+        );
+    }
+
     fn work(
         &self,
         job: &Job,
@@ -201,11 +215,11 @@ impl PyStoreClient {
         });
     }
 
-    fn stats(&self, job: &Job, filter: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (client, filter) = (self.client.clone(), parse(filter)?);
+    fn stats(&self, job: &Job, filter: &Bound<'_, PyAny>, wanted: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (client, filter, wanted) = (self.client.clone(), parse(filter)?, parse(wanted)?);
         let count = async move {
             let mut skipped = Default::default();
-            Ok((client.stats(filter, &mut skipped).await?, Vec::from(skipped)))
+            Ok((client.stats(filter, wanted, &mut skipped).await?, Vec::from(skipped)))
         };
         job.start(job.abandonable(count), |py, (stats, skipped)| {
             (pythonize::pythonize(py, &stats)?, skipped).into_py_any(py)

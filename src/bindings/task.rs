@@ -10,6 +10,7 @@ use pyo3::{
 
 use super::{
     job::Job,
+    question::question,
     reply::PyReply,
     snapshot::PyScope,
     value::{PyBlob, decode_with, encode_plain},
@@ -59,7 +60,8 @@ impl PyTask {
                 let round = |round: &Round| {
                     let children = round.picks.iter().map(|pick| context.plan.child_at(call.node, &pick.step));
                     let outcome = |(child, result): (_, &LastResult)| {
-                        (child, result.value.as_ref().map(|value| PyBlob(value.blob())), result.is_declined)
+                        let value = result.value.as_ref().map(|value| PyBlob(value.blob()));
+                        (child, value, result.is_declined, result.changed_arguments.clone().map(PyBlob))
                     };
                     let outcomes: Vec<_> = children.zip(&round.results).map(outcome).collect();
                     let pinned: Vec<_> = round.pinned.iter().map(|(_, value)| PyBlob(value.blob())).collect();
@@ -76,8 +78,9 @@ impl PyTask {
             CallKind::Test { .. } => (intern!(py, "test"), vec![]),
             CallKind::Items => (intern!(py, "items"), vec![]),
             CallKind::Prompt => (intern!(py, "prompt"), vec![]),
-            CallKind::Accept { answer, answer_type, .. } => {
-                (intern!(py, "accept"), vec![PyBlob(answer.clone()).into_py_any(py)?, answer_type.into_py_any(py)?])
+            CallKind::Accept { answer, answer_type, by, .. } => {
+                let answer = PyBlob(answer.clone()).into_py_any(py)?;
+                (intern!(py, "accept"), vec![answer, answer_type.into_py_any(py)?, by.into_py_any(py)?])
             }
             CallKind::Default => (intern!(py, "default"), vec![]),
             CallKind::Time => (intern!(py, "time"), vec![]),
@@ -187,7 +190,7 @@ impl PyTask {
     fn iteration(&self) -> u32 {
         match self.inner.call.kind {
             CallKind::Test { pass, .. } => pass,
-            _ => self.inner.call.indices.last().copied().unwrap_or(0),
+            _ => self.inner.call.iteration,
         }
     }
 
@@ -297,6 +300,12 @@ impl PyTask {
             asked.question.asked_as.as_deref() == Some(name) && asked.resolution != Resolution::Withdrawn
         };
         self.inner.call.questions.iter().filter(is_wanted).map(describe).collect()
+    }
+
+    /// Returns the question in whose `meanwhile` the step runs.
+    fn open_question<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        let Task { context, call, .. } = &self.inner;
+        call.open_question.as_ref().map(|asked| question(py, &context.start, context.nonce, asked)).transpose()
     }
 
     fn record_checkpoint(&self, job: &Job, name: &str, value: &PyBlob, is_failure: bool) {

@@ -42,6 +42,7 @@ fn label(record: &Record) -> (&'static str, Name) {
         | Record::Planned { step, .. }
         | Record::Forked { step, .. }
         | Record::Won { step, .. }
+        | Record::MeanwhileEnded { step, .. }
         | Record::Spawned { step, .. } => ("decision", Some(step)),
         Record::Asked { step, .. } => ("question", Some(step)),
         Record::ChildEnded { step, .. } => ("child's ending", Some(step)),

@@ -97,12 +97,12 @@ pub fn timer_end(notes: &Notes, name: &str) -> Option<Millis> {
 
 /// Builds a question from a draft. The caller gives it its id.
 fn question_from(
-    QuestionDraft { prompt, data, schema, answer_type, .. }: QuestionDraft,
+    QuestionDraft { prompt, data, schema, answer_type, form, .. }: QuestionDraft,
     timeout: Option<Millis>,
     now: Millis,
 ) -> Question {
     let deadline = timeout.map(|timeout| now + timeout);
-    Question { id: Name::default(), prompt, data, schema, answer_type, deadline, asked_as: None }
+    Question { id: Name::default(), prompt, data, schema, answer_type, deadline, asked_as: None, form }
 }
 
 /// Returns a question's id without its indices. If two steps choose one id, the second is told apart by its step's
@@ -150,7 +150,7 @@ fn record_question(log: &mut Recorder, call: &Call, question: Question, writes: 
         question: Box::new(question),
         writes,
     });
-    if let Some(Carried { question, value, by }) = carried {
-        log.record(Record::Answered { question: question.id, value, by });
+    if let Some(Carried { question, value, by, with }) = carried {
+        log.record(Record::Answered { question: question.id, value, by, with });
     }
 }

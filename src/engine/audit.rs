@@ -200,6 +200,16 @@ impl Walk<'_> {
                 self.visit_branches((0..details.lanes.unwrap_or(0)).map(item), path);
                 self.lanes.insert(place.id.clone(), None);
             }
+            _ if kind.takes_meanwhile() && children.is_empty() => {
+                let is_running = self.state.branches.is_open(&place.id);
+                self.audit.problems.extend(is_running.then(|| format!("the meanwhile= of {:?} is gone", place.id)));
+            }
+            _ if kind.takes_meanwhile() => {
+                // A pass may have been stopped anywhere.
+                let passes = (0..=details.pass).filter_map(|pass| place.meanwhile(plan, pass));
+                self.visit_branches(passes.map(|pass| (pass, true)), path);
+                self.lanes.insert(place.id.clone(), None);
+            }
             _ => {}
         }
     }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::{Plan, in_flight::Slot};
 use crate::{
-    journal::{Asked, ChildLink, ErrorInfo, Lane, Millis, Name, Notes, Report, Rounds, Scope, Stored, Tokens, Write},
+    journal::{
+        Asked, ChildLink, ErrorInfo, Form, Lane, Millis, Name, Notes, Report, Rounds, Scope, Stored, Tokens, Write,
+    },
     value::Blob,
 };
 
@@ -15,6 +17,7 @@ pub struct Call {
     pub step: Name,
     pub node: usize,
     pub indices: Vec<u32>,
+    pub iteration: u32,
     pub lane: Option<Lane>,
     pub kind: CallKind,
     /// The attempt's number, counted from 1.
@@ -26,13 +29,15 @@ pub struct Call {
     pub tokens: Tokens,
     /// Whether other calls of this run may be in flight beside this one.
     pub concurrent: bool,
-    /// Whether a race or a `for_each` around the step goes on if it fails.
+    /// Whether a race, a `for_each` or a question around the step goes on if it fails.
     pub collected: bool,
     pub timeout: Option<Millis>,
     pub scope: Arc<Scope>,
     /// What `ctx.once` recorded, and what `ctx.ask` asked, in earlier calls of this step.
     pub notes: Notes,
     pub questions: Vec<Asked>,
+    /// The question in whose `meanwhile` the step is.
+    pub open_question: Option<Box<Asked>>,
     pub(super) slots: Arc<[Slot]>,
     pub(super) race: Option<Name>,
 }
@@ -80,6 +85,7 @@ pub enum CallKind {
         question: Name,
         answer: Blob,
         answer_type: Option<String>,
+        by: Vec<String>,
     },
     /// Supply the result of a wait that timed out.
     Default,
@@ -169,6 +175,7 @@ pub struct QuestionDraft {
     pub data: Vec<(Name, Blob)>,
     pub schema: String,
     pub answer_type: Option<String>,
+    pub form: Option<Box<Form>>,
 }
 
 /// A call of `ctx.ask` that found no answer, or of `ctx.sleep` that is not over.

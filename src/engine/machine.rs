@@ -28,8 +28,8 @@ struct Frame {
     /// The parent's frame, and the tag that the parent gave this child.
     parent: Option<(FrameId, u32)>,
     timer: Option<Millis>,
-    /// The frames that it has started, if they are in a race and so may have to be dropped.
-    racing: Vec<FrameId>,
+    /// The frames that it has started, if they may have to be dropped.
+    droppable: Vec<FrameId>,
 }
 
 /// The engine's position in a run. It is derived from the state and can be derived again, unlike the calls in flight.
@@ -48,7 +48,7 @@ struct Position {
     /// The forks in which a call has ended since their held-back frames were last checked.
     freed: Vec<Name>,
     race_order: RaceOrder,
-    /// The races that wait for calls to end.
+    /// The races and questions that wait for calls to end.
     draining: Vec<Name>,
     /// The forks that start their items one by one, and those among them that may have room for another.
     pacing: HashSet<Name>,
@@ -84,7 +84,7 @@ impl Engine {
         self.drives_children
     }
 
-    /// Whether a race waits for the calls of its losers to end.
+    /// Whether a step waits for the calls of a lane that it has given up to end.
     pub fn is_draining(&self) -> bool {
         !self.position.draining.is_empty()
     }
@@ -208,7 +208,8 @@ impl Engine {
         let mut items = HashMap::<_, (Option<Millis>, bool)>::new();
         for Frame { place, timer, .. } in waiting.values().map(|id| &frames[id]) {
             let sleeps = timer.is_some_and(|until| sleeps.contains(&(until, place.id.clone())));
-            let asks = !sleeps && self.plan.nodes[place.node].spec.behaviour.kind() != Kind::WaitFor;
+            let asks = (!sleeps || place.is_in_meanwhile)
+                && self.plan.nodes[place.node].spec.behaviour.kind() != Kind::WaitFor;
             for slot in place.slots.iter() {
                 let (until, only_asks) = items.entry((&slot.fork, slot.index)).or_insert((None, true));
                 (*until, *only_asks) = (until.iter().chain(timer).copied().min(), *only_asks && asks);
@@ -235,15 +236,17 @@ impl Engine {
     }
 
     fn spawn(&mut self, place: Place, parent: Option<(FrameId, u32)>, planner: Option<Box<dyn Planner>>) {
-        let planner = planner.unwrap_or_else(|| planners::for_kind(self.plan.nodes[place.node].spec.behaviour.kind()));
+        let planner = planner.unwrap_or_else(|| planners::for_node(&self.plan.nodes[place.node]));
         let position = &mut self.position;
         position.frames_ever += 1;
         if let Some(parent) = parent.and_then(|(id, _)| position.frames.get_mut(&id))
-            && (place.race.is_some() || parent.place.race.is_some())
+            && (place.can_be_dropped() || parent.place.can_be_dropped())
         {
-            parent.racing.push(position.frames_ever);
+            parent.droppable.push(position.frames_ever);
         }
-        position.frames.insert(position.frames_ever, Frame { place, planner, parent, timer: None, racing: Vec::new() });
+        position
+            .frames
+            .insert(position.frames_ever, Frame { place, planner, parent, timer: None, droppable: Vec::new() });
         // The order is depth first, so that branches and items begin in the order in which they were declared.
         position.ready.push_front(position.frames_ever);
     }
@@ -368,7 +371,7 @@ impl Engine {
     }
 
     fn drop_children(&mut self, id: FrameId) {
-        let children = self.position.frames.get_mut(&id).map(|frame| std::mem::take(&mut frame.racing));
+        let children = self.position.frames.get_mut(&id).map(|frame| std::mem::take(&mut frame.droppable));
         for child in children.into_iter().flatten() {
             let Some(step) = self.position.frames.get(&child).map(|frame| frame.place.id.clone()) else { continue };
             self.drop_children(child);
@@ -421,6 +424,7 @@ impl Engine {
             _ => None,
         };
         let scope = undo.map_or_else(|| state.branches.scope(place.lane.as_ref()), |undo| undo.scope.clone());
+        let around = state.branches.questions_around(place.lane.as_ref()).next();
         match race {
             Some(race) => self.in_flight.start_ending_a_wait(&place.id, race),
             None => self.in_flight.start(&place.id, &place.slots),
@@ -429,6 +433,7 @@ impl Engine {
             step: place.id.clone(),
             node: place.node,
             indices: place.indices.clone(),
+            iteration: place.iteration,
             lane: place.lane.clone(),
             // `on_error` sees the attempt that failed last.
             attempt: details.failures + u32::from(!matches!(kind, CallKind::Recover(_))),
@@ -443,6 +448,7 @@ impl Engine {
             scope,
             notes: details.notes.clone(),
             questions: state.questions_of(&place.id).cloned().collect(),
+            open_question: around.and_then(|id| state.questions.get(id)).cloned().map(Box::new),
             slots: place.slots.clone(),
             race: place.race.clone(),
         });

@@ -72,6 +72,7 @@ pub enum Behaviour {
     Human {
         timeout: Option<Millis>,
         has_default: bool,
+        by_key: Option<Name>,
     },
     /// Without a duration, the host says when it ends.
     Sleep {
@@ -209,6 +210,7 @@ impl Plan {
         }
         plan.name_children(0, &[String::new()])?;
         plan.check_unique()?;
+        plan.check_meanwhiles()?;
         plan.declared_keys(0)?;
         plan.index();
         Ok(plan)
@@ -292,11 +294,13 @@ impl Plan {
         self.nodes[node].children.iter().copied().find(|&child| self.nodes[child].spec.arm.as_ref() == Some(arm))
     }
 
-    /// The first step within `node` that has a name of its own. A nested workflow or planner counts as one.
+    /// The first step within `node` that has a name of its own. A nested workflow or planner counts as one, and
+    /// so does a step with a `meanwhile`.
     fn first_leaf(&self, node: usize) -> &Node {
         let node = &self.nodes[node];
+        let kind = node.spec.behaviour.kind();
         match node.children.first() {
-            Some(&child) if !matches!(node.spec.behaviour.kind(), Kind::Workflow | Kind::Planner | Kind::LlmAgent) => {
+            Some(&child) if kind != Kind::Workflow && !kind.has_rounds() && !kind.takes_meanwhile() => {
                 self.first_leaf(child)
             }
             _ => node,
@@ -346,7 +350,7 @@ impl Plan {
             node.identity = node.name.clone();
             node.former_names = names.iter().skip(1).map(|name| name.as_str().into()).collect();
             match node.spec.behaviour.kind() {
-                Kind::Workflow | Kind::LlmAgent => {
+                kind if matches!(kind, Kind::Workflow | Kind::LlmAgent) || kind.takes_meanwhile() => {
                     self.name_children(index, &names.iter().map(|name| format!("{name}/")).collect::<Vec<_>>())
                 }
                 _ => self.name_children(index, prefixes),
@@ -380,6 +384,21 @@ impl Plan {
         Ok(())
     }
 
+    /// A race would have to go on undoing its losers after the `meanwhile` around it had been stopped.
+    fn check_meanwhiles(&self) -> Result<()> {
+        let of_kind = |test: fn(Kind) -> bool| move |node: &usize| test(self.nodes[*node].spec.behaviour.kind());
+        for asking in (0..self.nodes.len()).filter(of_kind(Kind::takes_meanwhile)) {
+            if self.subtree(asking).filter(of_kind(|kind| kind == Kind::First)).any(|it| self.has_undoable_within(it)) {
+                return invalid(format!(
+                    "the meanwhile= of {:?} has compensate= inside a first(), whose undoing an answer could cut short; \
+                     move that part into a child()",
+                    self.nodes[asking].name
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// The keys that `index` is declared to set, each with a step that sets it.
     fn declared_keys(&self, index: usize) -> Result<HashMap<&Name, &Name>> {
         let node = &self.nodes[index];
@@ -395,8 +414,11 @@ impl Plan {
                 }
             }
         }
-        if kind == Kind::ForEach {
+        if kind == Kind::ForEach || kind.takes_meanwhile() {
             keys.clear();
+        }
+        if let Behaviour::Human { by_key: Some(key), .. } = &node.spec.behaviour {
+            keys.insert(key, &node.name);
         }
         // A workflow's output key is read, not written.
         keys.extend(node.spec.output_key.iter().filter(|_| kind != Kind::Workflow).map(|key| (key, &node.name)));

@@ -74,6 +74,8 @@ pub struct Place {
     pub node: usize,
     pub id: Name,
     pub indices: Vec<u32>,
+    /// The last of the indices, leaving out the passes of a `meanwhile`.
+    pub iteration: u32,
     pub lane: Option<Lane>,
     pub slots: Arc<[Slot]>,
     pub concurrent: bool,
@@ -83,6 +85,7 @@ pub struct Place {
     pub argument: Option<Blob>,
     /// The outermost race that the step is in.
     pub race: Option<Name>,
+    pub is_in_meanwhile: bool,
 }
 
 impl Place {
@@ -92,22 +95,38 @@ impl Place {
             node: 0,
             id,
             indices,
+            iteration: 0,
             lane: None,
             slots,
             concurrent: false,
             collected: false,
             argument: None,
             race: None,
+            is_in_meanwhile: false,
         }
+    }
+
+    /// Whether the step may be given up while it is under way.
+    pub fn can_be_dropped(&self) -> bool {
+        self.race.is_some() || self.is_in_meanwhile
     }
 
     /// The place of `node` within this one, in the pass or item `index` if there is one.
     pub fn inner(&self, plan: &Plan, node: usize, index: Option<u32>) -> Self {
         let mut place = Self { node, argument: None, ..self.clone() };
         place.indices.extend(index);
+        place.iteration = index.unwrap_or(self.iteration);
         let identity = &plan.nodes[node].identity;
         place.id = if identity.is_empty() { identity.clone() } else { identity.indexed(&place.indices) };
         place
+    }
+
+    /// The place of this step's `meanwhile` in one of its passes, if it has one.
+    pub fn meanwhile(&self, plan: &Plan, pass: u32) -> Option<Self> {
+        let place = self.inner(plan, *plan.nodes[self.node].children.first()?, Some(pass));
+        let place =
+            Self { iteration: self.iteration, is_in_meanwhile: true, concurrent: true, collected: true, ..place };
+        Some(place.in_lane(self, pass.to_string().into()))
     }
 
     /// The name of the lane in which the pick with this number runs, if its round is parallel.
@@ -145,6 +164,7 @@ impl Recorder<'_> {
             failure: StepFailure { step: step.clone(), error },
             then: AfterFailure::Stop,
             expired: None,
+            took: None,
         });
     }
 }

@@ -16,10 +16,11 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
     // A substitute from `on_error` stands for work that was not done.
     let undoable = policy.undoable && !matches!(call.kind, CallKind::Recover(_));
     let is_undo = matches!(call.kind, CallKind::Undo { .. });
-    // Once the run unwinds or the lane has lost a race, only work that now needs undoing is still worth recording.
+    // Once the run unwinds or the lane is given up, only work that now needs undoing is still worth recording.
     if log.state.has_given_up(lane.as_ref()) && !is_undo && !(undoable && matches!(reply, Reply::Done { .. })) {
         return;
     }
+    let took = took(log, call);
     match (reply, &call.kind) {
         (Reply::Again, _) => {}
         (Reply::Done { .. }, CallKind::Undo { step, .. }) => {
@@ -28,10 +29,10 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
             }
         }
         (Reply::Done { result, writes }, _) => {
-            finish(log, node, &subject, &lane, result, writes, Work::Done { undoable });
+            finish(log, node, &subject, &lane, result, writes, Work { undoable, is_declined: false, took });
         }
         (Reply::Declined(result), _) => {
-            finish(log, node, &subject, &lane, result, Vec::new(), Work::Declined);
+            finish(log, node, &subject, &lane, result, Vec::new(), Work { undoable: false, is_declined: true, took });
         }
         (Reply::Planned { memo, picks, writes, is_parallel, pinned }, _) => {
             let pick =
@@ -45,6 +46,7 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
                     picks: picks.into_iter().map(pick).collect(),
                     writes,
                     pinned: Some(pinned).filter(|keys| !keys.is_empty()),
+                    took,
                 });
             }
         }
@@ -102,11 +104,22 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
     }
 }
 
+/// Returns how long the call has taken, if it did an agent's work.
+fn took(log: &Recorder, call: &Call) -> Option<Millis> {
+    matches!(call.kind, CallKind::Run | CallKind::Plan(_) | CallKind::Recover(_) | CallKind::Undo { .. })
+        .then(|| (log.now - call.made_at).max(0))
+}
+
 /// What a step's result stands for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Work {
-    Done { undoable: bool },
-    Declined,
+#[derive(Clone, Copy)]
+pub struct Work {
+    undoable: bool,
+    is_declined: bool,
+    took: Option<Millis>,
+}
+
+impl Work {
+    pub const WAIT: Self = Self { undoable: false, is_declined: false, took: None };
 }
 
 /// Records a step's result and writes, or else the conflict that forbids them. Returns whether it finished.
@@ -132,14 +145,14 @@ pub fn finish(
         },
     };
     let Some(writes) = admit(log, step, lane, writes) else { return false };
-    let (undoable, is_declined) = (work == Work::Done { undoable: true }, (work == Work::Declined).then_some(true));
     log.record(Record::Done {
         step: step.clone(),
         lane: lane.clone(),
         writes,
         result: Some(result),
-        undoable,
-        is_declined,
+        undoable: work.undoable,
+        is_declined: work.is_declined.then_some(true),
+        took: work.took,
     });
     true
 }
@@ -180,5 +193,6 @@ fn fail(log: &mut Recorder, policy: &AgentPolicy, call: &Call, error: ErrorInfo,
         _ => AfterFailure::Stop,
     };
     let expired = Some(expired).filter(|ids| !ids.is_empty());
-    log.record(Record::AttemptFailed { failure: StepFailure { step: call.step.clone(), error }, then, expired });
+    let (failure, took) = (StepFailure { step: call.step.clone(), error }, took(log, call));
+    log.record(Record::AttemptFailed { failure, then, expired, took });
 }

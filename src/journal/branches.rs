@@ -73,6 +73,8 @@ enum Shape {
     /// `taken` holds the events that each lane has received, which go back to their queues if it loses. The forks of
     /// the `dropped` steps close with the race.
     #[n(2)] Race { #[n(0)] winner: Option<Name>, #[n(1)] taken: Map<Name, Vec<TakenEvent>>, #[n(2)] dropped: Vec<Name> },
+    /// Its one lane lasts while the question is open, and leaves no writes.
+    #[n(3)] Meanwhile { #[n(0)] question: Name },
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -224,6 +226,19 @@ impl Branches {
         self.lanes_around(lane).any(|lane| self.winner(&lane.fork).is_some_and(|winner| *winner != lane.name))
     }
 
+    /// Returns the questions in whose `meanwhile` this lane is, innermost first.
+    pub fn questions_around<'a>(&'a self, lane: Option<&'a Lane>) -> impl Iterator<Item = &'a Name> {
+        self.lanes_around(lane).filter_map(|lane| match &self.forks.get(&lane.fork)?.shape {
+            Shape::Meanwhile { question } => Some(question),
+            _ => None,
+        })
+    }
+
+    /// Closes the forks of these steps, and keeps nothing of their lanes.
+    pub(super) fn discard<'a>(&mut self, steps: impl IntoIterator<Item = &'a Name>) {
+        steps.into_iter().for_each(|step| _ = self.forks.remove_mut(step));
+    }
+
     /// Applies `change` to the events that have been taken in this lane, once for each race around it.
     fn change_taken(&mut self, lane: Option<&Lane>, change: impl Fn(&mut Vec<TakenEvent>)) {
         for Lane { fork, name } in self.lanes_around(lane).cloned().collect::<Vec<_>>() {
@@ -310,7 +325,7 @@ impl Branches {
             let (writers, is_round) = match shape {
                 Shape::Parallel { writers, is_round, .. } => (writers, is_round),
                 Shape::Race { .. } => continue,
-                Shape::Items { .. } => break,
+                Shape::Items { .. } | Shape::Meanwhile { .. } => break,
             };
             for Write { key, change } in writes.iter().filter(|_| !is_round) {
                 let sets = !matches!(change, Change::Append(_));
@@ -331,7 +346,7 @@ impl Branches {
             let writers = match shape {
                 Shape::Parallel { writers, .. } => writers.get_or_default(key),
                 Shape::Race { .. } => continue,
-                Shape::Items { .. } => return,
+                Shape::Items { .. } | Shape::Meanwhile { .. } => return,
             };
             match writers.iter_mut().find(|writer| writer.lane == name) {
                 Some(writer) => writer.sets |= sets,
@@ -366,10 +381,10 @@ impl Branches {
         &mut self,
         lane: Option<&Lane>,
         outcome: &ValueSource,
-        is_declined: bool,
+        details: LastResult,
     ) -> Result<Stored> {
         let result = self.resolve(lane, outcome);
-        self.branch(lane)?.last_result = LastResult { value: Some(result.clone()), is_declined };
+        self.branch(lane)?.last_result = LastResult { value: Some(result.clone()), ..details };
         Ok(result)
     }
 
@@ -403,6 +418,7 @@ impl Branches {
             Lanes::Racing(lanes) => {
                 (lanes.len(), Shape::Race { winner: None, taken: Map::default(), dropped: Vec::new() })
             }
+            Lanes::Meanwhile(question) => (1, Shape::Meanwhile { question: question.clone() }),
             Lanes::Items { items, item_key, .. } => {
                 let items = self.resolve(parent, items).blob().items();
                 let items = items.ok_or_else(|| Inconsistent(format!("the items of {id:?} are no list")))?;
@@ -428,7 +444,7 @@ impl Branches {
         if matches!(&fork.shape, Shape::Items { failed, .. } if !failed.is_empty()) {
             self.drop_orphans();
         } else if let Shape::Race { dropped, .. } = &fork.shape {
-            dropped.iter().for_each(|step| _ = self.forks.remove_mut(step));
+            self.discard(dropped);
         }
         match join {
             Join::Merge(order) => {
@@ -441,7 +457,7 @@ impl Branches {
                 if let Some(key) = output_key {
                     self.write(into, &[Write { key: key.clone(), change: Change::Set(list.clone()) }])?;
                 }
-                self.set_result(into, &ValueSource::Value(list), false).map(Some)
+                self.set_result(into, &ValueSource::Value(list), LastResult::default()).map(Some)
             }
         }
     }
@@ -465,7 +481,7 @@ impl Branches {
                 order
             }
             Shape::Race { winner: Some(winner), .. } => vec![winner],
-            Shape::Race { .. } | Shape::Items { .. } => return Ok(()),
+            Shape::Race { .. } | Shape::Items { .. } | Shape::Meanwhile { .. } => return Ok(()),
         };
         let parent = fork.parent.clone().filter(|parent| self.is_open(&parent.fork));
         let target = self.branch(parent.as_ref())?;

@@ -158,7 +158,16 @@ mod tests {
         for (is_parallel, pinned, format) in [(None, None, 1), (Some(true), None, 2), (None, Some(vec!["k".into()]), 2)]
         {
             let (step, memo) = ("s".into(), crate::value::Blob::none());
-            let round = Record::Planned { step, lane: None, memo, picks: vec![], writes: vec![], is_parallel, pinned };
+            let round = Record::Planned {
+                step,
+                lane: None,
+                memo,
+                picks: vec![],
+                writes: vec![],
+                is_parallel,
+                pinned,
+                took: None,
+            };
             let entry = Entry { records: vec![round], ..entry() };
             let bytes = entry.encode(3);
             assert_eq!((bytes[0], Entry::decode(&bytes, 3, None)), (format, Ok(Some(entry))));
@@ -170,8 +179,15 @@ mod tests {
         let patch = Patch::between(&[1; 3000], &[1; 3001]).unwrap();
         for (change, format) in [(Change::Keep, 1), (Change::Patch(patch.into()), 2)] {
             let writes = vec![Write { key: "k".into(), change }];
-            let done =
-                Record::Done { step: "s".into(), lane: None, writes, result: None, undoable: false, is_declined: None };
+            let done = Record::Done {
+                step: "s".into(),
+                lane: None,
+                writes,
+                result: None,
+                undoable: false,
+                is_declined: None,
+                took: None,
+            };
             let entry = Entry { records: vec![Record::Heartbeat, done], ..entry() };
             let bytes = entry.encode(3);
             assert_eq!((bytes[0], Entry::decode(&bytes, 3, None)), (format, Ok(Some(entry))));

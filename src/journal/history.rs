@@ -68,16 +68,26 @@ pub struct HistoryEvent {
     pub kind: HistoryEventKind,
     /// The tokens that the step's model calls have used since its previous event.
     pub tokens: Option<Tokens>,
+    /// How long the call took that led to the event.
+    pub took: Option<Millis>,
+}
+
+/// Why a tool's result stands for work that was not done.
+#[derive(Clone, Copy, Debug)]
+pub enum NotDone {
+    Declined,
+    ToolError,
 }
 
 #[derive(Clone, Debug)]
 pub enum HistoryEventKind {
-    Completed { result: Option<Stored>, writes: Vec<(Name, Option<Stored>)> },
+    Completed { result: Option<Stored>, writes: Vec<(Name, Option<Stored>)>, not_done: Option<NotDone> },
     Skipped { missing: Option<Name> },
     Failed(Box<ErrorInfo>),
     Chose(Name),
     Asked { question: Name, prompt: String },
     Answered { value: Stored, by: Option<String> },
+    Voted { value: Stored, by: String },
     Rejected { reason: String },
     Expired,
     Undone,
@@ -94,6 +104,7 @@ impl Record {
         match self {
             Record::Done { result: Some(ValueSource::Value(value)), .. }
             | Record::Noted { value, .. }
+            | Record::Voted { value, .. }
             | Record::Answered { value, .. } => set.chain([value]).collect(),
             Record::Asked { question, .. } => set.chain(question.values()).collect(),
             _ => set.collect(),
@@ -104,10 +115,10 @@ impl Record {
 impl HistoryEvent {
     pub fn values_mut(&mut self) -> Vec<&mut Stored> {
         match &mut self.kind {
-            HistoryEventKind::Completed { result, writes } => {
+            HistoryEventKind::Completed { result, writes, .. } => {
                 writes.iter_mut().map(|(_, value)| value).chain([result]).flatten().collect()
             }
-            HistoryEventKind::Answered { value, .. } => vec![value],
+            HistoryEventKind::Answered { value, .. } | HistoryEventKind::Voted { value, .. } => vec![value],
             _ => Vec::new(),
         }
     }

@@ -1,5 +1,6 @@
 //! A run is an append-only list of entries. Everything known about it is a fold over them.
 
+mod approvals;
 mod branches;
 mod children;
 mod digests;
@@ -26,15 +27,16 @@ mod undo;
 mod value_table;
 mod waits;
 
+pub use approvals::Decision;
 pub use branches::{Branches, Idle, Inconsistent};
 pub use children::{ChildLink, ChildOutcome, Children, Parent, Phase, Report};
 pub use entry::{Entry, Nonce, Unreadable};
 pub use events::{EventQueues, TakenEvent};
-pub use history::{Checkpoint, HistoryEvent, HistoryEventKind, Log};
+pub use history::{Checkpoint, HistoryEvent, HistoryEventKind, Log, NotDone};
 pub use keyring::Keyring;
 pub use name::Name;
-pub use outline::{find_node, nodes_inside};
-pub use questions::{Asked, Questions, Resolution};
+pub use outline::{asking_node_around, find_node, nodes_inside, parent_node};
+pub use questions::{Asked, Questions, Resolution, Vote};
 pub use queueing::{CONVERSATION_LABEL, Gate, HIGHEST_PRIORITY, ORDINAL_TIME_MASK, QueueEntry, Quota};
 pub use record::*;
 pub use scope::Scope;
@@ -43,6 +45,6 @@ pub use state::{Cancellation, State};
 pub use status::{Owner, Status, Summary};
 pub use steps::{LastResult, Notes, Round, Rounds, Step, Steps};
 pub use stored::Stored;
-pub use text::{MAX_INDEXED_BYTES, check_labels, check_text, is_indexable};
+pub use text::{MAX_INDEXED_BYTES, check_labels, check_text, is_indexable, is_same_person, searchable};
 pub use trimming::{Detail, PassedSteps};
 pub use undo::{Undo, UndoStack};

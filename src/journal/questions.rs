@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use minicbor::{Decode, Encode};
 
-use super::{Millis, Name, Question, digests::Digests, lazy_map::LazyMap};
+use super::{Millis, Name, Question, digests::Digests, is_same_person, lazy_map::LazyMap};
 use crate::value::Blob;
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -19,6 +19,20 @@ pub struct Asked {
     /// Why the last answer was not used.
     #[n(5)] pub rejected: Option<String>,
     #[n(6)] pub answered_at: Millis,
+    /// Who gave the answer. It is empty if no name was given, and has several under a quorum.
+    #[n(7)] pub by: Vec<String>,
+    /// The latest answer of each person, of those that did not close the question.
+    #[n(8)] pub votes: Vec<Vote>,
+    /// The last answer that was not used.
+    #[n(9)] pub rejected_answer: Option<Blob>,
+}
+
+#[derive(Clone, Debug, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Vote {
+    #[n(0)] pub by: String,
+    #[n(1)] pub value: Blob,
+    #[n(2)] pub at: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -42,11 +56,17 @@ impl Question {
                 .collect()
         };
         (&self.prompt, &self.schema, &self.asked_as) == (&other.prompt, &other.schema, &other.asked_as)
+            && self.quorum() == other.quorum()
             && data(self) == data(other)
     }
 
+    pub fn quorum(&self) -> u32 {
+        self.form.as_ref().and_then(|form| form.quorum).unwrap_or(1)
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &Blob> {
-        self.data.iter().map(|(_, value)| value)
+        let in_form = self.form.iter().flat_map(|form| form.initial.iter().chain(&form.default));
+        self.data.iter().map(|(_, value)| value).chain(in_form)
     }
 
     pub fn expiry_message(&self) -> String {
@@ -59,8 +79,25 @@ impl Asked {
         self.resolution == Resolution::Open
     }
 
+    pub fn answer(&self) -> Option<&Blob> {
+        if let Resolution::Answered(answer) = &self.resolution { Some(answer) } else { None }
+    }
+
     pub fn is_overdue(&self, now: Millis) -> bool {
         self.question.deadline.is_some_and(|deadline| now >= deadline)
+    }
+
+    pub(super) fn vote(&mut self, vote: Vote) {
+        self.votes.retain(|earlier| !is_same_person(&earlier.by, &vote.by));
+        self.votes.push(vote);
+    }
+
+    fn values_mut(&mut self) -> impl Iterator<Item = &mut Blob> {
+        let Question { data, form, .. } = &mut self.question;
+        let in_form = form.iter_mut().flat_map(|form| form.initial.iter_mut().chain(&mut form.default));
+        let answer = if let Resolution::Answered(answer) = &mut self.resolution { Some(answer) } else { None };
+        let answers = self.votes.iter_mut().map(|vote| &mut vote.value).chain(answer).chain(&mut self.rejected_answer);
+        data.iter_mut().map(|(_, value)| value).chain(in_form).chain(answers)
     }
 }
 
@@ -102,10 +139,23 @@ impl Questions {
         let earlier = self.all.get(&question.id);
         self.open += u64::from(!earlier.is_some_and(Asked::is_open));
         self.asked_ever += 1;
-        let (number, rejected) = (self.asked_ever, earlier.and_then(|earlier| earlier.rejected.clone()));
-        let (id, question, step) = (question.id.clone(), question.clone(), step.clone());
-        *self.all.entry(&id) =
-            Some(Asked { question, step, at, number, resolution: Resolution::Open, rejected, answered_at: 0 });
+        let asked = Asked {
+            question: question.clone(),
+            step: step.clone(),
+            at,
+            number: self.asked_ever,
+            resolution: Resolution::Open,
+            rejected: earlier.and_then(|earlier| earlier.rejected.clone()),
+            rejected_answer: earlier.and_then(|earlier| earlier.rejected_answer.clone()),
+            answered_at: 0,
+            by: Vec::new(),
+            votes: Vec::new(),
+        };
+        *self.all.entry(&question.id) = Some(asked);
+    }
+
+    pub(super) fn get_mut(&mut self, id: &Name) -> Option<&mut Asked> {
+        self.all.entry(id).as_mut()
     }
 
     pub(super) fn resolve(&mut self, id: &Name, resolution: Resolution) -> Option<&mut Asked> {
@@ -141,10 +191,7 @@ impl Questions {
         self.trimmed = Digests::default();
         self.all = self.all.filter_map(|_, asked| {
             let mut asked = keeps(asked).then(|| asked.clone())?;
-            asked.question.data.iter_mut().for_each(|(_, value)| *value = value.small_or_placeholder());
-            if let Resolution::Answered(value) = &mut asked.resolution {
-                *value = value.small_or_placeholder();
-            }
+            asked.values_mut().for_each(|value| *value = value.small_or_placeholder());
             Some(asked)
         });
     }

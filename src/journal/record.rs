@@ -29,16 +29,18 @@ pub enum Record {
     },
 
     // Steps.
-    /// With `is_declined`, the result stands for work that was not done.
+    /// With `is_declined`, the result stands for work that was not done. Here and below, `took` is the time from when
+    /// the step's call was due until its reply.
     #[n(8)] Done {
         #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] writes: Vec<Write>, #[n(3)] result: Option<ValueSource>,
-        #[n(4)] undoable: bool, #[n(5)] is_declined: Option<bool>,
+        #[n(4)] undoable: bool, #[n(5)] is_declined: Option<bool>, #[n(6)] took: Option<Millis>,
     },
     #[n(9)] Skipped { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] missing: Option<Name> },
     /// An attempt has failed. `expired` holds the questions of `ctx.ask` whose expiry caused that, and the next attempt
     /// asks them again.
     #[n(10)] AttemptFailed {
         #[n(0)] failure: StepFailure, #[n(1)] then: AfterFailure, #[n(2)] expired: Option<Vec<Name>>,
+        #[n(3)] took: Option<Millis>,
     },
     /// A checkpoint inside an agent. With `is_failure`, the value describes an exception.
     #[n(11)] Noted {
@@ -58,7 +60,10 @@ pub enum Record {
     #[n(17)] Asked {
         #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] question: Box<Question>, #[n(3)] writes: Vec<Write>,
     },
-    #[n(18)] Answered { #[n(0)] question: Name, #[n(1)] value: Blob, #[n(2)] by: Option<String> },
+    /// Under a quorum, `with` holds the others who had given this answer.
+    #[n(18)] Answered {
+        #[n(0)] question: Name, #[n(1)] value: Blob, #[n(2)] by: Option<String>, #[n(3)] with: Option<Vec<String>>,
+    },
     #[n(19)] Rejected { #[n(0)] question: Name, #[n(1)] reason: String },
     #[n(20)] Expired { #[n(0)] question: Name },
 
@@ -74,6 +79,7 @@ pub enum Record {
     #[n(24)] Planned {
         #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] memo: Blob, #[n(3)] picks: Vec<Pick>,
         #[n(4)] writes: Vec<Write>, #[n(5)] is_parallel: Option<bool>, #[n(6)] pinned: Option<Vec<Name>>,
+        #[n(7)] took: Option<Millis>,
     },
     /// The next pick has ended, and the lane's last result is its result. In a parallel round all the picks have ended,
     /// and their fork closes.
@@ -113,6 +119,12 @@ pub enum Record {
     #[n(36)] Published { #[n(0)] events: Vec<PublishedEvent> },
     /// The run has been counted against its workflow's rates.
     #[n(37)] RateCounted,
+
+    /// An answer that too few people have given so far. It replaces any earlier one under the same name.
+    #[n(38)] Voted { #[n(0)] question: Name, #[n(1)] value: Blob, #[n(2)] by: String },
+    /// The step's question has closed, and so does the fork of its `meanwhile`. `dropped` holds the steps that were
+    /// under way in it.
+    #[n(39)] MeanwhileEnded { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] dropped: Vec<Name> },
 }
 
 impl Record {
@@ -144,11 +156,13 @@ impl Record {
             Replanned { outline, .. } => has_newer_kind(outline),
             Planned { is_parallel, pinned, .. } => is_parallel.is_some() || pinned.is_some(),
             Waiting { wait, .. } => wait.until.is_some() && wait.questions.is_some(),
-            Forked { lanes, .. } => matches!(lanes, Lanes::Racing(_)),
+            Forked { lanes, .. } => matches!(lanes, Lanes::Racing(_) | Lanes::Meanwhile(_)),
+            Asked { question, .. } => question.quorum() > 1,
             Received { lane, .. } => lane.is_some(),
             Branched { rebased, .. } => rebased.is_some(),
             Won { .. } | Spawned { .. } | ChildStarted { .. } | ChildEnded { .. } | ChildDropped { .. } => true,
             Reported { .. } | Limited { .. } | CancelledBy { .. } | Published { .. } | RateCounted => true,
+            Voted { .. } | MeanwhileEnded { .. } => true,
             _ => false,
         };
         is_newer || self.writes().iter().any(|write| matches!(write.change, Change::Patch(_)))
@@ -262,9 +276,14 @@ impl Kind {
         matches!(self, Kind::Planner | Kind::LlmAgent)
     }
 
+    /// Whether a child of this kind is its `meanwhile`, which has one pass for each time that its question opens.
+    pub fn takes_meanwhile(self) -> bool {
+        matches!(self, Kind::Human | Kind::Agent | Kind::Child)
+    }
+
     /// Whether the steps inside this kind have one more index than it has.
     pub fn adds_index(self) -> bool {
-        matches!(self, Kind::Loop | Kind::ForEach) || self.has_rounds()
+        matches!(self, Kind::Loop | Kind::ForEach) || self.has_rounds() || self.takes_meanwhile()
     }
 }
 
@@ -303,6 +322,8 @@ pub enum Lanes {
         #[n(0)] items: ValueSource, #[n(1)] item_key: Name, #[n(2)] items_key: Option<Name>, #[n(3)] collect: Option<Name>,
     },
     #[n(2)] Racing(#[n(0)] Vec<Name>),
+    /// One lane, which lasts while this question is open.
+    #[n(3)] Meanwhile(#[n(0)] Name),
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -384,6 +405,7 @@ pub struct Carried {
     #[n(0)] pub question: Question,
     #[n(1)] pub value: Blob,
     #[n(2)] pub by: Option<String>,
+    #[n(3)] pub with: Option<Vec<String>>,
 }
 
 /// An exception, as plain data.
@@ -432,6 +454,24 @@ pub struct Question {
     #[n(5)] pub deadline: Option<Millis>,
     /// The id given to `ctx.ask`. Without one, the answer is the step's result.
     #[n(6)] pub asked_as: Option<Name>,
+    #[n(7)] pub form: Option<Box<Form>>,
+}
+
+/// How a question is answered, beyond its schema. Only `quorum` needs format 2.
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Form {
+    /// How many people have to give the same answer, if that is more than one.
+    #[n(0)] pub quorum: Option<u32>,
+    /// The value that fills the form.
+    #[n(1)] pub initial: Option<Blob>,
+    /// The defaults of the answer's fields, as a JSON object. In the schema they would make it another question than
+    /// the one that a run of format 1 has asked.
+    #[n(2)] pub field_defaults: Option<String>,
+    /// The answer once the deadline has passed.
+    #[n(3)] pub default: Option<Blob>,
+    /// For a tool's approval, the JSON Schema of the tool's arguments.
+    #[n(4)] pub arguments_schema: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

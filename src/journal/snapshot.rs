@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::{Detail, Keyring, Nonce, State, value_table::ValueTable};
 
 /// Raise it with any change to the fields that a snapshot holds, or to what the fold makes of a record.
-const LAYOUT: u8 = 4;
+const LAYOUT: u8 = 5;
 const HEADER: usize = 9;
 
 /// The place in a run's journal that follows its first `len` entries.

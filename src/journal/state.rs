@@ -86,6 +86,10 @@ pub struct Cancellation {
     #[n(2)] pub reason: Option<String>,
 }
 
+fn never_asked(id: &Name) -> Inconsistent {
+    Inconsistent(format!("{id:?} was never asked"))
+}
+
 impl State {
     /// The state after a run's first entry.
     pub fn begin(first: &Entry) -> Result<Self, Inconsistent> {
@@ -148,9 +152,11 @@ impl State {
         self.cancelled || self.unwinds_after_failure
     }
 
-    /// Whether the steps in this lane will not go forward again, because the run is being undone or the lane has lost.
+    /// Whether the steps in this lane will not go forward again, because the run is being undone, the lane has lost, or
+    /// it is the `meanwhile` of a question that has closed.
     pub fn has_given_up(&self, lane: Option<&Lane>) -> bool {
-        self.is_unwinding() || self.branches.has_lost(lane)
+        let has_closed = |id: &Name| !self.questions.get(id).is_some_and(Asked::is_open);
+        self.is_unwinding() || self.branches.has_lost(lane) || self.branches.questions_around(lane).any(has_closed)
     }
 
     pub fn is_owned_by(&self, token: u64) -> bool {
@@ -232,13 +238,17 @@ impl State {
                 }
             }
 
-            Record::Done { step, lane, writes, undoable, .. } => {
+            Record::Done { step, lane, writes, undoable, is_declined, took, .. } => {
                 let scope = self.branches.scope(lane.as_ref());
                 let writes = writes.iter().map(|write| (write.key.clone(), scope.get(&write.key).cloned())).collect();
                 if *undoable {
                     self.undo.push(Undo { step: step.clone(), result: result.clone(), scope });
                 }
-                self.log(step, HistoryEventKind::Completed { result, writes });
+                let not_done = is_declined.map(|_| match self.questions_of(step).any(Asked::declines_a_call) {
+                    true => NotDone::Declined,
+                    false => NotDone::ToolError,
+                });
+                self.log_call(step, HistoryEventKind::Completed { result, writes, not_done }, *took);
                 self.finish(step, lane);
             }
             Record::Skipped { step, lane, missing } => {
@@ -249,8 +259,8 @@ impl State {
                 // nothing.
                 step.displaced |= missing.is_none();
             }
-            Record::AttemptFailed { failure: StepFailure { step, error }, then, expired } => {
-                self.log(step, HistoryEventKind::Failed(Box::new(error.clone())));
+            Record::AttemptFailed { failure: StepFailure { step, error }, then, expired, took } => {
+                self.log_call(step, HistoryEventKind::Failed(Box::new(error.clone())), *took);
                 self.recoveries = 0;
                 self.children.fail(step);
                 let details = self.steps.entry(step).details_mut();
@@ -282,7 +292,7 @@ impl State {
             Record::Joined { step, lane, join } => {
                 if let Join::Collect { output_key, .. } = join {
                     let writes = output_key.iter().map(|key| (key.clone(), result.clone())).collect();
-                    self.log(step, HistoryEventKind::Completed { result, writes });
+                    self.log(step, HistoryEventKind::Completed { result, writes, not_done: None });
                 }
                 self.finish(step, lane);
             }
@@ -291,6 +301,12 @@ impl State {
                 dropped.iter().for_each(|step| self.drop_step(step));
                 self.advance(step, lane);
                 self.log(step, HistoryEventKind::Chose(label.clone()));
+            }
+
+            Record::MeanwhileEnded { step, lane, dropped } => {
+                dropped.iter().for_each(|step| self.drop_step(step));
+                self.branches.discard(dropped.iter().chain([step]));
+                self.advance(step, lane).details_mut().pass += 1;
             }
 
             Record::Spawned { step, lane, run_id, inputs } => {
@@ -322,9 +338,16 @@ impl State {
                     HistoryEventKind::Asked { question: question.id.clone(), prompt: question.prompt.clone() },
                 );
             }
-            Record::Answered { question, value, by } => {
+            Record::Voted { question, value, by } => {
+                let asked = self.questions.get_mut(question).ok_or_else(|| never_asked(question))?;
+                asked.vote(Vote { by: by.clone(), value: value.clone(), at });
+                let step = asked.step.clone();
+                self.log(&step, HistoryEventKind::Voted { value: Stored::Whole(value.clone()), by: by.clone() });
+            }
+            Record::Answered { question, value, by, with } => {
                 let kind = HistoryEventKind::Answered { value: Stored::Whole(value.clone()), by: by.clone() };
-                self.resolve(question, Resolution::Answered(value.clone()), kind)?.answered_at = at;
+                let asked = self.resolve(question, Resolution::Answered(value.clone()), kind)?;
+                (asked.answered_at, asked.by) = (at, with.iter().flatten().chain(by).cloned().collect());
                 if self.carried.iter().any(|carried| carried.question.id == *question) {
                     Arc::make_mut(&mut self.carried).retain(|carried| carried.question.id != *question);
                 }
@@ -332,7 +355,10 @@ impl State {
             }
             Record::Rejected { question, reason } => {
                 let kind = HistoryEventKind::Rejected { reason: reason.clone() };
-                self.resolve(question, Resolution::Open, kind)?.rejected = Some(reason.clone());
+                let answer = self.questions.get(question).and_then(Asked::answer).cloned();
+                let asked = self.resolve(question, Resolution::Open, kind)?;
+                (asked.rejected, asked.rejected_answer) = (Some(reason.clone()), answer);
+                (asked.by, asked.votes) = Default::default();
             }
             Record::Expired { question } => {
                 self.resolve(question, Resolution::Expired, HistoryEventKind::Expired)?;
@@ -358,7 +384,7 @@ impl State {
                 self.events.receive(event).iter().for_each(|taken| self.branches.note_taken(lane.as_ref(), taken));
             }
 
-            Record::Planned { step, lane, memo, picks, is_parallel, pinned, .. } => {
+            Record::Planned { step, lane, memo, picks, is_parallel, pinned, took, .. } => {
                 let scope = self.branches.scope(lane.as_ref());
                 let pinned = pinned.iter().flatten().filter_map(|key| Some((key.clone(), scope.get(key)?.clone())));
                 let (memo, picks, is_parallel) = (memo.clone(), picks.clone(), *is_parallel == Some(true));
@@ -370,7 +396,7 @@ impl State {
                     pinned: pinned.collect(),
                     conflicts: Vec::new(),
                 };
-                self.begin_round(step, lane, round);
+                self.begin_round(step, lane, round, *took);
             }
             Record::Branched { origin, answers, .. } => {
                 (self.origin, self.carried) = (Some(origin.clone()), answers.clone().into());
@@ -385,16 +411,18 @@ impl State {
 
     /// Applies the part of a record that an overview leaves out. Returns the result of the step or run that it ends.
     fn apply_to_scopes(&mut self, record: &Record) -> Result<Option<Stored>, Inconsistent> {
-        let Self { branches, steps, events, .. } = self;
+        let Self { branches, steps, events, questions, .. } = self;
         match record {
             Record::Completed { output_key } => {
                 let scope = branches.scope(None);
                 return Ok(output_key.as_ref().map_or(branches.last_result(), |key| scope.get(key)).cloned());
             }
-            Record::Done { lane, writes, result, is_declined, .. } => {
+            Record::Done { step, lane, writes, result, is_declined, .. } => {
                 branches.write(lane.as_ref(), writes)?;
-                let set = |result| branches.set_result(lane.as_ref(), result, *is_declined == Some(true));
-                return result.as_ref().map(set).transpose();
+                let asked = steps.get(step).details().questions.iter().filter_map(|id| questions.get(id));
+                let changed_arguments = asked.rev().find_map(Asked::changed_arguments);
+                let details = LastResult { value: None, is_declined: *is_declined == Some(true), changed_arguments };
+                return result.as_ref().map(|result| branches.set_result(lane.as_ref(), result, details)).transpose();
             }
             Record::Joined { step, lane, join } => return branches.join(step, lane.as_ref(), join),
             Record::Forked { step, lane, lanes } => {
@@ -432,12 +460,16 @@ impl State {
     }
 
     fn log(&mut self, step: &Name, kind: HistoryEventKind) {
+        self.log_call(step, kind, None);
+    }
+
+    fn log_call(&mut self, step: &Name, kind: HistoryEventKind, took: Option<Millis>) {
         let details = self.steps.get(step).details();
         let (attempt, tokens) = (details.failures + 1, details.unlogged);
         if tokens.is_some() {
             self.steps.entry(step).details_mut().unlogged = None;
         }
-        self.history.push(HistoryEvent { step: step.clone(), at: self.updated_at, attempt, kind, tokens });
+        self.history.push(HistoryEvent { step: step.clone(), at: self.updated_at, attempt, kind, tokens, took });
     }
 
     fn count_tokens(&mut self, step: &Name, model: &Name, tokens: Tokens) {
@@ -464,7 +496,7 @@ impl State {
         self.limited.clear();
     }
 
-    /// Gives up all that a step waits for, because its lane has lost a race.
+    /// Gives up all that a step waits for, because its lane has lost a race or its `meanwhile` has ended.
     fn drop_step(&mut self, step: &Name) {
         self.withdraw_questions(step);
         self.stop_awaiting_event(step);
@@ -480,12 +512,12 @@ impl State {
         }
     }
 
-    fn begin_round(&mut self, step: &Name, lane: &Option<Lane>, round: Round) {
+    fn begin_round(&mut self, step: &Name, lane: &Option<Lane>, round: Round, took: Option<Millis>) {
         let details = self.steps.get(step).details();
         let number = details.rounds_ever;
         if !round.picks.is_empty() || details.unlogged.is_some() {
             let picks: Vec<_> = round.picks.iter().map(|pick| &*pick.step).collect();
-            self.log(step, HistoryEventKind::Chose(picks.join(", ").into()));
+            self.log_call(step, HistoryEventKind::Chose(picks.join(", ").into()), took);
         }
         self.finish(&step.indexed(&[number]), lane);
         let details = self.advance(step, lane).details_mut();
@@ -535,7 +567,7 @@ impl State {
             self.branches.unmark_items_around(self.steps.get(&step).lane.as_ref());
             self.log(&step, kind);
         }
-        self.questions.resolve(id, resolution).ok_or_else(|| Inconsistent(format!("{id:?} was never asked")))
+        self.questions.resolve(id, resolution).ok_or_else(|| never_asked(id))
     }
 
     /// Gives failed steps their attempts back, and makes those that timed out wait again.

@@ -39,7 +39,7 @@ pub struct Details {
     #[n(5)] pub awaited: Vec<Name>,
     #[n(6)] pub wait: Option<Wait>,
     #[n(7)] pub choice: Option<Choice>,
-    /// A loop's latest pass.
+    /// A loop's latest pass, or the present or next pass of a `meanwhile`.
     #[n(8)] pub pass: u32,
     /// A fork's number of lanes. `abandoned` holds those whose failure was collected.
     #[n(9)] pub lanes: Option<u32>,
@@ -80,6 +80,8 @@ pub struct LastResult {
     #[n(0)] pub value: Option<Stored>,
     /// Whether the value stands for work that was not done.
     #[n(1)] pub is_declined: bool,
+    /// The arguments with which a tool was called, if a person changed them.
+    #[n(2)] pub changed_arguments: Option<Blob>,
 }
 
 impl Step {

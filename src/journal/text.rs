@@ -1,5 +1,7 @@
 //! The limit on text that a store may index.
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::error::{Error, Result};
 
 /// The width of MySQL's text columns.
@@ -25,4 +27,15 @@ pub fn check_labels(labels: &[(String, String)]) -> Result<()> {
     labels
         .iter()
         .try_for_each(|(name, value)| check_text("a label's name", name).and(check_text("a label's value", value)))
+}
+
+/// Whether two names differ only in case, spacing or the encoding of their letters.
+pub fn is_same_person(one: &str, other: &str) -> bool {
+    let letters = |name: &str| name.nfkc().filter(|it| !it.is_whitespace()).collect::<String>().to_lowercase();
+    letters(one) == letters(other)
+}
+
+/// Returns a run's id, or a part of one, without the case and the separators that a search forgives.
+pub fn searchable(id: &str) -> String {
+    id.to_lowercase().replace([' ', '-', '_'], "")
 }

@@ -55,8 +55,8 @@ impl<'a> PassedSteps<'a> {
         std::iter::successors(innermost, |at| self.places[*at].0).any(|at| {
             let (node, (outer, inner)) = (&self.outline[at], indices.split_at(self.places[at].1));
             let step = self.steps.get(&node.identity().indexed(outer));
-            !node.identity().is_empty()
-                && (step.finished || (node.kind == Kind::Loop && inner[0] < step.details().pass))
+            let has_passes = node.kind == Kind::Loop || node.kind.takes_meanwhile();
+            !node.identity().is_empty() && (step.finished || (has_passes && inner[0] < step.details().pass))
         })
     }
 }

@@ -6,15 +6,16 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    Journal, NewRun, Participant, StoreClient, retries::SHORT_RETRY_DEADLINE, starting::check_same_run,
+    Journal, NewRun, Participant, StoreClient,
+    answers::{self, Answer},
+    retries::SHORT_RETRY_DEADLINE,
+    starting::check_same_run,
     store_client::Refusals,
 };
 use crate::{
     engine::Plan,
     error::{Error, Result},
-    journal::{
-        CONVERSATION, Detail, Millis, Name, Nonce, Record, Resolution, SCHEDULE, Start, State, Status, check_text,
-    },
+    journal::{CONVERSATION, Detail, Millis, Name, Nonce, Record, SCHEDULE, Start, State, Status, check_text},
     store::Append,
     value::Blob,
 };
@@ -24,13 +25,8 @@ const RELEASE_WAIT: Duration = Duration::from_secs(2);
 
 pub enum Action {
     Start(Arc<Plan>, NewRun),
-    /// Answers a question. A typed question stores the JSON-shaped `plain` form, and an untyped one the `exact` value.
-    Answer {
-        question: Name,
-        exact: std::result::Result<Blob, String>,
-        plain: std::result::Result<Blob, String>,
-        by: Option<String>,
-    },
+    /// Answers questions of one run, all of them or none.
+    Answer(Vec<Answer>),
     Send {
         event: Name,
         value: Blob,
@@ -180,9 +176,7 @@ impl Action {
         match self {
             _ if state.detail == Detail::Whole => true,
             Action::Start(_, new) => new.can_be_compared_with(state),
-            Action::Answer { question, .. } => state.questions.get(question).is_some_and(
-                |asked| !matches!(&asked.resolution, Resolution::Answered(answer) if answer.placeholder().is_some()),
-            ),
+            Action::Answer(answers) => answers.iter().all(|answer| answer.can_be_judged_by(state)),
             _ => true,
         }
     }
@@ -192,14 +186,7 @@ impl Action {
         let (run_id, status) = (&state.start.run_id, state.status());
         Ok(match self {
             Action::Start(plan, new) => check_same_run(plan, state, Some(new)).map(|()| Vec::new())?,
-            Action::Answer { question, exact, plain, by } => {
-                let value = admit_answer(state, question, exact, plain, client.world.now())?;
-                Vec::from_iter(value.map(|value| Record::Answered {
-                    question: question.clone(),
-                    value,
-                    by: by.clone(),
-                }))
-            }
+            Action::Answer(answers) => answers::records(state, answers, client.world.now())?,
             Action::Send { event, value, key } => {
                 check_text("an event's name", event)?;
                 if key.as_ref().is_some_and(|key| state.events.has_seen(event, key)) {
@@ -249,56 +236,4 @@ impl Action {
 /// A schedule's journal keeps its time where a run keeps its timer.
 fn mark(time: Millis) -> Record {
     Record::Released { waiting: true, wake_at: Some(time) }
-}
-
-type Form = std::result::Result<Blob, String>;
-
-fn admit_answer(state: &State, id: &Name, exact: &Form, plain: &Form, now: Millis) -> Result<Option<Blob>> {
-    let run_id = &state.start.run_id;
-    let Some(asked) = state.questions.get(id).filter(|asked| asked.resolution != Resolution::Withdrawn) else {
-        let open: Vec<_> = state.questions.answerable(now).take(10).map(|asked| &asked.question.id).collect();
-        let (what, status) =
-            (if state.questions.get(id).is_some() { "has withdrawn" } else { "has not asked" }, state.status().label());
-        return Err(Error::NoSuchPending(format!(
-            "run {run_id:?} {what} {id:?}; it is {status}, and its open questions are {open:?}"
-        )));
-    };
-    let schema: serde_json::Value = serde_json::from_str(&asked.question.schema).unwrap_or_default();
-    let is_typed = schema.as_object().is_some_and(|schema| !schema.is_empty());
-    let checked = if is_typed {
-        plain.clone().and_then(|plain| check_schema(&schema, &plain).map(|()| plain))
-    } else {
-        exact.clone()
-    };
-    match &asked.resolution {
-        Resolution::Answered(earlier)
-            if checked.as_ref().is_ok_and(|new| new.canonical().ok() == earlier.canonical().ok()) =>
-        {
-            Ok(None)
-        }
-        Resolution::Answered(_) => Err(Error::AlreadyAnswered(format!(
-            "{id:?} of run {run_id:?} already has another answer, which stands; the run's history shows it"
-        ))),
-        Resolution::Open if !asked.is_overdue(now) => checked.map(Some).map_err(|cause| {
-            Error::InvalidAnswer(format!(
-                "that does not answer {id:?} of run {run_id:?}: {cause}. It is still open; its schema says what fits"
-            ))
-        }),
-        _ => Err(Error::QuestionExpired(format!(
-            "the deadline of {id:?} in run {run_id:?} has passed, so the run goes on without an answer"
-        ))),
-    }
-}
-
-fn check_schema(schema: &serde_json::Value, answer: &Blob) -> std::result::Result<(), String> {
-    let answer = answer.to_json().ok_or("it cannot be written as JSON")?;
-    // A pattern that only Python understands is left to the check that runs with the workflow's code.
-    let Ok(validator) = jsonschema::options().should_validate_formats(true).build(schema) else { return Ok(()) };
-    validator.validate(&answer).map_err(|error| {
-        let cause: String = error.to_string().chars().take(300).collect();
-        match error.instance_path().as_str() {
-            "" => cause,
-            path => format!("at {path}, {cause}"),
-        }
-    })
 }

@@ -32,6 +32,7 @@ fn step_of(record: &Record) -> Option<&Name> {
         }
         Asked { step, .. } | Waiting { step, .. } | Planned { step, .. } | Spawned { step, .. } => Some(step),
         Abandoned { step, .. } | Joined { step, .. } | Returned { step, .. } | Won { step, .. } => Some(step),
+        MeanwhileEnded { step, .. } => Some(step),
         AttemptFailed { failure, .. } => Some(&failure.step),
         _ => None,
     }
@@ -42,8 +43,8 @@ fn step_of(record: &Record) -> Option<&Name> {
 fn inherited(record: &Record) -> Option<Record> {
     use Record::*;
     match record.clone() {
-        Done { step, lane, writes, result, is_declined, .. } => {
-            Some(Done { step, lane, writes, result, undoable: false, is_declined })
+        Done { step, lane, writes, result, is_declined, took, .. } => {
+            Some(Done { step, lane, writes, result, undoable: false, is_declined, took })
         }
         Started(_) | Claimed { .. } | Heartbeat | Released { .. } | Completed { .. } | Failed { .. } | Cancelled => {
             None
@@ -57,7 +58,7 @@ fn inherited(record: &Record) -> Option<Record> {
 
 /// Returns the lane in which the step at this position in the outline runs with these indices.
 fn lane_of(outline: &[OutlineNode], mut at: usize, indices: &[u32]) -> Option<Lane> {
-    let parent = |at: usize| outline[..at].iter().rposition(|node| node.depth < outline[at].depth);
+    let parent = |at: usize| parent_node(outline, at);
     while !matches!(outline[parent(at)?].kind, Kind::Parallel | Kind::First | Kind::ForEach) {
         at = parent(at)?;
     }
@@ -122,9 +123,10 @@ fn finished_items(batch: &Batch, records: &[Record], updates: &[(Name, Blob)]) -
             questions.insert(question.id.clone());
             true
         }
-        Record::Answered { question, .. } | Record::Rejected { question, .. } | Record::Expired { question } => {
-            questions.contains(question)
-        }
+        Record::Answered { question, .. }
+        | Record::Voted { question, .. }
+        | Record::Rejected { question, .. }
+        | Record::Expired { question } => questions.contains(question),
         Record::Forked { step, .. } if *step == batch.step => true,
         Record::Sent { .. } | Record::Received { .. } => true,
         other => step_of(other).is_some_and(has_finished),
@@ -139,11 +141,11 @@ fn answers_after(records: &[Record], cut: usize) -> (Vec<Record>, Vec<Carried>) 
     for (at, record) in records.iter().enumerate() {
         match record {
             Record::Asked { question, .. } => drop(questions.insert(&question.id, (at, question))),
-            Record::Answered { question: id, value, by } if at >= cut => match questions.get(id) {
+            Record::Answered { question: id, value, by, with } if at >= cut => match questions.get(id) {
                 Some((asked_at, _)) if *asked_at < cut => to_inherited.push(record.clone()),
                 Some((_, question)) => {
                     let question = Question::clone(question);
-                    carried.insert(id, Carried { question, value: value.clone(), by: by.clone() });
+                    carried.insert(id, Carried { question, value: value.clone(), by: by.clone(), with: with.clone() });
                 }
                 None => {}
             },
@@ -200,6 +202,13 @@ impl StoreClient {
             )));
         };
 
+        let named = find_node(&source.outline, fork.from_step.split_indices().0);
+        if let Some(asking) = named.and_then(|at| asking_node_around(&source.outline, at)) {
+            return Err(Error::InvalidArgument(format!(
+                "{:?} runs only while {1:?} asks; fork from {1:?}",
+                fork.from_step, source.outline[asking].name
+            )));
+        }
         let batch = if fork.only_failed { Batch::find(&source, &records, &fork.from_step)? } else { None };
         let kept = batch.as_ref().map_or(Ok(Vec::new()), |batch| finished_items(batch, &records, &updates))?;
         let mut start =

@@ -132,7 +132,12 @@ impl<'a> Batch<'a> {
     /// Marks the unfinished items that have a step which has failed or waits.
     fn mark_stopped_items(&self, state: &State, items: &mut [Item]) {
         let passed = PassedSteps::of(state);
-        for (id, step) in state.steps.iter().filter(|(id, step)| !step.finished && !passed.contains(id)) {
+        // A failure in a `meanwhile` does not stop its item.
+        let is_meanwhile = |at: &usize| asking_node_around(self.outline, *at).is_some_and(|asking| asking > self.node);
+        let aside: HashSet<&str> =
+            (0..self.outline.len()).filter(is_meanwhile).map(|at| &**self.outline[at].identity()).collect();
+        let counts = |id: &Name| !passed.contains(id) && !aside.contains(id.split_indices().0);
+        for (id, step) in state.steps.iter().filter(|(id, step)| !step.finished && counts(id)) {
             let Some(item) = self.item_of(id).and_then(|index| items.get_mut(index)) else { continue };
             let waits = step.details().wait.is_some()
                 || state.questions_of(id).any(Asked::is_open)

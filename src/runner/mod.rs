@@ -4,6 +4,9 @@ mod acquire;
 mod actions;
 mod admission;
 mod announcing;
+mod answer_schemas;
+mod answering_many;
+mod answers;
 mod backoff;
 mod cache;
 mod children;
@@ -40,6 +43,8 @@ mod worker;
 
 pub use acquire::Intent;
 pub use actions::{Action, Proposal};
+pub use answer_schemas::schema_problem;
+pub use answers::Answer;
 pub use commit_lock::{Grant, STORE_WAIT};
 pub use conversations::Participant;
 pub use following::{Followed, FollowedEvent, Follower};

@@ -25,14 +25,25 @@ pub struct Stats {
     pub oldest_due: Option<Millis>,
 }
 
+/// What a caller needs counted. Questions cost a read of each run that asks, and runs a scan of the index.
+#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Counted {
+    All,
+    Runs,
+    Questions,
+}
+
 impl StoreClient {
-    pub async fn stats(&self, filter: Filter, skipped: &mut Skipped) -> Result<Stats> {
+    pub async fn stats(&self, filter: Filter, wanted: Counted, skipped: &mut Skipped) -> Result<Stats> {
         check_labels(&filter.labels)?;
         let (index, mut open_questions, mut counted) =
             (self.store.index(), 0, BTreeMap::<_, (u64, Option<Millis>)>::new());
         // An index counts all but the questions.
         let mut pages = self.pages(Filter { asking: index.is_some(), ..filter.clone() });
-        while let Some(page) = pages.next(PAGE, skipped).await? {
+        while (wanted != Counted::Runs || index.is_none())
+            && let Some(page) = pages.next(PAGE, skipped).await?
+        {
             for state in page {
                 open_questions += state.questions.answerable(self.world.now()).count() as u64;
                 let (count, earliest) =
@@ -48,6 +59,7 @@ impl StoreClient {
             due_at,
         };
         let tallies = match index {
+            Some(_) if wanted == Counted::Questions => Vec::new(),
             Some(index) => retry(SHORT_RETRY_DEADLINE, || index.tally(&filter)).await?,
             None => counted.into_iter().map(tally).collect(),
         };

@@ -99,12 +99,14 @@ fn commutes_with_external_input(record: &Record) -> bool {
             | Record::Completed { .. }
             | Record::Failed { .. }
             | Record::Won { .. }
+            | Record::MeanwhileEnded { .. }
             | Record::Limited { .. }
     )
 }
 
 fn is_external_input(record: &Record) -> bool {
-    matches!(record, Record::Answered { .. } | Record::Sent { .. } | Record::Heartbeat) || is_from_child(record)
+    matches!(record, Record::Answered { .. } | Record::Voted { .. } | Record::Sent { .. } | Record::Heartbeat)
+        || is_from_child(record)
 }
 
 fn is_from_child(record: &Record) -> bool {

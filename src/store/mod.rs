@@ -15,7 +15,7 @@ pub use places::{FreePlaces, LocalPlaces, PlaceRequest, Places, RATE_WINDOW, Rel
 
 use crate::{
     error::Result,
-    journal::{Detail, Millis, Name, Nonce, Owner, Position, Quota, Start, State, Status, Summary},
+    journal::{Detail, Millis, Name, Nonce, Owner, Position, Quota, Start, State, Status, Summary, searchable},
 };
 
 #[derive(Clone, Debug)]
@@ -267,6 +267,8 @@ pub struct Filter {
     /// An empty list matches any status. The same holds for `ids` and `workflows`.
     pub statuses: Vec<Status>,
     pub ids: Vec<Name>,
+    /// A part of the id, in any case and with any separators.
+    pub id_part: Option<String>,
     pub workflows: Vec<String>,
     pub labels: Vec<(String, String)>,
     pub asking: bool,
@@ -283,6 +285,7 @@ impl Filter {
     pub fn matches(&self, state: &State) -> bool {
         (self.statuses.is_empty() || self.statuses.contains(&state.status()))
             && (self.ids.is_empty() || self.ids.contains(&state.start.run_id))
+            && self.id_part.as_ref().is_none_or(|part| searchable(&state.start.run_id).contains(&searchable(part)))
             && match self.workflows.is_empty() {
                 true => state.start.internal_kind().is_none(),
                 false => self.workflows.iter().any(|name| *name == *state.start.workflow),

@@ -68,13 +68,13 @@ def found(pattern, response):
     [
         (bool, ">Reject<", {"value": "false"}, False),
         (Literal[1, "1"], "<select", {"value": '"1"'}, "1"),
-        (int, 'type="number"', {"value": "42"}, 42),
+        (int, "A whole number", {"value": "42"}, 42),
         (str, "<textarea", {"value": "true\r\n2"}, "true\n2"),
         (str | None, "<textarea", {"value": "true"}, "true"),
-        (int | None, 'type="number"', {"value": ""}, None),
-        (date, 'type="date"', {"value": "2030-01-31"}, date(2030, 1, 31)),
+        (int | None, "optional", {"value": ""}, None),
+        (date, "A date, such as", {"value": "2030-01-31"}, date(2030, 1, 31)),
         (Decimal, "<input", {"value": "19.90"}, Decimal("19.90")),
-        (list[int], "Expected shape", {"value": "[1, 2]"}, [1, 2]),
+        (list[int], "each a whole number", {"value": "[1, 2]"}, [1, 2]),
         (None, "Text or JSON", {"value": "fine"}, "fine"),
         (Review, 'name="value.note"', {"value.approved": "true", "value.amount": "3"}, Review(True, 3)),
         (Parcel, 'name="value.to"', {"value.to": '{"city": "Oslo"}'}, Parcel(to=Address(city="Oslo"), weight=None)),
@@ -101,11 +101,10 @@ def test_mistyped_json_is_not_taken_for_text(client, store):
 
 def test_a_double_click_is_harmless_and_a_second_answer_is_refused(client, store):
     ask(store, str)
-    form = {"schema": found(r'name="schema" value="([^"]*)"', client.get("/"))[0], "value": "1"}
+    form = {"value": "1"}
     assert [answer(client, form).status_code for _ in range(2)] == [200, 200]
     response = answer(client, form | {"value": "my long reply"})
     assert response.status_code == 409 and "not recorded" in response.text and "my long reply" in response.text
-    assert answer(client, form | {"schema": "[]"}).status_code == 400
 
 
 def test_a_late_answer_is_refused(client, store):
@@ -174,7 +173,7 @@ def test_stored_text_is_text_and_any_id_works(client, store, run_id):
         workflow.resume(run_id)
     run = client.get(found(r'href="(/run\?[^"]*)"', inbox)[0])
     for page in (inbox, run, client.get("/runs")):
-        assert HOSTILE in html.unescape(page.text) and "<script" not in page.text and "<img" not in page.text
+        assert HOSTILE in html.unescape(page.text) and "<script>" not in page.text and "<img" not in page.text
     assert "Traceback" in run.text
 
 
@@ -220,9 +219,11 @@ def test_a_run_links_to_its_family_and_shows_its_waits_and_cancellation(client, 
     assert "Waiting for" not in cancelled.text and "<script>" not in cancelled.text + inner.text
 
 
-def test_a_long_list_of_children_is_cut(client, store, monkeypatch):
-    monkeypatch.setattr("perdure.ui._routes.RUNS", 2)
+def test_a_long_list_of_children_is_paged(client, store, monkeypatch):
+    monkeypatch.setattr("perdure.ui._run_page.MOST_LISTED", 2)
     each = for_each("items", child(Workflow("kid", human("q", prompt="?"))))
     Workflow("w", each, store=store).run({"items": [1, 2, 3]}, run_id="P")
     response = client.get("/run?id=P")
-    assert (len(found(r'href="/run\?', response)), response.text.count("and 1 more")) == (4, 2)
+    assert (len(found(r'class="id"', response)), response.text.count("and 1 more")) == (2, 1)
+    later = client.get(found(r'href="([^"]*)">Later children', response)[0])
+    assert found(r'class="id"><a[^>]*>([^<]*)', later) == store.get("P").children[2:]

@@ -6,13 +6,23 @@ from typing import Any
 
 from .._base.errors import InvalidAnswer
 from .coercion import read_leniently
+from .defaults import field_defaults
 from .descriptions import describe_type, find_type
 from .plain import to_plain
 from .reading import shape_of
 from .shape import Definitions, Schema
 from .typed_text import from_text
 
-__all__ = ["build", "describe_type", "find_type", "from_text", "read_leniently", "schema_of", "to_plain"]
+__all__ = [
+    "build",
+    "describe_type",
+    "field_defaults",
+    "find_type",
+    "from_text",
+    "read_leniently",
+    "schema_of",
+    "to_plain",
+]
 
 
 def schema_of(answer_type: Any) -> Schema:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from .. import _core
 from .._base.errors import InvalidAnswer, InvalidArgument, QuestionExpired, UnstorableValue
 from .._base.escaping import printable
 from .._base.log import log
-from .._runs.questions import QuestionDraft, take_answer
+from .._runs.drafts import QuestionDraft
 from .._values import decode, encode
 from .call import Call
 
@@ -20,14 +21,15 @@ _MOST_REPEATS = 100_000
 def answer_to(
     call: Call,
     question: QuestionDraft,
-    answer_type: Any,
+    read: Callable[[_core.Blob], Any],
     timeout: int | None,
-    default: _core.Blob | None,
     accepts_changes: bool,
 ) -> Any:
-    """Returns the answer to the question, or its default once it has expired. Raises `Pause` while it is open."""
-    name = question[0] or ""
-    earlier = call.task.questions(name)
+    """Returns the answer to the question, or its default once it has expired. Raises `Pause` while it is open.
+
+    `read` turns the stored answer into the result. If it raises `InvalidAnswer`, the question opens again.
+    """
+    earlier, default = call.task.questions(question.name or ""), question.form.default
     found = next((asked for asked in reversed(earlier) if not _difference(call, asked, question)), None)
     if found is None and accepts_changes and earlier:
         found = earlier[-1]
@@ -43,7 +45,7 @@ def answer_to(
         )
     if "answer" in found:
         try:
-            return call.decode(take_answer(found["answer"], answer_type, call.decode, name))
+            return read(found["answer"])
         except InvalidAnswer as error:
             rejection = found["id"], printable(str(error))
         raise call.pauses.pause((question, timeout, rejection))
@@ -58,7 +60,7 @@ def answer_to(
 
 def _difference(call: Call, asked: dict[str, Any], question: QuestionDraft) -> str | None:
     """Names the part in which two questions differ, or returns None if a person would see the same."""
-    _, prompt, data, schema, _ = question
+    prompt, data, schema = question.prompt, question.data, question.schema
     if asked["prompt"] != prompt:
         return "prompt"
     if asked["schema"] != schema and _normalised(json.loads(asked["schema"])) != _normalised(json.loads(schema)):

@@ -21,6 +21,7 @@ from .._base.log import log, log_exception
 from .._bridge import LoopWaiter, Waiter
 from .._bridge.loop_waiters import is_cancellation
 from .._runs.events import Event, EventKind, Listener, notify
+from .._runs.questions import PendingResponse
 from .._runs.run import Run
 from .._runs.scope import ENDED, Scope
 from .._values import SchemaMismatch, decode, encode
@@ -187,6 +188,11 @@ class Call:
             return decode(blob, self.workflow.classes, strict=True, lenient=self.task.opaque)
         except SchemaMismatch as mismatch:
             raise CannotRead(mismatch) from None
+
+    def open_question(self) -> PendingResponse | None:
+        """The question in whose `meanwhile=` the step runs."""
+        fields = self.task.open_question()
+        return None if fields is None else PendingResponse._stored(self.host.store, fields)
 
     async def load_run(self) -> Run:
         """Reads the run that this call belongs to from the store, with its history."""

@@ -15,7 +15,8 @@ from .._base.usage import Usage
 from .._bridge import LoopWaiter, Waiter, blocking, loop_waiter
 from .._bridge.private_loops import running_loop
 from .._runs.checkpoints import failure_name, result_name, timer_name
-from .._runs.questions import QuestionDraft, draft, stored_default
+from .._runs.drafts import Form, QuestionDraft, draft, stored_default, take_answer
+from .._runs.questions import PendingResponse
 from .._runs.scope import Scope
 from .._values import decode, encode
 from .call import Call
@@ -98,6 +99,11 @@ class Context:
     def conversation_id(self) -> str | None:
         """The id of the conversation that the run belongs to, or None."""
         return self._call.conversation_id
+
+    @property
+    def question(self) -> PendingResponse | None:
+        """In a step of a `meanwhile=`, the open question as it stood when this call began. Otherwise it is None."""
+        return self._call.open_question()
 
     def emit(self, event: Any) -> None:
         """Sends a value to the run's listeners and streams at once. It is stored only if the workflow publishes it.
@@ -349,23 +355,19 @@ class Context:
             ContextRevoked: The call has ended, timed out or been cancelled.
         """
         id = text("the id given to ctx.ask", id)
-        question = draft(id, prompt, answer_type, data)
         longest, stored = optional_millis("timeout", timeout), stored_default(id, default, answer_type, timeout)
+        question = draft(id, prompt, answer_type, data, Form(default=stored))
         accepts_changes = one_of("if_changed", if_changed, "ask", "accept") == "accept"
-        return self._answer(question, answer_type, longest, stored, accepts_changes)
+        return self._answer(question, answer_type, longest, accepts_changes)
 
-    def _answer(
-        self,
-        question: QuestionDraft,
-        answer_type: Any,
-        timeout: int | None,
-        default: _core.Blob | None,
-        accepts_changes: bool,
-    ) -> Any:
+    def _answer(self, question: QuestionDraft, answer_type: Any, timeout: int | None, accepts_changes: bool) -> Any:
         from .asking import answer_to
 
+        def read(answer: _core.Blob) -> Any:
+            return self._call.decode(take_answer(answer, answer_type, self._call.decode, question.name or ""))
+
         self._check_can_record("ask")
-        return answer_to(self._call, question, answer_type, timeout, default, accepts_changes)
+        return answer_to(self._call, question, read, timeout, accepts_changes)
 
     def _check_can_record(self, what: str) -> None:
         call = self._call

@@ -80,7 +80,7 @@ class WorkflowInfo(Protocol):
         """The classes that the steps' annotations name."""
 
     @property
-    def gate_keys(self) -> set[str | None]:
+    def gate_keys(self) -> set[str]:
         """The keys that only a person or an event writes."""
 
 

@@ -22,7 +22,7 @@ from .asyncio_tasks import current_task, futures_under, holds_task_group, lastin
 if TYPE_CHECKING:
     import asyncio
 
-    from .._runs.questions import Ask
+    from .._runs.drafts import Ask
 
 T = TypeVar("T")
 

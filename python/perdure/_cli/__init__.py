@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from .._base.error_info import ErrorInfo
 from .._base.errors import PerdureError
 from .._core import __version__
-from . import acting, ask, demo, driving, exits, forking, reading, retrying, ui, upkeep, watching
+from . import acting, answering, ask, demo, driving, exits, forking, reading, retrying, ui, upkeep, watching
 from .output import note, redacted
 
 
@@ -48,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.register(commands)
     reading.register(commands, common)
     watching.register(commands, common)
+    answering.register(commands, common)
     acting.register(commands, common)
     retrying.register(commands, common)
     forking.register(commands, common)

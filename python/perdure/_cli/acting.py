@@ -1,29 +1,18 @@
-"""`perdure answer`, `send` and `cancel`."""
+"""`perdure send` and `cancel`."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
 from typing import Any
 
-from .._base.errors import AlreadyAnswered, InvalidAnswer
 from .._runs.records import Status
-from .._runs.run import Run
-from .._stores.store import Store
 from . import exits, views
 from .arguments import add_command
-from .json_form import json_form
 from .output import brief, listed, note, report
 from .stores import open_store
 
 
 def register(commands: Any, common: argparse.ArgumentParser) -> None:
-    parser = add_command(commands, common, answer, "answer a question")
-    parser.add_argument("run", metavar="RUN")
-    parser.add_argument("id", metavar="ID", help="the question's id, as `perdure pending` shows it")
-    parser.add_argument("value", metavar="VALUE", help="read by the question's type: yes, 42, some text, or JSON")
-    parser.add_argument("--by", metavar="NAME", help="who answers, for the run's history")
-
     parser = add_command(commands, common, send, "send an event to a run")
     parser.add_argument("run", metavar="RUN")
     parser.add_argument("event", metavar="EVENT")
@@ -36,47 +25,10 @@ def register(commands: Any, common: argparse.ArgumentParser) -> None:
     parser.add_argument("--reason", metavar="TEXT", help="why, which the run keeps too")
 
 
-def _read(schema: dict[str, Any], text: str) -> Any:
+def send(options: argparse.Namespace) -> None:
     from .._answers import from_text
 
-    return from_text(schema, text)
-
-
-def answer(options: argparse.Namespace) -> None:
-    with open_store(options) as store:
-        run = store.get(options.run)
-        question = next((question for question in run.pending if question.id == options.id), None)
-        if question:
-            value = _read(question.schema, options.value)
-            question.complete(value, options.by)
-            who = "The run has failed, so only" if run.status == "failed" else "A worker or"
-            line = f"Answered {options.id} of run {run.id} with {brief(value)}. {who} `perdure resume` goes on."
-        else:
-            value = _repeat(store, run, options)
-            line = f"{options.id} of run {run.id} already has the answer {brief(value)}."
-    report(options, {"run_id": run.id, "id": options.id, "value": value, "repeated": not question}, [line])
-
-
-def _repeat(store: Store, run: Run, options: argparse.Namespace) -> Any:
-    """Answers a closed question. Its type is not known, so each reading of the text is tried against its answer."""
-    value = _read({}, options.value)
-    try:
-        store.complete(run.id, options.id, value, options.by)
-        return value
-    except AlreadyAnswered:
-        given = [json_form(record._result).get("result") for record in run.history if record.status == "answered"]
-        schemas: list[dict[str, Any]] = [{"type": kind} for kind in ("boolean", "integer", "number", "string", "null")]
-        schemas += [{"const": choice} for choice in dict.fromkeys(g for g in given if isinstance(g, str))]
-        readings = {repr(reading): reading for reading in (_read(schema, options.value) for schema in schemas)}
-        for reading in readings.values():
-            with contextlib.suppress(AlreadyAnswered, InvalidAnswer):
-                store.complete(run.id, options.id, reading, options.by)
-                return reading
-        raise
-
-
-def send(options: argparse.Namespace) -> None:
-    value = _read({}, options.value)
+    value = from_text({}, options.value)
     with open_store(options) as store:
         # The run is read first, since a worker may take the event as soon as it is sent.
         awaited = list(dict.fromkeys(wait.name for wait in store.get(options.run).waiting_for if wait.kind == "event"))

@@ -15,7 +15,7 @@ from .._runs.views.waits import WAIT_WORDS
 from .._runs.waits import Cancellation, Wait
 from .._values.traversal import attachments_in
 from .json_form import readable
-from .output import brief, clock, table
+from .output import brief, clock, listed, table
 
 _ATTACHMENTS, _ROWS = 20, 20
 
@@ -29,7 +29,10 @@ def summary_data(run: Run) -> dict[str, Any]:
 
 
 def question_data(question: PendingResponse) -> dict[str, Any]:
-    return _fields(question, "run_id id prompt workflow schema data asked_at deadline rejected")
+    fields = _fields(
+        question, "run_id id prompt workflow schema data asked_at deadline rejected quorum arguments_schema"
+    )
+    return fields | {"initial": readable(lambda: question.initial), "votes": readable(lambda: question.votes)}
 
 
 def _result_data(run: Run) -> dict[str, Any]:
@@ -71,8 +74,11 @@ def event_line(event: Event) -> str:
 
 
 def _record_data(record: StepRecord) -> dict[str, Any]:
-    fields = _fields(record, "path kind status at attempt writes deleted error missing detail by usage")
-    return fields | {"result": readable(lambda: record.result)}
+    fields = _fields(record, "path kind status at attempt writes deleted error missing detail by usage outcome")
+    return fields | {
+        "seconds": None if record.duration is None else record.duration.total_seconds(),
+        "result": readable(lambda: record.result),
+    }
 
 
 def labels_text(run: Run) -> str:
@@ -86,20 +92,26 @@ def question_lines(question: PendingResponse) -> Iterator[str]:
     for key, text, attachments in _values(question.data):
         yield f"  {key} = {text}"
         yield from (f"    {line}" for line in attachments)
-    yield f"  Answer: {_expected(question.schema)}"
+    yield f"  Answer: {_expected(question)}"
+    if (initial := readable(lambda: question.initial)) is not None:
+        yield f"  Initial value: {brief(initial)}"
+    if question.quorum > 1:
+        given = listed([f"{name}: {brief(vote)}" for name, vote in question.votes.items()]) or "nobody has answered"
+        yield f"  {question.quorum} people have to agree, each with --by; so far {given}"
     if question.deadline:
         yield f"  Deadline: {clock(question.deadline)}"
     if question.rejected:
         yield f"  The last answer was rejected: {question.rejected}"
 
 
-def _expected(schema: dict[str, Any]) -> str:
-    if "enum" in schema:
-        return "one of " + ", ".join(map(str, schema["enum"]))
-    words = {"boolean": "yes or no", "integer": "a whole number", "number": "a number", "string": "text"}
-    if word := words.get(str(schema.get("type"))):
-        return f"{word} ({schema['format']})" if "format" in schema else word
-    return f"JSON that fits {brief(schema, None)}" if schema else "text or JSON"
+def _expected(question: PendingResponse) -> str:
+    from .._answers.fields import Field, fields_of
+    from .._answers.wording import expected
+
+    if question.arguments_schema is not None:
+        return "yes, also with --set NAME=VALUE to change an argument; or no, also with --reason"
+    has_fields = fields_of(question.schema)[0].key is not None
+    return expected(Field.of(None, question.schema, question.schema)) + "; or --set NAME=VALUE for each" * has_fields
 
 
 def outcome_lines(run: Run, below: list[PendingResponse]) -> Iterator[str]:
@@ -147,7 +159,9 @@ def _more(items: Sized) -> list[str]:
 def run_lines(run: Run, below: list[PendingResponse]) -> Iterator[str]:
     yield from outcome_lines(run, below)
     yield from _section("Children", [f"  {child}" for child in run.children[:_ROWS]] + _more(run.children))
-    steps = [(clock(record.at), record.path, record.status, _remark(record)) for record in run.history]
+    steps = [
+        (clock(record.at), record.path, record.outcome or record.status, _remark(record)) for record in run.history
+    ]
     yield from _section("History", table(steps, "  "))
     rows = []
     for key, text, attachments in _values(run.scope):

@@ -21,6 +21,7 @@ from .._models.provider_data import for_memory
 from .._planners.rounds import Decision, PlannerBase, Round
 from .._runtime.workflow import Workflow
 from .._steps.options import CommonOptions, Unpack, check_options
+from .._steps.step import StepLike
 from .._steps.tools import Approval, Tool, as_tool
 from .._text import as_text
 from . import grounding
@@ -124,7 +125,12 @@ class LlmAgent(PlannerBase):
         }
 
     def as_tool(
-        self, name: str | None = None, description: str | None = None, *, approval: Approval | None = None
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        *,
+        approval: Approval | None = None,
+        meanwhile: StepLike | None = None,
     ) -> Tool:
         """Makes a tool that runs this agent in a child run, with the keys of its templates as the arguments.
 
@@ -134,6 +140,7 @@ class LlmAgent(PlannerBase):
             name: The tool's name. The default is the agent's.
             description: What the model is told about the tool. The default is the agent's `description`.
             approval: Whether a person is asked before each call, as in `tool`.
+            meanwhile: A step that runs while an approval is open, as in `human`.
 
         Returns:
             The tool, for another `LlmAgent`'s `tools=`.
@@ -141,7 +148,9 @@ class LlmAgent(PlannerBase):
         Raises:
             InvalidArgument: An argument cannot be used.
         """
-        return Workflow(self.name, self).as_tool(name, description or self.description, approval=approval)
+        return Workflow(self.name, self).as_tool(
+            name, description or self.description, approval=approval, meanwhile=meanwhile
+        )
 
     @property
     def input_keys(self) -> list[str]:

@@ -21,6 +21,7 @@ from .._calls.callback import Callback
 from .._calls.template import Template
 from .._planners.rounds import Decision, PlannerBase, Round
 from .._steps.agent import Agent
+from .._steps.human import Human
 from .._steps.options import CommonOptions, Unpack, check_options
 from .._steps.step import Step, StepLike
 from .._text import as_text, shortened
@@ -43,7 +44,8 @@ An argument that is already known may be left out. When the task is done, reply 
 
 def _subtree(step: Step) -> Iterator[Step]:
     yield step
-    for _, child in step._children:
+    # What a meanwhile writes never reaches the supervisor's scope.
+    for _, child in () if step._has_meanwhile else step._children:
         yield from _subtree(child)
 
 
@@ -54,14 +56,19 @@ def _description_of(step: Step) -> str:
     return " ".join((getattr(step, "description", "") or " ".join(parts)).split())
 
 
-def _digest_of_shown(call: Call, gate: Step) -> str:
+def _digest_of_shown(call: Call, gate: Human) -> str:
     """A digest of the values that the gate puts before a person."""
-    values = [call.scope.get(key) for key in gate.input_keys]
+    values = [call.scope.get(key) for key in gate.shown_keys]
     return hashlib.sha256(repr(encode(values, "shown").canonical()).encode()).hexdigest()
 
 
-def _answered_gates(call: Call, steps: Iterable[Step]) -> list[Step]:
-    return [step for step in steps if step._kind == "human" and step.output_key in call.scope]
+def _answered_gates(call: Call, steps: Iterable[Step]) -> list[Human]:
+    return [step for step in steps if isinstance(step, Human) and step.output_key in call.scope]
+
+
+def _void_answer(call: Call, gate: Human) -> None:
+    for key in filter(None, (gate.output_key, gate._settings["by_key"])):
+        call.scope.pop(key, None)
 
 
 def _parameters(step: Step) -> dict[str, Any]:
@@ -92,14 +99,14 @@ def _argument_names(step: Step) -> list[str]:
     return [] if step._kind == "planner" else step.input_keys
 
 
-async def _outdated_gates(call: Call, step: Step | None) -> list[Step]:
+async def _outdated_gates(call: Call, step: Step | None) -> list[Human]:
     """Finds the gates in this step whose shown values the step changed after they were answered."""
     gates = _answered_gates(call, _subtree(step)) if step and step._kind != "human" else []
     history = completed_before(call, await call.load_run()) if gates else []
 
-    def is_outdated(gate: Step) -> bool:
+    def is_outdated(gate: Human) -> bool:
         later = takewhile(lambda record: gate.output_key not in record.writes, reversed(history))
-        return any(key in record.writes or key in record.deleted for record in later for key in gate.input_keys)
+        return any(key in record.writes or key in record.deleted for record in later for key in gate.shown_keys)
 
     return list(filter(is_outdated, gates))
 
@@ -123,7 +130,8 @@ class _Supervisor(PlannerBase):
 
         It may not forge an answer or another step's result, nor choose whose rows a retriever reads.
         """
-        closed, own = self._protected | call.workflow.gate_keys, list(_subtree(step))
+        closed: set[str | None] = {*self._protected, *call.workflow.gate_keys}
+        own = list(_subtree(step))
         for other in call.workflow.steps:
             if other not in own:
                 closed.add(other.output_key)
@@ -145,14 +153,14 @@ class _Supervisor(PlannerBase):
                 changed.add(key)
 
         gates = _answered_gates(call, call.workflow.steps)
-        outdated = [gate for gate in gates if changed.intersection(gate.input_keys)]
+        outdated = [gate for gate in gates if changed.intersection(gate.shown_keys)]
         asked_again = {gate.output_key for gate in _answered_gates(call, _subtree(step))}
         for gate in outdated:
             if gate.output_key not in asked_again:
-                key = min(changed.intersection(gate.input_keys))
+                key = min(changed.intersection(gate.shown_keys))
                 raise InvalidAnswer(f"A person has answered about {key!r}, so you cannot change it.")
         for gate in outdated:
-            call.scope.pop(str(gate.output_key), None)
+            _void_answer(call, gate)
         call.scope.update(arguments)
 
     def _digests_of_answered(self, call: Call, step: Step) -> dict[str | None, str]:
@@ -171,7 +179,7 @@ class _Supervisor(PlannerBase):
         outdated = [gate for step, _ in last.results for gate in await _outdated_gates(call, step)]
         for gate in _answered_gates(call, _subtree(self)):
             if gate in outdated or (gate.name in before and before[gate.name] != _digest_of_shown(call, gate)):
-                call.scope.pop(str(gate.output_key), None)
+                _void_answer(call, gate)
                 notes.append(
                     {"role": "user", "content": f"What {gate.name} showed has changed, so its answer is void."}
                 )

@@ -52,7 +52,7 @@ def result_messages(round: Round) -> Messages:
     """One message for each of the round's tool calls, in the order in which the model asked."""
     messages: Messages = []
     outcomes = (
-        (_REMOVED, True) if step is None and result is None else (content_of(result), position in round.declined)
+        (_REMOVED, True) if step is None and result is None else (_content(round, position), position in round.declined)
         for position, (step, result) in enumerate(round.results)
     )
     for id, name, refusal in round.memo.get("calls", ()):
@@ -60,6 +60,16 @@ def result_messages(round: Round) -> Messages:
         message = {"role": "tool", "tool_call_id": id, "name": name, "content": content}
         messages.append(message | {"is_error": True} if is_error else message)
     return messages
+
+
+def _content(round: Round, position: int) -> Any:
+    """A call's result, after a note on its arguments if a person has changed them."""
+    content = content_of(round.results[position][1])
+    if position not in round.changed_arguments:
+        return content
+    arguments = json.dumps(round.changed_arguments[position], ensure_ascii=False)
+    note = f"A person changed the arguments of this call to {arguments}. This is its result with those:"
+    return f"{note}\n{content}" if isinstance(content, str) else [note, *content]
 
 
 def _parsed(asked: ToolCall) -> dict[str, Any] | None:

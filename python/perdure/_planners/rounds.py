@@ -28,6 +28,8 @@ class Round(NamedTuple):
     pinned: list[Any]
     #: The keys that several picks of a parallel round wrote, other than by appending. The last pick's write was kept.
     conflicts: list[str]
+    #: The arguments that a person has put in place of the model's, by the position of the result.
+    changed_arguments: dict[int, Any]
 
 
 @dataclass
@@ -101,9 +103,10 @@ class PlannerBase(Agent[..., Any]):
             return None if child is None else self.steps[child], None if result is None else call.decode(result)
 
         def read(memo: _core.Blob, picks: list[Any], pinned: list[_core.Blob], conflicts: list[str]) -> Round:
-            declined = {position for position, (_, _, is_declined) in enumerate(picks) if is_declined}
-            results = [outcome(child, result) for child, result, _ in picks]
-            return Round(call.decode(memo), results, declined, list(map(call.decode, pinned)), conflicts)
+            declined = {position for position, (_, _, is_declined, _) in enumerate(picks) if is_declined}
+            results = [outcome(child, result) for child, result, *_ in picks]
+            changed = {position: call.decode(given) for position, (*_, given) in enumerate(picks) if given}
+            return Round(call.decode(memo), results, declined, list(map(call.decode, pinned)), conflicts, changed)
 
         decision = await self._decide(call, [read(*round) for round in stored])
         if not isinstance(decision, Decision):

@@ -272,7 +272,7 @@ class SqlRetriever:
         Args:
             params: A function that returns the values of the row filters' parameters. Its own parameters are read from
                 the scope, so the model never chooses them.
-            **options: `approval`, as for `tool`, and the options of `agent`.
+            **options: `approval` and `meanwhile`, as for `tool`, and the options of `agent`.
 
         Returns:
             The tool.

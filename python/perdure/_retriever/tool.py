@@ -28,8 +28,8 @@ class SqlTool(Tool[..., Any]):
             """
             return retriever.retrieve(question)
 
-        super().__init__(ask_database, **options)
-        self._retriever, self._approval = retriever, approval
+        super().__init__(ask_database, approval=approval, **options)
+        self._retriever = retriever
         self._params = None if params is None else Callback("params=", params, offers_scope=True)
 
     async def _invoke(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:

@@ -2,72 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 
 from .. import _core
-from .._base.checks import Duration, moment, text
-from .._base.errors import InvalidAnswer, InvalidArgument, InvalidWorkflow, NoSuchPending
-from .._base.escaping import printable
+from .._base.checks import moment, text
+from .._base.errors import NoSuchPending
 from .._base.public import public
-from .._values import decode, encode
+from .._values import decode
+from .drafts import schema_of
 from .on_demand import resolved
 from .protocols import RunStore
 from .scope import StoredValues
 
-# A question that is about to be recorded: its name, prompt, data, JSON Schema and the description of its answer type.
-QuestionDraft: TypeAlias = tuple[str | None, str, list[tuple[str, _core.Blob]], str, str | None]
-# What an agent waits for. It is the id of a question that is still open, a timer's name and duration, or a new question
-# with its timeout and, if an earlier answer could not be used, that question's id and the reason.
-Ask: TypeAlias = str | tuple[str, int] | tuple[QuestionDraft, int | None, tuple[str, str] | None]
 
-
-def schema_of(answer_type: Any) -> dict[str, Any]:
-    if answer_type is None:
-        return {}
-    from .. import _answers
-
-    return _answers.schema_of(answer_type)
-
-
-def draft(name: str | None, prompt: str, answer_type: Any, data: Mapping[str, Any] | None) -> QuestionDraft:
-    import json
-
-    from .._answers import describe_type
-
-    if not isinstance(prompt, str):
-        raise InvalidArgument(
-            f"a question's prompt must be a str, not {type(prompt).__name__}; attach other things as data"
-        )
-    schema = schema_of(answer_type)
-    attached = [(text("a key of a question's data", key), encode(value, key)) for key, value in (data or {}).items()]
-    return name, printable(prompt), attached, json.dumps(schema), describe_type(answer_type) if schema else None
-
-
-def stored_default(name: str, default: Any, answer_type: Any, timeout: Duration | None) -> _core.Blob | None:
-    """Encodes the result of a wait that times out, as an instance of its type. `...` stands for no default."""
-    if default is ...:
-        return None
-    if timeout is None:
-        raise InvalidWorkflow(f"the default of {name!r} would never be used; give it a timeout= too")
-    if default is not None and schema_of(answer_type):
-        from .._answers import build, to_plain
-
-        try:
-            default = build(answer_type, to_plain(default))
-        except InvalidAnswer as error:
-            raise InvalidWorkflow(f"the default of {name!r} does not fit its answer_type: {error}") from None
-    return encode(default, name)
-
-
-def take_answer(answer: _core.Blob, answer_type: Any, read: Callable[[_core.Blob], Any], key: str) -> _core.Blob:
-    """Turns a stored answer into a stored instance of its type, or raises `InvalidAnswer`."""
-    if not schema_of(answer_type):
-        return answer
-    from .._answers import build, to_plain
-
-    return encode(build(answer_type, to_plain(read(answer))), key)
+def _read(store: RunStore, fields: Mapping[str, Any], blob: _core.Blob) -> Any:
+    return decode(resolved(store, fields["run_id"], fields["cursor"][0], blob))
 
 
 @public
@@ -90,6 +42,8 @@ class PendingResponse:
         asked_at: When the question was asked, in UTC.
         deadline: When it expires, or None if it has no timeout.
         rejected: Why the last answer could not be used, if the question is being asked again.
+        quorum: How many different people have to give the same answer.
+        arguments_schema: For a tool's approval, the JSON Schema of the tool's arguments. Otherwise it is None.
 
     Raises:
         InvalidArgument: The id is empty, or `answer_type` is not a type that an answer can have.
@@ -107,6 +61,10 @@ class PendingResponse:
         self.asked_at: datetime | None = None
         self.deadline: datetime | None = None
         self.rejected: str | None = None
+        self.quorum: int = 1
+        self.arguments_schema: dict[str, Any] | None = None
+        #: All that Rust has told of a recorded question.
+        self._fields: Mapping[str, Any] = {}
         self._answer_type = answer_type
         self._store: RunStore | None = None
         self._cursor: tuple[bytes, int] | None = None
@@ -115,16 +73,37 @@ class PendingResponse:
     def _stored(cls, store: RunStore, fields: dict[str, Any]) -> PendingResponse:
         import json
 
-        def read(blob: _core.Blob) -> Any:
-            return decode(resolved(store, fields["run_id"], fields["cursor"][0], blob))
-
-        self = cls(fields["id"], fields["prompt"], data=StoredValues(fields["data"], read))
+        self = cls(fields["id"], fields["prompt"], data=StoredValues(fields["data"], partial(_read, store, fields)))
         self.run_id, self.workflow, self.rejected = fields["run_id"], fields["workflow"], fields["rejected"]
         self.schema = json.loads(fields["schema"])
         self.asked_at = moment(fields["asked_at"])
         self.deadline = None if fields["deadline"] is None else moment(fields["deadline"])
-        self._store, self._cursor = store, fields["cursor"]
+        self.quorum = fields["quorum"]
+        self.arguments_schema = fields["arguments_schema"] and json.loads(fields["arguments_schema"])
+        self._store, self._cursor, self._fields = store, fields["cursor"], fields
         return self
+
+    def _value(self, blob: _core.Blob | None) -> Any:
+        return None if blob is None else _read(self._bound_store(), self._fields, blob)
+
+    @property
+    def _is_open(self) -> bool:
+        return self._fields.get("state") == "open"
+
+    @property
+    def _by(self) -> list[str]:
+        """Who gave the answer that closed the question."""
+        return self._fields["answer"][0] if self._fields.get("answer") else []
+
+    @property
+    def initial(self) -> Any:
+        """The value that fills the form, or None. For a question with a type it is JSON-shaped data."""
+        return self._value(self._fields.get("initial"))
+
+    @property
+    def votes(self) -> dict[str, Any]:
+        """Under a quorum, the latest answer of each person who has given one, by name."""
+        return {by: self._value(value) for by, value, _ in self._fields.get("votes", ())}
 
     def __repr__(self) -> str:
         return f"PendingResponse(id={self.id!r}, run_id={self.run_id!r}, prompt={self.prompt!r})"
@@ -147,7 +126,8 @@ class PendingResponse:
 
         Args:
             value: The answer, as an instance of its type or as JSON-shaped data. The same answer again changes nothing.
-            by: Who answered. The run's history keeps it.
+            by: Who answered. The run's history keeps it. A question with a `quorum` needs it, and stays open until that
+                many names have given the same answer.
             tx: A connection or session on a `SqlStore`'s database. The answer then commits with its open transaction.
 
         Raises:
@@ -170,3 +150,21 @@ class PendingResponse:
                 f"{self.id!r} has not been asked yet; return it from an agent, then answer run.pending[0]"
             )
         return self._store
+
+
+@public
+class Questions(list[PendingResponse]):
+    """A list of open questions, as `store.pending()` and `run.pending` give it."""
+
+    def to_pandas(self) -> Any:
+        """Returns a pandas DataFrame with a row for each question.
+
+        Its columns are `run_id`, `id`, `workflow`, `prompt`, `asked_at`, `deadline`, `rejected`, `quorum`, `votes`,
+        `initial` and `data`. Each key of the data is a column too, named like `data.id` if its own name is taken.
+
+        Raises:
+            ImportError: pandas is not installed.
+        """
+        from .views.frames import frame_of_questions
+
+        return frame_of_questions(self)

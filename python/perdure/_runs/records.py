@@ -3,11 +3,12 @@
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from .._base.checks import moment
 from .._base.error_info import ErrorInfo
+from .._base.later_fields import LATER_FIELD
 from .._base.public import public
 from .._base.usage import Usage
 from .scope import Decoder, StoredValues
@@ -48,6 +49,7 @@ StepStatus = Literal[
     "failed",
     "decided",
     "asked",
+    "voted",
     "answered",
     "rejected",
     "expired",
@@ -72,8 +74,11 @@ class StepRecord:
         error: What the step raised, if it failed.
         missing: The key whose absence skipped an optional agent.
         detail: Text for people: the reason for a skip or a rejection, a question's prompt, or the branch taken.
-        by: Who answered the question.
+        by: Who answered the question. Under a quorum, an answer that leaves it open has the status `voted`.
         usage: The tokens that the step's model calls have used since its last record, or None.
+        duration: The time from when the step's call was due until it ended, or None if the record is not of a call.
+        outcome: For a tool that has completed without doing its work, `declined` if a person said no, or `tool_error`
+            if the model was given an error. Otherwise it is None.
     """
 
     path: str
@@ -89,6 +94,8 @@ class StepRecord:
     by: str | None = None
     usage: Usage | None = None
     _result: Mapping[str, Any] = field(default_factory=dict)
+    duration: timedelta | None = field(default=None, metadata=LATER_FIELD)
+    outcome: Literal["declined", "tool_error"] | None = field(default=None, metadata=LATER_FIELD)
 
     @property
     def name(self) -> str:
@@ -110,6 +117,8 @@ class StepRecord:
 def step_record(fields: dict[str, Any], read: Decoder) -> StepRecord:
     fields["at"] = moment(fields["at"])
     fields["usage"] = fields["usage"] and Usage(*fields["usage"])
+    if fields["duration"] is not None:
+        fields["duration"] = timedelta(milliseconds=fields["duration"])
     if "result" in fields:
         fields["_result"] = StoredValues(fields.pop("result"), read)
     if "writes" in fields:

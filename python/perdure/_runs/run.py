@@ -18,7 +18,7 @@ from .._bridge.threads import give_up_places
 from .._values import decode
 from .on_demand import read_part, resolved
 from .protocols import RunStore, WorkflowClasses
-from .questions import PendingResponse
+from .questions import PendingResponse, Questions
 from .records import Status, StepRecord, step_record
 from .scope import StoredValues
 
@@ -225,9 +225,14 @@ class Run:
         return StoredValues(self._values.scope(), self._decode)
 
     @cached_property
-    def pending(self) -> list[PendingResponse]:
+    def pending(self) -> Questions:
         """The questions that are open, and can be answered."""
-        return [PendingResponse._stored(self._store, fields) for fields in self._snapshot.pending()]
+        return Questions(PendingResponse._stored(self._store, fields) for fields in self._snapshot.pending())
+
+    def _question(self, id: str) -> PendingResponse | None:
+        """The question with this id, open or closed. Finding one that closed long ago reads the history."""
+        fields = self._snapshot.question(id) or self._past.question(id)
+        return None if fields is None else PendingResponse._stored(self._store, fields)
 
     @cached_property
     def history(self) -> History:

@@ -141,6 +141,7 @@ class Workflow(WorkflowStep):
         *,
         inputs: Mapping[str, Any] | None = None,
         approval: "Approval | None" = None,
+        meanwhile: StepLike | None = None,
     ) -> "Tool":
         """Makes a tool that runs this workflow as a child, and gives the model its output.
 
@@ -152,6 +153,7 @@ class Workflow(WorkflowStep):
             inputs: The type of each key that the model is to give. The default is the keys that the steps need, with
                 the types of their parameters.
             approval: Whether a person is asked before each call, as in `tool`.
+            meanwhile: A step that runs while an approval is open, as in `human`.
 
         Returns:
             The tool, for an `LlmAgent`'s `tools=`.
@@ -161,7 +163,7 @@ class Workflow(WorkflowStep):
         """
         from .._steps.children import workflow_as_tool
 
-        return workflow_as_tool(self, name, description, inputs, approval)
+        return workflow_as_tool(self, name, description, inputs, approval, meanwhile)
 
     def _on(self, store: Store) -> "Self":
         """Makes a copy that keeps its runs in another store."""

@@ -25,7 +25,8 @@ from .._calls.call import Call
 from .._calls.callback import Callback
 from .._calls.failures import CannotRead
 from .._calls.host import PlainAgent
-from .._runs.questions import PendingResponse, draft, take_answer
+from .._runs.drafts import draft, take_answer
+from .._runs.questions import PendingResponse
 from .._values import encode
 from .limits import Limits, limit_specs
 from .options import AgentOptions, Unpack, check_options
@@ -139,6 +140,7 @@ class Agent(Step, Generic[P, R]):
         compensate: Callable[..., Any] | None = None,
         description: str | None = None,
         approval: object = None,
+        meanwhile: object = None,
         limits: Limits = None,
     ) -> None:
         if approval:
@@ -275,7 +277,7 @@ class Agent(Step, Generic[P, R]):
     def _encode_result(self, result: Any) -> _core.Blob:
         return encode(result, self.output_key or self.name)
 
-    async def _accept(self, call: Call, answer: _core.Blob, type_name: str | None) -> _core.Reply:
+    async def _accept(self, call: Call, answer: _core.Blob, type_name: str | None, _: list[str]) -> _core.Reply:
         """Checks the answer to a `PendingResponse` that the agent returned, perhaps in another process."""
         from .._answers import find_type
 

@@ -17,7 +17,7 @@ from .._calls.template import Template
 from .._stores.store import encoded
 from .agent import Retry
 from .nesting import WorkflowStep
-from .step import Step
+from .step import Step, StepLike
 from .tools import Approval, Tool
 
 
@@ -169,6 +169,7 @@ def workflow_as_tool(
     description: str | None,
     inputs: Mapping[str, Any] | None,
     approval: Approval | None,
+    meanwhile: StepLike | None,
 ) -> Tool:
     """The tool's function only hands the model's arguments on, and its signature describes them."""
 
@@ -187,7 +188,11 @@ def workflow_as_tool(
     vars(arguments)["__signature__"], arguments.__annotations__ = inspect.Signature(parameters), types
     description = description or f"Runs {workflow.name} and returns its result."
     made = _ChildTool(
-        arguments, name=workflow.name if name is None else name, description=description, approval=approval
+        arguments,
+        name=workflow.name if name is None else name,
+        description=description,
+        approval=approval,
+        meanwhile=meanwhile,
     )
     made._workflow = workflow
     made._spec()

@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from .. import _core
 from .._base.callables import layers
 from .._base.errors import InvalidWorkflow
+from .._base.log import log
 from .._calls.host import Procedure
+from .._runs.events import Event
 from .._values import classes_in
 from .._values.registry import step_modules
 from .limits import check_limits
@@ -56,6 +58,7 @@ class Program:
             naming = {"name": step.name, "renamed_from": step._renamed_from, "output_key": step.output_key}
             specs.append({"kind": step._kind, "depth": depth, "arm": arm, **naming, **step._settings})
             waiting += [(depth + 1, arm, child, deps) for arm, child in reversed(step._children)]
+        _number_sleeps(specs, steps)
         _add_wrapper_names(specs, steps)
         if self.token_budget is not None:
             _pace_children(specs)
@@ -66,6 +69,10 @@ class Program:
         self.nested = [step for step in steps[1:] if isinstance(step, WorkflowStep)]
         paths = [node["name"] for node in self.plan.outline() if node["kind"] == "workflow"] if self.nested else []
         self.listeners = with_nested_listeners(root._listeners, zip(paths, self.nested, strict=True))
+        if any(step._has_meanwhile for step in steps):
+            nodes = zip(self.plan.outline(), steps[1:], strict=True)
+            prefixes = tuple(f"{node['name']}/" for node, step in nodes if step._has_meanwhile)
+            self.listeners = [*self.listeners, partial(_report_failed_meanwhile, prefixes)]
         if any(spec.get("progress") for spec in specs):
             from .._runs.views.progress import ProgressListener
 
@@ -112,8 +119,9 @@ class Program:
         return found[1:]
 
     @cached_property
-    def gate_keys(self) -> set[str | None]:
-        return {step.output_key for step in self.steps if step._kind in ("human", "wait_for")}
+    def gate_keys(self) -> set[str]:
+        gates = [step for step in self.steps if step._kind in ("human", "wait_for")]
+        return {key for gate in gates for key in (gate.output_key, gate._settings.get("by_key")) if key}
 
     @cached_property
     def classes(self) -> dict[str, type]:
@@ -123,6 +131,13 @@ class Program:
         callbacks = [callback for step in steps for group in step._callbacks.values() for callback in group]
         step_modules.update(getattr(layers(each.function)[-1], "__module__", None) or "" for each in callbacks)
         return classes_in(types + [hint for callback in callbacks for hint in callback.annotations.values()])
+
+
+def _report_failed_meanwhile(prefixes: tuple[str, ...], event: Event) -> None:
+    """Logs a failure that fails no run, and that nobody would otherwise hear of."""
+    if event.kind == "failed" and event.path.startswith(prefixes):
+        where = f"attempt {event.attempt} of {event.path!r} in run {event.run_id!r}"
+        log("WARNING", f"{where} failed, and its question stays open: {event.data.error!s:.1000}")
 
 
 def _pace_children(specs: list[dict[str, Any]]) -> None:
@@ -151,19 +166,34 @@ def check_distinct(programs: Iterable[Program]) -> None:
             )
 
 
+def _namespaces(specs: list[dict[str, Any]], steps: list[Step]) -> list[int]:
+    """The position of the step within which each step is named: a workflow, an LLM agent, or one with a meanwhile."""
+    owners: list[int] = []
+    found = []
+    for position, (spec, step) in enumerate(zip(specs, steps, strict=True)):
+        owners = [owner for owner in owners if specs[owner]["depth"] < spec["depth"]]
+        found.append(owners[-1] if owners else -1)
+        owners += [position] * (spec["kind"] in ("workflow", "llm_agent") or step._has_meanwhile)
+    return found
+
+
+def _number_sleeps(specs: list[dict[str, Any]], steps: list[Step]) -> None:
+    """Tells apart the sleeps that have the default name, in their order."""
+    seen = Counter[int]()
+    for spec, owner in zip(specs, _namespaces(specs, steps), strict=True):
+        if spec["kind"] == spec["name"] == "sleep":
+            seen[owner] += 1
+            spec["name"] += f"#{seen[owner]}" * (seen[owner] > 1)
+
+
 def _add_wrapper_names(specs: list[dict[str, Any]], steps: list[Step]) -> None:
     """Lets a wrapper's name lead to its agent as a former name, unless another step could mean it too."""
     if not any(step._wrapper_name for step in steps):
         return
-    # Workflows and LLM agents each have names of their own.
-    owners: list[dict[str, Any]] = []
     keys, uses = [], Counter[tuple[int, str | None]]()
-    for spec, step in zip(specs, steps, strict=True):
-        owners = [owner for owner in owners if owner["depth"] < spec["depth"]]
-        owner = id(owners[-1]) if owners else 0
+    for owner, step in zip(_namespaces(specs, steps), steps, strict=True):
         keys.append((owner, step._wrapper_name))
         uses.update((owner, name) for name in (step.name, step._wrapper_name, *step._renamed_from))
-        owners += [spec] * (spec["kind"] in ("workflow", "llm_agent"))
     for spec, key in zip(specs, keys, strict=True):
         if key[1] and uses[key] == 1:
             spec["renamed_from"] = [*spec["renamed_from"], key[1]]

@@ -69,13 +69,18 @@ class Step:
         written = {self._settings.get("item_key")}
         for _, child in self._children:
             needed += [key for key in child.input_keys if key not in written]
-            written |= {child.output_key, child._settings.get("winner_key")}
+            written |= {child.output_key, child._settings.get("winner_key"), child._settings.get("by_key")}
         return list(dict.fromkeys([*filter(None, [self._settings.get("items_key")]), *needed]))
 
     @property
     def _other_keys(self) -> list[str]:
         """The keys that it reads and that are neither in `input_keys` nor parameters of its callbacks."""
         return []
+
+    @property
+    def _has_meanwhile(self) -> bool:
+        """Whether its child is a step that runs while it asks."""
+        return self._kind in ("human", "agent", "child") and bool(self._children)
 
     @property
     def _is_function(self) -> bool:

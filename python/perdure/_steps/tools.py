@@ -7,23 +7,27 @@ import threading
 import typing
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, overload
+from typing import TYPE_CHECKING, Annotated, Any, overload
 
 from .. import _core
 from .._answers import build, schema_of
+from .._answers.defaults import plain_defaults
 from .._base.error_info import ErrorInfo
 from .._base.errors import InvalidAnswer, InvalidWorkflow, ToolError, UnstorableValue
 from .._base.escaping import printable
 from .._base.log import log, warn
 from .._base.public import public
+from .._calls.asking import answer_to
 from .._calls.call import Call, current_call
-from .._calls.context import context_of
+from .._runs.approvals import Approve, Reject, decision_of
+from .._runs.drafts import Form, draft
 from .._text import as_text, shortened
 from .._values import encode
 from .._values.limits import limits
 from .._values.pydantic_fields import default_value
-from .agent import Agent, P, Q, R, T
+from .agent import Agent, P, Q, R, T, as_step
 from .options import AgentOptions, Unpack, check_options
+from .step import StepLike
 from .wrapping import INHERITED, descriptions_of, hidden_steps
 
 if TYPE_CHECKING:
@@ -43,6 +47,7 @@ class ToolOptions(AgentOptions, total=False):
     """All the options of `tool`."""
 
     approval: Approval | None
+    meanwhile: StepLike | None
 
 
 @public
@@ -53,6 +58,7 @@ class Tool(Agent[P, R]):
         fn: The function, sync or async. The model sees its name, its docstring and the types of its parameters.
         approval: Whether a person is asked before each call. It may be a function, sync or async, that gets the
             arguments as a dict and returns a bool.
+        meanwhile: A step that runs while an approval is open, as in `human`.
         **options: The options of `agent`.
 
     Raises:
@@ -64,20 +70,28 @@ class Tool(Agent[P, R]):
     _approval: Approval | None
 
     def __init__(
-        self, fn: Callable[P, R], *, approval: Approval | None = None, **options: Unpack[AgentOptions]
+        self,
+        fn: Callable[P, R],
+        *,
+        approval: Approval | None = None,
+        meanwhile: StepLike | None = None,
+        **options: Unpack[AgentOptions],
     ) -> None:
         check_options(Tool.__init__, options, AgentOptions)
-        self._approval = approval
+        self._approval, self._meanwhile = approval, meanwhile
         super().__init__(fn, **options)
         if options.get("optional"):
             warn(f"optional= does nothing for the tool {self.name!r}, which runs when a model calls it; leave it out")
 
     def _merge_options(self, **options: Any) -> dict[str, Any]:
-        return super()._merge_options(approval=INHERITED if self._approval is None else self._approval, **options)
+        own = {"approval": self._approval, "meanwhile": self._meanwhile}
+        return super()._merge_options(**{key: INHERITED if own[key] is None else own[key] for key in own}, **options)
 
-    def _apply_options(self, *args: Any, approval: Any = None, **options: Any) -> None:
+    def _apply_options(self, *args: Any, approval: Any = None, meanwhile: Any = None, **options: Any) -> None:
         super()._apply_options(*args, **options)
-        self._approval = approval
+        if meanwhile is not None and approval is None:
+            raise InvalidWorkflow(f"the meanwhile= of {self.name!r} would never run; give it approval=True too")
+        self._approval, self._children = approval, [] if meanwhile is None else [(None, as_step(meanwhile))]
         for _, step in hidden_steps(self._body.function) if approval is None else ():
             if step._options.get("approval"):
                 raise self._approval_lost(step)
@@ -182,12 +196,13 @@ class Tool(Agent[P, R]):
         # Once a person has been asked, their answer counts even if the rule or the tool's name has changed since.
         asked_as = self._approval_asked_as(call)
         if asked_as or await self._needs_approval(call, values):
-            prompt = f"Allow {name} with these arguments?\n{json.dumps(arguments, ensure_ascii=False)}"
-            # The arguments are recorded, so no rewording can change what is being approved.
-            data = {"tool": name, "arguments": arguments}
-            if_changed: Literal["ask", "accept"] = "accept" if asked_as else "ask"
-            if not context_of(call).ask(asked_as or self.name, prompt, bool, data=data, if_changed=if_changed):
-                return _core.Reply.declined(encode("A person declined this call. Do not try it again.", name))
+            decision = await self._ask_approval(call, name, arguments, asked_as)
+            if isinstance(decision, Reject):
+                advice = f"Their reason: {decision.reason}" if decision.reason else "Do not try it again."
+                return _core.Reply.declined(encode(f"A person declined this call. {advice}", name))
+            if decision.arguments is not None:
+                stored = encode({"arguments": decision.arguments}, name)
+                values = self._build_arguments(call.decode(stored)["arguments"])
 
         async def invoke(call: Call) -> Any:
             # An approval function, or a try whose transaction was rolled back, may have changed the values in place.
@@ -206,6 +221,36 @@ class Tool(Agent[P, R]):
             return await super()._recover(call, recorded)
         except ToolError as error:
             return _failure(call, self.name, error)
+
+    async def _ask_approval(
+        self, call: Call, name: str, arguments: dict[str, Any], asked_as: str | None
+    ) -> Approve | Reject:
+        """Pauses until a person has decided. Arguments that the tool refuses open the question again."""
+
+        def read(answer: _core.Blob) -> Approve | Reject:
+            decision = decision_of(call.decode(answer))
+            if isinstance(decision, Approve) and decision.arguments is not None:
+                self._check_arguments(name, dict(decision.arguments))
+            return decision
+
+        prompt = f"Allow {name} with these arguments?\n{json.dumps(arguments, ensure_ascii=False)}"
+        form = Form(arguments_schema=json.dumps(await self._arguments_schema(call, name)))
+        question = draft(asked_as or self.name, prompt, bool, {"tool": name, "arguments": arguments}, form)
+        call.check_live()
+        # The arguments are recorded, so no rewording can change what is being approved.
+        decision: Approve | Reject = answer_to(call, question, read, None, accepts_changes=bool(asked_as))
+        return decision
+
+    async def _arguments_schema(self, call: Call, name: str) -> Spec:
+        """The schema that the model was given for the tool `name`, with the defaults of the function's parameters."""
+        specs = await self._specs(call)
+        # A function is known by its present name, and a server may have withdrawn the tool.
+        found = (spec for spec in specs if spec["name"] in (name, self.name))
+        schema: Spec = next(found, {"parameters": {"type": "object"}})["parameters"]
+        defaults = plain_defaults({p.name: p.default for p, _ in self._body.parameters if p.default is not p.empty})
+        fields = schema.get("properties", {})
+        shown = {key: fields[key] | {"default": defaults[key]} for key in fields.keys() & defaults}
+        return schema | {"properties": fields | shown} if shown else schema
 
     def _approval_asked_as(self, call: Call) -> str | None:
         """The current or earlier name of the tool under which approval of this call was asked, if it was."""
@@ -258,13 +303,27 @@ def _failure(call: Call, name: str, error: Exception) -> _core.Reply:
 
 
 @overload
-def tool(fn: Callable[P, T], *, approval: Approval | None = None, **options: Unpack[AgentOptions]) -> Tool[P, T]: ...
+def tool(
+    fn: Callable[P, T],
+    *,
+    approval: Approval | None = None,
+    meanwhile: StepLike | None = None,
+    **options: Unpack[AgentOptions],
+) -> Tool[P, T]: ...
 @overload
 def tool(
-    fn: None = None, *, approval: Approval | None = None, **options: Unpack[AgentOptions]
+    fn: None = None,
+    *,
+    approval: Approval | None = None,
+    meanwhile: StepLike | None = None,
+    **options: Unpack[AgentOptions],
 ) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
 def tool(
-    fn: Callable[..., Any] | None = None, *, approval: Approval | None = None, **options: Unpack[AgentOptions]
+    fn: Callable[..., Any] | None = None,
+    *,
+    approval: Approval | None = None,
+    meanwhile: StepLike | None = None,
+    **options: Unpack[AgentOptions],
 ) -> Any:
     """Makes a typed function a tool that a model can call, as a decorator or a plain call.
 
@@ -273,6 +332,7 @@ def tool(
             it out to get a decorator, as in `@tool(approval=True)`.
         approval: Whether a person is asked before each call. It may be a function, sync or async, that gets the
             arguments as a dict and returns a bool.
+        meanwhile: A step that runs while an approval is open, as in `human`.
         **options: The options of `agent`.
 
     Returns:
@@ -284,8 +344,8 @@ def tool(
     """
     check_options(tool, options, AgentOptions)
     if fn is None:
-        return functools.partial(tool, approval=approval, **options)
-    made = Tool(fn, approval=approval, **options)
+        return functools.partial(tool, approval=approval, meanwhile=meanwhile, **options)
+    made = Tool(fn, approval=approval, meanwhile=meanwhile, **options)
     # A tool that cannot be described to a model is refused at once. The check waits if an annotation names a class
     # that may be defined further down.
     if made._body.has_resolved_annotations():

@@ -3,14 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from typing import Literal
 
 from .. import _core
 from .._base import checks
-from .._base.checks import Duration, Names
+from .._base.checks import Duration
 from .._base.public import public
 from .._bridge import Waiter
 from .._runs.protocols import RunStore
-from .selection import Labels, run_filter, search
+from .selection import Filter, Labels, search
 
 
 @public
@@ -36,10 +37,13 @@ class Stats:
         return sum(self.counts.values(), Counter())
 
 
-async def count_runs(store: RunStore, waiter: Waiter, workflow: Names, labels: Labels) -> Stats:
-    if (which := run_filter(None, workflow, labels)) is None:
+async def count_runs(
+    store: RunStore, waiter: Waiter, which: Filter, wanted: Literal["all", "runs", "questions"] = "all"
+) -> Stats:
+    """What is not `wanted` may be left at zero."""
+    if which is None:
         return Stats({}, 0, None)
-    found = await search(store, waiter, _core.StoreClient.stats, which)
+    found = await search(store, waiter, _core.StoreClient.stats, which, wanted)
     counts: dict[str, Counter[str]] = {}
     for tally in sorted(found["tallies"], key=lambda tally: (tally["workflow"], tally["status"])):
         counts.setdefault(tally["workflow"], Counter())[tally["status"]] = tally["count"]
@@ -51,11 +55,10 @@ async def retry_runs(
     store: RunStore,
     waiter: Waiter,
     run_id: str | None,
-    workflow: Names,
-    labels: Labels,
+    which: Filter,
     since: datetime | Duration | None,
 ) -> int:
-    run_id, which = checks.optional_text("run_id", run_id), run_filter(None, workflow, labels)
+    run_id = checks.optional_text("run_id", run_id)
     if isinstance(since, date):
         earliest: int | None = checks.epoch_millis("since", since) - 1
     else:

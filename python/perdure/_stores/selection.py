@@ -12,22 +12,20 @@ from .._base.errors import InvalidArgument
 from .._base.log import log
 from .._bridge import Waiter
 from .._runs.protocols import RunStore
-from .._runs.questions import PendingResponse
+from .._runs.questions import PendingResponse, Questions
 from .._runs.records import Status
 from .._runs.run import Run, Runs
 from .unreadable import report_unreadable
 
 Labels = Mapping[str, str] | None
 # The conditions by which Rust selects runs. None stands for conditions that no run can meet.
-_Filter = dict[str, Any] | None
+Filter = dict[str, Any] | None
 _CONVERSATION = "perdure/conversation"
 _LONGEST_ID = 512
 _ENDED = "completed", "failed", "cancelled"
 
 
-async def list_runs(
-    store: RunStore, waiter: Waiter, which: _Filter, limit: int | None, after: Run | str | None
-) -> Runs:
+async def list_runs(store: RunStore, waiter: Waiter, which: Filter, limit: int | None, after: Run | str | None) -> Runs:
     if which is None:
         return Runs()
     if after is None or isinstance(after, Run):
@@ -39,10 +37,10 @@ async def list_runs(
 
 
 async def list_pending(
-    store: RunStore, waiter: Waiter, which: _Filter, limit: int | None, after: PendingResponse | str | None
-) -> list[PendingResponse]:
+    store: RunStore, waiter: Waiter, which: Filter, limit: int | None, after: PendingResponse | str | None
+) -> Questions:
     if which is None:
-        return []
+        return Questions()
     if isinstance(after, PendingResponse) and after._cursor is None:
         raise InvalidArgument(f"{after.id!r} has not been asked; give after= a question that pending() returned")
     if after is None or isinstance(after, PendingResponse):
@@ -50,7 +48,7 @@ async def list_pending(
     else:
         cursor = await _cursor_of(store, waiter, after), 2**64 - 1
     questions = await search(store, waiter, _core.StoreClient.pending, which, cursor, _limit(limit))
-    return [PendingResponse._stored(store, fields) for fields in questions]
+    return Questions(PendingResponse._stored(store, fields) for fields in questions)
 
 
 async def prune_runs(
@@ -111,7 +109,7 @@ def _limit(limit: int | None) -> int | None:
     return None if limit is None else checks.count("limit", limit, 0)
 
 
-def run_filter(status: Names, workflow: Names, labels: Labels, newest_first: bool = False) -> _Filter:
+def run_filter(status: Names, workflow: Names, labels: Labels, newest_first: bool = False) -> Filter:
     """Checks the conditions. Only None stands for any status or workflow, and an empty list matches no run."""
     statuses = [checks.one_of("status", name, *(s.value for s in Status)) for name in checks.texts("status", status)]
     # No workflow's name has a NUL, and PostgreSQL would refuse to look for one.
@@ -125,7 +123,7 @@ def run_filter(status: Names, workflow: Names, labels: Labels, newest_first: boo
     return which if (statuses or status is None) and (workflows or workflow is None) else None
 
 
-def _conversation_filter(workflow: Names, labels: Labels) -> _Filter:
+def _conversation_filter(workflow: Names, labels: Labels) -> Filter:
     """The label `conversation_id` selects by the journal's id, which is known even if none of its runs is."""
     others = dict(checks.labels(labels))
     ids = [conversation_run_id(others.pop("conversation_id"))] if "conversation_id" in others else []

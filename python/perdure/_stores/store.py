@@ -14,10 +14,11 @@ from .._base.keys import Keys, checked_keys
 from .._base.public import public
 from .._bridge import Handler, Waiter, blocking, loop_waiter
 from .._runs.events import Event
-from .._runs.questions import PendingResponse
+from .._runs.questions import PendingResponse, Questions
 from .._runs.run import Run, Runs
 from .._values import encode
-from .actions import answer_action, cancel_action, event_action
+from .actions import cancel_action, event_action
+from .answering import answer_many, encoded_answer
 from .custom import METHODS, Adapter
 from .following import Follower
 from .operations import Stats, count_runs, erase_runs, retry_runs
@@ -153,7 +154,7 @@ class Store:
         labels: Labels = None,
         limit: int | None = None,
         after: PendingResponse | str | None = None,
-    ) -> list[PendingResponse]:
+    ) -> Questions:
         """Lists open questions, those of the oldest run first. An unreadable run is skipped, as in `runs`.
 
         Args:
@@ -161,6 +162,9 @@ class Store:
             labels: Labels that a run must have, all with these values.
             limit: The most questions to return. With None there is no limit.
             after: The last question of the page before, or the id of the last run to pass over.
+
+        Returns:
+            A list of the questions that match, which also has `to_pandas()`.
 
         Raises:
             NoSuchRun: `after` is an id that the store does not have.
@@ -174,7 +178,7 @@ class Store:
         labels: Labels = None,
         limit: int | None = None,
         after: PendingResponse | str | None = None,
-    ) -> list[PendingResponse]:
+    ) -> Questions:
         """The async form of `pending`."""
         return await list_pending(self, loop_waiter(), run_filter(None, workflow, labels), limit, after)
 
@@ -185,7 +189,8 @@ class Store:
             run_id: The run's id.
             pending_id: The question's id.
             value: The answer, as an instance of its type or as JSON-shaped data. The same answer again changes nothing.
-            by: Who answered. The run's history keeps it.
+            by: Who answered. The run's history keeps it. A question with a `quorum` needs it, and stays open until that
+                many names have given the same answer.
             tx: A connection or session on a `SqlStore`'s database. The answer then commits with its open transaction.
 
         Raises:
@@ -196,13 +201,39 @@ class Store:
             NoSuchRun: The store has no run with this id.
             TransactionError: `tx` cannot share a transaction with the store.
         """
-        blocking(self._act, run_id, answer_action(pending_id, value, by), tx)
+        blocking(self._complete, run_id, pending_id, value, by, tx)
 
     async def acomplete(
         self, run_id: str, pending_id: str, value: Any, by: str | None = None, *, tx: Any = None
     ) -> None:
         """The async form of `complete`."""
-        await self._act(loop_waiter(), run_id, answer_action(pending_id, value, by), tx)
+        await self._complete(loop_waiter(), run_id, pending_id, value, by, tx)
+
+    async def _complete(
+        self, waiter: Waiter, run_id: str, pending_id: str, value: Any, by: str | None, tx: Any
+    ) -> _core.Snapshot:
+        answer = await encoded_answer(self, waiter, run_id, pending_id, value, by)
+        return await self._act(waiter, run_id, _core.Action.answer(answer), tx)
+
+    def complete_many(self, answers: Iterable[tuple[str, str, Any]], by: str | None = None) -> None:
+        """Answers many questions. All the answers are checked before any is recorded.
+
+        Each run's answers are recorded together. If a question closes between the check and the recording, the other
+        runs still get their answers, and the error says so.
+
+        Args:
+            answers: A run's id, a question's id and a value for each answer, as `complete` takes them.
+            by: Who answered.
+
+        Raises:
+            InvalidAnswer: A value does not fit its question. This and the other errors of `complete` are raised for the
+                first run that has one, and name the other such runs.
+        """
+        blocking(partial(answer_many, self), answers, by)
+
+    async def acomplete_many(self, answers: Iterable[tuple[str, str, Any]], by: str | None = None) -> None:
+        """The async form of `complete_many`."""
+        await answer_many(self, loop_waiter(), answers, by)
 
     def send(self, run_id: str, event: str, value: Any = None, key: str | None = None, *, tx: Any = None) -> None:
         """Queues an event for a run's `wait_for`. It may be sent before the run waits for it.
@@ -274,7 +305,7 @@ class Store:
             NoSuchRun: The store has no run with the id `run_id`.
             RunConflict: That run's steps were undone.
         """
-        return blocking(partial(retry_runs, self), run_id, workflow, labels, since)
+        return blocking(partial(retry_runs, self), run_id, run_filter(None, workflow, labels), since)
 
     async def aretry(
         self,
@@ -285,7 +316,7 @@ class Store:
         since: datetime | Duration | None = None,
     ) -> int:
         """The async form of `retry`."""
-        return await retry_runs(self, loop_waiter(), run_id, workflow, labels, since)
+        return await retry_runs(self, loop_waiter(), run_id, run_filter(None, workflow, labels), since)
 
     def follow(self, run_id: str, after: str | None = None) -> Generator[Event, None, None]:
         """Yields a run's events, from any process, until the run has ended or waits.
@@ -317,11 +348,11 @@ class Store:
             workflow: A workflow's name, or several. None matches any, and an empty list matches none.
             labels: Labels that a run must have, all with these values.
         """
-        return blocking(partial(count_runs, self), workflow, labels)
+        return blocking(partial(count_runs, self), run_filter(None, workflow, labels))
 
     async def astats(self, workflow: Names = None, labels: Labels = None) -> Stats:
         """The async form of `stats`."""
-        return await count_runs(self, loop_waiter(), workflow, labels)
+        return await count_runs(self, loop_waiter(), run_filter(None, workflow, labels))
 
     def erase(self, labels: Labels = None) -> int:
         """Deletes runs in any state, with their children, events and conversations. Nothing is undone.

@@ -107,6 +107,8 @@ class TracingListener:
                 self._fail(run.spans[event.path], event.data)
             elif kind == "decided" and event.data.kind == "first":
                 self._end_race(event, run)
+            elif kind in ("answered", "expired"):
+                self._end_meanwhile(event, run)
             elif kind in _STEP_ENDS and event.path:
                 self._end_step(event, run)
 
@@ -176,8 +178,20 @@ class TracingListener:
         run.spans[""].add_event("perdure.race.decided", attributes)
         indices = "".join(event.path.partition("[")[1:])
         begun = [path for path in run.spans if path and indices in path] if run.program else []
-        for path in reversed([path for path in begun if event.path in run.races.around(path)]):
-            self._drop_model_calls(run, path, ErrorInfo("ContextRevoked", "another branch has won the race"))
+        lost = [path for path in begun if event.path in run.races.around(path)]
+        self._cancel_steps(run, lost, "another branch has won the race")
+
+    def _end_meanwhile(self, event: Event, run: _OpenRun) -> None:
+        """Ends the spans of the steps that ran while the question was open."""
+        if event.data.kind in ("human", "agent", "child"):
+            name, bracket, indices = event.path.partition("[")
+            inside = (path for path in run.spans if path.startswith(f"{name}/"))
+            stopped = [path for path in inside if path[path.find("[") :].startswith(bracket + indices)]
+            self._cancel_steps(run, stopped, "the question has closed")
+
+    def _cancel_steps(self, run: _OpenRun, paths: list[str], reason: str) -> None:
+        for path in reversed(paths):
+            self._drop_model_calls(run, path, ErrorInfo("ContextRevoked", reason))
             run.tools.discard(path)
             span = run.spans.pop(path)
             span.set_attribute("perdure.step.status", "cancelled")

@@ -1,15 +1,16 @@
 """Tools for testing your own workflows and stores. `docs/testing.md` is the manual."""
 
+from ._answers import TIMEOUT, Answer
 from ._clock import Clock
 from ._conformance import check_store
 from ._context import make_context
 from ._crashes import CrashPoint, crash_at
 from ._models import ScriptedModel
 from ._recovery import RecoveryReport, check_recovery
-from ._trial import TIMEOUT
 
 __all__ = [
     "TIMEOUT",
+    "Answer",
     "Clock",
     "CrashPoint",
     "RecoveryReport",

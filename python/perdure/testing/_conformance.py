@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .._runtime.workflow import Workflow
-from .._steps.waits import human
+from .._steps.human import human
 from .._stores.builtin import checked_store
 from .._stores.store import Store
 from ._awaiting import awaited

@@ -12,10 +12,11 @@ from .._base.public import public
 from .._base.usage import Usage
 from .._bridge import Waiter, blocking
 from .._calls.context import Context
-from .._runs.questions import QuestionDraft, take_answer
+from .._runs.drafts import QuestionDraft, take_answer
+from .._runs.questions import PendingResponse
 from .._runs.scope import Scope
 from .._values import decode, encode
-from ._trial import TIMEOUT
+from ._answers import TIMEOUT
 
 T = TypeVar("T")
 
@@ -49,15 +50,8 @@ class StandaloneContext(Context):
         self._once_names.add(name)
         return decode(blob)
 
-    def _answer(
-        self,
-        question: QuestionDraft,
-        answer_type: Any,
-        timeout: int | None,
-        default: _core.Blob | None,
-        accepts_changes: bool,
-    ) -> Any:
-        id, prompt = question[0] or "", question[1]
+    def _answer(self, question: QuestionDraft, answer_type: Any, timeout: int | None, accepts_changes: bool) -> Any:
+        id, prompt, default = question.name or "", question.prompt, question.form.default
         if id not in self._answers:
             raise NoSuchPending(f"the agent asks {prompt!r}; give make_context answers={{{id!r}: ...}}")
         if self._answers[id] is not TIMEOUT:
@@ -89,6 +83,7 @@ def make_context(
     path: str = "agent",
     attempt: int = 1,
     iteration: int = 0,
+    question: PendingResponse | None = None,
 ) -> Any:
     """Makes a `Context` without a run, so that a test can call one agent directly.
 
@@ -102,6 +97,7 @@ def make_context(
         path: The value of `ctx.path`.
         attempt: The value of `ctx.attempt`.
         iteration: The value of `ctx.iteration`.
+        question: The value of `ctx.question`.
 
     Returns:
         The context. Read the agent's writes from its `scope`, and what it gave to `ctx.emit` from its `emitted`.
@@ -117,6 +113,7 @@ def make_context(
         deps=deps,
         conversation_id=(labels or {}).get("conversation_id"),
         tx=tx,
+        open_question=lambda: question,
     )
     call.scope.update(scope or {})
     context = StandaloneContext(call)

@@ -61,7 +61,8 @@ def check_recovery(
         inputs: The run's inputs.
         setup: Makes a trial's world: whatever lasts across its restarts, such as a database. It may take a fresh
             folder, and may `yield` the world and then clean up. Without it the world is a fresh store.
-        answers: Answers by question id, with or without its indices. `TIMEOUT` lets the deadline pass.
+        answers: Answers by question id, with or without its indices. `TIMEOUT` lets the deadline pass. An
+            `Answer`, or a list of them, adds names and delays.
         observe: Returns further state to compare. It may take the world.
         events: The events for `wait_for`, as a dict from names to values or a list of such pairs.
         mode: `"simulate"` stops all writes in this process. `"kill"` forks each process and sends it SIGKILL, so what

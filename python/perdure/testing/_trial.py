@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import inspect
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -14,37 +13,19 @@ from typing import Any
 from .. import _core
 from .._base.callables import interface_of
 from .._base.errors import InvalidArgument, NoSuchRun, RunBusy
-from .._base.public import public
 from .._bridge import blocking
 from .._runs.records import Status
 from .._runs.run import Run, RunFailed
 from .._runtime.workflow import Inputs, Workflow
 from .._stores.builtin import MemoryStore, SqlStore
 from .._stores.store import Store
+from ._answers import give_answers
 from ._awaiting import awaited
 from ._clock import Clock
 from ._crashes import CrashPoint, Probe
 
 RUN_ID = "check-recovery"
 _MOST_WAITS = 1000
-
-
-@public
-class Timeout(enum.Enum):
-    """The type of `TIMEOUT`, the answer that lets a question's deadline pass."""
-
-    TIMEOUT = "TIMEOUT"
-
-    def __repr__(self) -> str:
-        return "perdure.testing.TIMEOUT"
-
-    def __reduce_ex__(self, protocol: object) -> str:  # type: ignore[override, unused-ignore]
-        # The class is not exported, so pickle finds its member by that member's own name.
-        return "TIMEOUT"
-
-
-#: Give this as an answer to have nobody answer, so that the question's deadline passes.
-TIMEOUT = Timeout.TIMEOUT
 
 
 @dataclass
@@ -156,7 +137,6 @@ class Trial:
         raise InvalidArgument(f"the run still waits after {_MOST_WAITS} answers and timers; give it a way to end")
 
     def _end_wait(self, store: Store, run: Run, clock: Clock) -> None:
-        answers, has_answered = self.scenario.answers, False
         waiting = [each for each in _family(store) if each.status is Status.WAITING]
         for number, (event, value) in enumerate(self.scenario.events):
             awaiting = [
@@ -164,20 +144,10 @@ class Trial:
             ]
             for each in [run, *awaiting]:
                 store.send(each.id, event, value, key=str(number))
-        for question in (question for each in waiting for question in each.pending):
-            id = next((id for id in (question.id, question.id.partition("[")[0]) if id in answers), None)
-            if id is None or question.rejected:
-                problem = f"its answer was rejected: {question.rejected}" if id else "answers= has no such key"
-                raise InvalidArgument(f"the run asks {question.id!r} ({question.prompt!r:.100}), but {problem}")
-            if answers[id] is not TIMEOUT:
-                question.complete(answers[id])
-                has_answered = True
-            elif question.deadline is None:
-                raise InvalidArgument(
-                    f"{question.id!r} has no timeout=, so TIMEOUT would never come; give it an answer"
-                )
-        if not has_answered:
-            if not (wake_at := min(filter(None, (each.wake_at for each in _family(store))), default=None)):
+        questions = [question for each in waiting for question in each.pending]
+        later = [give_answers(question, self.scenario.answers, clock.now()) for question in questions]
+        if None not in later:
+            if not (wake_at := min(filter(None, [*later, *(each.wake_at for each in _family(store))]), default=None)):
                 raise InvalidArgument("the run waits for an event; give it in events=")
             clock.advance_to(wake_at)
 

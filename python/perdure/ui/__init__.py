@@ -4,7 +4,8 @@ try:
     import python_multipart  # noqa: F401 - Starlette would miss it only at the first answer.
 
     from ._app import create_app
+    from ._viewers import Viewer
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(f"the UI needs {error.name}: pip install 'perdure[ui]'", name=error.name) from error
 
-__all__ = ["create_app"]
+__all__ = ["Viewer", "create_app"]

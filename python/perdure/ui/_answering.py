@@ -1,86 +1,125 @@
-"""Takes a posted answer, and knows who gave it."""
+"""Takes a posted answer, and shows a single question."""
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
-from urllib.parse import quote, unquote
 
-from starlette.exceptions import HTTPException
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from .._base.errors import InvalidAnswer, InvalidArgument, PerdureError, StoreError
-from .._runs.questions import PendingResponse
-from .._stores.store import Store
-from ._forms import answer_of, fields_of
-from ._guard import read_form
-from ._pages import set_cookie
+from .._base.errors import AlreadyAnswered, InvalidAnswer, NoSuchPending, NoSuchRun, QuestionExpired, StoreError
+from .._base.log import log_exception
+from ._access import access_of
+from ._cards import Card
+from ._forms import FormErrors
+from ._pages import link, page, route
+from ._posts import LONGEST_NAME, OUT_OF_DATE, is_current, name_of_sender, posted_form, remember_name
+from ._queries import read_query
 
-_NAME_COOKIE, _YEAR, _LONGEST_NAME = "perdure_name", 365 * 86400, 100
+#: Renders a page with a status, and with a card that must be on it.
+Render = Callable[[int, Card | None], Awaitable[Response]]
 
-
-@dataclass
-class RefusedAnswer:
-    """An answer that was not recorded, with what had been typed."""
-
-    run_id: str
-    question_id: str
-    form: dict[str, str]
-    message: str
-    status: int
-
-    def is_of(self, question: PendingResponse) -> bool:
-        return (question.run_id, question.id) == (self.run_id, self.question_id)
-
-    @property
-    def typed(self) -> dict[str, str]:
-        return {name.removeprefix("value."): text for name, text in self.form.items() if name.startswith("value")}
+_NOT_RECORDED = "Your answer was not recorded."
+_OUTAGE = "The database did not reply, so your answer may not have been recorded. Sending it again does no harm."
 
 
-def _signed_in(request: Request) -> str | None:
-    user = request.scope.get("user")
-    return str(getattr(user, "display_name", "") or "") if getattr(user, "is_authenticated", False) else None
+def card_context(request: Request, cards: list[Card], query: Mapping[str, str]) -> dict[str, Any]:
+    """What the template of cards needs. Their forms come back to the same page, with its `query`."""
+    return {"cards": cards, "query": query, "name": name_of_sender(request), "longest_name": LONGEST_NAME}
 
 
-def form_context(request: Request, questions: list[PendingResponse], refusal: RefusedAnswer | None) -> dict[str, Any]:
-    """What the template of questions needs."""
-    name = refusal.form.get("by", "") if refusal else unquote(request.cookies.get(_NAME_COOKIE, ""))
-    return {
-        "questions": [(q, fields_of(q.schema), refusal if refusal and refusal.is_of(q) else None) for q in questions],
-        "orphan": refusal if refusal and not any(map(refusal.is_of, questions)) else None,
-        "user": _signed_in(request),
-        "name": name,
-        "answered": "answered" in request.query_params,
-    }
+async def serve_questions(request: Request, run_id: str, query: Mapping[str, str], render: Render) -> Response:
+    """Serves a page that has questions, and takes the answers that its forms post.
 
-
-async def take_answer(request: Request, store: Store, run_id: str, then: str) -> Response | RefusedAnswer:
-    form, question_id = await read_form(request), request.query_params.get("question", "")
-    user = _signed_in(request)
-    by = user or form.get("by", "").strip()
-    try:
-        if not 0 < len(by) <= _LONGEST_NAME and not user:
-            raise InvalidAnswer(f"Give your name, in up to {_LONGEST_NAME} characters. It is kept with the answer.")
-        question = next((q for q in (await store.aget(run_id)).pending if q.id == question_id), None)
-        value = answer_of(question.schema, form) if question else _late_answer(form)
-        await store.acomplete(run_id, question_id, value, by)
-    except PerdureError as error:
-        is_invalid = isinstance(error, InvalidAnswer | InvalidArgument)
-        status = 422 if is_invalid else 503 if isinstance(error, StoreError) else 409
-        return RefusedAnswer(run_id, question_id, form, str(error), status)
-    response = RedirectResponse(then, 303)
-    if not user:
-        set_cookie(request, response, _NAME_COOKIE, quote(by, safe="", errors="replace"), _YEAR)
+    The page's script asks for the one card. Without it an answer leads back to the page, where its card then stands.
+    """
+    question_id = request.query_params.get("question", "")
+    if request.method == "POST":
+        status, card = await _take_answer(request, run_id, question_id)
+    elif question_id:
+        sender = name_of_sender(request) if "answered" in request.query_params else None
+        status, card = 200, Card(run_id, question_id, await access_of(request).question(run_id, question_id), sender)
+    else:
+        return await render(200, None)
+    if "perdure-card" in request.headers:
+        response = await page(request, "cards.html", status, **card_context(request, [card], query))
+        response.headers["perdure-card"] = card.state
+    elif request.method == "POST" and status == 200:
+        target = link(request, route(request), **query, run=run_id, question=question_id, answered=1)
+        response = RedirectResponse(f"{target}#{card.key}", 303)
+    else:
+        try:
+            response = await render(status, card)
+        except (StoreError, NoSuchRun):
+            if not card.posted:
+                raise
+            response = await _alone(request, status, card)
+    if request.method == "POST" and card.sender:
+        remember_name(request, response, card.sender)
     return response
 
 
-def _late_answer(form: dict[str, str]) -> Any:
-    """Reads an answer to a closed question by the form's schema, so the store can tell a repeat from a conflict."""
+async def question_page(request: Request) -> Response:
+    run_id = read_query(request, "run")["run"]
+
+    async def render(status: int, card: Card | None) -> Response:
+        card = card or Card(run_id, "", None)
+        return await _alone(request, 404 if status == 200 and card.state == "gone" else status, card)
+
+    return await serve_questions(request, run_id, {}, render)
+
+
+async def _alone(request: Request, status: int, card: Card) -> Response:
+    return await page(request, "question.html", status, **card_context(request, [card], {}))
+
+
+async def _take_answer(request: Request, run_id: str, question_id: str) -> tuple[int, Card]:
+    access, form = access_of(request), await posted_form(request)
+    access.require("answer")
+    card = Card(run_id, question_id, None, posted=form, refusal=_NOT_RECORDED)
+
+    async def read_question() -> None:
+        found = await access.question(run_id, question_id)
+        # The run may have been deleted since the page was made, and its id given to another.
+        card.question = found if found and form.get("asked") in (None, Card.of(found).nonce) else None
+
     try:
-        return answer_of(json.loads(form.get("schema", "{}")), form)
-    except InvalidAnswer:
-        raise
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        raise HTTPException(400, "This form is damaged. Reload the page and try again.") from None
+        await read_question()
+        if not is_current(request, form):
+            card.refusal = f"{OUT_OF_DATE} Check your answer, and send it again."
+            return 403, card
+        if card.question is None:
+            return 409, card
+        status = await _record(request, card, by := name_of_sender(request, form))
+        await read_question()
+    except StoreError as error:
+        log_exception(f"an answer for run {run_id!r} may not have been recorded", error, "WARNING")
+        card.refusal = _OUTAGE
+        return 503, card
+    return (200, Card(run_id, question_id, card.question, by)) if status == 200 else (status, card)
+
+
+async def _record(request: Request, card: Card, by: str) -> int:
+    """Returns the response's status, and notes on the card what is wrong with its form."""
+    access, errors = access_of(request), {}
+    if not (access.name or 0 < len(by) <= LONGEST_NAME):
+        errors["by"] = f"Give your name, in up to {LONGEST_NAME} characters. It is kept with the answer."
+    if not (card.question and (form := await run_in_threadpool(lambda: card.form))):
+        return 409
+    try:
+        value = await run_in_threadpool(form.answer, card.posted)
+        if not errors:
+            await access.answer(card.question, value, by)
+            return 200
+    except FormErrors as error:
+        errors |= error.messages
+    except InvalidAnswer as error:
+        # Each field fits by itself, so the fault is in the whole.
+        cause = str(error).partition('": ')[2].partition(". It is still open")[0]
+        card.refusal = f"{_NOT_RECORDED} It does not fit the question: {cause or error}."
+    except (AlreadyAnswered, QuestionExpired, NoSuchPending, NoSuchRun):
+        return 409
+    card.errors = errors
+    return 422 if card.state == "open" else 409

@@ -1,11 +1,14 @@
-"""Serves attachments. Their content and their names are untrusted."""
+"""Serves one value of a run: whole, or its attachments, whose content and names are untrusted.
+
+A link names the value by its `run`, its `source` in that run and its `key`, and an attachment by its `digest`.
+"""
 
 from __future__ import annotations
 
 import mimetypes
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from starlette.concurrency import run_in_threadpool
@@ -17,82 +20,89 @@ from .._base.attachments import COMMON_IMAGES, Attachment, digest_of
 from .._runs.records import step_record
 from .._runs.run import Run
 from .._runs.views.attachments import name_of
-from .._stores.store import Store
-from .._values.traversal import attachments_in
+from ._access import access_of
 from ._pages import page
-from ._showing import Shown, attachment_links
+from ._queries import whole_number
+from ._showing import WHOLE, Shown, attachment_links, pictures_and_files, shown
 
-_GONE = "This attachment is no longer there. Its question may have closed, or its value changed. Reload the page."
+T = TypeVar("T")
+
+_DAMAGED = "This link to a value is damaged."
+_GONE = "This is no longer there. Its question may have closed, or its value changed. Reload the page."
 
 
-class Downloads:
-    """A link names a value by its `run`, its `source` in that run and its `key`, and an attachment by its `digest`.
+async def attachment(request: Request) -> Response:
+    """The digest ensures that a link gives the attachment that its page described, or nothing."""
+    attachments, digest = await _read(request, pictures_and_files), request.query_params.get("digest")
+    found = await run_in_threadpool(lambda: next((a for a in attachments if digest_of(a) == digest), None))
+    if found is None:
+        raise HTTPException(404, _GONE)
+    # Only a picture that cannot hold a script keeps its type. A browser neither renders nor runs the rest.
+    is_picture = found.media_type in COMMON_IMAGES
+    disposition = "inline" if is_picture and "inline" in request.query_params else "attachment"
+    headers = {
+        "content-type": found.media_type if is_picture else "application/octet-stream",
+        "content-disposition": f"{disposition}; {_filename_parameters(found)}",
+        "cross-origin-resource-policy": "same-origin",
+    }
+    return Response(found.data, headers=headers)
 
-    The digest ensures that a link gives the attachment that its page described, or nothing.
-    """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+async def listing(request: Request) -> Response:
+    """Lists the attachments of a value that has too many for its own page."""
+    start = whole_number(request.query_params.get("start", "0"), "an attachment")
+    if start >= len(attachments := await _read(request, pictures_and_files)):
+        raise HTTPException(404, _GONE)
+    links = await run_in_threadpool(attachment_links, attachments, start)
+    return await _value_page(request, Shown(request.query_params.get("key", ""), attachments=links))
 
-    async def attachment(self, request: Request) -> Response:
-        attachments, digest = await self._attachments(request), request.query_params.get("digest")
-        found = await run_in_threadpool(lambda: next((a for a in attachments if digest_of(a) == digest), None))
-        if found is None:
+
+async def whole_value(request: Request) -> Response:
+    """Shows a value that its own page has cut."""
+    key = request.query_params.get("key", "")
+    return await _value_page(request, await _read(request, lambda value: shown(key, value, WHOLE)))
+
+
+async def _value_page(request: Request, item: Shown) -> Response:
+    query = request.query_params
+    return await page(request, "value.html", run_id=query["run"], source=query["source"], item=item)
+
+
+async def _read(request: Request, convert: Callable[[Any], T]) -> T:
+    query = request.query_params
+    if not query.get("run"):
+        raise HTTPException(400, _DAMAGED)
+    run = await access_of(request).run(query["run"], with_values=True)
+
+    def read() -> T:
+        if (key := query.get("key", "")) not in (values := _values_at(run, query.get("source", ""))):
             raise HTTPException(404, _GONE)
-        # Only a picture that cannot hold a script keeps its type. A browser neither renders nor runs the rest.
-        is_picture = found.media_type in COMMON_IMAGES
-        disposition = "inline" if is_picture and "inline" in request.query_params else "attachment"
-        headers = {
-            "content-type": found.media_type if is_picture else "application/octet-stream",
-            "content-disposition": f"{disposition}; {_filename_parameters(found)}",
-            "cross-origin-resource-policy": "same-origin",
-        }
-        return Response(found.data, headers=headers)
+        return convert(values[key])
 
-    async def listing(self, request: Request) -> Response:
-        """Lists the attachments of a value that has too many for its own page."""
-        query = request.query_params
-        start, attachments = _number(query.get("start", "0")), await self._attachments(request)
-        if start >= len(attachments):
-            raise HTTPException(404, _GONE)
-        links = await run_in_threadpool(attachment_links, attachments, start)
-        item = Shown(query.get("key", ""), attachments=links)
-        return await page(request, "attachments.html", run_id=query["run"], source=query["source"], item=item)
-
-    async def _attachments(self, request: Request) -> list[Attachment]:
-        query = request.query_params
-        run = await self._store.aget(query.get("run", ""))
-        return await run_in_threadpool(
-            lambda: attachments_in(_values_at(run, query.get("source", "")).get(query.get("key", "")))
-        )
+    return await run_in_threadpool(read)
 
 
 def _values_at(run: Run, source: str) -> Mapping[str, Any]:
-    """Reads `scope`, `output`, `question:ID`, `writes:N` or `result:N`, where N counts the records of the history."""
+    """Reads `scope`, `output`, `question:ID`, `answered:ID`, `arguments:ID`, `writes:N` or `result:N`.
+
+    N counts the records of the history. Only `question` needs its question to be open.
+    """
     kind, _, which = source.partition(":")
     if kind == "scope":
         return run.scope
     if kind == "output":
         return {"output": run.output}
-    if kind == "question":
-        return next((question.data for question in run.pending if question.id == which), {})
+    if kind in ("question", "answered", "arguments"):
+        if (question := run._question(which)) is None or (kind == "question" and not question._is_open):
+            return {}
+        return question.data["arguments"] if kind == "arguments" and question.arguments_schema else question.data
     if kind in ("writes", "result"):
-        index, records = _number(which), run._past.history()
+        index, records = whole_number(which, "a value"), run._past.history()
         if index >= len(records):
             return {}
         record = step_record(records[index], run._decode)
         return record.writes if kind == "writes" else record._result
-    raise _damaged()
-
-
-def _number(text: str) -> int:
-    if not (text.isdecimal() and len(text) < 19):
-        raise _damaged()
-    return int(text)
-
-
-def _damaged() -> HTTPException:
-    return HTTPException(400, "This link to an attachment is damaged.")
+    raise HTTPException(400, _DAMAGED)
 
 
 def _filename_parameters(attachment: Attachment) -> str:

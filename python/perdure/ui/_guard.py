@@ -1,37 +1,47 @@
-"""Lets in only those who have the token, and only from the app's own pages."""
+"""Lets in only those who have the token or whom `authorize=` admits, and only from the app's own pages."""
 
 from __future__ import annotations
 
 import hmac
+import inspect
+import secrets
+from collections.abc import Awaitable, Callable
 from urllib.parse import urlencode
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from .._base.errors import InvalidArgument
 from .._base.public import public
-from ._pages import link, page, route, set_cookie
+from .._stores.store import Store
+from ._access import Access
+from ._pages import link, page, problem, route, set_cookie
+from ._posts import is_same, posted_form, typed_texts
+from ._viewers import Viewer
+
+Authorize = Callable[[Request], Viewer | Awaitable[Viewer | None] | None]
 
 _HEADERS = {
     "content-security-policy": (
-        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
-        "frame-ancestors 'none'"
+        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "x-content-type-options": "nosniff",
     # With no-referrer, browsers would send our own forms with `Origin: null`.
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
+_LINKABLE = "/run", "/runs", "/question", "/value", "/attachment", "/attachments"
+_CSRF_COOKIE = "perdure_csrf"
 
 
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")
-
-
-def _same(given: str, expected: str) -> bool:
-    return hmac.compare_digest(_bytes(given), _bytes(expected))
+def _derived(secret: str, purpose: str) -> str:
+    key, message = (text.encode(errors="backslashreplace") for text in (secret, purpose))
+    return hmac.new(key, message, "sha256").hexdigest()
 
 
 def _without_token(request: Request) -> list[tuple[str, str]]:
@@ -47,44 +57,48 @@ def _is_cross_site(request: Request) -> bool:
     return headers.get("sec-fetch-site", "none") not in ("same-origin", "none") and not is_link
 
 
-async def read_form(request: Request) -> dict[str, str]:
-    """A posted form, once its CSRF field has been checked."""
-    async with request.form(max_files=0) as posted:
-        form = {name: value for name, value in posted.items() if isinstance(value, str)}
-    if not (request.scope["perdure.bearer"] or _same(form.get("csrf", ""), request.scope["perdure.csrf"])):
-        raise HTTPException(403, "This form is out of date, or came from another site. Reload the page and try again.")
-    return form
+def _signed_in(request: Request) -> str | None:
+    user = request.scope.get("user")
+    return (str(getattr(user, "display_name", "") or "") or None) if getattr(user, "is_authenticated", False) else None
 
 
 @public
 class Guard:
-    """An ASGI app that passes on only the requests that have its `token`, or the cookie that was given for it."""
+    """An ASGI app that passes on the requests that have its `token` or that token's cookie, or that name a viewer."""
 
-    def __init__(self, app: ASGIApp, token: str) -> None:
+    def __init__(self, app: ASGIApp, store: Store, token: str, authorize: Authorize | None) -> None:
         self.token = token
-        self._app = app
+        self._app, self._store, self._authorize = app, store, authorize
         # These are derived from the token, so that all processes agree on them and no page or cookie holds the token.
-        self._session, self._csrf, suffix = (
-            hmac.new(_bytes(token), purpose, "sha256").hexdigest() for purpose in (b"session", b"csrf", b"name")
-        )
+        self._session, self._csrf = _derived(token, "session"), _derived(token, "csrf")
         # Cookies ignore ports, so two inboxes on one host need different names.
-        self._cookie = f"perdure_{suffix[:8]}"
+        self._cookie = f"perdure_{_derived(token, 'name')[:8]}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
+        cookies = Response()
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                for cookie in cookies.headers.getlist("set-cookie"):
+                    headers.append("set-cookie", cookie)
             await send(message)
 
         scope["perdure.root"] = scope.get("root_path", "").rstrip("/")
-        await (await self._admit(Request(scope, receive)))(scope, receive, send_guarded)
+        request = Request(scope, receive)
+        try:
+            app = await self._admit(request, cookies)
+        except HTTPException as error:
+            app = await problem(request, error.status_code, error.detail, error.headers)
+        await app(scope, receive, send_guarded)
 
-    async def _admit(self, request: Request) -> ASGIApp:
+    async def _admit(self, request: Request, cookies: Response) -> ASGIApp:
+        """Returns what answers the request. The cookies to send with that are set on `cookies`."""
         offered = request.query_params.get("token")
         query = urlencode(_without_token(request))
         if offered is not None:
@@ -96,20 +110,56 @@ class Guard:
         if path.startswith("/static/"):
             return self._app
         if offered is not None and request.method == "GET":
-            if not _same(offered.strip(), self.token.strip()):
-                return await self._ask_for_token(request, was_wrong=True)
-            target = link(request, path if path in ("/run", "/runs", "/attachment", "/attachments") else "/")
-            response = RedirectResponse(f"{target}?{query}" if query else target, 303)
-            set_cookie(request, response, self._cookie, self._session)
-            return response
+            if self._is_token(offered):
+                set_cookie(request, cookies, self._cookie, self._session)
+                target = link(request, path if path in _LINKABLE else "/")
+                return RedirectResponse(f"{target}?{query}" if query else target, 303)
+            if not self._authorize:
+                return await self._ask_for_token(request, {}, was_wrong=True)
         scheme, _, credential = request.headers.get("authorization", "").partition(" ")
-        is_bearer = scheme.lower() == "bearer" and _same(credential, self.token)
-        if not (is_bearer or _same(request.cookies.get(self._cookie, ""), self._session)):
-            return await self._ask_for_token(request, was_wrong=False)
-        request.scope.update({"perdure.csrf": self._csrf, "perdure.bearer": is_bearer})
+        is_bearer = scheme.lower() == "bearer" and is_same(credential, self.token)
+        if not (is_bearer or is_same(request.cookies.get(self._cookie, ""), self._session)):
+            if self._authorize:
+                return await self._admit_viewer(request, self._authorize, cookies)
+            # The sign-in form posts back what was typed under an earlier token. Its old CSRF field keeps that from
+            # being recorded before the person has seen it again.
+            form = await posted_form(request) if request.method == "POST" else {}
+            if not self._is_token(form.get("token", "")):
+                return await self._ask_for_token(request, form, was_wrong="token" in form)
+            set_cookie(request, cookies, self._cookie, self._session)
+        access = Access(self._store, _signed_in(request))
+        request.scope.update({"perdure.access": access, "perdure.csrf": self._csrf, "perdure.bearer": is_bearer})
         return self._app
 
-    async def _ask_for_token(self, request: Request, was_wrong: bool) -> Response:
-        response = await page(request, "token.html", 401, was_wrong=was_wrong, kept=_without_token(request))
+    def _is_token(self, offered: str) -> bool:
+        return is_same(offered.strip(), self.token.strip())
+
+    async def _admit_viewer(self, request: Request, authorize: Authorize, cookies: Response) -> ASGIApp:
+        # The function gets a request without the body, which only the page may read.
+        viewer: object = await run_in_threadpool(authorize, Request(request.scope))
+        viewer = await viewer if inspect.isawaitable(viewer) else viewer
+        if viewer is None:
+            raise HTTPException(403, "You have no access to these pages. Sign in to the application, and try again.")
+        if not isinstance(viewer, Viewer):
+            raise InvalidArgument(f"authorize= must return a Viewer or None, not a {type(viewer).__name__}")
+        # The processes of an application need not share a token, so a viewer's CSRF field comes from a cookie.
+        if not (secret := request.cookies.get(_CSRF_COOKIE)):
+            set_cookie(request, cookies, _CSRF_COOKIE, secret := secrets.token_hex(16))
+        access = Access(self._store, viewer.name, dict(viewer.labels or {}), viewer.can_answer, viewer.can_operate)
+        csrf = _derived(secret, viewer.name)
+        request.scope.update({"perdure.access": access, "perdure.csrf": csrf, "perdure.bearer": False})
+        return self._app
+
+    async def _ask_for_token(self, request: Request, form: dict[str, str], was_wrong: bool) -> Response:
+        kept = [(name, text) for name, text in form.items() if name not in ("token", "csrf")]
+        response = await page(
+            request,
+            "token.html",
+            401,
+            was_wrong=was_wrong,
+            action=f"?{urlencode(_without_token(request))}" if form else None,
+            kept=kept if form else _without_token(request),
+            typed=typed_texts(form),
+        )
         response.headers["www-authenticate"] = "Bearer"
         return response

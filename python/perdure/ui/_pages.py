@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -12,9 +13,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from .._runs.views.waits import WAIT_WORDS
 from .._stores.unreadable import MOST_NAMED
-from . import _showing
+from . import _showing, _times
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("perdure.ui"),
@@ -23,8 +23,10 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(most_named=MOST_NAMED, wait_words=WAIT_WORDS)
-_templates.filters.update(cut=_showing.cut, relative=_showing.relative, entries=_showing.entries)
+_templates.globals.update(most_named=MOST_NAMED)
+_templates.filters.update(
+    cut=_showing.cut, entries=_showing.entries, relative=_times.relative, clock=_times.clock, duration=_times.duration
+)
 
 
 def route(request: Request) -> str:
@@ -43,12 +45,18 @@ def set_cookie(request: Request, response: Response, name: str, value: str, max_
 
 
 async def page(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
-    context.update(link=partial(link, request), here=route(request), csrf=request.scope.get("perdure.csrf"))
+    context.update(link=partial(link, request), here=route(request))
+    context.update(csrf=request.scope.get("perdure.csrf"), access=request.scope.get("perdure.access"))
     # Rendering decodes stored values, so it runs in a thread and does not block the event loop.
     html = await run_in_threadpool(_templates.get_template(template).render, context)
     # Stored text may hold lone surrogates.
     return HTMLResponse(html.encode(errors="backslashreplace"), status)
 
 
-async def problem(request: Request, status: int, message: str) -> Response:
-    return await page(request, "problem.html", status, title=HTTPStatus(status).phrase, message=message)
+async def problem(
+    request: Request, status: int, message: str, headers: Mapping[str, str] | None = None, cause: str = ""
+) -> Response:
+    title = HTTPStatus(status).phrase
+    response = await page(request, "problem.html", status, title=title, message=message, cause=cause)
+    response.headers.update(headers or {})
+    return response

@@ -26,8 +26,7 @@ impl Planner for ChildRun {
             Phase::Ended(outcome, at) => context.await_earlier(*at).unwrap_or_else(|| {
                 match outcome.clone() {
                     ChildOutcome::Completed(output) => {
-                        let work = Work::Done { undoable: false };
-                        finish(context.log, context.node(), &step, &lane, output, Vec::new(), work);
+                        finish(context.log, context.node(), &step, &lane, output, Vec::new(), Work::WAIT);
                     }
                     ChildOutcome::Failed(error) => context.log.stop(&step, error),
                 }

@@ -5,23 +5,33 @@ mod child;
 mod choose;
 mod for_each;
 mod fork;
+mod meanwhile;
 mod race;
 mod repeat;
 mod rounds;
 mod sequence;
+mod under_way;
 mod unwind;
 mod waits;
 
 pub use repeat::decision_after_test;
 pub use unwind::{Unwind, undone_agent};
 
-use super::planner::Planner;
+use super::{Node, planner::Planner};
 use crate::journal::Kind;
 
 /// The arm of an `else` or a default. It may be chosen without existing.
 pub const OTHERWISE: &str = "otherwise";
 
-pub fn for_kind(kind: Kind) -> Box<dyn Planner> {
+pub fn for_node(node: &Node) -> Box<dyn Planner> {
+    let kind = node.spec.behaviour.kind();
+    match kind.takes_meanwhile() && !node.children.is_empty() {
+        true => Box::new(meanwhile::Meanwhile::around(for_kind(kind))),
+        false => for_kind(kind),
+    }
+}
+
+fn for_kind(kind: Kind) -> Box<dyn Planner> {
     match kind {
         Kind::Agent => Box::new(agent::Agent),
         Kind::Sequence | Kind::Workflow => Box::<sequence::Sequence>::default(),

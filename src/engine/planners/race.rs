@@ -5,15 +5,16 @@
 
 use super::{
     fork::Running,
+    under_way::add_steps_under_way,
     unwind::{undo_one, undone_agent},
 };
 use crate::{
     engine::{
         Behaviour,
-        planner::{Child, Next, Place, Planner, PlannerContext},
+        planner::{Child, Next, Planner, PlannerContext},
         reply::write_conflict,
     },
-    journal::{Change, Choice, Join, Kind, Lanes, Name, Record, StepFailure, Write},
+    journal::{Change, Choice, Join, Lanes, Name, Record, StepFailure, Write},
     value::Blob,
 };
 
@@ -83,30 +84,6 @@ fn win(context: &mut PlannerContext, tag: u32) -> Next {
         add_steps_under_way(context, &context.place.inner(context.plan, loser, None), &mut dropped);
     }
     context.record(Record::Won { step, lane, winner, label, writes, dropped })
-}
-
-/// Adds the steps at and inside `place` that have begun and not finished.
-fn add_steps_under_way(context: &PlannerContext, place: &Place, steps: &mut Vec<Name>) {
-    let (node, step) = (&context.plan.nodes[place.node], context.log.state.steps.get(&place.id));
-    if step.finished {
-        return;
-    }
-    let (kind, details) = (node.spec.behaviour.kind(), step.details());
-    let indices: Vec<_> = match kind {
-        Kind::Loop => vec![Some(details.pass)],
-        Kind::ForEach => (0..details.lanes.unwrap_or(0)).map(Some).collect(),
-        _ if kind.has_rounds() => {
-            let picked: u32 = details.rounds.values().map(|round| round.picks.len() as u32).sum();
-            let latest = details.rounds.last().map_or(0, |(_, round)| round.picks.len() as u32);
-            steps.push(place.id.indexed(&[details.rounds_ever]));
-            (picked - latest..picked).map(Some).collect()
-        }
-        _ => vec![None],
-    };
-    steps.extend((step.span.is_some() || details.failure.is_some()).then(|| place.id.clone()));
-    for (index, &child) in indices.iter().flat_map(|index| node.children.iter().map(move |child| (*index, child))) {
-        add_steps_under_way(context, &place.inner(context.plan, child, index), steps);
-    }
 }
 
 fn clean_up(context: &mut PlannerContext, winner: Name) -> Next {

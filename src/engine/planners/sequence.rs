@@ -26,6 +26,7 @@ impl Planner for Sequence {
                     result,
                     undoable: false,
                     is_declined: None,
+                    took: None,
                 })
             }
             _ => Next::Finish,

@@ -38,6 +38,7 @@ pub fn await_answer(context: &mut PlannerContext) -> Option<Next> {
             question: question.id.clone(),
             answer: answer.clone(),
             answer_type: question.answer_type.clone(),
+            by: closed.by.clone(),
         })),
         (Resolution::Expired, Behaviour::Human { has_default: true, .. }) => Some(Next::Call(CallKind::Default)),
         (Resolution::Expired, _) => Some(context.stop("QuestionExpired", question.expiry_message())),
@@ -76,6 +77,7 @@ impl Planner for Sleep {
                     result: None,
                     undoable: false,
                     is_declined: None,
+                    took: None,
                 })
             }),
         }
@@ -103,7 +105,7 @@ impl Planner for WaitFor {
                 if let Some(wait) = context.await_earlier(sent_at) {
                     return wait;
                 }
-                if finish(context.log, node, &step, &lane, value, Vec::new(), Work::Done { undoable: false }) {
+                if finish(context.log, node, &step, &lane, value, Vec::new(), Work::WAIT) {
                     context.log.record(Record::Received {
                         event: event.clone(),
                         lane: lane.filter(|_| context.place.race.is_some()),

@@ -85,7 +85,7 @@ pub(super) struct RunExecutor<'a> {
     publish_at: Option<Instant>,
 }
 
-/// Whether the call would take a cancelled run, or a lane that has lost, further.
+/// Whether the call would take a cancelled run, or a lane that has been given up, further.
 fn is_given_up(state: &State, call: &Call) -> bool {
     state.has_given_up(call.lane.as_ref()) && !matches!(call.kind, CallKind::Undo { .. })
 }
@@ -443,7 +443,7 @@ impl<'a> RunExecutor<'a> {
         self.revoke(is_late).into_iter().for_each(|number| self.end_call(number, Reply::TimedOut));
     }
 
-    /// Stops the calls of a run that was cancelled or of a lane that has lost, and returns whether any ended. One
+    /// Stops the calls of a run that was cancelled or of a lane that was given up, and returns whether any ended. One
     /// whose effect would need undoing is left to finish, so that it is recorded and undone.
     fn abort_forward_calls(&mut self) -> bool {
         let (plan, state) = (self.context.plan.clone(), self.saver.state().clone());

@@ -8,13 +8,20 @@ use super::{SqlStore, schema::Tables};
 use crate::{
     database::{Column, Dialect, Row},
     error::{Error, Result},
-    journal::{CONVERSATION, Detail, Millis, Nonce, ORDINAL_TIME_MASK, SCHEDULE},
+    journal::{CONVERSATION, Detail, Millis, Nonce, ORDINAL_TIME_MASK, SCHEDULE, searchable},
     store::{
         Candidate, Filter, FoundRun, Head, HeldRun, Hint, HintReceiver, Index, Page, Places, Room, Tally, WorkflowKey,
     },
 };
 
 impl Tables {
+    /// Only ASCII letters and digits are compared here. The filter is applied exactly to the runs that this finds.
+    fn id_may_contain(&self, part: &str) -> String {
+        let pattern = searchable(part).replace(|letter: char| !letter.is_ascii_alphanumeric(), "%");
+        let id = if self.dialect == Dialect::MySql { "CONVERT(id USING utf8mb4)" } else { "id" };
+        format!("REPLACE(REPLACE(REPLACE(LOWER({id}), ' ', ''), '-', ''), '_', '') LIKE '%{pattern}%'")
+    }
+
     fn conditions(&self, filter: &Filter) -> String {
         let dialect = self.dialect;
         let one_of = |column: &str, values: Vec<String>| {
@@ -26,6 +33,7 @@ impl Tables {
             one_of("id", filter.ids.iter().map(|id| dialect.text(id)).collect()),
             one_of("workflow", filter.workflows.iter().map(|workflow| dialect.text(workflow)).collect())
                 .or_else(|| Some(format!("workflow NOT IN ('{CONVERSATION}', '{SCHEDULE}')"))),
+            filter.id_part.as_deref().map(|part| self.id_may_contain(part)),
             filter.asking.then(|| "asking = 1".into()),
             filter.updated_before.map(|before| format!("updated_at <= {before}")),
             filter.updated_since.map(|since| format!("updated_at >= {since}")),

@@ -17,6 +17,7 @@ from ..._bridge import LoopWaiter, run_sync, thread_waiter
 from ..._bridge.private_loops import blocked_loops, private_loop
 from ..._calls.call import Call
 from ..._steps.options import OptionsWithOutputKey, Unpack, check_options
+from ..._steps.step import StepLike
 from ..._steps.tools import Approval, Spec, Tool
 from . import results
 from .connection import Connection, Connector
@@ -48,6 +49,7 @@ class McpTools(Tool[..., Any]):
         only: The server's names of the tools to offer. The default is all of them.
         approval: Whether a person is asked before each call. It may be a function, sync or async, that gets the
             arguments as a dict, under the server's names, and returns a bool.
+        meanwhile: A step that runs while an approval is open, as in `human`.
         headers: HTTP headers for a server at a URL, such as `Authorization`. Their values are kept secret.
         env: Environment variables for a server that is started from a command. Of this process's own, it inherits
             only a few, such as `PATH` and `HOME`. Their values are kept secret.
@@ -68,6 +70,7 @@ class McpTools(Tool[..., Any]):
         name: str = "mcp",
         only: Names = None,
         approval: Approval = False,
+        meanwhile: StepLike | None = None,
         headers: Mapping[str, str] | None = None,
         env: Mapping[str, str] | None = None,
         **options: Unpack[OptionsWithOutputKey],
@@ -78,9 +81,9 @@ class McpTools(Tool[..., Any]):
         except ImportError:
             raise InvalidArgument("McpTools needs the mcp package; pip install 'perdure[mcp]'") from None
         body: Callable[..., Any] = lambda: None  # noqa: E731
-        super().__init__(body, name=name, **options)
+        super().__init__(body, name=name, approval=approval, meanwhile=meanwhile, **options)
         self._server = server_for(server, headers, env)
-        self._only, self._approval = None if only is None else checks.texts("only", only), approval
+        self._only = None if only is None else checks.texts("only", only)
         #: Each process has its own connections, by the level of the private loop that they are on.
         self._connectors: dict[tuple[int, int], Connector] = {}
         #: The tools on offer are listed once, and kept here under the names that the model sees.

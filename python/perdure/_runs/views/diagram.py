@@ -11,14 +11,13 @@ from types import MappingProxyType
 from typing import Any
 
 from ... import _core
-from .races import Races
 
 Outline = Iterable[Mapping[str, Any]]
 
 _CAPTIONS = {
     "human": "person",
     "llm_agent": "model",
-    "wait_for": "event",
+    "wait_for": "from an event",
     "for_each": "for each",
     "agent": "",
     "child": "child run",
@@ -27,11 +26,13 @@ _BRACKETS = {"human": ("[/", "/]"), "child": ("[[", "]]")}
 _FORKS = ("parallel", "first")
 _CHOICES = ("when", "switch")
 _FANS = ("planner", "llm_agent")
+_ASKING = ("human", "agent", "child")
 # Each state has a fill, an outline and a mark. Text always sits on a fill and lines are mid-grey, to suit any page.
 _LOOKS = {
     None: ("#ffffff", "#8792a2", ""),
     "completed": ("#e3f6e9", "#2f9155", "✓ "),
     "skipped": ("#eceef2", "#8792a2", "» "),
+    "declined": ("#eceef2", "#8792a2", "⊘ "),
     "failed": ("#fde7e5", "#d0392e", "✕ "),
     "waiting": ("#fff2cf", "#c48408", "… "),
 }
@@ -44,11 +45,12 @@ class _Node:
     kind: str
     name: str = ""
     arm: str | None = None
+    event: str | None = None
     children: list[_Node] = field(default_factory=list)
 
     @property
     def caption(self) -> str:
-        return _CAPTIONS.get(self.kind, self.kind)
+        return f"waits for {self.event}" if self.event else _CAPTIONS.get(self.kind, self.kind)
 
     @property
     def label(self) -> str:
@@ -72,7 +74,7 @@ def _tree(outline: Outline) -> _Node:
     for fields in outline:
         while open_nodes[-1][0] >= fields["depth"]:
             open_nodes.pop()
-        node = _Node(fields["kind"], fields["name"], fields.get("arm"))
+        node = _Node(fields["kind"], fields["name"], fields.get("arm"), fields.get("event"))
         open_nodes[-1][1].children.append(node)
         open_nodes.append((fields["depth"], node))
     return root
@@ -82,21 +84,17 @@ def statuses_of(run: _core.Snapshot) -> dict[str, str]:
     """Each reached node's state. Among the passes or items of one node, a failure or a wait shows first."""
     states = {"skipped": "skipped", "undone": "skipped", "failed": "failed", "expired": "failed"}
     states |= dict.fromkeys(("completed", "decided", "answered"), "completed")
-    if run.status not in ("completed", "cancelled"):
-        states |= dict.fromkeys(("asked", "rejected"), "waiting")
+    states |= {"declined": "declined", "tool_error": "failed"}
+    # A question that is no longer open, and has no later record, was withdrawn.
+    states |= dict.fromkeys(("asked", "voted", "rejected"), "skipped")
     # The records are read raw, which spares decoding a long history.
-    history = run.history()
-    latest = {record["path"]: states.get(record["status"]) for record in history}
-    if won := {record["path"] for record in history if (record["kind"], record["status"]) == ("first", "decided")}:
-        races = Races(run.outline())
-        # A race withdraws the questions of the branches that have lost.
-        asking = [path for path, state in latest.items() if state == "waiting"]
-        latest |= {path: "skipped" for path in asking if not won.isdisjoint(races.around(path))}
+    latest = {record["path"]: states.get(record.get("outcome") or record["status"]) for record in run.history()}
+    latest |= dict.fromkeys(run.asking_paths(), "waiting")
     for wait in run.waiting_for():
         # A step that backs off before its next attempt still shows its failure.
         if wait["kind"] != "timer" or latest.get(wait["step"]) != "failed":
             latest[wait["step"]] = "waiting"
-    order = ["skipped", "completed", "waiting", "failed"]
+    order = ["skipped", "completed", "declined", "waiting", "failed"]
     statuses: dict[str, str] = {}
     for path, state in latest.items():
         name = path.partition("[")[0]
@@ -117,6 +115,12 @@ class _Block:
         return f'<g transform="translate({x:g} {y:g})">{self.body}</g>'
 
 
+def svg_of_run(run: _core.Snapshot) -> str:
+    """Draws a run's workflow with the state of each step. A step that waits for an event names that event."""
+    events = {wait["step"].partition("[")[0]: wait["name"] for wait in run.waiting_for() if wait["kind"] == "event"}
+    return svg([node | {"event": events.get(node["name"])} for node in run.outline()], statuses_of(run))
+
+
 def svg(outline: Outline, statuses: Mapping[str, str] = MappingProxyType({})) -> str:
     """An inline picture without styles or ids, so that it passes a strict CSP and can appear twice on a page."""
     dot = _Block(8, 8, f'<circle cy="4" r="4" fill="{_LINE}"/>')
@@ -133,6 +137,8 @@ def _draw(node: _Node, statuses: Mapping[str, str]) -> _Block:
     status = statuses.get(node.name)
     if not node.children and node.kind != "sequence":
         return _box(node, status)
+    if node.kind in _ASKING:
+        return _fan([_box(node, status), _stack([_pill("meanwhile"), _draw(node.children[0], statuses)])])
     if node.kind in _CHOICES:
         arms = [_stack([_pill(arm.arm or ""), _draw(arm, statuses)]) for arm in node.arms]
         return _stack([_pill(node.heading, node.name, status), _fan(arms)], gap=0)
@@ -174,7 +180,9 @@ def _box(node: _Node, status: str | None) -> _Block:
     text = f'<text y="{31 if caption else 20}" fill="{_INK}">{escape(label)}</text>'
     if caption:
         text += f'<text y="15" font-size="10" fill="{_FAINT}">{escape(caption)}</text>'
-    return _shape(max(96, _width(label, 13) + 20), 40 if caption else 31, 6, node.name, status, text)
+    return _shape(
+        max(96, _width(label, 13) + 20, _width(caption, 10) + 20), 40 if caption else 31, 6, node.name, status, text
+    )
 
 
 def _pill(label: str, name: str = "", status: str | None = None) -> _Block:
@@ -246,8 +254,10 @@ def mermaid(outline: Outline) -> str:
     def walk(node: _Node, ends: Ends) -> Ends:
         if node.heading == "sequence":
             return chain(node.children, ends)
-        if not node.children:
-            return [(add(node.heading, _BRACKETS.get(node.kind, ("[", "]")), ends), None)]
+        if not node.children or node.kind in _ASKING:
+            key = add(node.heading, _BRACKETS.get(node.kind, ("[", "]")), ends)
+            chain(node.children, [(key, "meanwhile")])
+            return [(key, None)]
         if node.kind in ("workflow", "sequence"):
             lines.append(f"    subgraph n{next(numbers)} [{quoted(node.label)}]")
             ends = chain(node.children, ends)

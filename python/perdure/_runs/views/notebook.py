@@ -18,7 +18,7 @@ from ..._values.traversal import attachments_in
 from ..protocols import Question
 from ..records import StepRecord
 from .attachments import described, name_of
-from .diagram import statuses_of, svg
+from .diagram import svg_of_run
 from .waits import WAIT_WORDS
 
 _ROWS, _ATTACHMENTS = 50, 20
@@ -86,7 +86,7 @@ def _table(title: str, headings: list[str], rows: Iterable[Iterable[object]], hi
 
 
 def _outcome(record: StepRecord, values: _Values) -> str:
-    if record.status in ("completed", "answered"):
+    if record.status in ("completed", "answered", "voted"):
         return values.cell(record.result, f" by {record.by}" if record.by else "")
     return f"{record.error or record.detail or ''!s:.300}"
 
@@ -122,14 +122,16 @@ def run_html(
     pending: Sequence[Question],
 ) -> str:
     values, waits, children = _Values(), run.waiting_for(), run.children() or []
-    timeline = ((f"{r.at:%Y-%m-%d %H:%M:%S}", r.path, r.status, _outcome(r, values)) for r in history[-_ROWS:])
+    timeline = (
+        (f"{r.at:%Y-%m-%d %H:%M:%S}", r.path, r.outcome or r.status, _outcome(r, values)) for r in history[-_ROWS:]
+    )
     questions = ((q.id, f"{q.prompt:.1000}", values.keyed_cell(q.data)) for q in pending[:_ROWS])
     parts = [
         f"<p><b>{escape(run.workflow)}</b> run <code>{escape(run.id)}</code> is <b>{run.status}</b></p>",
         f"<p>Child of run <code>{escape(run.parent)}</code></p>" if run.parent else "",
         _cancellation(run),
         f"<pre>{escape(str(error))}</pre>" if error else "",
-        svg(run.outline(), statuses_of(run)),
+        svg_of_run(run),
         _table("Open questions", ["Id", "Prompt", "Data"], questions, len(pending) - _ROWS),
         _table("Waiting for", ["What", "Step", "Until (UTC)"], map(_wait_row, waits[:_ROWS]), len(waits) - _ROWS),
         _table("Children", ["Run"], ([child] for child in children[:_ROWS]), len(children) - _ROWS),

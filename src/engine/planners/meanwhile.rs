@@ -1,0 +1,65 @@
+//! Runs a step's `meanwhile` while its question is open.
+//!
+//! Each opening of the question is a pass, in a fork of one lane. When the question closes, the pass is stopped and its
+//! fork is closed before the step's own planner goes on. So the question cannot open again during a pass.
+
+use super::{under_way::add_steps_under_way, waits::await_answer};
+use crate::{
+    engine::planner::{Child, Next, Planner, PlannerContext},
+    journal::{Asked, Kind, Lanes, Name, Record, StepFailure},
+};
+
+pub struct Meanwhile {
+    step: Box<dyn Planner>,
+    has_started: bool,
+}
+
+impl Meanwhile {
+    pub fn around(step: Box<dyn Planner>) -> Self {
+        Self { step, has_started: false }
+    }
+}
+
+impl Planner for Meanwhile {
+    fn advance(&mut self, context: &mut PlannerContext) -> Next {
+        let ((step, lane), details) = (context.address(), context.step().details());
+        let place = context.place.meanwhile(context.plan, details.pass).expect("the step has a child");
+        // What a tool's own code asks is no approval.
+        let is_own =
+            |asked: &&Asked| context.node().spec.behaviour.kind() == Kind::Human || asked.question.is_approval();
+        let awaited = details.awaited.iter().filter_map(|id| context.log.state.questions.get(id));
+        let open = awaited.filter(is_own).find(|asked| asked.is_open());
+        match (open, context.log.state.branches.is_open(&step)) {
+            (None, false) => self.step.advance(context),
+            (Some(asked), _) if asked.is_overdue(context.log.now) => await_answer(context).unwrap_or(Next::Again),
+            (Some(asked), false) => {
+                let lanes = Lanes::Meanwhile(asked.question.id.clone());
+                context.record(Record::Forked { step, lane, lanes })
+            }
+            (Some(asked), true) => {
+                let is_new = !std::mem::replace(&mut self.has_started, true);
+                let children = is_new.then_some(Child { tag: 0, place }).into_iter().collect();
+                Next::StartAndWait { children, until: asked.question.deadline }
+            }
+            (None, true) if std::mem::take(&mut self.has_started) => Next::DropChildren,
+            (None, true) => {
+                let is_in_pass = |id: &Name| {
+                    let (identity, indices) = id.split_indices();
+                    indices.starts_with(&place.indices)
+                        && context.plan.find(identity).is_some_and(|node| context.plan.contains(place.node, node))
+                };
+                if context.in_flight.steps().any(is_in_pass) {
+                    return Next::Drain;
+                }
+                let mut dropped = Vec::new();
+                add_steps_under_way(context, &place, &mut dropped);
+                context.record(Record::MeanwhileEnded { step, lane, dropped })
+            }
+        }
+    }
+
+    /// The question stays open whether the pass has finished or failed.
+    fn child_ended(&mut self, _: &mut PlannerContext, _: u32, _: Option<StepFailure>) -> Option<Next> {
+        None
+    }
+}
