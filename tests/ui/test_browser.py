@@ -2,14 +2,10 @@
 
 import base64
 import json
-import shutil
 import sys
 from pathlib import Path
 
-import pytest
-
 from perdure import Attachment, SqlStore, Worker, Workflow, agent, human
-from support.needs import unavailable
 from support.processes import Child, hear, say
 
 # A picture of 3 by 2 pixels.
@@ -45,18 +41,6 @@ def serve(path):
     write = sys.stdout.write
     sys.stdout.write = lambda text: write(json.dumps(text) if text.strip() else text)
     main(["ui", "--store", path, "--port", "0"])
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        unavailable("chromium is not installed")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-        yield browser
-        browser.close()
 
 
 def test_a_killed_process_s_question_is_answered_in_the_inbox_and_a_worker_finishes(browser, tmp_path):

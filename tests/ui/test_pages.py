@@ -9,6 +9,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Literal
 
+import pandas
 import pydantic
 import pytest
 from starlette.testclient import TestClient
@@ -227,3 +228,77 @@ def test_a_long_list_of_children_is_paged(client, store, monkeypatch):
     assert (len(found(r'class="id"', response)), response.text.count("and 1 more")) == (2, 1)
     later = client.get(found(r'href="([^"]*)">Later children', response)[0])
     assert found(r'class="id"><a[^>]*>([^<]*)', later) == store.get("P").children[2:]
+
+
+def test_a_search_forgives_case_and_separators_on_every_store(any_store):
+    for run_id in ("Büro_7", "büro-77", "100%", "it's"):
+        Workflow("w", agent(name="a")(lambda: 1), store=any_store).run(run_id=run_id)
+    with TestClient(create_app(any_store, token="t"), headers={"authorization": "Bearer t"}) as client:
+
+        def search(text):
+            response = client.get("/runs", params={"q": text})
+            return response.url.params.get("id") or found(r'class="id"><a[^>]*>([^<]*)', response)
+
+        assert [search(text) for text in ("BÜRO 7 ", "IT'S", "%", "ÜRO")] == [
+            "Büro_7",
+            "it's",
+            ["100%"],
+            ["büro-77", "Büro_7"],
+        ]
+        assert search("bäro") == search("\\") == search("x" * 600) == search("a\0") == []
+        assert client.get("/run?id=büro7").url.params["id"] == "Büro_7"
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["x" * 150_000 + "END", [*range(1500), "END"], pandas.DataFrame({"n": [*range(500), "END"]})],
+    ids=["text", "list", "frame"],
+)
+def test_a_value_that_is_cut_links_to_all_of_it(client, store, value):
+    Workflow("w", human("q", prompt="?", show=["value"]), store=store).run({"value": value}, run_id="R")
+    response = client.get("/run?id=R")
+    links = found(r'href="([^"]*)"[^>]*>This is only a part', response)
+    assert "END" not in response.text and len(links) == 2 and all("END" in client.get(link).text for link in links)
+
+
+@pytest.mark.parametrize(
+    ("answer_type", "initial"),
+    [
+        (float, 3.142),
+        (Decimal, Decimal("1.200")),
+        (str | None, "none"),
+        (str, "\na\r\nb "),
+        (list[str], ["a, b", "none"]),
+        (list[str], [" padded", "two\nlines", ""]),
+        (list[float], [1.234, 2.0]),
+        (None, "42"),
+        (None, "[not json"),
+        (Review, Review(False, 0, "")),
+        (Parcel, Parcel(to=Address(city="Oslo"), weight=None)),
+    ],
+)
+def test_a_form_that_is_sent_as_it_came_gives_its_initial_value(client, store, answer_type, initial):
+    workflow, page = ask(store, answer_type, initial=lambda: initial), client.get("/").text
+    controls = (
+        r'<input [^>]*?name="([^"]*)"[^>]*? value="([^"]*)"',
+        r'(?s)<textarea [^>]*?name="([^"]*)"[^>]*>\n(.*?)</textarea>',
+        r'(?s)<select [^>]*?name="([^"]*)".*?value="([^"]*)" selected',
+    )
+    form = {name: html.unescape(text) for pattern in controls for name, text in re.findall(pattern, page)}
+    assert answer(client, form | {"by": "support desk"}).status_code == 200
+    assert repr(workflow.resume("R").output) == repr(initial)
+
+
+def test_a_model_s_own_refusal_is_told_without_python(client, store):
+    class Strict(pydantic.BaseModel):
+        amount: int
+
+        @pydantic.field_validator("amount")
+        @classmethod
+        def check(cls, amount):
+            raise ValueError("too high")
+
+    workflow = ask(store, Strict)
+    store.complete("R", "q", {"amount": 5})
+    workflow.resume("R")
+    assert found(r"could not be used: ([^<]*)", client.get("/")) == ["amount: too high"]
