@@ -264,9 +264,12 @@ impl Snapshot {
             .collect()
     }
 
-    /// Returns the question with this id, open or closed, if the state holds it.
+    /// Returns the question with this id, open or closed, if the state holds it. It also says whether the run waits for
+    /// a retry.
     fn question<'py>(&self, py: Python<'py>, id: &str) -> PyResult<Option<Bound<'py, PyDict>>> {
-        self.0.questions.get(id).map(|asked| question(py, &self.0.start, self.0.nonce, asked)).transpose()
+        let Some(asked) = self.0.questions.get(id) else { return Ok(None) };
+        let fields = question(py, &self.0.start, self.0.nonce, asked)?;
+        fields.set_item("has_failed", self.0.can_be_retried()).map(|()| Some(fields))
     }
 
     /// Returns the paths of the steps that have an open question.

@@ -156,3 +156,14 @@ def test_a_quorum_is_counted(cli, store):
     assert cli("pending", "--json").data[0]["votes"] == {"billing": True} and "billing: true" in cli("pending").out
     assert cli("answer", "R", "q", "yes", "--by", "legal", "--json").data["open"] is False
     assert "from billing, legal" in cli("answer", "R", "q", "yes", "--by", "sales").out
+
+
+def test_text_in_another_case_is_a_repeat(cli, store):
+    asking(store, str)
+    cli("answer", "R", "q", "Fine")
+    assert cli("answer", "R", "q", " fine ", "--json").data == {
+        "run_id": "R",
+        "id": "q",
+        "value": "Fine",
+        "repeated": True,
+    }

@@ -45,7 +45,7 @@ def answer(options: argparse.Namespace) -> None:
             if before and before._is_open:
                 raise InvalidAnswer(f"that does not answer {options.id!r} of run {run.id!r}. {error}") from None
             value = options.value  # The store says why the question is closed.
-        store.complete(run.id, options.id, value, options.by)
+        store.complete(run.id, options.id, value := _as_answered(before, value), options.by)
         after = store.get(run.id)._question(options.id)
         assert before and after
         where, is_repeat, votes = f"{options.id} of run {run.id}", not before._is_open, after.votes
@@ -62,6 +62,17 @@ def answer(options: argparse.Namespace) -> None:
         line = f"Answered {where} with {brief(value)}. {who} `perdure resume` goes on."
     data = {"run_id": run.id, "id": options.id, "value": value, "repeated": is_repeat}
     report(options, data | {"open": is_counted, "votes": votes} if after.quorum > 1 else data, [line])
+
+
+def _as_answered(question: PendingResponse | None, value: Any) -> Any:
+    """Text that differs from a question's answer only in case or surrounding spaces is a repeat of that answer."""
+    from .._answers import from_text
+
+    if not (question and question._fields["answer"] and isinstance(value, str)):
+        return value
+    given = question._value(question._fields["answer"][1])
+    schema = {"type": "boolean"} if isinstance(given, bool) else {"const": given} if isinstance(given, str) else None
+    return given if schema and from_text(schema, value) == given else value
 
 
 def _value(question: PendingResponse, options: argparse.Namespace) -> Any:

@@ -62,6 +62,11 @@ class Card:
         return str(self._fields.get("state", "gone"))
 
     @property
+    def has_failed(self) -> bool:
+        """Whether another branch has failed the run, which an answer alone does not get going."""
+        return bool(self._fields.get("has_failed"))
+
+    @property
     def nonce(self) -> str:
         """It tells the run from a later one with the same id."""
         return self._fields["cursor"][0].hex() if self.question else self.posted.get("asked", "")

@@ -82,7 +82,8 @@ class Control:
 
     @property
     def hint(self) -> str:
-        words = "" if self.widget == "select" else expected(self.field)
+        # A single value that is filled in is its own example.
+        words = "" if self.widget == "select" or (self.widget == "input" and self.text) else expected(self.field)
         words = words if self.splits_at_commas else words.replace(" or with commas between", "").partition(", such")[0]
         return "" if words in ("text", "") else f"{words[0].upper()}{words[1:]}."
 
