@@ -18,6 +18,7 @@ mod question;
 mod reply;
 mod request;
 mod retriever;
+mod scope;
 mod snapshot;
 mod socket_deadline;
 mod step_transaction;
@@ -51,7 +52,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<retriever::PyInquiry>()?;
     module.add_class::<reply::PyReply>()?;
     module.add_class::<snapshot::Snapshot>()?;
-    module.add_class::<snapshot::PyScope>()?;
+    module.add_class::<scope::PyScope>()?;
     module.add_class::<task::PyTask>()?;
     module.add_class::<task::ReplyBatch>()?;
     module.add_function(wrap_pyfunction!(question::schema_problem, module)?)?;

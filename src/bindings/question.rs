@@ -5,7 +5,7 @@ use pyo3::{
     types::{PyBytes, PyDict},
 };
 
-use super::{snapshot::lazily, value::PyBlob};
+use super::{scope::lazily, value::PyBlob};
 use crate::{
     journal::{Asked, Nonce, Resolution, Start, Stored},
     runner,

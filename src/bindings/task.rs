@@ -12,7 +12,7 @@ use super::{
     job::Job,
     question::question,
     reply::PyReply,
-    snapshot::PyScope,
+    scope::PyScope,
     value::{PyBlob, decode_with, encode_plain},
 };
 use crate::{

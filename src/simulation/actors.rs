@@ -15,7 +15,7 @@ use super::{
 use crate::{
     error::Error,
     journal::{Millis, Name},
-    runner::{Action, Health, Host, Intent, Limits, Stopper, StoreClient, Timetable, Worker},
+    runner::{Action, Answer, Health, Host, Intent, Limits, Stopper, StoreClient, Timetable, Worker},
 };
 
 impl Process {
@@ -88,8 +88,14 @@ impl Process {
         self.spend(0..30).await;
         let is_recorded = || self.sim.run(&id).checker.lock().questions[&question].answers.contains(&Datum::Int(value));
         let was_recorded = is_recorded();
-        let action =
-            Action::Answer { question: question.clone(), exact: Ok(int(value)), plain: Ok(int(value)), by: None };
+        let has_quorum = self.sim.run(&id).checker.lock().questions[&question].quorum > 1;
+        let by = has_quorum.then(|| format!("person {}", self.sim.pick(0..3)));
+        let action = Action::Answer(vec![Answer {
+            question: question.clone(),
+            exact: Ok(int(value)),
+            plain: Ok(int(value)),
+            by,
+        }]);
         match client.act(&id, &action).await {
             Ok(_) if !is_recorded() => self.sim.check(Err(format!("the answer to {question} was accepted and lost"))),
             Ok(_) if was_recorded => self.sim.cover("repeated answer"),

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     engine::{AgentPolicy, Ask, Behaviour, CallKind, Fault, Plan, QuestionDraft, Reply},
     error::{Error, Result},
-    journal::{Change, ErrorInfo, Millis, Name, Resolution, Round, State, Write},
+    journal::{Change, ErrorInfo, Form, Millis, Name, Resolution, Round, State, Write},
     runner::{ExecutionContext, Host, LifecycleEvent, SchemaMismatch, Task},
     value::{Blob, Value},
 };
@@ -95,8 +95,9 @@ fn read_round(Round { memo, results, .. }: &Round) -> Datum {
     )
 }
 
-fn draft(name: Option<Name>) -> QuestionDraft {
-    QuestionDraft { name, prompt: String::new(), data: Vec::new(), schema: "{}".into(), answer_type: None }
+fn draft(name: Option<Name>, has_quorum: bool) -> QuestionDraft {
+    let form = has_quorum.then(|| Box::new(Form { quorum: Some(2), ..Form::default() }));
+    QuestionDraft { name, prompt: String::new(), data: Vec::new(), schema: "{}".into(), answer_type: None, form }
 }
 
 impl Process {
@@ -116,7 +117,9 @@ impl Process {
     fn should_know(&self, task: &Task, fact: &Fact) -> bool {
         let checker = self.run_of(task).checker.lock();
         let is_owner = checker.owner == Some(task.context.token);
-        checker.facts.get(fact).is_some_and(|seq| *seq <= task.durable_seq || (is_owner && *fact != Fact::Unwinding))
+        checker.facts.get(fact).is_some_and(|seq| {
+            *seq <= task.durable_seq || (is_owner && !matches!(fact, Fact::Unwinding | Fact::PassClosed(_)))
+        })
     }
 
     fn check_is_new(&self, task: &Task) -> Verdict {
@@ -125,6 +128,9 @@ impl Process {
         let (run, winners) = (self.run_of(task), self.run_of(task).checker.lock().winners.clone());
         let lost = winners.into_iter().filter(|(race, winner)| run.program().has_lost(&call.step, race, winner));
         ends.extend(lost.map(|(race, _)| Fact::Chose(race)));
+        if !matches!(call.kind, CallKind::Undo { .. }) {
+            ends.extend(run.checker.lock().passes_around(&call.step).map(|pass| Fact::PassClosed(pass.clone())));
+        }
         match &call.kind {
             CallKind::Run => ends.push(Fact::Failed(id(), call.attempt)),
             CallKind::Plan(_) => ends
@@ -175,8 +181,11 @@ impl Process {
                 let is_due = number < rounds.picked && (number <= rounds.returned || rounds.is_parallel);
                 ensure!(is_due, "{} began before its turn in a round was durable", call.step);
             }
-            let pass = matches!(outer.spec.behaviour, Behaviour::Loop { .. } | Behaviour::ForEach { .. })
-                .then(|| indices.pop().unwrap());
+            let pass = matches!(
+                outer.spec.behaviour,
+                Behaviour::Loop { .. } | Behaviour::ForEach { .. } | Behaviour::Human { .. }
+            )
+            .then(|| indices.pop().unwrap());
             let decision = match outer.spec.behaviour {
                 Behaviour::When | Behaviour::Switch => Fact::Chose(outer.id(&indices)),
                 Behaviour::Loop { .. } => Fact::Continued(outer.id(&indices), pass.unwrap(), None),
@@ -229,7 +238,11 @@ impl Process {
             CallKind::Run if missing.is_some() => ("skip", Reply::Skipped { missing: missing.unwrap().into() }),
             CallKind::Run | CallKind::Plan(_) if step.body.asks && answer.is_none() => (
                 "ask",
-                Reply::Paused(vec![Ask::New { draft: draft(Some("question".into())), timeout: None, rejects: None }]),
+                Reply::Paused(vec![Ask::New {
+                    draft: draft(Some("question".into()), false),
+                    timeout: None,
+                    rejects: None,
+                }]),
             ),
             CallKind::Run | CallKind::Plan(_) if call.attempt <= step.body.failures_in(round) => ("failure", failed()),
             CallKind::Run | CallKind::Plan(_) => {
@@ -259,10 +272,11 @@ impl Process {
                 Some(Ok(Value::Tuple(items))) => ("items", Reply::Items(Value::List(items).encode())),
                 other => panic!("the input has become {other:?}"),
             },
-            CallKind::Prompt => ("prompt", Reply::Ask { draft: draft(None), writes: Vec::new() }),
-            CallKind::Accept { answer, .. } if *answer == int(UNUSABLE) => {
-                ("rejected answer", Reply::Rejected { reason: String::new(), again: Some(draft(None)) })
-            }
+            CallKind::Prompt => ("prompt", Reply::Ask { draft: draft(None, step.body.has_quorum), writes: Vec::new() }),
+            CallKind::Accept { answer, .. } if *answer == int(UNUSABLE) => (
+                "rejected answer",
+                Reply::Rejected { reason: String::new(), again: Some(draft(None, step.body.has_quorum)) },
+            ),
             CallKind::Accept { answer, .. } => ("answer", Reply::Done { result: answer.clone(), writes: Vec::new() }),
             CallKind::Default => ("default", done(DEFAULT)),
         };

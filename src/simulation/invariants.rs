@@ -7,7 +7,9 @@ use super::{
     program::Program,
     reference::Ending,
 };
-use crate::journal::{AfterFailure, Change, ChildOutcome, Choice, Entry, Millis, Name, Record, ValueSource, Write};
+use crate::journal::{
+    AfterFailure, Change, ChildOutcome, Choice, Entry, Lanes, Millis, Name, Record, ValueSource, Write,
+};
 
 macro_rules! ensure {
     ($holds:expr, $($message:tt)+) => {
@@ -27,6 +29,8 @@ pub enum Fact {
     Undone(String),
     Sent(String),
     Spawned(String),
+    /// The question of this pass of a `meanwhile` has closed.
+    PassClosed(String),
     Unwinding,
 }
 
@@ -35,6 +39,9 @@ pub struct Question {
     pub deadline: Option<Millis>,
     /// Every answer that was recorded, rejected ones too.
     pub answers: Vec<Datum>,
+    pub quorum: u32,
+    /// Each person's latest answer since the question opened.
+    votes: BTreeMap<String, Datum>,
 }
 
 /// How far a planner has come.
@@ -66,6 +73,8 @@ pub struct InvariantChecker {
     /// The first step of the branch that has won each race, and the steps that were dropped for those.
     pub winners: BTreeMap<String, String>,
     pub dropped: BTreeSet<String>,
+    /// Each pass of a `meanwhile`, as its step's id with one more index, and whether it has ended.
+    pub passes: BTreeMap<String, bool>,
     /// The steps whose children are known to exist.
     pub started_children: BTreeSet<String>,
     /// The owners that have recorded more than their claims. A worker whose claim was stored unbeknown to it, and was
@@ -77,9 +86,47 @@ pub struct InvariantChecker {
     taken: Option<(String, Datum)>,
 }
 
+fn is_in_pass(step: &str, pass: &str) -> bool {
+    let split = |id: &str| id.split_once('[').map(|(name, indices)| (format!("{name}/"), indices.to_owned()));
+    split(step)
+        .zip(split(pass))
+        .is_some_and(|(step, pass)| step.0 != pass.0 && step.0.starts_with(&pass.0) && step.1.starts_with(&pass.1))
+}
+
 impl InvariantChecker {
     pub fn has_lost(&self, program: &Program, step: &str) -> bool {
         self.winners.iter().any(|(race, winner)| program.has_lost(step, race, winner))
+            || self.passes_around(step).any(|pass| self.passes[pass])
+    }
+
+    pub fn passes_around(&self, step: &str) -> impl Iterator<Item = &String> {
+        self.passes.keys().filter(move |pass| is_in_pass(step, pass))
+    }
+
+    fn open_pass(&self, step: &str) -> Option<String> {
+        let is_own = |pass: &String| pass.rsplit_once('[').is_some_and(|(asking, _)| asking == step);
+        self.passes.iter().find(|(pass, has_ended)| is_own(pass) && !**has_ended).map(|(pass, _)| pass.clone())
+    }
+
+    /// Counts an answer, and checks that it closes its question exactly if it completes the quorum.
+    fn count(
+        &mut self,
+        question: &Name,
+        value: Datum,
+        by: Option<&String>,
+        closes: bool,
+        at: Millis,
+    ) -> Result<String, String> {
+        let Question { step, deadline, answers, quorum, votes } =
+            self.questions.get_mut(question).ok_or("nobody asked")?;
+        ensure!(deadline.is_none_or(|deadline| at < deadline), "{question} took a late answer");
+        ensure!(!self.endings.contains_key(step), "{question} took an answer after it had closed");
+        answers.push(value.clone());
+        votes.insert(by.cloned().unwrap_or_default(), value.clone());
+        let agreeing = votes.values().filter(|vote| **vote == value).count();
+        ensure!((agreeing >= *quorum as usize) == closes, "{agreeing} people agree on {question}; closed: {closes}");
+        self.covered.extend((closes && *quorum > 1).then_some("quorum"));
+        Ok(step.clone())
     }
 
     /// Whether the step is the newest to be undone, in the run or among the losers of a race.
@@ -114,7 +161,8 @@ impl InvariantChecker {
         let is_outsider = self.owner != Some(writer) && !self.active_owners.contains(&writer);
         match record {
             Record::Started(_) | Record::Answered { .. } | Record::Sent { .. } | Record::Cancelled => {}
-            Record::CancelledBy { .. }
+            Record::Voted { .. }
+            | Record::CancelledBy { .. }
             | Record::ChildEnded { .. }
             | Record::ChildDropped { .. }
             | Record::Reported { .. } => {}
@@ -145,6 +193,7 @@ impl InvariantChecker {
             Record::Done { step, writes, result, undoable, .. } => {
                 ensure!(*undoable || !is_unwinding, "{step} went forward in a run that was being undone");
                 ensure!(*undoable || !self.has_lost(program, step), "{step} went forward after it had lost");
+                ensure!(self.open_pass(step).is_none(), "{step} finished before its meanwhile had ended");
                 self.finish(step, writes, result, at)?;
                 if *undoable {
                     self.undoable.insert(step.to_string());
@@ -170,6 +219,24 @@ impl InvariantChecker {
                 self.dropped.extend(dropped.iter().map(Name::to_string));
                 self.winners.insert(step.to_string(), winner.to_string());
                 return Ok(Some(Fact::Chose(step.to_string())));
+            }
+            Record::Forked { step, lanes: Lanes::Meanwhile(_), .. } => {
+                ensure!(self.open_pass(step).is_none(), "{step} began a pass of its meanwhile during another");
+                let pass = (0..).map(|pass| format!("{step}[{pass}]")).find(|pass| !self.passes.contains_key(pass));
+                self.covered.insert(if self.passes.contains_key(&format!("{step}[0]")) {
+                    "later pass"
+                } else {
+                    "meanwhile"
+                });
+                self.passes.extend(pass.map(|pass| (pass, false)));
+            }
+            Record::MeanwhileEnded { step, dropped, .. } => {
+                let pass = self.open_pass(step).ok_or("a meanwhile ended that was not under way")?;
+                ensure!(self.endings.contains_key(&**step), "the meanwhile of {step} ended while it was asking");
+                self.awaited.retain(|id, _| !is_in_pass(id, &pass));
+                self.covered.extend((!dropped.is_empty()).then_some("stopped meanwhile"));
+                self.dropped.extend(dropped.iter().map(Name::to_string));
+                self.passes.insert(pass, true);
             }
             Record::Spawned { step, .. } => return Ok(Some(Fact::Spawned(step.to_string()))),
             Record::ChildStarted { step } => drop(self.started_children.insert(step.to_string())),
@@ -234,22 +301,26 @@ impl InvariantChecker {
             Record::Asked { step, question, .. } => {
                 ensure!(!self.endings.contains_key(&**step), "{step} asked again after its wait had ended");
                 let answers = self.questions.remove(&question.id).map(|old| old.answers).unwrap_or_default();
-                let asked = Question { step: step.to_string(), deadline: question.deadline, answers };
+                let (deadline, quorum) = (question.deadline, question.quorum());
+                let asked = Question { step: step.to_string(), deadline, answers, quorum, votes: BTreeMap::new() };
                 self.questions.insert(question.id.clone(), asked);
             }
-            Record::Answered { question, value, .. } => {
-                let Question { step, deadline, answers } = self.questions.get_mut(question).ok_or("nobody asked")?;
-                ensure!(deadline.is_none_or(|deadline| at < deadline), "{question} took a late answer");
-                answers.push(Datum::of(value));
-                let step = step.clone();
+            Record::Voted { question, value, by } => {
+                drop(self.count(question, Datum::of(value), Some(by), false, at)?)
+            }
+            Record::Answered { question, value, by, .. } => {
+                let step = self.count(question, Datum::of(value), by.as_ref(), true, at)?;
                 ensure!(!self.has_lost(program, &step), "{question} took an answer after it had lost");
                 self.end_wait(&step, Ending::Given(Datum::of(value)))?;
+                return Ok(self.open_pass(&step).map(Fact::PassClosed));
             }
             Record::Rejected { question, .. } => drop(self.endings.remove(&self.questions[question].step)),
             Record::Expired { question } => {
                 let Question { step, deadline, .. } = &self.questions[question];
                 self.covered.insert("expiry");
-                self.time_out(&step.clone(), *deadline, at)?;
+                let step = step.clone();
+                self.time_out(&step, *deadline, at)?;
+                return Ok(self.open_pass(&step).map(Fact::PassClosed));
             }
             Record::Waiting { step, wait, .. } => {
                 self.awaited.extend(wait.event.clone().map(|event| (step.to_string(), (event, wait.until))));

@@ -42,7 +42,8 @@ const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel,
     damaged snapshot, whole journal read again, read in pages, claim by the overview, patch, patch in a lane, patch in a round, \
     polled change, change in a shared poll, hint of work, hint of a change, \
     first, undone loser, returned event, child, child in place, failed child, cancelled child, grandchild, \
-    place, full limit, lapsed place, limited call, limited round, run behind a gate, silent write of places";
+    place, full limit, lapsed place, limited call, limited round, run behind a gate, silent write of places, \
+    quorum, meanwhile, later pass, stopped meanwhile";
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))

@@ -34,6 +34,8 @@ pub struct Features {
     /// Whether the steps that append also edit a large value.
     pub has_documents: bool,
     pub has_races: bool,
+    /// Whether `human` steps may have a quorum and a `meanwhile`.
+    pub has_approvals: bool,
     /// How many generations of child runs there may be below it.
     pub generations: u32,
     /// The capacity of the two limits that all workflows share, one for runs and one for calls.
@@ -57,6 +59,8 @@ pub struct Body {
     /// The round in which a planner's attempts fail.
     pub failing_round: u32,
     pub picks_in_parallel: bool,
+    /// Whether two people have to agree on a `human` step's answer.
+    pub has_quorum: bool,
 }
 
 #[derive(Clone, Default)]
@@ -68,7 +72,10 @@ struct Place {
     /// Whether the step is in a parallel branch, where it needs a key of its own.
     in_parallel: bool,
     collected: bool,
-    /// How many indices the step has, or 2 inside a planner. A schedule can list the children of a step with at most one.
+    in_meanwhile: bool,
+    /// A race inside a `meanwhile` can have no steps to undo.
+    forbids_undo: bool,
+    /// How many indices the step has, or 2 inside a planner or a `meanwhile`. A schedule can list the children of a step with at most one.
     indices: u32,
     features: Features,
 }
@@ -93,7 +100,7 @@ fn agent(rng: &mut Rng, place: &Place) -> (AgentPolicy, Body) {
         timeout: (style == 0).then_some(300),
         retry_timeouts: true,
         recovers,
-        undoable: rng.u8(..3) == 0,
+        undoable: rng.u8(..3) == 0 && !place.forbids_undo,
         transactional: (1..4).contains(&style),
     };
     let body = Body {
@@ -120,7 +127,7 @@ fn wait(rng: &mut Rng, index: usize) -> Behaviour {
     match rng.u8(..4) {
         0 => Behaviour::Sleep { duration: Some(duration(rng)) },
         1 => Behaviour::WaitFor { event: format!("e{}", index % 2).into(), timeout, has_default },
-        _ => Behaviour::Human { timeout, has_default },
+        _ => Behaviour::Human { timeout, has_default, by_key: None },
     }
 }
 
@@ -180,7 +187,9 @@ impl Program {
             7 if place.features.generations > 0 && place.indices < 2 => {
                 (Behaviour::Child(AgentPolicy::default()), Body::default())
             }
-            0 | 5 | 6 => (wait(rng, index), Body::default()),
+            0 | 5 | 6 => {
+                (wait(rng, index), Body { has_quorum: place.features.has_approvals && rng.bool(), ..Body::default() })
+            }
             _ => {
                 let (mut policy, mut body) = agent(rng, &place);
                 if policy.transactional && rng.u8(..4) == 0 {
@@ -200,6 +209,11 @@ impl Program {
         let plain = |count| vec![None; count];
         let (output_key, arms) = match &behaviour {
             Behaviour::Agent(_) => ((rng.u8(..5) > 0).then_some(key), plain(0)),
+            Behaviour::Human { .. } if place.features.has_approvals && place.depth < 4 => {
+                (place.prefix, place.indices) = (format!("{path}/"), 2);
+                (place.in_parallel, place.collected, place.in_meanwhile) = (false, true, true);
+                (Some(key), plain(1))
+            }
             Behaviour::Human { .. } | Behaviour::WaitFor { .. } | Behaviour::Child(_) => (Some(key), plain(0)),
             Behaviour::Sleep { .. } => (None, plain(0)),
             Behaviour::Planner(_) | Behaviour::LlmAgent(_) => {
@@ -224,7 +238,7 @@ impl Program {
                 (None, plain(rng.usize(1..4)))
             }
             Behaviour::First { .. } => {
-                place.collected = true;
+                (place.collected, place.forbids_undo) = (true, place.in_meanwhile);
                 (None, plain(rng.usize(2..4)))
             }
             Behaviour::ForEach { collect_failures, .. } => {

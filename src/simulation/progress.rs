@@ -72,6 +72,7 @@ impl ProgressChecker {
                 | Record::Claimed { .. }
                 | Record::Released { .. }
                 | Record::Sent { .. }
+                | Record::Voted { .. }
                 | Record::RateCounted
                 | Record::Limited { .. } => continue,
                 Record::AttemptFailed { then: AfterFailure::Retry(at), .. } => self.excuse_until(*at),

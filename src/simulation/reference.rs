@@ -1,5 +1,6 @@
 //! What a program means: a recursive interpreter with no journal, clock or concurrency. It shares only the plan's
-//! description with the engine. It is told only how each wait and child ended, and who won each race.
+//! description with the engine. It is told only how each wait and child ended, who won each race, and how
+//! often each `meanwhile` began.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,6 +45,7 @@ pub struct Reference<'a> {
     program: &'a Program,
     endings: &'a BTreeMap<String, Ending>,
     winners: &'a BTreeMap<String, String>,
+    passes: &'a BTreeMap<String, bool>,
     /// Each step with the digests of the scopes that its code may see.
     pub calls: BTreeSet<(String, i64)>,
     pub finished: BTreeMap<String, Finished>,
@@ -92,11 +94,13 @@ impl<'a> Reference<'a> {
         program: &'a Program,
         endings: &'a BTreeMap<String, Ending>,
         winners: &'a BTreeMap<String, String>,
+        passes: &'a BTreeMap<String, bool>,
     ) -> Self {
         Self {
             program,
             endings,
             winners,
+            passes,
             calls: BTreeSet::new(),
             finished: BTreeMap::new(),
             failures: BTreeSet::new(),
@@ -206,6 +210,12 @@ impl<'a> Reference<'a> {
             },
             Behaviour::Sleep { .. } => {}
             Behaviour::Human { has_default, .. } | Behaviour::WaitFor { has_default, .. } => {
+                let (unhandled, passes) = (self.failures.clone(), self.passes);
+                for pass in (0..).take_while(|pass| passes.contains_key(&format!("{id}[{pass}]"))) {
+                    // Neither its writes nor its failure reach the branch.
+                    _ = self.run(step.children[0], &[at, &[pass]].concat(), &mut branch.fork());
+                }
+                self.failures = unhandled;
                 match self.endings.get(&id).ok_or(Halt::Waiting)? {
                     Ending::Given(value) => branch.finish(step, value.clone()),
                     Ending::TimedOut if *has_default => branch.finish(step, Datum::Int(DEFAULT)),

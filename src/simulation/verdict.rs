@@ -13,7 +13,7 @@ pub fn judge(sim: &Sim, run: &Run, state: &State) -> Result<(), String> {
     sim.cover(state.status().label());
     let (stored, checker, calls) = (run.stored.lock(), run.checker.lock(), run.calls.lock());
     let has = |fact| checker.facts.contains_key(&fact);
-    let mut reference = Reference::new(run.program(), &checker.endings, &checker.winners);
+    let mut reference = Reference::new(run.program(), &checker.endings, &checker.winners, &checker.passes);
     let scope = run.inputs.iter().map(|(key, value)| (key.to_string(), Datum::of(value))).collect();
     let mut root = Branch { scope, ..Branch::default() };
     let outcome = reference.run(0, &[], &mut root);

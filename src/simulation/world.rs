@@ -79,6 +79,7 @@ impl Sim {
             is_contended: pool_size.is_some(),
             has_documents,
             has_races: has_families,
+            has_approvals: matches!(seed % 10, 1 | 3 | 6),
             generations: if has_families { 2 } else { 0 },
             capacity: (has_families && has_index && seed % 8 >= 4).then_some(1 + (seed / 8 % 2) as u32),
         };

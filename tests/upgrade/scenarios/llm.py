@@ -57,6 +57,20 @@ class ApprovalOpen(ToolLoop):
     status, open_answers, left = "waiting", {ToolLoop.approval: True}, ["refund", "model 2"]
 
 
+class ApprovalOpenAndDeclinedWithAReason(ToolLoop):
+    """The dict is the stored form of `Reject`, which the release lacks."""
+
+    status, open_answers, left = "waiting", {ToolLoop.approval: {"reason": "too much"}}, ["model 2"]
+    output = [*ToolLoop.output[:2], "A person declined this call. Their reason: too much"]
+
+
+class ApprovalOpenAndChanged(ToolLoop):
+    changed = ToolLoop.refund | {"amount": 20}
+    status, open_answers, left = "waiting", {ToolLoop.approval: {"arguments": changed}}, ["refund", "model 2"]
+    note = f"A person changed the arguments of this call to {json.dumps(changed, ensure_ascii=False)}."
+    output = [*ToolLoop.output[:2], f"{note} This is its result with those:\nrefunded 20"]
+
+
 class ApprovalGiven(ToolLoop):
     status, release_answers, left = "waiting", [{ToolLoop.approval: True}], ["refund", "model 2"]
 
