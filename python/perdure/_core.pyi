@@ -36,8 +36,10 @@ __all__ = [
     "close_shutdown_barrier",
     "decode_value",
     "encode_value",
+    "is_same_person",
     "now",
     "schema_problem",
+    "searchable",
     "set_clock",
 ]
 
@@ -49,7 +51,7 @@ _Labels: TypeAlias = list[tuple[str, str]]
 _Writes: TypeAlias = list[tuple[str, Blob | None, bool]]
 _Form: TypeAlias = tuple[int | None, Blob | None, str | None, Blob | None, str | None]
 _Draft: TypeAlias = tuple[str | None, str, _Keyed, str, str | None, _Form]
-_Answer: TypeAlias = tuple[str, Blob | str, Blob | str, str | None]
+_Answer: TypeAlias = tuple[str, Blob | str, Blob | str, str | None, str | None]
 _Fields: TypeAlias = dict[str, Any]
 
 @final
@@ -74,6 +76,8 @@ def encode_value(
 def decode_value(blob: Blob, restore: Callable[[str, str | None, Any, bool], Any]) -> Any: ...
 def close_shutdown_barrier() -> None: ...
 def now() -> int: ...
+def is_same_person(one: str, other: str) -> bool: ...
+def searchable(id: str) -> str: ...
 def schema_problem(schema: str, value: Blob) -> str | None: ...
 def set_clock(ahead: int | None) -> int | None: ...
 def advance_clock(by: int) -> int: ...

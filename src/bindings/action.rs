@@ -21,11 +21,11 @@ fn form(value: &Bound<'_, PyAny>) -> std::result::Result<Blob, String> {
     value.cast::<PyBlob>().map(|blob| blob.get().0.clone()).map_err(|_| value.to_string())
 }
 
-/// An answer is `(question, exact, plain, by)`.
-pub type AnswerFields<'py> = (String, Bound<'py, PyAny>, Bound<'py, PyAny>, Option<String>);
+/// An answer is `(question, exact, plain, by, decision_class)`.
+pub type AnswerFields<'py> = (String, Bound<'py, PyAny>, Bound<'py, PyAny>, Option<String>, Option<String>);
 
-pub fn to_answer((question, exact, plain, by): AnswerFields<'_>) -> Answer {
-    Answer { question: question.into(), exact: form(&exact), plain: form(&plain), by }
+pub fn to_answer((question, exact, plain, by, decision_class): AnswerFields<'_>) -> Answer {
+    Answer { question: question.into(), exact: form(&exact), plain: form(&plain), by, decision_class }
 }
 
 /// A change to a run that needs no ownership of it.

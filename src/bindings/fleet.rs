@@ -79,3 +79,9 @@ impl PyHealth {
 pub fn now() -> Millis {
     RealWorld.now()
 }
+
+/// Returns a run's id as a search compares it.
+#[pyfunction]
+pub fn searchable(id: &str) -> String {
+    crate::journal::searchable(id)
+}

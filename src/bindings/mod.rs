@@ -56,6 +56,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<task::PyTask>()?;
     module.add_class::<task::ReplyBatch>()?;
     module.add_function(wrap_pyfunction!(question::schema_problem, module)?)?;
+    module.add_function(wrap_pyfunction!(question::is_same_person, module)?)?;
+    module.add_function(wrap_pyfunction!(fleet::searchable, module)?)?;
     module.add_function(wrap_pyfunction!(fleet::now, module)?)?;
     module.add_function(wrap_pyfunction!(testing::set_clock, module)?)?;
     module.add_function(wrap_pyfunction!(testing::advance_clock, module)?)?;

@@ -1,4 +1,4 @@
-//! A question as Python reads it, and the check of an answer against a schema.
+//! A question as Python reads it, and the rules for answers that a page applies too.
 
 use pyo3::{
     prelude::*,
@@ -7,7 +7,7 @@ use pyo3::{
 
 use super::{scope::lazily, value::PyBlob};
 use crate::{
-    journal::{Asked, Nonce, Resolution, Start, Stored},
+    journal::{self, Asked, Nonce, Resolution, Start, Stored},
     runner,
     value::Blob,
     world::{RealWorld, World},
@@ -38,9 +38,9 @@ pub fn question<'py>(py: Python<'py>, start: &Start, nonce: Nonce, asked: &Asked
     fields.set_item("votes", votes.collect::<Vec<_>>())?;
     fields.set_item("initial", form.and_then(|form| form.initial.as_ref()).map(blob))?;
     fields.set_item("default", form.and_then(|form| form.default.as_ref()).map(blob))?;
-    fields.set_item("field_defaults", form.and_then(|form| form.field_defaults.as_deref()))?;
+    fields.set_item("form_schema", form.and_then(|form| form.schema.as_ref()).unwrap_or(&question.schema))?;
     fields.set_item("arguments_schema", question.arguments_schema())?;
-    fields.set_item("rejected_answer", asked.rejected_answer.as_ref().map(blob))?;
+    fields.set_item("rejected_answer", asked.rejected_answer.as_ref().map(|(value, by)| (by, blob(value))))?;
     fields.set_item("state", state)?;
     fields.set_item("answer", asked.answer().map(|answer| (&asked.by, blob(answer), asked.answered_at)))?;
     Ok(fields)
@@ -50,4 +50,9 @@ pub fn question<'py>(py: Python<'py>, start: &Start, nonce: Nonce, asked: &Asked
 #[pyfunction]
 pub fn schema_problem(schema: &str, value: &PyBlob) -> Option<String> {
     runner::schema_problem(&serde_json::from_str(schema).unwrap_or_default(), &value.0)
+}
+
+#[pyfunction]
+pub fn is_same_person(one: &str, other: &str) -> bool {
+    journal::is_same_person(one, other)
 }

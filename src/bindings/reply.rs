@@ -16,7 +16,7 @@ use crate::{
 type Writes<'py> = Vec<(String, Option<PyRef<'py, PyBlob>>, bool)>;
 /// A question's draft is `(name, prompt, data, schema, answer_type, form)`.
 type DraftFields<'py> = (Option<String>, String, Keyed<'py>, String, Option<String>, FormFields<'py>);
-/// A form is `(quorum, initial, field_defaults, default, arguments_schema)`.
+/// A form is `(quorum, initial, form_schema, default, arguments_schema)`.
 type FormFields<'py> =
     (Option<u32>, Option<PyRef<'py, PyBlob>>, Option<String>, Option<PyRef<'py, PyBlob>>, Option<String>);
 
@@ -39,9 +39,9 @@ fn to_writes(writes: Writes<'_>) -> Vec<Write> {
 }
 
 fn to_draft((name, prompt, data, schema, answer_type, form): DraftFields<'_>) -> QuestionDraft {
-    let (quorum, initial, field_defaults, default, arguments_schema) = form;
+    let (quorum, initial, form_schema, default, arguments_schema) = form;
     let (initial, default) = (initial.map(|it| it.0.clone()), default.map(|it| it.0.clone()));
-    let form = Form { quorum, initial, field_defaults, default, arguments_schema };
+    let form = Form { quorum, initial, schema: form_schema, default, arguments_schema };
     let form = (form != Form::default()).then(|| Box::new(form));
     QuestionDraft { name: name.map(Into::into), prompt, data: keyed(data), schema, answer_type, form }
 }

@@ -190,7 +190,7 @@ impl PyTask {
     fn iteration(&self) -> u32 {
         match self.inner.call.kind {
             CallKind::Test { pass, .. } => pass,
-            _ => self.inner.call.iteration,
+            _ => self.inner.context.plan.iteration(self.inner.call.node, &self.inner.call.indices),
         }
     }
 
@@ -289,6 +289,7 @@ impl PyTask {
             fields.set_item("prompt", &question.prompt)?;
             fields.set_item("data", data)?;
             fields.set_item("schema", &question.schema)?;
+            fields.set_item("arguments_schema", question.arguments_schema())?;
             match resolution {
                 Resolution::Answered(answer) => fields.set_item("answer", PyBlob(answer.clone()))?,
                 Resolution::Expired => fields.set_item("expiry", question.expiry_message())?,

@@ -151,6 +151,6 @@ fn record_question(log: &mut Recorder, call: &Call, question: Question, writes: 
         writes,
     });
     if let Some(Carried { question, value, by, with }) = carried {
-        log.record(Record::Answered { question: question.id, value, by, with });
+        log.record(question.answered(value, by, with));
     }
 }

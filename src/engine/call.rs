@@ -17,7 +17,6 @@ pub struct Call {
     pub step: Name,
     pub node: usize,
     pub indices: Vec<u32>,
-    pub iteration: u32,
     pub lane: Option<Lane>,
     pub kind: CallKind,
     /// The attempt's number, counted from 1.

@@ -48,8 +48,8 @@ struct Position {
     /// The forks in which a call has ended since their held-back frames were last checked.
     freed: Vec<Name>,
     race_order: RaceOrder,
-    /// The races and questions that wait for calls to end.
-    draining: Vec<Name>,
+    /// The races and questions that wait for calls to end, each with the race that stands back for it.
+    draining: Vec<(Name, Option<Name>)>,
     /// The forks that start their items one by one, and those among them that may have room for another.
     pacing: HashSet<Name>,
     may_have_room: IndexSet<Name>,
@@ -115,7 +115,7 @@ impl Engine {
         freed.extend(call.slots.iter().map(|slot| slot.fork.clone()));
         may_have_room.extend(call.slots.iter().filter_map(|slot| pacing.get(&slot.fork).cloned()));
         call.race.iter().for_each(|race| race_order.reconsider(race));
-        std::mem::take(draining).iter().chain([&call.step]).for_each(|step| self.wake(step));
+        std::mem::take(draining).iter().map(|(step, _)| step).chain([&call.step]).for_each(|step| self.wake(step));
     }
 
     /// Takes note of a record that someone else added to the state.
@@ -188,7 +188,11 @@ impl Engine {
             if let Some(frame) = self.position.ready.pop_front().or_else(|| self.admit_held_back()) {
                 return Some((frame, false));
             }
-            if let Some(frame) = self.position.race_order.next(&self.in_flight) {
+            let Position { race_order, draining, .. } = &mut self.position;
+            let is_held = |race: &Name| {
+                self.in_flight.is_ending_a_wait(race) || draining.iter().any(|(_, held)| held.as_ref() == Some(race))
+            };
+            if let Some(frame) = race_order.next(is_held) {
                 return Some((frame, true));
             }
             let fork = self.position.may_have_room.pop()?;
@@ -347,7 +351,8 @@ impl Engine {
                 self.position.ready.push_front(id);
             }
             Next::Drain => {
-                self.position.draining.push(self.position.frames[&id].place.id.clone());
+                let place = &self.position.frames[&id].place;
+                self.position.draining.push((place.id.clone(), place.race.clone().filter(|_| is_earliest)));
                 self.wait(id, None, false);
             }
             Next::AwaitEarlier(at) => {
@@ -433,7 +438,6 @@ impl Engine {
             step: place.id.clone(),
             node: place.node,
             indices: place.indices.clone(),
-            iteration: place.iteration,
             lane: place.lane.clone(),
             // `on_error` sees the attempt that failed last.
             attempt: details.failures + u32::from(!matches!(kind, CallKind::Recover(_))),

@@ -275,6 +275,16 @@ impl Plan {
         self.subtree(outer).contains(&inner)
     }
 
+    /// Returns the last of a call's indices, leaving out the passes of a `meanwhile`.
+    pub fn iteration(&self, node: usize, indices: &[u32]) -> u32 {
+        let inner = |&outer: &usize| self.nodes[outer].children.iter().copied().rfind(|&child| child <= node);
+        let ancestors = std::iter::successors(Some(0), inner).take_while(|&outer| outer != node);
+        let indexing = ancestors.map(|outer| self.nodes[outer].spec.behaviour.kind()).filter(|kind| kind.adds_index());
+        // A round's decision has one more index than the steps around it give.
+        let counts = indexing.map(|kind| !kind.takes_meanwhile()).chain([true]);
+        indices.iter().zip(counts).filter(|(_, counts)| *counts).last().map_or(0, |(index, _)| *index)
+    }
+
     pub fn has_undoable_within(&self, node: usize) -> bool {
         self.nodes[self.subtree(node)].iter().any(|node| node.spec.behaviour.is_undoable())
     }

@@ -45,7 +45,7 @@ pub enum Next {
     },
     /// Forgets the children that are under way, with the calls that they have not yet made, and is run again.
     DropChildren,
-    /// Is run again whenever any call ends.
+    /// Is run again whenever any call ends. If its wait was the earliest to end in a race, the later ones stand back.
     Drain,
     /// What the step waits for came at this time. It is run again once its race has taken in all that came earlier.
     AwaitEarlier(Millis),
@@ -74,8 +74,6 @@ pub struct Place {
     pub node: usize,
     pub id: Name,
     pub indices: Vec<u32>,
-    /// The last of the indices, leaving out the passes of a `meanwhile`.
-    pub iteration: u32,
     pub lane: Option<Lane>,
     pub slots: Arc<[Slot]>,
     pub concurrent: bool,
@@ -95,7 +93,6 @@ impl Place {
             node: 0,
             id,
             indices,
-            iteration: 0,
             lane: None,
             slots,
             concurrent: false,
@@ -115,7 +112,6 @@ impl Place {
     pub fn inner(&self, plan: &Plan, node: usize, index: Option<u32>) -> Self {
         let mut place = Self { node, argument: None, ..self.clone() };
         place.indices.extend(index);
-        place.iteration = index.unwrap_or(self.iteration);
         let identity = &plan.nodes[node].identity;
         place.id = if identity.is_empty() { identity.clone() } else { identity.indexed(&place.indices) };
         place
@@ -124,8 +120,7 @@ impl Place {
     /// The place of this step's `meanwhile` in one of its passes, if it has one.
     pub fn meanwhile(&self, plan: &Plan, pass: u32) -> Option<Self> {
         let place = self.inner(plan, *plan.nodes[self.node].children.first()?, Some(pass));
-        let place =
-            Self { iteration: self.iteration, is_in_meanwhile: true, concurrent: true, collected: true, ..place };
+        let place = Self { is_in_meanwhile: true, concurrent: true, collected: true, ..place };
         Some(place.in_lane(self, pass.to_string().into()))
     }
 

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::in_flight::InFlightCalls;
 use crate::journal::{Millis, Name};
 
 #[derive(Default)]
@@ -28,9 +27,9 @@ impl RaceOrder {
         self.changed.push(race.clone());
     }
 
-    pub fn next(&mut self, in_flight: &InFlightCalls) -> Option<u64> {
+    pub fn next(&mut self, is_held: impl Fn(&Name) -> bool) -> Option<u64> {
         while let Some(race) = self.changed.last() {
-            if !in_flight.is_ending_a_wait(race) {
+            if !is_held(race) {
                 match self.due.get_mut(race).and_then(BTreeSet::pop_first) {
                     Some((.., frame)) => return Some(frame),
                     None => drop(self.due.remove(race)),

@@ -1,6 +1,6 @@
 //! A question that asks whether a tool may be called, and the answers that it takes.
 
-use super::{Asked, Question};
+use super::{Asked, Question, Record};
 use crate::value::{Blob, Value};
 
 /// An answer to an approval. It is stored as a boolean, or as a dict with the one key `arguments` or `reason`.
@@ -48,6 +48,18 @@ impl Question {
 
     pub fn is_approval(&self) -> bool {
         self.arguments_schema().is_some()
+    }
+
+    /// Whether this is an approval, and the answer has arguments or a reason.
+    pub(super) fn has_details(&self, answer: &Blob) -> bool {
+        self.is_approval()
+            && matches!(Decision::of(answer), Some(Decision::ApproveWith(_) | Decision::RejectWithReason))
+    }
+
+    /// Returns the record that closes the question with this answer.
+    pub fn answered(&self, value: Blob, by: Option<String>, with: Option<Vec<String>>) -> Record {
+        let has_details = self.has_details(&value).then_some(true);
+        Record::Answered { question: self.id.clone(), value, by, with, has_details }
     }
 }
 

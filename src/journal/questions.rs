@@ -23,8 +23,8 @@ pub struct Asked {
     #[n(7)] pub by: Vec<String>,
     /// The latest answer of each person, of those that did not close the question.
     #[n(8)] pub votes: Vec<Vote>,
-    /// The last answer that was not used.
-    #[n(9)] pub rejected_answer: Option<Blob>,
+    /// The last answer that was not used, and who gave it.
+    #[n(9)] pub rejected_answer: Option<(Blob, Vec<String>)>,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -48,16 +48,14 @@ pub enum Resolution {
 impl Question {
     /// Whether a person would be shown the same thing.
     pub fn reads_like(&self, other: &Question) -> bool {
-        let data = |question: &Question| -> BTreeMap<_, _> {
-            question
-                .data
-                .iter()
-                .map(|(key, value)| (key.clone(), value.canonical().unwrap_or_else(|_| value.bytes().to_vec())))
-                .collect()
+        let canonical = |value: &Blob| value.canonical().unwrap_or_else(|_| value.bytes().to_vec());
+        let shown = |question: &Question| {
+            let data: BTreeMap<_, _> =
+                question.data.iter().map(|(key, value)| (key.clone(), canonical(value))).collect();
+            (data, question.form.as_ref().and_then(|form| form.initial.as_ref()).map(canonical), question.quorum())
         };
         (&self.prompt, &self.schema, &self.asked_as) == (&other.prompt, &other.schema, &other.asked_as)
-            && self.quorum() == other.quorum()
-            && data(self) == data(other)
+            && shown(self) == shown(other)
     }
 
     pub fn quorum(&self) -> u32 {
@@ -83,6 +81,15 @@ impl Asked {
         if let Resolution::Answered(answer) = &self.resolution { Some(answer) } else { None }
     }
 
+    /// Returns when the question was answered or ran out of time.
+    pub fn closed_at(&self) -> Option<Millis> {
+        match self.resolution {
+            Resolution::Answered(_) => Some(self.answered_at),
+            Resolution::Expired => self.question.deadline,
+            Resolution::Open | Resolution::Withdrawn => None,
+        }
+    }
+
     pub fn is_overdue(&self, now: Millis) -> bool {
         self.question.deadline.is_some_and(|deadline| now >= deadline)
     }
@@ -96,7 +103,12 @@ impl Asked {
         let Question { data, form, .. } = &mut self.question;
         let in_form = form.iter_mut().flat_map(|form| form.initial.iter_mut().chain(&mut form.default));
         let answer = if let Resolution::Answered(answer) = &mut self.resolution { Some(answer) } else { None };
-        let answers = self.votes.iter_mut().map(|vote| &mut vote.value).chain(answer).chain(&mut self.rejected_answer);
+        let answers = self
+            .votes
+            .iter_mut()
+            .map(|vote| &mut vote.value)
+            .chain(answer)
+            .chain(self.rejected_answer.iter_mut().map(|(value, _)| value));
         data.iter_mut().map(|(_, value)| value).chain(in_form).chain(answers)
     }
 }

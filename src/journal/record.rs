@@ -60,9 +60,11 @@ pub enum Record {
     #[n(17)] Asked {
         #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] question: Box<Question>, #[n(3)] writes: Vec<Write>,
     },
-    /// Under a quorum, `with` holds the others who had given this answer.
+    /// Under a quorum, `with` holds the others who had given this answer. `has_details` marks an answer to an approval
+    /// that is no boolean.
     #[n(18)] Answered {
         #[n(0)] question: Name, #[n(1)] value: Blob, #[n(2)] by: Option<String>, #[n(3)] with: Option<Vec<String>>,
+        #[n(4)] has_details: Option<bool>,
     },
     #[n(19)] Rejected { #[n(0)] question: Name, #[n(1)] reason: String },
     #[n(20)] Expired { #[n(0)] question: Name },
@@ -159,7 +161,10 @@ impl Record {
             Forked { lanes, .. } => matches!(lanes, Lanes::Racing(_) | Lanes::Meanwhile(_)),
             Asked { question, .. } => question.quorum() > 1,
             Received { lane, .. } => lane.is_some(),
-            Branched { rebased, .. } => rebased.is_some(),
+            Answered { has_details, .. } => has_details.is_some(),
+            Branched { rebased, answers, .. } => {
+                rebased.is_some() || answers.iter().any(|it| it.with.is_some() || it.question.has_details(&it.value))
+            }
             Won { .. } | Spawned { .. } | ChildStarted { .. } | ChildEnded { .. } | ChildDropped { .. } => true,
             Reported { .. } | Limited { .. } | CancelledBy { .. } | Published { .. } | RateCounted => true,
             Voted { .. } | MeanwhileEnded { .. } => true,
@@ -465,9 +470,9 @@ pub struct Form {
     #[n(0)] pub quorum: Option<u32>,
     /// The value that fills the form.
     #[n(1)] pub initial: Option<Blob>,
-    /// The defaults of the answer's fields, as a JSON object. In the schema they would make it another question than
-    /// the one that a run of format 1 has asked.
-    #[n(2)] pub field_defaults: Option<String>,
+    /// The answer's schema with more in it, such as the defaults of fields. The question's own schema has to stay the
+    /// one that a run of format 1 has asked with.
+    #[n(2)] pub schema: Option<String>,
     /// The answer once the deadline has passed.
     #[n(3)] pub default: Option<Blob>,
     /// For a tool's approval, the JSON Schema of the tool's arguments.

@@ -344,7 +344,7 @@ impl State {
                 let step = asked.step.clone();
                 self.log(&step, HistoryEventKind::Voted { value: Stored::Whole(value.clone()), by: by.clone() });
             }
-            Record::Answered { question, value, by, with } => {
+            Record::Answered { question, value, by, with, .. } => {
                 let kind = HistoryEventKind::Answered { value: Stored::Whole(value.clone()), by: by.clone() };
                 let asked = self.resolve(question, Resolution::Answered(value.clone()), kind)?;
                 (asked.answered_at, asked.by) = (at, with.iter().flatten().chain(by).cloned().collect());
@@ -357,8 +357,8 @@ impl State {
                 let kind = HistoryEventKind::Rejected { reason: reason.clone() };
                 let answer = self.questions.get(question).and_then(Asked::answer).cloned();
                 let asked = self.resolve(question, Resolution::Open, kind)?;
-                (asked.rejected, asked.rejected_answer) = (Some(reason.clone()), answer);
-                (asked.by, asked.votes) = Default::default();
+                asked.rejected_answer = answer.map(|answer| (answer, std::mem::take(&mut asked.by)));
+                (asked.rejected, asked.votes) = (Some(reason.clone()), Vec::new());
             }
             Record::Expired { question } => {
                 self.resolve(question, Resolution::Expired, HistoryEventKind::Expired)?;

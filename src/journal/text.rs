@@ -29,9 +29,13 @@ pub fn check_labels(labels: &[(String, String)]) -> Result<()> {
         .try_for_each(|(name, value)| check_text("a label's name", name).and(check_text("a label's value", value)))
 }
 
-/// Whether two names differ only in case, spacing or the encoding of their letters.
+/// Whether two names differ only in case, spacing, invisible marks or the encoding of their letters.
 pub fn is_same_person(one: &str, other: &str) -> bool {
-    let letters = |name: &str| name.nfkc().filter(|it| !it.is_whitespace()).collect::<String>().to_lowercase();
+    let is_unseen = |it: &char| {
+        it.is_whitespace()
+            || matches!(it, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
+    };
+    let letters = |name: &str| name.nfkc().filter(|it| !is_unseen(it)).collect::<String>().to_lowercase();
     letters(one) == letters(other)
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::answer_schemas::{is_same_answer, schema_problem};
+use super::{answer_schemas::schema_problem, same_answers::is_same_answer};
 use crate::{
     error::{Error, Result},
     journal::{Asked, Decision, Millis, Name, Question, Record, Resolution, State, is_same_person},
@@ -20,13 +20,22 @@ pub struct Answer {
     /// The value as JSON-shaped data, which a typed question stores.
     pub plain: Encoded,
     pub by: Option<String>,
+    /// The class's name, if the value is an `Approve` or a `Reject`.
+    pub decision_class: Option<String>,
 }
 
 /// Returns the records of these answers. Each is judged as if those before it had been recorded.
 pub(super) fn records(state: &State, answers: &[Answer], now: Millis) -> Result<Vec<Record>> {
-    let (mut state, mut records) = (state.clone(), Vec::new());
+    let (before, mut state, mut records) = (state, state.clone(), Vec::new());
     for answer in answers {
-        if let Some(record) = answer.record(&state, now)? {
+        let record = answer.record(&state, now).map_err(|error| match (error, answer.record(before, now)) {
+            (Error::AlreadyAnswered(_), Ok(_)) => Error::AlreadyAnswered(format!(
+                "{:?} of run {:?} is given two different answers",
+                answer.question, before.start.run_id
+            )),
+            (error, _) => error,
+        });
+        if let Some(record) = record? {
             state.apply(&record, now, 0).expect("the question has been asked");
             records.push(record);
         }
@@ -81,7 +90,18 @@ impl Answer {
             return self.exact.clone();
         }
         let plain = self.plain.clone()?;
-        let decision = (schema["type"] == "boolean").then(|| Decision::of(&plain)).flatten();
+        let is_boolean = schema["type"] == "boolean";
+        // As the fields of another class, a rejection could pass for an approval.
+        if let Some(class) = self.decision_class.as_ref().filter(|_| !is_boolean)
+            && !question
+                .answer_type
+                .as_ref()
+                .is_some_and(|described| described.contains(&format!("\"perdure.{class}\"")))
+        {
+            return Err(format!("{class} answers only an approval or a yes-or-no question"));
+        }
+        let may_decide = is_boolean && (self.decision_class.is_some() || question.is_approval());
+        let decision = may_decide.then(|| Decision::of(&plain)).flatten();
         match (decision, question.arguments_schema()) {
             (Some(Decision::Approve), _) => checked(&schema, Value::Bool(true).encode()),
             (Some(Decision::Reject), _) => checked(&schema, Value::Bool(false).encode()),
@@ -101,7 +121,7 @@ impl Answer {
     fn count(&self, asked: &Asked, value: Blob) -> std::result::Result<Option<Record>, String> {
         let (question, quorum) = (self.question.clone(), asked.question.quorum());
         if quorum == 1 {
-            return Ok(Some(Record::Answered { question, value, by: self.by.clone(), with: None }));
+            return Ok(Some(asked.question.answered(value, self.by.clone(), None)));
         }
         let by = self.by.clone().filter(|by| !by.trim().is_empty());
         let by = by.ok_or_else(|| format!("{quorum} different people have to agree, so give by= with a name"))?;
@@ -110,7 +130,7 @@ impl Answer {
         Ok(match with.iter().any(|name| is_same_person(name, &by)) {
             true => None,
             false if with.len() + 1 < quorum as usize => Some(Record::Voted { question, value, by }),
-            false => Some(Record::Answered { question, value, by: Some(by), with: Some(with) }),
+            false => Some(asked.question.answered(value, Some(by), Some(with))),
         })
     }
 }

@@ -141,7 +141,7 @@ fn answers_after(records: &[Record], cut: usize) -> (Vec<Record>, Vec<Carried>) 
     for (at, record) in records.iter().enumerate() {
         match record {
             Record::Asked { question, .. } => drop(questions.insert(&question.id, (at, question))),
-            Record::Answered { question: id, value, by, with } if at >= cut => match questions.get(id) {
+            Record::Answered { question: id, value, by, with, .. } if at >= cut => match questions.get(id) {
                 Some((asked_at, _)) if *asked_at < cut => to_inherited.push(record.clone()),
                 Some((_, question)) => {
                     let question = Question::clone(question);

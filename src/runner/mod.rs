@@ -30,6 +30,7 @@ mod outbox;
 mod polling;
 mod reading;
 mod retries;
+mod same_answers;
 mod saving;
 mod schedules;
 mod search;

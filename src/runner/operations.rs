@@ -38,7 +38,7 @@ impl StoreClient {
     pub async fn stats(&self, filter: Filter, wanted: Counted, skipped: &mut Skipped) -> Result<Stats> {
         check_labels(&filter.labels)?;
         let (index, mut open_questions, mut counted) =
-            (self.store.index(), 0, BTreeMap::<_, (u64, Option<Millis>)>::new());
+            (self.store.index().filter(|_| filter.is_exact_in_sql()), 0, BTreeMap::<_, (u64, Option<Millis>)>::new());
         // An index counts all but the questions.
         let mut pages = self.pages(Filter { asking: index.is_some(), ..filter.clone() });
         while (wanted != Counted::Runs || index.is_none())

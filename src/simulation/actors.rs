@@ -94,6 +94,7 @@ impl Process {
             question: question.clone(),
             exact: Ok(int(value)),
             plain: Ok(int(value)),
+            decision_class: None,
             by,
         }]);
         match client.act(&id, &action).await {

@@ -281,7 +281,16 @@ pub struct Filter {
     pub newest_first: bool,
 }
 
+/// Whether `LIKE` takes the letter for itself, and every database knows its lower case.
+fn is_plain_in_like(letter: char) -> bool {
+    letter.is_ascii() && !matches!(letter, '%' | '\\')
+}
+
 impl Filter {
+    pub fn is_exact_in_sql(&self) -> bool {
+        self.id_part.iter().all(|part| part.chars().all(is_plain_in_like))
+    }
+
     pub fn matches(&self, state: &State) -> bool {
         (self.statuses.is_empty() || self.statuses.contains(&state.status()))
             && (self.ids.is_empty() || self.ids.contains(&state.start.run_id))

@@ -1,7 +1,7 @@
 import pytest
 
 from llm.mcp_server import COMMAND, Shop, calling, connected
-from perdure import LlmAgent, RunFailed
+from perdure import Approve, InvalidAnswer, LlmAgent, RunFailed
 from support.agents import flow, tell, use, using
 
 
@@ -60,3 +60,13 @@ def test_a_blocking_run_and_close_inside_an_async_agent():
     with connected(Shop()) as tools:
         assert calling(tools, "add", a=1, b=1).run().output == "2"
         assert flow(outer).run().output == "3"
+
+
+def test_a_person_changes_the_arguments_within_the_server_s_schema(store):
+    with connected(Shop(), only=["add"], approval=True) as tools:
+        workflow = using([tools], use("add", a=1, b=2), store=store)
+        (question,) = workflow.run(run_id="r").pending
+        with pytest.raises(InvalidAnswer, match="/b"):
+            question.complete(Approve({"a": 1, "b": "x"}))
+        question.complete(Approve({"a": 1, "b": 41}))
+        assert workflow.resume("r").output.endswith("\n42")

@@ -21,6 +21,7 @@ from perdure import (
 )
 from perdure.testing import ScriptedModel, check_recovery
 from support.agents import use, uses
+from support.stores import DictStore
 
 
 @dataclass
@@ -178,6 +179,47 @@ def test_a_gate_takes_them_only_where_nothing_would_be_lost(store):
     workflow.resume("R").pending[0].complete(Reject("why"))
     scope = workflow.resume("R").scope
     assert scope == {"ok": False, "any": Reject("why")} and not scope["any"]
+
+
+@dataclass
+class Review:
+    approved: bool = True
+    reason: str = ""
+
+
+@pytest.mark.parametrize("answer_type", [Review, dict, Review | bool])
+@pytest.mark.parametrize("answer", [Reject("fraud"), Reject(), Approve()])
+def test_a_decision_is_not_taken_for_the_fields_of_another_type(store, answer_type, answer):
+    (question,) = Workflow("w", human("ok", prompt="?", answer_type=answer_type), store=store).run().pending
+    with pytest.raises(InvalidAnswer, match="only an approval"):
+        question.complete(answer)
+
+
+def test_a_question_may_ask_for_the_two_classes_by_name(store):
+    gates = human("ok", prompt="?", answer_type=Approve | Reject), human("plain", prompt="?", answer_type=bool)
+    workflow = Workflow("w", *gates, store=store)
+    workflow.run(run_id="R").pending[0].complete(Reject("fraud"))
+    assert workflow.resume("R").scope["ok"] == Reject("fraud")
+    with pytest.raises(InvalidAnswer):
+        store.complete("R", "plain", {"arguments": None})
+
+
+def test_the_defaults_that_were_approved_outlast_a_deploy(store):
+    def deploy(default):
+        pay = tool(lambda order, amount=default: amount, name="pay", approval=True)
+        return Workflow("w", LlmAgent("a", model, "?", tools=[pay]), store=store)
+
+    model = ScriptedModel(use("pay", order=1), lambda messages: messages[-1]["content"])
+    deploy(5).run(run_id="R").pending[0].complete(True)
+    assert deploy(500).resume("R").output == "5"
+
+
+@pytest.mark.parametrize(("answer", "version"), [(Reject("no"), 2), (Approve({"amount": 1}), 2), (Reject(), 1)])
+def test_an_answer_that_the_first_release_would_discard_has_format_2(answer, version):
+    _, question, _ = asking(store := DictStore())
+    question.complete(answer)
+    *before, last = (entry[0] for entry in store.load("R", 0))
+    assert (set(before), last) == ({1}, version)
 
 
 @pytest.mark.parametrize("make", [lambda: Approve("amount=1"), lambda: Approve(True), lambda: Reject(None)])

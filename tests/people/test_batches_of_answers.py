@@ -13,6 +13,7 @@ from perdure import (
     RunFailed,
     SqlStore,
     Workflow,
+    agent,
     for_each,
     human,
 )
@@ -51,6 +52,14 @@ def test_an_initial_value_that_no_form_would_show_fails_the_step(store, initial,
         Workflow("w", human("q", prompt="?", answer_type=Reply, initial=initial), store=store).run({"text": "Hi"})
     with pytest.raises(InvalidArgument, match="lambda"):
         human("q", prompt="?", initial={"text": "Hi"})
+
+
+def test_a_fork_keeps_no_answer_to_another_draft(store):
+    write = agent(lambda name: f"Dear {name}", name="write", output_key="draft")
+    workflow = Workflow("w", write, human("final", prompt="?", initial="draft"), store=store)
+    workflow.run({"name": "billing"}, run_id="R").pending[0].complete("Dear billing, yes")
+    assert workflow.fork("R", "write", keep_answers=True).output == "Dear billing, yes"
+    assert workflow.fork("R", "write", {"name": "legal"}, keep_answers=True).pending[0].initial == "Dear legal"
 
 
 def labelling(store):

@@ -257,6 +257,50 @@ def test_a_fork_asks_and_notifies_anew(store, say, sent):
     assert workflow.resume(store.fork("R", "ok").id).pending and len(sent) == 2
 
 
+@pytest.mark.parametrize("rival", [human("other", prompt="?"), sleep(DAY)])
+def test_a_call_that_has_to_finish_does_not_cost_the_answer_its_race(store, perdure_clock, rival):
+    began, go_on = threading.Event(), threading.Event()
+    hold = agent(lambda: began.set() or go_on.wait(PATIENCE), name="hold", compensate=lambda held: None)
+    seen = []
+    workflow = Workflow("w", first(gate(hold), rival, winner_key="winner"), store=store, listeners=[seen.append])
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(workflow.run, run_id="R")
+        assert began.wait(PATIENCE)
+        store.complete("R", "ok", True)
+        perdure_clock.advance(2 * DAY)
+        if rival.name == "other":
+            store.complete("R", "other", True)
+        eventually(lambda: sum(event.kind == "answered" for event in seen) == 1 + (rival.name == "other"))
+        go_on.set()
+        assert running.result(PATIENCE).scope == {"ok": True, "winner": "ok"}
+
+
+def test_its_undoing_sees_the_same_item(store):
+    undone = []
+    hold = agent(
+        lambda ctx: ctx.iteration, name="hold", compensate=lambda done, ctx: undone.append((done, ctx.iteration))
+    )
+    workflow = Workflow("w", for_each("items", gate(hold)), store=store)
+    store.cancel(workflow.run({"items": list("abc")}, run_id="R").id)
+    workflow.resume("R")
+    assert sorted(undone) == [(0, 0), (1, 1), (2, 2)]
+
+
+def test_a_sleep_is_never_taken_for_another_after_a_deploy(store, perdure_clock, say):
+    def deploy(*steps):
+        return Workflow("w", gate(sequence(*steps)), store=store)
+
+    start, end = [say("notify"), sleep(DAY)], [say("purge")]
+    deploy(*start, say("remind"), sleep(DAY), say("warn"), sleep(30 * DAY), *end).run(run_id="R")
+    perdure_clock.advance(DAY + 1)
+    deploy(*start, say("nudge", renamed_from="remind"), sleep(DAY), say("warn"), sleep(30 * DAY), *end).resume("R")
+    assert deploy(*start, say("again", renamed_from="nudge"), sleep(DAY)).resume("R").status == "waiting"
+    with pytest.raises(WorkflowChanged, match="sleep:remind"):
+        deploy(*start, say("again"), say("warn"), sleep(30 * DAY), *end).resume("R")
+    with pytest.raises(InvalidWorkflow, match="name="):
+        deploy(*start, sleep(30 * DAY), *end)
+
+
 def test_what_could_not_work_is_refused(say):
     with pytest.raises(InvalidWorkflow, match="never run"):
         tool(lambda: 1, name="pay", meanwhile=say("notify"))
@@ -268,7 +312,7 @@ def test_what_could_not_work_is_refused(say):
 
 def test_it_is_drawn_beside_its_question(chase):
     chart = Workflow("w", gate(chase), agent(lambda: 1, name="after")).to_mermaid()
-    assert 'n1 -->|"meanwhile"| n2' in chart and "n1 --> n7" in chart and "sleep#35;2" in chart
+    assert 'n1 -->|"meanwhile"| n2' in chart and "n1 --> n7" in chart and "sleep:remind" in chart
 
 
 @pytest.mark.parametrize("mode", ["simulate", "kill"])

@@ -2,8 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 
+import pydantic
 import pytest
 
 from perdure import AlreadyAnswered, InvalidAnswer, InvalidArgument, InvalidWorkflow, Workflow, agent, human, parallel
@@ -18,6 +20,11 @@ class Offer:
     def __post_init__(self):
         if self.amount < 0:
             raise ValueError("negative")
+
+
+class Priced(pydantic.BaseModel):
+    amount: Decimal
+    tags: list[str] = pydantic.Field(default_factory=list)
 
 
 def asking(store, answer_type=bool, quorum=2, **options):
@@ -41,7 +48,7 @@ def test_the_first_value_that_enough_people_give_is_the_answer(any_store):
     assert given == [("voted", "billing", True), ("voted", "legal", False), ("answered", "sales", False)]
 
 
-@pytest.mark.parametrize("again", ["Büro 1", "BÜRO 1", " büro  1\n", "Bu\u0308ro\u00a01", "Büro1"])
+@pytest.mark.parametrize("again", ["Büro 1", "BÜRO 1", " büro  1\n", "Bu\u0308ro\u00a01", "Büro1\u200b"])
 def test_one_person_counts_once_however_the_name_is_typed(store, again):
     _, question = asking(store)
     question.complete(True, by="Büro 1")
@@ -73,6 +80,14 @@ def test_only_a_person_s_latest_answer_counts(store):
         (Offer, {"amount": 1}, {"amount": 1, "note": "x"}, False),
         (str, "1.0", "1", False),
         (list[float], [1, 2], [1.0, 2.0], True),
+        (set[str], ["vip", "urgent"], ["urgent", "vip"], True),
+        (list[str], ["vip", "urgent"], ["urgent", "vip"], False),
+        (list[Decimal] | None, ["1.50"], ["1.5"], True),
+        (list[Offer], [{"amount": 1}], [{"note": "", "amount": 1}], True),
+        (datetime, "2030-01-31 09:30Z", "2030-01-31T09:30:00+00:00", True),
+        (datetime, "2030-01-31T09:30+01:00", "2030-01-31T09:30:00+00:00", False),
+        (Priced, {"amount": "40.50"}, {"amount": 40.5, "tags": []}, True),
+        (float | str, "1.0", 1, False),
         (None, 1, True, False),
         (str, "x" * 5000, "x" * 5000, True),
     ],

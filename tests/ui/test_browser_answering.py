@@ -98,12 +98,12 @@ def test_a_refund_is_notified_reminded_edited_and_approved_by_two_of_three(site,
     send(legal)
     expect(legal.locator(".votes li")).to_have_count(2)
     lead = site.open("/")
-    lead.get_by_label("Amount").fill("45.5")
-    send(lead)
+    expect(billing.get_by_label("Amount")).to_have_value("45.50")
+    send(lead, "Agree with billing desk")
     expect(lead.locator(".outcome")).to_contain_text("by billing desk and support lead")
 
     work_until(9, lambda: store.get("T-1").status == "completed")
-    assert store.get("T-1").output == ["45.5", "billing desk", "support lead"]
+    assert store.get("T-1").output == ["45.50", "billing desk", "support lead"]
     assert [len(sent(name)) for name in ("notify", "remind", "escalate")] == [1, 1, 0]
     lead.get_by_role("link", name="T-1").click()
     expect(lead.locator(".timeline")).to_contain_text("by legal desk")
@@ -238,7 +238,7 @@ def test_an_answer_that_the_class_refuses_comes_back_in_its_form(site):
     expect(page.locator(".outcome")).to_be_visible()
     workflow.resume("R-0")
     poll(page)
-    for each in (page, site.open(user="legal", java_script_enabled=False)):
+    for each in (page, site.open(java_script_enabled=False)):
         expect(each.locator(".notice.bad")).to_have_text(
             "The last answer could not be used: an offer may be 500 at most"
         )
@@ -338,6 +338,26 @@ def test_a_tool_s_arguments_are_edited_or_it_is_declined_with_a_reason_by_keyboa
     expect(page.locator(".outcome").last).to_contain_text("Approved with changes")
     declined, changed = workflow.resume("T-1").output.split(" | ")
     assert declined.endswith("Offer less") and json.dumps({"order": 1042, "amount": 40.5}) in changed
+
+
+def test_a_colleague_s_vote_leaves_a_long_edit_alone(site):
+    ask(site.store, str, inputs={"draft": desk.DRAFT}, initial="draft", quorum=2)
+    page = site.open()
+    box = page.locator("textarea")
+    box.press("Control+End")
+    page.keyboard.type("Yours")
+    before = box.bounding_box()
+    site.store.complete("R-0", "q", desk.DRAFT, by="legal desk")
+    poll(page)
+    expect(page.locator(".votes")).to_contain_text("legal desk")
+    assert box.bounding_box() == before and box.evaluate("box => box.scrollTop") > 1000
+    page.keyboard.press("Control+z")
+    expect(box).not_to_have_value(desk.DRAFT + "Yours")
+    page.route("**/updates*", lambda route: route.abort())
+    site.store.complete("R-0", "q", "something else", by="legal desk")
+    send(page, "Agree with legal desk")
+    expect(page.get_by_role("alert")).to_contain_text("has been changed since")
+    assert site.store.pending()[0].votes == {"legal desk": "something else"}
 
 
 def test_the_count_is_true_and_new_questions_come_at_the_end(site):

@@ -1,20 +1,23 @@
 """What the pages show, and what their forms do."""
 
+import enum
 import html
 import re
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, time
 from decimal import Decimal
 from typing import Literal
 
 import pandas
 import pydantic
 import pytest
+from pydantic.alias_generators import to_camel
 from starlette.testclient import TestClient
 
 from perdure import (
+    Approve,
     ChatReply,
     LlmAgent,
     RunFailed,
@@ -26,10 +29,12 @@ from perdure import (
     for_each,
     human,
     loop,
+    tool,
     wait_for,
 )
 from perdure.testing import Clock, ScriptedModel
 from perdure.ui import create_app
+from support.agents import use, using
 
 HOSTILE = "<script>alert(1)</script>\"'><img src=x>{{7*7}}"
 
@@ -246,6 +251,8 @@ def test_a_search_forgives_case_and_separators_on_every_store(any_store):
             ["büro-77", "Büro_7"],
         ]
         assert search("bäro") == search("\\") == search("x" * 600) == search("a\0") == []
+        for text, count in {"ÜRO": 2, "äro": 0, "%": 1, "'": 1}.items():
+            assert f"All <strong>{count}<" in client.get("/runs", params={"q": text}).text
         assert client.get("/run?id=büro7").url.params["id"] == "Büro_7"
 
 
@@ -302,3 +309,67 @@ def test_a_model_s_own_refusal_is_told_without_python(client, store):
     store.complete("R", "q", {"amount": 5})
     workflow.resume("R")
     assert found(r"could not be used: ([^<]*)", client.get("/")) == ["amount: too high"]
+
+
+class Level(enum.IntEnum):
+    LOW = 1
+    HIGH = 2
+
+
+class Payout(pydantic.BaseModel):
+    model_config = {"alias_generator": to_camel, "populate_by_name": True}
+    net_amount: Decimal
+    level: Level = Level.LOW
+    reference: int | str | None = None
+    remark: str | None = None
+    slot: time | None = None
+    rates: list[float] = []
+
+
+def from_page(client, fields):
+    asked = found(r'name="asked" value="(\w+)"', client.get("/"))[0]
+    return answer(client, {"asked": asked} | {f"value.{name}": text for name, text in fields.items()})
+
+
+def test_a_pydantic_model_s_fields_are_read_as_typed(client, store):
+    workflow = ask(store, Payout, initial=lambda: {"net_amount": 5, "rates": [1.125]})
+    page = client.get("/").text
+    assert ">Net amount<" in page and 'value="5"' in page and ">HIGH<" in page and "\n1.1250<" in page
+    refused = from_page(client, {"netAmount": "1.200", "slot": "14:30-15:00"})
+    assert [error[:12] for error in found(r'class="error text">([^<]*)', refused)] == ["“1.200” can ", "Enter a time"]
+    from_page(client, {"netAmount": "19,90", "reference": "0071", "remark": "None", "rates": "1.1250\n2,5"})
+    expected = Payout(net_amount=Decimal("19.90"), reference="0071", remark="None", rates=[1.125, 2.5])
+    assert repr(workflow.resume("R").output) == repr(expected)
+
+
+@dataclass
+class Capped:
+    value: int
+
+    def __post_init__(self):
+        assert self.value < 10
+
+
+def paying(store, to):
+    def pay(to: str, amount: Capped):
+        return f"{to} gets {amount.value}"
+
+    workflow = using([tool(pay, approval=True)], use("pay", to=to, amount={"value": 1}), store=store)
+    workflow.run(run_id="R")
+    return workflow
+
+
+def test_a_refused_edit_comes_back_only_to_its_author(client, store):
+    workflow = paying(store, "supplier")
+    store.pending()[0].complete(Approve({"to": "elsewhere", "amount": {"value": 99}}), by="Support Desk")
+    workflow.resume("R")
+    assert "elsewhere" not in client.get("/").text
+    client.cookies["perdure_name"] = "support%20desk"
+    assert "\nelsewhere</textarea>" in client.get("/").text
+    client.post("/?run=R&question=a/pay[0]", data={"by": "support desk", "value": "true"})
+    assert workflow.resume("R").output == "supplier gets 1"
+
+
+def test_marks_that_reverse_text_are_spelled_out(client, store):
+    paying(store, "account \u202e0001\u202c")
+    assert "account \\u202e0001\\u202c" in client.get("/").text and "invisible marks" in client.get("/").text

@@ -6,7 +6,6 @@ from typing import Any
 
 from .._base.errors import InvalidAnswer
 from .coercion import read_leniently
-from .defaults import field_defaults
 from .descriptions import describe_type, find_type
 from .plain import to_plain
 from .reading import shape_of
@@ -16,7 +15,6 @@ from .typed_text import from_text
 __all__ = [
     "build",
     "describe_type",
-    "field_defaults",
     "find_type",
     "from_text",
     "read_leniently",
@@ -25,9 +23,12 @@ __all__ = [
 ]
 
 
-def schema_of(answer_type: Any) -> Schema:
-    """A self-contained JSON Schema, as tight as the type allows. Raises `InvalidArgument` for a type without one."""
-    definitions = Definitions()
+def schema_of(answer_type: Any, *, for_forms: bool = False) -> Schema:
+    """A self-contained JSON Schema, as tight as the type allows. Raises `InvalidArgument` for a type without one.
+
+    One for forms also has the defaults of fields and the names of an enum's members, and marks every `Decimal`.
+    """
+    definitions = Definitions(for_forms)
     schema = shape_of(answer_type).schema(definitions)
     return schema | {"$defs": definitions.schemas} if definitions.schemas else schema
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._base.errors import InvalidAnswer
 from .._values.pydantic_fields import default_value
+from .defaults import with_defaults
 from .scalars import Scalar
 from .shape import Definitions, Schema, Shape, construct, mismatch
 
@@ -149,13 +150,17 @@ class Record(Shape):
         self.required = [name for name in fields if name in required]
 
     def schema(self, definitions: Definitions) -> Schema:
+        properties = {name: field.schema(definitions) for name, field in self.fields.items()}
         return {
             "type": "object",
             "title": self.cls.__name__,
-            "properties": {name: field.schema(definitions) for name, field in self.fields.items()},
+            "properties": with_defaults(properties, self._declared_defaults()) if definitions.for_forms else properties,
             "required": list(self.required),
             "additionalProperties": False,
         }
+
+    def _declared_defaults(self) -> dict[str, Any]:
+        return dict(getattr(self.cls, "__dataclass_fields__", None) or getattr(self.cls, "_field_defaults", {}))
 
     def build(self, plain: Any, path: str) -> Any:
         if type(plain) is not dict:

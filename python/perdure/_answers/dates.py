@@ -23,7 +23,8 @@ _MONTHS = [
 _TIME = re.compile(
     r"(?P<hour>[0-9]{1,2})(?:[:.h](?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2})(?P<fraction>\.[0-9]+)?)?)?"
     r" ?(?:(?P<half>[ap])\.?m\.?)?"
-    r" ?(?:(?P<utc>z|utc|gmt)|(?:utc|gmt)?(?P<sign>[+-])(?P<hours>[0-9]{1,2})(?::?(?P<minutes>[0-9]{2}))?)?"
+    # A minus directly after a time more often begins the end of a range.
+    r" ?(?:(?P<utc>z|utc|gmt)|(?:utc|gmt)?(?P<sign>\+|(?<![0-9m.])-)(?P<hours>[0-9]{1,2})(?::?(?P<minutes>[0-9]{2}))?)?"
 )
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -20,22 +22,22 @@ _TIME_READERS: dict[str, Callable[[str], list[str]]] = {
     "time": time_readings,
 }
 _DECISIONS = {"approve": True, "approved": True, "reject": False, "rejected": False}
-_LONGEST_NUMBER, _LONGEST_CSV = 100, 100_000
+_LONGEST_NUMBER = 100
 
 
-def read_entry(field: Field, text: str, *, trusts_points: bool, splits_at_commas: bool = True) -> Any:
+def read_entry(field: Field, text: str, *, is_for_scripts: bool, splits_at_commas: bool = True) -> Any:
     """Returns JSON-shaped data that fits the field, or raises `InvalidAnswer` with words for the person.
 
-    With `trusts_points`, a number that is valid JSON is never doubted, as a script needs. Otherwise 1.200 is as
-    ambiguous as 1,200.
+    With `is_for_scripts`, valid JSON and ISO 8601 are never doubted. Otherwise 1.200 is as ambiguous as 1,200.
     """
-    value = from_text(field.declared, text, field.root)
-    has_doubtful_point = not trusts_points and _takes_numbers(field) and len(number_readings(text)) > 1
-    if field.fits(value) and not has_doubtful_point:
+    value, options = from_text(field.declared, text, field.root), _options(field)
+    if field.fits(value) and not _is_doubtful(field, text, value, is_for_scripts):
         return value
-    for option in field.alternatives:
+    if is_for_scripts and field.kind == "integer" and isinstance(value, float):
+        options = []
+    for option in options:
         if option.kind == "list" and not isinstance(value, list):
-            readings = [_list(option, text, trusts_points, splits_at_commas)]
+            readings = [_list(option, text, is_for_scripts, splits_at_commas)]
         else:
             readings = _readings(option, text)
         if readings and field.fits(readings[0]):
@@ -49,15 +51,40 @@ def read_entry(field: Field, text: str, *, trusts_points: bool, splits_at_commas
     )
 
 
-def _takes_numbers(field: Field) -> bool:
-    kinds = {option.kind for option in field.alternatives}
-    return bool(kinds & {"integer", "number"}) and "text" not in kinds
+def _kinds(field: Field) -> set[str]:
+    return {option.kind for option in field.alternatives}
+
+
+def _options(field: Field) -> list[Field]:
+    """The alternatives in the order in which they are tried.
+
+    A number comes first, since it has the most readings. Text comes before an integer, which is then likely an id.
+    """
+    return sorted(field.alternatives, key=lambda option: {"number": 0, "text": 1}.get(option.kind, 2))
+
+
+def _is_doubtful(field: Field, text: str, value: Any, is_for_scripts: bool) -> bool:
+    """Whether a value that fits may yet not be what the person means."""
+    kinds = _kinds(field)
+    if {"number", "text"} <= kinds and isinstance(value, str):
+        return True
+    if "text" in kinds and type(value) is int and str(value) != text.strip():
+        return not is_for_scripts or text.strip().startswith("0")
+    if is_for_scripts:
+        return False
+    if "text" in kinds and value is None:
+        return True
+    if kinds & {"time", "date-time"}:
+        return bool(re.search(r"(^|\s)[0-9]{2}:[0-9]{2}-", text))
+    return bool(kinds & {"integer", "number"}) and len(number_readings(text)) > 1
 
 
 def _readings(field: Field, text: str) -> list[Any]:
     """The one value that the text means, if any. It raises `InvalidAnswer` if there are two."""
     if field.kind in ("integer", "number"):
         return _number(field, text.strip())
+    if field.kind == "text":
+        return [text]
     if field.kind == "boolean":
         return [value for word, value in _DECISIONS.items() if word == text.strip().lower()]
     readings = _TIME_READERS[field.kind](text) if field.kind in _TIME_READERS else []
@@ -84,7 +111,7 @@ def _ambiguous(text: str, readings: list[str]) -> InvalidAnswer:
     return InvalidAnswer(f"“{text.strip()}” can mean {' or '.join(readings)}. Enter the one that you mean.")
 
 
-def _list(field: Field, text: str, trusts_points: bool, splits_at_commas: bool) -> list[Any]:
+def _list(field: Field, text: str, is_for_scripts: bool, splits_at_commas: bool) -> list[Any]:
     text = text.strip()
     if re.match(r"\[\s*[\"{\[]", text):
         raise InvalidAnswer(f"This is not valid JSON. Enter {expected(field)}.")
@@ -94,7 +121,7 @@ def _list(field: Field, text: str, trusts_points: bool, splits_at_commas: bool) 
             items.append(
                 part
                 if field.item.kind == "text" and field.item.fits(part)
-                else read_entry(field.item, part, trusts_points=trusts_points)
+                else read_entry(field.item, part, is_for_scripts=is_for_scripts)
             )
         except InvalidAnswer as error:
             raise InvalidAnswer(f"Item {number} is “{part:.50}”. {error}") from None
@@ -103,23 +130,24 @@ def _list(field: Field, text: str, trusts_points: bool, splits_at_commas: bool) 
 
 def _parts(item: Field, text: str, splits_at_commas: bool) -> list[str]:
     """Splits at line ends if there are any, or else at semicolons, or else at commas outside quotes."""
+    takes_numbers = bool(_kinds(item) & {"integer", "number"}) and "text" not in _kinds(item)
     if "\n" in text or not splits_at_commas:
         parts = text.split("\n")
     else:
         text = text[1:-1] if re.fullmatch(r"\[[^][]*\]", text) else text
-        if ";" in text:
-            parts = text.split(";")
-        elif _takes_numbers(item) and ", " in text:
-            parts = text.split(", ")
-        elif _takes_numbers(item) and "," in text and _could_be_one_number(item, text):
+        parts = text.split(";" if ";" in text else ", " if takes_numbers and ", " in text else ",")
+        if takes_numbers and not re.search(";|, ", text) and _has_doubtful_comma(item, parts):
             raise InvalidAnswer(
-                f"“{text}” can be one number or several. Put a space after each comma between two, "
-                "or leave out the commas within one."
+                f"A comma in “{text:.100}” can be inside a number or between two. Put a space after each comma "
+                "between two, or leave out the commas within one."
             )
-        else:
-            parts = next(csv.reader([text], skipinitialspace=True), []) if len(text) < _LONGEST_CSV else text.split(",")
+        if ";" not in text and '"' in text:
+            with contextlib.suppress(csv.Error):  # The quotes are then part of the text.
+                parts = next(csv.reader([text], skipinitialspace=True, strict=True))
     return [part.strip() for part in parts if part.strip()]
 
 
-def _could_be_one_number(item: Field, text: str) -> bool:
-    return any(item.kind != "integer" or "." not in reading for reading in number_readings(text))
+def _has_doubtful_comma(item: Field, parts: list[str]) -> bool:
+    """Whether a comma could mark a fraction or a thousand. It cannot do so after a decimal point."""
+    after = r"[0-9]+(\..*)?" if "number" in _kinds(item) else "[0-9]{3}"
+    return any("." not in one and re.fullmatch(after, other) for one, other in itertools.pairwise(parts))

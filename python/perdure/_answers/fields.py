@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,7 +64,10 @@ class Field:
     def label(self) -> str:
         # The title of an object names its class, and not the field.
         title = None if "properties" in self.schema else self.schema.get("title")
-        words = "Answer" if self.key is None else str(title or self.key).replace("_", " ")
+        # pydantic makes a title from an alias in camel case without parting its words.
+        if self.key and (not title or str(title).lower() == self.key.lower()):
+            title = re.sub("(?<=[a-z])([A-Z])(?=[a-z])", lambda found: f" {found[1].lower()}", self.key)
+        words = "Answer" if self.key is None else str(title).replace("_", " ")
         return words[:1].upper() + words[1:]
 
     @cached_property

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any
 
 from .._base.errors import InvalidAnswer
-from .scalars import TIME_PATTERNS
+from .defaults import EMPTY_FACTORIES
+from .plain import to_plain
+from .scalars import DECIMAL_PATTERN, TIME_PATTERNS, member_names
 from .shape import Definitions, Schema, Shape, construct
 
 _REFERENCE = "#/$defs/"
@@ -23,7 +26,10 @@ class Validated(Shape):
         self.own_schema = json.dumps(self.adapter.json_schema())
 
     def schema(self, definitions: Definitions) -> Schema:
-        schema: Schema = json.loads(self.own_schema)
+        generated = (
+            json.dumps(self.adapter.json_schema(schema_generator=_form_generator())) if definitions.for_forms else None
+        )
+        schema: Schema = json.loads(generated or self.own_schema)
         own = schema.pop("$defs", {})
         names = {name: definitions.reserve(name) for name in own}
         for root in (schema, *own.values()):
@@ -48,6 +54,29 @@ class Validated(Shape):
             if not all(map(_is_only_too_strict, error.errors())):
                 raise
         return self.adapter.validate_json(text)
+
+
+@functools.cache
+def _form_generator() -> Any:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class FormGenerator(GenerateJsonSchema):
+        def decimal_schema(self, schema: Any) -> Schema:
+            """Without a pattern, which some versions of pydantic leave out, this would read as `float | str`."""
+            generated = super().decimal_schema(schema)
+            for option in generated.get("anyOf", ()):
+                if option.get("type") == "string":
+                    option["pattern"] = DECIMAL_PATTERN
+            return generated
+
+        def default_schema(self, schema: Any) -> Schema:
+            generated, factory = super().default_schema(schema), schema.get("default_factory")
+            return generated | {"default": to_plain(factory())} if factory in EMPTY_FACTORIES else generated
+
+        def enum_schema(self, schema: Any) -> Schema:
+            return super().enum_schema(schema) | member_names(schema["members"])
+
+    return FormGenerator
 
 
 def _is_only_too_strict(problem: Any) -> bool:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 
 _SEPARATORS = [(group, point) for point in ".," for group in ",. '" if group != point]
-_VARIANTS = str.maketrans("\u2212\u2019", "-'")
+_VARIANTS = str.maketrans("\u2212\u2019\u00a0\u2009\u202f", "-'   ")
 
 
 def number_readings(text: str) -> list[str]:
     """The numbers that the text may mean, in plain digits. `1,50` has one reading, and `1,200` has two."""
-    text = unicodedata.normalize("NFKC", text).translate(_VARIANTS).strip()
+    text = text.translate(_VARIANTS).strip()
     readings = []
     for group, point in _SEPARATORS:
         mark = re.escape(group)

@@ -18,7 +18,7 @@ _DAY = (
 )
 _CLOCK = r"(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)?"
 _OFFSET = "(?:[Zz]|[+-](?:[01][0-9]|2[0-3]):[0-5][0-9])?"
-_DECIMAL = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?$"
+DECIMAL_PATTERN = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?$"
 _UUID = "^[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
 
 # JSON Schema's formats of these names insist on an offset, which Python's naive times do not have.
@@ -60,13 +60,21 @@ class Choice(Shape):
 
     def schema(self, definitions: Definitions) -> Schema:
         values = [plain for plain, _ in self.choices]
-        return {"type": "string", "enum": values} if all(type(x) is str for x in values) else {"enum": values}
+        schema: Schema = {"type": "string", "enum": values} if all(type(x) is str for x in values) else {"enum": values}
+        return schema | member_names(choice for _, choice in self.choices) if definitions.for_forms else schema
 
     def build(self, plain: Any, path: str) -> Any:
         for value, choice in self.choices:
             if value == plain and (type(value) is bool) == (type(plain) is bool):
                 return choice
         raise mismatch(path, f"one of {[value for value, _ in self.choices]}", plain)
+
+
+def member_names(choices: Iterable[Any]) -> Schema:
+    """The names for a form to show, if the choices are members of an enum whose values say nothing to a person."""
+    members = list(choices)
+    are_named = all(isinstance(each, enum.Enum) and not isinstance(each.value, str) for each in members)
+    return {"enumNames": [each.name for each in members]} if are_named else {}
 
 
 def flags(cls: type[enum.Flag]) -> Scalar:
@@ -122,9 +130,9 @@ def scalars() -> dict[type, Scalar]:
         Scalar(float, {"type": "number"}, "a number", _is_number, float),
         Scalar(
             Decimal,
-            {"anyOf": [{"type": "number"}, {"type": "string", "pattern": _DECIMAL}]},
+            {"anyOf": [{"type": "number"}, {"type": "string", "pattern": DECIMAL_PATTERN}]},
             "a number, or text like '19.99'",
-            lambda plain: _is_number(plain) or _matches(_DECIMAL)(plain),
+            lambda plain: _is_number(plain) or _matches(DECIMAL_PATTERN)(plain),
             lambda plain: Decimal(str(plain)),
         ),
         Scalar(UUID, {"type": "string", "format": "uuid"}, "a UUID with its hyphens", _matches(_UUID), UUID),

@@ -16,7 +16,8 @@ Schema = dict[str, Any]
 class Definitions:
     """The `$defs` of the schema being written."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_forms: bool = False) -> None:
+        self.for_forms = for_forms
         self.schemas: dict[str, Schema] = {}
         self.names: dict[Shape, str] = {}
 

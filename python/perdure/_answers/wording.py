@@ -31,6 +31,7 @@ _EXAMPLES: dict[str, list[Any]] = {
 _FORMATS = {
     "uuid": ("an id with its hyphens", "123e4567-e89b-12d3-a456-426614174000"),
     "email": ("an email address", "name@example.com"),
+    "duration": ("a duration in days, hours and minutes", "P2DT3H30M"),
     "uri": ("a web address", "https://example.com"),
 }
 _BOUNDS = {
@@ -56,7 +57,9 @@ def expected(field: Field) -> str:
         more = ", ..." * (len(field.choices) > _MOST_CHOICES)
         return "one of " + ", ".join(map(str, field.choices[:_MOST_CHOICES])) + more
     limits = _limits(field)
-    bounds = ", ".join(words.format(limits[name]) for name, words in _BOUNDS.items() if name in limits)
+    bounds = ", ".join(
+        words.format(str(limits[name]).removesuffix(".0")) for name, words in _BOUNDS.items() if name in limits
+    )
     bounds = f" ({bounds.replace(' 1 characters', ' 1 character').replace(' 1 items', ' 1 item')})" if bounds else ""
     if field.kind == "json":
         return f"JSON{bounds}, such as {json.dumps(_example(field, 0), ensure_ascii=False)}"

@@ -84,12 +84,12 @@ def _value(question: PendingResponse, options: argparse.Namespace) -> Any:
         return _decision(question, question.arguments_schema, options)
     if options.reason is not None:
         raise InvalidArgument(f"--reason is for a tool's approval, which {question.id!r} is not")
-    whole = Field.of(None, question.schema, question.schema)
+    whole = Field.of(None, question._form_schema, question._form_schema)
     if not options.set:
         return _read(whole, options.value)
     if options.value is not None:
         raise InvalidArgument("give either the whole answer or --set, which starts from the question's initial value")
-    fields, initial = fields_of(question.schema), question.initial
+    fields, initial = fields_of(question._form_schema), question.initial
     known = {field.key for field in fields}
     kept = {key: value for key, value in initial.items() if key in known} if isinstance(initial, Mapping) else {}
     return kept | _changes(fields, options.set)
@@ -101,7 +101,7 @@ def _decision(question: PendingResponse, schema: dict[str, Any], options: argpar
 
     if isinstance(whole := from_text({}, options.value), dict) and not (options.set or options.reason):
         return Approve(whole["arguments"]) if whole.keys() == {"arguments"} else whole
-    if not _read(Field.of(None, question.schema, question.schema), options.value):
+    if not _read(Field.of(None, question._form_schema, question._form_schema), options.value):
         if options.set:
             raise InvalidArgument("--set changes the arguments of a call that is approved; leave it out with `no`")
         return Reject(options.reason) if options.reason else False
@@ -132,7 +132,7 @@ def _read(field: Field, text: str) -> Any:
 
     if field.kind == "any":
         return from_text({}, text)
-    value = read_entry(field, text, trusts_points=True)
+    value = read_entry(field, text, is_for_scripts=True)
     if field.kind in ("integer", "number") and len(readings := number_readings(text)) > 1 and str(value) != readings[0]:
         note(f"{text.strip()} is read as {unmistakable(readings[1])}; write {readings[0]} if you mean that")
     return value

@@ -110,8 +110,11 @@ def _expected(question: PendingResponse) -> str:
 
     if question.arguments_schema is not None:
         return "yes, also with --set NAME=VALUE to change an argument; or no, also with --reason"
-    has_fields = fields_of(question.schema)[0].key is not None
-    return expected(Field.of(None, question.schema, question.schema)) + "; or --set NAME=VALUE for each" * has_fields
+    has_fields = fields_of(question._form_schema)[0].key is not None
+    return (
+        expected(Field.of(None, question._form_schema, question._form_schema))
+        + "; or --set NAME=VALUE for each" * has_fields
+    )
 
 
 def outcome_lines(run: Run, below: list[PendingResponse]) -> Iterator[str]:

@@ -17,7 +17,7 @@ class Form(NamedTuple):
 
     quorum: int | None = None
     initial: _core.Blob | None = None
-    field_defaults: str | None = None
+    schema: str | None = None
     default: _core.Blob | None = None
     arguments_schema: str | None = None
 
@@ -50,7 +50,7 @@ def draft(
 ) -> QuestionDraft:
     import json
 
-    from .._answers import describe_type, field_defaults
+    from .. import _answers
 
     if not isinstance(prompt, str):
         raise InvalidArgument(
@@ -58,9 +58,9 @@ def draft(
         )
     schema = schema_of(answer_type)
     attached = [(text("a key of a question's data", key), encode(value, key)) for key, value in (data or {}).items()]
-    defaults = field_defaults(answer_type)
-    form = (form or Form())._replace(field_defaults=json.dumps(defaults) if defaults else None)
-    described = describe_type(answer_type) if schema else None
+    for_forms = schema and _answers.schema_of(answer_type, for_forms=True)
+    form = (form or Form())._replace(schema=None if for_forms == schema else json.dumps(for_forms))
+    described = _answers.describe_type(answer_type) if schema else None
     return QuestionDraft(name, printable(prompt), attached, json.dumps(schema), described, form)
 
 

@@ -91,6 +91,12 @@ class PendingResponse:
         return self._fields.get("state") == "open"
 
     @property
+    def _form_schema(self) -> dict[str, Any]:
+        import json
+
+        return json.loads(self._fields["form_schema"]) if self._fields else self.schema
+
+    @property
     def _by(self) -> list[str]:
         """Who gave the answer that closed the question."""
         return self._fields["answer"][0] if self._fields.get("answer") else []

@@ -61,7 +61,7 @@ class Human(TimedWait):
         value = await source(call) if isinstance(source, Callback) else source and _read(call, source)
         if value is not None and (schema := schema_of(self._answer_type)):
             try:
-                value = to_plain(value)
+                value = to_plain(_under_aliases(value, self._answer_type))
             except InvalidAnswer as error:
                 raise InvalidArgument(f"{what} cannot fill a form: {error}") from None
             if (fields := schema.get("properties")) and not (isinstance(value, Mapping) and fields.keys() & value):
@@ -90,6 +90,12 @@ class Human(TimedWait):
     def _by_write(self, names: list[str]) -> list[tuple[str, _core.Blob | None, bool]]:
         key, who = self._settings["by_key"], names if self._quorum > 1 else next(reversed(names), None)
         return [(key, encode(who, key), False)] if key else []
+
+
+def _under_aliases(value: Any, answer_type: Any) -> Any:
+    """A form knows the fields of a pydantic model by their aliases."""
+    aliases = {name: field.alias for name, field in getattr(answer_type, "model_fields", {}).items() if field.alias}
+    return {aliases.get(key, key): value[key] for key in value} if aliases and isinstance(value, Mapping) else value
 
 
 def _read(call: Call, key: str) -> Any:

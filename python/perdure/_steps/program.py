@@ -58,7 +58,7 @@ class Program:
             naming = {"name": step.name, "renamed_from": step._renamed_from, "output_key": step.output_key}
             specs.append({"kind": step._kind, "depth": depth, "arm": arm, **naming, **step._settings})
             waiting += [(depth + 1, arm, child, deps) for arm, child in reversed(step._children)]
-        _number_sleeps(specs, steps)
+        _name_sleeps(specs, steps)
         _add_wrapper_names(specs, steps)
         if self.token_budget is not None:
             _pace_children(specs)
@@ -177,13 +177,21 @@ def _namespaces(specs: list[dict[str, Any]], steps: list[Step]) -> list[int]:
     return found
 
 
-def _number_sleeps(specs: list[dict[str, Any]], steps: list[Step]) -> None:
-    """Tells apart the sleeps that have the default name, in their order."""
-    seen = Counter[int]()
+def _name_sleeps(specs: list[dict[str, Any]], steps: list[Step]) -> None:
+    """Names each later sleep that has the default name after the step before it, as in `sleep:remind`.
+
+    A number would pass to another sleep when one is removed. One that follows a sleep keeps its name, and is refused.
+    """
+    sleeping, previous = set[int](), dict[int, dict[str, Any]]()
     for spec, owner in zip(specs, _namespaces(specs, steps), strict=True):
         if spec["kind"] == spec["name"] == "sleep":
-            seen[owner] += 1
-            spec["name"] += f"#{seen[owner]}" * (seen[owner] > 1)
+            if owner in sleeping and (before := previous[owner])["kind"] != "sleep":
+                names = [name for name in (before["name"], *before["renamed_from"]) if not name.startswith("/")]
+                spec["name"], *former = (f"sleep:{name}" for name in names)
+                spec["renamed_from"] = [*spec["renamed_from"], *former]
+            sleeping.add(owner)
+        if spec["name"]:
+            previous[owner] = spec
 
 
 def _add_wrapper_names(specs: list[dict[str, Any]], steps: list[Step]) -> None:

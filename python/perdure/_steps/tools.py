@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, overload
 
 from .. import _core
 from .._answers import build, schema_of
-from .._answers.defaults import plain_defaults
+from .._answers.defaults import with_defaults
 from .._base.error_info import ErrorInfo
 from .._base.errors import InvalidAnswer, InvalidWorkflow, ToolError, UnstorableValue
 from .._base.escaping import printable
@@ -200,9 +200,8 @@ class Tool(Agent[P, R]):
             if isinstance(decision, Reject):
                 advice = f"Their reason: {decision.reason}" if decision.reason else "Do not try it again."
                 return _core.Reply.declined(encode(f"A person declined this call. {advice}", name))
-            if decision.arguments is not None:
-                stored = encode({"arguments": decision.arguments}, name)
-                values = self._build_arguments(call.decode(stored)["arguments"])
+            stored = encode({"arguments": decision.arguments}, name)
+            values = self._build_arguments(call.decode(stored)["arguments"])
 
         async def invoke(call: Call) -> Any:
             # An approval function, or a try whose transaction was rolled back, may have changed the values in place.
@@ -226,15 +225,22 @@ class Tool(Agent[P, R]):
         self, call: Call, name: str, arguments: dict[str, Any], asked_as: str | None
     ) -> Approve | Reject:
         """Pauses until a person has decided. Arguments that the tool refuses open the question again."""
+        schema = await self._arguments_schema(call, name)
 
         def read(answer: _core.Blob) -> Approve | Reject:
             decision = decision_of(call.decode(answer))
-            if isinstance(decision, Approve) and decision.arguments is not None:
-                self._check_arguments(name, dict(decision.arguments))
-            return decision
+            if isinstance(decision, Reject):
+                return decision
+            # The person saw the defaults that the tool had then, and a deploy may have changed them since.
+            seen = _defaults(json.loads(call.task.questions(asked_as or self.name)[-1]["arguments_schema"] or "{}"))
+            former = {key: seen[key] for key, default in _defaults(schema).items() if seen.get(key, default) != default}
+            approved = former | dict(arguments if decision.arguments is None else decision.arguments)
+            if decision.arguments is not None or former:
+                self._check_arguments(name, approved)
+            return Approve(approved)
 
         prompt = f"Allow {name} with these arguments?\n{json.dumps(arguments, ensure_ascii=False)}"
-        form = Form(arguments_schema=json.dumps(await self._arguments_schema(call, name)))
+        form = Form(arguments_schema=json.dumps(schema))
         question = draft(asked_as or self.name, prompt, bool, {"tool": name, "arguments": arguments}, form)
         call.check_live()
         # The arguments are recorded, so no rewording can change what is being approved.
@@ -242,15 +248,10 @@ class Tool(Agent[P, R]):
         return decision
 
     async def _arguments_schema(self, call: Call, name: str) -> Spec:
-        """The schema that the model was given for the tool `name`, with the defaults of the function's parameters."""
-        specs = await self._specs(call)
-        # A function is known by its present name, and a server may have withdrawn the tool.
-        found = (spec for spec in specs if spec["name"] in (name, self.name))
-        schema: Spec = next(found, {"parameters": {"type": "object"}})["parameters"]
-        defaults = plain_defaults({p.name: p.default for p, _ in self._body.parameters if p.default is not p.empty})
-        fields = schema.get("properties", {})
-        shown = {key: fields[key] | {"default": defaults[key]} for key in fields.keys() & defaults}
-        return schema | {"properties": fields | shown} if shown else schema
+        """The schema of the form in which a person changes the arguments of the tool `name`."""
+        schema = schema_of(self._arguments_type, for_forms=True)
+        defaults = {p.name: p.default for p, _ in self._body.parameters if p.default is not p.empty}
+        return schema | {"properties": with_defaults(schema.get("properties", {}), defaults)}
 
     def _approval_asked_as(self, call: Call) -> str | None:
         """The current or earlier name of the tool under which approval of this call was asked, if it was."""
@@ -294,6 +295,11 @@ class Tool(Agent[P, R]):
             return await call.invoke(self._body.function, *args, **kwargs)
         finally:
             _unapproved.pop(call, None)
+
+
+def _defaults(schema: Spec) -> dict[str, Any]:
+    fields = schema.get("properties", {}).items()
+    return {name: field["default"] for name, field in fields if isinstance(field, dict) and "default" in field}
 
 
 def _failure(call: Call, name: str, error: Exception) -> _core.Reply:

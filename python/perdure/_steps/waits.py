@@ -51,7 +51,8 @@ def sleep(duration: Duration | Callable[..., Any], *, name: str | None = None, r
     Args:
         duration: How long to wait, in seconds or as a `timedelta`. It may be a function whose parameters are read from
             the scope, and which returns that or an aware `datetime`. The function is called once.
-        name: The step's name. The default is "sleep", and for a workflow's later sleeps "sleep#2" and so on.
+        name: The step's name. The default is "sleep", or for a later sleep one like "sleep:remind", after the step
+            before it.
         renamed_from: The step's earlier names, so that runs recorded under them can go on.
 
     Returns:

@@ -10,12 +10,12 @@ from .._base.checks import optional_text, text
 from .._base.errors import InvalidAnswer, InvalidArgument, NoSuchRun, UnstorableValue
 from .._base.escaping import printable
 from .._bridge import Waiter
-from .._runs.approvals import Approve
+from .._runs.approvals import Approve, Reject
 from .._runs.protocols import RunStore
 from .._values import encode
 
-#: A question's id, the answer as it is and as JSON-shaped data, and who gives it.
-Answer: TypeAlias = tuple[str, "_core.Blob | str", "_core.Blob | str", "str | None"]
+#: A question's id, the answer as it is and as JSON-shaped data, who gives it, and its class if it is a decision.
+Answer: TypeAlias = tuple[str, "_core.Blob | str", "_core.Blob | str", "str | None", "str | None"]
 _MOST_NAMED = 5
 
 
@@ -37,7 +37,8 @@ async def encoded_answer(
     pending_id, by = text("pending_id", pending_id), optional_text("by", by)
     if isinstance(value, Approve) and value.arguments:
         value = await _read_like_a_model(store, waiter, text("run_id", run_id), pending_id, value)
-    return pending_id, form(lambda v: v), form(to_plain), by
+    decision = "Approve" if isinstance(value, Approve) else "Reject" if isinstance(value, Reject) else None
+    return pending_id, form(lambda v: v), form(to_plain), by, decision
 
 
 async def _read_like_a_model(store: RunStore, waiter: Waiter, run_id: str, pending_id: str, given: Approve) -> Approve:

@@ -27,7 +27,10 @@ _OUTAGE = "The database did not reply, so your answer may not have been recorded
 
 def card_context(request: Request, cards: list[Card], query: Mapping[str, str]) -> dict[str, Any]:
     """What the template of cards needs. Their forms come back to the same page, with its `query`."""
-    return {"cards": cards, "query": query, "name": name_of_sender(request), "longest_name": LONGEST_NAME}
+    name = name_of_sender(request)
+    for card in cards:
+        card.viewer = card.viewer or card.sender or name
+    return {"cards": cards, "query": query, "name": name, "longest_name": LONGEST_NAME}
 
 
 async def serve_questions(request: Request, run_id: str, query: Mapping[str, str], render: Render) -> Response:
@@ -78,7 +81,9 @@ async def _alone(request: Request, status: int, card: Card) -> Response:
 async def _take_answer(request: Request, run_id: str, question_id: str) -> tuple[int, Card]:
     access, form = access_of(request), await posted_form(request)
     access.require("answer")
-    card = Card(run_id, question_id, None, posted=form, refusal=_NOT_RECORDED)
+    card = Card(
+        run_id, question_id, None, viewer=(by := name_of_sender(request, form)), posted=form, refusal=_NOT_RECORDED
+    )
 
     async def read_question() -> None:
         found = await access.question(run_id, question_id)
@@ -92,7 +97,7 @@ async def _take_answer(request: Request, run_id: str, question_id: str) -> tuple
             return 403, card
         if card.question is None:
             return 409, card
-        status = await _record(request, card, by := name_of_sender(request, form))
+        status = await _record(request, card, by)
         await read_question()
     except StoreError as error:
         log_exception(f"an answer for run {run_id!r} may not have been recorded", error, "WARNING")
@@ -115,10 +120,9 @@ async def _record(request: Request, card: Card, by: str) -> int:
             return 200
     except FormErrors as error:
         errors |= error.messages
-    except InvalidAnswer as error:
-        # Each field fits by itself, so the fault is in the whole.
-        cause = str(error).partition('": ')[2].partition(". It is still open")[0]
-        card.refusal = f"{_NOT_RECORDED} It does not fit the question: {cause or error}."
+        card.refusal = f"{_NOT_RECORDED} {error.remark}".strip()
+    except InvalidAnswer:
+        card.refusal = f"{_NOT_RECORDED} It does not fit the question, which may have changed."
     except (AlreadyAnswered, QuestionExpired, NoSuchPending, NoSuchRun):
         return 409
     card.errors = errors

@@ -14,9 +14,9 @@ from .._base.checks import moment
 from .._base.errors import PerdureError
 from .._runs.approvals import Approve, decision_of
 from .._runs.questions import PendingResponse
-from ._forms import Form
+from ._forms import Form, is_same_person, vote_key
 from ._posts import typed_texts
-from ._showing import IN_QUESTION, Shown, entries, shown
+from ._showing import IN_QUESTION, Shown, entries, shown, spelled_marks
 
 # These are the parts of an error from an answer's class that mean something only to a programmer.
 _PYTHON = re.compile(
@@ -43,6 +43,8 @@ class Card:
     question: PendingResponse | None
     #: The name of whoever has just sent an answer that the store took, or that it had already.
     sender: str | None = None
+    #: The name of whoever is shown the card, as far as it is known.
+    viewer: str = ""
     #: A form that was not recorded, why not, and what is wrong with each of its controls.
     posted: Mapping[str, str] = field(default_factory=dict)
     refusal: str = ""
@@ -87,7 +89,7 @@ class Card:
     def form(self) -> Form | None:
         """It is None if the form's values cannot be read in this process."""
         try:
-            return Form(self.question) if self.question else None
+            return Form(self.question, self.viewer) if self.question else None
         except PerdureError:
             return None
 
@@ -99,7 +101,8 @@ class Card:
     def heading(self) -> str:
         assert self.question
         # The rest of an approval's prompt repeats its arguments.
-        return self.question.prompt.partition("\n")[0] if self.is_approval else self.question.prompt or self.question_id
+        prompt = spelled_marks(self.question.prompt)
+        return prompt.partition("\n")[0] if self.is_approval else prompt or self.question_id
 
     @cached_property
     def data(self) -> list[Shown]:
@@ -130,8 +133,12 @@ class Card:
         return re.sub(r"\n +", ": ", _PYTHON.sub("", reason)).removeprefix("answer.").strip() or reason
 
     @property
-    def votes(self) -> list[Reply]:
-        return [self._reply(by, value, moment(at)) for by, value, at in self._fields["votes"]]
+    def votes(self) -> list[tuple[Reply, str | None]]:
+        """Each vote, with the key by which the viewer can give the same answer unless it is their own."""
+        return [
+            (self._reply(by, value, moment(at)), None if is_same_person(by, self.viewer) else vote_key(by, at))
+            for by, value, at in self._fields["votes"]
+        ]
 
     @property
     def answer(self) -> Reply:
@@ -148,7 +155,7 @@ class Card:
         """Whether the sender's answer is among those that the question has."""
         assert self.question
         names = [by for by, _, _ in self._fields["votes"]] if self.state == "open" else self.question._by
-        return self.sender is not None and _person(self.sender) in map(_person, names)
+        return self.sender is not None and any(is_same_person(self.sender, name) for name in names)
 
     def _reply(self, by: str, stored: Any, at: datetime | None) -> Reply:
         assert self.question
@@ -173,10 +180,6 @@ def _changes(before: Mapping[str, Any], after: Mapping[str, Any] | None) -> dict
         return {}
     changed = {key: value for key, value in after.items() if key not in before or before[key] != value}
     return changed | {key: "(left out)" for key in before if key not in after}
-
-
-def _person(name: str) -> str:
-    return "".join(name.split()).casefold()
 
 
 def _digest(*parts: object) -> str:

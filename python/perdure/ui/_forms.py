@@ -7,13 +7,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .. import _core
 from .._answers import to_plain
 from .._answers.entry import read_entry
 from .._answers.fields import Field, argument_fields, fields_of
+from .._answers.numbers import unmistakable
 from .._answers.wording import expected
 from .._base.errors import InvalidAnswer
+from .._base.escaping import printable
 from .._runs.approvals import Approve, Reject
 from .._runs.questions import PendingResponse
+from .._values import encode
+from ._showing import DIRECTION_MARKS
 
 # It stands for a value that is not there, since None is a value.
 _ABSENT: Any = ...
@@ -21,10 +26,10 @@ _LONG_TEXT = 300
 
 
 class FormErrors(Exception):
-    """Holds a message for each control, by its name, whose text cannot be used."""
+    """Holds a message for each control, by its name, whose text cannot be used, or a remark on the whole form."""
 
-    def __init__(self, messages: dict[str, str]) -> None:
-        self.messages = messages
+    def __init__(self, messages: dict[str, str], remark: str = "") -> None:
+        self.messages, self.remark = messages, remark
 
 
 @dataclass
@@ -47,7 +52,9 @@ class Control:
         """The options of a list. Each is posted as JSON, which keeps 1 apart from "1"."""
         if self.field.kind == "boolean":
             return [("true", "Yes"), ("false", "No")]
-        return [(json.dumps(choice), str(choice)) for choice in self.field.choices]
+        names = self.field.schema.get("enumNames", ())
+        labels = names if len(names) == len(self.field.choices) else self.field.choices
+        return [(json.dumps(choice), str(label)) for choice, label in zip(self.field.choices, labels, strict=True)]
 
     @property
     def is_optional(self) -> bool:
@@ -66,7 +73,7 @@ class Control:
         if self.widget == "select":
             return json.dumps(value)
         if kind == "list" and isinstance(value, list) and all(map(_fits_a_line, value)):
-            return "\n".join(map(str, value))
+            return "\n".join(unmistakable(str(item)) if _is_plain_float(item) else str(item) for item in value)
         if isinstance(value, str) and kind != "json" and not (kind == "any" and value.lstrip().startswith(("{", "["))):
             return value
         return json.dumps(value, indent=2, ensure_ascii=False)
@@ -87,6 +94,11 @@ class Control:
         words = words if self.splits_at_commas else words.replace(" or with commas between", "").partition(", such")[0]
         return "" if words in ("text", "") else f"{words[0].upper()}{words[1:]}."
 
+    @property
+    def warning(self) -> str:
+        has_marks = DIRECTION_MARKS.search(self.text)
+        return "This holds invisible marks that change the order in which its characters appear." if has_marks else ""
+
     def is_unchanged(self, text: str) -> bool:
         """Browsers change line ends, and a page cannot hold a NUL."""
         shown = self.text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd")
@@ -100,7 +112,7 @@ class Control:
         if text in dict(self.options) and self.widget == "select":
             return json.loads(text)
         if text.strip():
-            value = read_entry(field, text, trusts_points=not is_from_page, splits_at_commas=self.splits_at_commas)
+            value = read_entry(field, text, is_for_scripts=not is_from_page, splits_at_commas=self.splits_at_commas)
             if field.kind != "any":
                 return value
             # A question without a type would take mistyped JSON as a string.
@@ -120,6 +132,10 @@ class Control:
         return _ABSENT
 
 
+def _is_plain_float(item: Any) -> bool:
+    return isinstance(item, float) and "e" not in str(item)
+
+
 def _fits_a_line(item: Any) -> bool:
     if isinstance(item, str):
         return item == item.strip() and len(item.splitlines()) == 1 and not item.startswith("[")
@@ -127,20 +143,27 @@ def _fits_a_line(item: Any) -> bool:
 
 
 class Form:
-    """The controls of one question. After an answer that could not be used, they hold that answer."""
+    """The controls of one question for one person.
 
-    def __init__(self, question: PendingResponse) -> None:
-        self.is_approval = question.arguments_schema is not None
-        last = question._value(question._fields["rejected_answer"])
+    They hold that person's own vote, or their own answer that could not be used. They never hold anyone else's, which
+    this person could send without noticing.
+    """
+
+    def __init__(self, question: PendingResponse, name: str) -> None:
+        self._question, self.is_approval = question, question.arguments_schema is not None
+        given = [([by], value) for by, value, _ in question._fields["votes"]] + [question._fields["rejected_answer"]]
+        own = [value for names, value in filter(None, given) if any(is_same_person(name, each) for each in names)]
+        #: Whether the controls hold an earlier answer of this person's.
+        self.holds_own_answer = bool(own)
+        last = question._value(own[0]) if own else None
         if question.arguments_schema is not None:
             self._arguments: dict[str, Any] = question.data["arguments"]
             values = last.get("arguments", self._arguments) if isinstance(last, dict) else self._arguments
             fields = argument_fields(question.arguments_schema, {**self._arguments, **values})
-            self.controls = [_control("argument", field, values, {}) for field in fields]
+            self.controls = [_control("argument", field, values) for field in fields]
         else:
-            defaults = json.loads(question._fields["field_defaults"] or "{}")
-            initial = _plain(question.initial if last is None else last)
-            self.controls = [_control("value", field, initial, defaults) for field in fields_of(question.schema)]
+            initial = _plain(last if own else question.initial)
+            self.controls = [_control("value", field, initial) for field in fields_of(question._form_schema)]
         whole = None if self.is_approval else self.controls[0].field
         is_yes_or_no = whole is not None and (whole.key, whole.kind, whole.is_nullable) == (None, "boolean", False)
         #: Whether the answer is given with the buttons Approve and Reject.
@@ -150,9 +173,14 @@ class Form:
 
     def answer(self, posted: Mapping[str, str]) -> Any:
         """Returns the answer, or raises `FormErrors`."""
+        if "agree" in posted:
+            votes = {vote_key(by, at): value for by, value, at in self._question._fields["votes"]}
+            if posted["agree"] not in votes:
+                raise FormErrors({}, "The answer that you agreed with has been changed since.")
+            return self._question._value(votes[posted["agree"]])
         if not self.has_decision:
             values = _values(self.controls, posted)
-            return values.get(None, values)
+            return _checked(self._question.schema, values.get(None, values))
         approves, reason = _values([self._decision], posted)[None], posted.get("reason", "").strip()
         if not self.is_approval:
             return approves
@@ -160,11 +188,30 @@ class Form:
             return Reject(reason)
         if reason:
             raise FormErrors({"reason": "A reason is sent only with Reject. Clear it to approve."})
-        edited = [each for each in self.controls if each.name in posted and not each.is_unchanged(posted[each.name])]
-        kept = {each.field.key: each.initial for each in self.controls if each not in edited}
-        changes = _values(edited, posted)
-        arguments = {str(key): value for key, value in (kept | changes).items() if value is not _ABSENT}
-        return Approve(None if arguments == self._arguments else arguments)
+        sent = [each for each in self.controls if each.name in posted]
+        edited = [each for each in sent if not each.is_unchanged(posted[each.name])]
+        # A script may post only the decision, which then holds for the model's arguments.
+        arguments: dict[Any, Any] = self._arguments | {each.field.key: each.initial for each in sent}
+        arguments |= {each.field.key: _ABSENT for each in edited} | _values(edited, posted)
+        arguments = {key: value for key, value in arguments.items() if value is not _ABSENT}
+        is_changed = arguments != self._arguments
+        return Approve(_checked(self._question.arguments_schema or {}, arguments) if is_changed else None)
+
+
+def is_same_person(one: str, other: str) -> bool:
+    return _core.is_same_person(printable(one), printable(other))
+
+
+def vote_key(by: str, at: int) -> str:
+    """Names one vote, and not a later one of the same person."""
+    return f"{at}:{by.encode().hex()}"
+
+
+def _checked(schema: dict[str, Any], whole: Any) -> Any:
+    """Each field fits by itself, but a schema may have rules that span fields."""
+    if schema and (problem := _core.schema_problem(json.dumps(schema), encode(whole, "answer"))):
+        raise FormErrors({}, f"It does not fit the question: {problem}.")
+    return whole
 
 
 def _plain(value: Any) -> Any:
@@ -175,13 +222,11 @@ def _plain(value: Any) -> Any:
         return _ABSENT
 
 
-def _control(prefix: str, field: Field, values: Any, defaults: Mapping[str, Any]) -> Control:
+def _control(prefix: str, field: Field, values: Any) -> Control:
     if field.key is None:
         return Control(prefix, field, values)
     initial = values.get(field.key, _ABSENT) if isinstance(values, Mapping) else _ABSENT
-    return Control(
-        f"{prefix}.{field.key}", field, initial, defaults.get(field.key, field.schema.get("default", _ABSENT))
-    )
+    return Control(f"{prefix}.{field.key}", field, initial, field.schema.get("default", _ABSENT))
 
 
 def _values(controls: list[Control], posted: Mapping[str, str]) -> dict[str | None, Any]:

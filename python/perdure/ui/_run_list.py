@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from .. import _core
 from .._base.errors import NoSuchRun
 from .._runs.records import Status
 from ._access import access_of
@@ -37,7 +38,11 @@ async def list_runs(request: Request, query: Mapping[str, str], status_if_empty:
     try:
         selection = selection_of(query)
         found = await access.runs(selection, RUNS + 1, query["after"])
-        same = [run for run in found if _letters(run.id) == _letters(query["q"])] if is_search else []
+        same = (
+            [run for run in found if _core.searchable(run.id) == _core.searchable(selection.id_part or "")]
+            if is_search
+            else []
+        )
         if len(same) == 1:
             return RedirectResponse(link(request, "/run", id=same[0].id), 303)
         counts = (await access.count(replace(selection, status=None, workflow=None), "runs")).counts
@@ -51,7 +56,3 @@ async def list_runs(request: Request, query: Mapping[str, str], status_if_empty:
         status, context["error"] = 404, "The page before this one ended with a run that is gone. Go to the first page."
     retried = request.query_params.get("retried", "")
     return await page(request, "runs.html", status, query=query, statuses=Status, retried=retried, **context)
-
-
-def _letters(text: str) -> str:
-    return "".join(text.replace("-", "").replace("_", "").lower().split())

@@ -17,6 +17,8 @@ from .._runs.views.attachments import described, name_of, type_and_size
 from .._text import as_text, cell_text, is_tabular, shortened, table_of
 from .._values.traversal import attachments_in, fields_or_self
 
+#: These overrides can make "0001" appear as "1000".
+DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _ATTACHMENTS, _LARGEST_PREVIEW = 20, 10 * 2**20
 _PICTURE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.S
@@ -80,6 +82,10 @@ def cut(text: str, most: int = BRIEF.characters) -> str:
     return shortened(text, most)
 
 
+def spelled_marks(text: str) -> str:
+    return DIRECTION_MARKS.sub(lambda mark: f"\\u{ord(mark[0]):04x}", text)
+
+
 def entries(values: Mapping[str, Any], limits: Limits = BRIEF) -> list[Shown]:
     """Prepares each value for display. One that cannot be read does not hide the others."""
     found = []
@@ -140,7 +146,7 @@ class _Writer:
 
     def cut(self, text: str, most: int) -> str:
         self.has_cut |= len(text) > most
-        return shortened(text, most)
+        return spelled_marks(shortened(text, most))
 
     def table(self, name: str, columns: list[str], rows: Iterable[list[str]], count: int, remark: str) -> Shown:
         limits, kept, room = self.limits, [], self.limits.characters

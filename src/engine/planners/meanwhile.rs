@@ -25,10 +25,10 @@ impl Planner for Meanwhile {
         let ((step, lane), details) = (context.address(), context.step().details());
         let place = context.place.meanwhile(context.plan, details.pass).expect("the step has a child");
         // What a tool's own code asks is no approval.
-        let is_own =
-            |asked: &&Asked| context.node().spec.behaviour.kind() == Kind::Human || asked.question.is_approval();
-        let awaited = details.awaited.iter().filter_map(|id| context.log.state.questions.get(id));
-        let open = awaited.filter(is_own).find(|asked| asked.is_open());
+        let is_human = context.node().spec.behaviour.kind() == Kind::Human;
+        let mut awaited = details.awaited.iter().filter_map(|id| context.log.state.questions.get(id));
+        let own = awaited.find(|asked| is_human || asked.question.is_approval());
+        let (open, closed) = (own.filter(|asked| asked.is_open()), own.filter(|asked| !asked.is_open()));
         match (open, context.log.state.branches.is_open(&step)) {
             (None, false) => self.step.advance(context),
             (Some(asked), _) if asked.is_overdue(context.log.now) => await_answer(context).unwrap_or(Next::Again),
@@ -49,7 +49,9 @@ impl Planner for Meanwhile {
                         && context.plan.find(identity).is_some_and(|node| context.plan.contains(place.node, node))
                 };
                 if context.in_flight.steps().any(is_in_pass) {
-                    return Next::Drain;
+                    // The answer keeps its place in a race while the calls end.
+                    let closed_at = closed.filter(|_| is_human).and_then(Asked::closed_at);
+                    return closed_at.and_then(|at| context.await_earlier(at)).unwrap_or(Next::Drain);
                 }
                 let mut dropped = Vec::new();
                 add_steps_under_way(context, &place, &mut dropped);

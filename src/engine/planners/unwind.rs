@@ -32,9 +32,8 @@ pub fn undo_one(plan: &Plan, step: &Name, tag: u32, concurrent: bool) -> Next {
     let (identity, indices) = step.split_indices();
     let node = plan.undoer(step).expect("replanning drops what the plan cannot undo");
     let id = Name::from(format!("{identity}{UNDO_SUFFIX}")).indexed(&indices);
-    let iteration = indices.last().copied().unwrap_or(0);
     Next::Delegate(
-        Child { tag, place: Place { node, id, indices, iteration, concurrent, ..Place::root() } },
+        Child { tag, place: Place { node, id, indices, concurrent, ..Place::root() } },
         Box::new(UndoOne(step.clone())),
     )
 }

@@ -29,8 +29,7 @@ pub fn await_answer(context: &mut PlannerContext) -> Option<Next> {
     if question.asked_as.is_some() {
         return None;
     }
-    let closed_at = if closed.resolution == Resolution::Expired { question.deadline } else { Some(closed.answered_at) };
-    if let Some(wait) = context.await_earlier(closed_at.unwrap_or(now)) {
+    if let Some(wait) = context.await_earlier(closed.closed_at().unwrap_or(now)) {
         return Some(wait);
     }
     match (&closed.resolution, &context.node().spec.behaviour) {

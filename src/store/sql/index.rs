@@ -11,15 +11,22 @@ use crate::{
     journal::{CONVERSATION, Detail, Millis, Nonce, ORDINAL_TIME_MASK, SCHEDULE, searchable},
     store::{
         Candidate, Filter, FoundRun, Head, HeldRun, Hint, HintReceiver, Index, Page, Places, Room, Tally, WorkflowKey,
+        is_plain_in_like,
     },
 };
 
 impl Tables {
-    /// Only ASCII letters and digits are compared here. The filter is applied exactly to the runs that this finds.
+    /// This may let through more runs than the filter matches, unless [`Filter::is_exact_in_sql`].
     fn id_may_contain(&self, part: &str) -> String {
-        let pattern = searchable(part).replace(|letter: char| !letter.is_ascii_alphanumeric(), "%");
-        let id = if self.dialect == Dialect::MySql { "CONVERT(id USING utf8mb4)" } else { "id" };
-        format!("REPLACE(REPLACE(REPLACE(LOWER({id}), ' ', ''), '-', ''), '_', '') LIKE '%{pattern}%'")
+        let (id, bytes) = match self.dialect {
+            Dialect::MySql => ("CONVERT(id USING utf8mb4)", "LENGTH(id) > CHAR_LENGTH(CONVERT(id USING utf8mb4))"),
+            Dialect::Postgres => ("id", "OCTET_LENGTH(id) > LENGTH(id)"),
+            Dialect::Sqlite => ("id", "LENGTH(CAST(id AS BLOB)) > LENGTH(id)"),
+        };
+        let part = searchable(part);
+        let pattern = self.dialect.text(&format!("%{}%", part.replace(|letter| !is_plain_in_like(letter), "%")));
+        let like = format!("REPLACE(REPLACE(REPLACE(LOWER({id}), ' ', ''), '-', ''), '_', '') LIKE {pattern}");
+        if part.is_ascii() { like } else { format!("{like} AND {bytes}") }
     }
 
     fn conditions(&self, filter: &Filter) -> String {

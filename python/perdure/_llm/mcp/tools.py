@@ -141,6 +141,11 @@ class McpTools(Tool[..., Any]):
     def _name_on_server(self, name: str) -> str:
         return self._offers[name].name_on_server if name in self._offers else name
 
+    async def _arguments_schema(self, call: Call, name: str) -> Spec:
+        """The server may have withdrawn the tool since the model asked for it."""
+        await self._specs(call)
+        return self._offers[name].parameters.schema if name in self._offers else {"type": "object"}
+
     def _build_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return arguments
 

@@ -77,6 +77,14 @@ function replace(old, card) {
   if (same && focused.setSelectionRange) same.setSelectionRange(focused.selectionStart, focused.selectionEnd);
 }
 
+// Someone may be typing in a question that is still open, so its form stays as it is.
+function refresh(old, card) {
+  const height = old.getBoundingClientRect().height;
+  for (const part of [".notices", ".votes"]) old.querySelector(part)?.replaceWith(card.querySelector(part) ?? "");
+  old.dataset.version = card.dataset.version;
+  if (old.getBoundingClientRect().height !== height) hold();
+}
+
 const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
 
 // The card is null if something else has answered, such as a sign-in page.
@@ -135,6 +143,10 @@ async function updateCards(listed) {
   for (const old of cards().filter(isStale)) {
     const { card } = await fetchCard(old.dataset.address);
     if (!card || !old.isConnected || isBusy(old) || card.dataset.version === old.dataset.version) continue;
+    if (card.id === old.id && card.dataset.state === "open" && old.dataset.state === "open") {
+      refresh(old, card);
+      continue;
+    }
     // The run's id may have been given to another run, whose question gets a card of its own.
     if (card.id !== old.id && card.dataset.state !== "gone") {
       card.querySelector(".answer").replaceChildren(element("p", "notice wait", "This run has been deleted."));
