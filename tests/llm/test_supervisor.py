@@ -159,3 +159,11 @@ def test_an_answer_is_void_if_the_same_pick_then_changes_what_it_showed(order, o
 def test_items_that_are_no_list_are_asked_for_again():
     model = ScriptedModel(pick("all", texts="ab"), pick("all", texts=["a"]), DONE)
     assert finish(supervisor(model, for_each("texts", echo, item_key="text", name="all"))).output == ["a"]
+
+
+def test_it_cannot_forge_who_answered_and_a_void_answer_takes_the_name_along():
+    signed = human("ok", prompt="Pay {amount}?", answer_type=bool, by_key="who", meanwhile=echo)
+    sign = agent(lambda who: who, name="sign")
+    model = ScriptedModel(pick("sign", who="lead"), pick("ok"), pick("quote", item="kettle"), DONE)
+    run = finish(supervisor(model, signed, sign, quote), inputs={"amount": 1, "text": "Hello"})
+    assert "cannot give sign 'who'" in model.prompts[1][-1]["content"] and not {"ok", "who"} & set(run.scope)

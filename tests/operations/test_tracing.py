@@ -24,6 +24,7 @@ from perdure import (
     child,
     first,
     for_each,
+    human,
     sequence,
     tool,
 )
@@ -187,3 +188,13 @@ def test_a_child_is_one_step_and_its_run_names_its_parent(store, has_worker, n, 
     assert (step.attributes["perdure.step.status"], step.attributes.get("error.type")) == (status, error)
     assert (run.attributes["perdure.run.id"], run.attributes["perdure.run.parent_id"]) == ("K", "P")
     assert not named(spans, "invoke_agent step")
+
+
+def test_the_span_of_a_meanwhile_ends_with_its_question():
+    async def policy(ctx):
+        await ctx.question.acomplete(True)
+        await asyncio.Event().wait()
+
+    spans = spans_of(sequence(human("ok", prompt="?", meanwhile=policy), LlmAgent("next", ScriptedModel("done"), "?")))
+    (stopped,), (later,) = named(spans, "invoke_agent policy"), named(spans, "invoke_agent next")
+    assert stopped.attributes["perdure.step.status"] == "cancelled" and stopped.end_time <= later.start_time

@@ -12,6 +12,7 @@ from perdure import (
     InvalidWorkflow,
     LlmAgent,
     NoSuchPending,
+    PendingResponse,
     RunFailed,
     Worker,
     Workflow,
@@ -28,7 +29,7 @@ from perdure import (
     tool,
     wait_for,
 )
-from perdure.testing import TIMEOUT, Answer, ScriptedModel, check_recovery
+from perdure.testing import TIMEOUT, Answer, ScriptedModel, check_recovery, make_context
 from support.agents import use
 from support.processes import PATIENCE, eventually
 
@@ -332,3 +333,16 @@ def test_each_message_is_sent_once_after_any_crash(mode, answer, expected):
 
     report = check_recovery(build, setup=lambda folder: folder, answers={"ok": answer}, observe=observe, mode=mode)
     assert ("ok/remind[0]" in {point.step for point in report.crash_points}) == (expected > 1)
+
+
+def test_one_of_its_agents_can_be_called_directly(say, sent):
+    say("notify")(make_context(question=PendingResponse("ok")))
+    assert sent == [("notify", "ok")] and make_context().question is None
+
+
+def test_the_history_says_how_long_each_call_took(store, perdure_clock):
+    slow = agent(lambda: perdure_clock.advance(60), name="slow")
+    workflow = Workflow("w", gate(sequence(sleep(DAY), slow)), store=store)
+    perdure_clock.advance_to(workflow.run(run_id="R").wake_at)
+    asked, slept, called = (record.duration for record in workflow.resume("R").history)
+    assert asked is slept is None and 60 <= called.total_seconds() < DAY

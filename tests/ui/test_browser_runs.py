@@ -6,7 +6,9 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from perdure.ui import create_app
 from ui import desk
+from ui.hosting import serving
 
 PAGES = {
     "inbox": "/",
@@ -61,6 +63,9 @@ def test_every_page_is_accessible_and_fits_the_screen(site, width, scheme):
     check("refused-and-cancelling")
     page.goto(f"{site.address}/login?as=stranger")
     check("no-access")
+    with serving(create_app(site.store)) as address:
+        page.goto(f"{address}/?token=wrong")
+        check("sign-in")
 
 
 def test_failed_runs_are_retried_one_by_one_or_as_the_filtered_list(site):
