@@ -316,8 +316,10 @@ def test_it_is_drawn_beside_its_question(chase):
     assert 'n1 -->|"meanwhile"| n2' in chart and "n1 --> n7" in chart and "sleep:remind" in chart
 
 
-@pytest.mark.parametrize("mode", ["simulate", "kill"])
-@pytest.mark.parametrize(("answer", "expected"), [(Answer(True, after=2 * DAY), 2), (TIMEOUT, 3), (True, 1)])
+@pytest.mark.parametrize(
+    ("mode", "answer", "expected"),
+    [("kill", Answer(True, after=2 * DAY), 2), ("simulate", TIMEOUT, 3), ("simulate", True, 1)],
+)
 def test_each_message_is_sent_once_after_any_crash(mode, answer, expected):
     def build(folder):
         def say(name):

@@ -48,7 +48,9 @@ def is_stored_by_name(cls):
 def test_each_own_class_is_stored_under_a_public_name_or_refused():
     stored = set()
     for cls in {cls for cls in own_classes() if is_stored_by_name(cls)}:
-        package = next((p for p in (perdure, perdure.testing) if getattr(p, cls.__name__, None) is cls), None)
+        package = next(
+            (p for p in (perdure, perdure.testing, perdure.ui) if getattr(p, cls.__name__, None) is cls), None
+        )
         if package:
             assert cls.__name__ in package.__all__
             assert name_of(cls) == f"{package.__name__}.{cls.__name__}"
@@ -57,7 +59,7 @@ def test_each_own_class_is_stored_under_a_public_name_or_refused():
             blank = next(iter(cls)) if hasattr(cls, "__members__") else cls.__mro__[-2].__new__(cls)
             assert "internal to Perdure" in refusal(blank)
     assert stored >= {f"perdure.{name}" for name in ("Status", "Usage", "ChatReply", "ToolCall", "Retrieval", "Event")}
-    assert "internal to Perdure" in refusal(Round(None, [], set(), [], []))
+    assert "internal to Perdure" in refusal(Round(None, [], set(), [], [], {}))
 
 
 def test_stored_bytes_hold_no_private_name():
