@@ -142,7 +142,13 @@ fn can_use_id(state: &State, call: &Call, id: &Name, question: &Question) -> boo
 
 /// Records a question, and also its answer if this run is a fork whose origin answered the same question.
 fn record_question(log: &mut Recorder, call: &Call, question: Question, writes: Vec<Write>) {
-    let is_same = |carried: &&Carried| carried.question.id == question.id && carried.question.reads_like(&question);
+    let is_same = |Carried { question: earlier, .. }: &&Carried| {
+        // An approval also showed the defaults of the tool's arguments.
+        let shown = earlier.form.as_ref().and_then(|form| form.arguments_schema.as_deref());
+        earlier.id == question.id
+            && earlier.reads_like(&question)
+            && shown.is_none_or(|it| Some(it) == question.arguments_schema())
+    };
     let carried = log.state.carried.iter().find(is_same).cloned();
     log.record(Record::Asked {
         step: call.step.clone(),

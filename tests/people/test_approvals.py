@@ -20,7 +20,7 @@ from perdure import (
     tool,
 )
 from perdure.testing import ScriptedModel, check_recovery
-from support.agents import use, uses
+from support.agents import tell, use, uses
 from support.stores import DictStore
 
 
@@ -209,9 +209,13 @@ def test_the_defaults_that_were_approved_outlast_a_deploy(store):
         pay = tool(lambda order, amount=default: amount, name="pay", approval=True)
         return Workflow("w", LlmAgent("a", model, "?", tools=[pay]), store=store)
 
-    model = ScriptedModel(use("pay", order=1), lambda messages: messages[-1]["content"])
+    def model(messages, tools):
+        return tell(messages) or use("pay", order=1)
+
     deploy(5).run(run_id="R").pending[0].complete(True)
     assert deploy(500).resume("R").output == "5"
+    assert deploy(5).fork("R", "a", keep_answers=True).output == "5"
+    assert deploy(500).fork("R", "a", keep_answers=True).pending
 
 
 @pytest.mark.parametrize(("answer", "version"), [(Reject("no"), 2), (Approve({"amount": 1}), 2), (Reject(), 1)])
