@@ -4,7 +4,6 @@ import asyncio
 import logging
 import threading
 from functools import partial
-from logging.handlers import QueueHandler
 from queue import SimpleQueue
 
 import pytest
@@ -16,22 +15,33 @@ from support.stores import DictStore
 
 @pytest.fixture
 def next_message():
-    """Waits for what another thread logs."""
-    logger, handler = logging.getLogger("perdure"), QueueHandler(SimpleQueue())
-    logger.addHandler(handler)
-    yield lambda: handler.queue.get(timeout=60).getMessage()
-    logger.removeHandler(handler)
+    """Waits for what another thread logs. The record goes no further, or it could reach the next test's `caplog`."""
+    logger, records = logging.getLogger("perdure"), SimpleQueue()
+    logger.addFilter(records.put)
+    yield lambda: records.get(timeout=60).getMessage()
+    logger.removeFilter(records.put)
 
 
-def time_out(run, has_begun):
-    """Repeats `run` until its step has begun, since a call that times out before its thread starts is dropped."""
+def raise_after_timeout(run, error):
+    """Calls `run` with a function that outlasts its timeout, and then has that function raise `error` once.
+
+    A call that times out before its thread starts is dropped, so `run` is repeated until one has begun.
+    """
+    has_begun, may_raise, is_first = threading.Event(), threading.Event(), threading.Lock()
+
+    def slow(messages=None):
+        has_begun.set()
+        may_raise.wait(60)
+        if is_first.acquire(blocking=False):
+            raise error
 
     def times_out_after_beginning():
         with pytest.raises(RunFailed, match="StepTimeout"):
-            run()
+            run(slow)
         return has_begun.is_set()
 
     eventually(times_out_after_beginning)
+    may_raise.set()
 
 
 def logged(caplog):
@@ -64,16 +74,11 @@ def test_a_step_that_fails_after_its_run_was_deleted(store, caplog):
 
 @pytest.mark.parametrize("where", ["agent", "model"])
 def test_a_thread_that_raises_after_its_timeout(next_message, where):
-    has_begun, may_raise = threading.Event(), threading.Event()
+    def run(slow):
+        step = agent(slow, timeout=0.2) if where == "agent" else LlmAgent("a", slow, "?", timeout=0.2)
+        asyncio.run(Workflow("w", step).arun())
 
-    def slow(messages=None):
-        has_begun.set()
-        may_raise.wait(60)
-        raise ConnectionError("too late")
-
-    step = agent(slow, timeout=0.2) if where == "agent" else LlmAgent("a", slow, "?", timeout=0.2)
-    time_out(lambda: asyncio.run(Workflow("w", step).arun()), has_begun)
-    may_raise.set()
+    raise_after_timeout(run, ConnectionError("too late"))
     assert "ConnectionError: too late" in next_message()
 
 
@@ -151,13 +156,5 @@ def test_a_failure_after_a_stream_was_left(caplog):
 
 
 def test_an_exit_in_a_thread_that_outlived_its_run(next_message):
-    has_begun, may_exit = threading.Event(), threading.Event()
-
-    def slow():
-        has_begun.set()
-        may_exit.wait(60)
-        raise SystemExit("too late")
-
-    time_out(Workflow("w", agent(slow, timeout=0.01)).run, has_begun)
-    may_exit.set()
+    raise_after_timeout(lambda slow: Workflow("w", agent(slow, timeout=0.01)).run(), SystemExit("too late"))
     assert "SystemExit: too late" in next_message()
