@@ -286,9 +286,14 @@ impl Kind {
         matches!(self, Kind::Human | Kind::Agent | Kind::Child)
     }
 
+    /// Whether the steps inside this kind run in one pass after another.
+    pub fn has_passes(self) -> bool {
+        self == Kind::Loop || self.takes_meanwhile()
+    }
+
     /// Whether the steps inside this kind have one more index than it has.
     pub fn adds_index(self) -> bool {
-        matches!(self, Kind::Loop | Kind::ForEach) || self.has_rounds() || self.takes_meanwhile()
+        self == Kind::ForEach || self.has_passes() || self.has_rounds()
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use minicbor::{Decode, Encode};
 
-use super::{Asked, Branches, Kind, Name, OutlineNode, State, Steps};
+use super::{Asked, Branches, Name, OutlineNode, State, Steps};
 
 /// How much a state holds. Each level has all that the ones before it have. The history is apart from these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode, serde::Deserialize)]
@@ -55,8 +55,7 @@ impl<'a> PassedSteps<'a> {
         std::iter::successors(innermost, |at| self.places[*at].0).any(|at| {
             let (node, (outer, inner)) = (&self.outline[at], indices.split_at(self.places[at].1));
             let step = self.steps.get(&node.identity().indexed(outer));
-            let has_passes = node.kind == Kind::Loop || node.kind.takes_meanwhile();
-            !node.identity().is_empty() && (step.finished || (has_passes && inner[0] < step.details().pass))
+            !node.identity().is_empty() && (step.finished || (node.kind.has_passes() && inner[0] < step.details().pass))
         })
     }
 }

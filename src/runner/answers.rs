@@ -28,12 +28,12 @@ pub struct Answer {
 pub(super) fn records(state: &State, answers: &[Answer], now: Millis) -> Result<Vec<Record>> {
     let (before, mut state, mut records) = (state, state.clone(), Vec::new());
     for answer in answers {
-        let record = answer.record(&state, now).map_err(|error| match (error, answer.record(before, now)) {
-            (Error::AlreadyAnswered(_), Ok(_)) => Error::AlreadyAnswered(format!(
+        let record = answer.record(&state, now).map_err(|error| match error {
+            Error::AlreadyAnswered(_) if answer.record(before, now).is_ok() => Error::AlreadyAnswered(format!(
                 "{:?} of run {:?} is given two different answers",
                 answer.question, before.start.run_id
             )),
-            (error, _) => error,
+            error => error,
         });
         if let Some(record) = record? {
             state.apply(&record, now, 0).expect("the question has been asked");

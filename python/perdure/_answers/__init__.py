@@ -12,15 +12,7 @@ from .reading import shape_of
 from .shape import Definitions, Schema
 from .typed_text import from_text
 
-__all__ = [
-    "build",
-    "describe_type",
-    "find_type",
-    "from_text",
-    "read_leniently",
-    "schema_of",
-    "to_plain",
-]
+__all__ = ["build", "describe_type", "find_type", "from_text", "read_leniently", "schema_of", "to_plain"]
 
 
 def schema_of(answer_type: Any, *, for_forms: bool = False) -> Schema:

@@ -133,9 +133,14 @@ def _resolved(schema: Any, root: Schema) -> Schema:
     return target | {key: value for key, value in schema.items() if key != "$ref"}
 
 
+def whole_field(schema: Schema) -> Field:
+    """One field for the whole answer."""
+    return Field.of(None, schema, schema)
+
+
 def fields_of(schema: Schema) -> list[Field]:
     """A field for each property of an object, or else one for the whole answer."""
-    return _properties(schema) or [Field.of(None, schema, schema)]
+    return _properties(schema) or [whole_field(schema)]
 
 
 def argument_fields(schema: Schema, given: Mapping[str, Any]) -> list[Field]:

@@ -12,6 +12,7 @@ from .._runs.questions import PendingResponse
 from .arguments import add_command
 from .output import brief, listed, note, report
 from .stores import open_store
+from .views import votes_text
 
 if TYPE_CHECKING:
     from .._answers.fields import Field
@@ -55,7 +56,7 @@ def answer(options: argparse.Namespace) -> None:
             f"{where} already has the answer {brief(value)}" + f", from {listed(before._by)}" * bool(before._by) + "."
         )
     elif is_counted:
-        given = listed([f"{name}: {brief(vote)}" for name, vote in votes.items()])
+        given = votes_text(votes)
         line = f"Counted {brief(value)} for {where}. It stays open until {after.quorum} people agree; so far {given}."
     else:
         who = "The run has failed, so only" if run.status == "failed" else "A worker or"
@@ -76,7 +77,7 @@ def _as_answered(question: PendingResponse | None, value: Any) -> Any:
 
 
 def _value(question: PendingResponse, options: argparse.Namespace) -> Any:
-    from .._answers.fields import Field, fields_of
+    from .._answers.fields import fields_of, whole_field
 
     if options.value is None and (question.arguments_schema is not None or not options.set):
         raise InvalidArgument("give the answer after the question's id, as in `perdure answer RUN ID yes`")
@@ -84,9 +85,8 @@ def _value(question: PendingResponse, options: argparse.Namespace) -> Any:
         return _decision(question, question.arguments_schema, options)
     if options.reason is not None:
         raise InvalidArgument(f"--reason is for a tool's approval, which {question.id!r} is not")
-    whole = Field.of(None, question._form_schema, question._form_schema)
     if not options.set:
-        return _read(whole, options.value)
+        return _read(whole_field(question._form_schema), options.value)
     if options.value is not None:
         raise InvalidArgument("give either the whole answer or --set, which starts from the question's initial value")
     fields, initial = fields_of(question._form_schema), question.initial
@@ -97,11 +97,11 @@ def _value(question: PendingResponse, options: argparse.Namespace) -> Any:
 
 def _decision(question: PendingResponse, schema: dict[str, Any], options: argparse.Namespace) -> Any:
     from .._answers import from_text
-    from .._answers.fields import Field, argument_fields
+    from .._answers.fields import argument_fields, whole_field
 
     if isinstance(whole := from_text({}, options.value), dict) and not (options.set or options.reason):
         return Approve(whole["arguments"]) if whole.keys() == {"arguments"} else whole
-    if not _read(Field.of(None, question._form_schema, question._form_schema), options.value):
+    if not _read(whole_field(question._form_schema), options.value):
         if options.set:
             raise InvalidArgument("--set changes the arguments of a call that is approved; leave it out with `no`")
         return Reject(options.reason) if options.reason else False

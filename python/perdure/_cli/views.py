@@ -96,7 +96,7 @@ def question_lines(question: PendingResponse) -> Iterator[str]:
     if (initial := readable(lambda: question.initial)) is not None:
         yield f"  Initial value: {brief(initial)}"
     if question.quorum > 1:
-        given = listed([f"{name}: {brief(vote)}" for name, vote in question.votes.items()]) or "nobody has answered"
+        given = votes_text(question.votes) or "nobody has answered"
         yield f"  {question.quorum} people have to agree, each with --by; so far {given}"
     if question.deadline:
         yield f"  Deadline: {clock(question.deadline)}"
@@ -104,17 +104,19 @@ def question_lines(question: PendingResponse) -> Iterator[str]:
         yield f"  The last answer was rejected: {question.rejected}"
 
 
+def votes_text(votes: Mapping[str, Any]) -> str:
+    return listed([f"{name}: {brief(vote)}" for name, vote in votes.items()])
+
+
 def _expected(question: PendingResponse) -> str:
-    from .._answers.fields import Field, fields_of
+    from .._answers.fields import fields_of, whole_field
     from .._answers.wording import expected
 
     if question.arguments_schema is not None:
         return "yes, also with --set NAME=VALUE to change an argument; or no, also with --reason"
-    has_fields = fields_of(question._form_schema)[0].key is not None
-    return (
-        expected(Field.of(None, question._form_schema, question._form_schema))
-        + "; or --set NAME=VALUE for each" * has_fields
-    )
+    schema = question._form_schema
+    has_fields = fields_of(schema)[0].key is not None
+    return expected(whole_field(schema)) + "; or --set NAME=VALUE for each" * has_fields
 
 
 def outcome_lines(run: Run, below: list[PendingResponse]) -> Iterator[str]:

@@ -94,7 +94,8 @@ class PendingResponse:
     def _form_schema(self) -> dict[str, Any]:
         import json
 
-        return json.loads(self._fields["form_schema"]) if self._fields else self.schema
+        schema: dict[str, Any] = json.loads(self._fields["form_schema"])
+        return schema
 
     @property
     def _by(self) -> list[str]:

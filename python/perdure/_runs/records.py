@@ -13,6 +13,9 @@ from .._base.public import public
 from .._base.usage import Usage
 from .scope import Decoder, StoredValues
 
+#: The kinds of step whose child, if they have one, is a `meanwhile`. Tools are of the last two kinds.
+MEANWHILE_KINDS = ("human", "agent", "child")
+
 
 @public
 class Status(str, enum.Enum):

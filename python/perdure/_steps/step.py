@@ -8,6 +8,7 @@ from .._base.checks import Names, optional_text, text, texts
 from .._base.public import public
 from .._calls.callback import Callback
 from .._calls.host import PlainAgent
+from .._runs.records import MEANWHILE_KINDS
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -80,7 +81,7 @@ class Step:
     @property
     def _has_meanwhile(self) -> bool:
         """Whether its child is a step that runs while it asks."""
-        return self._kind in ("human", "agent", "child") and bool(self._children)
+        return self._kind in MEANWHILE_KINDS and bool(self._children)
 
     @property
     def _is_function(self) -> bool:

@@ -211,9 +211,9 @@ class Store:
 
     async def _complete(
         self, waiter: Waiter, run_id: str, pending_id: str, value: Any, by: str | None, tx: Any
-    ) -> _core.Snapshot:
+    ) -> None:
         answer = await encoded_answer(self, waiter, run_id, pending_id, value, by)
-        return await self._act(waiter, run_id, _core.Action.answer(answer), tx)
+        await self._act(waiter, run_id, _core.Action.answer(answer), tx)
 
     def complete_many(self, answers: Iterable[tuple[str, str, Any]], by: str | None = None) -> None:
         """Answers many questions. All the answers are checked before any is recorded.

@@ -15,6 +15,7 @@ from .._base.error_info import ErrorInfo
 from .._calls.call import current_call
 from .._models import ModelCall, ToolCall
 from .._runs.events import Event
+from .._runs.records import MEANWHILE_KINDS
 from .._runs.views.races import Races
 from .._steps.program import Program
 from .._steps.step import Step
@@ -183,7 +184,7 @@ class TracingListener:
 
     def _end_meanwhile(self, event: Event, run: _OpenRun) -> None:
         """Ends the spans of the steps that ran while the question was open."""
-        if event.data.kind in ("human", "agent", "child"):
+        if event.data.kind in MEANWHILE_KINDS:
             name, bracket, indices = event.path.partition("[")
             inside = (path for path in run.spans if path.startswith(f"{name}/"))
             stopped = [path for path in inside if path[path.find("[") :].startswith(bracket + indices)]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from .. import _core
 from .._answers import to_plain
 from .._answers.entry import read_entry
-from .._answers.fields import Field, argument_fields, fields_of
+from .._answers.fields import Field, argument_fields, fields_of, whole_field
 from .._answers.numbers import unmistakable
 from .._answers.wording import expected
 from .._base.errors import InvalidAnswer
@@ -64,7 +65,7 @@ class Control:
     def filling(self) -> Any:
         return self.default if self.initial is _ABSENT else self.initial
 
-    @property
+    @cached_property
     def text(self) -> str:
         """What the control holds until someone types."""
         value, kind = self.filling, self.field.kind
@@ -132,6 +133,10 @@ class Control:
         return _ABSENT
 
 
+#: What the buttons Approve and Reject post.
+_DECISION = Control("value", whole_field({"type": "boolean"}))
+
+
 def _is_plain_float(item: Any) -> bool:
     return isinstance(item, float) and "e" not in str(item)
 
@@ -168,7 +173,6 @@ class Form:
         is_yes_or_no = whole is not None and (whole.key, whole.kind, whole.is_nullable) == (None, "boolean", False)
         #: Whether the answer is given with the buttons Approve and Reject.
         self.has_decision = self.is_approval or is_yes_or_no
-        self._decision = Control("value", Field.of(None, {"type": "boolean"}, {}))
         self.controls = [] if is_yes_or_no else self.controls
 
     def answer(self, posted: Mapping[str, str]) -> Any:
@@ -181,7 +185,7 @@ class Form:
         if not self.has_decision:
             values = _values(self.controls, posted)
             return _checked(self._question.schema, values.get(None, values))
-        approves, reason = _values([self._decision], posted)[None], posted.get("reason", "").strip()
+        approves, reason = _values([_DECISION], posted)[None], posted.get("reason", "").strip()
         if not self.is_approval:
             return approves
         if not approves:

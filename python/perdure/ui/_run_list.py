@@ -24,10 +24,10 @@ FILTERS = "q", "status", "workflow", "label"
 
 
 async def runs(request: Request) -> Response:
-    return await list_runs(request, read_query(request, *FILTERS, "after"))
+    return await run_list_page(request, read_query(request, *FILTERS, "after"))
 
 
-async def list_runs(request: Request, query: Mapping[str, str], status_if_empty: int = 200) -> Response:
+async def run_list_page(request: Request, query: Mapping[str, str], status_if_empty: int = 200) -> Response:
     """A search with no other filter leads straight to the run whose id it is."""
     query = dict.fromkeys((*FILTERS, "after"), "") | dict(query)
     access, is_search = access_of(request), query["q"].strip() and not any(query[name] for name in query if name != "q")

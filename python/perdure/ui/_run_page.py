@@ -18,7 +18,7 @@ from ._cards import Card, with_card
 from ._inbox import QUESTIONS
 from ._pages import page
 from ._queries import read_query, whole_number
-from ._run_list import list_runs
+from ._run_list import run_list_page
 from ._timeline import Timeline
 
 MOST_LISTED = 50
@@ -35,7 +35,7 @@ async def run_page(request: Request) -> Response:
         except NoSuchRun:
             if special or not query["id"].strip():
                 raise
-            return await list_runs(request, {"q": query["id"]}, 404)
+            return await run_list_page(request, {"q": query["id"]}, 404)
         context = await run_in_threadpool(_describe, run, end)
         ids = run.children[first_child : first_child + MOST_LISTED]
         found = {each.id: each for each in await access.runs(Selection(ids=tuple(ids)), len(ids))} if ids else {}

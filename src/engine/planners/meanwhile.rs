@@ -24,9 +24,9 @@ impl Planner for Meanwhile {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
         let ((step, lane), details) = (context.address(), context.step().details());
         let place = context.place.meanwhile(context.plan, details.pass).expect("the step has a child");
-        // What a tool's own code asks is no approval.
         let is_human = context.node().spec.behaviour.kind() == Kind::Human;
         let mut awaited = details.awaited.iter().filter_map(|id| context.log.state.questions.get(id));
+        // What a tool's own code asks is no approval.
         let own = awaited.find(|asked| is_human || asked.question.is_approval());
         let (open, closed) = (own.filter(|asked| asked.is_open()), own.filter(|asked| !asked.is_open()));
         match (open, context.log.state.branches.is_open(&step)) {

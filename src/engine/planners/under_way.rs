@@ -13,7 +13,7 @@ pub(super) fn add_steps_under_way(context: &PlannerContext, place: &Place, steps
     }
     let (kind, details) = (node.spec.behaviour.kind(), step.details());
     let indices: Vec<_> = match kind {
-        _ if kind == Kind::Loop || kind.takes_meanwhile() => vec![Some(details.pass)],
+        _ if kind.has_passes() => vec![Some(details.pass)],
         Kind::ForEach => (0..details.lanes.unwrap_or(0)).map(Some).collect(),
         _ if kind.has_rounds() => {
             let picked: u32 = details.rounds.values().map(|round| round.picks.len() as u32).sum();

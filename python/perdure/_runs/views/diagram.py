@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import Any
 
 from ... import _core
+from ..records import MEANWHILE_KINDS
 
 Outline = Iterable[Mapping[str, Any]]
 
@@ -26,7 +27,6 @@ _BRACKETS = {"human": ("[/", "/]"), "child": ("[[", "]]")}
 _FORKS = ("parallel", "first")
 _CHOICES = ("when", "switch")
 _FANS = ("planner", "llm_agent")
-_ASKING = ("human", "agent", "child")
 # Each state has a fill, an outline and a mark. Text always sits on a fill and lines are mid-grey, to suit any page.
 _LOOKS = {
     None: ("#ffffff", "#8792a2", ""),
@@ -137,7 +137,7 @@ def _draw(node: _Node, statuses: Mapping[str, str]) -> _Block:
     status = statuses.get(node.name)
     if not node.children and node.kind != "sequence":
         return _box(node, status)
-    if node.kind in _ASKING:
+    if node.kind in MEANWHILE_KINDS:
         return _fan([_box(node, status), _stack([_pill("meanwhile"), _draw(node.children[0], statuses)])])
     if node.kind in _CHOICES:
         arms = [_stack([_pill(arm.arm or ""), _draw(arm, statuses)]) for arm in node.arms]
@@ -254,7 +254,7 @@ def mermaid(outline: Outline) -> str:
     def walk(node: _Node, ends: Ends) -> Ends:
         if node.heading == "sequence":
             return chain(node.children, ends)
-        if not node.children or node.kind in _ASKING:
+        if not node.children or node.kind in MEANWHILE_KINDS:
             key = add(node.heading, _BRACKETS.get(node.kind, ("[", "]")), ends)
             chain(node.children, [(key, "meanwhile")])
             return [(key, None)]
