@@ -1,13 +1,22 @@
 //! This process and others on its host: identity, death, and state that must not cross a fork.
 
+#[cfg(target_os = "macos")]
+mod macos;
+#[cfg(not(target_os = "macos"))]
+mod procfs;
+
 use std::{
-    fs,
     marker::PhantomData,
     sync::{
         OnceLock,
         atomic::{AtomicPtr, Ordering},
     },
 };
+
+#[cfg(target_os = "macos")]
+use macos as system;
+#[cfg(not(target_os = "macos"))]
+use procfs as system;
 
 use crate::journal::Name;
 
@@ -76,21 +85,16 @@ pub fn runtime() -> &'static tokio::runtime::Runtime {
     })
 }
 
-/// Returns a digest of this boot and these namespaces. Within them, a PID and a start time identify one process.
-fn host() -> Option<String> {
-    // A /proc from another PID namespace would describe other processes under our numbers.
-    fs::read_link("/proc/self").ok().filter(|pid| pid.to_str() == Some(&std::process::id().to_string()))?;
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    let namespaces = (fs::read_link("/proc/self/ns/pid").ok()?, fs::read_link("/proc/self/ns/time").ok());
-    Some(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(format!("{boot}{namespaces:?}").as_bytes())))
+/// What the system says about a process.
+struct Status {
+    started: String,
+    /// Whether it has ended and only waits to be reaped.
+    has_ended: bool,
 }
 
-/// A process's state letter, number of threads and start time.
-fn stat(pid: &str) -> Option<(String, String, String)> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // The command's name comes before, in parentheses, and may hold anything.
-    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    Some((fields.first()?.to_string(), fields.get(17)?.to_string(), fields.get(19)?.to_string()))
+/// Returns a digest of this boot and these namespaces. Within them, a PID and a start time identify one process.
+fn host() -> Option<String> {
+    Some(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(system::host()?.as_bytes())))
 }
 
 /// Returns this process's identity as `host:pid:start`. The host is empty where death cannot be proved, and owners are
@@ -99,7 +103,7 @@ pub fn identity() -> Name {
     static IDENTITY: PerProcess<Name> = PerProcess::new();
     let identity = || {
         let pid = std::process::id().to_string();
-        let (host, (.., started)) = host().zip(stat(&pid)).unwrap_or_default();
+        let (host, started) = host().zip(system::status(&pid).map(|status| status.started)).unwrap_or_default();
         format!("{host}:{pid}:{started}").into()
     };
     IDENTITY.get(identity).clone()
@@ -110,14 +114,13 @@ pub fn is_dead(process: &str) -> bool {
     if host.is_empty() || identity().split(':').next() != Some(host) {
         return false;
     }
-    match stat(pid) {
-        // A process that was killed but not yet reaped counts as dead once its last thread is gone.
-        Some((state, threads, start)) => start != started || (matches!(&*state, "Z" | "X") && threads == "1"),
+    match system::status(pid) {
+        Some(status) => status.started != started || status.has_ended,
         None => is_gone(pid),
     }
 }
 
-/// Asks the kernel whether the process is gone. Its absence from /proc is no proof, since /proc may hide other users'
+/// Asks the kernel whether the process is gone. A missing status is no proof, since the system may hide other users'
 /// processes.
 #[cfg(unix)]
 fn is_gone(pid: &str) -> bool {
@@ -157,7 +160,7 @@ mod tests {
     }
 
     #[test]
-    #[cfg(target_os = "linux")]
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
     fn only_a_process_of_this_host_that_is_gone_is_dead() {
         let me = identity();
         let [host, pid, _] = me.split(':').collect::<Vec<_>>()[..] else { panic!("{me}") };
