@@ -1,6 +1,7 @@
 """Perdure's bundled SQLite and the application's own copy share a file, in one process and across fork.
 
-Each scenario runs in a process of its own, started on this file, so that it can really be killed.
+Each scenario runs in a process of its own, started on this file, so that it can really be killed. The wheel
+workflow runs this file on every platform, so it uses neither `conftest.py` nor `support`.
 """
 
 import os
@@ -17,16 +18,26 @@ from pathlib import Path
 import apsw
 import pytest
 
-from perdure import SqlStore, Workflow, agent
+from perdure import Context, SqlRetriever, SqlStore, Workflow, agent
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sharing a file across fork is supported on Linux")
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 
-KILLED = -signal.SIGKILL
+# Windows has no SIGKILL. Its SIGTERM is as abrupt, and becomes the exit code.
+KILL, KILLED = (signal.SIGTERM, signal.SIGTERM) if os.name == "nt" else (signal.SIGKILL, -signal.SIGKILL)
 
 
 @agent(output_key="doubled")
 def double(number: int) -> int:
     return 2 * number
+
+
+def kill_with_children(process):
+    if os.name == "nt":
+        process.kill()
+        return
+    # macOS denies permission to signal a group whose members have all ended.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, KILL)
 
 
 class Shop:
@@ -58,8 +69,7 @@ class Shop:
             try:
                 yield process
             finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                kill_with_children(process)
 
     def play(self, scenario, *arguments):
         with self.start(scenario, *arguments) as process:
@@ -92,7 +102,7 @@ def add_orders(connection, count):
 
 
 def die():
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), KILL)
 
 
 def fork(work):
@@ -142,6 +152,45 @@ def write_between_runs(shop):
 def test_both_sides_write_and_the_file_stays_sound(shop):
     assert shop.play(write_between_runs) == 0
     shop.assert_holds(runs=20, orders=20)
+
+
+def retrieve_between_writes(shop):
+    connection = shop.connect()
+    connection.execute("pragma journal_mode = wal").fetchall()
+    for count in (5, 10):
+        add_orders(connection, 5)
+        with closing(SqlRetriever(shop.path, None)) as retriever:
+            assert retriever.query("select count(*) from orders").rows == [(count,)]
+        assert shop.play(visit) == 0
+    add_orders(connection, 5)
+    die()
+
+
+def test_the_applications_rows_survive_a_retriever_reading_and_closing(shop):
+    assert shop.play(retrieve_between_writes) == KILLED
+    shop.assert_holds(runs=0, orders=15)
+
+
+def die_in_a_steps_transaction(shop):
+    @agent(output_key="doubled", transaction=lambda: sqlite3.connect(shop.path))
+    def order(number: int, ctx: Context) -> int:
+        add_orders(ctx.tx, 1)
+        if number == 3:
+            die()
+        return 2 * number
+
+    workflow = Workflow("doubling", order, output_key="doubled", store=shop.store())
+    for number in range(4):
+        workflow.run({"number": number}, run_id=f"run-{number}")
+
+
+def test_a_steps_rows_commit_with_it_or_not_at_all(tmp_path):
+    shop = Shop("sqlite3", tmp_path / "shop.db")
+    shop.query("create table orders (item text)")
+    assert shop.play(die_in_a_steps_transaction) == KILLED
+    assert shop.query("select count(*) from orders") == [(3,)]
+    with closing(shop.store()) as store:
+        assert [store.get(f"run-{n}").status for n in range(4)] == ["completed"] * 3 + ["running"]
 
 
 def close_the_store_under_the_application(shop):
@@ -236,6 +285,7 @@ def close_the_parent_under_a_child(shop, childs_store):
     assert exit_code(child) == KILLED
 
 
+@needs_fork
 @pytest.mark.parametrize("childs_store", ["new", "inherited"])
 def test_a_childs_runs_survive_the_parent_closing(shop, childs_store):
     assert shop.play(close_the_parent_under_a_child, childs_store) == 0
@@ -257,6 +307,7 @@ def close_a_child_under_the_parent(shop):
     die()
 
 
+@needs_fork
 def test_the_parents_runs_survive_a_child_closing(shop):
     assert shop.play(close_a_child_under_the_parent) == KILLED
     shop.assert_holds(runs=20)
@@ -274,6 +325,7 @@ def leave_a_child_behind(shop, kind):
     signal.pause()
 
 
+@needs_fork
 @pytest.mark.parametrize("kind", ["forked", "spawned"])
 def test_a_child_does_not_keep_a_killed_parents_locks(shop, kind):
     with shop.start(leave_a_child_behind, kind) as parent:
@@ -312,6 +364,7 @@ def fork_beside_busy_threads(shop):
         thread.result()
 
 
+@needs_fork
 def test_forking_while_other_threads_are_in_sqlite(shop):
     assert shop.play(fork_beside_busy_threads) == 0
     shop.assert_holds(runs=30)
@@ -322,13 +375,14 @@ def reopen_beside_the_application(shop):
     record(store, [0])
     connection = shop.connect()
     add_orders(connection, 1)
-    before = len(os.listdir("/proc/self/fd"))
+    before = len(os.listdir("/dev/fd"))
     for _ in range(200):
         store.close()
         store.get("run-0")
-    assert len(os.listdir("/proc/self/fd")) <= before + 10
+    assert len(os.listdir("/dev/fd")) <= before + 10
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no /dev/fd, and no descriptor is parked there")
 def test_reopening_does_not_leak_descriptors(shop):
     assert shop.play(reopen_beside_the_application) == 0
 

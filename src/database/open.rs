@@ -2,14 +2,17 @@
 
 use std::{io, time::Duration};
 
-use sqlx::{ConnectOptions, SqliteConnection};
+use sqlx::sqlite::SqliteConnectOptions;
 
 use super::{
     Address, BUSY_TIMEOUT, Connection,
     postgres::{Connected, Postgres},
     sqlite::{Access, SqliteFile},
 };
-use crate::{error::Result, sqlite::DirectConnection};
+use crate::{
+    error::{Error, Result},
+    sqlite::{self, DirectConnection},
+};
 
 const SQLITE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -37,7 +40,7 @@ impl Connection {
                 within(SQLITE_TIMEOUT, store_file(file, prefix)).await.map(Self::Direct)
             }
             (Address::Sqlite(file), Purpose::Retriever) => {
-                within(SQLITE_TIMEOUT, read_file(file)).await.map(Self::Sqlite)
+                within(SQLITE_TIMEOUT, sqlite::open_reader(&reader_options(file))).await.map(Self::Sqlite)
             }
             (Address::Postgres(postgres), _) => Box::pin(choose_host(address, postgres))
                 .await
@@ -59,7 +62,28 @@ impl Connection {
                 within(mysql.timeout, mysql.connect(options.statement_cache_capacity(1))).await.map(Self::MySql)
             }
         };
-        opened.map_err(|error| address.explain("cannot be opened", &error))
+        opened.map_err(|error| explain(address, "cannot be opened", &error))
+    }
+
+    /// Ends a retriever's query, and returns the connection if it may be kept for another.
+    pub async fn release_reader(self, address: &Address) -> Result<Option<Self>> {
+        match (self, address) {
+            (Self::Sqlite(connection), Address::Sqlite(file)) => match sqlite::release_reader(file, connection).await {
+                Ok(kept) => Ok(kept.map(Self::Sqlite)),
+                Err(error) => Err(explain(address, "failed", &error)),
+            },
+            (connection, _) => Ok(Some(connection)),
+        }
+    }
+}
+
+fn explain(address: &Address, what: &str, error: &sqlx::Error) -> Error {
+    match (address, error) {
+        // These refusals are our own, and general advice about the file would only mislead.
+        (Address::Sqlite(_), sqlx::Error::Configuration(refusal)) => {
+            Error::Store(format!("{address} {what}: {refusal}"))
+        }
+        _ => address.explain(what, error),
     }
 }
 
@@ -99,17 +123,16 @@ async fn store_file(file: &SqliteFile, prefix: &str) -> sqlx::Result<DirectConne
         return Err(sqlx::Error::Configuration(problem.into()));
     }
     let connection = match file.access {
-        Access::Immutable | Access::Read => read_file(file).await?,
+        Access::Immutable | Access::Read => sqlite::open_for_store(&reader_options(file), prefix).await?,
         Access::Write if !file.exists() => {
-            return Err(sqlx::Error::Configuration("it does not exist, and mode=rw does not create it".into()));
+            let problem = "it does not exist, and mode=rw does not create it; check the path, or drop mode=rw";
+            return Err(sqlx::Error::Configuration(problem.into()));
         }
-        Access::Write | Access::Create => crate::sqlite::open_writer(file, prefix, BUSY_TIMEOUT).await?,
+        Access::Write | Access::Create => sqlite::open_writer(file, prefix, BUSY_TIMEOUT).await?,
     };
     DirectConnection::new(connection).await
 }
 
-async fn read_file(file: &SqliteFile) -> sqlx::Result<SqliteConnection> {
-    crate::sqlite::protection().map_err(|reason| sqlx::Error::Configuration(reason.into()))?;
-    let options = crate::sqlite::options(file).read_only(true).immutable(file.access == Access::Immutable);
-    options.busy_timeout(BUSY_TIMEOUT).row_buffer_size(4).connect().await
+fn reader_options(file: &SqliteFile) -> SqliteConnectOptions {
+    sqlite::reader_options(file, file.access == Access::Immutable, BUSY_TIMEOUT)
 }

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use libsqlite3_sys::SQLITE_BUSY;
-use sqlx::{ConnectOptions, Connection, Error, SqliteConnection};
+use sqlx::{Connection, Error, SqliteConnection};
 
-use super::{options, protection, unshared};
+use super::{open_for_store, options};
 
 /// SQLite counts the timeout in an `int` of milliseconds, and sqlx panics beyond that.
 const LONGEST_BUSY_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
@@ -14,15 +14,12 @@ const RETRY_PAUSE: Duration = Duration::from_millis(5);
 
 /// Opens `path`, creating it if it is missing, in WAL mode with every commit synced.
 ///
-/// `busy` is how long to wait for another connection's lock, here and in later statements. Where [`protection`]
-/// fails, a file with any table not named `own_table_prefix...` is refused with [`Error::Configuration`].
+/// `busy` is how long to wait for another connection's lock, here and in later statements. [`open_for_store`] says
+/// which files are refused.
 pub async fn open_writer(path: &Path, own_table_prefix: &str, busy: Duration) -> Result<SqliteConnection, Error> {
     let busy = busy.min(LONGEST_BUSY_TIMEOUT);
     let options = options(path).create_if_missing(true).busy_timeout(busy);
-    let mut connection = match protection() {
-        Ok(()) => options.connect().await?,
-        Err(reason) => unshared::connect(&options, own_table_prefix, &reason).await?,
-    };
+    let mut connection = open_for_store(&options, own_table_prefix).await?;
     match make_durable(&mut connection, path, busy).await {
         Ok(()) => Ok(connection),
         Err(error) => {
@@ -67,6 +64,8 @@ fn is_busy(error: &Error) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use sqlx::ConnectOptions;
+
     use super::*;
 
     async fn open(path: &Path, busy: Duration) -> Result<SqliteConnection, Error> {
@@ -83,9 +82,9 @@ mod tests {
     async fn a_new_file_is_in_wal_mode_and_fully_synced() {
         let folder = tempfile::tempdir().unwrap();
         let mut writer = open(&folder.path().join("new.db"), Duration::MAX).await.unwrap();
-        let query = sqlx::query_as("SELECT * FROM pragma_journal_mode, pragma_synchronous");
-        let settings: (String, i64) = query.fetch_one(&mut writer).await.unwrap();
-        assert_eq!(settings, ("wal".into(), 2));
+        let query = sqlx::query_as("SELECT * FROM pragma_journal_mode, pragma_synchronous, pragma_fullfsync");
+        let settings: (String, i64, bool) = query.fetch_one(&mut writer).await.unwrap();
+        assert_eq!(settings, ("wal".into(), 2, true));
     }
 
     #[tokio::test]

@@ -90,10 +90,11 @@ impl Database {
                 drop(connection);
                 return Err(self.explain_silence(limits).await);
             };
+            let connection = connection.release_reader(&self.address).await?;
             match outcome {
                 Ok(None) => return Err(timed_out(limits)),
                 Ok(Some((rows, is_clean))) => {
-                    lease.connection = is_clean.then_some(connection);
+                    lease.connection = connection.filter(|_| is_clean);
                     self.pool().give_back(lease);
                     return Ok(rows);
                 }

@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::sys;
+use super::sys::{self, Lock};
 
 /// How many files that SQLite is done with are left alone. Older ones are closed once no one has them locked.
 pub const IDLE_FILES_KEPT: usize = 32;
@@ -91,7 +91,7 @@ impl Table {
         file.last_close = closes;
         if file.in_use == 0 {
             // SQLite counts on `close` to release its last lock on a `-shm` file.
-            file.lock_whole(libc::F_UNLCK);
+            file.lock_whole(Lock::None);
             self.close_idle_files();
         }
         true
@@ -162,7 +162,7 @@ impl Table {
         for (_, inode) in idle.into_iter().rev().skip(IDLE_FILES_KEPT) {
             // While we hold this lock no one else has or can get one, so closing drops nothing. The private
             // descriptor goes last, and the kernel releases its lock only after clearing the POSIX ones.
-            if self.file(inode).lock_whole(libc::F_WRLCK)
+            if self.file(inode).lock_whole(Lock::Write)
                 && let Some(file) = self.files.remove(&inode)
             {
                 drop(file.parked);
@@ -173,7 +173,7 @@ impl Table {
 }
 
 impl OpenFile {
-    fn lock_whole(&self, kind: c_int) -> bool {
+    fn lock_whole(&self, kind: Lock) -> bool {
         self.private.as_ref().is_some_and(|private| sys::lock_whole(&private.file, libc::F_OFD_SETLK, kind).is_ok())
     }
 

@@ -1,41 +1,28 @@
-//! The functions that SQLite calls in place of the system's, and their installation.
+//! The functions that SQLite calls in place of the system's.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr;
-
-use libsqlite3_sys::{SQLITE_OK, sqlite3_syscall_ptr, sqlite3_vfs_find};
 
 use super::{files, fork, sys};
+use crate::sqlite::system_calls::Hook;
 
-/// A name in SQLite's `aSyscall` table, and a function with the signature that it has there.
-pub struct Hook(&'static CStr, *const ());
+/// An odd number with well-mixed bits, so that each generation gets a different mask.
+const MASK_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+unsafe extern "C" {
+    /// This is defined in `variadic.c`.
+    fn perdure_variadic_fcntl(
+        fixed: unsafe extern "C" fn(c_int, c_int, *mut c_void) -> c_int,
+    ) -> unsafe extern "C" fn(c_int, c_int, ...) -> c_int;
+}
 
 pub fn for_locks() -> [Hook; 3] {
-    [Hook(c"open", open as _), Hook(c"close", close as _), Hook(c"fcntl", fcntl as _)]
+    // SAFETY: it only stores the pointer, and no connection exists yet that could be calling through it.
+    let variadic_fcntl = unsafe { perdure_variadic_fcntl(fcntl) };
+    [Hook(c"open", open as _), Hook(c"close", close as _), Hook(c"fcntl", variadic_fcntl as _)]
 }
 
 pub fn for_forks() -> [Hook; 2] {
     [Hook(c"stat", stat as _), Hook(c"fstat", fstat as _)]
-}
-
-pub fn replace(hooks: &[Hook]) -> Result<(), String> {
-    hooks.iter().try_for_each(set)
-}
-
-pub fn restore(hooks: &[Hook]) -> Result<(), String> {
-    hooks.iter().try_for_each(|Hook(name, _)| set(&Hook(name, ptr::null())))
-}
-
-fn set(&Hook(name, function): &Hook) -> Result<(), String> {
-    // SAFETY: the VFS is static. SQLite casts the pointer back to the call's own signature, and takes null for its
-    // default. No connection exists yet, so nothing reads the table meanwhile.
-    let code = unsafe {
-        let vfs = sqlite3_vfs_find(c"unix".as_ptr());
-        let set_system_call = vfs.as_ref().and_then(|vfs| vfs.xSetSystemCall);
-        let set_system_call = set_system_call.ok_or("this build of SQLite does not let system calls be replaced")?;
-        set_system_call(vfs, name.as_ptr(), std::mem::transmute::<*const (), sqlite3_syscall_ptr>(function))
-    };
-    if code == SQLITE_OK { Ok(()) } else { Err(format!("SQLite would not replace its {name:?} call (code {code})")) }
 }
 
 unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_int) -> c_int {
@@ -54,7 +41,7 @@ unsafe extern "C" fn close(descriptor: c_int) -> c_int {
     unsafe { libc::close(descriptor) }
 }
 
-/// SQLite calls this as a variadic function. On 64-bit Linux that passes a pointer just as a fixed argument.
+/// Turns POSIX locks into OFD locks. Any other command, such as `F_FULLFSYNC`, is passed on with its argument.
 unsafe extern "C" fn fcntl(descriptor: c_int, command: c_int, argument: *mut c_void) -> c_int {
     let translated = match command {
         libc::F_GETLK => Some(libc::F_OFD_GETLK),
@@ -83,12 +70,15 @@ unsafe extern "C" fn fstat(descriptor: c_int, status: *mut libc::stat) -> c_int 
     unsafe { tag_with_generation(libc::fstat(descriptor, status), status) }
 }
 
-/// Makes device numbers differ in each forked child. SQLite remembers its locks by device and inode, and a child must
-/// not find those records, since it does not hold the locks.
+/// Makes inode numbers differ in each forked child. SQLite remembers its locks by device and inode, and a child must
+/// not find those records, since it does not hold the locks. SQLite only ever compares the numbers with each other.
+///
+/// A device number has no spare bits on macOS. Nor has an inode number on every file system, so the mask covers all 64
+/// bits, and one file's disguise matches another's earlier number only by a 64-bit coincidence.
 unsafe fn tag_with_generation(result: c_int, status: *mut libc::stat) -> c_int {
     if result == 0 {
-        // SAFETY: the call has filled it in. The kernel's device numbers use only the low 32 bits.
-        unsafe { (*status).st_dev ^= fork::generation() << 32 };
+        // SAFETY: the call has filled it in.
+        unsafe { (*status).st_ino ^= fork::generation().wrapping_mul(MASK_MULTIPLIER) };
     }
     result
 }

@@ -12,6 +12,9 @@
 //! 4. A forked child neither shares our locks nor believes that it holds them ([`fork`]).
 //!
 //! This rests on SQLite's `os_unix.c`. Read that again before changing the pinned `libsqlite3-sys`.
+//!
+//! On macOS SQLite picks a locking method for each file system. Writable local disks get POSIX locks, as on Linux. The
+//! calls that it makes there without its table of system calls (`statfs`, `fsync`, `fsctl`) open and close nothing.
 
 mod files;
 mod fork;
@@ -21,14 +24,16 @@ mod sys;
 #[cfg(test)]
 mod tests;
 
+use super::system_calls::{replace, restore};
+
 /// Installs the hooks and checks their effect. It must run once, before SQLite opens any file.
 pub fn install() -> Result<(), String> {
     fork::watch()?;
-    hooks::replace(&hooks::for_forks())?;
-    let outcome = hooks::replace(&hooks::for_locks()).and_then(|()| probe::run());
+    replace(&hooks::for_forks())?;
+    let outcome = replace(&hooks::for_locks()).and_then(|()| probe::run());
     if outcome.is_err() {
         // SQLite's own locking still serves a file that is not shared.
-        hooks::restore(&hooks::for_locks())?;
+        restore(&hooks::for_locks())?;
     }
     outcome
 }

@@ -8,7 +8,7 @@ use std::{env, io, ptr};
 
 use libsqlite3_sys as ffi;
 
-use super::sys;
+use super::sys::{self, Lock};
 
 pub fn run() -> Result<(), String> {
     let (path, other_copy) = scratch_file()?;
@@ -27,7 +27,7 @@ fn scratch_file() -> Result<(PathBuf, File), String> {
 }
 
 fn check(path: &Path, other_copy: &File) -> io::Result<()> {
-    let is_locked = |query| sys::lock_whole(other_copy, query, libc::F_WRLCK).map(|kind| kind != libc::F_UNLCK);
+    let is_locked = |query| sys::is_locked(other_copy, query);
 
     let ours = RawConnection::open(path, ffi::SQLITE_OPEN_READWRITE)?;
     ours.execute(c"PRAGMA journal_mode = MEMORY; BEGIN IMMEDIATE")?;
@@ -35,7 +35,7 @@ fn check(path: &Path, other_copy: &File) -> io::Result<()> {
     require(is_locked(libc::F_GETLK)?, "another copy of SQLite would miss or drop our locks")?;
 
     ours.execute(c"ROLLBACK")?;
-    sys::lock_whole(other_copy, libc::F_SETLK, libc::F_WRLCK)?;
+    sys::lock_whole(other_copy, libc::F_SETLK, Lock::Write)?;
     require(ours.execute(c"BEGIN IMMEDIATE").is_err(), "we would ignore another copy's locks")?;
 
     drop(ours);

@@ -5,6 +5,21 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 
+#[cfg(target_os = "linux")]
+use libc::__errno_location as errno_location;
+#[cfg(target_os = "macos")]
+use libc::__error as errno_location;
+
+/// The kinds of lock, as `flock` holds them. The constants of `libc` are wider on Linux than on macOS.
+#[derive(Clone, Copy)]
+#[repr(i16)]
+pub enum Lock {
+    None = libc::F_UNLCK as _,
+    #[cfg(test)]
+    Read = libc::F_RDLCK as _,
+    Write = libc::F_WRLCK as _,
+}
+
 pub fn open(path: &CStr, flags: c_int, mode: c_int) -> io::Result<File> {
     // SAFETY: `path` is a C string.
     let descriptor = checked(unsafe { libc::open(path.as_ptr(), flags | libc::O_CLOEXEC, mode) })?;
@@ -29,17 +44,26 @@ pub fn may_open(path: &CStr, writable: bool) -> bool {
     unsafe { libc::faccessat(libc::AT_FDCWD, path.as_ptr(), access, libc::AT_EACCESS) == 0 }
 }
 
-/// Runs a locking `command` over the whole file, and returns the kind of lock that the kernel reports back.
-pub fn lock_whole(file: &File, command: c_int, kind: c_int) -> io::Result<c_int> {
+/// Sets or clears a lock on the whole file, with `F_SETLK` or `F_OFD_SETLK`.
+pub fn lock_whole(file: &File, command: c_int, kind: Lock) -> io::Result<()> {
+    whole_file(file, command, kind).map(drop)
+}
+
+/// Returns whether any lock would block a writer, asking with `F_GETLK` or `F_OFD_GETLK`.
+pub fn is_locked(file: &File, command: c_int) -> io::Result<bool> {
+    Ok(whole_file(file, command, Lock::Write)?.l_type != Lock::None as i16)
+}
+
+fn whole_file(file: &File, command: c_int, kind: Lock) -> io::Result<libc::flock> {
     let mut lock = libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
     // SAFETY: every locking command takes a pointer to a `flock`.
     checked(unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) })?;
-    Ok(lock.l_type.into())
+    Ok(lock)
 }
 
 pub fn set_errno(error: &io::Error) {
     // SAFETY: the location is this thread's own, and always valid.
-    unsafe { *libc::__errno_location() = error.raw_os_error().unwrap_or(libc::EIO) };
+    unsafe { *errno_location() = error.raw_os_error().unwrap_or(libc::EIO) };
 }
 
 fn checked(result: c_int) -> io::Result<c_int> {

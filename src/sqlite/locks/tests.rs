@@ -2,14 +2,14 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use libsqlite3_sys::{SQLITE_OPEN_CREATE, SQLITE_OPEN_READONLY, SQLITE_OPEN_READWRITE};
 
 use super::files::IDLE_FILES_KEPT;
 use super::probe::RawConnection;
-use super::sys;
+use super::sys::{self, Lock};
 
 fn writer(path: &Path) -> RawConnection {
     crate::sqlite::protection().unwrap();
@@ -33,18 +33,67 @@ fn reader(path: &Path) -> RawConnection {
 
 /// Whether anyone has a lock on the file, this process included.
 fn is_locked(file: &File) -> bool {
-    sys::lock_whole(file, libc::F_OFD_GETLK, libc::F_WRLCK).unwrap() != libc::F_UNLCK
+    sys::is_locked(file, libc::F_OFD_GETLK).unwrap()
+}
+
+#[cfg(target_os = "linux")]
+fn path_of(descriptor: i32) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/self/fd/{descriptor}")).ok()
+}
+
+#[cfg(target_os = "macos")]
+fn path_of(descriptor: i32) -> Option<PathBuf> {
+    let mut path = [0_u8; libc::PATH_MAX as usize];
+    // SAFETY: the command writes at most `PATH_MAX` bytes.
+    (unsafe { libc::fcntl(descriptor, libc::F_GETPATH, path.as_mut_ptr()) } == 0).then_some(())?;
+    Some(std::ffi::CStr::from_bytes_until_nul(&path).ok()?.to_str().ok()?.into())
 }
 
 fn descriptors_under(folder: &Path) -> usize {
-    let targets = fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-    targets.filter(|target| target.starts_with(folder)).count()
+    let folder = folder.canonicalize().unwrap();
+    let numbers = fs::read_dir("/dev/fd").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    numbers.filter_map(path_of).filter(|target| target.starts_with(&folder)).count()
 }
 
 #[test]
 fn the_bundled_sqlite_is_the_one_that_was_reviewed() {
     // SAFETY: it only returns a constant.
     assert_eq!(unsafe { libsqlite3_sys::sqlite3_libversion_number() }, 3_054_001);
+}
+
+#[test]
+fn the_fcntl_hook_passes_on_an_int_argument_and_errno() {
+    crate::sqlite::protection().unwrap();
+    let file = tempfile::tempfile().unwrap();
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(&file);
+    // SAFETY: the VFS is static, the pointer is cast as SQLite casts it, and these commands take an int.
+    unsafe {
+        let vfs = libsqlite3_sys::sqlite3_vfs_find(c"unix".as_ptr());
+        let installed = (*vfs).xGetSystemCall.unwrap()(vfs, c"fcntl".as_ptr()).unwrap();
+        let fcntl: unsafe extern "C" fn(i32, i32, ...) -> i32 = std::mem::transmute(installed);
+        for flags in [0, libc::FD_CLOEXEC] {
+            assert_eq!(fcntl(descriptor, libc::F_SETFD, flags), 0);
+            assert_eq!(fcntl(descriptor, libc::F_GETFD, 0), flags);
+        }
+        assert_eq!(fcntl(-1, libc::F_GETFD, 0), -1);
+    }
+    assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EBADF));
+}
+
+#[test]
+fn a_child_notices_that_its_database_was_moved_and_only_then() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.db");
+    let _parents = writer(&path);
+    let status = wait_status_of_child(|| {
+        // SQLite compares the inode numbers from `stat` and `fstat` before it creates a rollback journal.
+        let connection = writer(&path);
+        connection.execute(c"INSERT INTO t VALUES (1)").unwrap();
+        fs::rename(&path, folder.path().join("b.db")).unwrap();
+        File::create(&path).unwrap();
+        assert!(connection.execute(c"INSERT INTO t VALUES (2)").is_err());
+    });
+    assert_eq!(status, 0);
 }
 
 #[test]
@@ -131,7 +180,7 @@ fn old_databases_are_closed_unless_the_other_copy_has_them_locked() {
     let locked = folder.path().join("trade-journal");
     let ours = writer(&locked);
     let other_copy = File::open(&locked).unwrap();
-    sys::lock_whole(&other_copy, libc::F_SETLK, libc::F_RDLCK).unwrap();
+    sys::lock_whole(&other_copy, libc::F_SETLK, Lock::Read).unwrap();
     drop(ours);
 
     for number in 0..10 * IDLE_FILES_KEPT {
@@ -176,7 +225,7 @@ fn a_database_never_takes_the_place_of_a_closed_standard_stream() {
         }
         let _open = wal_writer(&path);
         for stream in 0..3 {
-            assert_eq!(fs::read_link(format!("/proc/self/fd/{stream}")).unwrap(), Path::new("/dev/null"));
+            assert_eq!(path_of(stream).unwrap(), Path::new("/dev/null"));
         }
     });
     assert_eq!(status, 0);
