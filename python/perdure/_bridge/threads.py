@@ -13,7 +13,7 @@ from functools import partial
 from .. import _core
 from .._base import checks
 from .._base.log import log
-from . import greenlets
+from . import django_connections, greenlets
 
 _IDLE_SECONDS = 2.0
 DEFAULT_THREADS = 256
@@ -144,10 +144,13 @@ class ThreadLimit:
     def _run_in_turn(self, work: ThreadWork | None) -> None:
         while work:
             try:
+                django_connections.close_old()
                 work.function()
             except BaseException:
                 work.abandon()
                 raise
+            finally:
+                django_connections.close_old()
             self._remove(work)
             work = self._admit_next()
 
@@ -180,6 +183,18 @@ def _warn_once(size: int) -> None:
         )
 
 
+def own_thread(work: Callable[[], object], name: str) -> threading.Thread:
+    """Makes a daemon thread on which the user's code may run. It leaves none of Django's connections open."""
+
+    def run() -> None:
+        try:
+            work()
+        finally:
+            django_connections.close_all()
+
+    return threading.Thread(target=run, name=name, daemon=True)
+
+
 class _Pool:
     """Keeps idle threads for a moment, since starting one costs more than a step.
 
@@ -193,9 +208,9 @@ class _Pool:
     def run(self, work: Callable[[], None]) -> None:
         if greenlets.threads_are_greenlets():
             # A greenlet is cheap to start, and could not wait on a queue that was made before the patching.
-            return threading.Thread(target=work, name="perdure-agent", daemon=True).start()
+            return own_thread(work, "perdure-agent").start()
         if not self._idle.acquire(blocking=False):
-            threading.Thread(target=self._serve, name="perdure-agent", daemon=True).start()
+            own_thread(self._serve, "perdure-agent").start()
         self._work.put(work)
 
     def _serve(self) -> None:

@@ -14,7 +14,7 @@ from .._base.error_info import ErrorInfo
 from .._base.errors import ChildFailed
 from .._base.escaping import printable
 from .._base.log import log, log_exception
-from .._bridge import Handler, LoopWaiter, ThreadWaiter, Waiter, greenlets, loop_waiter, run_sync
+from .._bridge import Handler, LoopWaiter, ThreadWaiter, Waiter, django_connections, greenlets, loop_waiter, run_sync
 from .._bridge.loop_waiters import wait_through_cancellation
 from .._bridge.private_loops import context_for_agents, private_loop
 from .._bridge.threads import ThreadLimit, ThreadWork, enclosing_limit, hold_place
@@ -175,6 +175,7 @@ class Dispatcher(Handler):
             context = self._context.copy()
             for event in lifecycle_events(self._programs[plan], self.store, *details):
                 context.run(notify, listeners, event)
+            django_connections.close_broken()
 
     def on_retry(self, message: tuple[str, str]) -> None:
         run_id, cause = message

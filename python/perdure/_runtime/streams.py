@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from functools import partial
 from typing import Any
 
 from .. import _core
 from .._base.log import log_exception
 from .._bridge import ThreadWaiter, Waiter, loop_waiter, run_sync, thread_waiter
 from .._bridge.private_loops import context_for_agents
+from .._bridge.threads import own_thread
 from .._runs.events import Event, Listener
 from .._runs.run import Run
 
@@ -51,7 +52,7 @@ def stream(begin: Begin) -> Generator[Event, None, None]:
         except BaseException as error:
             put(error)
 
-    thread = threading.Thread(target=context_for_agents().run, args=[drive], name="perdure-stream", daemon=True)
+    thread = own_thread(partial(context_for_agents().run, drive), "perdure-stream")
     thread.start()
     item = job = take()
     try:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
@@ -18,7 +19,7 @@ from .._base.log import log
 from .._base.public import public
 from .._bridge import Waiter, blocking, greenlets, loop_waiter, run_sync, thread_waiter
 from .._bridge.private_loops import context_for_agents
-from .._bridge.threads import ThreadLimit
+from .._bridge.threads import ThreadLimit, own_thread
 from .._runs.run import Run, RunFailed
 from .._steps.limits import check_limits
 from .._steps.program import check_distinct
@@ -239,9 +240,7 @@ class Worker:
         has_begun = threading.Event()
         errors: list[BaseException] = []
         self._errors = errors
-        self._thread = threading.Thread(
-            target=context_for_agents().run, args=[work], name="perdure-worker", daemon=True
-        )
+        self._thread = own_thread(partial(context_for_agents().run, work), "perdure-worker")
         self._thread.start()
         has_begun.wait()
         self._exits = contextlib.ExitStack()
