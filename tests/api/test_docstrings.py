@@ -22,7 +22,7 @@ EXPORTS = {
     if callable(getattr(package, name))
 }
 # Only Perdure makes their instances, so their constructors' parameters are not public.
-MADE_BY_PERDURE = {"Context", "Run", "Scope", "Step", "Turn"}
+MADE_BY_PERDURE = {"Context", "Recorder", "Run", "Scope", "StateLog", "Step", "Turn"}
 
 
 def own_bases(cls):

@@ -235,15 +235,20 @@ class Context:
         try_number = self._failed_tries.get(name, 0)
         failure = failure_name(name, call.kind, call.task.total_failures, try_number)
         try:
-            if (recorded := await self._recorded(waiter, failure)) is not None:
-                from .recorded_errors import restore_error
-
-                raise restore_error(decode(recorded, call.workflow.classes), call.workflow.classes)
+            await self._raise_recorded(waiter, failure)
             return await self._checkpoint(waiter, name, produce, failure)
         except Exception:
             self._failed_tries[name] = try_number + 1
             self._once_names.discard(name)
             raise
+
+    async def _raise_recorded(self, waiter: Waiter, failure: str) -> None:
+        """Raises the exception that is recorded under this name, if there is one."""
+        if (recorded := await self._recorded(waiter, failure)) is not None:
+            from .recorded_errors import restore_error
+
+            classes = self._call.workflow.classes
+            raise restore_error(decode(recorded, classes), classes)
 
     async def _recorded(self, waiter: Waiter, name: str) -> _core.Blob | None:
         """Reads a checkpoint, if it exists. Concurrent tasks get theirs in the recorded order."""

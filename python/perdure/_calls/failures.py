@@ -9,8 +9,12 @@ from .._base.errors import ContextRevoked
 from .._base.log import is_own_frame
 
 
-class CannotRead(BaseException):
-    """A stored value does not fit today's code. That is no failure of the step, so nothing may handle it as one."""
+class Mismatch(BaseException):
+    """The run's records do not fit today's code. That is no failure of the step, so nothing may handle it as one."""
+
+
+class CannotRead(Mismatch):
+    """A stored value does not fit today's code."""
 
 
 class StopIterationRaised(Exception):

@@ -13,6 +13,7 @@ from .._base.escaping import printable
 from .._calls.call import Call
 from .._models import ChatReply, ToolCall
 from .._planners.rounds import Decision, Round
+from .._runs.approvals import Approve
 from .._steps.tools import Spec, Tool
 from .._values import encode
 from .asking import Messages, assistant_message
@@ -67,8 +68,7 @@ def _content(round: Round, position: int) -> Any:
     content = content_of(round.results[position][1])
     if position not in round.changed_arguments:
         return content
-    arguments = json.dumps(round.changed_arguments[position], ensure_ascii=False)
-    note = f"A person changed the arguments of this call to {arguments}. This is its result with those:"
+    note = Approve(round.changed_arguments[position]).note
     return f"{note}\n{content}" if isinstance(content, str) else [note, *content]
 
 

@@ -27,6 +27,16 @@ class Approve:
         if not isinstance(self.arguments, Mapping | None):
             raise InvalidArgument(f"Approve takes a dict of the tool's arguments, not {self.arguments!r:.100}")
 
+    @property
+    def note(self) -> str:
+        """What the model is told before the call's result. It is empty if the arguments are the model's."""
+        import json
+
+        if self.arguments is None:
+            return ""
+        arguments = json.dumps(self.arguments, ensure_ascii=False, default=str)
+        return f"A person changed the arguments of this call to {arguments}. This is its result with those:"
+
 
 @public
 @dataclass(frozen=True)
@@ -48,6 +58,12 @@ class Reject:
 
     def __bool__(self) -> bool:
         return False
+
+    @property
+    def note(self) -> str:
+        """What the model is told in place of the call's result."""
+        advice = f"Their reason: {self.reason}" if self.reason else "Do not try it again."
+        return f"A person declined this call. {advice}"
 
 
 def decision_of(stored: Any) -> Approve | Reject:

@@ -64,6 +64,14 @@ def draft(
     return QuestionDraft(name, printable(prompt), attached, json.dumps(schema), described, form)
 
 
+def approval_draft(name: str, tool: str, arguments: dict[str, Any], schema: Mapping[str, Any]) -> QuestionDraft:
+    """The question whether a tool may be called. `schema` describes the arguments, which a person may change."""
+    import json
+
+    prompt = f"Allow {tool} with these arguments?\n{json.dumps(arguments, ensure_ascii=False)}"
+    return draft(name, prompt, bool, {"tool": tool, "arguments": arguments}, Form(arguments_schema=json.dumps(schema)))
+
+
 def stored_default(name: str, default: Any, answer_type: Any, timeout: Duration | None) -> _core.Blob | None:
     """Encodes the result of a wait that times out, as an instance of its type. `...` stands for no default."""
     if default is ...:

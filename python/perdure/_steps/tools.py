@@ -20,7 +20,7 @@ from .._base.public import public
 from .._calls.asking import answer_to
 from .._calls.call import Call, current_call
 from .._runs.approvals import Approve, Reject, decision_of
-from .._runs.drafts import Form, draft
+from .._runs.drafts import approval_draft
 from .._text import as_text, shortened
 from .._values import encode
 from .._values.limits import limits
@@ -198,8 +198,7 @@ class Tool(Agent[P, R]):
         if asked_as or await self._needs_approval(call, values):
             decision = await self._ask_approval(call, name, arguments, asked_as)
             if isinstance(decision, Reject):
-                advice = f"Their reason: {decision.reason}" if decision.reason else "Do not try it again."
-                return _core.Reply.declined(encode(f"A person declined this call. {advice}", name))
+                return _core.Reply.declined(encode(decision.note, name))
             stored = encode({"arguments": decision.arguments}, name)
             values = self._build_arguments(call.decode(stored)["arguments"])
 
@@ -239,9 +238,7 @@ class Tool(Agent[P, R]):
                 self._check_arguments(name, approved)
             return Approve(approved)
 
-        prompt = f"Allow {name} with these arguments?\n{json.dumps(arguments, ensure_ascii=False)}"
-        form = Form(arguments_schema=json.dumps(schema))
-        question = draft(asked_as or self.name, prompt, bool, {"tool": name, "arguments": arguments}, form)
+        question = approval_draft(asked_as or self.name, name, arguments, schema)
         call.check_live()
         # The arguments are recorded, so no rewording can change what is being approved.
         decision: Approve | Reject = answer_to(call, question, read, None, accepts_changes=bool(asked_as))

@@ -102,8 +102,8 @@ class TracingListener:
                 self._end_model_call(run, event.path, event.data, None)
             elif kind == "model_failed":
                 self._end_model_call(run, event.path, *event.data)
-            elif kind == "tool_refused":
-                self._refuse_tool_call(run, event.path, *event.data)
+            elif kind in ("tool_refused", "tool_called"):
+                self._add_tool_call(run, event.path, *event.data)
             elif kind == "tool_failed" and event.path in run.spans:
                 self._fail(run.spans[event.path], event.data)
             elif kind == "decided" and event.data.kind == "first":
@@ -198,10 +198,15 @@ class TracingListener:
             span.set_attribute("perdure.step.status", "cancelled")
             span.end()
 
-    def _refuse_tool_call(self, run: _OpenRun, path: str, asked: ToolCall, error: ErrorInfo) -> None:
-        """Makes the span of a call that names no tool, or whose arguments do not fit."""
-        attributes = _attributes.of_refused_call(asked, self._captures) | _of_step(run, path)
-        span = self._span("execute_tool", asked.name, run.spans.get(path, run.spans[""]), attributes)
+    def _add_tool_call(
+        self, run: _OpenRun, path: str, asked: ToolCall, error: ErrorInfo | None, result: Any = None, seconds: float = 0
+    ) -> None:
+        """Makes the span of a call that is no step: another library has made it, or it was refused."""
+        attributes = _attributes.of_call_without_step(asked, self._captures) | _of_step(run, path)
+        if self._captures and not error:
+            attributes["gen_ai.tool.call.result"] = shortened(as_text(result), 10_000)
+        parent, began = run.spans.get(path, run.spans[""]), time.time_ns() - int(seconds * 1e9)
+        span = self._span("execute_tool", asked.name, parent, attributes, start_time=began)
         self._fail(span, error)
         span.end()
 

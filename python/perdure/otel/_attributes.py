@@ -38,7 +38,7 @@ def of_tool_call(tool: Tool, request: dict[str, Any], captures: bool) -> Attribu
     }
 
 
-def of_refused_call(asked: ToolCall, captures: bool) -> Attributes:
+def of_call_without_step(asked: ToolCall, captures: bool) -> Attributes:
     return {
         "gen_ai.tool.name": asked.name,
         "gen_ai.tool.call.id": asked.id,

@@ -1,0 +1,395 @@
+"""`Recorder`, through which an adapter makes its agent's calls."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import time
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import asdict
+from typing import Any, NoReturn, TypeVar
+
+from .. import _core
+from .._base.error_info import ErrorInfo
+from .._base.errors import BudgetExceeded, InvalidAnswer, UnstorableValue, WorkflowChanged
+from .._base.escaping import printable
+from .._base.log import log
+from .._base.public import public
+from .._calls.asking import answer_to
+from .._calls.call import Call
+from .._calls.context import Context, context_of
+from .._calls.failures import Mismatch
+from .._models import ChatReply, ModelCall, ToolCall
+from .._models.metering import Charges, metered
+from .._runs.approvals import Approve, Reject, decision_of
+from .._runs.drafts import approval_draft, draft
+from .._values import encode
+from .log import StateLog
+from .sequence import CallSequence, Diverged
+from .state import TrackedState
+
+T = TypeVar("T")
+
+#: The recorder of the call whose code is running. What that code calls in turn is part of the one record.
+_enclosing: ContextVar[Recorder | None] = ContextVar("perdure_recorded_call", default=None)
+
+
+@public
+class Recorder:
+    """Records the calls of another library's agent, and returns their results when the agent is entered again.
+
+    `adapter` gives one to its function. An agent that saves its own state uses `open_log` and the `report` methods
+    in place of `model` and `tool`.
+
+    Attributes:
+        ctx: The step's `Context`.
+    """
+
+    def __init__(self, call: Call) -> None:
+        self._call, self._sequence, self._state = call, CallSequence(call), TrackedState()
+        self.ctx: Context = context_of(call)
+        self._asked: set[str] = set()
+        self._log: StateLog | None = None
+        #: The calls that were reported and the text that was streamed since the log's last entry.
+        self._reports: deque[tuple[str, dict[str, Any]]] = deque()
+        self._tokens: deque[str] = deque()
+        self._report_numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        #: An error that ends the step, even if the agent's library catches or wraps it.
+        self._fatal: Exception | None = None
+
+    @property
+    def streams(self) -> bool:
+        """Whether someone wants the model's text as it comes."""
+        return self._call.streams
+
+    def token(self, text: str) -> None:
+        """Sends a piece of a model's reply to the run's listeners and streams.
+
+        Args:
+            text: The piece.
+        """
+        if text and self.streams:
+            self._call.publish("token", text)
+            if self._log:
+                self._tokens.append(text)
+
+    def track(self, state: object) -> None:
+        """Has each tool's record include what the tool changed in an object, and makes those changes again.
+
+        Args:
+            state: A dict, or an object with attributes. The workflow's `deps` are never stored, and so not tracked.
+        """
+        self._state = TrackedState(None if state is self.ctx.deps else state)
+
+    async def model(
+        self, describe: Callable[[], ModelCall], request: Callable[[], Awaitable[tuple[T, ChatReply]]]
+    ) -> T:
+        """Calls a model within the run's budget, or returns the recorded reply.
+
+        Args:
+            describe: Gives the request for listeners and traces. Its `reply` and `seconds` are not read.
+            request: Makes the call. It returns the library's reply in a storable form, and the same as a `ChatReply`.
+
+        Returns:
+            The reply in its storable form.
+
+        Raises:
+            BudgetExceeded: The run has used its tokens.
+        """
+        record: dict[str, Any] = {}
+
+        async def record_reply() -> dict[str, Any]:
+            asked = describe()
+
+            async def charged(charges: Charges) -> ChatReply:
+                stored, reply = await request()
+                record.update(_summary(reply), reply=stored)
+                charges.append(usage := reply.usage)
+                self._call.task.record_usage(asked.model or "other", usage.input_tokens, usage.output_tokens)
+                return reply
+
+            with self._enclosed():
+                await metered(asked, charged)
+            return record
+
+        with self._guarded():
+            recorded = await (record_reply() if self._is_nested else self._sequence.reply(record_reply))
+        if not record:
+            # Those who listen have been told to discard what the step sent before.
+            self.token(recorded["text"])
+        reply: T = recorded["reply"]
+        return reply
+
+    async def tool(self, call: ToolCall, function: Callable[[], Awaitable[Any]]) -> Any:
+        """Calls a tool, or returns its recorded result.
+
+        Args:
+            call: The call, with the model's id for it.
+            function: Runs the tool. A result that cannot be stored is kept as its `str`.
+
+        Returns:
+            The result, as it was stored.
+        """
+        has_run = False
+
+        async def record_result() -> dict[str, Any]:
+            nonlocal has_run
+            has_run, began = True, time.monotonic()
+            with self._enclosed(), self._state.watching():
+                try:
+                    result = _storable(await function(), call.name)
+                except Exception as error:
+                    self._trace_tool(call, None, time.monotonic() - began, error)
+                    raise
+                changes = self._state.take_changes()
+            self._trace_tool(call, result, time.monotonic() - began, None)
+            return {"arguments": _arguments(call), "result": result} | ({"changes": changes} if changes else {})
+
+        if self._is_nested:
+            return await function()
+        with self._guarded():
+            place = self._sequence.place(call.name, call.id)
+            if self.awaits_decision(call):
+                raise Diverged(f"it no longer asks {place!r}, which a person has been asked")
+            record = await self._sequence.result(place, record_result, is_tool=True)
+        if not has_run:
+            self._state.apply(record.get("changes", {}))
+        return record["result"]
+
+    async def once(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
+        """Makes any other call whose result must stay the same, such as a guardrail's, or returns its recorded result.
+
+        Args:
+            name: What is called. Calls that may overlap need different names.
+            function: Makes the call.
+
+        Returns:
+            The result, as it was stored.
+        """
+
+        async def enclosed() -> T:
+            with self._enclosed():
+                return await function()
+
+        if self._is_nested:
+            return await function()
+        with self._guarded():
+            result: T = await self._sequence.result(self._sequence.place(name), enclosed, is_tool=False)
+        return result
+
+    def awaits_decision(self, call: ToolCall) -> bool:
+        """Whether a person has been asked about a call that is about to run, and `approve` has not been called for it.
+
+        Their answer counts even if the agent would no longer ask.
+
+        Args:
+            call: The call.
+
+        Returns:
+            True if the call must go through `approve`.
+        """
+        place = self._sequence.place(call.name, call.id)
+        if place in self._asked or not self._call.task.questions(place):
+            return False
+        # A tool may itself have asked for the approval, in a call that is recorded and will do so again.
+        return not self._sequence.is_recorded(self._sequence.next_name(place))
+
+    async def approve(
+        self,
+        call: ToolCall,
+        schema: Mapping[str, Any] | None = None,
+        check: Callable[[Approve | Reject], object] | None = None,
+    ) -> Approve | Reject:
+        """Asks a person whether a tool may be called. Questions under `asyncio.gather` are open together.
+
+        Args:
+            call: The call.
+            schema: The JSON schema of the tool's arguments, which changed ones must fit.
+            check: Gets the decision, and raises `ValueError` to open the question again with that message.
+
+        Returns:
+            The decision. An `Approve` has `arguments` only if they differ from the model's.
+        """
+        arguments, place = _arguments(call), self._sequence.place(call.name, call.id)
+        was_called = self._sequence.is_recorded(self._sequence.next_name(place))
+        if was_called and not self._call.task.questions(place):
+            # The tool has run, and has come to need approval only since then.
+            return Approve()
+
+        def read(answer: _core.Blob) -> Approve | Reject:
+            decision = decision_of(self._call.decode(answer))
+            decision = Approve() if decision == Approve(arguments) else decision
+            try:
+                # The answer to a call that has been made must not be refused afterwards.
+                if check and not was_called:
+                    check(decision)
+            except ValueError as error:
+                raise InvalidAnswer(str(error)) from None
+            return decision
+
+        self._begin_question(place)
+        question = approval_draft(place, call.name, arguments, schema or {"type": "object"})
+        decision: Approve | Reject = answer_to(self._call, question, read, None, accepts_changes=False)
+        return decision
+
+    async def ask(
+        self, name: str, id: str, prompt: str, data: Mapping[str, Any], schema: Mapping[str, Any] | None = None
+    ) -> Any:
+        """Asks a person for any other answer. Questions under `asyncio.gather` are open together.
+
+        Args:
+            name: What asks, such as a tool or a node. The question's id begins with it.
+            id: What tells this question from others of that name.
+            prompt: The question.
+            data: Values to show with it.
+            schema: The JSON schema that the answer must fit. The default accepts any answer.
+
+        Returns:
+            The answer.
+        """
+        self._begin_question(place := self._sequence.place(name, id))
+        question = draft(place, prompt, None, data)._replace(schema=json.dumps(schema or {}))
+        return answer_to(self._call, question, self._call.decode, None, accepts_changes=False)
+
+    def _begin_question(self, place: str) -> None:
+        self.ctx._check_can_record("ask")
+        self._asked.add(place)
+        self._sequence.unused_reply = None
+
+    def open_log(self) -> StateLog:
+        """Reads the step's log. Streams get the text again that was sent before its last entry.
+
+        Returns:
+            The log, which is the same one throughout this entry of the step.
+        """
+        self._log = self._log or StateLog(self._call, self._record_reports, self.token)
+        return self._log
+
+    def check_budget(self) -> None:
+        """Call this before a model call that does not go through `model`.
+
+        Raises:
+            BudgetExceeded: The run has used its tokens.
+        """
+        with self._guarded():
+            self._call.check_budget()
+
+    def report_model(self, call: ModelCall, error: BaseException | None = None) -> None:
+        """Counts and traces a model call that the library has made. The run lists it from the log's next entry on.
+
+        Args:
+            call: The call.
+            error: What it raised, if it failed.
+        """
+        self.ctx.add_usage(call.reply.usage, call.model or None)
+        if error:
+            self._call.tell_tracers("model_failed", (call, ErrorInfo.of(error)))
+        else:
+            self._call.publish("model_call", call)
+            self._reports.append(("model", _summary(call.reply)))
+
+    def report_tool(self, call: ToolCall, result: Any, seconds: float, error: BaseException | None = None) -> None:
+        """Traces a tool call that the library has made. The run lists it from the log's next entry on.
+
+        Args:
+            call: The call.
+            result: What the tool gave.
+            seconds: How long it took.
+            error: What it raised, if it failed.
+        """
+        self._trace_tool(call, result, seconds, error)
+        outcome = {"error": str(ErrorInfo.of(error))} if error else {"result": _storable(result, call.name)}
+        self._reports.append((printable(call.name), {"arguments": _arguments(call)} | outcome))
+
+    def _record_reports(self) -> str:
+        """Records the reported calls, and returns the text that has been streamed since this was last called."""
+        while self._reports:
+            name, record = self._reports.popleft()
+            names = (f"{name}[{number}]" for number in self._report_numbers[name])
+            self.ctx.once(next(name for name in names if not self._sequence.is_recorded(name)), record.copy)
+        return "".join(self._tokens.popleft() for _ in range(len(self._tokens)))
+
+    def refuse(self, problem: str) -> NoReturn:
+        """Leaves the run as it is, because the agent's code no longer matches what it has recorded.
+
+        Args:
+            problem: What differs, as a clause.
+
+        Raises:
+            WorkflowChanged: Always. The caller of `resume` gets it too.
+        """
+        message = printable(
+            f"{self._call.label} cannot go on: {problem}. Restore the agent as it was until its runs have ended, "
+            "or cancel the run"
+        )
+        self._fatal = self._fatal or WorkflowChanged(message)
+        raise self._fatal
+
+    def _trace_tool(self, call: ToolCall, result: Any, seconds: float, error: BaseException | None) -> None:
+        self._call.tell_tracers("tool_called", (call, error and ErrorInfo.of(error), result, seconds))
+
+    @property
+    def _is_nested(self) -> bool:
+        return _enclosing.get() is self
+
+    @contextlib.contextmanager
+    def _enclosed(self) -> Iterator[None]:
+        token = _enclosing.set(self)
+        try:
+            yield
+        finally:
+            _enclosing.reset(token)
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """Lets no call begin after an error that ends the step."""
+        if self._fatal:
+            raise self._fatal
+        try:
+            yield
+        except Diverged as divergence:
+            self.refuse(str(divergence))
+        except (BudgetExceeded, UnstorableValue) as error:
+            self._fatal = self._fatal or error
+            raise
+
+    async def _supervise(self, agent: Awaitable[T]) -> T:
+        try:
+            result = await agent
+        except Exception:
+            if not self._fatal:
+                await self._sequence.discard_unused_reply()
+                raise
+        finally:
+            if self._log:
+                self._log._close()
+        if isinstance(self._fatal, WorkflowChanged):
+            raise Mismatch(self._fatal)
+        if self._fatal:
+            raise self._fatal
+        return result
+
+
+def _summary(reply: ChatReply) -> dict[str, Any]:
+    return {"text": reply.text, "tool_calls": [call.name for call in reply.tool_calls], **asdict(reply.usage)}
+
+
+def _arguments(call: ToolCall) -> dict[str, Any]:
+    """A tool that takes plain text, and a model that writes broken JSON, give no object."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads(call.arguments or "{}"), dict):
+            return arguments
+    return {"input": call.arguments}
+
+
+def _storable(result: Any, tool: str) -> Any:
+    """The tool has had its effect, so its result must be recorded in some form."""
+    try:
+        encode(result, tool, 1)
+    except UnstorableValue as error:
+        log("WARNING", f"the result of the tool {tool!r} is kept as text. {error}")
+        return str(result)
+    return result
