@@ -1,7 +1,7 @@
 import pytest
 
 from support.databases import execute
-from transactions.shop import DRIVERS, Shop
+from transactions.shop import CONNECTIONS, DRIVERS, Shop
 
 
 def open_shop(database, driver, new_database):
@@ -15,6 +15,12 @@ def open_shop(database, driver, new_database):
 @pytest.fixture(params=DRIVERS, ids="-".join)
 def any_shop(request, new_database):
     """Each database through each of its drivers."""
+    yield from open_shop(*request.param, new_database)
+
+
+@pytest.fixture(params=CONNECTIONS, ids="-".join)
+def engine_shop(request, new_database):
+    """Each database through SQLAlchemy's `Connection` and `AsyncConnection`."""
     yield from open_shop(*request.param, new_database)
 
 

@@ -15,6 +15,10 @@ DRIVERS = [
     *[(name, driver) for name in ("sqlite", "postgres", "mariadb") for driver in ("dbapi", "session", "async-session")],
     ("postgres", "async-dbapi"),
 ]
+CONNECTIONS = [
+    *[(name, driver) for name in ("sqlite", "postgres", "mariadb") for driver in ("connection", "async-connection")],
+    ("postgres", "asyncpg-connection"),
+]
 
 
 async def result(value):
@@ -29,6 +33,12 @@ class Shop:
             self.open = sessionmaker(sqlalchemy.create_engine(alchemy_url(url), **unpooled))
         elif driver == "async-session":
             self.open = async_sessionmaker(create_async_engine(alchemy_url(url, is_async=True), **unpooled))
+        elif driver == "connection":
+            self.open = sqlalchemy.create_engine(alchemy_url(url), **unpooled).connect
+        elif driver == "async-connection":
+            self.open = create_async_engine(alchemy_url(url, is_async=True), **unpooled).connect
+        elif driver == "asyncpg-connection":
+            self.open = create_async_engine(url.replace(":", "+asyncpg:", 1), **unpooled).connect
         else:
             self.open = (lambda: psycopg.AsyncConnection.connect(url)) if self.is_async else (lambda: connect(url))
 

@@ -18,7 +18,7 @@ from .._base.error_info import ErrorInfo
 from .._base.errors import BudgetExceeded
 from .._base.escaping import printable
 from .._base.log import log, log_exception
-from .._bridge import LoopWaiter, Waiter
+from .._bridge import LoopWaiter, Waiter, django_connections
 from .._bridge.loop_waiters import is_cancellation
 from .._runs.events import Event, EventKind, Listener, notify
 from .._runs.questions import PendingResponse
@@ -28,7 +28,7 @@ from .._values import SchemaMismatch, decode, encode
 from .._values.decoding import Restorer, damaged
 from .._values.limits import limits
 from . import failures
-from .failures import CannotRead, StopIterationRaised
+from .failures import CannotRead, Mismatch, StopIterationRaised
 from .host import Crash, Host, Procedure, StepInfo, WorkflowInfo
 from .pauses import Pause, Pauses
 
@@ -59,6 +59,8 @@ class Call:
     waiter: Waiter
     has_ended = has_committed = False
     tx: Any = None
+    #: What to raise if the step's code is async, while it has a transaction that async code cannot reach.
+    async_refusal: Exception | None = None
     tokens_used = 0
     #: The `Context`, once `context_of` has made it.
     context: Any = None
@@ -281,6 +283,10 @@ class Call:
     async def _awaited(self, result: Any) -> Any:
         if not inspect.isawaitable(result):
             return result
+        if self.async_refusal:
+            if inspect.iscoroutine(result):
+                result.close()
+            raise self.async_refusal
         # Only code that has a context can pause.
         return await self.waiter.resolve(self.pauses.watch(result) if self.context else result, self.caller_loop)
 
@@ -345,6 +351,7 @@ class Call:
         elif not isinstance(error, Exception) and not self.host.is_step_failure(error):
             raise error
         error = failures.as_the_user_raised_it(error)
+        django_connections.close_broken_after_failure()
         if not self.task.is_revoked:
             self.host.keep_error(self.task, error)
         elif cause := failures.cause_other_than_revocation(error):
@@ -360,6 +367,8 @@ class Call:
         elif isinstance(error, CannotRead):
             fix = f"or call resume({self.task.run_id!r}, accept_changes=True) to read it as Opaque"
             self.task.refuse(printable(f"{self.label} cannot go on: {error}. Import or restore the class, {fix}"))
+        elif isinstance(error, Mismatch):
+            self.task.refuse(str(error))
         else:
             self.host.abort(error)
             if isinstance(error, GeneratorExit):

@@ -16,8 +16,9 @@ from .._base.escaping import printable
 from .._base.log import log_exception
 from .._bridge import LoopWaiter
 from .._stores.transactions import causes
+from .._stores.transactions.adapting import adapt, is_unopened, looks_like_connection, needs_loop
 from .._stores.transactions.checks import check_kind, execute, read_entries, wrong_database
-from .._stores.transactions.connections import Connection, Use, adapt, in_use, looks_like_connection, needs_loop
+from .._stores.transactions.connections import Connection, Use, in_use
 from .call import Call
 from .host import StepInfo
 
@@ -31,6 +32,14 @@ _NO_TRANSACTION = "25P01"
 # These codes of PostgreSQL and MySQL mean that there is no transaction, that it has failed, or that it lacks the mark.
 _NO_MARK = {_NO_TRANSACTION, "25P02", "3B001", "1305"}
 OWN_CONNECTION = "transaction= must open a connection that nothing else is using, or take one from a pool"
+_SYNC_ONLY = (
+    "is Django's, and the ORM's async calls would run outside its transaction; make the agent a plain def, and call "
+    "async code from it through async_to_sync"
+)
+_OUTSIDE_ATOMIC = (
+    "drive the run outside transaction.atomic() and ATOMIC_REQUESTS and with AUTOCOMMIT on, or queue it for a worker "
+    "with start(tx=connection); in tests, use TransactionTestCase"
+)
 
 _loop_locks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 _blocks_loop = contextvars.ContextVar("perdure_blocks_loop", default=False)
@@ -123,9 +132,12 @@ class Attempt:
                 self._earlier.unanswered_checks += not self._has_entered_agent
             raise
         finally:
-            call.tx = None
-            with self._releases:
-                await self._close(error)
+            try:
+                with self._releases:
+                    await self._close(error)
+            finally:
+                # Until now `ctx.once` has to be refused, since an `on_commit` callback runs under the commit lock.
+                call.tx = call.async_refusal = None
 
     async def _result(self, value: Any) -> Any:
         if inspect.iscoroutine(value) and not self._is_async:
@@ -145,13 +157,19 @@ class Attempt:
             if enter := getattr(raw, "__enter__", None) or getattr(raw, "__aenter__", None):
                 manager, raw = raw, await self._result(enter())
                 self._manager = manager
-        elif hasattr(raw, "sync_connection") and raw.sync_connection is None:  # An AsyncEngine's `connect()`.
+        elif is_unopened(raw):
             await self._result(raw.start())
         connection = adapt(raw, self._call.waiter, self._what)
         if needs_loop(connection, self._call.waiter):
             raise self._needs_async()
+        if connection.is_thread_bound:
+            # A sync function may turn out to be async, by returning an awaitable.
+            self._call.async_refusal = TransactionError(f"{self._what} {_SYNC_ONLY}")
+            if self._is_async:
+                raise self._call.async_refusal
         if connection.is_in_callers_transaction:
-            raise TransactionError(f"{self._what} is inside a transaction that someone else commits; {OWN_CONNECTION}")
+            advice = _OUTSIDE_ATOMIC if connection.is_thread_bound else OWN_CONNECTION
+            raise TransactionError(f"{self._what} is inside a transaction that someone else commits; {advice}")
         await connection.prepare()
         is_quick = 0 < self._earlier.unanswered_checks <= _QUICK_CHECKS
         connection.time_limit = 1 if is_quick else self._transaction.reply_limit()
@@ -175,6 +193,7 @@ class Attempt:
     async def _begin(self, connection: Connection) -> None:
         """Opens the transaction, checks the connection, and sets the mark by which the transaction's end is noticed."""
         self._call.check_live()
+        connection.begin()
         is_mysql = connection.dialect == "mysql"
         if connection.dialect == "sqlite" and not connection.in_sqlite_transaction:
             await connection.run("BEGIN IMMEDIATE")
@@ -225,7 +244,7 @@ class Attempt:
         self._call.check_live()
         _have_worked.add(self._call.step)
         self._has_entered_agent, connection.time_limit = True, self._transaction.reply_limit()
-        self._call.tx = connection.raw
+        self._call.tx = connection.given
         try:
             with connection.refusing_commits():
                 reply = await body()
@@ -298,13 +317,16 @@ class Attempt:
                     await connection.rollback()
             with self._logging("restoring the session's settings", error):
                 await connection.restore()
+        if self._call.has_committed:
+            # The user's code may run from here on, as Django's `on_commit` callbacks do, and may use the store.
+            self._releases.close()
         if self._manager is not None:
             leave = getattr(self._manager, "__exit__", None) or self._manager.__aexit__
             info = (None, None, None) if error is None else (type(error), error, error.__traceback__)
             with self._logging("leaving the context manager", error):
                 await self._result(leave(*info))
         elif self._connection:
-            with self._logging("closing the connection", error):
+            with self._logging(self._connection.closing, error):
                 await self._connection.close()
 
     @contextlib.contextmanager

@@ -11,13 +11,19 @@ from typing import Any, NamedTuple, NoReturn
 
 from ... import _core
 from ..._base.errors import TransactionError
-from ..._bridge import LoopWaiter, Waiter
-from .causes import Unanswered, causes, codes
+from ..._bridge import Waiter
+from .causes import Unanswered, codes
 
 Rows = list[tuple[Any, ...]]
-KINDS = "a sqlite3, psycopg or PyMySQL connection, or a SQLAlchemy Session or AsyncSession"
-_DIALECTS = {"psycopg": "postgresql", "psycopg2": "postgresql", "pymysql": "mysql", "MySQLdb": "mysql"}
-_RESTORING = "perdure_restoring"
+KINDS = "a sqlite3, psycopg, PyMySQL or Django connection, or a SQLAlchemy session or connection"
+_DIALECTS = {
+    "sqlite3": "sqlite",
+    "psycopg": "postgresql",
+    "psycopg2": "postgresql",
+    "pymysql": "mysql",
+    "MySQLdb": "mysql",
+}
+RESTORING = "perdure_restoring"
 
 
 class Use(NamedTuple):
@@ -35,9 +41,14 @@ class Connection:
     """A DB-API connection, sync or async."""
 
     dialect: str | None
+    #: Whether the user's statements reach it only from sync code on this thread.
+    is_thread_bound = False
+    #: What `close` does, for the log.
+    closing = "closing the connection"
 
     def __init__(self, raw: Any, waiter: Waiter) -> None:
-        self.raw = self.driver = raw
+        #: `given` is what the user works with, `raw` takes Perdure's statements, and `driver` is the driver's own.
+        self.given = self.raw = self.driver = raw
         self.is_async = inspect.iscoroutinefunction(raw.commit)
         self.commit_was_refused = False
         self.may_have_rolled_back = False
@@ -53,6 +64,9 @@ class Connection:
     async def prepare(self) -> None:
         packages = (cls.__module__.partition(".")[0] for cls in type(self.raw).__mro__)
         self.dialect = next(filter(None, map(_DIALECTS.get, packages)), None)
+
+    def begin(self) -> None:
+        """Tells a library that keeps track of transactions that a step's is about to begin."""
 
     async def run(self, sql: str) -> tuple[int, Rows]:
         """Runs a statement, and returns the number of rows affected and the rows that it gave."""
@@ -128,10 +142,10 @@ class Connection:
 
     def restore_later(self, sql: str) -> None:
         """Notes a statement that has to run after the transaction, before anyone else gets the connection."""
-        self._notes[_RESTORING] = sql
+        self._notes[RESTORING] = sql
 
     async def restore(self) -> None:
-        if sql := self._notes.pop(_RESTORING, None):
+        if sql := self._notes.pop(RESTORING, None):
             await self.run(sql)
 
     @property
@@ -172,8 +186,25 @@ class Connection:
         self.commit_was_refused = True
         raise TransactionError("Perdure commits ctx.tx, together with the checkpoint; remove the commit")
 
+    def refusing_commits(self) -> contextlib.AbstractContextManager[None]:
+        return self._denying_commits() if self.dialect == "sqlite" else self._replacing_commit()
+
     @contextlib.contextmanager
-    def refusing_commits(self) -> Iterator[None]:
+    def _denying_commits(self) -> Iterator[None]:
+        def authorize(action: int, what: str | None, *_: object) -> int:
+            is_commit = is_on and action == sqlite3.SQLITE_TRANSACTION and what == "COMMIT"
+            self.commit_was_refused |= is_commit
+            return sqlite3.SQLITE_DENY if is_commit else sqlite3.SQLITE_OK
+
+        is_on = self.may_have_rolled_back = True
+        self.raw.set_authorizer(authorize)
+        try:
+            yield
+        finally:
+            is_on = False  # Python 3.10 cannot take an authorizer away.
+
+    @contextlib.contextmanager
+    def _replacing_commit(self) -> Iterator[None]:
         def rollback() -> Any:
             self._note_rollback()
             return type(self.raw).rollback(self.raw)
@@ -196,112 +227,3 @@ class Connection:
         if self.dialect == "mysql":
             return not {"1053", "1927", "2006", "2013", "4031"}.isdisjoint(codes(error))
         return bool(getattr(self.raw, "broken", False)) or getattr(self.raw, "closed", 0) == 2
-
-
-class _Sqlite(Connection):
-    async def prepare(self) -> None:
-        self.dialect = "sqlite"
-
-    @contextlib.contextmanager
-    def refusing_commits(self) -> Iterator[None]:
-        def authorize(action: int, what: str | None, *_: object) -> int:
-            is_commit = is_on and action == sqlite3.SQLITE_TRANSACTION and what == "COMMIT"
-            self.commit_was_refused |= is_commit
-            return sqlite3.SQLITE_DENY if is_commit else sqlite3.SQLITE_OK
-
-        is_on = self.may_have_rolled_back = True
-        self.raw.set_authorizer(authorize)
-        try:
-            yield
-        finally:
-            is_on = False  # Python 3.10 cannot take an authorizer away.
-
-
-class _Alchemy(Connection):
-    """A session or a connection of SQLAlchemy's."""
-
-    async def prepare(self) -> None:
-        self._is_session = hasattr(self.raw, "flush")
-        self._connection = await self._result(self.raw.connection()) if self._is_session else self.raw
-        self.dialect = self._connection.dialect.name.replace("mariadb", "mysql")
-        self.driver = getattr(self._connection, "sync_connection", self._connection).connection.driver_connection
-
-    async def _run(self, sql: str) -> tuple[int, Rows]:
-        # The session's connection changes if the user ends its transaction.
-        connection = await self._result(self.raw.connection()) if self._is_session else self.raw
-        result = await self._result(connection.exec_driver_sql(sql, execution_options={"no_parameters": True}))
-        return result.rowcount, [tuple(row) for row in result] if result.returns_rows else []
-
-    async def flush(self) -> None:
-        if self._is_session:
-            await self._result(self.raw.flush())
-
-    @contextlib.contextmanager
-    def refusing_commits(self) -> Iterator[None]:
-        from sqlalchemy import event
-
-        def before_commit(session: Any) -> None:
-            if not session.in_nested_transaction():
-                self._refuse_commit()
-
-        target = getattr(self._connection, "sync_connection", self._connection)
-        listeners: list[Any] = [(target, "commit", self._refuse_commit), (target, "rollback", self._note_rollback)]
-        if self._is_session:
-            listeners.append((getattr(self.raw, "sync_session", self.raw), "before_commit", before_commit))
-        with contextlib.ExitStack() as stack:
-            for listener in listeners:
-                event.listen(*listener)
-                stack.callback(event.remove, *listener)
-            yield
-
-    @property
-    def is_in_callers_transaction(self) -> bool:
-        bind = getattr(self.raw, "bind", None)
-        return bind is not None and hasattr(bind, "in_transaction") and bool(bind.in_transaction())
-
-    @property
-    def _is_held(self) -> bool:
-        return not (self._connection.closed or self._connection.invalidated)
-
-    def restore_later(self, sql: str) -> None:
-        from sqlalchemy import event
-
-        # A session gives its connection back to the pool as it commits, so the pool has to run the statement.
-        connection = getattr(self._connection, "sync_connection", self._connection)
-        if not event.contains(connection.engine, "reset", _restore_pooled):
-            event.listen(connection.engine, "reset", _restore_pooled)
-        self._notes = connection.info
-        super().restore_later(sql)
-
-    async def restore(self) -> None:
-        if self._is_held and _RESTORING in self._notes:
-            await super().restore()
-            await self.rollback()
-
-    def _is_lost(self, error: BaseException) -> bool:
-        return any(getattr(cause, "connection_invalidated", False) for cause in causes(error))
-
-
-def _restore_pooled(connection: Any, record: Any, state: Any = None) -> None:
-    if sql := record and record.info.pop(_RESTORING, None):
-        with contextlib.closing(connection.cursor()) as cursor:
-            cursor.execute(sql)
-
-
-def looks_like_connection(raw: Any) -> bool:
-    return hasattr(raw, "commit") and any(hasattr(raw, name) for name in ("cursor", "connection", "exec_driver_sql"))
-
-
-def adapt(raw: Any, waiter: Waiter, what: str) -> Connection:
-    if type(raw).__name__.endswith("scoped_session"):
-        raw = raw()
-    if not looks_like_connection(raw):
-        raise TransactionError(f"{what} must be {KINDS}, not a {type(raw).__name__}")
-    if isinstance(raw, sqlite3.Connection):
-        return _Sqlite(raw, waiter)
-    is_alchemy = any(cls.__module__.startswith("sqlalchemy.") for cls in type(raw).__mro__)
-    return (_Alchemy if is_alchemy and not hasattr(raw, "driver_connection") else Connection)(raw, waiter)
-
-
-def needs_loop(connection: Connection, waiter: Waiter) -> bool:
-    return connection.is_async and not isinstance(waiter, LoopWaiter)

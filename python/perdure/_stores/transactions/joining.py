@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from ... import _core
 from ..._base.errors import PerdureError, StoreError, TransactionError
-from ..._bridge import Waiter
+from ..._bridge import LoopWaiter, Waiter
+from .adapting import adapt, needs_loop
 from .checks import check_kind, execute, read_entries, wrong_database
-from .connections import Connection, adapt, in_use, needs_loop
+from .connections import Connection, in_use
 
 _SAVEPOINT = "SAVEPOINT perdure_join"
 _TRIES = 100
@@ -28,6 +29,11 @@ async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.
     external, connection = store.external, adapt(tx, waiter, "tx=")
     if needs_loop(connection, waiter):
         raise TransactionError("tx= is async; await astart, acomplete, asend or acancel instead")
+    if connection.is_thread_bound and isinstance(waiter, LoopWaiter):
+        raise TransactionError(
+            "tx= is Django's connection, whose transactions do not work in async code; call start, complete, send or "
+            "cancel in a sync function, inside transaction.atomic(), and await that through sync_to_async"
+        )
     try:
         await connection.prepare()
         if (use := in_use.get(id(connection.driver))) and use.run_id == run_id:
@@ -63,7 +69,9 @@ async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.
 
 
 async def _set_savepoint(connection: Connection) -> None:
-    refusal = TransactionError("tx= is in autocommit, so there is no transaction to join; begin one first")
+    refusal = TransactionError(
+        "tx= is in autocommit, so there is no transaction to join; begin one first, in Django with transaction.atomic()"
+    )
     if connection.dialect == "sqlite":
         if not connection.in_sqlite_transaction:
             if connection.sqlite_autocommits:
