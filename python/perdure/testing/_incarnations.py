@@ -9,12 +9,12 @@ import signal
 import sys
 import tempfile
 import traceback
-import warnings
 from dataclasses import astuple, dataclass
 from typing import IO
 
 from .._base.errors import InvalidArgument
 from ._crashes import CrashPoint
+from ._inherited import fork, renew_connections
 from ._trial import Trial
 
 
@@ -35,11 +35,7 @@ def in_child(trial: Trial, target: CrashPoint | None) -> Incarnation:
     """Runs the incarnation in a child process that is really killed. It forks, so that `build` may be any closure."""
     with tempfile.TemporaryFile("w+") as report:
         sys.stdout.flush()
-        with warnings.catch_warnings():
-            # Python warns of forking a process that has threads, but Perdure's own are safe across a fork.
-            warnings.simplefilter("ignore", DeprecationWarning)
-            child = os.fork()
-        if not child:
+        if not (child := fork()):
             try:
                 _run_and_report(trial, target, report)
             finally:
@@ -78,8 +74,10 @@ def _run_and_report(trial: Trial, target: CrashPoint | None, report: IO[str]) ->
         tell()
         os.kill(os.getpid(), signal.SIGKILL)
 
-    probe, before = trial.probe(target, die), _shown(trial)
+    probe = trial.probe(target, die)
     try:
+        renew_connections()
+        before = _shown(trial)
         trial.run_incarnation(probe)
     except InvalidArgument as error:
         tell(misuse=str(error))
