@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import threading
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,19 +14,25 @@ from .._base import checks
 from .._base.checks import Duration, text
 from .._base.errors import InvalidArgument
 from .._base.keys import Keys, checked_keys
-from .._base.log import log
+from .._base.log import log, name_of
 from .._base.public import public
 from .._base.urls import url_text
-from .._bridge import blocking, loop_waiter
+from .._bridge import Waiter, blocking, loop_waiter
 from .custom import METHODS, Adapter
 from .store import Store
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+_changing_url = threading.Lock()
+
 
 class _BuiltIn(Store):
-    _client: _core.StoreClient
+    _latest: _core.StoreClient
+
+    @property
+    def _client(self) -> _core.StoreClient:
+        return self._latest
 
     def append(self, run_id: str, seq: int, entry: bytes) -> bool:
         return bool(self._directly(self._client.append, text("run_id", run_id), seq, entry))
@@ -55,8 +63,8 @@ class _BuiltIn(Store):
 
     def _configure(self, change: Callable[[_core.StoreClient], _core.StoreClient]) -> None:
         super()._configure(change)
-        if "_client" in vars(self):
-            self._client = change(self._client)
+        if "_latest" in vars(self):
+            self._latest = change(self._latest)
 
 
 @public
@@ -64,7 +72,7 @@ class MemoryStore(_BuiltIn):
     """Keeps runs in memory, for as long as this object exists. It is for tests and first tries."""
 
     def __init__(self) -> None:
-        self._client = Store._settings(self)
+        self._latest = Store._settings(self)
 
     def __repr__(self) -> str:
         return "MemoryStore()"
@@ -80,7 +88,8 @@ class SqlStore(_BuiltIn):
     It connects, and creates its tables, on first use. A `with` or `async with` block closes its connections.
 
     Args:
-        url: The database's URL, the path of a SQLite file, or SQLAlchemy's `URL` or `Engine`.
+        url: The database's URL, the path of a SQLite file, or SQLAlchemy's `URL` or `Engine`. It may also be a quick
+            function that returns one. Each use of the store calls it, and goes to the database that it names.
         lease: The seconds, or the timedelta, of silence after which an owner that may still be running loses its run.
             By default it is the class's `lease`, which is 30 seconds.
         table_prefix: The start of each table's name: up to 40 letters, digits or underscores.
@@ -96,7 +105,7 @@ class SqlStore(_BuiltIn):
 
     def __init__(
         self,
-        url: str | os.PathLike[str],
+        url: str | os.PathLike[str] | Callable[[], str | os.PathLike[str]],
         *,
         lease: Duration | None = None,
         table_prefix: str = "perdure_",
@@ -105,20 +114,42 @@ class SqlStore(_BuiltIn):
         create_tables: bool = True,
         encryption_keys: Keys = None,
     ) -> None:
-        options = {
+        self._options = {
             "table_prefix": text("table_prefix", table_prefix),
             "schema": checks.optional_text("schema", schema),
             "pool_size": checks.count("pool_size", pool_size),
             "create_tables": checks.flag("create_tables", create_tables),
         }
-        self.lease = lease = self.lease if lease is None else lease
-        client = _core.StoreClient.sql(url_text(url), checks.millis("lease", lease, positive=True), options)
-        self._client = client.with_keys(
-            checked_keys(self.encryption_keys if encryption_keys is None else encryption_keys)
-        )
+        self.lease = self.lease if lease is None else lease
+        self._keys = checked_keys(self.encryption_keys if encryption_keys is None else encryption_keys)
+        self._find_url = url if callable(url) else None
+        self._url: str | None = None
+        self._latest = Store._settings(self) if self._find_url else self._client_for(url_text(url))
+
+    def _client_for(self, url: str) -> _core.StoreClient:
+        lease = checks.millis("lease", self.lease, positive=True)
+        return _core.StoreClient.sql(url, lease, self._options).with_keys(self._keys)
+
+    @property
+    def _client(self) -> _core.StoreClient:
+        if self._find_url and (url := url_text(self._find_url())) != self._url:
+            client = self._client_for(url)
+            # Threads that come here together must end up with one client, and so with one pool.
+            with _changing_url:
+                if url != self._url:
+                    self._latest, self._url = client, url
+        return self._latest
+
+    def _set_keys(self, keys: list[bytes]) -> None:
+        self._keys = keys
+        super()._set_keys(keys)
 
     def __repr__(self) -> str:
-        return f"SqlStore({self._client.address()!r})"
+        try:
+            return f"SqlStore({self._client.address()!r})"
+        except Exception:
+            # The function may have no answer yet, and a repr should not raise.
+            return f"SqlStore({name_of(self._find_url)})"
 
     def _is_like(self, other: Store) -> bool:
         # Comparing the statements that create the tables compares both the schema and the table prefix.
@@ -142,13 +173,28 @@ class SqlStore(_BuiltIn):
         """Returns the statements that create or upgrade the tables. It does not connect."""
         return self._client.schema_sql()
 
+    def schema_statements(self) -> list[str]:
+        """Returns the statements of `schema_sql` one by one, for a migration tool. It does not connect.
+
+        They bring the tables of any earlier release up to date, and may be run again.
+        """
+        return self.schema_sql().split(";\n")[:-1]
+
+    def table_names(self) -> list[str]:
+        """Returns the names of the store's tables, without their schema, in the order of creation."""
+        return re.findall(r'^CREATE TABLE IF NOT EXISTS \S*?(\w+)["`] ', self.schema_sql(), re.MULTILINE)
+
     def close(self) -> None:
         """Closes the connections. They open again if the store is used again."""
-        self._directly(self._client.close)
+        blocking(self._close)
+
+    async def _close(self, waiter: Waiter) -> None:
+        if self._url or not self._find_url:
+            await waiter.call(self._latest.close)
 
     async def aclose(self) -> None:
         """The async form of `close`."""
-        await loop_waiter().call(self._client.close)
+        await self._close(loop_waiter())
 
     def __enter__(self) -> Self:
         return self

@@ -51,7 +51,7 @@ class Store:
             if name == "lease":
                 self._configure(lambda client: client.with_lease(checks.millis("lease", value, positive=True)))
             elif name == "encryption_keys":
-                self._configure(lambda client: client.with_keys(checked_keys(value)))
+                self._set_keys(checked_keys(value))
             super().__setattr__(name, value)
 
     def append(self, run_id: str, seq: int, entry: bytes) -> bool | Awaitable[bool]:
@@ -537,6 +537,9 @@ class Store:
         """Applies a setting that is assigned after the settings were first read."""
         if adapter := vars(self).get("_adapter"):
             adapter.settings = change(adapter.settings)
+
+    def _set_keys(self, keys: list[bytes]) -> None:
+        self._configure(lambda client: client.with_keys(keys))
 
     def _is_like(self, other: "Store") -> bool:
         """Whether the two may hold the same runs. Of custom stores only the class is known."""
