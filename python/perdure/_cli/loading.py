@@ -1,5 +1,7 @@
 """Finds the workflows that `module:attribute` names."""
 
+# mypy: disable-error-code="import-untyped"
+
 from __future__ import annotations
 
 import importlib
@@ -19,6 +21,7 @@ from .._runtime.worker import Worker
 from .._runtime.workflow import Workflow
 
 Target = Workflow | Schedule | Worker
+_DJANGO_SETTINGS = "DJANGO_SETTINGS_MODULE"
 
 
 def load(target: str) -> list[Target]:
@@ -47,9 +50,27 @@ def _imported(where: str) -> ModuleType:
         raise InvalidArgument(f"there is no file {where}; check the path")
     _search(Path.cwd())
     try:
-        return _from_file(Path(where).resolve()) if is_file else importlib.import_module(where)
+        if is_file:
+            _search(_root_of(Path(where).resolve()))
+        _set_up_django()
+        module = _from_file(Path(where).resolve()) if is_file else importlib.import_module(where)
+        # The module may have named the settings itself.
+        _set_up_django()
     except (Exception, SystemExit) as error:
-        raise InvalidArgument(f"{where} cannot be imported: {ErrorInfo.of(error)}{_place(error)}") from error
+        needs_settings = type(error).__module__ == "django.core.exceptions" and not os.environ.get(_DJANGO_SETTINGS)
+        advice = f"; set {_DJANGO_SETTINGS}, and Perdure sets Django up" if needs_settings else ""
+        raise InvalidArgument(f"{where} cannot be imported: {ErrorInfo.of(error)}{_place(error)}{advice}") from error
+    return module
+
+
+def _set_up_django() -> None:
+    """Does what `manage.py` does, so that the module can import models."""
+    if os.environ.get(_DJANGO_SETTINGS) and importlib.util.find_spec("django"):
+        import django
+        from django.apps import apps
+
+        if not apps.ready:
+            django.setup()
 
 
 def _search(folder: Path) -> None:
@@ -57,12 +78,17 @@ def _search(folder: Path) -> None:
         sys.path.insert(0, str(folder))
 
 
-def _from_file(path: Path) -> ModuleType:
-    # Stored values name their class's module, so the file gets the name that the application imports it by.
+def _root_of(path: Path) -> Path:
+    """The folder that holds the file's outermost package, or else the file."""
     root = path.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
-    _search(root)
+    return root
+
+
+def _from_file(path: Path) -> ModuleType:
+    # Stored values name their class's module, so the file gets the name that the application imports it by.
+    root = _root_of(path)
     name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
     if root != path.parent:
         return importlib.import_module(name)

@@ -15,7 +15,7 @@ Tables = Iterable[str] | Mapping[str, Iterable[str] | None] | None
 
 
 class RetrieverOptions(TypedDict, total=False):
-    """The keyword arguments of `SqlRetriever`, which `from_sqlalchemy` passes on."""
+    """The keyword arguments of `SqlRetriever`, which `from_sqlalchemy` and `from_django` pass on."""
 
     tables: Tables
     exclude: Names

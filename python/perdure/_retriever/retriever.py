@@ -22,12 +22,14 @@ from .._steps.options import OptionsWithName, Unpack, check_options
 from .._steps.tools import Tool, ToolOptions
 from .._steps.wrapping import described_to_models
 from .._stores.builtin import SqlStore
-from . import arguments
+from . import arguments, django_models, entities
 from .step import RetrievalAgent
 from .tool import SqlTool
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from .._core import Retriever
 
 Params = Mapping[str, Any] | None
 
@@ -57,7 +59,7 @@ class SqlRetriever:
         schema_budget: The most bytes of schema text. Beyond it, the tables that best match the question are shown.
         max_bytes: The most bytes in a result. Beyond it, the result's `truncated` is set.
         prompt: A system message to use instead of the built-in one. It must hold `{schema}`.
-        _relationships: For `from_sqlalchemy` only.
+        _relationships: For `from_sqlalchemy` and `from_django` only.
 
     Raises:
         InvalidArgument: An argument cannot be used.
@@ -112,9 +114,19 @@ class SqlRetriever:
         if prompt is not None and "{schema}" not in prompt:
             raise InvalidArgument("prompt= has no {schema}, so the model would not see the tables; add it")
         self._filter_names = set(re.findall(r":(\w+)", " ".join((row_filters or {}).values())))
-        self._core = _core.Retriever(
-            database._client if isinstance(database, SqlStore) else url_text(database), settings
-        )
+        self._settings = settings
+        # A store that finds its URL by a function may move to another database, and the retriever moves with it.
+        self._moving_store = database if isinstance(database, SqlStore) and database._find_url else None
+        self._store_client: _core.StoreClient | None = None
+        if self._moving_store is None:
+            source = database._client if isinstance(database, SqlStore) else url_text(database)
+            self._latest = _core.Retriever(source, settings)
+
+    @property
+    def _core(self) -> Retriever:
+        if self._moving_store is not None and (client := self._moving_store._client) is not self._store_client:
+            self._latest, self._store_client = _core.Retriever(client, self._settings), client
+        return self._latest
 
     @classmethod
     def from_sqlalchemy(
@@ -136,12 +148,42 @@ class SqlRetriever:
         Raises:
             InvalidArgument: An argument is unknown or cannot be used, or `tables` names something that is not mapped.
         """
-        from . import entities
+        return cls._from_entities(cls.from_sqlalchemy, entities.read(base), database, model, options)
 
+    @classmethod
+    def from_django(cls, models: Any, database: Any, model: Any, **options: Unpack[arguments.RetrieverOptions]) -> Self:
+        """Makes a retriever that sees only the tables and columns of some Django models.
+
+        Their relations, comments, docstrings, help texts and choices are described to the model. Managers do not
+        apply, so limit the visible rows with `row_filters`.
+
+        Args:
+            models: A model class, a label such as `"shop"` or `"shop.Order"`, or a list of these.
+            database: The database, as for `SqlRetriever`. `perdure.integrations.django.store()` is the project's own.
+            model: The model, as for `SqlRetriever`.
+            **options: The keyword arguments of `SqlRetriever`. `tables` narrows the models' tables.
+
+        Returns:
+            The retriever.
+
+        Raises:
+            InvalidArgument: An argument is unknown or cannot be used, or `tables` names something that no model has.
+        """
+        return cls._from_entities(cls.from_django, django_models.read(models), database, model, options)
+
+    @classmethod
+    def _from_entities(
+        cls,
+        method: Callable[..., Any],
+        found: entities.Entities,
+        database: Any,
+        model: Any,
+        options: arguments.RetrieverOptions,
+    ) -> Self:
         # A subclass's constructor may take options of its own.
         if cls.__init__ is SqlRetriever.__init__:
-            check_options(cls.from_sqlalchemy, options, arguments.RetrieverOptions)
-        tables, descriptions, relationships = entities.read(base)
+            check_options(method, options, arguments.RetrieverOptions)
+        tables, descriptions, relationships = found
         if (chosen := arguments.tables(options.get("tables"))) is not None:
             unmapped = [name for name, _ in chosen if name not in tables]
             unmapped += [
