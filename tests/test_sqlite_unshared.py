@@ -228,6 +228,16 @@ def test_a_store_and_a_retriever_share_the_stores_own_file(shop):
         assert connection.execute("select status from perdure_runs").fetchall() == [("completed",)] * 2
 
 
+def start_in_a_transaction(path):
+    workflow = Workflow("one", lambda: 1, store=SqlStore(path))
+    with closing(sqlite3.connect(path)) as connection:
+        say(refusal(lambda: workflow.start(tx=connection)))
+
+
+def test_the_applications_connection_cannot_write_the_stores_tables(shop):
+    assert "your connection cannot share" in in_child(start_in_a_transaction, shop.with_name("own.db"))
+
+
 @pytest.mark.usefixtures("shop")
 def test_the_demo_gives_the_store_a_file_of_its_own():
     command = [sys.executable, "-m", "perdure", "demo"]

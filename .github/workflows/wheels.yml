@@ -4,7 +4,16 @@ on:
   push:
     tags: ["v*"]
   pull_request:
-    paths: [.github/workflows/wheels.yml, Cargo.toml, Cargo.lock, pyproject.toml]
+    paths:
+      - .github/workflows/wheels.yml
+      - Cargo.toml
+      - Cargo.lock
+      - build.rs
+      - pyproject.toml
+      - python/perdure/_cli/demo.py
+      - src/process/**
+      - src/sqlite/**
+      - tests/test_sqlite_*.py
   workflow_dispatch:
 
 permissions:
@@ -19,11 +28,11 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu, native: true }
-          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, native: true }
-          - { runner: macos-15, target: aarch64-apple-darwin, native: true }
-          - { runner: macos-15, target: x86_64-apple-darwin, native: false }
-          - { runner: windows-2022, target: x86_64-pc-windows-msvc, native: true }
+          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu }
+          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu }
+          - { runner: macos-15, target: aarch64-apple-darwin }
+          - { runner: macos-15-intel, target: x86_64-apple-darwin }
+          - { runner: windows-2022, target: x86_64-pc-windows-msvc }
     steps:
       - uses: actions/checkout@v4
         with:
@@ -42,7 +51,6 @@ jobs:
           # The TLS library would otherwise need NASM on Windows.
           AWS_LC_SYS_PREBUILT_NASM: "1"
       - name: Smoke test
-        if: matrix.native
         shell: bash
         run: |
           python -m pip install --no-index dist/*-abi3-*.whl
@@ -54,6 +62,22 @@ jobs:
           assert workflow.resume("smoke").output == 42
           PYTHON
           perdure --version
+      # The input is a pipe, because Windows takes its null device for a terminal.
+      - name: Demo
+        shell: bash
+        run: |
+          true | perdure demo | tee demo.log
+          grep "share one temporary SQLite file" demo.log
+          grep "Replies sent: 1" demo.log
+      # The shared fixtures are left out, since they start servers and cannot be imported on Windows.
+      - name: SQLite tests
+        shell: bash
+        run: |
+          python -m pip install apsw pytest pytest-timeout
+          python -m pytest --noconftest tests/test_sqlite_*.py
+      - name: Rust tests of locks and processes
+        if: runner.os == 'macOS'
+        run: "cargo test --locked --lib -- sqlite:: process::"
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.target }}
