@@ -23,6 +23,7 @@ from .._runs.views.attachments import name_of
 from ._access import access_of
 from ._pages import page
 from ._queries import whole_number
+from ._recorded_calls import values_of
 from ._showing import WHOLE, Shown, attachment_links, pictures_and_files, shown
 
 T = TypeVar("T")
@@ -83,9 +84,9 @@ async def _read(request: Request, convert: Callable[[Any], T]) -> T:
 
 
 def _values_at(run: Run, source: str) -> Mapping[str, Any]:
-    """Reads `scope`, `output`, `question:ID`, `answered:ID`, `arguments:ID`, `writes:N` or `result:N`.
+    """Reads `scope`, `output`, `question:ID`, `answered:ID`, `arguments:ID`, `writes:N`, `result:N` or `call:N`.
 
-    N counts the records of the history. Only `question` needs its question to be open.
+    N counts the records of the history, or the recorded calls. Only `question` needs its question to be open.
     """
     kind, _, which = source.partition(":")
     if kind == "scope":
@@ -96,6 +97,9 @@ def _values_at(run: Run, source: str) -> Mapping[str, Any]:
         if (question := run._question(which)) is None or (kind == "question" and not question._is_open):
             return {}
         return question.data["arguments"] if kind == "arguments" and question.arguments_schema else question.data
+    if kind == "call":
+        index = whole_number(which, "a value")
+        return values_of(run.checkpoints[index]) if index < len(run.checkpoints) else {}
     if kind in ("writes", "result"):
         index, records = whole_number(which, "a value"), run._past.history()
         if index >= len(records):

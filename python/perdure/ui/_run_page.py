@@ -18,6 +18,7 @@ from ._cards import Card, with_card
 from ._inbox import QUESTIONS
 from ._pages import page
 from ._queries import read_query, whole_number
+from ._recorded_calls import RecordedCalls
 from ._run_list import run_list_page
 from ._timeline import Timeline
 
@@ -25,8 +26,9 @@ MOST_LISTED = 50
 
 
 async def run_page(request: Request) -> Response:
-    access, query = access_of(request), read_query(request, "id", "end", "child")
+    access, query = access_of(request), read_query(request, "id", "end", "child", "calls")
     end = whole_number(query["end"], "a part of the timeline") if query["end"] else None
+    calls = whole_number(query["calls"], "a part of the recorded calls") if query["calls"] else None
     first_child = whole_number(query["child"] or "0", "a run's children")
 
     async def render(status: int, special: Card | None) -> Response:
@@ -36,7 +38,7 @@ async def run_page(request: Request) -> Response:
             if special or not query["id"].strip():
                 raise
             return await run_list_page(request, {"q": query["id"]}, 404)
-        context = await run_in_threadpool(_describe, run, end)
+        context = await run_in_threadpool(_describe, run, end, calls)
         ids = run.children[first_child : first_child + MOST_LISTED]
         found = {each.id: each for each in await access.runs(Selection(ids=tuple(ids)), len(ids))} if ids else {}
         context |= {"children": [(id, found.get(id)) for id in ids], "first_child": first_child}
@@ -46,7 +48,7 @@ async def run_page(request: Request) -> Response:
     return await serve_questions(request, query["id"], query, render)
 
 
-def _describe(run: Run, end: int | None) -> dict[str, Any]:
+def _describe(run: Run, end: int | None, calls: int | None) -> dict[str, Any]:
     picture = Markup(svg_of_run(run._past))
     try:
         output = {} if run.output is None else {"output": run.output}
@@ -56,6 +58,7 @@ def _describe(run: Run, end: int | None) -> dict[str, Any]:
         "run": run,
         "diagram": picture,
         "timeline": Timeline(run, end),
+        "calls": RecordedCalls(run, calls),
         "output": output,
         "can_retry": run._snapshot.can_be_retried(),
         "can_cancel": run.status != "completed" and not run._snapshot.is_unwinding(),

@@ -38,15 +38,20 @@ def _content(shown: Shown) -> tuple[object, ...]:
     return shown.text, shown.rows, shown.sql, shown.attachments
 
 
-class Timeline:
-    """The page of records before `end`. By default it is the latest page, which shows where a run is stuck."""
+class Window:
+    """The page of a list that comes before `end`. By default it is the latest, which shows where a run is stuck."""
 
+    def __init__(self, total: int, end: int | None, size: int) -> None:
+        self.total = total
+        self.end = total if end is None else max(1, min(end, total))
+        self.start = max(0, self.end - size)
+        self.later = min(self.end + size, total)
+
+
+class Timeline(Window):
     def __init__(self, run: Run, end: int | None) -> None:
         self._run, self._records = run, run._past.history()
-        self.total = len(self._records)
-        self.end = self.total if end is None else max(1, min(end, self.total))
-        self.start = max(0, self.end - PAGE)
-        self.later = min(self.end + PAGE, self.total)
+        super().__init__(len(self._records), end, PAGE)
 
     def __iter__(self) -> Iterator[TimelineItem]:
         asked_at = {
