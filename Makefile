@@ -29,6 +29,8 @@ test-upgrade: develop
 PYTHONS ?= 3.10 3.14
 TESTS ?= $(addprefix tests/,api formats llm runtime testing values workflows) \
 	-k 'not postgres and not mariadb and not under_sigkill and not (every_kind_of_step and kill)'
+# The examples that use other libraries are killed and resumed from the wheel too, on the newest Python.
+EXAMPLES := tests/integrations/test_agent_examples.py tests/integrations/test_django_example.py
 test-pythons: develop
 	rm -rf $(CACHE)/wheel
 	maturin build --quiet --auditwheel skip --compression-method stored --out $(CACHE)/wheel
@@ -37,7 +39,8 @@ test-pythons: develop
 		export VIRTUAL_ENV=$(CACHE)/venv-$$version PATH="$(CACHE)/venv-$$version/bin:$$PATH"; \
 		pip install --quiet --force-reinstall --no-deps $(CACHE)/wheel/*.whl; \
 		pytest -n 3 --dist worksteal $(TESTS); \
-	done
+	done; \
+	pytest -n 2 $(EXAMPLES)
 
 lint: develop
 	cargo fmt --check

@@ -14,6 +14,9 @@ from support.stores import AsyncDictStore, DictStore
 
 DATABASES = ["sqlite", "postgres", "mariadb"]
 
+# Other libraries read these when they are imported or first used, here and in the processes that tests start.
+os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", PYDANTIC_AI_NO_BANNER="1")
+
 
 def pytest_collection_finish():
     """Keeps the test modules and their imports out of garbage collections, which would otherwise scan them all."""

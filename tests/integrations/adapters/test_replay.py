@@ -1,0 +1,152 @@
+"""The two adapters that enter their agent again from its top, and give it the recorded results."""
+
+from dataclasses import dataclass, field
+
+import agents
+import psutil
+import pydantic_ai
+import pytest
+from agents.mcp import MCPServerStdio, MCPServerStreamableHttp
+from pydantic_ai.mcp import MCPToolset
+
+from integrations.adapters.frameworks import LOOK_UP, TICKET, OpenAiAgents, PydanticAi, calls, recorded, refund, told
+from llm.mcp_server import PLAIN_COMMAND, Web
+from perdure import Reject, Usage, Workflow, WorkflowChanged
+
+
+@pytest.fixture(params=[PydanticAi, OpenAiAgents])
+def framework(request, server):
+    return request.param(server)
+
+
+def test_calls_are_recorded_under_names_that_later_releases_must_find(framework, server, shop, any_store):
+    server.script(calls(LOOK_UP), calls(refund(7, 40, "pay")), "Done.")
+    workflow = framework.workflow(any_store, [shop.look_up], [shop.refund])
+    (question,) = workflow.run(TICKET, run_id="r").pending
+    question.complete(True)
+    run = workflow.resume("r")
+    assert question.id == "refund[2][pay]"
+    assert recorded(run) == ["model[1]", "look_up[1][call_look_up_0]", "model[2]", "refund[2][pay]", "model[3]"]
+    assert run.checkpoints[3].result["arguments"] == {"order": 7, "amount": 40}
+
+
+def test_a_rejection_counts_although_the_tool_no_longer_needs_approval(framework, server, shop, store):
+    server.script(calls(refund(7, 40)), "Not paid.")
+    framework.workflow(store, gated=[shop.refund]).run(TICKET, run_id="r").pending[0].complete(Reject("no"))
+    changed = framework.workflow(store, [shop.refund])
+    if isinstance(framework, OpenAiAgents):
+        with pytest.raises(WorkflowChanged, match=r"no longer asks 'refund\[1\]"):
+            changed.resume("r")
+        changed = framework.workflow(store, gated=[shop.refund])
+    assert (changed.resume("r").output, shop.done) == ("Not paid.", [])
+
+
+def test_a_tool_that_has_run_is_not_asked_about_afterwards(framework, server, shop, store):
+    server.script(calls(LOOK_UP), calls(refund(7, 40)), "Done.")
+    framework.workflow(store, [shop.look_up], [shop.refund]).run(TICKET, run_id="r").pending[0].complete(True)
+    run = framework.workflow(store, gated=[shop.look_up, shop.refund]).resume("r")
+    assert (run.output, shop.done) == ("Done.", [("look_up", 7), ("refund", 7, 40)])
+
+
+def test_an_agent_that_leaves_the_recorded_path_is_refused_and_its_run_is_kept(framework, server, shop, store):
+    def look_up(order: list[int]) -> str:
+        """It now refuses the recorded arguments, or else is not called at all."""
+        raise AssertionError
+
+    server.script(calls(LOOK_UP), calls(refund(7, 40)), "Done.")
+    workflow = framework.workflow(store, [shop.look_up], [shop.refund])
+    workflow.run(TICKET, run_id="r").pending[0].complete(True)
+    lenient = {"run_options": {"run_config": {"tool_not_found_behavior": "return_error_to_model"}}}
+    tools, step = ([look_up], {}) if isinstance(framework, PydanticAi) else ([], lenient)
+    with pytest.raises(WorkflowChanged, match=r"no longer makes the recorded call 'look_up\[1\].*Restore the agent"):
+        framework.workflow(store, tools, [shop.refund], step=step).resume("r")
+    assert store.get("r").status != "failed" and len(server.requests) == 2
+    assert workflow.resume("r").output == "Done."
+
+
+@dataclass
+class Case:
+    customer: str
+    seat: str = ""
+    notes: list = field(default_factory=list)
+    client: object = field(default_factory=object)
+
+
+def test_what_tools_change_in_the_runs_own_state_is_there_after_a_pause(framework, server, shop, store):
+    is_pydantic = isinstance(framework, PydanticAi)
+    context_type, attribute = (pydantic_ai.RunContext, "deps") if is_pydantic else (agents.RunContextWrapper, "context")
+
+    async def choose(ctx: context_type[Case], seat: str) -> str:
+        """Chooses a seat."""
+        case = getattr(ctx, attribute)
+        case.seat = seat
+        case.notes.append(seat)
+        return "chosen"
+
+    def book(ctx: context_type[Case]) -> str:
+        """Books it."""
+        case = getattr(ctx, attribute)
+        return f"{case.customer} {case.seat} {case.notes}"
+
+    server.script(calls(("choose", {"seat": "1A"}), ("choose", {"seat": "2B"})), calls(("book", {})), "Done.")
+    step = {"run_options": lambda customer: {attribute: Case(customer)}}
+    workflow = framework.workflow(store, [choose], [book], step=step)
+    workflow.run(TICKET | {"customer": "C-1"}, run_id="r").pending[0].complete(True)
+    workflow.resume("r")
+    assert told(server)[-1] == "C-1 2B ['1A', '2B']"
+
+
+def test_the_workflows_deps_reach_tools_and_are_never_stored(framework, server, store):
+    is_pydantic = isinstance(framework, PydanticAi)
+
+    def log_in(ctx: pydantic_ai.RunContext if is_pydantic else agents.RunContextWrapper) -> str:
+        """Logs in."""
+        (ctx.deps if is_pydantic else ctx.context)["token"] = "sesame"
+        return "in"
+
+    server.script(calls(("log_in", {})), "Done.")
+    run = framework.workflow(store, [log_in], deps=(deps := {})).run(TICKET)
+    assert deps == {"token": "sesame"} and "sesame" not in str([each.result for each in run.checkpoints])
+
+
+def test_an_agent_inside_a_tool_is_one_call_whose_tokens_count(framework, server, shop, store):
+    inner = framework.agent()
+
+    async def consult(ctx: pydantic_ai.RunContext, input: str) -> str:
+        """Asks a colleague."""
+        return (await inner.run(input, usage=ctx.usage)).output
+
+    tool = consult if isinstance(framework, PydanticAi) else inner.as_tool("consult", "Asks a colleague.")
+    server.script(calls(("consult", {"input": "?"})), "Pay it.", calls(refund(7, 40)), "Done.")
+    workflow = framework.workflow(store, [tool], [shop.refund])
+    workflow.run(TICKET, run_id="r").pending[0].complete(True)
+    run = workflow.resume("r")
+    assert told(server) == ["Pay it.", "paid 40"]
+    assert run.usage_by_model == {"small": Usage(21, 9), "other": Usage(7, 3)}
+
+
+def test_mcp_tools_are_recorded_and_need_no_connecting(framework, server, shop, store):
+    with Web(has_sessions=True) as web:
+        web.shop.release.set()
+        if isinstance(framework, PydanticAi):
+            options = {"toolsets": [MCPToolset(web.url)]}
+        else:
+            options = {"mcp_servers": [MCPServerStreamableHttp({"url": web.url})]}
+        server.script(calls(("hold", {})), calls(("add", {"a": 1, "b": 2})), calls(refund(7, 40)))
+        server.script(calls(("add", {"a": 3, "b": 4}, "again")), "Done.")
+        workflow = Workflow("desk", framework.step(framework.agent(gated=[shop.refund], **options)), store=store)
+        workflow.run(TICKET, run_id="r").pending[0].complete(True)
+        assert len(web.sessions) == 1
+        assert workflow.resume("r").output == "Done."
+    assert web.shop.seen["started"] == 1
+    assert all(text in str(result) for text, result in zip(["released", "3", "paid", "7"], told(server), strict=True))
+
+
+def test_an_mcp_tool_that_needs_approval_runs_in_a_process_that_ends_with_the_entry(server, store):
+    mcp = MCPServerStdio({"command": PLAIN_COMMAND[0], "args": PLAIN_COMMAND[1:]}, require_approval="always")
+    framework = OpenAiAgents(server)
+    server.script(calls(("process_id", {})), "Done.")
+    workflow = Workflow("desk", framework.step(framework.agent(mcp_servers=[mcp])), store=store)
+    workflow.run(TICKET, run_id="r").pending[0].complete(True)
+    result = workflow.resume("r").checkpoints[-2].result["result"]
+    assert not psutil.pid_exists(int(result["text"])) and mcp.session is None
