@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._base.public import public
 from .._calls.call import Call
 from .._calls.context import context_of
 from .._values import encode
+from .._values.records import is_a
 
 _NAME = "\0log {}"
 _TEXT_PIECE = 1024
@@ -26,6 +28,13 @@ _CONTAINERS: dict[str, Callable[[list[Any]], Any]] = {
     "dict": lambda items: dict(zip(items[::2], items[1::2], strict=True)),
     "str": "".join,
 }
+
+
+class _KnownModel(NamedTuple):
+    #: It is kept so that its `id()` is not used again.
+    model: Any
+    copy: Any
+    number: int
 
 
 @public
@@ -49,6 +58,7 @@ class StateLog:
             on_text(text)
         self._numbers = {part: number for number, part in enumerate(self._parts)}
         self._parts_written, self._length = len(self._parts), len(self.entries)
+        self._models: dict[int, _KnownModel] = {}
         self._lock = threading.Lock()
         # One thread keeps the entries in order, and writes even while the agent's code blocks its loop.
         self._writer = ThreadPoolExecutor(1, "perdure-log")
@@ -67,9 +77,20 @@ class StateLog:
             UnstorableValue: The value cannot be stored.
         """
         if (items := _items(value)) is None:
-            return self._number_of(encode(value, key).bytes())
+            return self._put_whole(value, key)
         empty = self._number_of(type(value).__name__)
         return reduce(lambda start, item: self._number_of((start, self.put(item, key))), items, empty)
+
+    def _put_whole(self, value: Any, key: str) -> int:
+        """Each checkpoint has the same messages again, and comparing one with its copy costs far less than encoding."""
+        if known := self._models.get(id(value)):
+            with contextlib.suppress(Exception):  # An array inside it has no truth value.
+                if vars(value) == vars(known.copy) and value.model_extra == known.copy.model_extra:
+                    return known.number
+        number = self._number_of(encode(value, key).bytes())
+        if is_a(value, "pydantic", "BaseModel") and not value.__pydantic_private__:
+            self._models[id(value)] = _KnownModel(value, self.get(number), number)
+        return number
 
     def _number_of(self, part: Part) -> int:
         with self._lock:

@@ -252,3 +252,15 @@ def test_what_cannot_be_kept_is_refused_by_name(store):
     with pytest.raises(RunFailed, match="Cannot store 'notes'"):
         workflow_of(graph, store).run()
     assert not later
+
+
+def test_a_message_that_a_node_changes_in_place_is_stored_as_changed(store):
+    def redact(state):
+        state["messages"][0].additional_kwargs["card"] = "****"
+        return {"messages": [state["messages"][0]]}
+
+    speak = ("speak", lambda _: {"messages": [AIMessage("Paid.", additional_kwargs={"card": "4242"})]})
+    graph = chain(speak, redact, ("ask", lambda _: interrupt("?") and {}), state=MessagesState)
+    workflow = Workflow("w", durable(graph, lambda: {"messages": []}), store=store)
+    workflow.run(run_id="r").pending[0].complete(True)
+    assert workflow.resume("r").output["messages"][0].additional_kwargs == {"card": "****"}
