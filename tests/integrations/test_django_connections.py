@@ -72,6 +72,24 @@ def test_a_retry_gets_a_new_connection_wherever_it_runs(postgres_url):
 
 
 @isolated
+def test_a_listener_on_the_workers_own_thread_gets_a_new_connection(postgres_url):
+    site, sessions = Site(postgres_url), []
+
+    def listen(event):
+        if event.kind == "run_ended":
+            sessions.append(site.session())
+
+    workflow = Workflow("w", store=site.store, listeners=[listen])
+    site.cut(site.session())
+    workflow.start()
+    Worker(site.store, [workflow]).run_until_idle()
+    assert sessions == []
+    workflow.start()
+    Worker(site.store, [workflow]).run_until_idle()
+    assert len(sessions) == 1
+
+
+@isolated
 def test_the_callers_transaction_is_left_alone(postgres_url):
     site = Site(postgres_url)
 

@@ -136,9 +136,9 @@ def test_a_slow_callback_does_not_time_a_committed_step_out(tmp_path):
 
     def sell(ctx):
         site.sell(f"attempt {ctx.attempt}")
-        transaction.on_commit(lambda: time.sleep(1.2))
+        transaction.on_commit(lambda: time.sleep(2.2))
 
-    assert flow(site, sell, timeout=1, retry=Retry(attempts=2, backoff=0)).run().status == "completed"
+    assert flow(site, sell, timeout=2, retry=Retry(attempts=2, backoff=0)).run().status == "completed"
     assert site.sales() == ["attempt 1"]
 
 

@@ -79,7 +79,12 @@ class Site(logging.Handler):
 
     def cut(self, session):
         is_mysql = dialect(self.url) == "mysql"
-        execute(self.url, f"kill {session}" if is_mysql else f"select pg_terminate_backend({session}, 10000)")
+        try:
+            execute(self.url, f"kill {session}" if is_mysql else f"select pg_terminate_backend({session}, 10000)")
+        except Exception:
+            # On a slow machine, the session's thread may have ended already.
+            if self.is_open(session):
+                raise
 
     def is_open(self, session):
         table, key = ("information_schema.processlist", "id") if "mysql" in self.url else ("pg_stat_activity", "pid")
