@@ -45,6 +45,8 @@ def test_a_pool_gives_each_child_connections_of_its_own(new_database, kind, hold
     with ExitStack() as stack:
         if holder == "pool":
             pool = stack.enter_context(psycopg_pool.ConnectionPool(url, min_size=1, max_size=2, timeout=10))
+            # A request before the pool is full would make it grow here, and it would then take turns.
+            pool.wait()
             borrow = pool.connection
         else:
             engine = sqlalchemy.create_engine(alchemy_url(url) + "?ssl_disabled=true" * (kind == "mariadb"))
@@ -81,6 +83,7 @@ def test_an_async_pool_opens_again_in_each_child(new_database):
 
     async def main():
         async with pool:
+            await pool.wait()
             ours = await session()
             assert ours not in await asyncio.to_thread(check, url, agent(sell, transaction=pool.connection))
             assert await session() == ours
