@@ -6,6 +6,9 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 # The tests start thousands of Python processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
+# The examples that use other libraries are killed and resumed by test-pythons, from the wheel and on its last Python.
+EXAMPLES := tests/integrations/test_agent_examples.py tests/integrations/test_django_example.py
+
 .PHONY: demo test lint format develop install-mysql test-upgrade test-pythons test-install test-models bench-retriever bench
 .PHONY: soak soak-simulation soak-storm
 
@@ -16,7 +19,7 @@ demo: $(VIRTUAL_ENV)
 
 test: develop
 	cargo test --lib
-	scripts/with-servers pytest -n 3 --dist worksteal --ignore tests/upgrade
+	scripts/with-servers pytest -n 3 --dist worksteal --ignore tests/upgrade $(addprefix --ignore ,$(EXAMPLES))
 
 # Each release writes runs, and today's code finishes them. No public name of a release may have gone.
 test-upgrade: export PERDURE_RELEASES := $(CACHE)/releases
@@ -29,8 +32,6 @@ test-upgrade: develop
 PYTHONS ?= 3.10 3.14
 TESTS ?= $(addprefix tests/,api formats llm runtime testing values workflows) \
 	-k 'not postgres and not mariadb and not under_sigkill and not (every_kind_of_step and kill)'
-# The examples that use other libraries are killed and resumed from the wheel too, on the newest Python.
-EXAMPLES := tests/integrations/test_agent_examples.py tests/integrations/test_django_example.py
 test-pythons: develop
 	rm -rf $(CACHE)/wheel
 	maturin build --quiet --auditwheel skip --compression-method stored --out $(CACHE)/wheel

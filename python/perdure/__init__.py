@@ -13,9 +13,6 @@ _atexit.register(_core.close_shutdown_barrier)
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
-    from ._adapters.log import StateLog
-    from ._adapters.recorder import Recorder
-    from ._adapters.step import adapter
     from ._base.attachments import Attachment
     from ._base.error_info import ErrorInfo
     from ._base.errors import (
@@ -95,9 +92,6 @@ if TYPE_CHECKING:
 else:
     # Each of these names is imported when it is first used, so that a program loads only the modules that it needs.
     _NAMES_BY_MODULE = {
-        "_adapters.log": "StateLog",
-        "_adapters.recorder": "Recorder",
-        "_adapters.step": "adapter",
         "_base.attachments": "Attachment",
         "_base.error_info": "ErrorInfo",
         "_base.errors": (
@@ -208,7 +202,6 @@ __all__ = [
     "QuestionExpired",
     "Questions",
     "RecordedError",
-    "Recorder",
     "Reject",
     "ReplyCutOff",
     "ReplyRefused",
@@ -226,7 +219,6 @@ __all__ = [
     "Scope",
     "SqlRetriever",
     "SqlStore",
-    "StateLog",
     "Stats",
     "Status",
     "Step",
@@ -250,7 +242,6 @@ __all__ = [
     "WorkflowChanged",
     "WriteConflict",
     "__version__",
-    "adapter",
     "agent",
     "child",
     "first",

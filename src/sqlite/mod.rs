@@ -59,10 +59,10 @@ fn install() -> Result<(), String> {
         use std::env::consts::{ARCH, OS};
         Err(format!("on {OS} ({ARCH}) two copies of SQLite in one process cannot see each other's file locks"))
     };
-    if outcome.is_err() {
-        descriptors::mark_ours()?;
-    }
-    outcome
+    outcome.map_err(|reason| match descriptors::mark_ours() {
+        Ok(()) => reason,
+        Err(further) => format!("{reason}, and {further}"),
+    })
 }
 
 /// On Windows locks belong to a handle, so the copies already see each other.

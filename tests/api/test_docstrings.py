@@ -11,13 +11,14 @@ import re
 import pytest
 
 import perdure
+import perdure.adapters
 import perdure.otel
 import perdure.testing
 import perdure.ui
 
 EXPORTS = {
     f"{package.__name__}.{name}": getattr(package, name)
-    for package in (perdure, perdure.testing, perdure.ui, perdure.otel)
+    for package in (perdure, perdure.testing, perdure.ui, perdure.otel, perdure.adapters)
     for name in package.__all__
     if callable(getattr(package, name))
 }

@@ -14,6 +14,7 @@ import pydantic
 import pytest
 
 import perdure
+import perdure.adapters
 import perdure.otel
 import perdure.testing
 import perdure.ui
@@ -24,7 +25,7 @@ from values.support import python
 
 CLASSES = {
     f"{package.__name__}.{name}": getattr(package, name)
-    for package in (perdure, perdure.testing, perdure.ui, perdure.otel)
+    for package in (perdure, perdure.testing, perdure.ui, perdure.otel, perdure.adapters)
     for name in package.__all__
     if inspect.isclass(getattr(package, name))
 }

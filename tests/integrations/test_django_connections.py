@@ -170,8 +170,3 @@ def test_kills_spare_the_parents_pool(postgres_url):
     check_kills(site)
     connection.pool.check()
     assert not connection.pool.get_stats().get("connections_lost")
-
-
-@pytest.fixture
-def postgres_url(new_database):
-    return new_database("postgres")

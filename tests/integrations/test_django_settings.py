@@ -220,6 +220,13 @@ def test_the_command_line_sets_django_up(tmp_path, new_database):
     assert done.stdout == "Runs taken up: 1.\n", done.stderr
     assert execute(url, "select note from shop_sale") == [("x",)]
 
+    # This program's settings can be read only once its own first lines have run.
+    (tmp_path / "late_settings.py").write_text("import os\nfrom settings import *\nos.environ['FROM_DOTENV']\n")
+    prepare = "import os, django\nos.environ['FROM_DOTENV'] = '1'\ndjango.setup()\n"
+    (tmp_path / "own.py").write_text(f"{prepare}from flows import selling\n")
+    done = python("perdure", "worker", "own:selling", "--until-idle", DJANGO_SETTINGS_MODULE="late_settings")
+    assert done.stdout == "Runs taken up: 0.\n", done.stderr
+
 
 @isolated
 def test_the_retriever_sees_what_the_models_have(store_url):

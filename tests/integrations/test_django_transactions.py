@@ -136,6 +136,7 @@ def test_a_slow_callback_does_not_time_a_committed_step_out(tmp_path):
 
     def sell(ctx):
         site.sell(f"attempt {ctx.attempt}")
+        # Only real time can pass an agent's timeout.
         transaction.on_commit(lambda: time.sleep(2.2))
 
     assert flow(site, sell, timeout=2, retry=Retry(attempts=2, backoff=0)).run().status == "completed"

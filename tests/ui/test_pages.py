@@ -20,6 +20,7 @@ from perdure import (
     Approve,
     ChatReply,
     LlmAgent,
+    Opaque,
     RunFailed,
     SqlRetriever,
     Usage,
@@ -373,3 +374,28 @@ def test_a_refused_edit_comes_back_only_to_its_author(client, store):
 def test_marks_that_reverse_text_are_spelled_out(client, store):
     paying(store, "account \u202e0001\u202c")
     assert "account \\u202e0001\\u202c" in client.get("/").text and "invisible marks" in client.get("/").text
+
+
+def test_a_model_whose_class_is_not_loaded_shows_only_its_fields(client, store):
+    notes = {"unset": ["id"], "extra": {"colour": "red"}, "private": {"_key": "sesame"}}
+    Workflow("w", lambda: None, store=store).run(
+        {"message": Opaque("shop.Message", {"id": 7, None: notes})}, run_id="r"
+    )
+    page = client.get("/run?id=r").text
+    assert "id: 7" in page and "colour: red" in page and "unset" not in page and "sesame" not in page
+
+
+def test_recorded_calls_are_paged_and_can_be_read_whole(client, store):
+    def work(ctx):
+        for number in range(51):
+            ctx.once(f"{HOSTILE} {number}", lambda: {"text": "long " * 5000 + "end"})
+        with pytest.raises(ZeroDivisionError):
+            ctx.once("divide", lambda: 1 / 0)
+
+    Workflow("w", work, store=store).run(run_id="r")
+    page = client.get("/run?id=r").text
+    assert "Calls 3 to 52 of 52" in page and "ZeroDivisionError" in page and "<script>alert" not in page
+    assert "Calls 1 to 2 of 52" in client.get("/run?id=r&calls=2").text
+    whole = html.unescape(re.search(r'href="([^"]*call%3A50[^"]*)"', page)[1])
+    assert "long end" in client.get(whole).text
+    assert client.get(whole.replace("call%3A50", "call%3A52")).status_code == 404

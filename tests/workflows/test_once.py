@@ -342,3 +342,20 @@ def test_a_caught_failure_recovers_from_a_crash_anywhere():
             return ctx.ask("ok", f"Go on with {error}?")
 
     check_recovery(lambda: Workflow("w", step), answers={"ok": True})
+
+
+def test_a_call_that_its_caller_has_cancelled_can_be_tried_again(store):
+    async def work(ctx):
+        began = asyncio.Event()
+
+        async def hang():
+            began.set()
+            await asyncio.Event().wait()
+
+        first = asyncio.create_task(ctx.aonce("fetch", hang))
+        await began.wait()
+        first.cancel()
+        await asyncio.wait([first])
+        return await ctx.aonce("fetch", lambda: "second try")
+
+    assert Workflow("w", work, store=store).run().output == "second try"

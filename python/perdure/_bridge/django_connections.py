@@ -5,13 +5,22 @@ Nothing here imports Django. In a program without it, each function costs a look
 
 from __future__ import annotations
 
+import contextlib
+import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._base.log import log_exception
-from .private_loops import running_loop
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+T = TypeVar("T")
+
+# This is as many as anyio has.
+_TOOL_THREADS = 40
 _tasks: set[Any] = set()
 
 
@@ -44,6 +53,35 @@ def _close_if_old(connection: Any) -> None:
         connection.close_if_unusable_or_obsolete()
 
 
+def new_executor(threads: int | None = None) -> ThreadPoolExecutor:
+    """Makes an executor whose threads treat each call as a request, for sync code that async code hands over."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    class Executor(ThreadPoolExecutor):
+        def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+            return super().submit(_as_request, partial(fn, *args, **kwargs))
+
+    return Executor(threads, "perdure-executor")
+
+
+def _as_request(function: Callable[[], T]) -> T:
+    close_old()
+    try:
+        return function()
+    finally:
+        close_old()
+
+
+def shared_executor() -> ThreadPoolExecutor | None:
+    """This process's executor for other libraries' tools, or None in a program without Django."""
+    return None if _handler() is None else _executor_of(os.getpid())
+
+
+@cache
+def _executor_of(process: int) -> ThreadPoolExecutor:
+    return new_executor(_TOOL_THREADS)
+
+
 def close_all() -> None:
     """Closes the connections of one of Perdure's own threads, which is about to end."""
     _for_each(lambda connection: connection.close())
@@ -63,7 +101,12 @@ def _close_if_broken(connection: Any) -> None:
 def close_broken_after_failure() -> None:
     """Runs `close_broken` where a failed step's queries ran, which for async code is the thread of `sync_to_async`."""
     close_broken()
-    if _handler() is not None and (loop := running_loop()):
+    if _handler() is None:
+        return
+    import asyncio
+
+    with contextlib.suppress(RuntimeError):  # A sync step has no loop.
+        loop = asyncio.get_running_loop()
         # The step does not wait, since that thread may be busy. It takes its work in order, so this precedes a retry.
         _tasks.add(task := loop.create_task(_close_broken_on_shared_thread()))
         task.add_done_callback(_tasks.discard)

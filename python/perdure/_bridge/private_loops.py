@@ -11,6 +11,7 @@ import threading
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, TypeVar
 
+from .django_connections import new_executor
 from .greenlets import start_native_thread, unpatched
 
 if TYPE_CHECKING:
@@ -77,7 +78,9 @@ def _start_loop() -> asyncio.AbstractEventLoop:
             # A loop that finds no file descriptor prints a traceback when it is collected, so this fails first.
             os.close(os.open(os.devnull, os.O_RDONLY))
             # gevent ties a loop's selector to the thread that makes it.
-            made.put(loop := asyncio.new_event_loop())
+            loop = asyncio.new_event_loop()
+            loop.set_default_executor(new_executor())
+            made.put(loop)
         except Exception as error:
             return made.put(error)
         while True:

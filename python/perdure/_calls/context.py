@@ -13,6 +13,7 @@ from .._base.errors import InvalidArgument, TransactionError
 from .._base.public import public
 from .._base.usage import Usage
 from .._bridge import LoopWaiter, Waiter, blocking, loop_waiter
+from .._bridge.loop_waiters import is_cancellation
 from .._bridge.private_loops import running_loop
 from .._runs.checkpoints import failure_name, result_name, timer_name
 from .._runs.drafts import Form, QuestionDraft, draft, stored_default, take_answer
@@ -240,6 +241,11 @@ class Context:
         except Exception:
             self._failed_tries[name] = try_number + 1
             self._once_names.discard(name)
+            raise
+        except BaseException as error:
+            # A caller whose own timeout has cancelled the call may try again.
+            if is_cancellation(error):
+                self._once_names.discard(name)
             raise
 
     async def _raise_recorded(self, waiter: Waiter, failure: str) -> None:

@@ -1,7 +1,5 @@
 """Finds the workflows that `module:attribute` names."""
 
-# mypy: disable-error-code="import-untyped"
-
 from __future__ import annotations
 
 import importlib
@@ -9,7 +7,7 @@ import importlib.util
 import os
 import sys
 import traceback
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -49,12 +47,16 @@ def _imported(where: str) -> ModuleType:
     if is_file and not os.path.isfile(where):
         raise InvalidArgument(f"there is no file {where}; check the path")
     _search(Path.cwd())
+    load = partial(_from_file, Path(where).resolve()) if is_file else partial(importlib.import_module, where)
     try:
-        if is_file:
-            _search(_root_of(Path(where).resolve()))
-        _set_up_django()
-        module = _from_file(Path(where).resolve()) if is_file else importlib.import_module(where)
-        # The module may have named the settings itself.
+        # The module comes first, since it may load a .env file, change the path or set Django up by itself.
+        try:
+            module = load()
+        except Exception as error:
+            if type(error).__name__ != "AppRegistryNotReady":
+                raise
+            _set_up_django()
+            module = load()
         _set_up_django()
     except (Exception, SystemExit) as error:
         needs_settings = type(error).__module__ == "django.core.exceptions" and not os.environ.get(_DJANGO_SETTINGS)
@@ -78,17 +80,12 @@ def _search(folder: Path) -> None:
         sys.path.insert(0, str(folder))
 
 
-def _root_of(path: Path) -> Path:
-    """The folder that holds the file's outermost package, or else the file."""
+def _from_file(path: Path) -> ModuleType:
+    # Stored values name their class's module, so the file gets the name that the application imports it by.
     root = path.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
-    return root
-
-
-def _from_file(path: Path) -> ModuleType:
-    # Stored values name their class's module, so the file gets the name that the application imports it by.
-    root = _root_of(path)
+    _search(root)
     name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
     if root != path.parent:
         return importlib.import_module(name)
@@ -99,7 +96,11 @@ def _from_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
     return module
 
 

@@ -1,7 +1,5 @@
 """What Django's models say about a database."""
 
-# mypy: disable-error-code="import-untyped"
-
 from __future__ import annotations
 
 from typing import Any

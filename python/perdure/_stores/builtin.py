@@ -90,6 +90,7 @@ class SqlStore(_BuiltIn):
     Args:
         url: The database's URL, the path of a SQLite file, or SQLAlchemy's `URL` or `Engine`. It may also be a quick
             function that returns one. Each use of the store calls it, and goes to the database that it names.
+            Each new URL gets new connections, so the function should not make a new password each time.
         lease: The seconds, or the timedelta, of silence after which an owner that may still be running loses its run.
             By default it is the class's `lease`, which is 30 seconds.
         table_prefix: The start of each table's name: up to 40 letters, digits or underscores.

@@ -22,7 +22,10 @@ def fields_or_self(value: Any) -> Any:
     if isinstance(value, Attachment | type):
         return value
     if isinstance(value, Opaque):
-        return value.data
+        if value._kind != "object" or not isinstance(value.data, dict) or not (notes := value.data.get(None)):
+            return value.data
+        # Under None are notes on the fields, of which only pydantic's extra ones are fields themselves.
+        return {name: part for name, part in value.data.items() if name is not None} | notes.get("extra", {})
     if dataclasses.is_dataclass(value):
         return {part.name: getattr(value, part.name, None) for part in dataclasses.fields(value)}
     if (fields := record_fields(value)) is not None:

@@ -1,12 +1,10 @@
 """What the adapters' `durable` functions have in common."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import Any
 
 from perdure import InvalidArgument
-
-RunOptions: TypeAlias = Mapping[str, Any] | Callable[..., Any] | None
 
 
 def check_type(given: object, expected: type, what: str) -> None:

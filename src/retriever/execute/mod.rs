@@ -87,7 +87,8 @@ impl Database {
             };
             // After an error the connection is dropped, which ends whatever it was doing.
             let Ok(outcome) = tokio::time::timeout(limits.timeout + SLACK, work).await else {
-                drop(connection);
+                // Where SQLite's locks are not protected, closing the file takes care. Elsewhere this gives it back.
+                drop(connection.release_reader(&self.address).await?);
                 return Err(self.explain_silence(limits).await);
             };
             let connection = connection.release_reader(&self.address).await?;

@@ -191,7 +191,9 @@ def test_calls_show_in_the_inbox_and_once_in_the_trace(framework, server, shop, 
 
     with TestClient(create_app(store, token="sesame"), headers={"authorization": "Bearer sesame"}) as client:
         page = client.get("/run?id=r").text.partition('id="calls"')[2]
-    assert all(text in page for text in ("model[1]", "look_up[", "kettle", "refund[", "&lt;b&gt;Refunded."))
+    assert all(
+        text in page for text in ("<strong>model", "<strong>look_up", "kettle", "<strong>refund", "&lt;b&gt;Refunded.")
+    )
     assert "<b>" not in page
 
 
@@ -263,7 +265,9 @@ def test_a_run_recovers_from_a_kill_at_every_point(framework, server, shop, stor
         with closing(sqlite3.connect(folder / "shop.db")) as database:
             return database.execute("select * from refunds").fetchall()
 
-    server.otherwise = by_turn(calls(LOOK_UP, refund(7, 40)), Say("Refunded."))
+    # A graph has many more crash points for each call, and its parallel nodes are crashed in another test.
+    beside = [] if isinstance(framework, LangGraph) else [LOOK_UP]
+    server.otherwise = by_turn(calls(*beside, refund(7, 40)), Say("Refunded."))
     # What the framework loads on first use is loaded once, before the processes are forked.
     framework.workflow(store, [shop.look_up], [shop.refund]).run(TICKET)
     server.requests.clear()

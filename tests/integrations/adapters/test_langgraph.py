@@ -1,23 +1,31 @@
 """What is particular to LangGraph, and its conformance suite for checkpointers."""
 
+import asyncio
 import operator
 import threading
 from collections import Counter
+from decimal import Decimal
 from typing import Annotated, TypedDict
 
 import pandas
 import pydantic
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call
+from langchain_core.caches import InMemoryCache
 from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send, interrupt
 
-from integrations.adapters.frameworks import TICKET, LangGraph, calls, refund, told
+from integrations.adapters.frameworks import LOOK_UP, TICKET, LangGraph, calls, refund, told
 from perdure import (
     Approve,
     InvalidAnswer,
@@ -25,10 +33,11 @@ from perdure import (
     Reject,
     Retry,
     RunFailed,
+    Usage,
     Workflow,
     WorkflowChanged,
-    adapter,
 )
+from perdure.adapters import adapter
 from perdure.integrations.langgraph import durable
 from perdure.integrations.langgraph._saver import Saver
 from perdure.testing import check_recovery
@@ -94,7 +103,7 @@ def test_parallel_interrupts_are_open_together_and_finished_nodes_do_not_run_aga
         question.complete(answer)
         run = workflow.resume("r")
     assert run.output == {"notes": ["red", False, None, "d"]}
-    assert entered == {"a": 2, "b": 2, "c": 2, "d": 1} and not theirs.storage
+    assert entered == {"a": 3, "b": 3, "c": 3, "d": 1} and not theirs.storage
 
 
 def test_an_answer_must_fit_the_interrupts_schema(store):
@@ -264,3 +273,166 @@ def test_a_message_that_a_node_changes_in_place_is_stored_as_changed(store):
     workflow = Workflow("w", durable(graph, lambda: {"messages": []}), store=store)
     workflow.run(run_id="r").pending[0].complete(True)
     assert workflow.resume("r").output["messages"][0].additional_kwargs == {"card": "****"}
+
+
+@pytest.mark.parametrize("if_changed", ["ask", "accept"])
+def test_an_answer_counts_only_for_the_question_that_was_seen(store, if_changed):
+    price, paid = [10], []
+
+    def pay(state):
+        if interrupt(f"Pay {price[0]}?"):
+            paid.append(price[0])
+
+    workflow = workflow_of(chain(pay), store, if_changed=if_changed, answer_types={"pay": bool})
+    (question,) = workflow.run(run_id="r").pending
+    with pytest.raises(InvalidAnswer):
+        question.complete("never")
+    question.complete(True)
+    price[0] = 9000
+    run = workflow.resume("r")
+    if if_changed == "ask":
+        assert ([each.prompt for each in run.pending], paid) == (["Pay 9000?"], [])
+        run.pending[0].complete(False)
+        run = workflow.resume("r")
+    assert (run.status, paid) == ("completed", [9000] * (if_changed == "accept"))
+
+
+def test_a_node_that_no_longer_asks_runs_once(store):
+    asks, paid = [True], []
+
+    def pay(state):
+        paid.append(interrupt("Pay?") if asks else "unasked")
+
+    workflow = workflow_of(chain(pay), store)
+    workflow.run(run_id="r").pending[0].complete("yes")
+    asks.clear()
+    assert (workflow.resume("r").status, paid) == ("completed", ["unasked"])
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+@pytest.mark.parametrize("still_gated", [{}, {"look_up": True}])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_rejected_call_never_runs_when_its_gate_is_removed(server, shop, store, mode, still_gated, is_nested):
+    def workflow(gates):
+        graph = framework.agent(gated=[shop.look_up, shop.refund], interrupt_on=gates, interrupt_mode=mode)
+        graph = chain(("inner", graph), state=MessagesState, name="clerk") if is_nested else graph
+        return Workflow("desk", framework.step(graph), store=store)
+
+    framework, gates = LangGraph(server), {"look_up": True, "refund": True}
+    server.script(calls(LOOK_UP, refund(7, 40)), "Done.")
+    for question in workflow(gates).run(TICKET, run_id="r").pending:
+        question.complete(False)
+    with pytest.raises(WorkflowChanged, match="no longer asks about"):
+        workflow(still_gated).resume("r")
+    assert (framework.text(workflow(gates).resume("r").output), shop.done) == ("Done.", [])
+
+
+def test_tools_whose_answers_could_be_swapped_are_refused(store):
+    @tool
+    def pay(amount: int) -> str:
+        """Pays."""
+        return interrupt(f"Pay {amount}?")
+
+    def workflow(*amounts):
+        asked = [{"name": "pay", "args": {"amount": amount}, "id": str(amount)} for amount in amounts]
+        graph = chain(("tools", ToolNode([pay])), state=MessagesState)
+        return Workflow("w", durable(graph, lambda: {"messages": [AIMessage("", tool_calls=asked)]}), store=store)
+
+    with pytest.raises(RunFailed, match=r"\['pay', 'pay'\] call interrupt\(\) at once"):
+        workflow(1, 999).run()
+    workflow(1).run(run_id="r").pending[0].complete("paid")
+    assert workflow(1).resume("r").output["messages"][-1].text == "paid"
+
+
+def test_middleware_that_is_only_sync_works(server, shop, store):
+    def refund_(order: int, amount: int) -> str:
+        """Pays."""
+        return shop.done.append(amount) or "paid"
+
+    passing = wrap_model_call(lambda request, handler: handler(request), name="passing")
+    model = ChatOpenAI(model="small", base_url=f"{server.url}/v1", api_key="unused", stream_usage=True)
+    graph = create_agent(
+        model, [tool("refund")(refund_)], middleware=[passing, HumanInTheLoopMiddleware({"refund": True})]
+    )
+    server.script(calls(refund(7, 40)), "Done.")
+    workflow = Workflow("desk", LangGraph(server).step(graph), store=store)
+    workflow.run(TICKET, run_id="r").pending[0].complete(True)
+    tokens = [event.data for event in workflow.stream(TICKET, run_id="r") if event.kind == "token"]
+    assert ("".join(tokens), shop.done, store.get("r").usage) == ("Done.", [40], Usage(14, 6))
+
+
+def test_a_sync_run_keeps_the_work_of_a_failed_nodes_sibling(store):
+    entered, is_failing, is_charging = Counter(), threading.Event(), threading.Event()
+
+    def flaky(state):
+        if not is_failing.is_set():
+            assert is_charging.wait(30)
+            is_failing.set()
+            raise OSError("down")
+
+    def charge(state):
+        entered["charge"] += 1
+        is_charging.set()
+        assert is_failing.wait(30)
+
+    builder = StateGraph(Notes).add_node(flaky).add_node(charge).add_edge(START, "flaky").add_edge(START, "charge")
+    assert workflow_of(builder.compile(), store, sync=True, retry=Retry(2, backoff=0)).run().status == "completed"
+    assert entered == {"charge": 1}
+
+
+def test_the_config_reaches_nodes_and_is_not_stored():
+    graph = chain(("a", lambda state, config: {"notes": [len(config["configurable"]["api_key"])]}))
+    options = {"config": {"configurable": {"api_key": "sesame"}, "metadata": {"token": "sesame"}}}
+    run = workflow_of(graph, store := DictStore(), run_options=options).run(run_id="r")
+    assert run.output == {"notes": [6]} and b"sesame" not in b"".join(store.journals["r"])
+
+
+def test_a_reply_from_langchains_cache_costs_nothing(server, store):
+    model = LangGraph(server).model().model_copy(update={"cache": InMemoryCache()})
+
+    async def twice(state):
+        return {"notes": [(await model.ainvoke("?")).text for _ in range(2)]}
+
+    server.script("Once.")
+    run = workflow_of(chain(twice), store).run()
+    assert (run.output, run.usage) == ({"notes": ["Once.", "Once."]}, Usage(7, 3))
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [({"interrupt_before": ["a"]}, "interrupt_before"), ({"checkpointer": False}, "without that")],
+)
+def test_a_subgraph_that_cannot_work_is_named_even_if_it_is_only_found_at_run_time(store, options, problem):
+    graphs = {"inner": chain(("a", lambda _: {}), **options)}
+
+    async def outer(state):
+        return await graphs["inner"].ainvoke(state)
+
+    with pytest.raises(RunFailed, match=f"InvalidWorkflow.*{problem}"):
+        workflow_of(chain(outer), store).run()
+
+
+class Row(pydantic.BaseModel):
+    cells: list
+
+
+def test_the_log_gives_values_back_exactly_and_keeps_numbers_compact():
+    row, vector, seen = Row(cells=[1, Decimal("2.5")]), [place / 7 for place in range(5000)], []
+
+    async def run(recorder, given, options):
+        log = recorder.open_log()
+        if not log.entries:
+            before = log.put(row)
+            row.cells[:] = [True, Decimal("2.50")]
+            written = log.append([before, log.put(row), log.put([vector, (1, 2.0), [], ""])])
+            assert not written.cancel()
+            await asyncio.wrap_future(written)
+        seen.extend(log.get(number) for entry in log.entries for number in entry)
+        await recorder.ask("again", "", "?", {})
+
+    workflow = Workflow("w", adapter(run, []), store=(store := DictStore()))
+    workflow.run(run_id="r").pending[0].complete(True)
+    workflow.resume("r")
+    assert [repr(each.cells) for each in seen[:2]] == ["[1, Decimal('2.5')]", "[True, Decimal('2.50')]"]
+    assert repr(seen[2]) == repr([vector, (1, 2.0), [], ""])
+    assert sum(map(len, store.journals["r"])) < 11 * len(vector)

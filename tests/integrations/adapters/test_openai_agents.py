@@ -5,12 +5,13 @@ import asyncio
 import agents
 import pytest
 from agents import Agent, GuardrailFunctionOutput, ToolGuardrailFunctionOutput, function_tool, handoff
+from agents.sandbox import SandboxAgent
 from agents.testing import ScriptedModel, assistant_message
 
 from integrations.adapters.frameworks import LOOK_UP, TICKET, OpenAiAgents, calls, refund, told
 from perdure import Approve, InvalidWorkflow, RunFailed, Workflow
 from perdure.integrations.openai_agents import durable
-from support.chat_server import Say
+from support.chat_server import Say, hold
 
 
 @pytest.fixture
@@ -163,3 +164,31 @@ def test_what_cannot_be_recorded_is_refused_by_name(framework, server, shop, sto
     with pytest.raises(RunFailed, match=r"behind the tool 'billing' asks for approval of 'refund'.*hand off"):
         framework.workflow(store, [billing]).run(TICKET)
     assert not shop.done
+    with pytest.raises(InvalidWorkflow, match="is a SandboxAgent"):
+        durable(SandboxAgent(name="coder"), "?")
+
+
+def test_a_request_that_the_sdk_has_timed_out_and_repeated_is_not_made_again(framework, server, shop, store):
+    server.script(calls(LOOK_UP), hold, calls(refund(7, 40)), "Done.")
+    retry = agents.ModelRetrySettings(max_retries=1, backoff={"initial_delay": 0}, policy=lambda context: True)
+    agent = framework.agent([shop.look_up], [shop.refund], model_settings=agents.ModelSettings(timeout=1, retry=retry))
+    run = through_a_pause(store, framework.step(agent))
+    assert (run.output, len(server.requests), len(shop.done)) == ("Done.", 4, 2)
+
+
+def test_a_guardrail_that_has_tripped_judges_again_when_the_run_is_resumed(framework, server, store):
+    trips = [True]
+    guardrail = agents.input_guardrail(run_in_parallel=False)(lambda *_: GuardrailFunctionOutput(None, bool(trips)))
+    server.script("Done.")
+    options = {"run_config": {"input_guardrails": [guardrail]}}
+    step = framework.step(framework.agent(input_guardrails=[guardrail]), run_options=options)
+    with pytest.raises(RunFailed, match="Tripwire"):
+        Workflow("desk", step, store=store).run(TICKET, run_id="r")
+    trips.clear()
+    assert Workflow("desk", step, store=store).resume("r").output == "Done."
+
+
+def test_a_result_that_is_the_output_stays_as_it_is_after_a_change_of_arguments(framework, server, shop, store):
+    server.script(calls(refund(7, 40)))
+    step = framework.step(framework.agent(gated=[shop.refund], tool_use_behavior="stop_on_first_tool"))
+    assert through_a_pause(store, step, Approve({"order": 7, "amount": 5})).output == "paid 5"

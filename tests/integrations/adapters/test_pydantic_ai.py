@@ -1,5 +1,6 @@
 """What is particular to Pydantic AI, and its own conformance suite for engines."""
 
+import asyncio
 import itertools
 
 import pytest
@@ -9,19 +10,23 @@ from pydantic_ai import (
     ApprovalRequired,
     CallDeferred,
     FunctionToolset,
+    ModelResponse,
+    ModelRetry,
     RunContext,
+    TextPart,
     ToolDefinition,
     ToolsetTool,
     UsageLimits,
 )
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls, Toolset
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel as AutomaticModel
 from pydantic_ai.toolsets import DynamicToolset
 from pydantic_core import SchemaValidator, core_schema
 
 from integrations.adapters.frameworks import LOOK_UP, TICKET, PydanticAi, Verdict, calls, refund, told
-from perdure import Approve, Retry, RunFailed, Workflow, human
+from perdure import Approve, Retry, RunFailed, Workflow, WorkflowChanged, human
 from perdure.integrations.pydantic_ai import durable
 from perdure.integrations.pydantic_ai._durability import Durability
 from perdure.testing import Clock
@@ -184,7 +189,7 @@ def test_an_overridden_model_is_recorded_too(framework, server, shop, store):
     workflow = Workflow("desk", framework.step(agent), human("ok", prompt="?"), store=store)
     with agent.override(model=AutomaticModel()):
         run = workflow.run(TICKET)
-    assert not server.requests and len(run.checkpoints) == 3
+    assert not server.requests and [each.name for each in run.checkpoints].count("model[2]") == 1
 
 
 def test_a_toolset_that_comes_too_late_to_be_recorded_is_refused(framework, shop, store):
@@ -201,3 +206,80 @@ def test_an_output_tool_gives_the_result_and_a_decorated_toolset_is_recorded(fra
     workflow = Workflow("desk", framework.step(agent), store=store, publish=["token"])
     workflow.run(TICKET, run_id="r").pending[0].complete(True)
     assert (workflow.resume("r").output, len(shop.done)) == (Verdict(amount=40, reason="late"), 2)
+
+
+def test_a_tool_that_a_hook_has_given_up_is_not_run_again(framework, server, shop, store):
+    entered = []
+
+    async def slow() -> str:
+        entered.append("slow")
+        await asyncio.Event().wait()
+
+    class Impatient(AbstractCapability):
+        async def wrap_tool_execute(self, ctx, *, call, args, handler, **_):
+            try:
+                return await asyncio.wait_for(handler(args), 0.1 if call.tool_name == "slow" else None)
+            except TimeoutError:
+                return "too slow"
+
+    server.script(calls(("slow", {})), calls(refund(7, 40)), "Done.")
+    agent = framework.agent([slow], [shop.refund], capabilities=[Impatient()])
+    workflow = Workflow("desk", framework.step(agent), store=store)
+    workflow.run(TICKET, run_id="r").pending[0].complete(True)
+    workflow.resume("r")
+    assert (entered, told(server)) == (["slow"], ["too slow", "paid 40"])
+
+
+def test_a_run_whose_tool_has_used_up_its_retries_goes_on_after_the_outage(framework, server, store):
+    outage = [True]
+
+    def pay() -> str:
+        if outage:
+            raise ModelRetry("the bank is down")
+        return "paid"
+
+    server.script(calls(("pay", {}, "a")), calls(("pay", {}, "b")), "Done.")
+    workflow = framework.workflow(store, [pay])
+    with pytest.raises(RunFailed, match="max retries"):
+        workflow.run(TICKET, run_id="r")
+    outage.clear()
+    assert (workflow.resume("r").output, told(server)[-1]) == ("Done.", "paid")
+
+
+def test_an_output_that_was_sent_back_stays_sent_back(framework, server, shop, store):
+    agent, judged = framework.agent(gated=[shop.refund]), []
+
+    @agent.output_validator
+    def is_paid(text):
+        judged.append(text)
+        if not shop.done:
+            raise ModelRetry("pay first")
+        return text
+
+    server.script("Closed.", calls(refund(1, 10, "a")), calls(refund(2, 20, "b")), "Paid.")
+    workflow = Workflow("desk", framework.step(agent), store=store)
+    workflow.run(TICKET, run_id="r").pending[0].complete(True)
+    workflow.resume("r").pending[0].complete(True)
+    assert (workflow.resume("r").output, judged, len(shop.done)) == ("Paid.", ["Closed.", "Paid."], 2)
+
+
+def test_an_agent_that_now_ends_before_its_recorded_replies_is_refused(framework, server, shop, store):
+    class Strict(AbstractCapability):
+        async def after_model_request(self, ctx, *, response, **_):
+            if response.text == "Closed.":
+                raise ModelRetry("pay first")
+            return response
+
+    def workflow(*capabilities):
+        return Workflow("w", framework.step(framework.agent([], [shop.refund], capabilities=capabilities)), store=store)
+
+    server.script("Closed.", calls(refund(7, 40)))
+    workflow(Strict()).run(TICKET, run_id="r").pending[0].complete(True)
+    with pytest.raises(WorkflowChanged, match="ends before the last recorded reply"):
+        workflow().resume("r")
+
+
+def test_a_model_that_cannot_stream_sends_its_reply_whole(store):
+    agent = Agent(FunctionModel(lambda messages, info: ModelResponse([TextPart("Hello.")])))
+    events = Workflow("desk", durable(agent, "?"), store=store).stream()
+    assert [event.data for event in events if event.kind == "token"] == ["Hello."]

@@ -1,5 +1,8 @@
 """The two adapters that enter their agent again from its top, and give it the recorded results."""
 
+import asyncio
+import itertools
+import threading
 from dataclasses import dataclass, field
 
 import agents
@@ -11,7 +14,8 @@ from pydantic_ai.mcp import MCPToolset
 
 from integrations.adapters.frameworks import LOOK_UP, TICKET, OpenAiAgents, PydanticAi, calls, recorded, refund, told
 from llm.mcp_server import PLAIN_COMMAND, Web
-from perdure import Reject, Usage, Workflow, WorkflowChanged
+from perdure import Reject, Retry, Usage, Workflow, WorkflowChanged
+from support.processes import eventually
 
 
 @pytest.fixture(params=[PydanticAi, OpenAiAgents])
@@ -26,7 +30,8 @@ def test_calls_are_recorded_under_names_that_later_releases_must_find(framework,
     question.complete(True)
     run = workflow.resume("r")
     assert question.id == "refund[2][pay]"
-    assert recorded(run) == ["model[1]", "look_up[1][call_look_up_0]", "model[2]", "refund[2][pay]", "model[3]"]
+    names = ["model[1]", "look_up[1][call_look_up_0]", "model[2]", "refund[2][pay]", "model[3]"]
+    assert recorded(run) == names + ["output check[3]"] * isinstance(framework, PydanticAi)
     assert run.checkpoints[3].result["arguments"] == {"order": 7, "amount": 40}
 
 
@@ -96,7 +101,8 @@ def test_what_tools_change_in_the_runs_own_state_is_there_after_a_pause(framewor
     assert told(server)[-1] == "C-1 2B ['1A', '2B']"
 
 
-def test_the_workflows_deps_reach_tools_and_are_never_stored(framework, server, store):
+@pytest.mark.parametrize("given_to", ["workflow", "every run"])
+def test_shared_deps_reach_tools_and_are_never_stored(framework, server, store, caplog, given_to):
     is_pydantic = isinstance(framework, PydanticAi)
 
     def log_in(ctx: pydantic_ai.RunContext if is_pydantic else agents.RunContextWrapper) -> str:
@@ -105,7 +111,10 @@ def test_the_workflows_deps_reach_tools_and_are_never_stored(framework, server, 
         return "in"
 
     server.script(calls(("log_in", {})), "Done.")
-    run = framework.workflow(store, [log_in], deps=(deps := {})).run(TICKET)
+    deps = {}
+    static = {"step": {"run_options": {"deps" if is_pydantic else "context": deps}}}
+    run = framework.workflow(store, [log_in], **{"deps": deps} if given_to == "workflow" else static).run(TICKET)
+    assert "has set 'token' in its deps or context, which is lost" in caplog.text
     assert deps == {"token": "sesame"} and "sesame" not in str([each.result for each in run.checkpoints])
 
 
@@ -150,3 +159,63 @@ def test_an_mcp_tool_that_needs_approval_runs_in_a_process_that_ends_with_the_en
     workflow.run(TICKET, run_id="r").pending[0].complete(True)
     result = workflow.resume("r").checkpoints[-2].result["result"]
     assert not psutil.pid_exists(int(result["text"])) and mcp.session is None
+
+
+def test_a_change_is_made_again_although_the_state_begins_differently_each_time(framework, server, store):
+    is_pydantic, starts = isinstance(framework, PydanticAi), itertools.count()
+    context_type, attribute = (pydantic_ai.RunContext, "deps") if is_pydantic else (agents.RunContextWrapper, "context")
+
+    async def add(ctx: context_type) -> str:
+        """Adds to the cart."""
+        getattr(ctx, attribute)["cart"].append("kettle")
+        return "added"
+
+    def pay(ctx: context_type) -> str:
+        """Pays."""
+        return str(getattr(ctx, attribute)["cart"])
+
+    server.script(calls(("add", {})), calls(("pay", {})), "Done.")
+    step = {"run_options": lambda: {attribute: {"cart": [next(starts)]}}}
+    workflow = framework.workflow(store, [add], [pay], step=step)
+    workflow.run(TICKET, run_id="r").pending[0].complete(True)
+    workflow.resume("r")
+    assert told(server)[-1] == "[0, 'kettle']"
+
+
+@pytest.mark.parametrize("is_sync", [False, True])
+def test_a_tool_that_fails_lets_its_siblings_finish_and_be_recorded(framework, server, store, is_sync):
+    has_failed, charged = threading.Event(), []
+
+    def flaky() -> str:
+        """Fails once."""
+        if not has_failed.is_set():
+            raise OSError("down")
+        return "up"
+
+    def charge() -> str:
+        """Goes on until the other tool's failure has been recorded."""
+        charged.append(1)
+        eventually(lambda: any(each.status == "failed" for each in store.get("r").checkpoints))
+        has_failed.set()
+        return "charged"
+
+    async def acharge() -> str:
+        """Does the same."""
+        return await asyncio.to_thread(charge)
+
+    tool = charge if is_sync else acharge
+    server.script(calls((tool.__name__, {}), ("flaky", {})), "Done.")
+    framework.workflow(store, [tool, flaky], step={"retry": Retry(2, backoff=0)}).run(TICKET, run_id="r")
+    assert (charged, told(server)) == ([1], ["charged", "up"])
+
+
+def test_a_tool_that_has_switched_itself_off_keeps_its_recorded_call(framework, server, shop, store):
+    if isinstance(framework, PydanticAi):
+        tool = pydantic_ai.Tool(shop.look_up, prepare=lambda ctx, definition: None if shop.done else definition)
+    else:
+        tool = agents.function_tool(shop.look_up, is_enabled=lambda context, agent: not shop.done)
+    server.script(calls(LOOK_UP), calls(refund(7, 40)), "Done.")
+    workflow = framework.workflow(store, [tool], [shop.refund])
+    workflow.run(TICKET, run_id="r").pending[0].complete(True)
+    assert workflow.resume("r").output == "Done."
+    assert [len(request.body["tools"]) for request in server.requests] == [2, 1, 1]

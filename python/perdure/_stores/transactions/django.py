@@ -1,7 +1,5 @@
 """Django's connection. Perdure's statements go to the driver, so that no entry shows in Django's query log."""
 
-# mypy: disable-error-code="import-untyped"
-
 from __future__ import annotations
 
 import contextlib

@@ -2,45 +2,68 @@
 
 import asyncio
 import json
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 from langgraph.pregel import Pregel
 from langgraph.types import Interrupt
 from pydantic import BaseModel
 
-from perdure import Approve, Recorder, Reject, ToolCall
+from perdure import Approve, Reject, ToolCall
+from perdure.adapters import Recorder
 
 _PROMPT_KEYS = ("question", "prompt", "message", "description")
 
 
+class _Approval(NamedTuple):
+    call: ToolCall
+    allowed: Collection[str]
+    schema: dict[str, Any] | None
+
+
+def approvals_in(interrupt: Interrupt[Any], id: str) -> list[_Approval]:
+    """The calls in either kind of request of LangChain's `HumanInTheLoopMiddleware`. Any other interrupt has none."""
+
+    def call(action: dict[str, Any], id: str) -> ToolCall:
+        return ToolCall(id, action["name"], json.dumps(action["args"], default=str))
+
+    fields, schema = _fields(interrupt.value), interrupt.response_schema
+    if fields.keys() >= {"action_requests", "review_configs"}:
+        pairs = enumerate(zip(fields["action_requests"], fields["review_configs"], strict=True), 1)
+        return [
+            _Approval(call(action, f"{id}.{number}"), review["allowed_decisions"], review.get("args_schema"))
+            for number, (action, review) in pairs
+        ]
+    if fields.get("type") == "tool_approval" and isinstance(schema, dict):
+        allowed = schema.get("discriminator", {}).get("mapping") or [schema["properties"]["type"]["const"]]
+        return [_Approval(call(fields, id), allowed, None)]
+    return []
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) and all(isinstance(key, str) and key for key in value) else {}
+
+
 class Questions:
-    def __init__(self, recorder: Recorder, graph: Pregel[Any, Any, Any, Any]) -> None:
-        self._recorder, self._graph = recorder, graph
+    def __init__(self, recorder: Recorder, graph: Pregel[Any, Any, Any, Any], types: Mapping[str, Any]) -> None:
+        self._recorder, self._graph, self._types = recorder, graph, types
+        #: The calls that a person has rejected or changed.
+        self.overruled: set[ToolCall] = set()
 
     async def answer(self, node: str, interrupt: Interrupt[Any], id: str) -> Any:
-        """The two kinds of request of LangChain's `HumanInTheLoopMiddleware` become approvals."""
-        value, schema = interrupt.value, interrupt.response_schema
-        fields = value if isinstance(value, dict) and all(isinstance(key, str) and key for key in value) else {}
-        if fields.keys() >= {"action_requests", "review_configs"}:
-            pairs = enumerate(zip(fields["action_requests"], fields["review_configs"], strict=True), 1)
-            decisions = (
-                self._decision(action, f"{id}.{number}", review["allowed_decisions"], review.get("args_schema"))
-                for number, (action, review) in pairs
-            )
-            return {"decisions": await asyncio.gather(*decisions)}
-        if fields.get("type") == "tool_approval" and isinstance(schema, dict):
-            allowed = schema.get("discriminator", {}).get("mapping") or [schema["properties"]["type"]["const"]]
-            return await self._decision(fields, id, allowed, None)
+        value, fields = interrupt.value, _fields(interrupt.value)
+        if approvals := approvals_in(interrupt, id):
+            decisions = await asyncio.gather(*(self._decision(*approval) for approval in approvals))
+            return {"decisions": decisions} if "action_requests" in fields else decisions[0]
         texts = (text for text in (value, *map(fields.get, _PROMPT_KEYS)) if isinstance(text, str) and text)
         prompt = next(texts, f"{node} is waiting for an answer.")
         data = fields or ({} if value is None or value is prompt else {"value": value})
-        return await self._recorder.ask(node, id, prompt, data, schema if isinstance(schema, dict) else None)
+        return await self._recorder.ask(node, id, prompt, data, interrupt.response_schema or self._types.get(node))
 
     async def _decision(
-        self, action: dict[str, Any], id: str, allowed: Collection[str], schema: dict[str, Any] | None
+        self, call: ToolCall, allowed: Collection[str], schema: dict[str, Any] | None
     ) -> dict[str, Any]:
-        name = action["name"]
+        name = call.name
         arguments_type = self._arguments_type(name)
         is_model = isinstance(arguments_type, type) and issubclass(arguments_type, BaseModel)
         schema = schema or (arguments_type.model_json_schema() if is_model else arguments_type)
@@ -60,8 +83,10 @@ class Questions:
                 raise ValueError(f"the graph allows only {', '.join(allowed)} for {name}, not {translated['type']}")
             return translated
 
-        call = ToolCall(id, name, json.dumps(action["args"], default=str))
-        return translate(await self._recorder.approve(call, schema, translate))
+        decision = await self._recorder.approve(call, schema, translate)
+        if decision != Approve():
+            self.overruled.add(call)
+        return translate(decision)
 
     def _arguments_type(self, tool: str) -> Any:
         """The model or JSON schema of a tool's arguments, if a `ToolNode` of the graph has that tool."""

@@ -1,16 +1,17 @@
 """A checkpointer that records into the step."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, get_checkpoint_metadata
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from langgraph.types import Send
 
-from perdure import StateLog
+from perdure.adapters import StateLog
 
 _SEND = "\0Send"
 _PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id")
@@ -29,7 +30,10 @@ class _Serializer:
         self._log = log
 
     def put(self, value: Any, key: str) -> int:
-        return self._log.put(_storable(value), key)
+        """A node's error is kept as its text, as LangGraph's own checkpointers keep it."""
+        return self._log.put(
+            repr(value) if key == ERROR and isinstance(value, BaseException) else _storable(value), key
+        )
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         return "perdure", b"%d" % (obj.number if isinstance(obj, _Stored) else self._log.put(obj))
@@ -39,11 +43,8 @@ class _Serializer:
 
 
 def _storable(value: Any) -> Any:
-    """A node's error is kept as its text, as LangGraph's own checkpointers keep it."""
     if isinstance(value, Send):
         return {_SEND: (value.node, value.arg, value.timeout)}
-    if isinstance(value, BaseException):
-        return repr(value)
     return list(map(_storable, value)) if type(value) is list else value
 
 
@@ -59,6 +60,8 @@ class Saver(InMemorySaver):
 
     def __init__(self, log: StateLog) -> None:
         self._log, self._values = log, _Serializer(log)
+        #: It is called before the graph's progress is recorded, and may raise to prevent that.
+        self.before_progress: Callable[[], None] = lambda: None
         super().__init__(serde=self._values)
         for entry in log.entries:
             self._apply(*entry)
@@ -81,16 +84,20 @@ class Saver(InMemorySaver):
     def _record_checkpoint(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, versions: ChannelVersions
     ) -> tuple[Future[None], RunnableConfig]:
+        self.before_progress()
         rest: dict[str, Any] = dict(checkpoint)
         channels = rest.pop("channel_values")
         values = {key: self._values.put(channels[key], key) for key in versions if key in channels}
-        place, described = _place(config), self._log.put(dict(get_checkpoint_metadata(config, metadata)))
+        # LangGraph's own checkpointers add the config's values to the metadata, but those may be secrets.
+        place, described = _place(config), self._log.put(dict(metadata))
         written = self._record("checkpoint", place, self._log.put(rest), values, described, dict(versions))
         return written, {"configurable": place | {"checkpoint_id": checkpoint["id"]}}
 
     def _record_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
     ) -> Future[None]:
+        if not {key for key, _ in writes} <= {ERROR, INTERRUPT, RESUME}:
+            self.before_progress()
         stored = [(key, self._values.put(value, key)) for key, value in writes]
         return self._record("writes", _place(config), stored, task_id, task_path)
 

@@ -1,13 +1,13 @@
 """Clones of a program's agents whose calls are recorded."""
 
 import copy
-import json
 from dataclasses import replace
 from typing import Any
 
 from agents import Agent, Handoff, InputGuardrail, RunContextWrapper, Tool
 
-from perdure import Recorder, ToolCall
+from perdure import ToolCall
+from perdure.adapters import Recorder
 
 from ._models import recorded_model
 from ._servers import Servers
@@ -34,33 +34,29 @@ class Clones:
         vars(clone)["get_mcp_tools"] = get_mcp_tools
         clone.model = recorded_model(self._recorder, agent.model)
         clone.tools = [self._tools.recorded(tool, clone) for tool in agent.tools]
-        clone.input_guardrails = self.input_guardrails(agent.input_guardrails)
+        clone.input_guardrails = self.input_guardrails(agent.input_guardrails, f"agent {agent.name}")
         clone.handoffs = [self.of(each) if isinstance(each, Agent) else self._handoff(each) for each in agent.handoffs]
         return clone
 
-    def input_guardrails(self, guardrails: list[InputGuardrail[Any]]) -> list[InputGuardrail[Any]]:
+    def input_guardrails(self, guardrails: list[InputGuardrail[Any]], owner: str) -> list[InputGuardrail[Any]]:
         """Output guardrails need no record, since nothing follows them."""
 
-        def recorded(guardrail: InputGuardrail[Any]) -> InputGuardrail[Any]:
-            name = guardrail.get_name()
-            uses[name] = 0
-
+        def recorded(position: int, guardrail: InputGuardrail[Any]) -> InputGuardrail[Any]:
             async def check(context: Any, agent: Agent[Any], input: Any) -> Any:
-                # A guardrail runs beside the model's call, so its name must not depend on which of them is first.
-                uses[name] += 1
-                stored = f"guardrail {name}[{agent.name}][{guardrails.index(guardrail)}][{uses[name]}]"
-                function = guardrail.guardrail_function
-                return await self._recorder.ctx.aonce(stored, result_of, function, context, agent, input)
+                return await self._recorder.once(
+                    f"guardrail {guardrail.get_name()}[{owner} {position}]",
+                    lambda: result_of(guardrail.guardrail_function, context, agent, input),
+                    lambda verdict: verdict.tripwire_triggered,
+                    overlaps_model=True,
+                )
 
-            return replace(guardrail, guardrail_function=check, name=name)
+            return replace(guardrail, guardrail_function=check, name=guardrail.get_name())
 
-        uses: dict[str, int] = {}
-        return list(map(recorded, guardrails))
+        return [recorded(position, guardrail) for position, guardrail in enumerate(guardrails, 1)]
 
     def _handoff(self, handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
         """A handoff's callback is recorded if its target is known without it, as it is for those of `handoff()`."""
-        reference = getattr(handoff, "_agent_ref", None)
-        target = reference and reference()
+        target: Any = handoff._agent_ref and handoff._agent_ref()
 
         async def invoke(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
             async def call_back() -> str:
@@ -68,10 +64,11 @@ class Clones:
                 return chosen[0].name
 
             chosen: list[Agent[Any]] = []
-            call = ToolCall("", handoff.tool_name, arguments or json.dumps({}))
+            call = ToolCall("", handoff.tool_name, arguments)
             await (self._recorder.tool(call, call_back) if target else call_back())
             return self.of(target or chosen[0])
 
         clone = copy.copy(handoff)
         clone.on_invoke_handoff = invoke
+        clone.is_enabled = self._tools.recorded_switch(handoff.tool_name, handoff.is_enabled)
         return clone

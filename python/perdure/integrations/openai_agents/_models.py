@@ -8,7 +8,8 @@ from agents import ItemHelpers, Model, ModelProvider, ModelResponse, TResponseIn
 from openai.types.responses import Response, ResponseFunctionToolCall, ResponseOutputItem
 from pydantic import TypeAdapter
 
-from perdure import ChatReply, ModelCall, Recorder, ToolCall, Usage
+from perdure import ChatReply, ModelCall, ToolCall, Usage
+from perdure.adapters import Recorder
 
 from ._proxies import Proxy
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import agents
 
-from perdure import Agent, Recorder, Reject, adapter
+from perdure import Agent, Reject
+from perdure.adapters import Recorder, RunOptions, adapter
 
-from .._steps import RunOptions, check_type, refuse_options, step_name
+from .._steps import check_type, refuse_options, step_name
 from ._clones import Clones
 from ._models import RecordedProvider, recorded_model
 from ._servers import Servers
@@ -52,7 +53,7 @@ def durable(
                 config,
                 model=recorded_model(recorder, config.model),
                 model_provider=RecordedProvider(recorder, config.model_provider),
-                input_guardrails=clones.input_guardrails(config.input_guardrails or []),
+                input_guardrails=clones.input_guardrails(config.input_guardrails or [], "run"),
             )
             result = await agents.Runner.run(clones.of(agent), message, context=context, **given)
             while result.interruptions:

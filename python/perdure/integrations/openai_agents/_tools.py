@@ -10,10 +10,12 @@ from typing import Any
 import agents
 from agents import FunctionTool, RunConfig, Tool, ToolApprovalItem
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
+from agents.sandbox import SandboxAgent
 from agents.tool import invoke_function_tool
 from agents.tool_context import ToolContext
 
-from perdure import Approve, InvalidWorkflow, Recorder, Reject, ToolCall, Usage
+from perdure import Approve, InvalidWorkflow, Reject, ToolCall, Usage
+from perdure.adapters import Recorder
 
 from ._proxies import Proxy
 
@@ -31,6 +33,11 @@ _PARTS = (agents.ToolOutputText, agents.ToolOutputImage, agents.ToolOutputFileCo
 
 
 def check_tools(agent: agents.Agent[Any]) -> None:
+    if isinstance(agent, SandboxAgent):
+        raise InvalidWorkflow(
+            f"{agent.name!r} is a SandboxAgent, whose workspace and tools cannot be recorded; run it inside a "
+            "function_tool of a plain Agent, where it is one recorded call"
+        )
     for tool in agent.tools:
         is_hosted_shell = isinstance(tool, agents.ShellTool) and tool.executor is None
         if not (isinstance(tool, (FunctionTool, *_HOSTED)) or is_hosted_shell):
@@ -61,7 +68,7 @@ class Tools:
         async def invoke(context: ToolContext[Any], arguments: str) -> Any:
             call, note = self._call(context), self._changed.pop((context.tool_call_id, arguments), Approve()).note
             result = await self._recorder.tool(call, lambda: self._invoke(tool, context, call.arguments))
-            return _noted(result, note) if note and not tool.output_json_schema else result
+            return _noted(result, note) if note and not (tool.output_json_schema or _may_end(agent, tool)) else result
 
         async def needs_approval(context: Any, arguments: dict[str, Any], call_id: str) -> bool:
             async def decide() -> bool:
@@ -74,11 +81,23 @@ class Tools:
         clone = copy.copy(tool)
         clone.on_invoke_tool = _Invoker(tool.on_invoke_tool, invoke)
         clone.needs_approval = needs_approval if callable(rule) else rule
+        clone.is_enabled = self.recorded_switch(tool.name, tool.is_enabled)
         # The timeout applies inside the recorded call, so that what the model is told of it is recorded too.
         clone.timeout_seconds = None
         clone.tool_input_guardrails = [self._guardrail(each, "input") for each in tool.tool_input_guardrails or ()]
         clone.tool_output_guardrails = [self._guardrail(each, "output") for each in tool.tool_output_guardrails or ()]
         return clone
+
+    def recorded_switch(self, name: str, is_enabled: Any) -> Any:
+        """The `is_enabled` of a tool or a handoff. It may depend on what the recorded calls have done since."""
+
+        async def decide(context: Any, agent: agents.Agent[Any]) -> bool:
+            async def enabled() -> bool:
+                return bool(await result_of(is_enabled, context, agent))
+
+            return await self._recorder.once(f"is_enabled[{name}]", enabled)
+
+        return decide if callable(is_enabled) else is_enabled
 
     def _call(self, context: ToolContext[Any]) -> ToolCall:
         """The call, with the arguments that a person has changed."""
@@ -113,6 +132,7 @@ class Tools:
             return await self._recorder.once(
                 f"{side} guardrail {guardrail.get_name()}[{call.id}]",
                 lambda: result_of(guardrail.guardrail_function, replace(data, context=context)),
+                lambda verdict: verdict.behavior["type"] == "raise_exception",
             )
 
         return replace(guardrail, guardrail_function=recorded, name=guardrail.get_name())
@@ -138,6 +158,12 @@ class _Invoker(Proxy):
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
         return await self._invoke(context, arguments)
+
+
+def _may_end(agent: agents.Agent[Any], tool: FunctionTool) -> bool:
+    """Whether the tool's result may become the run's output, and so has to stay as it is."""
+    behavior = agent.tool_use_behavior
+    return tool.name in behavior["stop_at_tool_names"] if isinstance(behavior, dict) else behavior != "run_llm_again"
 
 
 def _noted(result: Any, note: str) -> Any:

@@ -8,6 +8,7 @@ from pydantic_ai import (
     AbstractToolset,
     AgentStreamEvent,
     ModelResponse,
+    ModelRetry,
     PartDeltaEvent,
     PartStartEvent,
     RunContext,
@@ -15,7 +16,7 @@ from pydantic_ai import (
     TextPartDelta,
 )
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
-from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
+from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler, WrapOutputProcessHandler
 from pydantic_ai.durable_exec import (
     JSON_CODEC,
     BaseDurabilityCapability,
@@ -31,12 +32,16 @@ from pydantic_ai.durable_exec import (
 from pydantic_ai.models import ModelRequestContext
 from pydantic_core import to_jsonable_python
 
-from perdure import ChatReply, ModelCall, Recorder, ToolCall, Usage
+from perdure import ChatReply, ModelCall, ToolCall, Usage
+from perdure.adapters import Recorder
 
 from ._messages import messages_of, reply_of
 from ._toolsets import NamedToolsets
 
 Body = Callable[[], Awaitable[Any]]
+
+# A tool's result of these kinds uses up one of its retries.
+_RETRIES = ("model_retry", "validation_error")
 
 
 class Durability(BaseDurabilityCapability[Any]):
@@ -50,7 +55,7 @@ class Durability(BaseDurabilityCapability[Any]):
         toolset_lifecycles={"function": "enter-always", "mcp": "enter-always", "dynamic": "enter-in-durable-unit"},
     )
 
-    def __init__(self, recorder: Recorder, options: dict[str, Any]) -> None:
+    def __init__(self, recorder: Recorder, options: dict[str, Any], can_stream: bool) -> None:
         async def send_tokens(_: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
             async for event in events:
                 if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
@@ -58,8 +63,9 @@ class Durability(BaseDurabilityCapability[Any]):
                 elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
                     recorder.token(event.delta.content_delta)
 
-        super().__init__(name="agent", event_stream_handler=send_tokens if recorder.streams else None)
+        super().__init__(name="agent", event_stream_handler=send_tokens if recorder.streams and can_stream else None)
         self._backend, self._toolsets, self._options = _Backend(recorder), NamedToolsets(), options
+        self._recorder = recorder
 
     @property
     def in_durable_context(self) -> bool:
@@ -89,6 +95,25 @@ class Durability(BaseDurabilityCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         return await super().prepare_model_request(ctx, self._admit(request_context))
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: WrapOutputProcessHandler
+    ) -> Any:
+        """Records whether the output was sent back, since a validator may judge the same one differently later."""
+        accepted: list[Any] = []
+
+        async def judge() -> str | None:
+            try:
+                accepted.append(await handler(output))
+            except ModelRetry as retry:
+                return retry.message
+            return None
+
+        if not ctx.partial_output:
+            name = f"output check[{ctx.tool_call_id}]" if ctx.tool_call_id else "output check"
+            if (complaint := await self._recorder.once(name, judge, lambda found: found is not None)) is not None:
+                raise ModelRetry(complaint)
+        return accepted[0] if accepted else await handler(output)
 
     def _admit(self, request: ModelRequestContext) -> ModelRequestContext:
         """Calls stay in this process, so a model that an override or a hook has chosen can be used as it is."""
@@ -149,7 +174,9 @@ class _Backend(JournalCallableOperationBackend[dict[str, Any]]):
 
         async def request() -> tuple[Any, ChatReply]:
             stored = await body()
-            return stored, reply_of(JSON_CODEC.load(ModelResponse, stored.get("response", stored)))
+            reply = reply_of(JSON_CODEC.load(ModelResponse, stored.get("response", stored)))
+            self._recorder.token("" if operation.streaming else reply.text)
+            return stored, reply
 
         stored = await self._recorder.model(describe, request)
         # A streamed reply may be wrapped, and the run may be entered again without a stream.
@@ -169,7 +196,8 @@ class _Backend(JournalCallableOperationBackend[dict[str, Any]]):
                     self._recorder.ctx.add_usage(spent)
 
         shown = json.dumps(to_jsonable_python(arguments, fallback=str, bytes_mode="base64"))
-        return await self._recorder.tool(ToolCall(ctx.tool_call_id or "", ctx.tool_name or name, shown), counted)
+        call = ToolCall(ctx.tool_call_id or "", ctx.tool_name or name, shown)
+        return await self._recorder.tool(call, counted, lambda result: result["kind"] in _RETRIES)
 
 
 def _usage_of(ctx: RunContext[Any]) -> Usage:

@@ -17,7 +17,8 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
 
-from perdure import Approve, Recorder, Reject
+from perdure import Approve, Reject
+from perdure.adapters import Recorder
 
 from ._messages import tool_call
 

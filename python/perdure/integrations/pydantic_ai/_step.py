@@ -1,14 +1,17 @@
 """The step that runs a Pydantic AI agent."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.durable_exec import conversation_id_from_run_id, replay_scope
+from pydantic_ai.models import Model
 
-from perdure import Agent, Recorder, adapter
+from perdure import Agent
+from perdure.adapters import Recorder, RunOptions, adapter
 
-from .._steps import RunOptions, check_type, step_name
+from .._steps import check_type, step_name
 from ._durability import Durability
 from ._questions import Questions
 
@@ -38,11 +41,19 @@ def durable(
         arguments: dict[str, Any] = {"deps": recorder.ctx.deps, "infer_name": False, "run_id": run_id} | given
         if not given.get("message_history"):
             arguments.setdefault("conversation_id", conversation_id_from_run_id(run_id))
-        own = [*Questions(recorder).capabilities(), Durability(recorder, given)]
+        durability = Durability(recorder, given, _can_stream(given.get("model") or agent.model))
+        own = [*Questions(recorder).capabilities(), durability]
         arguments["capabilities"] = [*(given.get("capabilities") or ()), *own]
         recorder.track(arguments["deps"])
-        with replay_scope():
+        threads = agent.using_thread_executor(executor) if (executor := recorder.executor) else nullcontext()
+        with replay_scope(), threads:
             return (await agent.run(message, **arguments)).output
 
     options["name"] = options.get("name") or step_name(agent.name)
     return adapter(run, prompt, run_options=run_options, **options)
+
+
+def _can_stream(model: object) -> bool:
+    """A `FunctionModel` may lack a stream function, and a program's own model may lack the method."""
+    has_method = getattr(type(model), "request_stream", None) is not Model.request_stream
+    return has_method and getattr(model, "stream_function", True) is not None

@@ -1,7 +1,7 @@
 """Gives an agent's toolsets the form in which Pydantic AI records their calls.
 
 It refuses a toolset without an id, and runs one of a class that it does not know without a record. But it records any
-toolset that a `DynamicToolset` with an id returns.
+toolset that a `DynamicToolset` with an id returns, and also which tools that offered, as `prepare=` may decide.
 """
 
 from collections.abc import Iterable
@@ -40,7 +40,8 @@ class NamedToolsets:
 
 
 def _named(leaf: Toolset, name: str) -> Toolset:
-    if isinstance(leaf, ExternalToolset) or (isinstance(leaf, FunctionToolset | DynamicToolset) and leaf.id):
+    is_plain = isinstance(leaf, FunctionToolset) and not any(tool.prepare for tool in leaf.tools.values())
+    if isinstance(leaf, ExternalToolset) or (leaf.id and (is_plain or isinstance(leaf, DynamicToolset))):
         return leaf
     if isinstance(leaf, DynamicToolset):
         return DynamicToolset(leaf.toolset_func, per_run_step=leaf.per_run_step, id=name)

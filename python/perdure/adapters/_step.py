@@ -13,7 +13,7 @@ from .._calls.context import context_of
 from .._calls.template import Template
 from .._steps.agent import Agent
 from .._steps.options import AgentOptions, Unpack, check_options
-from .recorder import Recorder
+from ._recorder import Recorder
 
 Run: TypeAlias = Callable[[Recorder, Any, dict[str, Any]], Awaitable[Any]]
 Inputs: TypeAlias = str | Sequence[str] | Callable[..., Any]
@@ -54,7 +54,8 @@ class _Adapter(Agent[..., Any]):
         # A function of the scope may pause, and only a call that has its context can do that.
         context_of(call)
         options = await self._run_options(call) if isinstance(self._run_options, Callback) else self._run_options
-        return await call.invoke(self._recorded_run, Recorder(call), await self._input(call), _keywords(options))
+        recorder = Recorder(call, has_own_state=isinstance(self._run_options, Callback))
+        return await call.invoke(self._recorded_run, recorder, await self._input(call), _keywords(options))
 
     async def _input(self, call: Call) -> Any:
         if isinstance(self._inputs, Template):
@@ -87,7 +88,7 @@ def _keywords(options: object) -> dict[str, Any]:
 def adapter(
     run: Run, inputs: Inputs, *, run_options: RunOptions = None, **options: Unpack[AgentOptions]
 ) -> Agent[..., Any]:
-    """Makes a step that runs another library's agent. The modules of `perdure.integrations` are built on it.
+    """Makes a step that runs another library's agent.
 
     Args:
         run: An async function `run(recorder, input, run_options)` that returns the step's result. It is entered again

@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import time
-from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Executor
 from contextvars import ContextVar
-from dataclasses import asdict
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from .. import _core
-from .._base.error_info import ErrorInfo
 from .._base.errors import BudgetExceeded, InvalidAnswer, UnstorableValue, WorkflowChanged
 from .._base.escaping import printable
-from .._base.log import log
 from .._base.public import public
+from .._bridge import django_connections, loop_waiter
 from .._calls.asking import answer_to
 from .._calls.call import Call
 from .._calls.context import Context, context_of
 from .._calls.failures import Mismatch
 from .._models import ChatReply, ModelCall, ToolCall
+from .._models.functions import call_without_blocking
 from .._models.metering import Charges, metered
 from .._runs.approvals import Approve, Reject, decision_of
-from .._runs.drafts import approval_draft, draft
-from .._values import encode
-from .log import StateLog
-from .sequence import CallSequence, Diverged
-from .state import TrackedState
+from .._runs.drafts import approval_draft, draft, take_answer
+from ._log import StateLog
+from ._records import arguments_of, storable, summary_of, trace_tool
+from ._sequence import CallSequence, Diverged
+from ._state import TrackedState
 
 T = TypeVar("T")
 
@@ -37,26 +36,27 @@ T = TypeVar("T")
 _enclosing: ContextVar[Recorder | None] = ContextVar("perdure_recorded_call", default=None)
 
 
+def _never(_: object) -> bool:
+    return False
+
+
 @public
 class Recorder:
     """Records the calls of another library's agent, and returns their results when the agent is entered again.
 
-    `adapter` gives one to its function. An agent that saves its own state uses `open_log` and the `report` methods
-    in place of `model` and `tool`.
+    `adapter` gives one to its function. An agent that saves its own state uses `open_log` in place of
+    `model` and `tool`.
 
     Attributes:
         ctx: The step's `Context`.
     """
 
-    def __init__(self, call: Call) -> None:
-        self._call, self._sequence, self._state = call, CallSequence(call), TrackedState()
+    def __init__(self, call: Call, *, has_own_state: bool) -> None:
+        self._call, self._sequence, self._state = call, CallSequence(call), TrackedState(call.label)
+        self._has_own_state = has_own_state
         self.ctx: Context = context_of(call)
         self._asked: set[str] = set()
         self._log: StateLog | None = None
-        #: The calls that were reported and the text that was streamed since the log's last entry.
-        self._reports: deque[tuple[str, dict[str, Any]]] = deque()
-        self._tokens: deque[str] = deque()
-        self._report_numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
         #: An error that ends the step, even if the agent's library catches or wraps it.
         self._fatal: Exception | None = None
 
@@ -64,6 +64,14 @@ class Recorder:
     def streams(self) -> bool:
         """Whether someone wants the model's text as it comes."""
         return self._call.streams
+
+    @property
+    def executor(self) -> Executor | None:
+        """Where a library with threads of its own should run sync tools, or None if any thread will do.
+
+        In a Django project, this executor's threads look after their database connections.
+        """
+        return django_connections.shared_executor()
 
     def token(self, text: str) -> None:
         """Sends a piece of a model's reply to the run's listeners and streams.
@@ -74,15 +82,16 @@ class Recorder:
         if text and self.streams:
             self._call.publish("token", text)
             if self._log:
-                self._tokens.append(text)
+                self._log._tokens.append(text)
 
     def track(self, state: object) -> None:
         """Has each tool's record include what the tool changed in an object, and makes those changes again.
 
         Args:
-            state: A dict, or an object with attributes. The workflow's `deps` are never stored, and so not tracked.
+            state: A dict, or an object with attributes. It is recorded only if `run_options` is a function, and never
+                if it is the workflow's `deps`. Otherwise a change gives a warning.
         """
-        self._state = TrackedState(None if state is self.ctx.deps else state)
+        self._state = TrackedState(self._call.label, state, self._has_own_state and state is not self.ctx.deps)
 
     async def model(
         self, describe: Callable[[], ModelCall], request: Callable[[], Awaitable[tuple[T, ChatReply]]]
@@ -106,7 +115,7 @@ class Recorder:
 
             async def charged(charges: Charges) -> ChatReply:
                 stored, reply = await request()
-                record.update(_summary(reply), reply=stored)
+                record.update(summary_of(reply), reply=stored)
                 charges.append(usage := reply.usage)
                 self._call.task.record_usage(asked.model or "other", usage.input_tokens, usage.output_tokens)
                 return reply
@@ -123,12 +132,15 @@ class Recorder:
         reply: T = recorded["reply"]
         return reply
 
-    async def tool(self, call: ToolCall, function: Callable[[], Awaitable[Any]]) -> Any:
+    async def tool(
+        self, call: ToolCall, function: Callable[[], Awaitable[Any]], is_failure: Callable[[Any], bool] = _never
+    ) -> Any:
         """Calls a tool, or returns its recorded result.
 
         Args:
             call: The call, with the model's id for it.
             function: Runs the tool. A result that cannot be stored is kept as its `str`.
+            is_failure: Whether a result reports a failure. If the agent gives up at it, the next attempt calls again.
 
         Returns:
             The result, as it was stored.
@@ -140,13 +152,13 @@ class Recorder:
             has_run, began = True, time.monotonic()
             with self._enclosed(), self._state.watching():
                 try:
-                    result = _storable(await function(), call.name)
+                    result = storable(await function(), call.name)
                 except Exception as error:
-                    self._trace_tool(call, None, time.monotonic() - began, error)
+                    trace_tool(self._call, call, None, time.monotonic() - began, error)
                     raise
                 changes = self._state.take_changes()
-            self._trace_tool(call, result, time.monotonic() - began, None)
-            return {"arguments": _arguments(call), "result": result} | ({"changes": changes} if changes else {})
+            trace_tool(self._call, call, result, time.monotonic() - began, None)
+            return {"arguments": arguments_of(call), "result": result} | ({"changes": changes} if changes else {})
 
         if self._is_nested:
             return await function()
@@ -154,17 +166,28 @@ class Recorder:
             place = self._sequence.place(call.name, call.id)
             if self.awaits_decision(call):
                 raise Diverged(f"it no longer asks {place!r}, which a person has been asked")
-            record = await self._sequence.result(place, record_result, is_tool=True)
+            record = await self._sequence.result(
+                place, record_result, lambda each: is_failure(each["result"]), is_tool=True
+            )
         if not has_run:
             self._state.apply(record.get("changes", {}))
         return record["result"]
 
-    async def once(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
+    async def once(
+        self,
+        name: str,
+        function: Callable[[], Awaitable[T]],
+        is_failure: Callable[[T], bool] = _never,
+        *,
+        overlaps_model: bool = False,
+    ) -> T:
         """Makes any other call whose result must stay the same, such as a guardrail's, or returns its recorded result.
 
         Args:
             name: What is called. Calls that may overlap need different names.
             function: Makes the call.
+            is_failure: As in `tool`.
+            overlaps_model: Whether the call may begin while the model is being asked.
 
         Returns:
             The result, as it was stored.
@@ -177,7 +200,8 @@ class Recorder:
         if self._is_nested:
             return await function()
         with self._guarded():
-            result: T = await self._sequence.result(self._sequence.place(name), enclosed, is_tool=False)
+            place = printable(name) if overlaps_model else self._sequence.place(name)
+            result: T = await self._sequence.result(place, enclosed, is_failure, is_tool=False)
         return result
 
     def awaits_decision(self, call: ToolCall) -> bool:
@@ -195,7 +219,7 @@ class Recorder:
         if place in self._asked or not self._call.task.questions(place):
             return False
         # A tool may itself have asked for the approval, in a call that is recorded and will do so again.
-        return not self._sequence.is_recorded(self._sequence.next_name(place))
+        return not self._sequence.will_replay(place)
 
     async def approve(
         self,
@@ -213,8 +237,8 @@ class Recorder:
         Returns:
             The decision. An `Approve` has `arguments` only if they differ from the model's.
         """
-        arguments, place = _arguments(call), self._sequence.place(call.name, call.id)
-        was_called = self._sequence.is_recorded(self._sequence.next_name(place))
+        arguments, place = arguments_of(call), self._sequence.place(call.name, call.id)
+        was_called = self._sequence.will_replay(place)
         if was_called and not self._call.task.questions(place):
             # The tool has run, and has come to need approval only since then.
             return Approve()
@@ -235,9 +259,7 @@ class Recorder:
         decision: Approve | Reject = answer_to(self._call, question, read, None, accepts_changes=False)
         return decision
 
-    async def ask(
-        self, name: str, id: str, prompt: str, data: Mapping[str, Any], schema: Mapping[str, Any] | None = None
-    ) -> Any:
+    async def ask(self, name: str, id: str, prompt: str, data: Mapping[str, Any], answer_type: Any = None) -> Any:
         """Asks a person for any other answer. Questions under `asyncio.gather` are open together.
 
         Args:
@@ -245,14 +267,20 @@ class Recorder:
             id: What tells this question from others of that name.
             prompt: The question.
             data: Values to show with it.
-            schema: The JSON schema that the answer must fit. The default accepts any answer.
+            answer_type: The answer's type, or a JSON schema that it must fit. The default accepts any answer.
 
         Returns:
             The answer.
         """
         self._begin_question(place := self._sequence.place(name, id))
-        question = draft(place, prompt, None, data)._replace(schema=json.dumps(schema or {}))
-        return answer_to(self._call, question, self._call.decode, None, accepts_changes=False)
+        schema, answer_type = (answer_type, None) if isinstance(answer_type, Mapping) else (None, answer_type)
+        question, decode = draft(place, prompt, answer_type, data), self._call.decode
+
+        def read(answer: _core.Blob) -> Any:
+            return decode(take_answer(answer, answer_type, decode, place))
+
+        question = question._replace(schema=json.dumps(schema)) if schema else question
+        return answer_to(self._call, question, read, None, accepts_changes=False)
 
     def _begin_question(self, place: str) -> None:
         self.ctx._check_can_record("ask")
@@ -265,7 +293,7 @@ class Recorder:
         Returns:
             The log, which is the same one throughout this entry of the step.
         """
-        self._log = self._log or StateLog(self._call, self._record_reports, self.token)
+        self._log = self._log or StateLog(self._call)
         return self._log
 
     def check_budget(self) -> None:
@@ -277,40 +305,17 @@ class Recorder:
         with self._guarded():
             self._call.check_budget()
 
-    def report_model(self, call: ModelCall, error: BaseException | None = None) -> None:
-        """Counts and traces a model call that the library has made. The run lists it from the log's next entry on.
+    async def run_sync(self, function: Callable[[], T]) -> T:
+        """Calls a blocking function on one of the threads that sync agents use.
 
         Args:
-            call: The call.
-            error: What it raised, if it failed.
+            function: The function.
+
+        Returns:
+            Its result.
         """
-        self.ctx.add_usage(call.reply.usage, call.model or None)
-        if error:
-            self._call.tell_tracers("model_failed", (call, ErrorInfo.of(error)))
-        else:
-            self._call.publish("model_call", call)
-            self._reports.append(("model", _summary(call.reply)))
-
-    def report_tool(self, call: ToolCall, result: Any, seconds: float, error: BaseException | None = None) -> None:
-        """Traces a tool call that the library has made. The run lists it from the log's next entry on.
-
-        Args:
-            call: The call.
-            result: What the tool gave.
-            seconds: How long it took.
-            error: What it raised, if it failed.
-        """
-        self._trace_tool(call, result, seconds, error)
-        outcome = {"error": str(ErrorInfo.of(error))} if error else {"result": _storable(result, call.name)}
-        self._reports.append((printable(call.name), {"arguments": _arguments(call)} | outcome))
-
-    def _record_reports(self) -> str:
-        """Records the reported calls, and returns the text that has been streamed since this was last called."""
-        while self._reports:
-            name, record = self._reports.popleft()
-            names = (f"{name}[{number}]" for number in self._report_numbers[name])
-            self.ctx.once(next(name for name in names if not self._sequence.is_recorded(name)), record.copy)
-        return "".join(self._tokens.popleft() for _ in range(len(self._tokens)))
+        result: T = await call_without_blocking(loop_waiter(), partial(function))
+        return result
 
     def refuse(self, problem: str) -> NoReturn:
         """Leaves the run as it is, because the agent's code no longer matches what it has recorded.
@@ -322,14 +327,11 @@ class Recorder:
             WorkflowChanged: Always. The caller of `resume` gets it too.
         """
         message = printable(
-            f"{self._call.label} cannot go on: {problem}. Restore the agent as it was until its runs have ended, "
-            "or cancel the run"
+            f"{self._call.label} cannot go on: {problem}. Restore the agent as it was, and anything else that decides "
+            "its calls, or cancel the run"
         )
         self._fatal = self._fatal or WorkflowChanged(message)
         raise self._fatal
-
-    def _trace_tool(self, call: ToolCall, result: Any, seconds: float, error: BaseException | None) -> None:
-        self._call.tell_tracers("tool_called", (call, error and ErrorInfo.of(error), result, seconds))
 
     @property
     def _is_nested(self) -> bool:
@@ -359,9 +361,11 @@ class Recorder:
     async def _supervise(self, agent: Awaitable[T]) -> T:
         try:
             result = await agent
+            with self._guarded():
+                self._sequence.check_end()
         except Exception:
             if not self._fatal:
-                await self._sequence.discard_unused_reply()
+                await self._sequence.discard_last_results()
                 raise
         finally:
             if self._log:
@@ -371,25 +375,3 @@ class Recorder:
         if self._fatal:
             raise self._fatal
         return result
-
-
-def _summary(reply: ChatReply) -> dict[str, Any]:
-    return {"text": reply.text, "tool_calls": [call.name for call in reply.tool_calls], **asdict(reply.usage)}
-
-
-def _arguments(call: ToolCall) -> dict[str, Any]:
-    """A tool that takes plain text, and a model that writes broken JSON, give no object."""
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(arguments := json.loads(call.arguments or "{}"), dict):
-            return arguments
-    return {"input": call.arguments}
-
-
-def _storable(result: Any, tool: str) -> Any:
-    """The tool has had its effect, so its result must be recorded in some form."""
-    try:
-        encode(result, tool, 1)
-    except UnstorableValue as error:
-        log("WARNING", f"the result of the tool {tool!r} is kept as text. {error}")
-        return str(result)
-    return result

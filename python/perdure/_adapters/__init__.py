@@ -1,1 +1,0 @@
-"""What an adapter needs in order to make another library's agent a durable step."""
