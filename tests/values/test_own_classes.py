@@ -1,5 +1,5 @@
 import importlib
-import pkgutil
+from pathlib import Path
 
 import pytest
 
@@ -32,9 +32,12 @@ def under_private_names(value):
 
 
 def own_classes():
-    for module in pkgutil.walk_packages(perdure.__path__, "perdure."):
-        if not module.name.endswith("__main__"):
-            members = vars(importlib.import_module(module.name)).values()
+    """The integrations are left out, since they need libraries that not every Python has."""
+    root = Path(perdure.__file__).parent
+    for path in root.rglob("*.py"):
+        parts = path.relative_to(root.parent).with_suffix("").parts
+        if not {"__main__", "integrations"} & set(parts):
+            members = vars(importlib.import_module(".".join(parts).removesuffix(".__init__"))).values()
             yield from (cls for cls in members if isinstance(cls, type) and cls.__module__.split(".")[0] == "perdure")
 
 
