@@ -6,12 +6,12 @@ import agents
 import pytest
 from agents import Agent, GuardrailFunctionOutput, ToolGuardrailFunctionOutput, function_tool, handoff
 from agents.sandbox import SandboxAgent
-from agents.testing import ScriptedModel, assistant_message
+from agents.testing import ScriptedModel, assistant_message, function_call
 
 from integrations.adapters.frameworks import LOOK_UP, TICKET, OpenAiAgents, calls, refund, told
 from perdure import Approve, InvalidWorkflow, RunFailed, Workflow
 from perdure.integrations.openai_agents import durable
-from support.chat_server import Say, hold
+from support.chat_server import Say
 
 
 @pytest.fixture
@@ -168,12 +168,23 @@ def test_what_cannot_be_recorded_is_refused_by_name(framework, server, shop, sto
         durable(SandboxAgent(name="coder"), "?")
 
 
-def test_a_request_that_the_sdk_has_timed_out_and_repeated_is_not_made_again(framework, server, shop, store):
-    server.script(calls(LOOK_UP), hold, calls(refund(7, 40)), "Done.")
+def test_a_request_that_the_sdk_has_timed_out_and_repeated_is_not_made_again(framework, shop, store):
+    class Stalling(ScriptedModel):
+        requests = 0
+
+        async def get_response(self, *arguments, **options):
+            self.requests += 1
+            if self.requests == 2:
+                await asyncio.Event().wait()
+            return await super().get_response(*arguments, **options)
+
+    asked = [[function_call(name, arguments, call_id=name)] for name, arguments in (LOOK_UP, refund(7, 40))]
+    model = Stalling([*asked, [assistant_message("Done.")]])
     retry = agents.ModelRetrySettings(max_retries=1, backoff={"initial_delay": 0}, policy=lambda context: True)
-    agent = framework.agent([shop.look_up], [shop.refund], model_settings=agents.ModelSettings(timeout=1, retry=retry))
+    settings = agents.ModelSettings(timeout=2, retry=retry)
+    agent = framework.agent([shop.look_up], [shop.refund], model=model, model_settings=settings)
     run = through_a_pause(store, framework.step(agent))
-    assert (run.output, len(server.requests), len(shop.done)) == ("Done.", 4, 2)
+    assert (run.output, model.requests, len(shop.done)) == ("Done.", 4, 2)
 
 
 def test_a_guardrail_that_has_tripped_judges_again_when_the_run_is_resumed(framework, server, store):

@@ -209,16 +209,19 @@ def test_an_output_tool_gives_the_result_and_a_decorated_toolset_is_recorded(fra
 
 
 def test_a_tool_that_a_hook_has_given_up_is_not_run_again(framework, server, shop, store):
-    entered = []
+    entered, deadlines = [], []
 
     async def slow() -> str:
         entered.append("slow")
+        deadlines[-1].reschedule(0)
         await asyncio.Event().wait()
 
     class Impatient(AbstractCapability):
         async def wrap_tool_execute(self, ctx, *, call, args, handler, **_):
             try:
-                return await asyncio.wait_for(handler(args), 0.1 if call.tool_name == "slow" else None)
+                async with asyncio.timeout(None) as deadline:
+                    deadlines.append(deadline)
+                    return await handler(args)
             except TimeoutError:
                 return "too slow"
 
