@@ -40,7 +40,7 @@ class CallSequence:
         #: The latest reply's name, until the agent acts on it.
         self.unused_reply: str | None = None
         #: The results since the model was last asked that report a failure.
-        self._setbacks: list[str] = []
+        self._setbacks: set[str] = set()
 
     def place(self, name: str, *ids: str) -> str:
         """The name with its round and ids, as in `refund[2][call_7]`."""
@@ -61,7 +61,7 @@ class CallSequence:
     async def reply(self, request: Callable[[], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
         """Returns the record of the model's next reply."""
         self._round += 1
-        self.unused_reply, self._setbacks = None, []
+        self.unused_reply, self._setbacks = None, set()
         (name, _), after = self._next_name(f"model[{self._round}]", 0), dict(self._since_reply)
 
         async def record() -> dict[str, Any]:
@@ -84,13 +84,20 @@ class CallSequence:
     ) -> Any:
         """Returns the recorded result of any call but the model's."""
         name, self._uses[place] = self._next_name(place, self._uses[place])
+
+        async def noting_setback() -> Any:
+            # The library may cancel this call while it is being recorded, and then never gets the result.
+            if is_setback(made := await function()):
+                self._setbacks.add(name)
+            return made
+
         ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         if is_tool:
             self.unused_reply = None
             self._tools_under_way.add(ended)
         try:
             try:
-                result = await self._perform(name, function, is_tool=is_tool)
+                result = await self._perform(name, noting_setback, is_tool=is_tool)
             finally:
                 self._tools_under_way.discard(ended)
                 ended.set_result(None)
@@ -103,7 +110,7 @@ class CallSequence:
             raise
         self._since_reply[name] = "done" if is_tool else "begun"
         if is_setback(result):
-            self._setbacks.append(name)
+            self._setbacks.add(name)
             await self._wait_for_tools()
         return result
 
@@ -152,5 +159,5 @@ class CallSequence:
     async def discard_last_results(self) -> None:
         """Has the next attempt make those calls again at whose results the agent has failed, and would fail again."""
         if self._calls_before_next_reply() is None:
-            for name in filter(None, [self.unused_reply, *self._setbacks]):
+            for name in filter(None, [self.unused_reply, *sorted(self._setbacks)]):
                 await self._context.aonce(_UNUSABLE + name, lambda: self._call.task.total_failures)

@@ -15,6 +15,7 @@ from pydantic_ai.mcp import MCPToolset
 from integrations.adapters.frameworks import LOOK_UP, TICKET, OpenAiAgents, PydanticAi, calls, recorded, refund, told
 from llm.mcp_server import PLAIN_COMMAND, Web
 from perdure import Reject, Retry, Usage, Workflow, WorkflowChanged
+from perdure.adapters import adapter
 from support.processes import eventually
 
 
@@ -219,3 +220,21 @@ def test_a_tool_that_has_switched_itself_off_keeps_its_recorded_call(framework, 
     workflow.run(TICKET, run_id="r").pending[0].complete(True)
     assert workflow.resume("r").output == "Done."
     assert [len(request.body["tools"]) for request in server.requests] == [2, 1, 1]
+
+
+def test_a_failed_verdict_whose_caller_has_gone_is_not_kept_for_the_next_attempt(store):
+    verdicts = ["tripped", "passed"]
+
+    async def run(recorder, given, options):
+        async def judge():
+            if verdicts[0] == "tripped":
+                asyncio.get_running_loop().call_soon(judging.cancel)
+            return verdicts.pop(0)
+
+        judging = asyncio.create_task(recorder.once("guardrail", judge, lambda verdict: verdict == "tripped"))
+        await asyncio.wait([judging])
+        if judging.cancelled():
+            raise OSError("another guardrail has tripped")
+        return judging.result()
+
+    assert Workflow("w", adapter(run, [], retry=Retry(2, backoff=0)), store=store).run().output == "passed"
