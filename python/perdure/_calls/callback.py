@@ -203,6 +203,13 @@ class Callback:
         return await call.invoke(self.function, *args, **kwargs)
 
 
+def read_required(call: Call, keys: list[str]) -> dict[str, Any]:
+    """The values of these keys, all of which the scope must have."""
+    if missing := next((key for key in keys if key not in call.scope), None):
+        raise missing_argument(call, missing)
+    return {key: call.scope[key] for key in keys}
+
+
 def missing_argument(call: Call, key: str) -> MissingArgument:
     return MissingArgument(
         f"{call.task.path!r} needs {key!r}, but the scope has only {_some(call.scope)}; pass it in the inputs, "

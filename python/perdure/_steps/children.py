@@ -12,7 +12,7 @@ from .._base import checks
 from .._base.checks import Names
 from .._base.errors import InvalidArgument, InvalidWorkflow
 from .._calls.call import Call
-from .._calls.callback import Callback, missing_argument
+from .._calls.callback import Callback, read_required
 from .._calls.template import Template
 from .._stores.store import encoded
 from .agent import Retry
@@ -56,9 +56,7 @@ class _Child(Step):
             return await self._inputs(call)
         if self._inputs is None:
             return {key: call.scope[key] for key in self._default_keys if key in call.scope}
-        if missing := next((key for key in self._inputs if key not in call.scope), None):
-            raise missing_argument(call, missing)
-        return {key: call.scope[key] for key in self._inputs}
+        return read_required(call, self._inputs)
 
     async def _run(self, call: Call) -> _core.Reply:
         call.check_budget()

@@ -24,7 +24,7 @@ from .._models import ChatReply, ModelCall, ToolCall
 from .._models.functions import call_without_blocking
 from .._models.metering import Charges, metered
 from .._runs.approvals import Approve, Reject, decision_of
-from .._runs.drafts import approval_draft, draft, take_answer
+from .._runs.drafts import approval_draft, draft
 from ._log import StateLog
 from ._records import arguments_of, storable, summary_of, trace_tool
 from ._sequence import CallSequence, Diverged
@@ -274,13 +274,9 @@ class Recorder:
         """
         self._begin_question(place := self._sequence.place(name, id))
         schema, answer_type = (answer_type, None) if isinstance(answer_type, Mapping) else (None, answer_type)
-        question, decode = draft(place, prompt, answer_type, data), self._call.decode
-
-        def read(answer: _core.Blob) -> Any:
-            return decode(take_answer(answer, answer_type, decode, place))
-
+        question = draft(place, prompt, answer_type, data)
         question = question._replace(schema=json.dumps(schema)) if schema else question
-        return answer_to(self._call, question, read, None, accepts_changes=False)
+        return self.ctx._answer(question, answer_type, None, accepts_changes=False)
 
     def _begin_question(self, place: str) -> None:
         self.ctx._check_can_record("ask")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from .._base import checks
 from .._base.errors import InvalidArgument
 from .._calls.call import Call
-from .._calls.callback import Callback, missing_argument
+from .._calls.callback import Callback, read_required
 from .._calls.context import context_of
 from .._calls.template import Template
 from .._steps.agent import Agent
@@ -62,9 +62,7 @@ class _Adapter(Agent[..., Any]):
             return self._inputs.render(call)
         if isinstance(self._inputs, Callback):
             return await self._inputs(call)
-        if missing := next((key for key in self._inputs if key not in call.scope), None):
-            raise missing_argument(call, missing)
-        return call.read(tuple(self._inputs))
+        return read_required(call, self._inputs)
 
     async def _recorded_run(self, recorder: Recorder, given: Any, options: dict[str, Any]) -> Any:
         return await recorder._supervise(self._run_agent(recorder, given, options))
