@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, overload
 
 from .escaping import one_line
+from .later_fields import LATER_FIELD
 from .public import public
 
 
@@ -86,6 +87,7 @@ class Retrieval(Sequence[Content]):
         rows: The rows as tuples, in the query's order.
         truncated: Whether there were more rows than `max_rows` or `max_bytes` allow.
         failures: The queries that failed before this one.
+        question: The question that the query answers, or None if the query was given. It has no part in `==`.
     """
 
     sql: str
@@ -93,6 +95,7 @@ class Retrieval(Sequence[Content]):
     rows: list[tuple[Any, ...]]
     truncated: bool = False
     failures: list[FailedQuery] = field(default_factory=list)
+    question: str | None = field(default=None, compare=False, metadata=LATER_FIELD)
 
     @property
     def attempts(self) -> int:
