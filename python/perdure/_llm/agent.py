@@ -7,6 +7,7 @@ that is sent back for repair, or the answer.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import Any
 
 from .._base import checks
@@ -23,12 +24,13 @@ from .._runtime.workflow import Workflow
 from .._steps.options import CommonOptions, Unpack, check_options
 from .._steps.step import StepLike
 from .._steps.tools import Approval, Tool, as_tool
-from .._text import as_text
 from . import grounding
 from .asking import NOTHING, Messages, ModelSource, assistant_message
 from .attachments import AttachmentSource, first_decision, first_messages, prompt_for_memory
+from .fingerprinting import agent_fingerprint, record_if_changed
 from .memory import ChatMemory, check_memory, memory_in_use
 from .parsing import OutputFormat
+from .queries import OWN_RETRIEVER, QuerySources, queries_in
 from .reasoning import without_reasoning
 from .tool_calls import ToolsByName, decide_tool_calls, overwritten_keys, result_messages
 
@@ -107,6 +109,7 @@ class LlmAgent(PlannerBase):
         if retriever is None and (question is not None or params is not None):
             raise InvalidArgument("question= and params= are for a retriever; give retriever= too")
         self._model, self._retriever, self._chat_memory = ModelSource(model), retriever, check_memory(memory)
+        self._sources = QuerySources(retriever, self._tools)
         self._prompt = Template(f"the prompt of {name!r}", text("prompt", prompt))
         self._system = Template(f"the system message of {name!r}", system or "")
         self._question = self._prompt if question is None else Template(f"the question of {name!r}", question)
@@ -118,6 +121,9 @@ class LlmAgent(PlannerBase):
         self._max_repairs = checks.count("max_repairs", max_repairs, 0)
         self._max_rounds = checks.count("max_rounds", max_rounds)
         self._context_from = checks.texts("context_from", context_from)
+        self._make_fingerprint = partial(
+            agent_fingerprint, prompt, system or "", question or "", self._format.schema, model, self._tools
+        )
         # Limits count the rounds that may call the model.
         self._settings["unlimited_rounds"] = {
             "first": retriever is None and not self._context_from,
@@ -160,6 +166,11 @@ class LlmAgent(PlannerBase):
         )
         return [key for key in keys if key != "context" or self._retriever is None]
 
+    @cached_property
+    def _fingerprint(self) -> bytes:
+        """It is made on first use, since a tool's annotations may name classes that are defined later."""
+        return self._make_fingerprint()
+
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:
         if not rounds:
             return await self._prepare(call)
@@ -172,13 +183,16 @@ class LlmAgent(PlannerBase):
         schema = None if specs else self._format.api_schema
         reply = await self._model.ask(call, _messages(rounds), tools=specs, schema=schema, streams=True)
         if reply.tool_calls:
-            return decide_tool_calls(call, reply, tools, self._has_parallel_tools)
+            decision = decide_tool_calls(call, reply, tools, self._has_parallel_tools)
+            self._sources.add_history(decision.picks, rounds)
+            return decision
         try:
             output = await self._validated_output(call, reply.text)
         except InvalidAnswer as error:
             said = assistant_message(reply, reply.text.strip() or NOTHING)
             request = {"role": "user", "content": printable(f"That reply cannot be used: {error}\nReply again.")}
             return Decision({"messages": [said, request], "complaint": str(error)})
+        await record_if_changed(call, self._fingerprint, rounds[0].memo.get("fingerprint"))
         if not memory_in_use(self._chat_memory, call):
             return output
         # The answer is recorded before the memory gets it, so that the two cannot differ after a crash.
@@ -188,19 +202,20 @@ class LlmAgent(PlannerBase):
     async def _prepare(self, call: Call) -> Decision:
         """Builds the first messages from the templates, the retriever, the memory and other steps' work."""
         blank = {} if self._retriever is None else {"context": ""}
-        prompt, found = self._prompt.render(call, **blank), None
+        prompt, memory = self._prompt.render(call, **blank), memory_in_use(self._chat_memory, call)
         attached, pinned = await self._attachments.collect(call, **blank)
+        queries = await memory._earlier_queries(call, self.name) if memory and self._sources else []
+        given: dict[str, str] = {}
+        retrieved: dict[str, Any] = {}
         if self._retriever is not None:
             params = await self._params(call) if self._params else None
-            found = await grounding.retrieve(
-                call, self._retriever, self._question.render(call, **blank).strip(), params
-            )
-        given = {} if found is None else {"context": as_text(found)}
+            question = self._question.render(call, **blank).strip()
+            history = self._sources.history_for(OWN_RETRIEVER, queries)
+            given["context"], retrieved = await grounding.retrieve(call, self._retriever, question, params, history)
         system, user = self._system.render(call, **given), self._prompt.render(call, **given)
         if given and "context" not in self._system.keys + self._prompt.keys:
             user += f"\n\nContext:\n{given['context']}"
 
-        memory = memory_in_use(self._chat_memory, call)
         summary, earlier = await memory._recall(call, self.name, self._model) if memory else ("", [])
         if unknown := set(self._context_from) - {step.name for step in call.workflow.steps}:
             raise InvalidWorkflow(f"context_from= of {self.name!r} names {sorted(unknown)}, which the workflow lacks")
@@ -209,7 +224,10 @@ class LlmAgent(PlannerBase):
         system = "\n\n".join(filter(None, [*parts, self._format.instruction]))
         messages = [{"role": "system", "content": printable(system)}] * bool(system)
         messages += [*earlier, {"role": "user", "content": printable(user)}]
-        memo = {"messages": messages, "prompt": printable(prompt), "sql": getattr(found, "sql", None)}
+        memo = {"messages": messages, "prompt": printable(prompt), "sql": None, **retrieved}
+        memo["fingerprint"] = self._fingerprint
+        if for_tools := self._sources.for_tools(queries):
+            memo["earlier_queries"] = for_tools
         return first_decision(memo, attached, pinned)
 
     def _check_last_round(self, call: Call, rounds: list[Round]) -> None:
@@ -247,7 +265,7 @@ class LlmAgent(PlannerBase):
         last = rounds[-1].memo
         if memory := memory_in_use(self._chat_memory, call):  # A fork from here has no conversation.
             prompt, said = prompt_for_memory(rounds[0]), printable(without_reasoning(last["answer"])).strip()
-            await memory._add_exchange(call, self.name, prompt, said, last.get("provider_data"))
+            await memory._add_exchange(call, self.name, prompt, said, last.get("provider_data"), queries_in(rounds))
         return self._format.read(last["answer"])
 
 

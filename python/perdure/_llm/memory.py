@@ -1,5 +1,6 @@
 """Chat memory that the runs of one conversation share. It is a journal of its own in the same store."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from .._calls.call import Call
 from .._stores.selection import conversation_run_id
 from .._values import decode, encode
 from .asking import NOTHING, Messages, ModelSource, summarise, transcript
+from .queries import SourcedQuery
 
 
 @public
@@ -68,6 +70,11 @@ class ChatMemory:
         # The summary is renewed only when its own agent runs, so a full window and one more exchange may follow it.
         return recent.summary[1], messages[-self._even_window - 2 :]
 
+    async def _earlier_queries(self, call: Call, agent: str) -> list[SourcedQuery]:
+        """Returns the queries behind the answers in the window."""
+        exchanges = [entry for entry in (await self._read(call, agent)).entries if "messages" in entry]
+        return [query for entry in exchanges[-(self.window // 2) :] for query in entry.get("queries", ())]
+
     async def _read(self, call: Call, agent: str) -> "_Recent":
         """Reads as many of the last entries as hold all that the model is to see."""
         assert call.conversation_id
@@ -80,11 +87,19 @@ class ChatMemory:
                 return recent
             count *= 2
 
-    async def _add_exchange(self, call: Call, agent: str, prompt: str, answer: str, provider_data: Any = None) -> None:
+    async def _add_exchange(
+        self,
+        call: Call,
+        agent: str,
+        prompt: str,
+        answer: str,
+        provider_data: Any = None,
+        queries: Sequence[SourcedQuery] = (),
+    ) -> None:
         said = {"role": "assistant", "content": answer or NOTHING}
         said |= {} if provider_data is None else {"provider_data": provider_data}
         entry = {"messages": [{"role": "user", "content": prompt or NOTHING}, said], "run": call.task.nonce}
-        await self._add(call, agent, entry, call.task.idempotency_key)
+        await self._add(call, agent, entry | {"queries": queries} if queries else entry, call.task.idempotency_key)
 
     async def _add(self, call: Call, agent: str, entry: dict[str, Any], key: str) -> None:
         """Appends an entry to the memory, unless an entry with the same key is already there."""

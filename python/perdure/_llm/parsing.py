@@ -81,25 +81,25 @@ class OutputFormat:
 
     def __init__(self, output_type: Any) -> None:
         self._type = output_type
-        self._schema = {} if output_type is str else schema_of(output_type)
+        self.schema = {} if output_type is str else schema_of(output_type)
         #: The APIs' structured output takes only objects.
-        self.api_schema = self._schema if self._schema.get("type") == "object" else None
-        kinds = {str(option.get("type", "object")) for option in self._schema.get("anyOf", [self._schema])} - {"null"}
-        is_container = kinds <= {"object", "array"} and bool({"type", "anyOf"} & set(self._schema))
+        self.api_schema = self.schema if self.schema.get("type") == "object" else None
+        kinds = {str(option.get("type", "object")) for option in self.schema.get("anyOf", [self.schema])} - {"null"}
+        is_container = kinds <= {"object", "array"} and bool({"type", "anyOf"} & set(self.schema))
         self._openers = "{" * ("object" in kinds) + "[" * ("array" in kinds) if is_container else ""
 
     @property
     def instruction(self) -> str:
-        if choices := self._schema.get("enum"):
+        if choices := self.schema.get("enum"):
             return f"Reply with only one of these: {', '.join(map(as_text, choices))}"
-        return f"Reply with only a JSON value that fits this schema: {json.dumps(self._schema)}" if self._schema else ""
+        return f"Reply with only a JSON value that fits this schema: {json.dumps(self.schema)}" if self.schema else ""
 
     def read(self, reply: str) -> Any:
         """Returns the reply as a value of the output type, or raises `InvalidAnswer`."""
-        if not self._schema:
+        if not self.schema:
             return without_reasoning(reply)
         text = answer_part(reply)
-        plain = from_text(self._schema, text.strip())
+        plain = from_text(self.schema, text.strip())
         if isinstance(plain, str):
             fenced = [_Candidate(*block.span(), self._scalar(block[1])) for block in _FENCED.finditer(text)]
             found = list(_json_candidates(text, self._openers)) if self._openers else []
@@ -112,8 +112,8 @@ class OutputFormat:
         return build(self._type, plain)
 
     def _scalar(self, text: str) -> Any:
-        plain = from_text(self._schema, text.strip())
-        return from_text(self._schema, plain.strip("*`'\". \n")) if isinstance(plain, str) else plain
+        plain = from_text(self.schema, text.strip())
+        return from_text(self.schema, plain.strip("*`'\". \n")) if isinstance(plain, str) else plain
 
     def _fits(self, plain: Any) -> bool:
         with contextlib.suppress(InvalidAnswer):

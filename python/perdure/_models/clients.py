@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
@@ -27,6 +28,10 @@ Key: TypeAlias = str | Callable[[], str | Awaitable[str]] | None
 
 # A model may think for minutes before it sends anything. The providers' own clients wait as long.
 _TIMEOUT = 600
+# These options shape a reply. Others, such as `user` or `metadata`, may be secret or differ between processes.
+_REPLY_OPTION = re.compile(
+    r"temperature|seed|top_[pk]|min_p|stop.*|.*_penalty|logit_bias|reasoning.*|thinking|verbosity"
+)
 
 
 class Client:
@@ -66,6 +71,9 @@ class Client:
                 "options": _options(options),
             }
         )
+        given = {"temperature": temperature, **_options(options)}.items()
+        #: The settings that an agent's results depend on. `max_tokens` is not one, since a cut-off reply is no result.
+        self._reply_settings = {key: it for key, it in given if it is not None and _REPLY_OPTION.fullmatch(str(key))}
 
     @property
     def model(self) -> str:

@@ -11,6 +11,7 @@ from .._calls.call import Call
 from .._calls.callback import Callback, missing_argument
 from .._models.recording import recording
 from .._steps.agent import Agent
+from .follow_ups import as_history, query_of, recall_queries, remember_query
 from .protocols import Retriever
 
 
@@ -41,4 +42,7 @@ class RetrievalAgent(Agent[..., Retrieval]):
         if self._input_key not in call.scope:
             raise missing_argument(call, self._input_key)
         params = await self._params(call) if self._params else None
-        return await self._retriever._retrieve(call.waiter, call.scope[self._input_key], params, recording(call, "sql"))
+        question, history = call.scope[self._input_key], as_history(await recall_queries(call))
+        found = await self._retriever._retrieve(call.waiter, question, params, recording(call, "sql"), history)
+        await remember_query(call, query_of(question, found))
+        return found

@@ -10,6 +10,7 @@ from .._calls.call import Call
 from .._calls.callback import Callback
 from .._models.recording import recording
 from .._steps.tools import Approval, Tool
+from .follow_ups import as_history
 from .protocols import Retriever
 
 
@@ -33,10 +34,12 @@ class SqlTool(Tool[..., Any]):
         self._params = None if params is None else Callback("params=", params, offers_scope=True)
 
     async def _invoke(self, call: Call, name: str, arguments: dict[str, Any]) -> Any:
+        if not (question := arguments["question"]).strip():
+            raise ToolError("The question is empty. Ask it in plain language.")
         params = await self._params(call) if self._params else None
+        assert call.task.argument is not None
+        history = as_history(call.decode(call.task.argument).get("history", ()))
         try:
-            return await self._retriever._retrieve(
-                call.waiter, arguments["question"] or "?", params, recording(call, "sql")
-            )
+            return await self._retriever._retrieve(call.waiter, question, params, recording(call, "sql"), history)
         except RetrievalFailed as failed:
             raise ToolError(str(failed)) from failed

@@ -1,15 +1,17 @@
 """A run's status, and the records of its history."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Literal
 
 from .._base.checks import moment
 from .._base.error_info import ErrorInfo
 from .._base.later_fields import LATER_FIELD
 from .._base.public import public
+from .._base.retrievals import Retrieval
 from .._base.usage import Usage
 from .scope import Decoder, StoredValues
 
@@ -99,6 +101,7 @@ class StepRecord:
     _result: Mapping[str, Any] = field(default_factory=dict)
     duration: timedelta | None = field(default=None, metadata=LATER_FIELD)
     outcome: Literal["declined", "tool_error"] | None = field(default=None, metadata=LATER_FIELD)
+    _read_retrievals: Callable[[], list[Retrieval]] | None = field(default=None, metadata=LATER_FIELD)
 
     @property
     def name(self) -> str:
@@ -110,6 +113,18 @@ class StepRecord:
         """What the step returned, or the answer given."""
         return self._result.get("result")
 
+    @property
+    def retrievals(self) -> list[Retrieval]:
+        """The queries behind the result, with their rows.
+
+        For an `LlmAgent` they are those of its retriever and then of its tools. For another step, the list holds its
+        result if that is a `Retrieval`. It is empty unless the step has completed.
+        """
+        if self._read_retrievals:
+            return self._read_retrievals()
+        is_call = self.status == "completed" and self.kind == "agent"
+        return [result] if is_call and isinstance(result := self.result, Retrieval) else []
+
     def __repr__(self) -> str:
         extras = {"result": self.result} if self._result else {}
         extras |= {name: value for name in ("error", "detail", "by") if (value := getattr(self, name))}
@@ -117,7 +132,12 @@ class StepRecord:
         return f"StepRecord(path={self.path!r}, status={self.status!r}{shown})"
 
 
-def step_record(fields: dict[str, Any], read: Decoder) -> StepRecord:
+def step_record(
+    fields: dict[str, Any], read: Decoder, retrievals: Callable[[str], list[Retrieval]] | None = None
+) -> StepRecord:
+    """`retrievals` reads those of the `LlmAgent` at a path."""
+    if retrievals and fields["kind"] == "llm_agent" and fields["status"] == "completed":
+        fields["_read_retrievals"] = partial(retrievals, fields["path"])
     fields["at"] = moment(fields["at"])
     fields["usage"] = fields["usage"] and Usage(*fields["usage"])
     if fields["duration"] is not None:

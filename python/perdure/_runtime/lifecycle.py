@@ -7,6 +7,7 @@ from typing import Any
 
 from .._runs.events import Event
 from .._runs.records import step_record
+from .._runs.retrieval_records import RetrievalReader
 from .._runs.run import Run
 from .._steps.program import Program
 from .._stores.store import Store
@@ -17,7 +18,8 @@ def lifecycle_events(program: Program, store: Store, run_id: str, trace_id: str,
     """`content` is None at the start, the history's new records, progress by path, or the run at the end."""
     event = partial(Event, run_id=run_id, workflow=program.name, trace_id=trace_id)
     if isinstance(content, list):
-        records = (step_record(fields, partial(decode, classes=program.classes)) for fields in content)
+        read, retrievals = partial(decode, classes=program.classes), RetrievalReader(partial(store.get, run_id))
+        records = (step_record(fields, read, retrievals) for fields in content)
         return [event(record.status, path=record.path, data=record, attempt=record.attempt) for record in records]
     if isinstance(content, dict):
         return [event("progress", path=path, data=counts) for path, counts in content.items()]

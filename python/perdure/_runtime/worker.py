@@ -26,6 +26,8 @@ from .._steps.program import check_distinct
 from .._stores.builtin import checked_store
 from .._stores.store import Store
 from .dispatcher import Dispatcher, TaskMessage
+from .edit_log import EditLog
+from .edits import RecentRuns
 from .health import Health
 from .schedules import Schedule
 from .workflow import Workflow
@@ -42,6 +44,7 @@ class _WorkerDispatcher(Dispatcher):
     # No agent runs on the worker's own thread, because that thread must go on delivering the other runs' messages.
     _uses_callers_thread = False
     changed: dict[str, str]
+    edit_log: EditLog
     _next_shortage_warning = 0.0
 
     def on_task(self, message: TaskMessage) -> None:
@@ -86,6 +89,7 @@ class _WorkerDispatcher(Dispatcher):
             )
         else:
             self.changed.pop(run_id, None)
+            self.edit_log.check(outcome)
             try:
                 if outcome.has_failed():
                     Run(outcome, self.store)._raise_if_failed(errors)
@@ -152,11 +156,12 @@ class Worker:
         self.max_recoveries = checks.count("max_recoveries", max_recoveries, 0)
         self.changed: dict[str, str] = {}
         self._grace = checks.millis("grace", grace) / 1000
-        self._dispatcher: Dispatcher | None = None
+        self._dispatcher: _WorkerDispatcher | None = None
         self._stops_before_start = False
         self._has_started = False
         self._is_stopping = False
         self._health = _core.Health()
+        self._checked_runs = RecentRuns()
         # The schedules' times count from here.
         self._scheduled_until = _core.now()
 
@@ -274,7 +279,7 @@ class Worker:
         if self._dispatcher:
             raise InvalidArgument("this worker is already running; raise its concurrency, or make another")
 
-    def _begin(self, waiter: Waiter) -> Dispatcher:
+    def _begin(self, waiter: Waiter) -> _WorkerDispatcher:
         # A process that has run out of file descriptors could not load this module to say so.
         import logging  # noqa: F401
 
@@ -283,6 +288,7 @@ class Worker:
         programs, threads = [workflow._program for workflow in self.workflows], ThreadLimit(self.concurrency)
         dispatcher = self._dispatcher = _WorkerDispatcher(waiter, self.store, programs, thread_limit=threads)
         dispatcher.changed, self._has_started = self.changed, True
+        dispatcher.edit_log = EditLog(self.store, dispatcher._programs.values(), self._checked_runs)
         # A `stop()` may arrive before the thread that calls `run()` gets here, and it must still take effect.
         if self._stops_before_start:
             self.stop()
@@ -291,7 +297,7 @@ class Worker:
     async def _work(self, waiter: Waiter, until_idle: bool) -> int:
         return await self._serve(self._begin(waiter), until_idle)
 
-    async def _serve(self, dispatcher: Dispatcher, until_idle: bool) -> int:
+    async def _serve(self, dispatcher: _WorkerDispatcher, until_idle: bool) -> int:
         plans = [workflow._program.plan for workflow in self.workflows]
         limits = self.concurrency, self.max_recoveries
         timetable, began = ([schedule._core for schedule in self.schedules], self._scheduled_until), _core.now()
@@ -300,12 +306,15 @@ class Worker:
                 await dispatcher.serve(_core.StoreClient.work, plans, limits, timetable, self._health, until_idle)
             )
             self._scheduled_until = began if until_idle else _core.now() - _SCHEDULE_POLL_MILLIS
+            if until_idle:
+                await dispatcher.edit_log.finish(dispatcher._waiter)
             return executed
         except Exception as error:
             # The error is logged as well, because a `with` block raises it only when the block ends.
             log("ERROR", f"the worker has stopped: {error}")
             raise
         finally:
+            dispatcher.edit_log.close()
             self._dispatcher = None
 
 

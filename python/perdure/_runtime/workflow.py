@@ -5,7 +5,7 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
@@ -27,6 +27,7 @@ from .._stores.builtin import INITIAL_STORE, checked_store, default_store
 from .._stores.selection import Labels
 from .._stores.store import Store, Updates, encoded, id_or_new
 from .dispatcher import Dispatcher
+from .edits import EditCheck
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -132,6 +133,7 @@ class Workflow(WorkflowStep):
         """
         other = super().named(name, renamed_from=renamed_from)
         other._program = Program(other)
+        vars(other).pop("_edit_check", None)
         return other
 
     def as_tool(
@@ -191,6 +193,10 @@ class Workflow(WorkflowStep):
             warn(message)
         self._checked_on = store
 
+    @cached_property
+    def _edit_check(self) -> EditCheck | None:
+        return EditCheck.of(self._program)
+
     @property
     def deps(self) -> Any:
         """The clients or settings that agents get as `ctx.deps`."""
@@ -230,7 +236,8 @@ class Workflow(WorkflowStep):
             UnstorableValue: An input cannot be stored.
             StoreError: The store could not be reached, read or written.
         """
-        return blocking(self._drive, _core.StoreClient.run, *_new_run(inputs, run_id, labels, conversation_id))
+        new_run = _new_run(inputs, run_id, labels, conversation_id)
+        return blocking(self._drive, _core.StoreClient.run, *new_run, is_new=run_id is None)
 
     async def arun(
         self,
@@ -241,9 +248,8 @@ class Workflow(WorkflowStep):
         conversation_id: str | None = None,
     ) -> Run:
         """The async twin of `run`."""
-        return await self._drive(
-            loop_waiter(), _core.StoreClient.run, *_new_run(inputs, run_id, labels, conversation_id)
-        )
+        new_run = _new_run(inputs, run_id, labels, conversation_id)
+        return await self._drive(loop_waiter(), _core.StoreClient.run, *new_run, is_new=run_id is None)
 
     def stream(
         self,
@@ -271,7 +277,7 @@ class Workflow(WorkflowStep):
         """
         from .streams import stream
 
-        return stream(partial(self._begin_stream, _new_run(inputs, run_id, labels, conversation_id)))
+        return stream(partial(self._begin_stream, _new_run(inputs, run_id, labels, conversation_id), run_id is None))
 
     def astream(
         self,
@@ -284,17 +290,17 @@ class Workflow(WorkflowStep):
         """The async twin of `stream`."""
         from .streams import astream
 
-        return astream(partial(self._begin_stream, _new_run(inputs, run_id, labels, conversation_id)))
+        return astream(partial(self._begin_stream, _new_run(inputs, run_id, labels, conversation_id), run_id is None))
 
     def _begin_stream(
-        self, new_run: Any, waiter: Waiter, listener: Listener
+        self, new_run: Any, is_new: bool, waiter: Waiter, listener: Listener
     ) -> tuple[_core.Job, Coroutine[Any, Any, Run]]:
         def own_events(event: Event) -> None:
             if event.run_id == new_run[0]:
                 listener(event)
 
         dispatcher = Dispatcher(waiter, self.store, [self._program], stream=own_events)
-        return dispatcher.job, self._serve(dispatcher, _core.StoreClient.run, *new_run)
+        return dispatcher.job, self._serve(dispatcher, _core.StoreClient.run, *new_run, is_new=is_new)
 
     def resume(self, run_id: str, *, accept_changes: bool = False) -> Run:
         """Goes on with a run until it completes or has to wait. Steps that failed are tried again.
@@ -473,18 +479,36 @@ class Workflow(WorkflowStep):
         return list(changed.values())
 
     def _drive(
-        self, waiter: Waiter, method: Callable[..., None], run_id: str, *arguments: Any, probe: Probe | None = None
+        self,
+        waiter: Waiter,
+        method: Callable[..., None],
+        run_id: str,
+        *arguments: Any,
+        probe: Probe | None = None,
+        is_new: bool = False,
     ) -> Coroutine[Any, Any, Run]:
         dispatcher = Dispatcher(waiter, self.store, [self._program], probe=probe)
-        return self._serve(dispatcher, method, run_id, *arguments)
+        return self._serve(dispatcher, method, run_id, *arguments, is_new=is_new)
 
-    async def _serve(self, dispatcher: Dispatcher, method: Callable[..., None], run_id: str, *arguments: Any) -> Run:
+    async def _serve(
+        self, dispatcher: Dispatcher, method: Callable[..., None], run_id: str, *arguments: Any, is_new: bool = False
+    ) -> Run:
         self._check_against(dispatcher.store)
+        # The warning comes first, so that the caller can stop before more is spent on a run that has to be redone.
+        edits, edited = self._edit_check, None
+        if (
+            edits
+            and not is_new
+            and (edited := await edits.stored_warning(dispatcher._waiter, dispatcher.store, run_id))
+        ):
+            warn(edited)
         try:
             snapshot = await dispatcher.serve(method, self._program.plan, run_id, *arguments)
         except Exception:
             dispatcher.take_errors(run_id, None)
             raise
+        if edits and not edited:
+            edits.unedited.add(snapshot.cursor)
         run = Run(snapshot, dispatcher.store, self._program)
         errors = dispatcher.take_errors(run_id, snapshot)
         if snapshot.has_failed():

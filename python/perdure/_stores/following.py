@@ -13,6 +13,7 @@ from .._bridge.threads import give_up_places
 from .._runs.events import Event
 from .._runs.protocols import RunStore
 from .._runs.records import step_record
+from .._runs.retrieval_records import RetrievalReader
 from .._runs.run import Run
 from .._values import decode
 
@@ -37,6 +38,9 @@ class Follower:
         (workflow, trace_id), events = await self._store._call(waiter, _core.StoreClient.follow, self._position)
         return [self._event(workflow, trace_id, id, content) for id, content in events]
 
+    def _read_run(self) -> Run:
+        return Run(blocking(self._store._call, _core.StoreClient.get, self._run_id), self._store)
+
     def _event(self, workflow: str, trace_id: str, id: str, content: Any) -> Event:
         """`content` is a flag at the start, a published event's fields, a history record, or the run at the end."""
         event = partial(Event, run_id=self._run_id, workflow=workflow, trace_id=trace_id, id=id)
@@ -46,6 +50,6 @@ class Follower:
             kind, path, data, attempt, is_repeat = content
             return event(kind, path=path, data=decode(data), attempt=attempt, is_repeat=is_repeat)
         if isinstance(content, dict):
-            record = step_record(content, decode)
+            record = step_record(content, decode, RetrievalReader(self._read_run))
             return event(record.status, path=record.path, data=record, attempt=record.attempt)
         return event("run_ended", data=Run(content, self._store))
