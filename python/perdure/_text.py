@@ -19,6 +19,7 @@ from ._base.escaping import one_line, printable
 from ._base.log import log_exception
 from ._base.retrievals import Retrieval
 from ._values.hints import is_model, is_named_tuple
+from ._values.missing import is_missing
 from ._values.records import record_fields
 
 #: The most characters that one frame, series, array or iterator is given.
@@ -36,7 +37,10 @@ def as_text(value: Any) -> str:
     if is_tabular(value):
         return printable(_tabular_text(value))
     with contextlib.suppress(InvalidAnswer):
-        return printable(json.dumps(to_plain(value), ensure_ascii=False))
+        text = json.dumps(to_plain(value), ensure_ascii=False)
+        # NaT is the only marker of an empty cell that passes for JSON, since it is a datetime.
+        if '"NaT"' not in text or not holds_missing(value):
+            return printable(text)
     plain = _loosely_plain(value, ())
     return printable(plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False))
 
@@ -53,6 +57,10 @@ def is_tabular(value: Any) -> bool:
         return hasattr(value, "__len__")
     can_list = any(hasattr(type(value), method) for method in ("tolist", "to_list", "itertuples"))
     return can_list and bool(getattr(value, "shape", ()))
+
+
+def holds_missing(value: Any) -> bool:
+    return any(map(is_missing, values_in(value)))
 
 
 def values_in(value: Any) -> Iterator[Any]:
@@ -88,6 +96,8 @@ def _loosely_plain(value: Any, enclosing: tuple[int, ...]) -> Any:
     """JSON-shaped data, in which each part that JSON cannot hold is text."""
     if is_tabular(value):
         return _tabular_text(value)
+    if is_missing(value):
+        return None
     if isinstance(value, Iterator):
         return _listed(_remaining(value), "the rest are left out")
     if (parts := _parts(value)) is None:
@@ -119,6 +129,8 @@ def _remaining(iterator: Iterator[Any]) -> Iterator[str]:
 
 
 def _displayed(value: Any) -> str:
+    if is_missing(value):
+        return "None"
     if type(value) is int:
         from decimal import Decimal
 
@@ -133,6 +145,8 @@ def _displayed(value: Any) -> str:
 
 
 def cell_text(value: Any) -> str:
+    if value is None or is_missing(value):
+        return ""
     return as_text(value) if is_tabular(value) or _parts(value) is not None else _displayed(value)
 
 
@@ -164,7 +178,8 @@ def table_of(value: Any) -> Iterable[Iterable[Any]] | None:
     if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame | polars.Series):
         frame = value.to_frame(value.name or "value") if isinstance(value, polars.Series) else value
         # polars formats these columns, since in Python a time would lose its nanoseconds and a float32 gain digits.
-        exact = polars.col(polars.Float32, polars.Datetime("ns"), polars.Datetime("ns", "*")).cast(str)
+        times = polars.col(polars.Datetime("ns"), polars.Datetime("ns", "*"))
+        exact = times.cast(str), polars.col(polars.Float32).fill_nan(None).cast(str)
         return chain([frame.columns], frame.head(MAX_CHARACTERS).with_columns(exact).iter_rows())
     if hasattr(value, "column_names"):
         return chain([value.column_names], ([cell.as_py() for cell in row] for row in zip(*value.columns, strict=True)))
@@ -172,7 +187,7 @@ def table_of(value: Any) -> Iterable[Iterable[Any]] | None:
 
 
 def _item(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else cell_text(value)
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else cell_text(value) or _displayed(value)
 
 
 def _elements(array: Any) -> Iterator[str]:

@@ -99,8 +99,8 @@ impl PyReply {
     }
 
     #[staticmethod]
-    fn items(items: &PyBlob) -> Self {
-        Self(Reply::Items(items.0.clone()))
+    fn items(items: &PyBlob, index_labels: Option<&PyBlob>) -> Self {
+        Self(Reply::Items(items.0.clone(), index_labels.map(|labels| labels.0.clone())))
     }
 
     #[staticmethod]

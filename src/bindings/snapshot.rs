@@ -168,6 +168,11 @@ impl Snapshot {
         Ok(pythonize::pythonize(py, &*self.0.outline)?)
     }
 
+    /// Returns how far each step of the outline has come.
+    fn progress<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Ok(pythonize::pythonize(py, &py.detach(|| self.0.progress()))?)
+    }
+
     /// Whether `scope`, `output` and `outline` can be used.
     fn has_values(&self) -> bool {
         self.0.detail >= Detail::Live

@@ -129,7 +129,8 @@ pub enum Reply {
     TimedOut,
     Chose(Name),
     Tested(bool),
-    Items(Blob),
+    /// The list of a `for_each`'s items, and that of their index labels if the step has an `index_key`.
+    Items(Blob, Option<Blob>),
     Sleep(Timer),
     /// Decides on the step's child run.
     Spawn {

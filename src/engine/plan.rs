@@ -64,6 +64,7 @@ pub enum Behaviour {
     ForEach {
         items_key: Name,
         item_key: Name,
+        index_key: Option<Name>,
         collect: Option<Name>,
         concurrency: usize,
         collect_failures: bool,

@@ -66,12 +66,13 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
             let choice = decision_after_test(met, *pass, after.clone(), *ends_pass);
             log.record(Record::Decided { step, lane, choice });
         }
-        (Reply::Items(items), _) => {
-            let Behaviour::ForEach { items_key, item_key, collect, .. } = &node.spec.behaviour else {
+        (Reply::Items(items, labels), _) => {
+            let Behaviour::ForEach { items_key, item_key, index_key, collect, .. } = &node.spec.behaviour else {
                 unreachable!("only for_each lists items")
             };
             let (items, items_key) = (ValueSource::Value(items), Some(items_key.clone()));
-            let lanes = Lanes::Items { items, item_key: item_key.clone(), items_key, collect: collect.clone() };
+            let index = index_key.clone().zip(labels).map(|(key, labels)| ItemIndex { key, labels });
+            let lanes = Lanes::Items { items, item_key: item_key.clone(), items_key, collect: collect.clone(), index };
             log.record(Record::Forked { step, lane, lanes });
         }
         (Reply::Sleep(timer), _) => {

@@ -69,12 +69,21 @@ enum Shape {
     #[n(0)] Parallel { #[n(0)] order: Vec<Name>, #[n(1)] writers: Map<Name, Vec<Writer>>, #[n(2)] is_round: bool },
     #[n(1)] Items {
         #[cbor(n(0), with = "shared")] items: Arc<Vec<Blob>>, #[n(1)] item_key: Name, #[n(2)] failed: Map<u32, ErrorInfo>,
+        #[n(3)] index: Option<IndexLabels>,
     },
     /// `taken` holds the events that each lane has received, which go back to their queues if it loses. The forks of
     /// the `dropped` steps close with the race.
     #[n(2)] Race { #[n(0)] winner: Option<Name>, #[n(1)] taken: Map<Name, Vec<TakenEvent>>, #[n(2)] dropped: Vec<Name> },
     /// Its one lane lasts while the question is open, and leaves no writes.
     #[n(3)] Meanwhile { #[n(0)] question: Name },
+}
+
+/// Each item's index label, and the key under which the item finds it.
+#[derive(Clone, Debug, Encode, Decode)]
+#[rustfmt::skip]
+struct IndexLabels {
+    #[n(0)] key: Name,
+    #[cbor(n(1), with = "shared")] labels: Arc<Vec<Blob>>,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -134,9 +143,10 @@ impl Branch {
 impl Fork {
     fn untouched(&self, lane: &str) -> Branch {
         let mut scope = Scope::over(self.base.clone());
-        if let Shape::Items { items, item_key, .. } = &self.shape {
-            let item = lane.parse().ok().and_then(|index: usize| items.get(index));
-            scope.put(item_key.clone(), item.cloned().map(Stored::Whole));
+        if let Shape::Items { items, item_key, index, .. } = &self.shape {
+            let own = |all: &[Blob]| lane.parse().ok().and_then(|at: usize| all.get(at)).cloned().map(Stored::Whole);
+            scope.put(item_key.clone(), own(items));
+            index.iter().for_each(|index| scope.put(index.key.clone(), own(&index.labels)));
         }
         Branch { scope: Arc::new(scope), ..Branch::default() }
     }
@@ -191,8 +201,9 @@ impl Branches {
         let changes = [&self.root].into_iter().chain(lanes).flat_map(|branch| branch.scope.changes());
         let mut values: Vec<_> = changes.filter_map(|(key, value)| Some((key.clone(), value?.blob()))).collect();
         for fork in self.forks.values() {
-            if let Shape::Items { items, item_key, .. } = &fork.shape {
+            if let Shape::Items { items, item_key, index, .. } = &fork.shape {
                 values.push((item_key.clone(), Blob::list_of(items)));
+                values.extend(index.iter().map(|index| (index.key.clone(), Blob::list_of(&index.labels))));
             }
         }
         values
@@ -419,10 +430,15 @@ impl Branches {
                 (lanes.len(), Shape::Race { winner: None, taken: Map::default(), dropped: Vec::new() })
             }
             Lanes::Meanwhile(question) => (1, Shape::Meanwhile { question: question.clone() }),
-            Lanes::Items { items, item_key, .. } => {
+            Lanes::Items { items, item_key, index, .. } => {
                 let items = self.resolve(parent, items).blob().items();
                 let items = items.ok_or_else(|| Inconsistent(format!("the items of {id:?} are no list")))?;
-                (items.len(), Shape::Items { items: items.into(), item_key: item_key.clone(), failed: Map::default() })
+                let index = index.as_ref().map(|index| IndexLabels {
+                    key: index.key.clone(),
+                    labels: index.labels.items().unwrap_or_default().into(),
+                });
+                let (item_key, failed) = (item_key.clone(), Map::default());
+                (items.len(), Shape::Items { items: items.into(), item_key, failed, index })
             }
         };
         self.forks_ever += 1;

@@ -158,7 +158,9 @@ impl Record {
             Replanned { outline, .. } => has_newer_kind(outline),
             Planned { is_parallel, pinned, .. } => is_parallel.is_some() || pinned.is_some(),
             Waiting { wait, .. } => wait.until.is_some() && wait.questions.is_some(),
-            Forked { lanes, .. } => matches!(lanes, Lanes::Racing(_) | Lanes::Meanwhile(_)),
+            Forked { lanes, .. } => {
+                matches!(lanes, Lanes::Racing(_) | Lanes::Meanwhile(_) | Lanes::Items { index: Some(_), .. })
+            }
             Asked { question, .. } => question.quorum() > 1,
             Received { lane, .. } => lane.is_some(),
             Answered { has_details, .. } => has_details.is_some(),
@@ -330,10 +332,19 @@ pub enum Lanes {
     /// `items_key` and `collect` serve only to show the items of a run without its code.
     #[n(1)] Items {
         #[n(0)] items: ValueSource, #[n(1)] item_key: Name, #[n(2)] items_key: Option<Name>, #[n(3)] collect: Option<Name>,
+        #[n(4)] index: Option<ItemIndex>,
     },
     #[n(2)] Racing(#[n(0)] Vec<Name>),
     /// One lane, which lasts while this question is open.
     #[n(3)] Meanwhile(#[n(0)] Name),
+}
+
+/// The list of the items' index labels, and the key under which each item finds its own. It needs format 2.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[rustfmt::skip]
+pub struct ItemIndex {
+    #[n(0)] pub key: Name,
+    #[n(1)] pub labels: Blob,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

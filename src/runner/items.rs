@@ -1,6 +1,9 @@
 //! How far each item of a `for_each` has come. It needs none of the workflow's code.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use super::StoreClient;
 use crate::{
@@ -28,7 +31,7 @@ pub struct Item {
 
 /// One occurrence of a `for_each` in a run's records.
 pub(super) struct Batch<'a> {
-    outline: &'a [OutlineNode],
+    outline: &'a Arc<Vec<OutlineNode>>,
     node: usize,
     pub step: Name,
     indices: Vec<u32>,
@@ -40,7 +43,7 @@ pub(super) struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// Returns `None` if the run has not reached the step.
     pub fn find(state: &'a State, records: &[Record], step: &Name) -> Result<Option<Self>> {
-        let (outline, (name, wanted), run_id) = (&**state.outline, step.split_indices(), &state.start.run_id);
+        let (outline, (name, wanted), run_id) = (&state.outline, step.split_indices(), &state.start.run_id);
         let Some(node) = find_node(outline, name).filter(|at| outline[*at].kind == Kind::ForEach) else {
             let names: Vec<_> =
                 outline.iter().filter(|node| node.kind == Kind::ForEach).map(|node| &node.name).collect();
@@ -82,7 +85,9 @@ impl<'a> Batch<'a> {
     /// Returns the value that the items come from, and the items as they stood before the step ended.
     pub fn items(&self, records: &[Record]) -> Result<(Option<Blob>, Vec<Item>)> {
         let before = Entry { nonce: Nonce([0; 16]), at: 0, writer: 0, records: records[..self.span.end].to_vec() };
-        let state = State::begin(&before).map_err(|cause| Error::Internal(cause.to_string()))?;
+        let mut state = State::begin(&before).map_err(|cause| Error::Internal(cause.to_string()))?;
+        // The step's position is in the run's latest outline, which may be newer than these records.
+        state.outline = self.outline.clone();
         let Record::Forked { lane, lanes: Lanes::Items { items_key, collect, .. }, .. } = &records[self.span.start]
         else {
             return Ok((None, Vec::new()));
@@ -91,13 +96,15 @@ impl<'a> Batch<'a> {
             Some(Record::Joined { join: Join::Collect { collect, .. }, .. }) => collect,
             _ => collect,
         };
+        let halted = state.halted_items(self.node);
         let item = |(index, (value, error, result)): (u32, (Blob, Option<ErrorInfo>, Option<Blob>))| {
-            let status = match error {
-                Some(_) => ItemStatus::Failed,
-                None if self.has_finished(&state, self.node + 1, &[&self.indices[..], &[index]].concat()) => {
-                    ItemStatus::Completed
-                }
-                None => ItemStatus::Pending,
+            let indices = [&self.indices[..], &[index]].concat();
+            let (status, error) = match (error, halted.get(&indices)) {
+                (Some(error), _) => (ItemStatus::Failed, Some(error)),
+                _ if state.has_finished(self.node + 1, &indices) => (ItemStatus::Completed, None),
+                (_, Some(Halt::Failed(error))) => (ItemStatus::Failed, Some(ErrorInfo::clone(error))),
+                (_, Some(Halt::Waiting)) => (ItemStatus::Waiting, None),
+                (_, None) => (ItemStatus::Pending, None),
             };
             Item {
                 value,
@@ -108,48 +115,9 @@ impl<'a> Batch<'a> {
             }
         };
         let mut items: Vec<_> = (0..).zip(state.branches.items(&self.step, collect.as_ref())).map(item).collect();
-        self.mark_stopped_items(&state, &mut items);
         self.count_tokens(records, &mut items);
         let source = items_key.as_ref().and_then(|key| state.branches.scope(lane.as_ref()).get(key).map(Stored::blob));
         Ok((source, items))
-    }
-
-    fn has_finished(&self, state: &State, at: usize, indices: &[u32]) -> bool {
-        let node = &self.outline[at];
-        let step = state.steps.get(&node.identity().indexed(indices));
-        let mut children = nodes_inside(self.outline, at).filter(|(_, inner)| inner.depth == node.depth + 1);
-        let last = match (node.kind, &step.details().choice) {
-            _ if step.finished => return true,
-            (Kind::Sequence | Kind::Workflow, _) => children.last(),
-            (Kind::When | Kind::Switch, Some(Choice::Arm(arm))) => {
-                children.find(|(_, inner)| inner.arm.as_ref() == Some(arm))
-            }
-            _ => return false,
-        };
-        last.is_none_or(|(last, _)| self.has_finished(state, last, indices))
-    }
-
-    /// Marks the unfinished items that have a step which has failed or waits.
-    fn mark_stopped_items(&self, state: &State, items: &mut [Item]) {
-        let passed = PassedSteps::of(state);
-        // A failure in a `meanwhile` does not stop its item.
-        let is_meanwhile = |at: &usize| asking_node_around(self.outline, *at).is_some_and(|asking| asking > self.node);
-        let aside: HashSet<&str> =
-            (0..self.outline.len()).filter(is_meanwhile).map(|at| &**self.outline[at].identity()).collect();
-        let counts = |id: &Name| !passed.contains(id) && !aside.contains(id.split_indices().0);
-        for (id, step) in state.steps.iter().filter(|(id, step)| !step.finished && counts(id)) {
-            let Some(item) = self.item_of(id).and_then(|index| items.get_mut(index)) else { continue };
-            let waits = step.details().wait.is_some()
-                || state.questions_of(id).any(Asked::is_open)
-                || state.children.get(id).is_some();
-            match (item.status, &step.details().failure) {
-                (ItemStatus::Pending | ItemStatus::Waiting, Some((error, _))) if step.has_stopped() => {
-                    (item.status, item.error) = (ItemStatus::Failed, Some(error.clone()));
-                }
-                (ItemStatus::Pending, _) if waits => item.status = ItemStatus::Waiting,
-                _ => {}
-            }
-        }
     }
 
     fn count_tokens(&self, records: &[Record], items: &mut [Item]) {

@@ -269,7 +269,7 @@ impl Process {
             CallKind::Choose => ("choice", Reply::Chose(code::arm(step, digest).into())),
             CallKind::Test { pass, .. } => ("test", Reply::Tested(code::is_met(digest, *pass))),
             CallKind::Items => match call.scope.get("tuple").map(|items| items.blob().decode()) {
-                Some(Ok(Value::Tuple(items))) => ("items", Reply::Items(Value::List(items).encode())),
+                Some(Ok(Value::Tuple(items))) => ("items", Reply::Items(Value::List(items).encode(), None)),
                 other => panic!("the input has become {other:?}"),
             },
             CallKind::Prompt => ("prompt", Reply::Ask { draft: draft(None, step.body.has_quorum), writes: Vec::new() }),

@@ -149,6 +149,7 @@ fn composite(rng: &mut Rng, place: &Place) -> Behaviour {
         4 => Behaviour::Switch,
         5 | 6 => Behaviour::Parallel,
         _ => Behaviour::ForEach {
+            index_key: None,
             items_key: if rng.bool() { "list" } else { "tuple" }.into(),
             item_key: "item".into(),
             collect: (rng.u8(..3) == 0).then(|| shared_key(rng).into()),

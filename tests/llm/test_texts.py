@@ -68,13 +68,13 @@ def test_every_value_is_shown(shown, kind):
     ("value", "text"),
     [
         (pd.DataFrame({"n": [1], "x": np.float32([0.1]), "note": [LONG]}), f"n | x | note\n1 | 0.1 | {LONG}"),
-        (pd.DataFrame({"x": [1234567.123456789, None]}), "x\n1234567.123456789\nnan"),
+        (pd.DataFrame({"x": [1234567.123456789, None]}), "x\n1234567.123456789\n"),
         (pd.DataFrame({"a": ["x|y\nz"]}, index=pd.Index(["k"], name="id")), "id | a\nk | x\\|y\\nz"),
         (pl.Series("x", [0.1], pl.Float32), "x\n0.1"),
         (pl.DataFrame({"t": pl.Series([1]).cast(pl.Datetime("ns"))}), "t\n1970-01-01 00:00:00.000000001"),
         (pd.Series([5], index=[3]), "index | value\n3 | 5"),
         (pd.DataFrame({"a": []}), "a\n(no rows)"),
-        (np.array([[1.5, 2], [3, np.nan]]), "[[1.5, 2.0], [3.0, nan]]"),
+        (np.array([[1.5, 2], [3, np.nan]]), "[[1.5, 2.0], [3.0, None]]"),
         (np.array(["a, b", "c"]), '["a, b", "c"]'),
         (np.array(["2030-01-31"], dtype="datetime64[ns]"), "[2030-01-31T00:00:00.000000000]"),
     ],
@@ -86,13 +86,13 @@ def test_the_text_is_exact(shown, value, text):
 @pytest.mark.parametrize(
     ("value", "text"),
     [
-        (pa.table({"a": [1, None]}), "a\n1\nNone"),
+        (pa.table({"a": [1, None]}), "a\n1\n"),
         (pa.array(["x", None]), '["x", None]'),
         (pd.Index([1, 2]), "[1, 2]"),
         ((number * 2 for number in range(3)), "[0, 2, 4]"),
         ({"a": 1}.values(), "[1]"),
         (10**5000, "1" + "0" * 5000),
-        ({"mean": float("nan"), "n": 2}, '{"mean": "nan", "n": 2}'),
+        ({"mean": float("nan"), "n": 2}, '{"mean": null, "n": 2}'),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -47,7 +47,9 @@ def test_a_question_that_has_lost_a_race_no_longer_waits(store):
     race = first(human("ok", prompt="?"), wait_for("paid", output_key="payment"), name="race")
     gate = child(Workflow("kid", human("sure", prompt="?")))
     workflow = Workflow("w", for_each("items", race), gate, store=store)
-    assert {"race", "ok: waiting", "payment: waiting", "kid"} <= titles_of(workflow.run({"items": [1, 2]}, run_id="r"))
+    assert {"race: unfinished", "ok: waiting", "payment: waiting", "kid"} <= titles_of(
+        workflow.run({"items": [1, 2]}, run_id="r")
+    )
     store.send("r", "paid")
     assert "ok: waiting" in titles_of(workflow.resume("r"))
     store.send("r", "paid")

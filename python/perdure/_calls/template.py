@@ -8,6 +8,7 @@ from typing import Any
 
 from .._base.attachments import Attachment
 from .._base.errors import InvalidArgument, InvalidWorkflow
+from .._values.missing import is_missing, missing_as_none
 from .._values.records import is_a
 from .call import Call
 from .callback import missing_argument
@@ -20,16 +21,19 @@ _FIELD = re.compile(r"\{" + _KEY + r"""(:[^\s"'{}]*)?\}""")
 _QUOTED_FIELD = re.compile(r"\{" + _KEY + r"""(:[^"{}]*)?\}""")
 _ESCAPED_FIELD = re.compile(r"\{\{[\w .-]*\}\}")
 _ANY_FIELD = re.compile(r"\{[^{}]*(\{[^{}]*\}[^{}]*)*\}")
+_LOOKUP = re.compile(r"\.([^.[]+)|\[([^]]+)\]")
+_WIDTH = re.compile(r"(?:.?[<>=^])?[-+ ]?z?#?(\d*)", re.DOTALL)
+_FRAMES = ("pandas.DataFrame", "pandas.Series", "polars.DataFrame", "polars.Series")
 
 
 class Template:
     """A text in `str.format` syntax, in which JSON needs no escaping.
 
-    Values are put in only once, so any braces in them stay braces.
+    Values are put in only once, so any braces in them stay braces. An empty cell is left blank, except in an id.
     """
 
-    def __init__(self, what: str, text: str) -> None:
-        self._what = what
+    def __init__(self, what: str, text: str, *, is_id: bool = False) -> None:
+        self._what, self._is_id = what, is_id
         try:
             try:
                 self._text, keys = text, _keys(text)
@@ -41,12 +45,12 @@ class Template:
         self.keys = list(dict.fromkeys(keys))
 
     def render(self, call: Call, **given: str) -> str:
-        return self._format(self._text, self._read(call, given))
+        return self._format(call, self._text, self._read(call, given))
 
     def values(self, call: Call, **given: str) -> list[Any]:
         """The values that the fields show, except those whose class writes its own text and so may hide its parts."""
         formatter, values = string.Formatter(), self._read(call, given)
-        shown = (formatter.get_field(field, (), values)[0] for _, field, _, _ in formatter.parse(self._text) if field)
+        shown = (self._field(call, field, values) for _, field, _, _ in formatter.parse(self._text) if field)
         return [value for value in shown if isinstance(value, Attachment) or not _has_own_text(value)]
 
     def _read(self, call: Call, given: dict[str, str]) -> dict[str, Any]:
@@ -55,16 +59,39 @@ class Template:
                 raise missing_argument(call, key)
         return {key: given[key] if key in given else call.scope[key] for key in self.keys}
 
-    def _format(self, text: str, values: dict[str, Any]) -> str:
+    def _format(self, call: Call, text: str, values: dict[str, Any]) -> str:
         formatter, parts = string.Formatter(), []
         for literal, field, spec, conversion in formatter.parse(text):
             parts.append(literal)
-            if field is not None:
-                value = formatter.get_field(field, (), values)[0]
-                shown = self._full_text(field, value, conversion)
-                shown = formatter.convert_field(value, conversion) if shown is None else shown
-                parts.append(format(shown, self._format(spec or "", values)))
+            if field is None:
+                continue
+            value, spec = self._field(call, field, values), self._format(call, spec or "", values)
+            if not self._is_id:
+                if conversion not in ("r", "a") and _is_empty_cell(call, field, value):
+                    parts.append(_blank(spec))
+                    continue
+                value = missing_as_none(value)
+            shown = self._full_text(field, value, conversion)
+            parts.append(format(formatter.convert_field(value, conversion) if shown is None else shown, spec))
         return "".join(parts)
+
+    def _field(self, call: Call, field: str, values: dict[str, Any]) -> Any:
+        """Looks a field up as `str.format` does. A dot also finds a dict's key, and an empty cell has no parts."""
+        value = values[key := _key_of(field)]
+        for attribute, name in _LOOKUP.findall(field, len(key)):
+            if not self._is_id and _is_empty_cell(call, field, value):
+                break
+            if type(value) is dict:
+                value = self._entry(call, field, value, attribute or _subscript(name))
+            else:
+                value = getattr(value, attribute) if attribute else value[_subscript(name)]
+        return value
+
+    def _entry(self, call: Call, field: str, entries: dict[Any, Any], key: str | int) -> Any:
+        if key not in entries:
+            fix = "; for the frame's index, give for_each an index_key=" * _is_from_frame(call, field)
+            raise KeyError(f"{{{field}}} in {self._what} needs {key!r}, but finds only {list(entries)!r:.500}{fix}")
+        return entries[key]
 
     def _full_text(self, field: str, value: Any, conversion: str | None) -> str | None:
         """The whole text of a value that `format` would shorten or garble, and None for any other value."""
@@ -81,7 +108,35 @@ class Template:
                 f"or write {{{field}!r}} to show them as Python does"
             )
         # A sqlite3 row is converted too, because it would print as its memory address.
-        return as_text(value) if any(is_tabular(part) or is_a(part, "sqlite3", "Row") for part in parts) else None
+        is_garbled = any(is_tabular(part) or is_a(part, "sqlite3", "Row") for part in parts)
+        return as_text(value) if is_garbled or (not self._is_id and any(map(is_missing, parts))) else None
+
+
+def _key_of(field: str) -> str:
+    return re.split(r"[.\[]", field)[0]
+
+
+def _subscript(name: str) -> str | int:
+    return int(name) if name.isdecimal() else name
+
+
+def _is_empty_cell(call: Call, field: str, value: Any) -> bool:
+    """None counts only in what comes from a frame. Elsewhere it is a value like any other."""
+    return is_missing(value) or (value is None and _is_from_frame(call, field))
+
+
+def _is_from_frame(call: Call, field: str) -> bool:
+    """Whether the field begins with the item or the index of a `for_each` over a frame or a series."""
+    key, scope = _key_of(field), call.task.scope()
+    batches = (step._settings for step in call.workflow.steps if step._kind == "for_each")
+    sources = (scope.get(each["items_key"]) for each in batches if key in (each["item_key"], each["index_key"]))
+    return any(source is not None and source.kind() in _FRAMES for source in sources)
+
+
+def _blank(spec: str) -> str:
+    """As many spaces as the format is wide, so that columns stay aligned."""
+    width = _WIDTH.match(spec)
+    return " " * int(width[1]) if width and width[1] else ""
 
 
 def _has_own_text(value: Any) -> bool:
@@ -94,9 +149,11 @@ def _keys(text: str) -> list[str]:
     keys = []
     for _, field, spec, _ in string.Formatter().parse(text):
         if field is not None:
-            key = re.split(r"[.\[]", field)[0]
+            key = _key_of(field)
             if not re.fullmatch(r"[\w-]+", key) or key.isdigit():
                 raise ValueError(f"{{{field}}} does not name a key")
+            if _LOOKUP.sub("", field[len(key) :]):
+                raise ValueError(f"only .name and [key] may follow the key in {{{field}}}")
             keys += [key, *_keys(spec or "")]
     return keys
 

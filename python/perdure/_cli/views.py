@@ -11,13 +11,15 @@ from .._runs.questions import PendingResponse
 from .._runs.records import Status, StepRecord
 from .._runs.run import Run
 from .._runs.views.attachments import described
+from .._runs.views.batches import Batch, Fold, Progress
+from .._runs.views.previews import preview_of
 from .._runs.views.waits import WAIT_WORDS
 from .._runs.waits import Cancellation, Wait
 from .._values.traversal import attachments_in
 from .json_form import readable
 from .output import brief, clock, listed, table
 
-_ATTACHMENTS, _ROWS = 20, 20
+_ATTACHMENTS, _ROWS, _CELL = 20, 20, 40
 
 
 def _fields(source: object, names: str) -> dict[str, Any]:
@@ -50,7 +52,17 @@ def outcome_data(run: Run, below: list[PendingResponse]) -> dict[str, Any]:
 
 def run_data(run: Run, below: list[PendingResponse]) -> dict[str, Any]:
     history = [_record_data(record) for record in run.history]
-    return outcome_data(run, below) | {"children": run.children, "scope": run.scope, "history": history}
+    batches = [_batch_data(batch) for batch in Progress(run._past).batches.values()]
+    return outcome_data(run, below) | {
+        "children": run.children,
+        "batches": batches,
+        "scope": run.scope,
+        "history": history,
+    }
+
+
+def _batch_data(batch: Batch) -> dict[str, Any]:
+    return _fields(batch, "step total completed waiting failed usage")
 
 
 def event_data(event: Event) -> dict[str, Any]:
@@ -89,9 +101,9 @@ def question_lines(question: PendingResponse) -> Iterator[str]:
     yield f"{question.run_id}  {question.id}  ({question.workflow}, asked {clock(question.asked_at)})"
     # Each line of a prompt gets a bar, so that it cannot pass for another question.
     yield from (f"  | {line}" for line in question.prompt.split("\n"))
-    for key, text, attachments in _values(question.data):
+    for key, text, lines in _values(question.data):
         yield f"  {key} = {text}"
-        yield from (f"    {line}" for line in attachments)
+        yield from (f"    {line}" for line in lines)
     yield f"  Answer: {_expected(question)}"
     if (initial := readable(lambda: question.initial)) is not None:
         yield f"  Initial value: {brief(initial)}"
@@ -164,26 +176,38 @@ def _more(items: Sized) -> list[str]:
 def run_lines(run: Run, below: list[PendingResponse]) -> Iterator[str]:
     yield from outcome_lines(run, below)
     yield from _section("Children", [f"  {child}" for child in run.children[:_ROWS]] + _more(run.children))
-    steps = [
-        (clock(record.at), record.path, record.outcome or record.status, _remark(record)) for record in run.history
-    ]
+    progress = Progress(run._past)
+    yield from _section("Items", [line for batch in progress.batches.values() for line in _batch_lines(batch)])
+    steps = [_history_row(run, row) for row in progress.folded(record.path for record in run.history)]
     yield from _section("History", table(steps, "  "))
     rows = []
-    for key, text, attachments in _values(run.scope):
-        rows += [(key, text), *(("", line) for line in attachments)]
+    for key, text, lines in _values(run.scope):
+        rows += [(key, text), *(("", line) for line in lines)]
     yield from _section("Scope", table(rows, "  "))
 
 
+def _batch_lines(batch: Batch) -> list[str]:
+    return [f"  {batch.step}: {batch.summary}", *table(batch.failures, "    ")]
+
+
+def _history_row(run: Run, row: int | Fold) -> tuple[str, str, str, str]:
+    if isinstance(row, Fold):
+        return clock(run.history[row.last].at), row.path, "", f"{row.remark} (--json has them)"
+    record = run.history[row]
+    return clock(record.at), record.path, record.outcome or record.status, _remark(record)
+
+
 def _values(stored: Mapping[str, Any]) -> Iterator[tuple[str, str, list[str]]]:
-    """Yields each key, its value in brief, and a line for each attachment that the brief form has cut off."""
+    """Yields each key, its value in brief, and lines for a frame's first rows or for cut-off attachments."""
     for key in stored:
         value = readable(partial(stored.__getitem__, key))
-        text = brief(value)
+        preview = preview_of(value, _CELL)
+        text = preview.caption if preview else brief(value)
         hidden = [attachment for attachment in attachments_in(value) if brief(attachment, None) not in text]
         lines = [f"attached: {described(attachment)}" for attachment in hidden[:_ATTACHMENTS]]
         if len(hidden) > len(lines):
             lines.append(f"attached: {len(hidden) - len(lines):,} more")
-        yield key, text, lines
+        yield key, text, [*(table([preview.headings, *preview.rows]) if preview else ()), *lines]
 
 
 def _remark(record: StepRecord) -> str:

@@ -93,7 +93,16 @@ class Run:
         self._program = program
 
     def __repr__(self) -> str:
-        return f"Run(id={self.id!r}, workflow={self.workflow!r}, status={self.status!r})"
+        return f"Run(id={self.id!r}, workflow={self.workflow!r}, status={self.status!r}{self._batches_under_way()})"
+
+    def _batches_under_way(self) -> str:
+        """Counts the items of each unfinished `for_each`, unless that would need a read of the store."""
+        if self.status is Status.COMPLETED or not self._snapshot.has_values():
+            return ""
+        from .views.batches import Progress
+
+        counts = {batch.step: batch.counts for batch in Progress(self._snapshot).unfinished_batches}
+        return f", items={counts!r}" if counts else ""
 
     def _repr_html_(self) -> str:
         from .views.notebook import run_html
@@ -275,7 +284,7 @@ class Run:
         from .items import items_of
 
         source, stored = await self._store._call(waiter, _core.StoreClient.items, self._snapshot, text("step", step))
-        return items_of(source, stored, self._decode)
+        return items_of(step, source, stored, self._decode)
 
     def load(self) -> Run:
         """Reads now whatever this run would read from its store on first use: a long history, or large values.

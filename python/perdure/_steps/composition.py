@@ -13,6 +13,8 @@ from .._base.errors import InvalidArgument, InvalidWorkflow, NoMatchingCase
 from .._calls.call import Call
 from .._calls.callback import Callback, missing_argument
 from .._values import as_items, encode
+from .._values.items import index_labels
+from .._values.records import is_a
 from .agent import as_step
 from .step import Step, StepLike
 
@@ -287,9 +289,14 @@ class _ForEach(Composite):
         key = self._settings["items_key"]
         value = _read(call, key)
         if (items := as_items(value)) is None:
+            if is_a(value, "pandas", "DataFrame"):
+                twice = value.columns[value.columns.duplicated()][0]
+                raise InvalidArgument(f"the frame under {key!r} has several columns named {twice!r}; rename them")
             kind = type(value).__name__
             raise InvalidArgument(f"for_each needs a sequence or a frame under {key!r}, not a {kind}; make it a list")
-        return _core.Reply.items(encode(items, key))
+        index_key = self._settings["index_key"]
+        labels = None if index_key is None else encode(index_labels(value, len(items)), index_key)
+        return _core.Reply.items(encode(items, key), labels)
 
 
 def for_each(
@@ -297,6 +304,7 @@ def for_each(
     step: StepLike,
     *,
     item_key: str = "item",
+    index_key: str | None = None,
     output_key: str | None = None,
     collect: str | None = None,
     concurrency: int = 8,
@@ -314,6 +322,8 @@ def for_each(
         items_key: The key of the scope that holds the items.
         step: The step, or a plain function, to run for each item.
         item_key: The key under which each branch finds its item.
+        index_key: The key under which each branch finds its row's label in the index of a pandas frame or series.
+            Under a `MultiIndex` that is a tuple, and for any other items it is the position.
         output_key: The key under which the list of results is written, in the order of the items.
         collect: The key of each branch's scope that holds its result. The default is the branch's last result.
         concurrency: The most items, or child runs of items, that run at once. One that waits does not count.
@@ -331,11 +341,14 @@ def for_each(
     Raises:
         InvalidArgument: An argument cannot be used.
     """
+    if index_key == item_key:
+        raise InvalidArgument(f"index_key= and item_key= are both {item_key!r}; give the index a key of its own")
     each = _ForEach([_one_step(step)], name, renamed_from, output_key)
     each._settings = {
         "progress": checks.flag("progress", progress),
         "items_key": text("items_key", items_key),
         "item_key": text("item_key", item_key),
+        "index_key": checks.optional_text("index_key", index_key),
         "collect": checks.optional_text("collect", collect),
         "concurrency": checks.count("concurrency", concurrency),
         "max_failures": None if max_failures is None else checks.count("max_failures", max_failures),

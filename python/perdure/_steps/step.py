@@ -67,7 +67,7 @@ class Step:
         """The keys that it needs from earlier steps, as far as they are declared."""
         own = (callback for kind in ("choose", "prompt", "time") for callback in self._callbacks.get(kind, ()))
         needed = [key for callback in own for key in callback.required_keys]
-        written = {self._settings.get("item_key")}
+        written = {self._settings.get("item_key"), self._settings.get("index_key")}
         for _, child in self._children:
             needed += [key for key in child.input_keys if key not in written]
             written |= {child.output_key, child._settings.get("winner_key"), child._settings.get("by_key")}

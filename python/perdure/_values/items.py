@@ -28,3 +28,14 @@ def as_items(value: Any) -> list[Any] | None:
     if is_a(value, "polars", "Series"):
         return list(value.to_list())
     return None
+
+
+def index_of(value: Any) -> Any:
+    """The index of a pandas frame or series. `None` for anything else, whose items have only their positions."""
+    return value.index if is_a(value, "pandas", "DataFrame", "Series") else None
+
+
+def index_labels(value: Any, count: int) -> list[Any]:
+    """Each item's label in the index, which is a tuple under a `MultiIndex`, or else its position."""
+    index = index_of(value)
+    return list(range(count) if index is None else index)

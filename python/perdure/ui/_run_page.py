@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from .._base.errors import NoSuchRun, StoreError
 from .._runs.run import Run
+from .._runs.views.batches import Progress
 from .._runs.views.diagram import svg_of_run
 from ._access import Selection, access_of
 from ._answering import card_context, serve_questions
@@ -26,7 +27,7 @@ MOST_LISTED = 50
 
 
 async def run_page(request: Request) -> Response:
-    access, query = access_of(request), read_query(request, "id", "end", "child", "calls")
+    access, query = access_of(request), read_query(request, "id", "end", "child", "calls", "unfold")
     end = whole_number(query["end"], "a part of the timeline") if query["end"] else None
     calls = whole_number(query["calls"], "a part of the recorded calls") if query["calls"] else None
     first_child = whole_number(query["child"] or "0", "a run's children")
@@ -38,7 +39,7 @@ async def run_page(request: Request) -> Response:
             if special or not query["id"].strip():
                 raise
             return await run_list_page(request, {"q": query["id"]}, 404)
-        context = await run_in_threadpool(_describe, run, end, calls)
+        context = await run_in_threadpool(_describe, run, end, calls, bool(query["unfold"]))
         ids = run.children[first_child : first_child + MOST_LISTED]
         found = {each.id: each for each in await access.runs(Selection(ids=tuple(ids)), len(ids))} if ids else {}
         context |= {"children": [(id, found.get(id)) for id in ids], "first_child": first_child}
@@ -48,8 +49,9 @@ async def run_page(request: Request) -> Response:
     return await serve_questions(request, query["id"], query, render)
 
 
-def _describe(run: Run, end: int | None, calls: int | None) -> dict[str, Any]:
-    picture = Markup(svg_of_run(run._past))
+def _describe(run: Run, end: int | None, calls: int | None, is_unfolded: bool) -> dict[str, Any]:
+    progress = Progress(run._past)
+    picture = Markup(svg_of_run(run._past, progress))
     try:
         output = {} if run.output is None else {"output": run.output}
     except StoreError as error:
@@ -57,7 +59,8 @@ def _describe(run: Run, end: int | None, calls: int | None) -> dict[str, Any]:
     return {
         "run": run,
         "diagram": picture,
-        "timeline": Timeline(run, end),
+        "batches": list(progress.batches.values()),
+        "timeline": Timeline(run, end, None if is_unfolded else progress),
         "calls": RecordedCalls(run, calls),
         "output": output,
         "can_retry": run._snapshot.can_be_retried(),

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from .._base.checks import moment
 from .._base.errors import PerdureError
 from .._runs.records import StepRecord, step_record
 from .._runs.run import Run
+from .._runs.views.batches import Fold, Progress
 from .._values import decode
 from ._showing import Shown, entries
 
@@ -34,6 +36,12 @@ class TimelineItem:
         return _STATUS_WORDS.get(status, status)
 
 
+@dataclass
+class FoldedItems:
+    fold: Fold
+    at: datetime
+
+
 def _content(shown: Shown) -> tuple[object, ...]:
     return shown.text, shown.rows, shown.sql, shown.attachments
 
@@ -49,15 +57,23 @@ class Window:
 
 
 class Timeline(Window):
-    def __init__(self, run: Run, end: int | None) -> None:
-        self._run, self._records = run, run._past.history()
-        super().__init__(len(self._records), end, PAGE)
+    """With `progress`, the records of a large `for_each`'s items take one row."""
 
-    def __iter__(self) -> Iterator[TimelineItem]:
-        asked_at = {
-            fields["path"]: fields["at"] for fields in self._records[: self.start] if fields["status"] == "asked"
-        }
-        for index, fields in enumerate(self._records[self.start : self.end], self.start):
+    def __init__(self, run: Run, end: int | None, progress: Progress | None) -> None:
+        self._run, self._records = run, run._past.history()
+        paths = [fields["path"] for fields in self._records]
+        self._rows: Sequence[int | Fold] = progress.folded(paths) if progress else range(len(paths))
+        self.is_unfolded = progress is None
+        super().__init__(len(self._rows), end, PAGE)
+
+    def __iter__(self) -> Iterator[TimelineItem | FoldedItems]:
+        earlier = (self._records[row] for row in self._rows[: self.start] if isinstance(row, int))
+        asked_at = {fields["path"]: fields["at"] for fields in earlier if fields["status"] == "asked"}
+        for index in self._rows[self.start : self.end]:
+            if isinstance(index, Fold):
+                yield FoldedItems(index, moment(self._records[index.last]["at"]))
+                continue
+            fields = self._records[index]
             if fields["status"] == "asked":
                 asked_at[fields["path"]] = fields["at"]
             is_answer = fields["status"] in ("voted", "answered") and fields["path"] in asked_at

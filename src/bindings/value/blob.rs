@@ -4,7 +4,7 @@ use pyo3::{exceptions::PyValueError, prelude::*, types::PyBytes};
 
 use crate::{
     journal::Name,
-    value::{Blob, ValueError},
+    value::{Blob, Reader, Token, ValueError},
 };
 
 #[pyclass(frozen, eq, hash, name = "Blob", module = "perdure._core")]
@@ -25,6 +25,14 @@ impl PyBlob {
 
     fn is_list(&self) -> bool {
         self.0.list_parts().is_some()
+    }
+
+    /// Returns the stored name of the value's kind, such as `pandas.DataFrame`, or `None` for plain data.
+    fn kind(&self) -> Option<&str> {
+        match Reader::new(self.0.bytes()).read(0) {
+            Ok(Token::Extension { kind, .. }) => Some(kind),
+            _ => None,
+        }
     }
 
     /// Whether it stands in for a value that was left in the store.

@@ -10,7 +10,7 @@ use crate::{
         planner::{Child, Next, Planner, PlannerContext},
         reply::write_conflict,
     },
-    journal::{Change, ChildLink, Idle, Join, Lanes, Record, State, StepFailure, ValueSource, Write},
+    journal::{Change, ChildLink, Idle, Join, Lanes, Record, State, StepFailure, Stored, ValueSource, Write},
 };
 
 /// An item that has ended or only waits for answers and children is not started, so a resume costs little for each such item.
@@ -28,18 +28,18 @@ pub struct ForEach {
 impl Planner for ForEach {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
         let (node, (step, lane)) = (context.node(), context.address());
-        let Behaviour::ForEach { items_key, item_key, collect, concurrency, collect_failures, max_failures } =
+        let Behaviour::ForEach { items_key, item_key, index_key, collect, concurrency, collect_failures, max_failures } =
             &node.spec.behaviour
         else {
             unreachable!("only for_each gets this planner")
         };
         let branches = &context.log.state.branches;
         if !branches.is_open(&step) {
-            if !branches.scope(lane.as_ref()).get(items_key).is_some_and(|items| items.is_list()) {
+            if index_key.is_some() || !branches.scope(lane.as_ref()).get(items_key).is_some_and(Stored::is_list) {
                 return Next::Call(CallKind::Items);
             }
             let (items, item_key) = (ValueSource::Key(items_key.clone()), item_key.clone());
-            let lanes = Lanes::Items { items, item_key, items_key: None, collect: collect.clone() };
+            let lanes = Lanes::Items { items, item_key, items_key: None, collect: collect.clone(), index: None };
             return context.record(Record::Forked { step, lane, lanes });
         }
         if self.running.left == Some(0) {

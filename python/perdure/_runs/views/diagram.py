@@ -12,6 +12,7 @@ from typing import Any
 
 from ... import _core
 from ..records import MEANWHILE_KINDS
+from .batches import Progress
 
 Outline = Iterable[Mapping[str, Any]]
 
@@ -35,6 +36,7 @@ _LOOKS = {
     "declined": ("#eceef2", "#8792a2", "⊘ "),
     "failed": ("#fde7e5", "#d0392e", "✕ "),
     "waiting": ("#fff2cf", "#c48408", "… "),
+    "unfinished": ("#e6eefc", "#3d6fd1", "◐ "),
 }
 _LINE, _INK, _FAINT = "#8792a2", "#1c2430", "#566173"
 _GAP, _PAD = 20, 14
@@ -46,6 +48,8 @@ class _Node:
     name: str = ""
     arm: str | None = None
     event: str | None = None
+    #: For a `for_each`, how many of its items have ended.
+    counts: str | None = None
     children: list[_Node] = field(default_factory=list)
 
     @property
@@ -74,16 +78,16 @@ def _tree(outline: Outline) -> _Node:
     for fields in outline:
         while open_nodes[-1][0] >= fields["depth"]:
             open_nodes.pop()
-        node = _Node(fields["kind"], fields["name"], fields.get("arm"), fields.get("event"))
+        node = _Node(fields["kind"], fields["name"], fields.get("arm"), fields.get("event"), fields.get("counts"))
         open_nodes[-1][1].children.append(node)
         open_nodes.append((fields["depth"], node))
     return root
 
 
-def statuses_of(run: _core.Snapshot) -> dict[str, str]:
+def statuses_of(run: _core.Snapshot, progress: Progress | None = None) -> dict[str, str]:
     """Each reached node's state. Among the passes or items of one node, a failure or a wait shows first."""
     states = {"skipped": "skipped", "undone": "skipped", "failed": "failed", "expired": "failed"}
-    states |= dict.fromkeys(("completed", "decided", "answered"), "completed")
+    states |= dict.fromkeys(("completed", "answered"), "completed")
     states |= {"declined": "declined", "tool_error": "failed"}
     # A question that is no longer open, and has no later record, was withdrawn.
     states |= dict.fromkeys(("asked", "voted", "rejected"), "skipped")
@@ -100,6 +104,14 @@ def statuses_of(run: _core.Snapshot) -> dict[str, str]:
         name = path.partition("[")[0]
         if name and state:
             statuses[name] = max(state, statuses.get(name, state), key=order.index)
+    for node in (progress or Progress(run)).nodes:
+        if not (name := node["name"]) or statuses.get(name, "completed") != "completed":
+            continue
+        if node["has_finished"] or name in statuses:
+            statuses[name] = "unfinished" if node["awaits_items"] else "completed"
+        # A person's part is done once they have answered, even if the run has not gone on yet.
+        if node["is_unfinished"] and node["kind"] != "human":
+            statuses[name] = "unfinished"
     return statuses
 
 
@@ -115,10 +127,14 @@ class _Block:
         return f'<g transform="translate({x:g} {y:g})">{self.body}</g>'
 
 
-def svg_of_run(run: _core.Snapshot) -> str:
+def svg_of_run(run: _core.Snapshot, progress: Progress) -> str:
     """Draws a run's workflow with the state of each step. A step that waits for an event names that event."""
     events = {wait["step"].partition("[")[0]: wait["name"] for wait in run.waiting_for() if wait["kind"] == "event"}
-    return svg([node | {"event": events.get(node["name"])} for node in run.outline()], statuses_of(run))
+    counts = {name: batch.counts for name, batch in progress.batches.items()}
+    outline = [
+        node | {"event": events.get(node["name"]), "counts": counts.get(node["name"])} for node in progress.nodes
+    ]
+    return svg(outline, statuses_of(run, progress))
 
 
 def svg(outline: Outline, statuses: Mapping[str, str] = MappingProxyType({})) -> str:
@@ -171,8 +187,8 @@ def _shape(width: int, height: int, radius: int, name: str, status: str | None, 
     return _Block(width, height, f"<g>{title}{rect}{text}</g>")
 
 
-def _marked(text: str, status: str | None) -> str:
-    return _LOOKS.get(status, _LOOKS[None])[2] + _clean(text, 32)
+def _marked(text: str, status: str | None, most: int = 32) -> str:
+    return _LOOKS.get(status, _LOOKS[None])[2] + _clean(text, most)
 
 
 def _box(node: _Node, status: str | None) -> _Block:
@@ -185,8 +201,8 @@ def _box(node: _Node, status: str | None) -> _Block:
     )
 
 
-def _pill(label: str, name: str = "", status: str | None = None) -> _Block:
-    label = _marked(label, status)
+def _pill(label: str, name: str = "", status: str | None = None, most: int = 32) -> _Block:
+    label = _marked(label, status, most)
     text = f'<text y="14" font-size="11" fill="{_FAINT}">{escape(label)}</text>'
     return _shape(_width(label, 11) + 18, 20, 10, name, status, text)
 
@@ -216,6 +232,8 @@ def _fan(blocks: Sequence[_Block]) -> _Block:
 
 def _frame(node: _Node, status: str | None, inside: _Block) -> _Block:
     heading = _pill(node.heading, node.name, status)
+    if node.counts:
+        heading = _stack([heading, _pill(node.counts, most=80)], gap=0)
     content = _stack([heading, inside], gap=0 if node.kind in _FANS else _GAP)
     width, height = content.width + 2 * _PAD, content.height + _PAD
     body = (

@@ -18,10 +18,16 @@ from ..._values.traversal import attachments_in
 from ..protocols import Question
 from ..records import StepRecord
 from .attachments import described, name_of
+from .batches import Batch, Fold, Progress
 from .diagram import svg_of_run
+from .previews import preview_of, short_cell
 from .waits import WAIT_WORDS
 
 _ROWS, _ATTACHMENTS = 50, 20
+# A batch may have a question, a wait or a child for each of its items, so fewer of those are listed.
+_LISTED = 10
+# These are the most characters of a frame's cell, and of all the frames in one view.
+_CELL, _TABLE_CHARACTERS = 80, 100_000
 # Pictures are saved in the notebook's file, so one view embeds only this many bytes of them.
 _PICTURE_BYTES = 5 * 2**20
 _short = reprlib.Repr()
@@ -38,10 +44,11 @@ class _Values:
     def __init__(self) -> None:
         self._embedded: set[bytes] = set()
         self._room = _PICTURE_BYTES
+        self._table_room = _TABLE_CHARACTERS
 
     def cell(self, value: Any, suffix: str = "") -> _Html:
         attachments = attachments_in(value)
-        html = "" if isinstance(value, Attachment) else escape(_short.repr(value))
+        html = "" if isinstance(value, Attachment) else self._frame(value) or escape(_short.repr(value))
         html += "".join(map(self._attachment, attachments[:_ATTACHMENTS]))
         return _Html(html + _more(len(attachments) - _ATTACHMENTS) + escape(suffix))
 
@@ -59,6 +66,16 @@ class _Values:
         html = "".join(f"<div><b>{escape(key)}</b> {cell}</div>" for key, cell in self.rows(values))
         return _Html(html + _more(len(values) - _ROWS))
 
+    def _frame(self, value: Any) -> str | None:
+        """A frame or a series as a table with its size. None for any other value."""
+        if (preview := preview_of(value, _CELL)) is None:
+            return None
+        if self._table_room <= 0:
+            return f"A table of {len(value):,} rows, not shown: this view has no room for it"
+        html = _grid(preview.headings, preview.rows)
+        self._table_room -= len(html)
+        return f"{html}<div>{preview.caption}</div>"
+
     def _attachment(self, attachment: Attachment) -> str:
         caption = escape(described(attachment))
         if attachment.media_type not in COMMON_IMAGES or attachment.data in self._embedded:
@@ -73,16 +90,34 @@ class _Values:
 
 
 def _more(hidden: int) -> str:
-    return f" ({hidden} more not shown)" * (hidden > 0)
+    return f" ({hidden:,} more not shown)" * (hidden > 0)
 
 
-def _table(title: str, headings: list[str], rows: Iterable[Iterable[object]], hidden: int = 0) -> str:
+def _grid(headings: list[str], rows: Iterable[Iterable[object]]) -> str:
     def row(tag: str, cells: Iterable[object]) -> str:
         texts = (cell if isinstance(cell, _Html) else escape(str(cell)) for cell in cells)
         return "<tr>" + "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in texts) + "</tr>"
 
-    body = "".join(row("td", cells) for cells in rows)
-    return f"<h4>{title}{_more(hidden)}</h4><table>{row('th', headings)}{body}</table>" if body else ""
+    return f"<table>{row('th', headings)}{''.join(row('td', cells) for cells in rows)}</table>"
+
+
+def _table(title: str, headings: list[str], rows: Iterable[Iterable[object]], hidden: int = 0) -> str:
+    rows = list(rows)
+    return f"<h4>{title}{_more(hidden)}</h4>{_grid(headings, rows)}" if rows else ""
+
+
+def _batch_html(batch: Batch) -> str:
+    bar = f'<progress value="{batch.completed + len(batch.failed)}" max="{max(batch.total, 1)}"></progress>'
+    failures = _grid(["Failed items, by position", "Error"], batch.failures) if batch.failed else ""
+    return f"<p><b>{escape(batch.step)}</b> {bar} {batch.summary}</p>{failures}"
+
+
+def _timeline_row(row: int | Fold, history: Sequence[StepRecord], values: _Values) -> tuple[str, str, str, str]:
+    record = history[row.last if isinstance(row, Fold) else row]
+    at = f"{record.at:%Y-%m-%d %H:%M:%S}"
+    if isinstance(row, Fold):
+        return at, row.path, "", _Html(f"{row.remark}; see <code>run.items({escape(repr(row.path))})</code>")
+    return at, record.path, record.outcome or record.status, _outcome(record, values)
 
 
 def _outcome(record: StepRecord, values: _Values) -> str:
@@ -114,6 +149,17 @@ def question_html(question: Question) -> str:
     return f"<div>{''.join(parts)}</div>"
 
 
+def items_html(batch: Batch, rows: Sequence[tuple[object, str, Any, Any]]) -> str:
+    """Each of the first `rows` has an item's index label, status, value and result."""
+    values = _Values()
+    cells = (
+        (short_cell(label, _CELL), status, values.cell(item), values.cell(result) if status == "completed" else "")
+        for label, status, item, result in rows
+    )
+    table = _table("Items", ["Index", "Status", "Item", "Result"], cells, batch.total - len(rows))
+    return f"<div>{_batch_html(batch)}{table}</div>"
+
+
 def run_html(
     run: _core.Snapshot,
     error: object,
@@ -122,20 +168,21 @@ def run_html(
     pending: Sequence[Question],
 ) -> str:
     values, waits, children = _Values(), run.waiting_for(), run.children() or []
-    timeline = (
-        (f"{r.at:%Y-%m-%d %H:%M:%S}", r.path, r.outcome or r.status, _outcome(r, values)) for r in history[-_ROWS:]
-    )
-    questions = ((q.id, f"{q.prompt:.1000}", values.keyed_cell(q.data)) for q in pending[:_ROWS])
+    progress = Progress(run)
+    rows = progress.folded(record.path for record in history)
+    timeline = (_timeline_row(row, history, values) for row in rows[-_ROWS:])
+    questions = ((q.id, f"{q.prompt:.1000}", values.keyed_cell(q.data)) for q in pending[:_LISTED])
     parts = [
         f"<p><b>{escape(run.workflow)}</b> run <code>{escape(run.id)}</code> is <b>{run.status}</b></p>",
         f"<p>Child of run <code>{escape(run.parent)}</code></p>" if run.parent else "",
         _cancellation(run),
         f"<pre>{escape(str(error))}</pre>" if error else "",
-        svg_of_run(run),
-        _table("Open questions", ["Id", "Prompt", "Data"], questions, len(pending) - _ROWS),
-        _table("Waiting for", ["What", "Step", "Until (UTC)"], map(_wait_row, waits[:_ROWS]), len(waits) - _ROWS),
-        _table("Children", ["Run"], ([child] for child in children[:_ROWS]), len(children) - _ROWS),
-        _table("Timeline", ["Time (UTC)", "Step", "Status", "Outcome"], timeline, len(history) - _ROWS),
+        *map(_batch_html, progress.batches.values()),
+        svg_of_run(run, progress),
+        _table("Open questions", ["Id", "Prompt", "Data"], questions, len(pending) - _LISTED),
+        _table("Waiting for", ["What", "Step", "Until (UTC)"], map(_wait_row, waits[:_LISTED]), len(waits) - _LISTED),
+        _table("Children", ["Run"], ([child] for child in children[:_LISTED]), len(children) - _LISTED),
+        _table("Timeline", ["Time (UTC)", "Step", "Status", "Outcome"], timeline, len(rows) - _ROWS),
         _table("Scope", ["Key", "Value"], values.rows(scope), len(scope) - _ROWS),
     ]
     return f"<div>{''.join(parts)}</div>"

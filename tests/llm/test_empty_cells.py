@@ -1,0 +1,97 @@
+"""What a model is shown of a frame's empty cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from perdure import LlmAgent, RunFailed, Workflow, child, for_each, tool
+from perdure.testing import ScriptedModel
+from support.agents import flow, tell, use
+
+DAY = pd.Timestamp("2030-01-31")
+FRAMES = {
+    "numpy": pd.DataFrame({"text": ["ok", np.nan], "stars": [4.0, np.nan], "at": [DAY, pd.NaT]}),
+    "nullable": pd.DataFrame({"text": ["ok", None], "stars": [4.0, None], "at": [DAY, None]}).convert_dtypes(),
+    "objects": pd.DataFrame({"text": ["ok", pd.NA], "stars": [4.0, None], "at": [DAY, None]}, dtype=object),
+    "polars": pl.DataFrame(
+        {"text": ["ok", None], "stars": pl.Series([4.0, np.nan], dtype=pl.Float32), "at": [DAY.to_pydatetime(), None]}
+    ),
+}
+
+
+@pytest.fixture(params=FRAMES)
+def frame(request):
+    return FRAMES[request.param]
+
+
+def echo(template):
+    return LlmAgent("a", lambda messages: messages[-1]["content"], template)
+
+
+def prompts(template, rows, **options):
+    return flow(for_each("rows", echo(template), **options)).run({"rows": rows}).output
+
+
+def by_tool(value):
+    model = ScriptedModel(use("fetch"), tell)
+    return flow(LlmAgent("a", model, "?", tools=[tool(lambda: value, name="fetch")])).run().output
+
+
+def test_a_field_of_an_empty_cell_is_blank(frame):
+    template = "<{item[text]}|{item.text!s}|{item[stars]:4.1f}|{item.at:%d %b}|{item[at].year}|{item.text!r}>"
+    assert prompts(template, frame) == ["<ok|ok| 4.0|31 Jan|2030|'ok'>", "<||    |||None>"]
+
+
+def test_a_whole_row_has_none(frame):
+    assert prompts("{item}", frame)[1] == "{'text': None, 'stars': None, 'at': None}"
+
+
+def test_an_empty_item_of_a_series_is_blank(frame):
+    for column in frame.columns:
+        assert prompts("<{item}>", frame[column])[1] == "<>"
+
+
+def test_a_whole_frame_or_series_has_blank_cells(frame):
+    assert flow(echo("{rows}.")).run({"rows": frame}).output.split("\n")[2] == " |  | ."
+    assert by_tool(frame).split("\n")[2].strip() == "|  |"
+    assert by_tool({"found": frame["text"]}) == '{"found": "text\\nok\\n"}'
+
+
+def test_an_empty_label_is_blank():
+    rows = pd.Series([1, 2], index=pd.DatetimeIndex([DAY, pd.NaT]))
+    assert prompts("<{day:%d}>", rows, index_key="day") == ["<31>", "<>"]
+    assert by_tool(rows).split("\n")[2] == " | 2"
+
+
+@dataclass
+class Review:
+    text: object
+
+
+@pytest.mark.parametrize("empty", [np.nan, np.float32("nan"), pd.NaT, pd.NA, np.datetime64("NaT", "s")], ids=repr)
+def test_a_marker_is_hidden_wherever_it_has_been_put(empty):
+    assert by_tool([{"text": empty}, "NaT"]) == '[{"text": null}, "NaT"]'
+    assert by_tool(empty) == "null"
+    assert prompts("<{item}>", [empty, [(empty,)], Review(empty)]) == ["<>", "<[(None,)]>", '<{"text": null}>']
+
+
+def test_counts_of_empty_cells_are_under_none():
+    assert prompts("{item}", [pd.Series([np.nan]).value_counts(dropna=False).to_dict()]) == ["{None: 1}"]
+
+
+def test_none_outside_a_frame_and_the_ids_of_children_stay_as_they_are():
+    assert prompts("{item[text]} {item[note]}", ({"text": None, "note": "nan"},)) == ["None nan"]
+    each = for_each("rows", child(Workflow("kid", lambda: 1), run_id="kid-{item[stars]}"))
+    assert flow(each).run({"rows": FRAMES["numpy"]}).children == ["kid-4.0", "kid-nan"]
+
+
+def test_a_dot_finds_a_column_that_is_named_like_a_method():
+    assert prompts("{item.items}", pd.DataFrame({"items": [3]})) == ["3"]
+
+
+def test_a_column_that_is_the_index_names_the_fix():
+    with pytest.raises(RunFailed, match=r"needs 'text', but finds only \['stars', 'at'\].* index_key="):
+        prompts("{item[text]}", FRAMES["numpy"].set_index("text"))
