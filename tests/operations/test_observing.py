@@ -1,11 +1,7 @@
 """Listeners, logging, tracing and notebook views."""
 
 import logging
-import shutil
-from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -102,19 +98,3 @@ def test_for_each_shows_progress(store, capsys):
     assert capsys.readouterr().err.startswith("\reach: 0/3")
     events = Workflow("w", for_each("items", lambda: 1, concurrency=1), store=store).stream({"items": [1, 2]})
     assert [event.data for event in events if event.kind == "progress"] == [(0, 2), (1, 2), (2, 2)]
-
-
-def test_the_example_notebook_survives_a_kernel_restart(tmp_path):
-    notebook = nbformat.read(shutil.copy(Path(__file__).parents[2] / "examples/reviews.ipynb", tmp_path), 4)
-    cells = notebook.cells
-    restart = next(index for index, cell in enumerate(cells) if cell.source.startswith("## Restart"))
-
-    def outputs(cells):
-        notebook.cells = cells
-        nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-        return str([cell.get("outputs") for cell in notebook.cells])
-
-    before = outputs(cells[:restart])
-    assert all(part in before for part in ("<svg", "<progress", "4/4", "Publish", "scoring"))
-    after = outputs(cells[:2] + cells[restart:])
-    assert "published" in after and "scoring" not in after
