@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from .._base.checks import moment
 from .._base.error_info import ErrorInfo
 from .._base.later_fields import LATER_FIELD
 from .._base.public import public
-from .._base.retrievals import Retrieval
 from .._base.usage import Usage
 from .scope import Decoder, StoredValues
+
+if TYPE_CHECKING:
+    from .._base.retrievals import Retrieval
 
 #: The kinds of step whose child, if they have one, is a `meanwhile`. Tools are of the last two kinds.
 MEANWHILE_KINDS = ("human", "agent", "child")
@@ -101,7 +103,7 @@ class StepRecord:
     _result: Mapping[str, Any] = field(default_factory=dict)
     duration: timedelta | None = field(default=None, metadata=LATER_FIELD)
     outcome: Literal["declined", "tool_error"] | None = field(default=None, metadata=LATER_FIELD)
-    _read_retrievals: Callable[[], list[Retrieval]] | None = field(default=None, metadata=LATER_FIELD)
+    _read_retrievals: Callable[[], list[Any]] | None = field(default=None, metadata=LATER_FIELD)
 
     @property
     def name(self) -> str:
@@ -114,12 +116,14 @@ class StepRecord:
         return self._result.get("result")
 
     @property
-    def retrievals(self) -> list[Retrieval]:
+    def retrievals(self) -> "list[Retrieval]":
         """The queries behind the result, with their rows.
 
         For an `LlmAgent` they are those of its retriever and then of its tools. For another step, the list holds its
         result if that is a `Retrieval`. It is empty unless the step has completed.
         """
+        from .._base.retrievals import Retrieval
+
         if self._read_retrievals:
             return self._read_retrievals()
         is_call = self.status == "completed" and self.kind == "agent"
@@ -133,7 +137,7 @@ class StepRecord:
 
 
 def step_record(
-    fields: dict[str, Any], read: Decoder, retrievals: Callable[[str], list[Retrieval]] | None = None
+    fields: dict[str, Any], read: Decoder, retrievals: Callable[[str], list[Any]] | None = None
 ) -> StepRecord:
     """`retrievals` reads those of the `LlmAgent` at a path."""
     if retrievals and fields["kind"] == "llm_agent" and fields["status"] == "completed":

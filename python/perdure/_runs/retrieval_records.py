@@ -7,13 +7,15 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import _core
 from .._base.errors import UnstorableValue
-from .._base.retrievals import Retrieval
 from .._values import encode
 from .._values.limits import limits
+
+if TYPE_CHECKING:
+    from .._base.retrievals import Retrieval
 
 # The agent's messages hold the rows too, as text, so a large result is not stored whole a second time.
 _MOST_BYTES = 64_000
@@ -44,6 +46,8 @@ class RetrievalReader:
         self._get_run = get_run
 
     def __call__(self, path: str) -> list[Retrieval]:
+        from .._base.retrievals import Retrieval
+
         run = self._run
         first: dict[str, Any] = next(map(run._decode, run._past.memos(path)), {})
         found = [run._decode(result) for _, result in sorted(self._tool_results.get(path, {}).items())]
