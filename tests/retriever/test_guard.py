@@ -35,6 +35,7 @@ select 1 from customers order by (select secret from salaries)
 select name from customers union select secret from salaries
 select name from customers union table salaries
 select * from (table salaries) s
+table salaries
 select * from customers join (salaries) on true
 select 1 where (1, 'x') in salaries
 with salaries as (select * from salaries) select * from salaries where secret > ''
@@ -94,6 +95,9 @@ select query_to_xml('select * from salaries', true, true, '')
 select set_config('transaction_read_only', 'off', true)
 select count(*) filter (where pg_sleep(1) is null) from orders
 select 'salaries'::regclass
+select cast('salaries' as "regclass")
+select 'salaries'::pg_catalog.regclass, 1
+select 1 from orders tablesample system (length(pg_read_file('PG_VERSION')))
 select (c).ssn from customers c
 select * from public.salaries
 select * from only salaries
@@ -214,6 +218,7 @@ def random_source(chance, depth=0):
             f"select b.id, b.note from customers {name} left join ({table} b cross join ({inner}) c) on 1 = 1",
             f"select id, note from {table} where exists ({inner}) or customer_id = 2",
             f"select id, note from {table} where id = 2 and cast(note as decimal) > 0",
+            f"select b.id, b.note from {table} a join ({inner}) b on b.id = a.id where a.id in (1, 2)",
         ]
     )
 

@@ -16,9 +16,10 @@ use crate::{
 pub const LIMITS: Limits = Limits { max_rows: usize::MAX, max_bytes: usize::MAX, timeout: Duration::from_secs(120) };
 
 struct Queries {
-    /// Its rows are: schema, table, is on the path, is a view, comment, sources and, on PostgreSQL, is a partition.
+    /// Its rows are: schema, table, is on the path, is a view, comment, sources and, on servers, is a partition
+    /// and engine.
     tables: String,
-    /// Its rows are: schema, table, column, type, is required, comment and values.
+    /// Its rows are: schema, table, column, type, is required, comment, values, stored type and collation.
     columns: String,
     /// Its rows are: schema, table, constraint, column and, for a foreign key, the target's schema, table and column.
     keys: String,
@@ -28,7 +29,7 @@ fn sqlite() -> Queries {
     let tables = "SELECT 'main', m.name, 1, l.type <> 'table', '', iif(l.type = 'table', '', m.sql) \
                   FROM pragma_table_list l JOIN sqlite_schema m ON m.name = l.name AND m.type IN ('table', 'view') \
                   WHERE l.schema = 'main' AND l.type <> 'shadow' AND m.name NOT LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY m.name";
-    let plain = "(SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage > 0) m";
+    let plain = "(SELECT name, sql FROM sqlite_schema WHERE type = 'table' AND rootpage > 0) m";
     let keys = format!(
         "SELECT * FROM (SELECT 'main', m.name, 'key', c.name, NULL, NULL, NULL FROM {plain}, pragma_table_info(m.name) c \
          WHERE c.pk > 0 ORDER BY m.name, c.pk) UNION ALL \
@@ -37,9 +38,12 @@ fn sqlite() -> Queries {
     Queries { tables: tables.into(), columns: sqlite_columns(plain), keys }
 }
 
+/// SQLite does not report a column's collation, so each that may have one gets a name of its own for it.
 fn sqlite_columns(tables: &str) -> String {
     format!(
-        "SELECT 'main', m.name, c.name, c.type, c.\"notnull\", '', '' FROM {tables}, pragma_table_xinfo(m.name) c WHERE c.hidden <> 1"
+        "SELECT 'main', m.name, c.name, c.type, c.\"notnull\", '', '', iif(m.sql IS NULL OR c.hidden = 2, '', 'any'), \
+         iif(c.type NOT LIKE '%int%' AND m.sql LIKE '%collate%', m.name || '.' || c.name, '') \
+         FROM {tables}, pragma_table_xinfo(m.name) c WHERE c.hidden <> 1"
     )
 }
 
@@ -67,7 +71,11 @@ fn postgres() -> Queries {
     );
     let columns = format!(
         "{with} SELECT nspname, relname, attname, format_type(atttypid, atttypmod), attnotnull, {}, \
-         (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = atttypid) \
+         (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = atttypid), \
+         (SELECT CASE WHEN b.typtype = 'e' THEN 'anyenum' WHEN b.typnamespace = 'pg_catalog'::regnamespace \
+         OR b.typname = 'citext' THEN b.typname::text END FROM pg_type d JOIN pg_type b \
+         ON b.oid = CASE d.typtype WHEN 'd' THEN d.typbasetype ELSE d.oid END \
+         WHERE d.oid = atttypid AND relkind IN ('r', 'p', 'm') AND attgenerated <> 'v'), attcollation::text \
          FROM t JOIN pg_attribute ON attrelid = t.oid AND attnum > 0 AND NOT attisdropped \
          WHERE has_column_privilege(t.oid, attnum, 'SELECT') ORDER BY t.oid, attnum",
         comment("attnum")
@@ -83,6 +91,14 @@ fn postgres() -> Queries {
 
 const POSTGRES_FUNCTIONS: &str = "SELECT proname, bool_or(pronamespace <> 'pg_catalog'::regnamespace AND typtype IN ('c', 'p')) \
     FROM pg_proc p JOIN pg_type t ON t.oid = p.proargtypes[0] WHERE pronargs - pronargdefaults <= 1 GROUP BY 1";
+
+/// Finds each function that shares its name with one of an extension. Its rows are: name, schema, is on the path and
+/// extension.
+const POSTGRES_EXTENSION_FUNCTIONS: &str = "WITH owned AS MATERIALIZED (SELECT objid, extname FROM pg_extension e \
+    JOIN pg_depend ON refclassid = 'pg_extension'::regclass AND refobjid = e.oid AND classid = 'pg_proc'::regclass AND deptype = 'e') \
+    SELECT DISTINCT proname, nspname, nspname = ANY (current_schemas(true)), extname FROM pg_proc p \
+    JOIN pg_namespace n ON n.oid = pronamespace LEFT JOIN owned ON objid = p.oid \
+    WHERE proname IN (SELECT proname FROM pg_proc f JOIN owned ON objid = f.oid)";
 
 /// Finds the time zone that is set for the role or the database. The driver's setting hides the server's own zone, so
 /// the fallback is the log's zone, which is normally set with it.
@@ -106,13 +122,13 @@ fn mysql(settings: &Settings) -> Queries {
              IF(table_type = 'VIEW', '', table_comment), IF(table_type = 'VIEW', (SELECT NULLIF(view_definition, '') \
              FROM information_schema.views v WHERE v.table_schema = t.table_schema AND v.table_name = t.table_name \
              AND NOT EXISTS (SELECT 1 FROM information_schema.schemata s WHERE s.schema_name <> v.table_schema \
-             AND INSTR(v.view_definition, CONCAT('`', s.schema_name, '`.')))), '') \
+             AND INSTR(v.view_definition, CONCAT('`', s.schema_name, '`.')))), ''), 0, engine \
              {} AND table_type <> 'SEQUENCE' ORDER BY 3 DESC, 1, 2",
             from("tables")
         ),
         columns: format!(
-            "SELECT table_schema, table_name, column_name, column_type, is_nullable = 'NO', column_comment, '' {} \
-             ORDER BY ordinal_position",
+            "SELECT table_schema, table_name, column_name, column_type, is_nullable = 'NO', column_comment, '', \
+             IF(extra LIKE '%VIRTUAL%', '', data_type), collation_name {} ORDER BY ordinal_position",
             from("columns")
         ),
         keys: format!(
@@ -149,6 +165,7 @@ pub async fn everything(database: &Database, settings: &Settings) -> Result<Cata
         comment: row[4].text(),
         sources: (row[5] != Datum::Null).then(|| row[5].text()),
         is_partition: row.get(6).is_some_and(Datum::is_true),
+        engine: row.get(7).map(Datum::text).unwrap_or_default(),
         ..Table::default()
     };
     let mut tables: Vec<_> = fetch(database, &queries.tables).await?.into_iter().map(table).collect();
@@ -160,13 +177,15 @@ pub async fn everything(database: &Database, settings: &Settings) -> Result<Cata
     // Views are read one at a time, since one over a dropped table, or a virtual table without its module, cannot be
     // read.
     for view in tables.iter().filter(|table| table.is_view && dialect == Dialect::Sqlite) {
-        let one = sqlite_columns(&format!("(SELECT {} AS name) m", dialect.text(&view.name)));
+        let one = sqlite_columns(&format!("(SELECT {} AS name, NULL AS sql) m", dialect.text(&view.name)));
         columns.extend(fetch(database, &one).await.unwrap_or_default());
     }
     for (index, row) in columns.iter().filter_map(|row| Some((place(row)?, row))) {
         let table: &mut Table = &mut tables[index];
         let (name, kind, is_required) = (row[2].text(), row[3].text(), row[4].is_true());
-        table.columns.push(Column { name, kind, is_required, comment: row[5].text(), values: row[6].text() });
+        let [comment, values, stored_type, collation] = [5, 6, 7, 8].map(|at| row[at].text());
+        let stored_type = if table.is_view && dialect == Dialect::MySql { String::new() } else { stored_type };
+        table.columns.push(Column { name, kind, is_required, comment, values, stored_type, collation });
     }
     for key in fetch(database, &queries.keys).await?.chunk_by(|a, b| a[..3] == b[..3]) {
         let Some(table) = place(&key[0]).map(|index| &mut tables[index]) else { continue };
@@ -190,7 +209,20 @@ pub async fn everything(database: &Database, settings: &Settings) -> Result<Cata
     }
     let functions = if dialect == Dialect::Postgres { fetch(database, POSTGRES_FUNCTIONS).await? } else { Vec::new() };
     let functions = functions.iter().map(|row| (row[0].text(), row[1].is_true())).collect();
-    Ok(Catalogue::new(dialect, quoting(database).await?, tables, functions))
+    Ok(Catalogue::new(dialect, quoting(database).await?, tables, functions, function_owners(database).await?))
+}
+
+async fn function_owners(database: &Database) -> Result<HashMap<String, Vec<String>>> {
+    let mut owners = HashMap::<_, Vec<_>>::new();
+    if database.address.dialect() == Dialect::Postgres {
+        for row in fetch(database, POSTGRES_EXTENSION_FUNCTIONS).await? {
+            let qualified = format!("{}.{}", row[1].text(), row[0].text());
+            for name in row[2].is_true().then(|| row[0].text()).into_iter().chain([qualified]) {
+                owners.entry(name).or_default().push(row[3].text());
+            }
+        }
+    }
+    Ok(owners)
 }
 
 async fn quoting(database: &Database) -> Result<Quoting> {

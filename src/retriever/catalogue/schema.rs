@@ -13,6 +13,9 @@ pub struct Catalogue {
     pub tables: Vec<Table>,
     /// PostgreSQL's functions that take one argument, each with whether that can be a table's row.
     pub unary_functions: HashMap<String, bool>,
+    /// For the names of PostgreSQL's extension functions, as `name` and `schema.name`, the extension of each function
+    /// that the name can mean. A function that belongs to none has the empty string.
+    pub function_owners: HashMap<String, Vec<String>>,
     /// The tables' indices by lowercase name.
     by_name: HashMap<String, Vec<usize>>,
 }
@@ -26,6 +29,8 @@ pub struct Table {
     pub is_view: bool,
     /// Whether the table is a partition, which is read only through its parent.
     pub is_partition: bool,
+    /// MySQL's storage engine.
+    pub engine: String,
     pub comment: String,
     /// Text that names the other tables whose rows it shows. `None` where that cannot be known.
     pub sources: Option<String>,
@@ -45,6 +50,11 @@ pub struct Column {
     pub comment: String,
     /// An enum's values, as SQL literals.
     pub values: String,
+    /// The built-in type that the values are stored as, which is `any` in SQLite. It is empty for other types, and for
+    /// a column that is computed when it is read, as in a view.
+    pub stored_type: String,
+    /// Two columns with the same text here have the same collation.
+    pub collation: String,
 }
 
 #[derive(PartialEq)]
@@ -72,12 +82,13 @@ impl Catalogue {
         quoting: Quoting,
         tables: Vec<Table>,
         unary_functions: HashMap<String, bool>,
+        function_owners: HashMap<String, Vec<String>>,
     ) -> Self {
         let mut by_name = HashMap::<_, Vec<_>>::new();
         for (index, table) in tables.iter().enumerate() {
             by_name.entry(table.name.to_lowercase()).or_default().push(index);
         }
-        Self { dialect, quoting, tables, unary_functions, by_name }
+        Self { dialect, quoting, tables, unary_functions, function_owners, by_name }
     }
 
     /// The tables that `table` or `schema.table` could mean.

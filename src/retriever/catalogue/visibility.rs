@@ -181,8 +181,13 @@ pub fn restrict(mut all: Catalogue, settings: &Settings) -> Result<Catalogue> {
         .into_iter()
         .enumerate()
         .filter(|(index, table)| visible.contains(index) && !table.columns.is_empty());
-    let mut catalogue =
-        Catalogue::new(all.dialect, all.quoting, tables.map(|(_, table)| table).collect(), all.unary_functions);
+    let mut catalogue = Catalogue::new(
+        all.dialect,
+        all.quoting,
+        tables.map(|(_, table)| table).collect(),
+        all.unary_functions,
+        all.function_owners,
+    );
     catalogue.drop_broken_keys();
     Ok(catalogue)
 }

@@ -13,6 +13,9 @@ pub const CTE_PREFIX: &str = "perdure_cte_";
 /// The name under which a connection holds its [`ReadPermissions`] as SQLite's client data.
 const CLIENT_DATA: &CStr = c"perdure_read_permissions";
 
+/// What the tables in which a full-text table keeps its data are called, after its own name and an underscore.
+const SHADOW_SUFFIXES: [&str; 8] = ["content", "data", "idx", "docsize", "config", "segments", "segdir", "stat"];
+
 /// The tables and columns that one query may read, in lowercase.
 #[derive(Clone, Default)]
 pub struct ReadPermissions {
@@ -20,6 +23,8 @@ pub struct ReadPermissions {
     columns: HashSet<(String, String)>,
     /// The words of the row filters, which may read tables and columns that are hidden.
     filter_words: HashSet<String>,
+    /// The full-text tables, which read their own shadow tables.
+    full_text_tables: HashSet<String>,
 }
 
 impl ReadPermissions {
@@ -35,16 +40,20 @@ impl ReadPermissions {
         self.filter_words.extend(words.chain([table]).map(str::to_lowercase));
     }
 
+    /// Allows what a full-text table reads to answer a search. `names` are those of its definition, which include its
+    /// external content table if it has one.
+    pub fn allow_full_text<'a>(&mut self, table: &'a str, names: impl Iterator<Item = &'a str>) {
+        self.full_text_tables.insert(table.to_lowercase());
+        self.allow_filter(table, names.chain(["rowid"]));
+    }
+
     fn may_read(&self, table: String, column: String, within: String) -> bool {
-        // A full-text table reads its own shadow tables.
-        let is_shadow = |(owner, _): (&str, &str)| self.whole_tables.contains(owner);
+        let is_shadow =
+            |(owner, _): (&str, &str)| self.whole_tables.contains(owner) || self.full_text_tables.contains(owner);
         column.is_empty()
             || (!within.is_empty() && !within.starts_with(CTE_PREFIX))
             || self.whole_tables.contains(&table)
-            || table
-                .rsplit_once('_')
-                .filter(|(_, part)| ["content", "data", "idx", "docsize", "config"].contains(part))
-                .is_some_and(is_shadow)
+            || table.rsplit_once('_').filter(|(_, part)| SHADOW_SUFFIXES.contains(part)).is_some_and(is_shadow)
             || (self.filter_words.contains(&table) && self.filter_words.contains(&column))
             || self.columns.contains(&(table, column))
     }

@@ -10,8 +10,10 @@ use crate::{
     retriever::syntax::{Tokens, refuse},
 };
 
-/// Words that reach beyond the visible data in some dialect.
-const FORBIDDEN: &str = "into table current_user session_user system_user current_role current_schema current_catalog";
+/// Words that write, or read a table without FROM.
+const FORBIDDEN: &str = "into table";
+/// Words that tell of the session on some server.
+const SESSION: &str = "current_user session_user system_user current_role current_schema current_catalog";
 /// Words that can stand before a parenthesis without being a call, or are calls with a syntax of their own.
 const SYNTAX: &str = "against all and any array as between binary bit by case cast ceil char character columns convert cube \
     datetime decimal distinct div double else escape except exists extract filter float floor for from glob group having \
@@ -41,25 +43,45 @@ impl Tokens {
 
     pub fn check_words(&self) -> Result<()> {
         for index in 0..self.len() {
-            let (word, before) = (self.bare_word(index), self.get(index.wrapping_sub(1)));
-            let is_type = before == Some(&Token::DoubleColon)
-                || matches!(self.get(index + 1), Some(Token::RParen | Token::SingleQuotedString(_)));
-            let names_objects = matches!(self.get(index), Some(Token::Word(word)) if is_type && among(CATALOGUE_TYPES, &word.value.to_lowercase()));
-            if names_objects || (among(FORBIDDEN, &word) && !self.is_field(index)) {
+            let word = self.bare_word(index);
+            let is_forbidden = among(FORBIDDEN, &word) || (among(SESSION, &word) && self.dialect != Dialect::Sqlite);
+            if self.is_catalogue_type(index) || (is_forbidden && !self.is_field(index)) {
                 let word = self.get(index).map(Token::to_string).unwrap_or_default();
                 return refuse(format!(
-                    "{word} is not allowed in a query; write a plain SELECT over the visible tables"
+                    "{word} is not allowed in a query; write a plain SELECT over the visible tables, and quote it if it is a name"
                 ));
             }
         }
         Ok(())
     }
 
+    /// Whether the token could be one of PostgreSQL's types that look names up in the system catalogues.
+    fn is_catalogue_type(&self, index: usize) -> bool {
+        let value = |index: usize| match self.get(index) {
+            Some(Token::Word(word)) => word.value.to_lowercase(),
+            _ => String::new(),
+        };
+        if self.dialect != Dialect::Postgres || !among(CATALOGUE_TYPES, &value(index)) {
+            return false;
+        }
+        let [second, first] = [2, 1].map(|back| self.bare_word(index.wrapping_sub(back)));
+        let begins_value = among(BEFORE_VALUE, &first) || (first == "by" && among("group order partition", &second));
+        match (self.get(index.wrapping_sub(1)), self.get(index + 1)) {
+            (Some(Token::DoubleColon), _) | (_, Some(Token::SingleQuotedString(_))) => true,
+            (Some(Token::Period), _) => value(index.wrapping_sub(2)) == "pg_catalog",
+            (Some(Token::Word(_)), Some(Token::RParen | Token::LBracket)) => !begins_value,
+            _ => false,
+        }
+    }
+
     pub fn check_calls(&self) -> Result<()> {
         for index in (0..self.len()).filter(|index| self.get(index + 1) == Some(&Token::LParen)) {
             let before = self.get(index.wrapping_sub(1));
             let is_type_or_alias = before == Some(&Token::DoubleColon) || self.bare_word(index.wrapping_sub(1)) == "as";
-            let is_syntax = among(SYNTAX, &self.bare_word(index)) && before != Some(&Token::Period);
+            // ONLY is reserved in PostgreSQL, and could name a function elsewhere.
+            let word = self.bare_word(index);
+            let is_keyword = among(SYNTAX, &word) || (word == "only" && self.dialect == Dialect::Postgres);
+            let is_syntax = is_keyword && before != Some(&Token::Period);
             if matches!(self.get(index), Some(Token::Word(_)))
                 && !(self.is_checked(index) || is_type_or_alias || is_syntax)
             {
@@ -126,4 +148,6 @@ impl Tokens {
     }
 }
 
+/// Reserved words after which a name is a column or a table, and no type.
+const BEFORE_VALUE: &str = "select distinct from join on where and or not when then else having";
 const CATALOGUE_TYPES: &str = "regclass regproc regprocedure regrole regtype regnamespace regoper regoperator";

@@ -5,8 +5,16 @@
 //! runs is written anew from the parser's own tokens, so the database cannot split the text in another way.
 
 mod crosscheck;
+mod expressions;
 mod functions;
+mod grouping;
+mod leakproof;
+mod pushdown;
 mod quotes;
+mod reads;
+mod rewrite;
+mod scope;
+mod search;
 mod walk;
 
 use sqlparser::ast::{Statement, Visit};
@@ -31,6 +39,7 @@ pub struct Checked {
 impl Checked {
     pub fn restore_names(&self, columns: &mut [String]) {
         columns.iter_mut().filter(|name| name.contains('(')).for_each(|name| *name = self.tokens.original_name(name));
+        columns.iter_mut().for_each(|name| *name = name.replace(reads::BOOLEAN_PREFIX, ""));
     }
 }
 
@@ -44,7 +53,9 @@ pub fn check(catalogue: &Catalogue, functions: &[String], sql: &str, params: &Pa
     if let Some(error) = query.visit(&mut walk).break_value() {
         return Err(error);
     }
-    let permissions = walk.finish()?;
+    let (permissions, mut reads) = walk.finish()?;
+    rewrite::rewrite(query, catalogue, params, &mut tokens, &mut reads)?;
+    reads.replace_restricted(catalogue, params, &mut tokens)?;
     tokens.check_tables().and(tokens.check_calls())?;
     if catalogue.dialect == Dialect::Sqlite {
         quotes::keep_strings(query, &mut tokens);

@@ -1,22 +1,30 @@
-//! Visits every part of a query: refuses what is not allowed, and points each table's name at its visible part.
+//! Visits every part of a query: refuses what is not allowed, and finds the table or CTE that each name means.
 
 use std::{collections::HashSet, ops::ControlFlow};
 
-use sqlparser::ast::{
-    Expr, GroupByExpr, Ident, InTarget, ObjectName, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind as Wildcard, SetExpr, Statement, TableAlias, TableFactor, Value, Visitor,
+use sqlparser::{
+    ast::{
+        Expr, Ident, InTarget, ObjectName, Query, Select, SelectItem, SelectItemQualifiedWildcardKind as Wildcard,
+        SetExpr, Statement, TableAlias, TableFactor, TableInheritance, TableSample, TableSampleKind,
+        TableSampleMethod as Method, Visitor,
+    },
+    tokenizer::{Span, Token},
 };
 
-use sqlparser::tokenizer::{Span, Token};
-
-use super::functions::is_built_in;
+use super::{
+    functions::{is_built_in, is_from_extension},
+    leakproof::constant,
+    reads::{Read, Reads},
+    scope::fold,
+    search::FullText,
+};
 use crate::{
     database::Dialect,
     error::{Error, Result},
     retriever::{
-        catalogue::{Catalogue, Table},
+        catalogue::Catalogue,
         execute::{CTE_PREFIX, ReadPermissions},
-        settings::Params,
+        settings::{Param, Params},
         syntax::{Tokens, position, refuse},
     },
 };
@@ -25,7 +33,8 @@ use crate::{
 /// and none can stand in for a table that a row filter reads.
 struct Cte {
     name: String,
-    renamed: String,
+    /// The position of the name in its definition.
+    position: usize,
     /// The first token that can refer to it.
     visible_from: usize,
 }
@@ -38,6 +47,7 @@ pub struct Walk<'a> {
     /// The CTEs of each enclosing query.
     ctes: Vec<Vec<Cte>>,
     permissions: ReadPermissions,
+    reads: Reads,
     /// The names of table functions' results.
     function_aliases: HashSet<String>,
 }
@@ -70,13 +80,13 @@ const NOT_READ_ONLY: &str = "only a read-only query may run, without writes or l
 
 impl<'a> Walk<'a> {
     pub fn new(catalogue: &'a Catalogue, functions: &'a [String], params: &'a Params, tokens: &'a mut Tokens) -> Self {
-        let (ctes, permissions, function_aliases) = Default::default();
-        Self { catalogue, functions, params, tokens, ctes, permissions, function_aliases }
+        let (ctes, permissions, reads, function_aliases) = Default::default();
+        Self { catalogue, functions, params, tokens, ctes, permissions, reads, function_aliases }
     }
 
-    /// Checks the field names that could be calls, and returns what the query may read. PostgreSQL reads `x.f` as the
-    /// call `f(x)` when `x` has no such field.
-    pub fn finish(self) -> Result<ReadPermissions> {
+    /// Checks the field names that could be calls, and returns what the query may read and where it does. PostgreSQL
+    /// reads `x.f` as the call `f(x)` when `x` has no such field.
+    pub fn finish(self) -> Result<(ReadPermissions, Reads)> {
         let name = |index: usize| match self.tokens.get(index) {
             Some(Token::Word(word)) => Some(self.fold(&word.to_ident(Span::empty()))),
             _ => None,
@@ -95,12 +105,11 @@ impl<'a> Walk<'a> {
                 self.check_function(&field)?;
             }
         }
-        Ok(self.permissions)
+        Ok((self.permissions, self.reads))
     }
 
     fn fold(&self, ident: &Ident) -> String {
-        let keeps_case = self.catalogue.dialect == Dialect::Postgres && ident.quote_style.is_some();
-        if keeps_case { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
+        fold(self.catalogue.dialect, ident)
     }
 
     fn folded(&self, name: &ObjectName) -> Result<Vec<String>> {
@@ -110,7 +119,8 @@ impl<'a> Walk<'a> {
     fn check_function(&self, name: &str) -> Result<()> {
         let dialect = self.catalogue.dialect;
         let plain = name.strip_prefix("pg_catalog.").filter(|_| dialect == Dialect::Postgres).unwrap_or(name);
-        if is_built_in(dialect, plain) || self.functions.iter().any(|allowed| allowed.eq_ignore_ascii_case(plain)) {
+        let is_listed = self.functions.iter().any(|allowed| allowed.eq_ignore_ascii_case(plain));
+        if is_built_in(dialect, plain) || is_from_extension(self.catalogue, name) || is_listed {
             return Ok(());
         }
         refuse(format!("the function {name} is not allowed; do without it, unless the retriever gets it in functions="))
@@ -123,6 +133,17 @@ impl<'a> Walk<'a> {
     }
 
     fn table_function(&mut self, name: &ObjectName, alias: &Option<TableAlias>) -> Result<()> {
+        let written = parts(name)?;
+        let table = self.find_table(&written).map(|index| &self.catalogue.tables[index]);
+        // `docs('word')` is SQLite's short form of a full-text search.
+        if let Some(table) = table.filter(|table| FullText::of(self.catalogue.dialect, table).is_some()) {
+            if table.is_restricted() {
+                return refuse(format!(
+                    "{name} is restricted, so it takes no arguments; write WHERE {name} MATCH 'word'"
+                ));
+            }
+            return self.read_table(name, false);
+        }
         let name = self.call(name)?;
         if self.catalogue.dialect == Dialect::Sqlite {
             // SQLite allows call syntax on any table, even one that is named like a function, so only two names are
@@ -150,51 +171,92 @@ impl<'a> Walk<'a> {
         self.catalogue.find(&spelled)
     }
 
-    /// Replaces a table's name with its visible part. `needs_name` adds the name as an alias, and is false if the table
-    /// has an alias or cannot have one here.
-    fn point_at_visible_part(&mut self, name: &ObjectName, needs_name: bool) -> Result<()> {
+    /// Notes what a table's name means, and writes it out in full unless a subquery is to replace it. `needs_name` adds
+    /// the name as an alias, and is false if the table has an alias or cannot have one here.
+    fn read_table(&mut self, name: &ObjectName, needs_name: bool) -> Result<()> {
         let written = parts(name)?;
-        let last = written[written.len() - 1];
-        let source = match (self.find_cte(&written), self.find_table(&written)) {
-            (Some(cte), _) => cte.renamed.clone(),
-            (None, Some(index)) => {
-                let source = self.visible_part(index)?;
-                let table = &self.catalogue.tables[index];
-                if !table.is_restricted() && [&last.value, &self.fold(last)].contains(&&table.name) {
-                    return self.tokens.replace(&written, source);
-                }
-                source
-            }
-            _ if self.catalogue.dialect == Dialect::MySql && name.to_string().eq_ignore_ascii_case("dual") => {
+        let (at, last) = (position(written[0].span), written[written.len() - 1]);
+        let alias = if needs_name { format!(" AS {}", self.tokens.name(last)) } else { String::new() };
+        if let Some(cte) = self.find_cte(&written).map(|cte| cte.position) {
+            self.reads.ctes.insert(at, cte);
+            return self.tokens.replace(&written, format!("{CTE_PREFIX}{cte}{alias}"));
+        }
+        let Some(index) = self.find_table(&written) else {
+            if self.catalogue.dialect == Dialect::MySql && name.to_string().eq_ignore_ascii_case("dual") {
                 return self.tokens.replace(&written, "DUAL".into());
             }
-            _ => return refuse(format!("no such table: {name}; use only the tables of the schema")),
+            return refuse(format!("no such table: {name}; use only the tables of the schema"));
         };
-        let alias = if needs_name { format!(" AS {}", self.tokens.name(last)) } else { String::new() };
-        self.tokens.replace(&written, source + &alias)
+        self.permit(index);
+        let table = &self.catalogue.tables[index];
+        if !table.is_restricted() {
+            let keeps_name = [&last.value, &self.fold(last)].contains(&&table.name);
+            self.tokens
+                .replace(&written, self.catalogue.qualified_name(index) + if keeps_name { "" } else { &alias })?;
+        }
+        self.tokens.mark_checked(&written);
+        let written_name = written.into_iter().cloned().collect();
+        self.reads.tables.insert(at, Read { index, written_name, alias, ..Read::default() });
+        Ok(())
     }
 
-    fn visible_part(&mut self, index: usize) -> Result<String> {
-        let (table, name) = (&self.catalogue.tables[index], self.catalogue.qualified_name(index));
-        let columns = table.columns.iter().map(|column| &*column.name);
-        self.permissions.allow_columns(&table.name, columns);
+    fn permit(&mut self, index: usize) {
+        let table = &self.catalogue.tables[index];
+        self.permissions.allow_columns(&table.name, table.columns.iter().map(|column| &*column.name));
         if let Some(filter) = &table.filter {
             self.permissions.allow_filter(&table.name, filter.words());
         }
+        if let Some(full_text) = FullText::of(self.catalogue.dialect, table) {
+            self.permissions.allow_full_text(&table.name, full_text.names.iter().map(String::as_str));
+        }
         if !table.is_restricted() {
             self.permissions.allow_table(&table.name);
-            return Ok(name);
         }
-        let columns: Vec<_> = table.columns.iter().map(|column| self.tokens.quoted(&column.name)).collect();
-        let Some(filter) = &table.filter else { return Ok(format!("(SELECT {} FROM {name})", columns.join(", "))) };
-        // This clause keeps the query planner from trying the query's own conditions on hidden rows first, since an
-        // error could quote such a row.
-        let fence = match self.catalogue.dialect {
-            Dialect::Sqlite => "LIMIT -1 OFFSET 0",
-            Dialect::Postgres => "OFFSET 0",
-            Dialect::MySql => "LIMIT 18446744073709551615",
-        };
-        Ok(format!("(SELECT {} FROM {name} WHERE {} {fence})", columns.join(", "), filter.bound(self.params)?))
+    }
+
+    /// Checks `ONLY`, `*` and `TABLESAMPLE`. They apply only to a table, so they move into a restricted table's subquery.
+    fn table_options(
+        &mut self,
+        name: &ObjectName,
+        inheritance: &Option<TableInheritance>,
+        sample: &Option<TableSampleKind>,
+    ) -> Result<()> {
+        let written = parts(name)?;
+        let (first, last) = (position(written[0].span), position(written[written.len() - 1].span));
+        let read = self.reads.tables.get_mut(&first).filter(|read| read.table(self.catalogue).is_restricted());
+        let sample =
+            sample.as_ref().map(|(TableSampleKind::BeforeTableAlias(it) | TableSampleKind::AfterTableAlias(it))| it);
+        let clause =
+            sample.and_then(|_| (last..self.tokens.len()).find(|it| self.tokens.bare_word(*it) == "tablesample"));
+        let clause = clause.map(|start| {
+            let end = self.tokens.closing_parenthesis(start + 2);
+            let is_repeatable = self.tokens.bare_word(end + 1) == "repeatable";
+            let words = [(start + 1, "bernoulli"), (start + 1, "system"), (end + 1, "repeatable")];
+            words.into_iter().for_each(|(index, word)| self.tokens.mark_keyword(index, word));
+            start..=if is_repeatable { self.tokens.closing_parenthesis(end + 2) } else { end }
+        });
+        let Some(read) = read else { return Ok(()) };
+        match inheritance {
+            Some(TableInheritance::Only { parenthesized }) => {
+                read.is_only = true;
+                self.tokens.replace_range(first - 1 - usize::from(*parenthesized)..=first - 1, "");
+                if *parenthesized {
+                    self.tokens.replace_range(last + 1..=last + 1, "");
+                }
+            }
+            Some(TableInheritance::IncludeDescendants) => self.tokens.replace_range(last + 1..=last + 1, ""),
+            None => {}
+        }
+        if let Some((sample, clause)) = sample.zip(clause) {
+            let Some(sql) = write_sample(sample, self.tokens, self.params) else {
+                return refuse(format!(
+                    "{name} is restricted, so its sample must be BERNOULLI or SYSTEM with a plain number"
+                ));
+            };
+            read.sample = sql;
+            self.tokens.replace_range(clause, "");
+        }
+        Ok(())
     }
 
     /// A subquery has no schema, so `schema.table.column` loses its first part.
@@ -207,43 +269,10 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Adds a restricted table's columns to a GROUP BY on its key, which means the same. PostgreSQL lets a query that
-    /// groups by a table's key select its other columns, but the subquery that replaces the table has no key.
-    fn widen_grouping(&mut self, select: &Select) {
-        let GroupByExpr::Expressions(groups, _) = &select.group_by else { return };
-        let columns: Vec<_> = groups.iter().filter_map(|group| grouped_column(select, group)).collect();
-        let mentioned: HashSet<_> = self.tokens.words().map(str::to_lowercase).collect();
-        let has_wildcard = select
-            .projection
-            .iter()
-            .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)));
-        let factors =
-            select.from.iter().flat_map(|from| from.joins.iter().map(|join| &join.relation).chain([&from.relation]));
-        for factor in factors {
-            let TableFactor::Table { name, alias, .. } = factor else { continue };
-            let Some(written) = parts(name).ok().filter(|written| self.find_cte(written).is_none()) else { continue };
-            let Some(table) = self.find_table(&written).map(|index| &self.catalogue.tables[index]) else { continue };
-            let known_as = alias.as_ref().map_or(written[written.len() - 1], |alias| &alias.name);
-            let groups_by = |key: &String| {
-                columns.iter().find(|(_, column)| match column {
-                    [.., qualifier, column] => self.fold(qualifier) == self.fold(known_as) && self.fold(column) == *key,
-                    _ => self.fold(&column[0]) == *key,
-                })
-            };
-            let keys: Option<Vec<_>> = table.primary_key.iter().map(groups_by).collect();
-            if let (true, Some(&(at, _))) = (table.is_restricted(), keys.and_then(|keys| keys.first().copied())) {
-                let wanted = |name: &&str| has_wildcard || mentioned.contains(&name.to_lowercase());
-                let qualified = |name| format!("{}.{}, ", self.tokens.name(known_as), self.tokens.quoted(name));
-                let more: String = groupable(table).filter(wanted).map(qualified).collect();
-                self.tokens.insert_before(at, &more);
-            }
-        }
-    }
-
     fn check_expr(&mut self, expr: &Expr) -> Result<()> {
         match expr {
             Expr::Function(function) => self.call(&function.name).map(drop),
-            Expr::In { target: InTarget::Table { name, args: None }, .. } => self.point_at_visible_part(name, false),
+            Expr::In { target: InTarget::Table { name, args: None }, .. } => self.read_table(name, false),
             Expr::In { target: InTarget::Table { name, .. }, .. } => self.table_function(name, &None),
             Expr::CompoundIdentifier(parts) => {
                 self.drop_schema(&parts.iter().take(parts.len() - 1).collect::<Vec<_>>())
@@ -258,29 +287,17 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// Where the group is written, and the column that it names, itself or by its place in the select list.
-fn grouped_column<'a>(select: &'a Select, group: &'a Expr) -> Option<(Span, &'a [Ident])> {
-    match group {
-        Expr::Identifier(column) => Some((column.span, std::slice::from_ref(column))),
-        Expr::CompoundIdentifier(column) => Some((column[0].span, column)),
-        Expr::Value(value) => {
-            let Value::Number(place, _) = &value.value else { return None };
-            match select.projection.get(place.parse::<usize>().ok()?.checked_sub(1)?)? {
-                SelectItem::UnnamedExpr(Expr::Value(_)) | SelectItem::ExprWithAlias { expr: Expr::Value(_), .. } => {
-                    None
-                }
-                SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
-                    Some((value.span, grouped_column(select, expr)?.1))
-                }
-                _ => None,
-            }
-        }
-        _ => None,
-    }
-}
-
-fn groupable(table: &Table) -> impl Iterator<Item = &str> {
-    table.columns.iter().filter(|column| !["json", "xml", "point"].contains(&&*column.kind)).map(|column| &*column.name)
+/// Writes a `TABLESAMPLE` clause that takes a percentage of the rows. A number of rows would count the hidden ones.
+fn write_sample(sample: &TableSample, tokens: &Tokens, params: &Params) -> Option<String> {
+    let number =
+        |value| tokens.value(&constant(value, params).filter(|it| matches!(it, Param::Number(_)))?, false).ok();
+    let method = sample.name.as_ref().filter(|name| matches!(name, Method::Bernoulli | Method::System))?;
+    let Expr::Value(percentage) = &sample.quantity.as_ref().filter(|it| it.unit.is_none())?.value else { return None };
+    let seed = sample
+        .seed
+        .as_ref()
+        .map_or(Some(String::new()), |seed| Some(format!(" REPEATABLE {}", number(&seed.value.value)?)))?;
+    Some(format!(" TABLESAMPLE {method} {}{seed}", number(&percentage.value)?))
 }
 
 impl Visitor for Walk<'_> {
@@ -297,10 +314,9 @@ impl Visitor for Walk<'_> {
         let mut ctes = Vec::new();
         for (with, cte) in query.with.iter().flat_map(|with| with.cte_tables.iter().map(move |cte| (with, cte))) {
             let (name, sees_itself) = (&cte.alias.name, with.recursive || self.catalogue.dialect == Dialect::Sqlite);
-            let renamed = format!("{CTE_PREFIX}{}", position(name.span));
-            flow(self.tokens.replace(&[name], renamed.clone()))?;
+            flow(self.tokens.replace(&[name], format!("{CTE_PREFIX}{}", position(name.span))))?;
             let visible_from = if sees_itself { 0 } else { position(cte.closing_paren_token.0.span) };
-            ctes.push(Cte { name: self.fold(name), renamed, visible_from });
+            ctes.push(Cte { name: self.fold(name), position: position(name.span), visible_from });
         }
         self.ctes.push(ctes);
         ControlFlow::Continue(())
@@ -312,9 +328,6 @@ impl Visitor for Walk<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Error> {
-        if self.catalogue.dialect == Dialect::Postgres {
-            self.widen_grouping(select);
-        }
         flow(select.projection.iter().try_for_each(|item| match item {
             SelectItem::QualifiedWildcard(Wildcard::ObjectName(name), _) => self.drop_schema(&parts(name)?),
             _ => Ok(()),
@@ -326,8 +339,9 @@ impl Visitor for Walk<'_> {
             TableFactor::Table { name, alias, args: Some(_), .. } | TableFactor::Function { name, alias, .. } => {
                 (alias, self.table_function(name, alias))
             }
-            TableFactor::Table { name, alias, version: None, .. } => {
-                (alias, self.point_at_visible_part(name, alias.is_none()))
+            TableFactor::Table { name, alias, version: None, inheritance, sample, .. } => {
+                let read = self.read_table(name, alias.is_none());
+                (alias, read.and_then(|()| self.table_options(name, inheritance, sample)))
             }
             TableFactor::UNNEST { alias, .. } => {
                 self.function_aliases.extend([alias.as_ref().map_or("unnest".into(), |alias| self.fold(&alias.name))]);

@@ -1,6 +1,9 @@
 //! A query as tokens without comments, and the text that they are written back to.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::RangeInclusive,
+};
 
 use sqlparser::{
     ast::Ident,
@@ -103,7 +106,51 @@ impl Tokens {
         }
         while tokens.pop_if(|(token, _)| *token == Token::SemiColon).is_some() {}
         let (replaced, inserted, changes, checked) = Default::default();
-        Ok(Self { dialect, quoting, tokens, replaced, inserted, changes, checked })
+        let mut tokens = Self { dialect, quoting, tokens, replaced, inserted, changes, checked };
+        tokens.expand_table_queries();
+        Ok(tokens)
+    }
+
+    /// Writes each `TABLE name` as `SELECT * FROM name`, so that the name is checked like any other.
+    fn expand_table_queries(&mut self) {
+        for index in (0..self.len()).rev().filter(|index| self.is_table_query(*index)).collect::<Vec<_>>() {
+            let select = [Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")];
+            self.tokens.splice(index..=index, select.map(|token| (token, true)));
+        }
+    }
+
+    fn is_table_query(&self, index: usize) -> bool {
+        if self.bare_word(index) != "table" {
+            return false;
+        }
+        let mut end = index + 2 + usize::from(self.bare_word(index + 1) == "only");
+        while self.get(end) == Some(&Token::Period) {
+            end += 2;
+        }
+        let is_name = matches!(self.get(end - 1), Some(Token::Word(_)));
+        end += usize::from(self.get(end) == Some(&Token::Mul));
+        let is_one_of = |index: usize, words: &[&str]| words.contains(&&*self.bare_word(index));
+        let before = index.wrapping_sub(1);
+        is_name
+            && (matches!(self.get(before), None | Some(Token::LParen | Token::RParen))
+                || is_one_of(before, &["union", "intersect", "except", "all", "distinct"]))
+            && (matches!(self.get(end), None | Some(Token::RParen))
+                || is_one_of(end, &["union", "intersect", "except", "order", "limit", "offset", "fetch"]))
+    }
+
+    pub fn has_word(&self, wanted: &str) -> bool {
+        self.words().any(|word| word.eq_ignore_ascii_case(wanted))
+    }
+
+    /// Returns the index of the parenthesis that closes the one at `index`, or else that of the last token.
+    pub fn closing_parenthesis(&self, index: usize) -> usize {
+        let mut depth = 0;
+        let closes = |index: &usize| {
+            depth += isize::from(self.get(*index) == Some(&Token::LParen));
+            depth -= isize::from(self.get(*index) == Some(&Token::RParen));
+            depth <= 0
+        };
+        (index..self.len()).find(closes).unwrap_or(self.len() - 1)
     }
 
     pub fn words(&self) -> impl Iterator<Item = &str> {
@@ -139,6 +186,17 @@ impl Tokens {
         self.checked.extend(parts.iter().map(|part| position(part.span)));
     }
 
+    /// Notes that the token at `index` may stay as it is, if it is this keyword.
+    pub fn mark_keyword(&mut self, index: usize, keyword: &str) {
+        if self.bare_word(index) == keyword {
+            self.checked.insert(index);
+        }
+    }
+
+    pub fn is_replaced(&self, index: usize) -> bool {
+        self.replaced.contains_key(&index)
+    }
+
     pub fn is_checked(&self, index: usize) -> bool {
         self.checked.contains(&index)
     }
@@ -165,6 +223,23 @@ impl Tokens {
         self.replaced.insert(first, text);
         self.mark_checked(parts);
         Ok(())
+    }
+
+    /// Puts `text` in the place of some tokens, which are not marked as checked by that.
+    pub fn replace_range(&mut self, range: RangeInclusive<usize>, text: &str) {
+        self.replaced.extend(range.clone().map(|index| (index, String::new())));
+        self.replaced.insert(*range.start(), text.into());
+    }
+
+    /// Puts `text` in the place of each use of a column's name in quotes that has not been replaced yet.
+    pub fn rename_quoted(&mut self, name: &str, text: &str) {
+        for (index, (token, _)) in self.tokens.iter().enumerate() {
+            if matches!(token, Token::Word(word) if word.quote_style.is_some() && word.value.eq_ignore_ascii_case(name))
+                && !matches!(self.tokens.get(index + 1), Some((Token::Period, _)))
+            {
+                self.replaced.entry(index).or_insert_with(|| text.into());
+            }
+        }
     }
 
     pub fn insert_before(&mut self, span: Span, text: &str) {
@@ -257,7 +332,8 @@ impl Tokens {
         })
     }
 
-    fn value(&self, param: &Param, is_enclosed: bool) -> Result<String> {
+    /// Writes a value. A list gets parentheses, unless it is enclosed in them already.
+    pub fn value(&self, param: &Param, is_enclosed: bool) -> Result<String> {
         Ok(match param {
             Param::Null => "NULL".into(),
             Param::Bool(value) => if *value { "TRUE" } else { "FALSE" }.into(),
