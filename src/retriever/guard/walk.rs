@@ -214,7 +214,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Checks `ONLY`, `*` and `TABLESAMPLE`. They apply only to a table, so they move into a restricted table's subquery.
+    /// Checks `ONLY`, `*` and `TABLESAMPLE`, and moves them into a restricted table's subquery.
     fn table_options(
         &mut self,
         name: &ObjectName,
