@@ -94,6 +94,7 @@ bench:
 
 bench-retriever: develop
 	PYTHONPATH=tests python benches/catalogue.py
+	PYTHONPATH=tests python benches/filters.py
 
 # Installs from a built wheel and from this repository's git URL, and runs the README and the demo from each.
 test-install: develop

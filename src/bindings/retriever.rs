@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use super::{errors::parse, job::Job, store_client::PyStoreClient};
 use crate::{
     database::Address,
-    retriever::{AttemptOutcome, Datum, Inquiry, Retriever, Rows},
+    retriever::{Conclusion, Datum, Inquiry, Question, Retriever, Rows},
 };
 
 #[pyclass(frozen, name = "Retriever", module = "perdure._core")]
@@ -62,9 +62,14 @@ impl PyRetriever {
         self.0.address().to_string()
     }
 
-    fn describe(&self, job: &Job, question: Option<String>, params: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (retriever, params) = (self.0.clone(), parse(params)?);
-        job.run(job.abandonable(async move { retriever.describe(question.as_deref(), &params).await }));
+    fn tables(&self, job: &Job) {
+        let retriever = self.0.clone();
+        job.run(job.abandonable(async move { retriever.tables().await }));
+    }
+
+    fn describe(&self, job: &Job, question: &Bound<'_, PyAny>, params: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (retriever, question, params) = (self.0.clone(), parse::<Option<Question>>(question)?, parse(params)?);
+        job.run(job.abandonable(async move { retriever.describe(question.as_ref(), &params).await }));
         Ok(())
     }
 
@@ -74,11 +79,11 @@ impl PyRetriever {
         Ok(())
     }
 
-    fn inquire(&self, job: &Job, question: String, params: &Bound<'_, PyAny>) -> PyResult<()> {
-        let begin = Inquiry::begin(self.0.clone(), question, parse(params)?);
+    fn inquire(&self, job: &Job, question: &Bound<'_, PyAny>, params: &Bound<'_, PyAny>) -> PyResult<()> {
+        let begin = Inquiry::begin(self.0.clone(), parse(question)?, parse(params)?);
         job.run(job.abandonable(async move {
             let inquiry = begin.await?;
-            Ok((inquiry.messages.clone(), PyInquiry(Arc::new(Mutex::new(inquiry)))))
+            Ok((inquiry.messages(), PyInquiry(Arc::new(Mutex::new(inquiry)))))
         }));
         Ok(())
     }
@@ -104,14 +109,15 @@ impl PyInquiry {
         let inquiry = self.0.clone();
         let work = async move {
             let mut inquiry = inquiry.lock().await;
-            Ok((inquiry.attempt(reply.as_deref()).await?, inquiry.messages.clone(), inquiry.failures.clone()))
+            let conclusion = inquiry.attempt(reply.as_deref()).await?;
+            Ok((conclusion.ok_or_else(|| inquiry.messages()), inquiry.failures.clone()))
         };
-        job.start(job.abandonable(work), |py, (outcome, messages, failures)| {
+        job.start(job.abandonable(work), |py, (outcome, failures)| {
             let (what, detail) = match outcome {
-                AttemptOutcome::Answered(sql, rows) => ("answered", (sql, to_python(py, rows)?).into_py_any(py)?),
-                AttemptOutcome::Again => ("again", messages.into_py_any(py)?),
-                AttemptOutcome::Exhausted => ("spent", py.None()),
-                AttemptOutcome::CannotAnswer(reason) => ("cannot_answer", reason.into_py_any(py)?),
+                Ok(Conclusion::Answered(sql, rows)) => ("answered", (sql, to_python(py, rows)?).into_py_any(py)?),
+                Err(messages) => ("again", messages.into_py_any(py)?),
+                Ok(Conclusion::Exhausted) => ("spent", py.None()),
+                Ok(Conclusion::CannotAnswer(reason)) => ("cannot_answer", reason.into_py_any(py)?),
             };
             (what, detail, failures).into_py_any(py)
         });

@@ -1,21 +1,30 @@
 //! Takes the SQL out of a model's reply. It only finds the statement: the guard decides whether it may run.
 
-use super::syntax;
+use super::{syntax, words::mentions};
 use crate::database::Dialect;
 
 pub const CANNOT_ANSWER: &str = "CANNOT_ANSWER";
+pub const SHOW_TABLES: &str = "SHOW_TABLES";
 /// The words that begin a statement. Writes are included, so that a `DELETE ... (SELECT ...)` is found whole and
 /// refused.
 const VERBS: &str = "select with values insert update delete replace merge drop create alter truncate grant revoke \
                      pragma attach detach vacuum copy call set show explain begin commit load table";
 const THOUGHTS: [&str; 4] = ["think", "thinking", "reasoning", "thought"];
+/// Words before a later query with which a model replaces the earlier one.
+const CORRECTIONS: &str = "corrected correction fix fixed better actually wait sorry oops final mistake wrong";
+/// Words before a later query that make it an aside.
+const ALTERNATIVES: &str = "instead alternative alternatively equivalent equivalently another or prefer example";
 /// Bounds the parsing that one reply can cause.
 const MOST_GUESSES: usize = 12;
 
 #[derive(Debug, PartialEq)]
 pub enum Extracted {
     Sql(String),
+    /// Queries that each answer a part of the question.
+    Several(Vec<String>),
     CannotAnswer(String),
+    /// A request for the definitions of tables.
+    ShowTables(String),
     Nothing,
 }
 
@@ -25,23 +34,23 @@ pub fn extract(dialect: Dialect, reply: &str) -> Extracted {
     let reply = without_thoughts(reply.trim_end().trim_end_matches("<|im_end|>"));
     let unwrapped = from_json(reply);
     let reply = unwrapped.as_deref().unwrap_or(reply);
-    let bare =
-        begins_statement(reply).then(|| in_prose(dialect, reply)).flatten().filter(|sql| syntax::parses(dialect, sql));
-    let sql = bare.or_else(|| best_block(dialect, reply)).or_else(|| in_prose(dialect, reply));
-    // The marker counts if it begins a line or no query parses. Otherwise the reply only mentions it.
-    let marker = reply.find(CANNOT_ANSWER).filter(|&at| {
-        let begins_line =
-            reply[..at].trim_end_matches([' ', '*', '`', '-']).chars().last().is_none_or(|last| last == '\n');
-        begins_line || !sql.is_some_and(|sql| syntax::parses(dialect, sql))
-    });
-    match (marker, sql) {
-        (Some(at), _) => {
-            let reason =
-                reply[at + CANNOT_ANSWER.len()..].trim_matches(|c: char| ":*`".contains(c) || c.is_whitespace());
-            Extracted::CannotAnswer(format!("{reason:.1000}"))
-        }
-        (None, Some(sql)) => Extracted::Sql(sql.trim().trim_end_matches([';', ' ', '\n']).into()),
-        (None, None) => Extracted::Nothing,
+    let queries = answers(dialect, statements(dialect, reply));
+    // A marker counts if it begins a line or no query parses. Otherwise the reply only mentions it.
+    let after = |marker: &str| {
+        let at = reply.find(marker).filter(|&at| {
+            let begins_line =
+                reply[..at].trim_end_matches([' ', '*', '`', '-']).chars().last().is_none_or(|last| last == '\n');
+            begins_line || !queries.iter().any(|sql| syntax::parses(dialect, sql))
+        })?;
+        let text = reply[at + marker.len()..].trim_matches(|c: char| ":*`".contains(c) || c.is_whitespace());
+        Some(format!("{text:.1000}"))
+    };
+    match (after(SHOW_TABLES), after(CANNOT_ANSWER), &queries[..]) {
+        (Some(request), ..) => Extracted::ShowTables(request),
+        (_, Some(reason), _) => Extracted::CannotAnswer(reason),
+        (.., []) => Extracted::Nothing,
+        (.., [sql]) => Extracted::Sql(sql.to_string()),
+        _ => Extracted::Several(queries.iter().map(ToString::to_string).collect()),
     }
 }
 
@@ -51,21 +60,48 @@ fn from_json(reply: &str) -> Option<String> {
     ["sql", "query", "SQL"].iter().find_map(|key| value[key].as_str()).or(value.as_str()).map(Into::into)
 }
 
-/// Chooses among the fenced blocks. The first is the answer and later ones are asides, unless the model says that it is
-/// correcting itself.
-fn best_block(dialect: Dialect, reply: &str) -> Option<&str> {
-    const SECOND_THOUGHTS: [&str; 8] = ["correct", "fix", "better", "actually", "wait", "sorry", "final", "mistake"];
-    let is_query = |block: &str| ["select", "with", ""].contains(&&*first_word(block.trim_start()).to_lowercase());
-    let blocks = fenced_blocks(dialect, reply).into_iter().filter(|(_, block)| begins_statement(block));
-    let best = blocks.reduce(|best, next| {
-        let corrects = SECOND_THOUGHTS.iter().any(|word| next.0.to_lowercase().contains(word));
-        if is_query(next.1) && (corrects || !is_query(best.1) || !syntax::parses(dialect, best.1)) {
-            next
-        } else {
-            best
+/// Returns each statement of a reply, with the text before it.
+fn statements(dialect: Dialect, reply: &str) -> Vec<(&str, &str)> {
+    let is_bare = begins_statement(reply) && in_prose(dialect, reply).is_some_and(|sql| syntax::parses(dialect, sql));
+    let mut found = if is_bare { Vec::new() } else { fenced_blocks(dialect, reply) };
+    found.retain(|(_, block)| begins_statement(block));
+    let mut rest = if found.is_empty() { reply } else { "" };
+    while let Some(sql) = in_prose(dialect, rest).filter(|_| found.len() < MOST_GUESSES) {
+        let start = sql.as_ptr().addr() - rest.as_ptr().addr();
+        // After the first statement, a sentence that begins like one is only prose.
+        if found.is_empty() || syntax::parses(dialect, sql) {
+            found.push((&rest[..start], sql));
         }
-    });
-    best.map(|(_, block)| block)
+        rest = &rest[start + sql.len()..];
+        if sql.is_empty() || !syntax::parses(dialect, sql) {
+            break;
+        }
+    }
+    found
+}
+
+/// Returns the queries that the model means as its answer. A later one replaces the earlier if the model says that it
+/// is correcting itself, and is left out if it is an aside or quotes a part of the earlier.
+fn answers<'a>(dialect: Dialect, statements: Vec<(&str, &'a str)>) -> Vec<&'a str> {
+    let is_query = |block: &str| ["select", "with", ""].contains(&&*first_word(block).to_lowercase());
+    let compact = |sql: &str| sql.to_lowercase().replace(char::is_whitespace, "");
+    let mut kept: Vec<&str> = Vec::new();
+    for (lead, sql) in statements {
+        let (lead, sql) = (lead.to_lowercase(), sql.trim().trim_end_matches([';', ' ', '\n']));
+        // Only the last sentence introduces the query. The others explain the one before it.
+        let sentence =
+            lead.trim_end_matches(|c: char| !c.is_alphanumeric()).rsplit(['.', '\n']).next().unwrap_or_default();
+        let says = |text: &str, words: &str| words.split(' ').any(|word| mentions(text, word));
+        let is_aside = says(sentence, ALTERNATIVES) || mentions(sentence, "if you");
+        match kept.last_mut() {
+            None => kept.push(sql),
+            Some(_) if !is_query(sql) => {}
+            Some(last) if says(&lead, CORRECTIONS) || !is_query(last) || !syntax::parses(dialect, last) => *last = sql,
+            Some(last) if is_aside || compact(last).contains(&compact(sql)) => {}
+            Some(_) => kept.push(sql),
+        }
+    }
+    kept
 }
 
 fn without_thoughts(reply: &str) -> &str {
@@ -139,7 +175,7 @@ fn fenced_blocks(dialect: Dialect, mut reply: &str) -> Vec<(&str, &str)> {
 /// Finds a statement in unfenced text. One that does not parse is still returned, so that its error is reported and no
 /// `SELECT` inside it runs instead.
 fn in_prose(dialect: Dialect, reply: &str) -> Option<&str> {
-    let (mut first, mut depth, mut guesses) = (None, 0i32, 0);
+    let (mut first, mut depth, mut guesses) = (None::<&str>, 0i32, 0);
     let mut previous = ' ';
     for (at, character) in reply.char_indices() {
         let starts_word = !std::mem::replace(&mut previous, character).is_alphanumeric();
@@ -153,6 +189,15 @@ fn in_prose(dialect: Dialect, reply: &str) -> Option<&str> {
             if if first.is_none() { is_fresh || is_code } else { is_fresh && depth <= 0 } {
                 let statement = up_to_prose(dialect, &reply[at..], before.ends_with('`'));
                 guesses += 1;
+                // What failed to parse may be a whole query that runs on into this one.
+                let start = first.map_or(at, |first| first.as_ptr().addr() - reply.as_ptr().addr());
+                let earlier = up_to_prose(dialect, &reply[start..at], false);
+                if start < at
+                    && syntax::parses(dialect, earlier)
+                    && first_word(statement).eq_ignore_ascii_case("select")
+                {
+                    return Some(earlier);
+                }
                 if syntax::parses(dialect, statement) || guesses == MOST_GUESSES {
                     return Some(statement);
                 }
@@ -256,6 +301,30 @@ mod tests {
         for statement in statements {
             assert_eq!(sql(statement), statement);
             assert_eq!(sql(&format!("Try this: {statement}")), statement);
+        }
+    }
+
+    #[test]
+    fn two_queries_are_never_taken_for_one() {
+        let (low, high) = ("SELECT min(size) FROM pots", "SELECT max(size) FROM pots");
+        let replies = [
+            "{a};\n\n{b};",
+            "{a}; {b}",
+            "{a}\n\n{b}",
+            "{a}\n{b}",
+            "```sql\n{a};\n\n-- The largest\n{b};\n```",
+            "```sql\n{a}\n```\n```sql\n{b}\n```",
+            "First:\n```sql\n{a}\n```\nThis is one size or NULL. Finally, the largest:\n```sql\n{b}\n```",
+            "The smallest: {a};\nThe largest: {b};",
+            "1. `{a}`\n2. `{b}`",
+            "{a};\n\nAnd for the largest:\n```sql\n{b}\n```",
+        ];
+        for reply in replies {
+            let found = sql(&reply.replace("{a}", low).replace("{b}", high));
+            assert!(found.contains(low) && found.contains(high), "{reply}: {found}");
+        }
+        for reply in ["```sql\n{a}\n```\nAgain:\n```sql\n{a};\n```", "{a};\n\nHere `SELECT min(size)` finds it."] {
+            assert_eq!(sql(&reply.replace("{a}", low)), low, "{reply}");
         }
     }
 

@@ -1,109 +1,249 @@
-//! One question's conversation with the model, and its attempts at a query. The host carries the messages to the model.
+//! One question's exchange with the model: its candidate queries, their corrections, and the tables that it asks for.
+//! The host carries the messages to the model.
 
 use std::sync::Arc;
 
 use super::{
     execute::Rows,
     extract::{CANNOT_ANSWER, Extracted, extract},
-    service::Retriever,
-    settings::Params,
+    prompt::{Description, Messages, sql_block},
+    references::References,
+    server::Status,
+    service::{CachedCatalogue, Retriever},
+    settings::{Params, Question},
+    vote::{self, Ballot},
 };
-use crate::{
-    database::Dialect,
-    error::{Error, Result},
-};
+use crate::error::{Error, Result};
 
-const PROMPT: &str = "\
-You answer a question by writing one read-only {dialect} query over this schema:
-
-{schema}
-
-Use only these tables and columns. Select just what the question needs. Put strings in single quotes.
-Reply with the query alone, in a ```sql block.
-If this data cannot answer the question, reply with CANNOT_ANSWER: and the reason instead.
-{instructions}";
+/// How often one question's prompt is built anew with other tables.
+const MOST_TABLE_REQUESTS: usize = 3;
+/// Each candidate after the first is asked for in other words, or a model at temperature 0 would repeat itself.
+const APPROACHES: [&str; 4] = [
+    "Use as few tables as you can.",
+    "Give each table an alias, and qualify every column with it.",
+    "Use subqueries where they can replace joins.",
+    "Check that each column is in the table that you take it from.",
+];
 
 pub struct Inquiry {
     retriever: Arc<Retriever>,
+    cached: Arc<CachedCatalogue>,
+    question: Question,
     params: Params,
-    /// The conversation so far, as roles and contents.
-    pub messages: Vec<(&'static str, String)>,
+    status: Status,
+    description: Description,
+    /// The tables that the model has asked for, the latest first.
+    requested: Vec<usize>,
+    table_requests: usize,
+    candidate: Candidate,
+    finished: Vec<Conclusion>,
     /// Each query that failed, with its error.
     pub failures: Vec<(String, String)>,
 }
 
-pub enum AttemptOutcome {
-    Answered(String, Rows),
-    /// The messages now ask for another query.
-    Again,
-    Exhausted,
-    CannotAnswer(String),
+/// The query that the model is working on.
+#[derive(Default)]
+struct Candidate {
+    /// The model's failed replies, and what it was told of each.
+    corrections: Messages,
+    failures: usize,
+    replies_without_query: usize,
+    /// A result that stands unless the model writes a better query, and why it is in doubt.
+    in_doubt: Option<(String, Rows, String)>,
 }
 
-/// Fills a template's `{name}` fields in one pass, so that braces in the values stay braces.
-fn fill(template: &str, values: &[(&str, &str)]) -> String {
-    let mut pieces = template.split('{');
-    let start = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(start, |text, piece| {
-        let known = values.iter().find_map(|(name, value)| Some((value, piece.strip_prefix(name)?.strip_prefix('}')?)));
-        known.map_or_else(|| format!("{text}{{{piece}"), |(value, rest)| format!("{text}{value}{rest}"))
-    })
+pub enum Conclusion {
+    Answered(String, Rows),
+    CannotAnswer(String),
+    Exhausted,
+}
+
+impl Conclusion {
+    fn ballot(&self) -> Option<Ballot> {
+        match self {
+            Conclusion::Answered(_, rows) => Some(Ballot::new(Some(rows))),
+            Conclusion::CannotAnswer(_) => Some(Ballot::new(None)),
+            Conclusion::Exhausted => None,
+        }
+    }
 }
 
 impl Inquiry {
-    pub async fn begin(retriever: Arc<Retriever>, question: String, params: Params) -> Result<Self> {
-        let cached = retriever.cached().await?;
+    pub async fn begin(retriever: Arc<Retriever>, question: Question, params: Params) -> Result<Self> {
+        let cached = retriever.current().await?;
         let filters = cached.catalogue.tables.iter().filter_map(|table| table.filter.as_ref());
         filters.into_iter().try_for_each(|filter| filter.bound(&params).map(drop))?;
-
-        let (settings, schema) = (&retriever.settings, retriever.describe(Some(&question), &params).await?);
-        let dialect = match cached.catalogue.dialect {
-            Dialect::Sqlite => "SQLite",
-            Dialect::Postgres => "PostgreSQL",
-            Dialect::MySql => "MySQL",
-        };
-        let dialect = &format!("{dialect}{}", cached.catalogue.quoting.remark());
-        let instructions = settings.instructions.as_deref().unwrap_or_default();
-        let values =
-            [("dialect", &**dialect), ("schema", &schema), ("instructions", instructions), ("question", &question)];
-        let prompt = fill(settings.prompt.as_deref().unwrap_or(PROMPT), &values);
-        let mut messages = vec![("system", prompt.trim_end().to_owned())];
-        for (question, sql) in &settings.examples {
-            messages.extend([("user", question.clone()), ("assistant", format!("```sql\n{sql}\n```"))]);
-        }
-        messages.push(("user", question));
-        Ok(Self { retriever, params, messages, failures: Vec::new() })
+        let selection = retriever.select(&cached, &question, &[])?;
+        let description = retriever.description(&cached, selection, Some(&question.text), &params).await?;
+        let status = retriever.status().await?;
+        let (requested, table_requests, candidate, finished, failures) = Default::default();
+        Ok(Self {
+            retriever,
+            cached,
+            question,
+            params,
+            status,
+            description,
+            requested,
+            table_requests,
+            candidate,
+            finished,
+            failures,
+        })
     }
 
-    /// Tries the query in the model's reply. `None` stands for a reply that was cut off.
-    pub async fn attempt(&mut self, reply: Option<&str>) -> Result<AttemptOutcome> {
-        let (sql, error) = match reply.map(|reply| extract(self.retriever.address().dialect(), reply)) {
-            None => (String::new(), "the reply was cut off; answer with the query alone".into()),
-            Some(Extracted::CannotAnswer(reason)) => return Ok(AttemptOutcome::CannotAnswer(reason)),
-            Some(Extracted::Nothing) => {
-                (String::new(), format!("the reply holds no SQL query: {:.300}", reply.unwrap_or_default().trim()))
+    /// Returns the messages that the model is to answer next.
+    pub fn messages(&self) -> Messages {
+        let settings = &self.retriever.settings;
+        let mut messages = self.cached.text().messages(settings, &self.status, &self.description, &self.question);
+        if let (Some(earlier), Some((_, question))) = (self.finished.len().checked_sub(1), messages.last_mut()) {
+            *question += &format!("\n\n{}", APPROACHES[earlier % APPROACHES.len()]);
+        }
+        messages.extend(self.candidate.corrections.iter().cloned());
+        messages
+    }
+
+    /// Takes the model's reply, where `None` stands for one that was cut off. Without a conclusion, the model is to be
+    /// asked again.
+    pub async fn attempt(&mut self, reply: Option<&str>) -> Result<Option<Conclusion>> {
+        let Some(conclusion) = self.try_reply(reply).await? else { return Ok(None) };
+        self.candidate = Candidate::default();
+        self.finished.push(conclusion);
+        let (places, ballots): (Vec<_>, Vec<_>) =
+            self.finished.iter().enumerate().filter_map(|(place, each)| Some((place, each.ballot()?))).unzip();
+        let wanted = self.retriever.settings.candidates;
+        Ok(match vote::count(&ballots) {
+            Some((winner, votes)) if 2 * votes > wanted || self.finished.len() == wanted => {
+                Some(self.finished.swap_remove(places[winner]))
             }
-            Some(Extracted::Sql(sql)) => match self.retriever.query(&sql, &self.params).await {
-                Ok(rows) => return Ok(AttemptOutcome::Answered(sql, rows)),
-                Err(Error::QueryRefused(error) | Error::QueryFailed(error)) => (sql, error),
-                Err(other) => return Err(other),
+            _ => (self.finished.len() == wanted).then_some(Conclusion::Exhausted),
+        })
+    }
+
+    /// Returns the current candidate's conclusion, if the reply brings one.
+    async fn try_reply(&mut self, reply: Option<&str>) -> Result<Option<Conclusion>> {
+        let extracted = reply.map(|reply| extract(self.cached.catalogue.dialect, reply));
+        if let Some(first) = self.candidate.in_doubt.take() {
+            return self.settle_doubt(first, extracted).await.map(Some);
+        }
+        let (text, selection, reply) = (self.cached.text(), &self.description.selection, reply.unwrap_or_default());
+        let wanted = match &extracted {
+            Some(Extracted::ShowTables(request)) => text.requested_by(request, selection),
+            // A model may name the table that it lacks without asking for it in the form that it was given.
+            Some(Extracted::CannotAnswer(reason)) => text.named_in(reason, selection),
+            Some(Extracted::Nothing) => text.named_in(reply, selection),
+            _ => Vec::new(),
+        };
+        if self.show(wanted).await? {
+            return Ok(None);
+        }
+        let (sql, error) = match extracted {
+            None => (String::new(), "the reply was cut off; answer with the query alone".into()),
+            Some(Extracted::CannotAnswer(reason)) => return Ok(Some(Conclusion::CannotAnswer(reason))),
+            Some(Extracted::ShowTables(_)) => {
+                (String::new(), "there are no more such tables to show; use those of the schema".into())
+            }
+            Some(Extracted::Nothing) => {
+                self.candidate.replies_without_query += 1;
+                (String::new(), format!("the reply holds no SQL query: {:.300}", reply.trim()))
+            }
+            Some(Extracted::Several(queries)) => (
+                queries.join(";\n"),
+                format!(
+                    "the reply holds {} queries, and only one can run; write one that answers the whole question",
+                    queries.len()
+                ),
+            ),
+            Some(Extracted::Sql(sql)) => match self.run(&sql).await? {
+                Ok(rows) => return self.check_conditions(sql, rows).await,
+                Err(error) => (sql, error),
             },
         };
-        let is_repeat = !sql.is_empty() && self.failures.iter().any(|(earlier, _)| *earlier == sql);
-        let advice = if is_repeat {
+        self.send_back(sql, error).await?;
+        let Candidate { failures, replies_without_query, .. } = self.candidate;
+        Ok((failures > self.retriever.settings.max_retries).then(|| match replies_without_query == failures {
+            true => Conclusion::CannotAnswer("it wrote no query".into()),
+            false => Conclusion::Exhausted,
+        }))
+    }
+
+    /// Runs a query. The inner error is one that the model can correct.
+    async fn run(&self, sql: &str) -> Result<std::result::Result<Rows, String>> {
+        match self.retriever.query(sql, &self.params).await {
+            Err(Error::QueryRefused(error) | Error::QueryFailed(error)) => Ok(Err(error)),
+            outcome => outcome.map(Ok),
+        }
+    }
+
+    /// Puts omitted tables into the prompt, in the place of the least likely ones. Returns whether any came in.
+    async fn show(&mut self, wanted: Vec<usize>) -> Result<bool> {
+        let shown = &self.description.selection.shown;
+        if wanted.iter().all(|table| shown.contains(table)) || self.table_requests == MOST_TABLE_REQUESTS {
+            return Ok(false);
+        }
+        self.table_requests += 1;
+        self.requested.splice(0..0, wanted);
+        let Self { retriever, cached, question, requested, .. } = &*self;
+        let selection = retriever.select(cached, question, requested)?;
+        self.description = retriever.description(cached, selection, Some(&question.text), &self.params).await?;
+        Ok(true)
+    }
+
+    async fn send_back(&mut self, sql: String, error: String) -> Result<()> {
+        let cached = self.cached.clone();
+        let query = References::of(&cached.catalogue, &sql);
+        self.show(query.tables.iter().map(|(index, _)| *index).collect()).await?;
+        let said = if sql.is_empty() { "(no query)".into() } else { sql_block(&sql) };
+        let is_repeat = !sql.is_empty() && self.candidate.corrections.iter().any(|(_, earlier)| *earlier == said);
+        let request = if is_repeat {
             "You have tried that query before. Write a different one"
         } else {
             "Write a corrected query"
         };
-        self.messages.extend([
-            ("assistant", if sql.is_empty() { "(no query)".into() } else { format!("```sql\n{sql}\n```") }),
-            ("user", format!("That failed: {error}\n{advice}, or reply with {CANNOT_ANSWER}: and the reason.")),
-        ]);
+        let advice: String = cached.text().advice(&query, &error).iter().map(|line| format!("{line}\n")).collect();
+        let told = format!("That failed: {error}\n{advice}{request}, or reply with {CANNOT_ANSWER}: and the reason.");
+        self.candidate.corrections.extend([("assistant", said), ("user", told)]);
+        self.candidate.failures += 1;
         self.failures.push((sql, error));
-        Ok(if self.failures.len() > self.retriever.settings.max_retries {
-            AttemptOutcome::Exhausted
-        } else {
-            AttemptOutcome::Again
-        })
+        Ok(())
+    }
+
+    /// Accepts a result, unless values are matched and a condition on text found nothing.
+    async fn check_conditions(&mut self, sql: String, rows: Rows) -> Result<Option<Conclusion>> {
+        if !self.retriever.settings.match_values {
+            return Ok(Some(Conclusion::Answered(sql, rows)));
+        }
+        let (text, query) = (self.cached.text(), References::of(&self.cached.catalogue, &sql));
+        let misses = self.retriever.reader(&self.cached, &self.params).misses(&query).await?;
+        if misses.is_empty() {
+            return Ok(Some(Conclusion::Answered(sql, rows)));
+        }
+        let doubt = misses.iter().map(|miss| text.unmet_condition(miss)).collect::<Vec<_>>().join(", and ");
+        let advice: indexmap::IndexSet<_> = misses.iter().map(|miss| text.advice_on_miss(miss)).collect();
+        let told = format!(
+            "That ran, but {doubt}.\n{}\nIf the question means a stored value, write the query with it. Otherwise repeat the query.",
+            Vec::from_iter(advice).join("\n")
+        );
+        self.candidate.corrections.extend([("assistant", sql_block(&sql)), ("user", told)]);
+        self.candidate.in_doubt = Some((sql, rows, doubt));
+        Ok(None)
+    }
+
+    /// Takes the model's second query if it is another one and runs. Finding nothing may well be the right answer.
+    async fn settle_doubt(
+        &mut self,
+        (sql, rows, doubt): (String, Rows, String),
+        second: Option<Extracted>,
+    ) -> Result<Conclusion> {
+        if let Some(Extracted::Sql(second)) = second.filter(|second| *second != Extracted::Sql(sql.clone())) {
+            match self.run(&second).await? {
+                Ok(found) => {
+                    self.failures.push((sql, doubt));
+                    return Ok(Conclusion::Answered(second, found));
+                }
+                Err(error) => self.failures.push((second, error)),
+            }
+        }
+        Ok(Conclusion::Answered(sql, rows))
     }
 }

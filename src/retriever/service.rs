@@ -1,31 +1,44 @@
-//! The retriever itself. It caches the catalogue, describes it for the model, and runs queries through the guard.
+//! The retriever itself. It keeps the catalogue up to date, and runs queries through the guard.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
+use indexmap::IndexSet;
 
 use super::{
-    catalogue::{Catalogue, Samples, samples_of},
+    catalogue::Catalogue,
     execute::{Database, Limits, Rows},
-    guard,
+    guarded::GuardedDatabase,
+    prompt::SchemaText,
+    server::{Server, Status, schema_checksum},
     settings::{Params, Settings},
     syntax::Filter,
+    values::{Reader, SlowReads},
 };
-use crate::{database::Address, error::Result, process::PerProcess};
-
-/// Sample values are the first distinct ones in this many rows.
-const SAMPLED_ROWS: usize = 100;
+use crate::{
+    database::Address,
+    error::{Error, Result},
+    process::PerProcess,
+};
 
 pub struct Retriever {
     pub(super) settings: Settings,
     database: Database,
-    cached: PerProcess<tokio::sync::Mutex<Option<Arc<CachedCatalogue>>>>,
+    cached: PerProcess<tokio::sync::Mutex<Option<Latest>>>,
 }
+
+/// The catalogue, with the checksum of the schema when it was last read.
+type Latest = (Arc<CachedCatalogue>, String);
 
 pub(super) struct CachedCatalogue {
     pub catalogue: Catalogue,
-    /// The sample values by table. Those of a filtered table depend on who asks, and are not cached.
-    samples: Mutex<HashMap<usize, Samples>>,
+    server: Server,
+    slow_reads: SlowReads,
+}
+
+impl CachedCatalogue {
+    pub fn text(&self) -> SchemaText<'_> {
+        SchemaText { catalogue: &self.catalogue, server: &self.server }
+    }
 }
 
 impl Retriever {
@@ -39,13 +52,36 @@ impl Retriever {
         &self.database.address
     }
 
-    pub(super) async fn cached(&self) -> Result<Arc<CachedCatalogue>> {
+    /// Returns the catalogue, which is read again if the schema has changed.
+    pub(super) async fn current(&self) -> Result<Arc<CachedCatalogue>> {
+        // The checksum is taken first, so that a change during the reading is noticed next time.
+        let schemas: IndexSet<_> = self.settings.named_schemas().collect();
+        let checksum = schema_checksum(&self.database, &Vec::from_iter(schemas)).await?;
         let mut cached = self.cached.get(Default::default).lock().await;
-        if cached.is_none() {
-            let catalogue = Catalogue::read(&self.database, &self.settings).await?;
-            *cached = Some(Arc::new(CachedCatalogue { catalogue, samples: Mutex::default() }));
-        }
-        Ok(cached.clone().expect("it has just been read"))
+        let current = match &*cached {
+            Some((known, known_checksum)) if *known_checksum == checksum => known.clone(),
+            known => match (self.read().await, known) {
+                // A rule may name a column that has just been renamed. The old catalogue still hides that column.
+                (Err(Error::InvalidArgument(_)), Some((known, _))) => known.clone(),
+                (read, _) => Arc::new(read?),
+            },
+        };
+        *cached = Some((current.clone(), checksum));
+        Ok(current)
+    }
+
+    async fn read(&self) -> Result<CachedCatalogue> {
+        let catalogue = Catalogue::read(&self.database, &self.settings).await?;
+        let server = Server::read(&self.database, &catalogue).await?;
+        Ok(CachedCatalogue { catalogue, server, slow_reads: SlowReads::default() })
+    }
+
+    pub(super) async fn status(&self) -> Result<Status> {
+        Status::read(&self.database).await
+    }
+
+    pub(super) fn reader<'a>(&'a self, cached: &'a CachedCatalogue, params: &'a Params) -> Reader<'a> {
+        Reader::new(self.guarded(cached), &cached.slow_reads, params)
     }
 
     /// Forgets the catalogue, so that it is read again when it is next needed.
@@ -57,51 +93,24 @@ impl Retriever {
         self.database.close().await;
     }
 
+    /// Runs a query. The schema is checked for changes only if the query is refused, so a good one costs nothing more.
     pub async fn query(&self, sql: &str, params: &Params) -> Result<Rows> {
-        self.run(&self.cached().await?.catalogue, sql, params, self.settings.max_rows).await
-    }
-
-    async fn run(&self, catalogue: &Catalogue, sql: &str, params: &Params, max_rows: usize) -> Result<Rows> {
-        let Settings { functions, max_bytes, timeout, .. } = &self.settings;
-        let checked = guard::check(catalogue, functions, sql, params)?;
-        let limits = Limits { max_rows, max_bytes: *max_bytes, timeout: std::time::Duration::from_millis(*timeout) };
-        let mut rows = self.database.run(&checked.sql, limits, Some(checked.permissions.clone())).await?;
-        checked.restore_names(&mut rows.columns);
-        Ok(rows)
-    }
-
-    /// The schema as the model sees it. With a question, a catalogue over the budget is cut down to fit.
-    pub async fn describe(&self, question: Option<&str>, params: &Params) -> Result<String> {
-        let cached = self.cached().await?;
-        let catalogue = &cached.catalogue;
-        let shown = match question {
-            Some(question) => catalogue.select(question, self.settings.schema_budget),
-            None => (0..catalogue.tables.len()).collect(),
+        let Settings { max_rows, max_bytes, .. } = self.settings;
+        let limits = Limits { max_rows, max_bytes, timeout: self.settings.timeout() };
+        let known = self.cached.get(Default::default).lock().await.clone();
+        let Some((known, _)) = known else {
+            return self.guarded(&*self.current().await?).run(sql, params, limits).await;
         };
-        let mut text = Vec::new();
-        for index in shown {
-            text.push(catalogue.describe(index, &self.samples(&cached, index, params).await?));
+        match self.guarded(&known).run(sql, params, limits).await {
+            Err(refusal @ Error::QueryRefused(_)) => match self.current().await? {
+                current if Arc::ptr_eq(&current, &known) => Err(refusal),
+                current => self.guarded(&current).run(sql, params, limits).await,
+            },
+            outcome => outcome,
         }
-        Ok(text.join("\n"))
     }
 
-    /// Returns a table's sample values, which are read through the guard like any query. A table that cannot be read
-    /// has none, but a server that cannot be reached is an error, or each table would wait for it in turn.
-    async fn samples(&self, cached: &CachedCatalogue, index: usize, params: &Params) -> Result<Samples> {
-        let (CachedCatalogue { catalogue, samples }, wanted) = (cached, self.settings.samples);
-        if let Some(kept) = samples.lock().get(&index).cloned().or((wanted == 0).then(Samples::new)) {
-            return Ok(kept);
-        }
-        let sql = format!("SELECT * FROM {} LIMIT {SAMPLED_ROWS}", catalogue.qualified_name(index));
-        let rows = match self.run(catalogue, &sql, params, SAMPLED_ROWS).await {
-            Ok(rows) => rows,
-            Err(error) if error.is_transient() => return Err(error),
-            Err(_) => return Ok(Samples::new()),
-        };
-        let found = samples_of(&rows, wanted);
-        if catalogue.tables[index].filter.is_none() {
-            samples.lock().insert(index, found.clone());
-        }
-        Ok(found)
+    fn guarded<'a>(&'a self, cached: &'a CachedCatalogue) -> GuardedDatabase<'a> {
+        GuardedDatabase { database: &self.database, catalogue: &cached.catalogue, settings: &self.settings }
     }
 }

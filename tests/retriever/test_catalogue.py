@@ -34,15 +34,28 @@ def test_an_allow_list_holds_when_the_table_gains_a_column(shop):
     assert retriever.query("select * from salaries").columns == ["customer_id", "secret"]
 
 
-def test_refresh_finds_new_tables(shop, call):
+def test_new_tables_and_columns_are_found(shop, call):
     retriever = SqlRetriever(shop, None)
     assert "later" not in call(retriever.describe)
-    execute(shop, "create table later (n int)")
     with pytest.raises(QueryRefused, match="no such table"):
         retriever.query("select * from later")
-    call(retriever.refresh)
+    execute(shop, "create table later (n int)")
     result = retriever.query("select n, n from later")
     assert (result.columns, result.rows) == (["n", "n"], [])
+    execute(shop, "alter table later rename column n to renamed")
+    assert "renamed" in call(retriever.describe)
+
+
+def test_a_renamed_column_stays_hidden_and_refresh_says_why(shop, guarded, call):
+    retriever = guarded()
+    retriever.describe()
+    execute(shop, "alter table customers rename column ssn to tax_id")
+    assert "tax_id" not in retriever.describe()
+    with pytest.raises(QueryRefused):
+        retriever.query("select tax_id from customers")
+    call(retriever.refresh)
+    with pytest.raises(InvalidArgument, match=r"customers\.ssn"):
+        retriever.describe()
 
 
 @pytest.mark.parametrize(
@@ -61,6 +74,12 @@ def test_refresh_finds_new_tables(shop, call):
 def test_a_rule_that_would_not_hold_is_an_error(shop, rule):
     with pytest.raises(InvalidArgument):
         SqlRetriever(shop, None, **rule).describe()
+
+
+@pytest.mark.parametrize("name", ["teas.csv", "Teas.XLSX", "teas.jsonl.gz"])
+def test_a_data_file_is_to_be_read_into_a_frame(name):
+    with pytest.raises(InvalidArgument, match="read it into a frame"):
+        SqlRetriever(name, None)
 
 
 def test_a_missing_file_is_not_created(tmp_path):
@@ -100,14 +119,6 @@ def test_partitions_and_functions_under_views_are_no_way_round_a_filter(new_data
     execute(url, function, "create view over_part as select * from t1", "create view over_call as select * from f()")
     assert SqlRetriever(url, None).describe().count("CREATE") == 3
     assert SqlRetriever(url, None, row_filters={"t": "n = 2"}).describe().count("CREATE") == 1
-
-
-def test_over_the_budget_the_best_tables_are_shown_with_their_joins(new_database):
-    tables = [f"create table filler{n} (id int primary key, stuff text)" for n in range(140)]
-    tables += ["create table authors (id int primary key)", "create table books (id int primary key, title text)"]
-    execute(url := new_database("sqlite"), *tables, "create table w (a references authors, b references books)")
-    schema = SqlRetriever(url, None, schema_budget=200).describe("Which author wrote the most books?")
-    assert tables_in(schema) == {"authors", "books", "w"} and len(schema) <= 200
 
 
 def test_an_entity_model_decides_what_is_visible(shop):

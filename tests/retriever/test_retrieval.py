@@ -1,6 +1,7 @@
 """The loop with the model, and the results."""
 
 import asyncio
+import re
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from uuid import UUID
@@ -9,6 +10,8 @@ import pytest
 
 from perdure import (
     CannotAnswer,
+    InvalidArgument,
+    LlmAgent,
     ReplyCutOff,
     Retrieval,
     RetrievalFailed,
@@ -20,19 +23,9 @@ from perdure import (
 )
 from support.databases import execute
 from support.processes import in_child
+from support.scripted import scripted, told
 
 ADA = {"customer": 1}
-
-
-def scripted(*replies):
-    def model(messages):
-        model.prompts.append(messages)
-        if isinstance(reply := replies[len(model.prompts) - 1], Exception):
-            raise reply
-        return reply
-
-    model.prompts = []
-    return model
 
 
 def test_a_failure_goes_back_with_the_databases_own_error(guarded, call):
@@ -61,6 +54,99 @@ def test_cannot_answer_differs_from_no_rows(guarded):
     with pytest.raises(CannotAnswer, match="no weather"):
         retriever.retrieve("Will it rain?", ADA)
     assert str(retriever.retrieve("?", ADA)) == "note\n(no rows)"
+
+
+def test_replies_that_never_hold_a_query_mean_that_no_data_answers(guarded):
+    with pytest.raises(CannotAnswer, match="wrote no query"):
+        guarded(scripted("You are welcome!", "You are welcome!"), max_retries=1).retrieve("Thanks", ADA)
+    with pytest.raises(RetrievalFailed) as failed:
+        guarded(scripted("select nothing from orders", "Sorry."), max_retries=1).retrieve("?", ADA)
+    assert type(failed.value) is RetrievalFailed
+
+
+def test_a_reply_with_two_queries_goes_back(guarded):
+    low, high = "SELECT min(total) FROM orders", "SELECT max(total) FROM orders"
+    model = scripted(
+        f"Least:\n```sql\n{low}\n```\nMost:\n```sql\n{high}\n```", "select min(total), max(total) from orders"
+    )
+    assert guarded(model).retrieve("The least and the most?", ADA).rows == [(10, 30)]
+    assert all(part in told(model) for part in (low, high, "2 queries"))
+
+
+@pytest.mark.parametrize(
+    ("sql", "advice"),
+    [
+        ("select name from orders o", "customers.name, with JOIN customers ON customers.id = o.customer_id"),
+        ("select c.note from orders o join customers c on c.id = o.customer_id", "Instead of c.note, write o.note"),
+        ("select id from orders, customers", "orders.id or customers.id"),
+        ("select order_total from orders", "similar ones are orders.total"),
+        ("select * from customer", "like customer: customers"),
+    ],
+)
+def test_an_error_comes_with_what_the_schema_knows(guarded, sql, advice):
+    model = scripted(sql, "select 1")
+    guarded(model).retrieve("?", ADA)
+    assert advice in model.prompts[1][-1]["content"]
+
+
+def test_advice_names_nothing_hidden(guarded):
+    model = scripted("select sn, secrets from customers", "select * from salary", "select * from run", "select 1")
+    guarded(model, max_retries=3).retrieve("?", ADA)
+    assert not re.search(r"ssn|secret\b|salaries|runs", told(model))
+
+
+def test_a_follow_up_is_asked_with_the_earlier_questions_and_no_rows(guarded, call):
+    model = scripted(*["select note from orders"] * 9)
+    retriever, history = guarded(model), []
+    for number in range(7):
+        history.append(call(retriever.retrieve, f"Question {number}", ADA, history=history))
+    said = [message["content"] for message in model.prompts[-1][1:]]
+    assert said[::2] == [f"Question {number}" for number in range(1, 7)]
+    assert said[1::2] == ["```sql\nselect note from orders\n```"] * 5 and "lamp" not in told(model)
+    guarded(model, row_filters={}).retrieve("And then?", history[0])
+    assert "Question 0" in told(model)
+    with pytest.raises(InvalidArgument, match="what retrieve"):
+        retriever.retrieve("?", ADA, history=["Question 0"])
+
+
+def test_neither_the_scope_nor_a_model_supplies_the_history(guarded):
+    retriever = guarded(scripted("select 7"), row_filters={})
+    assert Workflow("w", retriever.retrieve).run({"question": "?", "history": ["Hello"]}).output.rows == [(7,)]
+
+    def model(messages, tools):
+        return " ".join(tools[0]["parameters"]["properties"])
+
+    assert LlmAgent("clerk", model, "?", tools=[retriever.retrieve])() == "question params"
+
+
+NO, NONE, BAD = "CANNOT_ANSWER: no", "select 1 where 0", "select nothing"
+
+
+@pytest.mark.parametrize(
+    ("replies", "winner"),
+    [
+        (["select 1", "select 2", "select 2.0 as two"], "select 2"),
+        (["select 1, 2", "select 2, 1"], "select 1, 2"),
+        (["select 1", "select 2", "select 3"], "select 1"),
+        ([NONE, "select 0", "select 3"], "select 3"),
+        ([NONE, "select 3", NONE], NONE),
+        ([BAD, NO, "select 3"], "select 3"),
+        (["select 9", "values (1), (2)", "values (2), (1)"], "values (1), (2)"),
+        (["values (1), (2)", "values (2), (1)", "values (2), (1)"], "values (2), (1)"),
+        (["select 1", NO, NO], CannotAnswer),
+        ([BAD, BAD, BAD], RetrievalFailed),
+    ],
+)
+def test_candidates_vote_on_the_result_and_stop_at_a_majority(new_database, replies, winner):
+    execute(url := new_database("sqlite"), "create table t (n int)")
+    model = scripted(*replies)
+    try:
+        outcome = SqlRetriever(url, model, candidates=3, max_retries=0).retrieve("?").sql
+    except RetrievalFailed as error:
+        outcome = type(error)
+    assert outcome == winner
+    # A model at temperature 0 would give one answer to the same messages.
+    assert len({str(messages) for messages in model.prompts}) == len(replies)
 
 
 def test_the_prompt_can_be_replaced_and_text_is_expanded_once(guarded):

@@ -14,6 +14,15 @@ _MAX_LAYERS = 100
 _STOCK_DOCSTRINGS = {inspect.getdoc(functools.partial), type.__call__.__doc__}
 
 
+class _NeverBound(tuple[Any, ...]):
+    __slots__ = ()
+
+
+#: An empty default that marks a parameter of Perdure's own methods as one for Python callers only. When the method is
+#: an agent or a tool, neither the scope nor a model supplies it.
+NEVER_BOUND = _NeverBound()
+
+
 def _partial_parts(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
     """The function and the arguments of a partial, also of toolz's `curry` and wrapt's `partial`."""
     if all(hasattr(type(function), name) for name in ("func", "args", "keywords")):

@@ -40,10 +40,12 @@ class Callback:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidWorkflow(f"{what} is a generator; return a list instead")
         try:
-            #: `bound` holds what partials and methods supply, which nothing may replace.
-            self.signature, self.bound = callables.interface_of(function)
+            # `bound` holds what partials and methods supply, which nothing may replace.
+            signature, self.bound = callables.interface_of(function)
         except (TypeError, ValueError):
             raise InvalidWorkflow(f"the parameters of {what} cannot be read; wrap it in a def or a lambda") from None
+        offered = [p for p in signature.parameters.values() if p.default is not callables.NEVER_BOUND]
+        self.signature = signature.replace(parameters=offered)
         self.function = function
         self.is_async = is_async(function)
 

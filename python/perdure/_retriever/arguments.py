@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import enum
 import numbers
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import date, time
 from typing import Any, TypedDict
 
 from .._base.checks import Duration, Names, text, texts
 from .._base.errors import InvalidArgument
+from .._base.escaping import printable
+from .._base.retrievals import Retrieval
+from .._base.urls import url_text
 
 Tables = Iterable[str] | Mapping[str, Iterable[str] | None] | None
+SelectTables = Callable[[str, dict[str, str]], Iterable[str] | Awaitable[Iterable[str]]]
+_DATA_FILE = r"\.(csv|tsv|parquet|xlsx?|jsonl?|ndjson|feather|arrow)(\.(gz|zip|bz2|xz|zst))?\s*$"
 
 
 class RetrieverOptions(TypedDict, total=False):
@@ -32,6 +38,33 @@ class RetrieverOptions(TypedDict, total=False):
     schema_budget: int
     max_bytes: int
     prompt: str | None
+    match_values: bool
+    candidates: int
+    select_tables: SelectTables | None
+
+
+def database_url(database: Any) -> str:
+    url = url_text(database)
+    if "://" not in url and (data_file := re.search(_DATA_FILE, url, re.IGNORECASE)):
+        raise InvalidArgument(
+            f"a {data_file[0].strip()} file is not a database; read it into a frame with pandas or polars, "
+            'and pass {"name": frame}'
+        )
+    return url
+
+
+def history(given: Any) -> list[tuple[str, str]]:
+    is_single = isinstance(given, Retrieval | str) or not isinstance(given, Iterable | None)
+    items: list[Any] = [given] if is_single else list(given or ())
+    if others := [item for item in items if not isinstance(item, Retrieval)]:
+        raise InvalidArgument(f"history must hold what retrieve() returned earlier, not a {type(others[0]).__name__}")
+    return [(printable(item.question or "Run my query."), printable(item.sql)) for item in items]
+
+
+def chosen_tables(given: Any) -> list[str]:
+    if not isinstance(given, Iterable):
+        raise InvalidArgument(f"select_tables= must return the names of tables, not {given!r}")
+    return texts("what select_tables= returns", given if isinstance(given, str) else list(given))
 
 
 def tables(given: Tables) -> list[tuple[str, list[str] | None]] | None:

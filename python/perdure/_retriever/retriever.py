@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._base import checks
+from .._base.callables import NEVER_BOUND
 from .._base.checks import Duration, Names, text
 from .._base.errors import CannotAnswer, InvalidArgument, ReplyCutOff, RetrievalFailed
 from .._base.escaping import printable
 from .._base.log import warn
 from .._base.public import public
 from .._base.retrievals import FailedQuery, Retrieval
-from .._base.urls import url_text
 from .._bridge import Waiter, blocking, loop_waiter
 from .._models import ask, check_model
+from .._models.functions import call_without_blocking
 from .._steps.agent import Agent
 from .._steps.options import OptionsWithName, Unpack, check_options
 from .._steps.tools import Tool, ToolOptions
 from .._steps.wrapping import described_to_models
 from .._stores.builtin import SqlStore
 from . import arguments, django_models, entities
+from .frames import FrameDatabase
 from .step import RetrievalAgent
 from .tool import SqlTool
 
@@ -32,16 +35,18 @@ if TYPE_CHECKING:
     from .._core import Retriever
 
 Params = Mapping[str, Any] | None
+History = Iterable[Retrieval]
 
 
 @public
 class SqlRetriever:
     """Has a model write SQL for a question, checks it, and runs it read-only. It connects on first use.
 
-    `docs/retriever.md` says what the checks protect against, and what they do not.
+    `docs/guard.md` says what the checks protect against, and what they do not.
 
     Args:
-        database: The URL of a SQLite, PostgreSQL or MySQL database, the path of a SQLite file, or a `SqlStore`.
+        database: The URL of a SQLite, PostgreSQL or MySQL database, the path of a SQLite file, a `SqlStore`, or a dict
+            from table names to pandas or polars frames, which are copied.
         model: A chat client or a function from messages to text. With None, `retrieve` cannot be used.
         tables: The visible tables, as a list of names or a dict from each to its visible columns. The default is all.
         exclude: What to hide, each as "table" or "table.column".
@@ -51,14 +56,20 @@ class SqlRetriever:
         max_rows: The most rows in a result. Beyond it, the result's `truncated` is set.
         timeout: The longest time for each query, in seconds or as a `timedelta`.
         instructions: Text to add to the prompt.
-        examples: `(question, sql)` pairs to show the model.
+        examples: `(question, sql)` pairs to show the model. If not all fit, those most like the question are shown.
         schemas: The PostgreSQL schemas to keep visible, or other MySQL databases to add.
         functions: SQL functions to allow, beside the built-in ones that only compute.
         descriptions: Notes for the model, by "table" or "table.column".
         samples: How many values of each text column to show the model.
-        schema_budget: The most bytes of schema text. Beyond it, the tables that best match the question are shown.
+        schema_budget: The most bytes of schema text. Beyond it, the tables that best match the question are shown,
+            and the model can ask for the others by name.
         max_bytes: The most bytes in a result. Beyond it, the result's `truncated` is set.
         prompt: A system message to use instead of the built-in one. It must hold `{schema}`.
+        match_values: Whether the model is shown the stored values that resemble the question's words, and is asked once
+            more when a condition on text finds nothing.
+        candidates: How many queries the model may write. The result that most of them agree on is kept.
+        select_tables: A function that chooses the tables to show. It gets the question and a dict from each table's
+            name to its definition, and returns names, the best first.
         _relationships: For `from_sqlalchemy` and `from_django` only.
 
     Raises:
@@ -85,11 +96,18 @@ class SqlRetriever:
         schema_budget: int = 24_000,
         max_bytes: int = 1_000_000,
         prompt: str | None = None,
+        match_values: bool = False,
+        candidates: int = 1,
+        select_tables: arguments.SelectTables | None = None,
         _relationships: list[dict[str, Any]] | None = None,
     ) -> None:
         if model is not None:
             check_model(model)
-        self.model = model
+        if select_tables is not None and not callable(select_tables):
+            raise InvalidArgument(
+                "select_tables= must be a function of the question and the tables; a list goes in tables="
+            )
+        self.model, self._select_tables = model, select_tables
         settings = {
             "tables": arguments.tables(tables),
             "exclude": checks.texts("exclude", exclude),
@@ -101,6 +119,8 @@ class SqlRetriever:
             "from_model": _relationships is not None,
             "samples": checks.count("samples", 3 if samples is True else samples or 0, 0),
             "schema_budget": checks.count("schema_budget", schema_budget),
+            "match_values": checks.flag("match_values", match_values),
+            "candidates": checks.count("candidates", candidates),
             "max_retries": checks.count("max_retries", max_retries, 0),
             "max_rows": checks.count("max_rows", max_rows),
             "max_bytes": checks.count("max_bytes", max_bytes),
@@ -118,8 +138,12 @@ class SqlRetriever:
         # A store that finds its URL by a function may move to another database, and the retriever moves with it.
         self._moving_store = database if isinstance(database, SqlStore) and database._find_url else None
         self._store_client: _core.StoreClient | None = None
+        # A frame without a name is passed on too, so that the error shows the dict.
+        has_frames = isinstance(database, Mapping) or hasattr(type(database), "columns")
+        self._frames = FrameDatabase(database) if has_frames else None
         if self._moving_store is None:
-            source = database._client if isinstance(database, SqlStore) else url_text(database)
+            source = self._frames.path if self._frames else database
+            source = source._client if isinstance(source, SqlStore) else arguments.database_url(source)
             self._latest = _core.Retriever(source, settings)
 
     @property
@@ -200,12 +224,14 @@ class SqlRetriever:
         return f"SqlRetriever({self._core.address()!r})"
 
     @described_to_models("The rows that answer the question. Raises `RetrievalFailed` once the attempts are spent.")
-    def retrieve(self, question: str, params: Params = None) -> Retrieval:
+    def retrieve(self, question: str, params: Params = None, history: History = NEVER_BOUND) -> Retrieval:
         """Has the model write a query for the question, and runs it. A query that fails is sent back to the model.
 
         Args:
             question: The question, in plain language.
             params: The values of the `:name` parameters in the row filters.
+            history: The results of earlier questions, oldest first, for a question that follows on from them. The
+                model is shown the last five questions with their queries, and none of their rows.
 
         Returns:
             The rows, with the query that found them.
@@ -216,12 +242,12 @@ class SqlRetriever:
             ModelError: The model gave no usable reply.
             InvalidArgument: The retriever has no model, or a row filter's parameter has no value.
         """
-        return blocking(self._retrieve, question, params)
+        return blocking(self._retrieve, question, params, ask, history)
 
     @described_to_models("")
-    async def aretrieve(self, question: str, params: Params = None) -> Retrieval:
+    async def aretrieve(self, question: str, params: Params = None, history: History = NEVER_BOUND) -> Retrieval:
         """The async twin of `retrieve`."""
-        return await self._retrieve(loop_waiter(), question, params)
+        return await self._retrieve(loop_waiter(), question, params, ask, history)
 
     @described_to_models(
         "Runs given SQL through the same guard. `params` binds the row filters, and any `:name` in the query."
@@ -268,7 +294,7 @@ class SqlRetriever:
         return await self._describe(loop_waiter(), question, params)
 
     def refresh(self) -> None:
-        """Makes the next call read the database's schema again. Use it after a migration."""
+        """Makes the next call read the schema again. New tables and columns are found without it, but not grants."""
         blocking(lambda waiter: waiter.call(self._core.reset, False))
 
     async def arefresh(self) -> None:
@@ -326,19 +352,37 @@ class SqlRetriever:
         return SqlTool(self, params, **options)
 
     async def _describe(self, waiter: Waiter, question: str | None, params: Params) -> str:
-        question = checks.optional_text("question", question)
-        return str(await waiter.call(self._core.describe, question, arguments.params(params)))
+        asked = await self._question(waiter, question, ()) if checks.optional_text("question", question) else None
+        return str(await waiter.call(self._core.describe, asked, arguments.params(params)))
+
+    async def _question(self, waiter: Waiter, question: Any, history: Any) -> dict[str, Any]:
+        """Returns a question as Rust takes it, with its history and the user's choice of tables."""
+        asked: dict[str, Any] = {
+            "text": text("question", question),
+            "history": arguments.history(history),
+            "tables": None,
+        }
+        if self._select_tables is not None:
+            tables = dict(await waiter.call(self._core.tables))
+            chosen = await call_without_blocking(waiter, partial(self._select_tables, question, tables))
+            asked["tables"] = arguments.chosen_tables(chosen)
+        return asked
 
     async def _query(self, waiter: Waiter, sql: str, params: Params) -> Retrieval:
         sql = sql if sql == "" else text("sql", sql)
         return Retrieval(sql, *await waiter.call(self._core.query, sql, arguments.params(params)))
 
-    async def _retrieve(self, waiter: Waiter, question: str, params: Params, ask: Any = ask) -> Retrieval:
+    async def _retrieve(
+        self, waiter: Waiter, question: str, params: Params, ask: Any = ask, history: Any = ()
+    ) -> Retrieval:
+        if isinstance(params, list | tuple | Retrieval) and history is NEVER_BOUND:
+            params, history = None, params
         if self.model is None:
             raise InvalidArgument("this retriever has no model, so it can only run query(sql); give it one")
         if isinstance(params, Mapping) and (unused := [name for name in params if name not in self._filter_names]):
             warn(f"no row filter uses the parameter {unused[0]!r}, so it limits nothing; add one to row_filters=")
-        messages, inquiry = await waiter.call(self._core.inquire, text("question", question), arguments.params(params))
+        asked = await self._question(waiter, question, history)
+        messages, inquiry = await waiter.call(self._core.inquire, asked, arguments.params(params))
         while True:
             try:
                 reply = await ask(waiter, self.model, [{"role": role, "content": said} for role, said in messages])
@@ -349,7 +393,7 @@ class SqlRetriever:
             failures = [FailedQuery(*failure) for failure in failed]
             if outcome == "answered":
                 sql, (columns, rows, truncated) = detail
-                return Retrieval(sql, columns, rows, truncated, failures)
+                return Retrieval(sql, columns, rows, truncated, failures, asked["text"])
             if outcome == "cannot_answer":
                 raise CannotAnswer(f"the model says that this data cannot answer the question: {detail}", failures)
             if outcome == "spent":

@@ -20,6 +20,7 @@ from .on_demand import read_part, resolved
 from .protocols import RunStore, WorkflowClasses
 from .questions import PendingResponse, Questions
 from .records import Status, StepRecord, step_record
+from .retrieval_records import RetrievalReader
 from .scope import StoredValues
 
 if TYPE_CHECKING:
@@ -246,7 +247,8 @@ class Run:
     @cached_property
     def history(self) -> History:
         """What has happened to the run's steps, oldest first."""
-        return History(step_record(fields, self._decode) for fields in self._past.history())
+        retrievals = RetrievalReader(lambda: self)
+        return History(step_record(fields, self._decode, retrievals) for fields in self._past.history())
 
     @cached_property
     def checkpoints(self) -> list[Checkpoint]:

@@ -1,13 +1,11 @@
 //! The visible part of a database's schema. Nothing hidden is kept here.
 
-mod ranking;
 mod read;
 mod schema;
-mod text;
 mod visibility;
 
-pub use schema::{Catalogue, Table};
-pub use text::{Samples, samples_of};
+pub use read::{LIMITS, fetch};
+pub use schema::{Catalogue, Column, Reference, Table};
 
 use super::{execute::Database, settings::Settings};
 use crate::error::{Error, Result};

@@ -110,9 +110,8 @@ const POSTGRES_ZONE: &str = "SELECT quote_literal(coalesce((SELECT substr(settin
 
 /// A MySQL server's other databases are other applications', so only those that the user names are read.
 fn mysql(settings: &Settings) -> Queries {
-    let in_tables = settings.tables.iter().flatten().filter_map(|(name, _)| Some(name.split_once('.')?.0));
-    let named = settings.schemas.iter().flatten().map(String::as_str).chain(in_tables);
-    let named = named
+    let named = settings
+        .named_schemas()
         .filter(|name| !["mysql", "sys", "information_schema", "performance_schema"].contains(&&*name.to_lowercase()));
     let others: String = named.map(|name| format!(", CONVERT({} USING utf8mb4)", Dialect::MySql.text(name))).collect();
     let from = |table: &str| format!("FROM information_schema.{table} t WHERE t.table_schema IN (DATABASE(){others})");
@@ -140,7 +139,7 @@ fn mysql(settings: &Settings) -> Queries {
     }
 }
 
-async fn fetch(database: &Database, sql: &str) -> Result<Vec<Vec<Datum>>> {
+pub async fn fetch(database: &Database, sql: &str) -> Result<Vec<Vec<Datum>>> {
     database.run(sql, LIMITS, None).await.map(|rows| rows.rows).map_err(|error| match error {
         Error::QueryFailed(cause) | Error::QueryRefused(cause) => Error::Store(format!(
             "the schema of {} cannot be read: {cause}; check the URL and the role",

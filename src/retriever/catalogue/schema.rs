@@ -70,7 +70,7 @@ impl Table {
         self.is_narrowed || self.filter.is_some()
     }
 
-    pub(super) fn column(&self, name: &str) -> Option<usize> {
+    pub fn column(&self, name: &str) -> Option<usize> {
         let exact = self.columns.iter().position(|column| column.name == name);
         exact.or_else(|| self.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name)))
     }
@@ -110,6 +110,12 @@ impl Catalogue {
         let candidates = self.matching(name);
         let best = candidates.iter().copied().max_by_key(fit)?;
         (candidates.iter().filter(|other| fit(other) == fit(&best)).count() == 1).then_some(best)
+    }
+
+    /// A table's name without quotes, after its schema if that is needed to find it.
+    pub fn plain_name(&self, index: usize) -> String {
+        let Table { schema, name, is_on_path, .. } = &self.tables[index];
+        if *is_on_path { name.clone() } else { format!("{schema}.{name}") }
     }
 
     pub fn qualified_name(&self, index: usize) -> String {

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use super::schema::{Catalogue, Reference, Table};
 use crate::{
     error::{Error, Result},
-    retriever::{settings::Settings, syntax::Filter},
+    retriever::{settings::Settings, syntax::Filter, words::mentions},
     store::sql::TABLE_NAMES,
 };
 
@@ -59,11 +59,7 @@ impl Catalogue {
         let mut readers = HashSet::new();
         while let Some(source) = sources.pop() {
             let name = self.tables[source].name.to_lowercase();
-            let is_wordy = |c: char| c.is_alphanumeric() || c == '_';
-            let mentions = |text: &String| {
-                text.match_indices(&name)
-                    .any(|(at, _)| !text[..at].ends_with(is_wordy) && !text[at + name.len()..].starts_with(is_wordy))
-            };
+            let mentions = |text: &String| mentions(text, &name);
             for (reader, _) in
                 texts.extract_if(.., |(index, text)| *index != source && text.as_ref().map_or(when_unknown, mentions))
             {

@@ -11,8 +11,9 @@ use sqlparser::{
 use super::{
     expressions::{column_name, visit_outer},
     functions::is_scalar,
-    rewrite::{Rewrite, projection},
+    rewrite::projection,
     scope::{Origin, Scope, fold},
+    state::Rewrite,
 };
 use crate::{error::Result, retriever::catalogue::Column};
 

@@ -15,6 +15,7 @@ mod reads;
 mod rewrite;
 mod scope;
 mod search;
+mod state;
 mod walk;
 
 use sqlparser::ast::{Statement, Visit};

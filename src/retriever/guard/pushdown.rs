@@ -8,20 +8,13 @@ use sqlparser::ast::{BinaryOperator as Op, Expr, Ident, InTarget};
 use super::{
     expressions::{operands, unwrapped},
     leakproof::{are_comparable, has_leakproof_rows, is_stored, operand},
-    rewrite::{Place, Rewrite},
     scope::{Found, Origin, Scope},
+    state::{Equality, Place, Rewrite},
 };
 use crate::error::Result;
 
 /// How many joins a lookup by key is followed through. Each one nests the conditions of those before it.
 const MAX_JOINS: usize = 4;
-
-/// Says that a row of the target's table is of use only if its column has a value that the source column has.
-#[derive(Clone, Copy)]
-pub struct Equality<'a> {
-    target: Origin<'a>,
-    source: Origin<'a>,
-}
 
 /// A leakproof condition on one table.
 struct Condition {

@@ -4,10 +4,7 @@
 //! The hiding of rows does not depend on this. A mistake about a name can give a wrong result, but what goes into a
 //! subquery is always a condition that the guard wrote itself.
 
-use std::{
-    collections::HashMap,
-    ops::{ControlFlow, Range},
-};
+use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     Distinct, Expr, GroupByExpr, Ident, JoinConstraint, JoinOperator as Join, ObjectName, OrderBy, Query, Select,
@@ -18,39 +15,19 @@ use sqlparser::ast::{
 use super::{
     expressions::{column_name, conjuncts, visit_subqueries},
     functions::is_scalar,
-    pushdown::Equality,
     reads::Reads,
     scope::{Field, Fields, Origin, Relation, Scope, fold, rename},
+    state::{Place, Rewrite},
 };
 use crate::{
     database::Dialect,
     error::{Error, Result},
     retriever::{
-        catalogue::{Catalogue, Table},
+        catalogue::Catalogue,
         settings::Params,
         syntax::{Tokens, position},
     },
 };
-
-pub struct Rewrite<'a> {
-    pub catalogue: &'a Catalogue,
-    pub params: &'a Params,
-    pub tokens: &'a mut Tokens,
-    pub reads: &'a mut Reads,
-    pub equalities: Vec<Equality<'a>>,
-    /// The columns of each query that has been gone through, by its address.
-    outputs: HashMap<*const Query, Fields<'a>>,
-    /// The columns of each CTE, by its position.
-    ctes: HashMap<usize, Fields<'a>>,
-}
-
-/// Where a condition stands, as ranges of its scope's relations.
-pub struct Place {
-    /// The relations that it can name.
-    pub visible: Range<usize>,
-    /// The relations whose rows are of no use unless they meet it. An outer join keeps the others' rows anyway.
-    pub restricted: Range<usize>,
-}
 
 /// A join's condition, with its place and the index of the first relation on its right side.
 type JoinCondition<'q> = (&'q JoinConstraint, Place, usize);
@@ -88,16 +65,6 @@ fn forget_origins(fields: &mut Fields, keep: impl Fn(&Origin) -> bool) {
 }
 
 impl<'a> Rewrite<'a> {
-    pub fn table(&self, read: usize) -> &'a Table {
-        self.reads.tables[&read].table(self.catalogue)
-    }
-
-    /// Returns the origin of the only column of a subquery that has been gone through.
-    pub fn only_column(&self, query: &Query) -> Option<Origin<'a>> {
-        let [field] = self.outputs.get(&std::ptr::from_ref(query))?.as_deref()? else { return None };
-        field.origin
-    }
-
     fn query(&mut self, query: &Query, parent: Option<&Scope<'a, '_>>) -> Result<Fields<'a>> {
         if let Some(fields) = self.outputs.get(&std::ptr::from_ref(query)) {
             return Ok(fields.clone());

@@ -12,8 +12,9 @@ use sqlparser::{
 use super::{
     expressions::{column_name, visit_outer},
     leakproof::{constant, has_leakproof_rows},
-    rewrite::{Place, Rewrite, idents},
+    rewrite::idents,
     scope::Scope,
+    state::{Place, Rewrite},
 };
 use crate::{
     database::Dialect,
