@@ -24,6 +24,7 @@ from perdure import (
     when,
 )
 from perdure._llm.agent import first_decision
+from perdure._runtime.edits import EditCheck
 
 pytestmark = pytest.mark.filterwarnings("error:run .* keeps")
 
@@ -80,6 +81,20 @@ def test_a_call_that_was_interrupted_before_its_first_reply_counts(store):
     with pytest.raises(KeyboardInterrupt):
         Workflow("w", batch(rate(model=echo)), store=store).run(TEAS, run_id="r")
     assert "keeps 1 unfinished call of" in warned(Workflow("w", batch(rate("NEW")), store=store).resume, "r")[1]
+
+
+def test_a_history_is_searched_once_for_each_version_of_the_agents(store, monkeypatch):
+    def build(word):
+        return Workflow("w", batch(rate(word)), human("ok", prompt="Go on?"), store=store)
+
+    searches, search = [], EditCheck._add_edits
+    monkeypatch.setattr(EditCheck, "_add_edits", lambda *arguments: searches.append(search(*arguments)))
+    run_id = build("OLD").run(TEAS).id
+    for _ in range(2):
+        build("OLD").resume(run_id)
+    assert searches == []
+    assert all("keeps 4 results" in warned(build("NEW").resume, run_id)[1] for _ in range(2))
+    assert len(searches) == 1
 
 
 def lookup(tea: str) -> str:

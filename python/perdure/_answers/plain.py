@@ -12,21 +12,27 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._base.errors import InvalidAnswer
+from .._base.later_fields import LATER_NOTE
 from .._values import Opaque
 from .._values.hints import is_model, is_named_tuple
-from .._values.records import record_fields
+from .._values.missing import is_missing
+from .._values.records import is_a, record_fields
 
 _MAX_DEPTH = 100
 _MAX_PARTS = 1_000_000
 
 
-def to_plain(value: Any) -> Any:
-    """Returns the value as JSON-shaped data. It raises `InvalidAnswer` for what JSON cannot hold."""
-    return _Converter().plain(value, "answer", 0)
+def to_plain(value: Any, *, is_shown: bool = False) -> Any:
+    """Returns the value as JSON-shaped data. It raises `InvalidAnswer` for what JSON cannot hold.
+
+    In data that `is_shown` to a model or a person, a NaT is None and later notes are left out.
+    """
+    return _Converter(is_shown).plain(value, "answer", 0)
 
 
 class _Converter:
-    def __init__(self) -> None:
+    def __init__(self, is_shown: bool) -> None:
+        self.is_shown = is_shown
         self.parts = 0
 
     def plain(self, value: Any, path: str, depth: int) -> Any:
@@ -37,9 +43,11 @@ class _Converter:
             return self.plain(value.value, path, depth + 1)
         if value is None or isinstance(value, (str, int, float)):
             return _scalar(value, path)
+        if self.is_shown and is_a(value, "datetime", "datetime") and is_missing(value):
+            return None
         if is_model(type(value)) and value.__pydantic_root_model__:
             return self.plain(value.root, path, depth + 1)
-        if (fields := _fields(value)) is not None:
+        if (fields := _fields(value, self.is_shown)) is not None:
             return {name: self.plain(field, f"{path}.{name}", depth + 1) for name, field in fields.items()}
         if isinstance(value, Mapping):
             return self._entries(value, path, depth + 1)
@@ -76,7 +84,7 @@ def _scalar(value: str | float | None, path: str) -> Any:
     return int.__int__(value)
 
 
-def _fields(value: Any) -> dict[str, Any] | None:
+def _fields(value: Any, is_shown: bool) -> dict[str, Any] | None:
     """An instance's fields, under the names by which its class takes them."""
     cls = type(value)
     if cls is Opaque:
@@ -86,7 +94,8 @@ def _fields(value: Any) -> dict[str, Any] | None:
         return fields | (value.__pydantic_extra__ or {})
     if dataclasses.is_dataclass(cls):
         infos = getattr(cls, "__pydantic_fields__", {})
-        names = [field.name for field in dataclasses.fields(cls) if field.init]
+        kept = (field for field in dataclasses.fields(cls) if not (is_shown and field.metadata == LATER_NOTE))
+        names = [field.name for field in kept if field.init]
         return {_alias(name, infos.get(name)): getattr(value, name) for name in names}
     return dict(value._asdict()) if is_named_tuple(cls) else record_fields(value)
 

@@ -8,3 +8,7 @@ from types import MappingProxyType
 
 #: The `metadata` of such a field.
 LATER_FIELD = MappingProxyType({"perdure": "later field"})
+
+#: The `metadata` of such a field that the value can do without. It is stored among the instance's notes, which an
+#: earlier release passes over, whereas that release refuses a field that it does not know.
+LATER_NOTE = MappingProxyType({"perdure": "later note"})

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, overload
 
 from .escaping import one_line
-from .later_fields import LATER_FIELD
+from .later_fields import LATER_NOTE
 from .public import public
 
 
@@ -95,7 +95,7 @@ class Retrieval(Sequence[Content]):
     rows: list[tuple[Any, ...]]
     truncated: bool = False
     failures: list[FailedQuery] = field(default_factory=list)
-    question: str | None = field(default=None, compare=False, metadata=LATER_FIELD)
+    question: str | None = field(default=None, compare=False, metadata=LATER_NOTE)
 
     @property
     def attempts(self) -> int:

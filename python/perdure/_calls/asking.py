@@ -12,6 +12,7 @@ from .._base.escaping import printable
 from .._base.log import log
 from .._runs.drafts import QuestionDraft
 from .._values import decode, encode
+from .._values.encoding import earlier_form
 from .call import Call
 
 _UNORDERED = ("enum", "required", "anyOf", "oneOf")
@@ -71,10 +72,13 @@ def _difference(call: Call, asked: dict[str, Any], question: QuestionDraft) -> s
 
 
 def _is_same(call: Call, before: _core.Blob, now: _core.Blob) -> bool:
+    classes = call.workflow.classes
     try:
         # An earlier version of Perdure or of a class may have stored the same value in another form.
-        return before.canonical() == now.canonical() or (
-            encode(decode(before, call.workflow.classes), "data").canonical() == now.canonical()
+        return (
+            before.canonical() == now.canonical()
+            or encode(decode(before, classes), "data").canonical() == now.canonical()
+            or earlier_form(before, classes).canonical() == earlier_form(now, classes).canonical()
         )
     except UnstorableValue:
         return False

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -43,18 +44,34 @@ class _Edit:
 
 
 class RecentRuns:
-    """A set of keys that forgets all of them when it grows large."""
+    """Keys with a value each. When it grows large, it forgets those that were added longest ago."""
 
     def __init__(self) -> None:
-        self._keys: set[object] = set()
+        self._values: OrderedDict[object, Any] = OrderedDict()
 
-    def add(self, key: object) -> None:
-        if len(self._keys) >= _MOST_KNOWN_RUNS:
-            self._keys.clear()
-        self._keys.add(key)
+    def add(self, key: object, value: Any = None) -> None:
+        self._values.pop(key, None)
+        self._values[key] = value
+        if len(self._values) > _MOST_KNOWN_RUNS:
+            self._values.popitem(last=False)
+
+    def get(self, key: object) -> Any:
+        return self._values.get(key)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._keys
+        return key in self._values
+
+
+class _Verdict(NamedTuple):
+    """What a check found. A warning that counts unfinished calls is not final, since they may finish."""
+
+    code: int
+    warning: str | None
+    is_final: bool
+
+
+# Each run's last verdict. It outlives a `Workflow`, since a program may build one anew for each request.
+_verdicts = RecentRuns()
 
 
 class EditCheck:
@@ -67,14 +84,22 @@ class EditCheck:
             for each in (program, *program.descendants)
         }
         self.reads_children = any(self._agents[each] for each in program.descendants)
-        #: These runs had no old results, so the store is not asked for their long histories or their children again.
-        self.unedited = RecentRuns()
 
     @classmethod
     def of(cls, program: Program) -> EditCheck | None:
         """Returns None if there is no `LlmAgent` to check."""
         steps = (step for each in (program, *program.descendants) for step in each.steps)
         return cls(program) if any(step._kind == "llm_agent" for step in steps) else None
+
+    @cached_property
+    def _code(self) -> int:
+        """A hash of all that a verdict depends on, besides the run."""
+        steps = [(it.name, place.path, place.step._renamed_from) for it in self._agents for place in _places(it)]
+        agents = [_fingerprint_if_any(place.step) for places in self._agents.values() for place in places]
+        return hash(repr((steps, agents)))
+
+    def mark_unedited(self, snapshot: _core.Snapshot) -> None:
+        _verdicts.add(snapshot.cursor, _Verdict(self._code, None, True))
 
     def covers(self, snapshot: _core.Snapshot) -> bool:
         return _is_run_of(self._program, snapshot) and snapshot.status != "cancelled"
@@ -88,8 +113,9 @@ class EditCheck:
         return None
 
     async def warning(self, waiter: Waiter, store: Store, snapshot: _core.Snapshot) -> str | None:
-        if snapshot.cursor in self.unedited:
-            return self.warning_without_reading(snapshot)
+        known: _Verdict | None = _verdicts.get(snapshot.cursor)
+        if known and known.is_final and known.code == self._code:
+            return known.warning
         edits: dict[tuple[Program, str], _Edit] = {}
         runs, is_partial = [(self._program, Run(snapshot, store))], False
         for program, run in runs:
@@ -101,9 +127,12 @@ class EditCheck:
                 with suppress(PerdureError):
                     child = await store._get(waiter, child_id)
                     runs += [(each, child) for each in self._agents if _is_run_of(each, child._snapshot)][:1]
-        if not edits:
-            self.unedited.add(snapshot.cursor)
-        return self._worded(snapshot.id, edits, is_partial)
+        warning, is_final = (
+            self._worded(snapshot.id, edits, is_partial),
+            not any(it.calls[False] for it in edits.values()),
+        )
+        _verdicts.add(snapshot.cursor, _Verdict(self._code, warning, is_final))
+        return warning
 
     def warning_without_reading(self, snapshot: _core.Snapshot) -> str | None:
         edits: dict[tuple[Program, str], _Edit] = {}
@@ -174,6 +203,13 @@ def _places(program: Program) -> list[_Place]:
         places.append(_Place(node["name"], step, tuple(around)))
         around.append(places[-1])
     return places
+
+
+def _fingerprint_if_any(agent: Any) -> bytes | None:
+    """An agent whose tools cannot be described has none. That is an error only for a run that reaches it."""
+    with suppress(Exception):
+        return bytes(agent._fingerprint)
+    return None
 
 
 def _is_run_of(program: Program, snapshot: _core.Snapshot) -> bool:

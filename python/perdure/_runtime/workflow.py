@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _core
 from .._base import checks
 from .._base.checks import Names, flag, text
-from .._base.errors import InvalidArgument
+from .._base.errors import InvalidArgument, PerdureError, RunConflict
 from .._base.log import warn
 from .._base.public import public
 from .._bridge import Waiter, blocking, loop_waiter
@@ -26,6 +27,7 @@ from .._steps.step import StepLike
 from .._stores.builtin import INITIAL_STORE, checked_store, default_store
 from .._stores.selection import Labels
 from .._stores.store import Store, Updates, encoded, id_or_new
+from .._values.encoding import earlier_form
 from .dispatcher import Dispatcher
 from .edits import EditCheck
 
@@ -383,9 +385,33 @@ class Workflow(WorkflowStep):
         if not isinstance(priority, int) or isinstance(priority, bool) or abs(priority) > _HIGHEST_PRIORITY:
             raise InvalidArgument(f"priority must be a whole number within ±{_HIGHEST_PRIORITY:,}, not {priority!r}")
         not_before = None if at is None else checks.epoch_millis("at", at)
-        store, action = self.store, _core.Action.start(self._program.plan, inputs, labels, priority, not_before)
+        store, plan = self.store, self._program.plan
+        action = _core.Action.start(plan, inputs, labels, priority, not_before)
         self._check_against(store)
-        return Run(await store._act(waiter, run_id, action, tx), store, self._program)
+        try:
+            snapshot = await store._act(waiter, run_id, action, tx)
+        except RunConflict:
+            if (earlier := self._earlier_inputs(inputs)) is None:
+                raise
+            action = _core.Action.start(plan, earlier, labels, priority, not_before)
+            snapshot = await store._act(waiter, run_id, action, tx)
+        return Run(snapshot, store, self._program)
+
+    def _earlier_inputs(self, inputs: Any) -> Any:
+        """The inputs as an earlier release would have stored them, or None if that makes no difference."""
+        earlier = [(key, earlier_form(blob, self._program.classes)) for key, blob in inputs or ()]
+        return None if all(old is new for (_, old), (_, new) in zip(earlier, inputs or (), strict=True)) else earlier
+
+    async def _inputs_as_started(self, dispatcher: Dispatcher, run_id: str, inputs: Any, labels: Any) -> Any:
+        """The inputs in the form that the run has, since an earlier release may have started it."""
+        if (earlier := self._earlier_inputs(inputs)) is not None:
+            store, waiter = dispatcher.store, dispatcher._waiter
+            with suppress(PerdureError):
+                await store._get(waiter, run_id)
+                # Starting a run that exists only compares the inputs.
+                await store._act(waiter, run_id, _core.Action.start(self._program.plan, earlier, labels, 0, None), None)
+                return earlier
+        return inputs
 
     def fork(
         self,
@@ -494,6 +520,8 @@ class Workflow(WorkflowStep):
         self, dispatcher: Dispatcher, method: Callable[..., None], run_id: str, *arguments: Any, is_new: bool = False
     ) -> Run:
         self._check_against(dispatcher.store)
+        if method is _core.StoreClient.run and not is_new:
+            arguments = await self._inputs_as_started(dispatcher, run_id, *arguments), *arguments[1:]
         # The warning comes first, so that the caller can stop before more is spent on a run that has to be redone.
         edits, edited = self._edit_check, None
         if (
@@ -508,7 +536,7 @@ class Workflow(WorkflowStep):
             dispatcher.take_errors(run_id, None)
             raise
         if edits and not edited:
-            edits.unedited.add(snapshot.cursor)
+            edits.mark_unedited(snapshot)
         run = Run(snapshot, dispatcher.store, self._program)
         errors = dispatcher.take_errors(run_id, snapshot)
         if snapshot.has_failed():

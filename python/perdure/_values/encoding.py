@@ -12,8 +12,9 @@ from .._base.error_info import ErrorInfo
 from .._base.errors import UnstorableValue
 from .decoding import decode
 from .hints import has_fields
-from .instances import CLASS_KINDS, REGISTERED, flattener_of
+from .instances import CLASS_KINDS, OBJECT, REGISTERED, flattener_of
 from .kinds import kind_for
+from .layouts import LATER_NOTES, without_later_notes
 from .limits import Refusal, limits, too_deep, too_large
 from .placeholders import Failed, Opaque, SchemaMismatch
 from .references import copies, is_named, stored_name
@@ -43,6 +44,22 @@ def encode(value: Any, key: str, depth: int = 0) -> _core.Blob:
                 "Check the functions given to register_type; if the class was redefined, make the object again."
             ) from mismatch.__cause__
     return blob
+
+
+def earlier_form(blob: _core.Blob, classes: dict[str, type]) -> _core.Blob:
+    """The value as an earlier release would have stored it, for comparing with what that release did store."""
+    if LATER_NOTES.encode() not in bytes(blob):
+        return blob
+    flatten = _Flattener()
+
+    def flatten_without_notes(value: Any) -> tuple[str, str | None, Any]:
+        kind, class_name, payload = flatten(value)
+        return kind, class_name, without_later_notes(payload) if kind == OBJECT else payload
+
+    try:
+        return _core.encode_value(decode(blob, classes), flatten_without_notes, limits.max_bytes, limits.max_depth)
+    except _core.EncodingStopped:
+        return blob
 
 
 class _Flattener:

@@ -13,11 +13,14 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from .._base.later_fields import LATER_FIELD
+from .._base.later_fields import LATER_FIELD, LATER_NOTE
 from .attributes import Attributes, State
 from .conformance import check_for
 from .hints import field_hints, has_fields, is_model, is_named_tuple
 from .placeholders import DataMismatch
+
+#: The note that holds the fields marked `LATER_NOTE`.
+LATER_NOTES = "later notes"
 
 
 class Layout:
@@ -81,7 +84,8 @@ class Layout:
 class _DataclassLayout(Layout):
     def __init__(self, cls: type) -> None:
         self.fields = {field.name: field for field in dataclasses.fields(cls)}
-        self.later_fields = [name for name, field in self.fields.items() if field.metadata == LATER_FIELD]
+        self.later_fields = [name for name, it in self.fields.items() if it.metadata in (LATER_FIELD, LATER_NOTE)]
+        self.later_notes = [name for name, field in self.fields.items() if field.metadata == LATER_NOTE]
         super().__init__(cls, self.fields)
 
     def flatten(self, instance: Any) -> dict[str | None, Any]:
@@ -90,7 +94,13 @@ class _DataclassLayout(Layout):
             # The types are compared first, since an array has no single answer to `==`.
             if name in data and type(data[name]) is type(default := self.default(name, {})) and data[name] == default:
                 del data[name]
+        if later := {name: data.pop(name) for name in self.later_notes if name in data}:
+            data.setdefault(None, {})[LATER_NOTES] = later
         return data
+
+    def restore(self, data: dict[Any, Any]) -> Any:
+        later = data.get(None, {}).get(LATER_NOTES, {}) if self.later_notes else {}
+        return super().restore(data | {name: later[name] for name in self.later_notes if name in later})
 
     def default(self, name: str, state: State) -> Any:
         field = self.fields[name]
@@ -167,6 +177,12 @@ class _ModelLayout(Layout):
         if not is_root:
             object.__setattr__(instance, "__pydantic_extra__", extra if extra or allows_extra else None)
         return instance
+
+
+def without_later_notes(data: dict[str | None, Any]) -> dict[str | None, Any]:
+    """A flattened instance as a release without its later notes stores it."""
+    notes = {name: note for name, note in data.get(None, {}).items() if name != LATER_NOTES}
+    return {name: value for name, value in (data | {None: notes}).items() if name is not None or notes}
 
 
 def pydantic_default(field: Any, state: State) -> Any:
