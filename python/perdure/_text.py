@@ -7,7 +7,7 @@ import dataclasses
 import json
 import sys
 from collections import UserList, deque
-from collections.abc import Iterable, Iterator, Mapping, MappingView
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
 from itertools import chain
 from typing import Any
 
@@ -37,11 +37,8 @@ def as_text(value: Any) -> str:
     if is_tabular(value):
         return printable(_tabular_text(value))
     with contextlib.suppress(InvalidAnswer):
-        text = json.dumps(to_plain(value), ensure_ascii=False)
-        # NaT is the only marker of an empty cell that passes for JSON, since it is a datetime.
-        if '"NaT"' not in text or not holds_missing(value):
-            return printable(text)
-    plain = _loosely_plain(value, ())
+        return printable(json.dumps(to_plain(value, is_shown=True), ensure_ascii=False))
+    plain = json_shaped(value, _parts_in_text, _single_in_text)
     return printable(plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False))
 
 
@@ -59,10 +56,6 @@ def is_tabular(value: Any) -> bool:
     return can_list and bool(getattr(value, "shape", ()))
 
 
-def holds_missing(value: Any) -> bool:
-    return any(map(is_missing, values_in(value)))
-
-
 def values_in(value: Any) -> Iterator[Any]:
     """Yields the value and everything in it, through containers and fields."""
     # Holding each value keeps Python from giving its id to another one.
@@ -70,12 +63,12 @@ def values_in(value: Any) -> Iterator[Any]:
     waiting = [value]
     while waiting:
         yield (value := waiting.pop())
-        if id(value) not in seen and (parts := _parts(value)) is not None:
+        if id(value) not in seen and (parts := parts_of(value)) is not None:
             seen[id(value)] = value
             waiting.extend(parts.values() if isinstance(parts, Mapping) else parts)
 
 
-def _parts(value: Any) -> Any:
+def parts_of(value: Any) -> Any:
     """The fields by name, or the items, or None for a single value."""
     cls = type(value)
     if isinstance(value, Retrieval | Attachment):
@@ -92,28 +85,39 @@ def _parts(value: Any) -> Any:
     return value if isinstance(value, (Mapping, *_COLLECTIONS)) else None
 
 
-def _loosely_plain(value: Any, enclosing: tuple[int, ...]) -> Any:
-    """JSON-shaped data, in which each part that JSON cannot hold is text."""
+def json_shaped(
+    value: Any, split: Callable[[Any], Any], convert: Callable[[Any], Any], enclosing: tuple[int, ...] = ()
+) -> Any:
+    """Lists and dicts in the value's shape. `split` is like `parts_of`, and `convert` gets each single value."""
+    if (parts := split(value)) is None:
+        return convert(value)
+    if id(value) in enclosing or len(enclosing) > _MAX_DEPTH:
+        return "(left out: it holds itself, or is nested too deeply)"
+    enclosing = (*enclosing, id(value))
+    if not isinstance(parts, Mapping):
+        items = [json_shaped(item, split, convert, enclosing) for item in parts]
+        return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
+    pairs = [(_displayed(key), json_shaped(item, split, convert, enclosing)) for key, item in parts.items()]
+    # Keys with the same text, such as 1 and "1", would merge in a dict, so those stay pairs.
+    return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
+
+
+def _parts_in_text(value: Any) -> Any:
+    return None if is_tabular(value) or isinstance(value, Iterator) else parts_of(value)
+
+
+def _single_in_text(value: Any) -> Any:
+    """The value as JSON holds it, or else as text."""
     if is_tabular(value):
         return _tabular_text(value)
     if is_missing(value):
         return None
     if isinstance(value, Iterator):
         return _listed(_remaining(value), "the rest are left out")
-    if (parts := _parts(value)) is None:
-        with contextlib.suppress(InvalidAnswer):
-            if not isinstance(value, Retrieval):
-                return to_plain(value)
-        return _displayed(value)
-    if id(value) in enclosing or len(enclosing) > _MAX_DEPTH:
-        return "(left out: it holds itself, or is nested too deeply)"
-    enclosing = (*enclosing, id(value))
-    if not isinstance(parts, Mapping):
-        items = [_loosely_plain(item, enclosing) for item in parts]
-        return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
-    pairs = [(_displayed(key), _loosely_plain(item, enclosing)) for key, item in parts.items()]
-    # Keys with the same text, such as 1 and "1", would merge in a dict, so those stay pairs.
-    return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
+    with contextlib.suppress(InvalidAnswer):
+        if not isinstance(value, Retrieval):
+            return to_plain(value)
+    return _displayed(value)
 
 
 def _remaining(iterator: Iterator[Any]) -> Iterator[str]:
@@ -147,7 +151,7 @@ def _displayed(value: Any) -> str:
 def cell_text(value: Any) -> str:
     if value is None or is_missing(value):
         return ""
-    return as_text(value) if is_tabular(value) or _parts(value) is not None else _displayed(value)
+    return as_text(value) if is_tabular(value) or parts_of(value) is not None else _displayed(value)
 
 
 def _tabular_text(value: Any) -> str:

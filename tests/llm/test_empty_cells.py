@@ -1,13 +1,15 @@
 """What a model is shown of a frame's empty cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pydantic
 import pytest
 
-from perdure import LlmAgent, RunFailed, Workflow, child, for_each, tool
+from perdure import LlmAgent, RunFailed, Workflow, child, for_each, human, tool
 from perdure.testing import ScriptedModel
 from support.agents import flow, tell, use
 
@@ -41,8 +43,8 @@ def by_tool(value):
 
 
 def test_a_field_of_an_empty_cell_is_blank(frame):
-    template = "<{item[text]}|{item.text!s}|{item[stars]:4.1f}|{item.at:%d %b}|{item[at].year}|{item.text!r}>"
-    assert prompts(template, frame) == ["<ok|ok| 4.0|31 Jan|2030|'ok'>", "<||    |||None>"]
+    template = "<{item[text]}|{item.text!s}|{item[stars]:4.1f}|{item.at:%d %b}|{item[at].year}>"
+    assert prompts(template, frame) == ["<ok|ok| 4.0|31 Jan|2030>", "<||    ||>"]
 
 
 def test_a_whole_row_has_none(frame):
@@ -68,14 +70,70 @@ def test_an_empty_label_is_blank():
 
 @dataclass
 class Review:
-    text: object
+    stars: object
+    author: str = field(default="secret", repr=False)
+
+
+class Customer(pydantic.BaseModel):
+    score: float
+    ssn: str = pydantic.Field(repr=False)
+
+
+class Score(NamedTuple):
+    value: float
+
+    def __repr__(self):
+        return f"{self.value:.1f} points"
+
+
+@pytest.mark.parametrize("value", [Review(np.nan), Customer(score=np.nan, ssn="secret"), Score(np.nan)], ids=type)
+def test_an_object_keeps_its_own_text(value):
+    assert prompts("{item} {item!r}", [value, [value]]) == [f"{it} {it!r}" for it in (value, [value])]
+
+
+def test_a_field_with_r_is_the_repr():
+    assert prompts("{item!r} {item[stars]!r}", FRAMES["numpy"][["stars"]])[1] == "{'stars': nan} nan"
+
+
+@dataclass
+class Visit:
+    at: object
+    token: str = field(default="secret", init=False)
+
+
+def test_an_empty_time_shows_no_more_of_a_tools_result():
+    assert by_tool(Visit(pd.NaT)) == '{"at": null}'
+
+
+def test_a_person_sees_a_nan_that_is_no_cell():
+    each = for_each("rows", human("ok", prompt="<{item.stars}> {loss}"))
+    assert flow(each).run({"rows": FRAMES["numpy"], "loss": np.nan}).pending[1].prompt == "<> nan"
+
+
+def test_only_the_nearest_enclosing_for_each_makes_none_an_empty_cell():
+    show = echo("<{item[text]}>")
+    inputs = {"rows": FRAMES["polars"], "plain": [{"text": None}], "item": {"text": None}}
+    over_frame = for_each("rows", lambda: 1)
+    assert flow(over_frame, for_each("plain", show)).run(inputs).output == ["<None>"]
+    assert flow(over_frame, show).run(inputs).output == "<None>"
+    assert flow(for_each("rows", for_each("plain", show), name="outer")).run(inputs).output == [["<None>"]] * 2
+
+
+def test_a_malformed_field_fails_only_the_step_that_fills_it():
+    step = echo("{a[0]b}")
+    with pytest.raises(RunFailed, match="may follow the key"):
+        flow(step).run({"a": [1]})
+
+
+def test_a_dot_still_finds_an_attribute_of_a_dict():
+    assert prompts("{item.__class__.__name__}", [{}]) == ["dict"]
 
 
 @pytest.mark.parametrize("empty", [np.nan, np.float32("nan"), pd.NaT, pd.NA, np.datetime64("NaT", "s")], ids=repr)
 def test_a_marker_is_hidden_wherever_it_has_been_put(empty):
     assert by_tool([{"text": empty}, "NaT"]) == '[{"text": null}, "NaT"]'
     assert by_tool(empty) == "null"
-    assert prompts("<{item}>", [empty, [(empty,)], Review(empty)]) == ["<>", "<[(None,)]>", '<{"text": null}>']
+    assert prompts("<{item}>", [empty, [(empty,)]]) == ["<>", "<[(None,)]>"]
 
 
 def test_counts_of_empty_cells_are_under_none():

@@ -29,7 +29,7 @@ from .._values.decoding import Restorer, damaged
 from .._values.limits import limits
 from . import failures
 from .failures import CannotRead, Mismatch, StopIterationRaised
-from .host import Crash, Host, Procedure, StepInfo, WorkflowInfo
+from .host import Batch, Crash, Host, Procedure, StepInfo, WorkflowInfo
 from .pauses import Pause, Pauses
 
 if TYPE_CHECKING:
@@ -131,6 +131,11 @@ class Call:
     @property
     def deps(self) -> Any:
         return self.procedure.deps
+
+    @property
+    def batches(self) -> tuple[Batch, ...]:
+        """Each `for_each` that the step is inside, innermost first."""
+        return self.procedure.batches
 
     @property
     def store_name(self) -> str:

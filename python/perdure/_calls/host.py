@@ -106,6 +106,14 @@ class StepInfo(Protocol):
     def _plain_agent(self) -> PlainAgent | None: ...
 
 
+class Batch(NamedTuple):
+    """The keys of a `for_each`."""
+
+    items_key: str
+    item_key: str
+    index_key: str | None
+
+
 @dataclass(eq=False, repr=False)
 class Procedure:
     """How one step answers one kind of call. It is worked out when the workflow is built."""
@@ -117,6 +125,8 @@ class Procedure:
     #: The step's method for this kind. It takes the call, and then the arguments that come with the task.
     perform: Callable[..., Awaitable[_core.Reply]]
     deps: Any
+    #: Each `for_each` that the step is inside, innermost first.
+    batches: tuple[Batch, ...]
     #: The step's timeout is in seconds.
     timeout: float | None
     #: A call that runs none of the user's functions is made wherever its message arrives.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import string
-from typing import Any
+from typing import Any, Literal
 
 from .._base.attachments import Attachment
 from .._base.errors import InvalidArgument, InvalidWorkflow
@@ -22,6 +22,7 @@ _QUOTED_FIELD = re.compile(r"\{" + _KEY + r"""(:[^"{}]*)?\}""")
 _ESCAPED_FIELD = re.compile(r"\{\{[\w .-]*\}\}")
 _ANY_FIELD = re.compile(r"\{[^{}]*(\{[^{}]*\}[^{}]*)*\}")
 _LOOKUP = re.compile(r"\.([^.[]+)|\[([^]]+)\]")
+_AS_REPR = ("r", "a")
 _WIDTH = re.compile(r"(?:.?[<>=^])?[-+ ]?z?#?(\d*)", re.DOTALL)
 _FRAMES = ("pandas.DataFrame", "pandas.Series", "polars.DataFrame", "polars.Series")
 
@@ -29,11 +30,11 @@ _FRAMES = ("pandas.DataFrame", "pandas.Series", "polars.DataFrame", "polars.Seri
 class Template:
     """A text in `str.format` syntax, in which JSON needs no escaping.
 
-    Values are put in only once, so any braces in them stay braces. An empty cell is left blank, except in an id.
+    Values are put in only once, so any braces in them stay braces. The `reader` of an id is None.
     """
 
-    def __init__(self, what: str, text: str, *, is_id: bool = False) -> None:
-        self._what, self._is_id = what, is_id
+    def __init__(self, what: str, text: str, *, reader: Literal["model", "person"] | None = "model") -> None:
+        self._what, self._reader = what, reader
         try:
             try:
                 self._text, keys = text, _keys(text)
@@ -50,7 +51,8 @@ class Template:
     def values(self, call: Call, **given: str) -> list[Any]:
         """The values that the fields show, except those whose class writes its own text and so may hide its parts."""
         formatter, values = string.Formatter(), self._read(call, given)
-        shown = (self._field(call, field, values) for _, field, _, _ in formatter.parse(self._text) if field)
+        fields = ((field, conversion) for _, field, _, conversion in formatter.parse(self._text) if field)
+        shown = (self._field(call, field, conversion, values) for field, conversion in fields)
         return [value for value in shown if isinstance(value, Attachment) or not _has_own_text(value)]
 
     def _read(self, call: Call, given: dict[str, str]) -> dict[str, Any]:
@@ -65,9 +67,9 @@ class Template:
             parts.append(literal)
             if field is None:
                 continue
-            value, spec = self._field(call, field, values), self._format(call, spec or "", values)
-            if not self._is_id:
-                if conversion not in ("r", "a") and _is_empty_cell(call, field, value):
+            value, spec = self._field(call, field, conversion, values), self._format(call, spec or "", values)
+            if self._hides_empty_cells(call, field, conversion):
+                if _is_empty_cell(call, field, value):
                     parts.append(_blank(spec))
                     continue
                 value = missing_as_none(value)
@@ -75,13 +77,21 @@ class Template:
             parts.append(format(formatter.convert_field(value, conversion) if shown is None else shown, spec))
         return "".join(parts)
 
-    def _field(self, call: Call, field: str, values: dict[str, Any]) -> Any:
+    def _hides_empty_cells(self, call: Call, field: str, conversion: str | None) -> bool:
+        """A model is shown no NaN, since any may have come from a frame. A person misses only those that surely did."""
+        if conversion in _AS_REPR or self._reader is None:
+            return False
+        return self._reader == "model" or _is_from_frame(call, field)
+
+    def _field(self, call: Call, field: str, conversion: str | None, values: dict[str, Any]) -> Any:
         """Looks a field up as `str.format` does. A dot also finds a dict's key, and an empty cell has no parts."""
         value = values[key := _key_of(field)]
+        if _LOOKUP.sub("", field[len(key) :]):
+            raise ValueError(f"only .name and [key] may follow the key in {{{field}}} in {self._what}")
         for attribute, name in _LOOKUP.findall(field, len(key)):
-            if not self._is_id and _is_empty_cell(call, field, value):
+            if _is_empty_cell(call, field, value) and self._hides_empty_cells(call, field, conversion):
                 break
-            if type(value) is dict:
+            if type(value) is dict and (attribute in value or not hasattr(value, attribute)):
                 value = self._entry(call, field, value, attribute or _subscript(name))
             else:
                 value = getattr(value, attribute) if attribute else value[_subscript(name)]
@@ -102,14 +112,13 @@ class Template:
         if not isinstance(value, BINARY) and not is_tabular(value) and _has_own_text(value):
             return None
         parts = list(values_in(value))
-        if conversion not in ("r", "a") and any(isinstance(part, BINARY) for part in parts):
+        if conversion not in _AS_REPR and any(isinstance(part, BINARY) for part in parts):
             raise InvalidArgument(
                 f"{{{field}}} in {self._what} holds bytes, which are not text; decode them in an earlier step, "
                 f"or write {{{field}!r}} to show them as Python does"
             )
         # A sqlite3 row is converted too, because it would print as its memory address.
-        is_garbled = any(is_tabular(part) or is_a(part, "sqlite3", "Row") for part in parts)
-        return as_text(value) if is_garbled or (not self._is_id and any(map(is_missing, parts))) else None
+        return as_text(value) if any(is_tabular(part) or is_a(part, "sqlite3", "Row") for part in parts) else None
 
 
 def _key_of(field: str) -> str:
@@ -126,11 +135,11 @@ def _is_empty_cell(call: Call, field: str, value: Any) -> bool:
 
 
 def _is_from_frame(call: Call, field: str) -> bool:
-    """Whether the field begins with the item or the index of a `for_each` over a frame or a series."""
-    key, scope = _key_of(field), call.task.scope()
-    batches = (step._settings for step in call.workflow.steps if step._kind == "for_each")
-    sources = (scope.get(each["items_key"]) for each in batches if key in (each["item_key"], each["index_key"]))
-    return any(source is not None and source.kind() in _FRAMES for source in sources)
+    """Whether the field begins with the item or the index of an enclosing `for_each` over a frame or a series."""
+    key = _key_of(field)
+    batch = next((batch for batch in call.batches if key in (batch.item_key, batch.index_key)), None)
+    source = None if batch is None else call.task.scope().get(batch.items_key)
+    return source is not None and source.kind() in _FRAMES
 
 
 def _blank(spec: str) -> str:
@@ -152,8 +161,6 @@ def _keys(text: str) -> list[str]:
             key = _key_of(field)
             if not re.fullmatch(r"[\w-]+", key) or key.isdigit():
                 raise ValueError(f"{{{field}}} does not name a key")
-            if _LOOKUP.sub("", field[len(key) :]):
-                raise ValueError(f"only .name and [key] may follow the key in {{{field}}}")
             keys += [key, *_keys(spec or "")]
     return keys
 

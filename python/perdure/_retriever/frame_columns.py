@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import json
 import math
-import sys
-from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Any
 
 from .._base.escaping import printable
 from .._base.log import warn
-from .._values.records import is_a, record_fields
+from .._text import json_shaped, parts_of
+from .._values.missing import is_missing
+from .._values.records import is_a
 
 # The model reads these types, and SQLite takes a column's affinity from them. Without the word TEXT, a date's column
 # would be numeric, and `day < '2024'` would hold for no row.
@@ -66,10 +65,10 @@ def _cell(value: Any) -> tuple[str | None, Any]:
     """Returns the value's type, which is None if it is missing, and its stored form. A `Decimal` stays one."""
     if plain := _PLAIN.get(type(value)):
         return plain, printable(value) if plain == _TEXT and not value.isascii() else value
-    if value is None or isinstance(value, float):
-        return (None, None) if value is None or math.isnan(value) else (_REAL, float(value))
-    if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
+    if value is None or is_missing(value):
         return None, None
+    if isinstance(value, float):
+        return _REAL, float(value)
     if isinstance(value, datetime):
         if value.utcoffset() is None:
             return _DATETIME, value.isoformat(" ")
@@ -79,7 +78,7 @@ def _cell(value: Any) -> tuple[str | None, Any]:
     if isinstance(value, timedelta):
         return _SECONDS, value.total_seconds()
     if isinstance(value, Decimal):
-        return (None, None) if value.is_nan() else (_REAL, value)
+        return _REAL, value
     if isinstance(value, enum.Enum):
         # The numbers that `auto()` gives mean nothing to a model.
         return _cell(value.value if isinstance(value.value, str) or isinstance(value, int) else value.name)
@@ -89,8 +88,8 @@ def _cell(value: Any) -> tuple[str | None, Any]:
         return _BLOB, bytes(value)
     if isinstance(value, int):
         return _INTEGER, int(value)
-    if _parts(value) is not None:
-        return _JSON, printable(json.dumps(_for_json(value, ()), ensure_ascii=False))
+    if _stored_parts(value) is not None:
+        return _JSON, printable(json.dumps(json_shaped(value, _stored_parts, _in_json), ensure_ascii=False))
     return _TEXT, printable(str(value))
 
 
@@ -101,31 +100,17 @@ def _from_numpy(value: Any) -> Any:
     return float(str(value)) if value.dtype.kind == "f" else str(value) if value.dtype.kind == "c" else value.item()
 
 
-def _parts(value: Any) -> Mapping[Any, Any] | list[Any] | None:
+def _stored_parts(value: Any) -> Any:
     """The fields or items of a value that is stored as JSON, or None for any other."""
-    if isinstance(value, Mapping):
-        return value
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
     if is_a(value, "pydantic", "BaseModel"):
+        # A field that is kept out of the repr may be a secret.
         return {name: field for name, field in value.__repr_args__() if name}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=repr)
-    if isinstance(value, list | tuple) or (is_a(value, "numpy", "ndarray") and value.ndim):
+    if is_a(value, "numpy", "ndarray") and value.ndim:
         return list(value)
-    return record_fields(value)
+    return None if isinstance(value, enum.Enum) else parts_of(value)
 
 
-def _for_json(value: Any, enclosing: tuple[int, ...]) -> Any:
-    if id(value) in enclosing:
-        return None
-    if (parts := None if isinstance(value, enum.Enum) else _parts(value)) is not None:
-        enclosing = (*enclosing, id(value))
-        if isinstance(parts, list):
-            return [_for_json(item, enclosing) for item in parts]
-        return {str(_for_json(key, enclosing)): _for_json(item, enclosing) for key, item in parts.items()}
+def _in_json(value: Any) -> Any:
     kind, cell = _cell(value)
     if kind == _REAL:
         return float(cell) if math.isfinite(cell) else str(cell)

@@ -137,7 +137,7 @@ def child(
         step._run_id = Callback("child()'s run_id=", run_id, offers_scope=True)
     else:
         what = "child()'s run_id="
-        step._run_id = None if run_id is None else Template(what, checks.text("run_id", run_id), is_id=True)
+        step._run_id = None if run_id is None else Template(what, checks.text("run_id", run_id), reader=None)
     step._callbacks = {"run": [each for each in (step._inputs, step._run_id) if isinstance(each, Callback)]}
     step._settings = Retry(attempts=1)._settings() | {"retry_timeouts": False, "recovers": False, "undoable": False}
     return step

@@ -150,7 +150,7 @@ def human(
     step._answer_type, step._types, step._show = answer_type, [answer_type], checks.texts("show", show)
     step._quorum = checks.count("quorum", quorum)
     what = f"the prompt of {output_key!r}"
-    step._prompt_source = Template(what, prompt) if isinstance(prompt, str) else Callback(what, prompt)
+    step._prompt_source = Template(what, prompt, reader="person") if isinstance(prompt, str) else Callback(what, prompt)
     if callable(initial):
         step._initial_source = Callback(f"initial= of {output_key!r}", initial)
     elif isinstance(initial, str | None):

@@ -32,6 +32,12 @@ def missing_as_none(value: Any) -> Any:
         return dict(zip(keys if keys.count(None) < 2 else value, map(missing_as_none, value.values()), strict=True))
     if cls in (list, tuple):
         return cls(map(missing_as_none, value))
-    if is_named_tuple(cls):
+    if is_named_tuple(cls) and _has_generated_text(cls):
         return cls._make(map(missing_as_none, value))
     return None if is_missing(value) else value
+
+
+def _has_generated_text(cls: Any) -> bool:
+    """A named tuple that writes its own text may rely on its fields' types."""
+    is_inherited = cls.__str__ is object.__str__ and cls.__format__ is object.__format__
+    return is_inherited and getattr(cls.__repr__, "__module__", None) == "collections"
