@@ -15,6 +15,7 @@ from perdure import (
     LlmAgent,
     Retrieval,
     RetrievalFailed,
+    RunConflict,
     RunFailed,
     SqlRetriever,
     SqlStore,
@@ -25,6 +26,9 @@ from perdure import (
     loop,
 )
 from perdure._llm.agent import first_decision
+from perdure._text import as_text
+from perdure._values import decode, encode
+from perdure._values.layouts import layout_of
 from perdure.testing import ScriptedModel, check_recovery
 from support.stores import AsyncDictStore, DictStore
 
@@ -116,6 +120,70 @@ def test_a_step_follows_its_earlier_passes_but_not_other_items(brews, store):
     )
     Workflow("w", *steps, store=store).run({"q": "Q-0", "qs": ["Q-1", "Q-2"]}, conversation_id="c")
     assert (passes.histories, items.histories) == ([[], ["Q-0"]], [[], []])
+
+
+@each_step
+def test_an_item_has_no_history_wherever_it_stands(brews, store, step):
+    workflow = Workflow("w", for_each("qs", step(retriever := brews()), item_key="q", concurrency=1), store=store)
+    for questions in (["Q-0"], ["Q-1", "Q-2"]):
+        workflow.run({"qs": questions}, conversation_id="c")
+    assert retriever.histories == [[], [], []]
+
+
+@each_step
+def test_a_step_of_the_same_name_in_another_workflow_has_its_own_history(brews, store, step):
+    one, other = brews(), brews()
+    for number, (name, retriever) in enumerate([("one", one), ("other", other)] * 2):
+        Workflow(name, step(retriever), store=store).run({"q": f"Q-{number}"}, conversation_id="c")
+    assert (one.histories, other.histories) == ([[], ["Q-0"]], [[], ["Q-1"]])
+
+
+def test_agents_that_share_a_memory_do_not_share_queries(brews, store):
+    retrievers, memory = {"one": brews(), "other": brews()}, ChatMemory(name="shared")
+    steps = (LlmAgent(name, lambda m: "Done.", "{q}", retriever=it, memory=memory) for name, it in retrievers.items())
+    workflow = Workflow("w", *steps, store=store)
+    for question in ("Q-0", "Q-1"):
+        workflow.run({"q": question}, conversation_id="c")
+    assert [it.histories for it in retrievers.values()] == [[[], ["Q-0"]]] * 2
+
+
+def test_a_subclass_that_keeps_retrieve_is_given_the_history(call, brews, store):
+    retriever = brews(cls=type("Subclass", (SqlRetriever,), {}))
+    for question in ("Q-0", "Q-1"):
+        call(Workflow("w", STEPS["retriever"](retriever), store=store).run, {"q": question}, conversation_id="c")
+    assert retriever.histories == [[], ["Q-0"]]
+
+
+ASKED, UNASKED = (Retrieval(SQL, ["tea"], [("sencha",)], question=question) for question in ("Q-0", None))
+
+
+def test_the_question_is_stored_where_an_earlier_release_passes_over_it():
+    data = layout_of(Retrieval).flatten(ASKED)
+    assert set(data) == {"sql", "columns", "rows", "truncated", "failures", None}
+    assert decode(encode(ASKED, "found")).question == "Q-0"
+    assert as_text([ASKED]) == as_text([UNASKED]) and "question" not in as_text([ASKED])
+
+
+@pytest.mark.parametrize("method", ["run", "start", "stream"])
+def test_a_start_from_before_questions_were_kept_can_be_repeated(store, method):
+    def begin(found, run_id):
+        started = getattr(workflow, method)({"found": [found]}, run_id=run_id)
+        list(started if method == "stream" else ())
+        return store.get(run_id).scope["found"][0].question
+
+    workflow = Workflow("w", agent(lambda: 1, name="a"), store=store)
+    assert [begin(found, "old") for found in (UNASKED, ASKED)] == [None, None]
+    assert [begin(ASKED, "new") for _ in range(2)] == ["Q-0", "Q-0"]
+    with pytest.raises(RunConflict):
+        begin(Retrieval(SQL, ["tea"], [], question="Q-0"), "old")
+
+
+def test_an_answer_from_before_questions_were_kept_still_counts(store):
+    def build(found):
+        return Workflow("w", agent(lambda ctx: ctx.ask("ok", "?", data={"found": found}), name="a"), store=store)
+
+    build(UNASKED).run(run_id="r").pending[0].complete("yes")
+    assert build(ASKED).resume("r").output == "yes"
 
 
 @each_step

@@ -9,6 +9,7 @@ from .._base import checks
 from .._base.errors import InvalidArgument
 from .._base.public import public
 from .._calls.call import Call
+from .._retriever.follow_ups import asker_of
 from .._stores.selection import conversation_run_id
 from .._values import decode, encode
 from .asking import NOTHING, Messages, ModelSource, summarise, transcript
@@ -71,9 +72,12 @@ class ChatMemory:
         return recent.summary[1], messages[-self._even_window - 2 :]
 
     async def _earlier_queries(self, call: Call, agent: str) -> list[SourcedQuery]:
-        """Returns the queries behind the answers in the window."""
+        """Returns the queries behind this agent's own answers in the window."""
+        if (asker := asker_of(call)) is None:
+            return []
         exchanges = [entry for entry in (await self._read(call, agent)).entries if "messages" in entry]
-        return [query for entry in exchanges[-(self.window // 2) :] for query in entry.get("queries", ())]
+        own = (entry for entry in exchanges[-(self.window // 2) :] if entry.get("asker") == asker)
+        return [query for entry in own for query in entry["queries"]]
 
     async def _read(self, call: Call, agent: str) -> "_Recent":
         """Reads as many of the last entries as hold all that the model is to see."""
@@ -98,8 +102,11 @@ class ChatMemory:
     ) -> None:
         said = {"role": "assistant", "content": answer or NOTHING}
         said |= {} if provider_data is None else {"provider_data": provider_data}
-        entry = {"messages": [{"role": "user", "content": prompt or NOTHING}, said], "run": call.task.nonce}
-        await self._add(call, agent, entry | {"queries": queries} if queries else entry, call.task.idempotency_key)
+        messages = [{"role": "user", "content": prompt or NOTHING}, said]
+        entry: dict[str, Any] = {"messages": messages, "run": call.task.nonce}
+        if queries and (asker := asker_of(call)):
+            entry |= {"asker": asker, "queries": queries}
+        await self._add(call, agent, entry, call.task.idempotency_key)
 
     async def _add(self, call: Call, agent: str, entry: dict[str, Any], key: str) -> None:
         """Appends an entry to the memory, unless an entry with the same key is already there."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from .. import _core
 from .._base.escaping import printable
 from .._base.retrievals import Retrieval
 from .._calls.call import Call
-from .._steps.step import Step
 from .._stores.selection import conversation_run_id
 from .._values import decode, encode
 
@@ -27,31 +27,38 @@ def as_history(queries: Iterable[Query]) -> list[Retrieval]:
     return [Retrieval(sql, [], [], question=question) for question, sql in queries][-MOST_QUERIES:]
 
 
+def asker_of(call: Call) -> str | None:
+    """Names the step among all those of its conversation, or returns None if it neither recalls nor keeps queries.
+
+    Another step may have another retriever. The items of a `for_each` do not follow from each other.
+    """
+    if call.conversation_id is None or call.batches:
+        return None
+    return call.workflow.name + "/" + re.sub(r"\[\d+\]", "", call.task.path)
+
+
 async def recall_queries(call: Call) -> list[Query]:
     """Reads the latest queries of the calling step in its conversation."""
-    if call.conversation_id is None:
+    if (journal := _journal(call)) is None:
         return []
-    _, blobs = await call.last_events(conversation_run_id(call.conversation_id), _event(call), MOST_QUERIES)
-    entries = [entry for entry in map(decode, blobs) if entry["key"] != call.task.idempotency_key]
-    # The items of a `for_each` do not follow from each other.
-    if entries and any(step._kind == "for_each" and _holds(step, call.step) for step in call.workflow.steps):
-        entries = [entry for entry in entries if entry["run"] != call.task.nonce]
-    return [entry["query"] for entry in entries]
+    # A step that is repeated may have added its own query already.
+    _, blobs = await call.last_events(*journal, MOST_QUERIES + 1)
+    return [entry["query"] for entry in map(decode, blobs) if entry["key"] != call.task.idempotency_key]
 
 
 async def remember_query(call: Call, query: Query) -> None:
     """Adds a query to the conversation's journal, once even if the step is repeated."""
-    if call.conversation_id is not None:
-        key, labels = call.task.idempotency_key, sorted(call.task.labels)
-        entry = encode({"query": query, "run": call.task.nonce, "key": key}, "the conversation's queries")
-        action = _core.Action.remember(_event(call), entry, key, call.workflow.name, labels)
-        await call.act_on(conversation_run_id(call.conversation_id), action)
+    if (journal := _journal(call)) is not None:
+        (run_id, event), key = journal, call.task.idempotency_key
+        entry = encode({"query": query, "key": key}, "the conversation's queries")
+        await call.act_on(
+            run_id, _core.Action.remember(event, entry, key, call.workflow.name, sorted(call.task.labels))
+        )
 
 
-def _event(call: Call) -> str:
-    """The NUL keeps it apart from the chat memories. A leading one would keep every value in the journal's state."""
-    return f"{call.step.name}\0queries"
-
-
-def _holds(outer: Step, step: object) -> bool:
-    return outer is step or any(_holds(child, step) for _, child in outer._children)
+def _journal(call: Call) -> tuple[str, str] | None:
+    """The run and the event under which the step's queries are kept."""
+    if call.conversation_id is None or (asker := asker_of(call)) is None:
+        return None
+    # The NUL keeps it apart from the chat memories. A leading one would keep every value in the journal's state.
+    return conversation_run_id(call.conversation_id), f"{asker}\0queries"
