@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from formats import flows, llm_flows, patch_flows, snapshot_flows
+from formats import flows, index_flows, llm_flows, patch_flows, snapshot_flows
 from perdure import SqlStore
 from perdure.testing import ScriptedModel
 
@@ -97,6 +97,15 @@ def test_patched_values_read_as_they_were_written_and_go_on(tmp_path, name, keys
             workflow = patch_flows.build(store)
             workflow.resume(run_id).pending[0].complete(True)
             assert workflow.resume(run_id).output == versions[-1]
+
+
+def test_index_labels_read_as_they_were_written_and_need_format_2(tmp_path):
+    with SqlStore(shutil.copy(Path(__file__).with_name("format-2-index.sqlite"), tmp_path)) as store:
+        index_flows.build(store).run({"rows": ["a", "b"]}, run_id="today")
+        for run_id in ("r", "today"):
+            assert 2 in {entry[0] for entry in store.load(run_id, 0)}
+        store.complete_many(("r", question.id, "yes") for question in store.get("r").pending)
+        assert index_flows.build(store).resume("r").output == [[0, "a", "yes"], [1, "b", "yes"]]
 
 
 def test_a_stored_snapshot_is_read_rightly_or_ignored(tmp_path):
