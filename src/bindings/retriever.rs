@@ -116,6 +116,7 @@ impl PyInquiry {
             let (what, detail) = match outcome {
                 Ok(Conclusion::Answered(sql, rows)) => ("answered", (sql, to_python(py, rows)?).into_py_any(py)?),
                 Err(messages) => ("again", messages.into_py_any(py)?),
+                Ok(Conclusion::NoQuery) => ("cannot_answer", "it wrote no query".into_py_any(py)?),
                 Ok(Conclusion::Exhausted) => ("spent", py.None()),
                 Ok(Conclusion::CannotAnswer(reason)) => ("cannot_answer", reason.into_py_any(py)?),
             };

@@ -1,4 +1,4 @@
-//! Gathers what is shown of the database for a question: it chooses tables, and reads their values where that is allowed.
+//! Gathers what is shown of the database for a question: its tables, and their values where that is allowed.
 
 use super::{
     prompt::{Description, Selection, ValueNotes, room},
@@ -24,9 +24,10 @@ impl Retriever {
             Some(question) => self.select(&cached, question, &[])?,
             None => Selection { shown: (0..cached.catalogue.tables.len()).collect(), omitted: Vec::new() },
         };
-        let described = self.description(&cached, selection, question.map(|question| &*question.text), params).await?;
-        let comments = described.match_paragraph().map(|text| format!("\n-- {}", text.replace('\n', "\n-- ")));
-        Ok(described.definitions + &comments.unwrap_or_default())
+        let described = self.description(&cached, selection, question, params).await?;
+        let matches = cached.text().match_paragraph(&described.matches);
+        let comments = matches.map(|text| format!("\n-- {}", text.replace('\n', "\n-- ")));
+        Ok(described.schema(&described.selection.shown) + &comments.unwrap_or_default())
     }
 
     /// The tables that the model has requested go first, then the user's own choice, and then those that a follow-up
@@ -49,7 +50,7 @@ impl Retriever {
         let mut first = requested.to_vec();
         first.extend(question.tables.iter().flatten().map(find).collect::<Result<Vec<_>>>()?);
         for (_, sql) in question.recent().iter().rev() {
-            first.extend(References::of(catalogue, sql).tables.iter().map(|(index, _)| *index));
+            first.extend(References::of(catalogue, sql).indices());
         }
         Ok(cached.text().select(&question.in_context(), &first, question.tables.is_some(), self.settings.schema_budget))
     }
@@ -58,23 +59,24 @@ impl Retriever {
         &self,
         cached: &CachedCatalogue,
         selection: Selection,
-        question: Option<&str>,
+        question: Option<&Question>,
         params: &Params,
     ) -> Result<Description> {
         let (settings, text, reader) = (&self.settings, cached.text(), self.reader(cached, params));
         let shows_values = settings.samples > 0 || settings.match_values;
         let profiles = if shows_values { reader.profiles(&selection.shown).await? } else { Profiles::new() };
         let matches = match question.filter(|_| settings.match_values) {
-            Some(question) => reader.matches(question, &selection.shown, &profiles).await?,
+            Some(question) => reader.matches(&question.text, &selection.shown, &profiles).await?,
             None => Vec::new(),
         };
         let mut room = room(settings);
         let definitions = selection.shown.iter().map(|&index| {
-            let notes =
-                profiles.get(&index).map(|profile| text.value_notes(index, profile, settings.samples, &mut room));
-            text.definition(index, &notes.unwrap_or_default())
+            let notes = profiles.get(&index).map(|profile| text.value_notes(index, profile, settings, &mut room));
+            (index, text.definition(index, &notes.unwrap_or_default()))
         });
-        let definitions = definitions.collect::<Vec<_>>().join("\n");
-        Ok(Description { selection, definitions, matches: text.match_lines(&matches) })
+        // The words of a follow-up, or any ranking beside the user's own, would point to the wrong tables.
+        let question = question.filter(|question| question.history.is_empty() && question.tables.is_none());
+        let linked = question.map(|question| text.linked(&question.text, &matches, &selection.shown));
+        Ok(Description { definitions: definitions.collect(), selection, matches, linked: linked.unwrap_or_default() })
     }
 }

@@ -10,10 +10,14 @@ pub const SHOW_TABLES: &str = "SHOW_TABLES";
 const VERBS: &str = "select with values insert update delete replace merge drop create alter truncate grant revoke \
                      pragma attach detach vacuum copy call set show explain begin commit load table";
 const THOUGHTS: [&str; 4] = ["think", "thinking", "reasoning", "thought"];
-/// Words before a later query with which a model replaces the earlier one.
-const CORRECTIONS: &str = "corrected correction fix fixed better actually wait sorry oops final mistake wrong";
-/// Words before a later query that make it an aside.
-const ALTERNATIVES: &str = "instead alternative alternatively equivalent equivalently another or prefer example";
+/// Phrases that introduce a query which replaces the earlier one.
+const CORRECTIONS: &str = "corrected,correction,correct query,correct version,revised,updated query,fixed query,\
+                           final query,final answer,or better";
+/// Words with which a model begins to take back what it has written.
+const APOLOGIES: [&str; 4] = ["wait", "sorry", "oops", "actually"];
+/// Phrases that introduce a query which is an aside.
+const ASIDES: &str = "instead,alternative,alternatively,equivalent,equivalently,another way,could also,can also write,\
+                      option 2,option 3,if you want,if you prefer,better than,rather than,mistake,verify";
 /// Bounds the parsing that one reply can cause.
 const MOST_GUESSES: usize = 12;
 
@@ -45,7 +49,10 @@ pub fn extract(dialect: Dialect, reply: &str) -> Extracted {
         let text = reply[at + marker.len()..].trim_matches(|c: char| ":*`".contains(c) || c.is_whitespace());
         Some(format!("{text:.1000}"))
     };
-    match (after(SHOW_TABLES), after(CANNOT_ANSWER), &queries[..]) {
+    // A query beside a request for tables is a guess, but one beside the bare word is the answer.
+    let request = after(&format!("{SHOW_TABLES}:")).or_else(|| after("SHOW TABLES:"));
+    let request = request.or_else(|| after(SHOW_TABLES).filter(|_| queries.is_empty()));
+    match (request, after(CANNOT_ANSWER), &queries[..]) {
         (Some(request), ..) => Extracted::ShowTables(request),
         (_, Some(reason), _) => Extracted::CannotAnswer(reason),
         (.., []) => Extracted::Nothing,
@@ -65,39 +72,50 @@ fn statements(dialect: Dialect, reply: &str) -> Vec<(&str, &str)> {
     let is_bare = begins_statement(reply) && in_prose(dialect, reply).is_some_and(|sql| syntax::parses(dialect, sql));
     let mut found = if is_bare { Vec::new() } else { fenced_blocks(dialect, reply) };
     found.retain(|(_, block)| begins_statement(block));
-    let mut rest = if found.is_empty() { reply } else { "" };
+    let mut rest = found.last().map_or(reply, |(_, block)| &reply[offset(reply, block) + block.len()..]);
     while let Some(sql) = in_prose(dialect, rest).filter(|_| found.len() < MOST_GUESSES) {
-        let start = sql.as_ptr().addr() - rest.as_ptr().addr();
-        // After the first statement, a sentence that begins like one is only prose.
-        if found.is_empty() || syntax::parses(dialect, sql) {
-            found.push((&rest[..start], sql));
+        let (lead, after) = (&rest[..offset(rest, sql)], &rest[offset(rest, sql) + sql.len()..]);
+        let parses = syntax::parses(dialect, sql);
+        // After the first statement, a sentence that begins like one is prose, and a select list alone is a quotation.
+        if found.is_empty() || (parses && mentions(&sql.to_lowercase(), "from")) {
+            found.push((lead, sql));
         }
-        rest = &rest[start + sql.len()..];
-        if sql.is_empty() || !syntax::parses(dialect, sql) {
-            break;
-        }
+        rest = if parses { after } else { "" };
     }
     found
 }
 
-/// Returns the queries that the model means as its answer. A later one replaces the earlier if the model says that it
-/// is correcting itself, and is left out if it is an aside or quotes a part of the earlier.
+/// Returns where a slice of `text` begins in it.
+fn offset(text: &str, slice: &str) -> usize {
+    slice.as_ptr().addr() - text.as_ptr().addr()
+}
+
+/// Returns the queries that the model means as its answer. A later one is left out if it quotes the earlier or is an
+/// aside, and replaces it if it corrects it or builds on it. In doubt both are kept, so that the model is asked again.
 fn answers<'a>(dialect: Dialect, statements: Vec<(&str, &'a str)>) -> Vec<&'a str> {
     let is_query = |block: &str| ["select", "with", ""].contains(&&*first_word(block).to_lowercase());
     let compact = |sql: &str| sql.to_lowercase().replace(char::is_whitespace, "");
+    let has_subquery = |whole: &str, part: &str| compact(whole).contains(&format!("({})", compact(part)));
     let mut kept: Vec<&str> = Vec::new();
     for (lead, sql) in statements {
         let (lead, sql) = (lead.to_lowercase(), sql.trim().trim_end_matches([';', ' ', '\n']));
         // Only the last sentence introduces the query. The others explain the one before it.
-        let sentence =
-            lead.trim_end_matches(|c: char| !c.is_alphanumeric()).rsplit(['.', '\n']).next().unwrap_or_default();
-        let says = |text: &str, words: &str| words.split(' ').any(|word| mentions(text, word));
-        let is_aside = says(sentence, ALTERNATIVES) || mentions(sentence, "if you");
+        let words = lead.trim_matches(|c: char| !c.is_alphanumeric());
+        let sentence = words.rsplit(['.', '\n']).next().unwrap_or_default().trim();
+        let says = |phrases: &str| phrases.split(',').any(|phrase| mentions(sentence, phrase));
+        let is_correction = says(CORRECTIONS) || APOLOGIES.contains(&first_word(words));
+        let is_inline = lead.ends_with('`');
+        let quotes = |whole: &str| {
+            compact(whole) == compact(sql)
+                || has_subquery(whole, sql)
+                || (is_inline && compact(whole).contains(&compact(sql)))
+        };
         match kept.last_mut() {
             None => kept.push(sql),
-            Some(_) if !is_query(sql) => {}
-            Some(last) if says(&lead, CORRECTIONS) || !is_query(last) || !syntax::parses(dialect, last) => *last = sql,
-            Some(last) if is_aside || compact(last).contains(&compact(sql)) => {}
+            Some(last) if !is_query(sql) || quotes(last) => {}
+            Some(last) if !is_inline && (!is_query(last) || !syntax::parses(dialect, last)) => *last = sql,
+            Some(last) if is_correction || has_subquery(sql, last) => *last = sql,
+            Some(_) if says(ASIDES) || sentence == "or" => {}
             Some(_) => kept.push(sql),
         }
     }
@@ -190,7 +208,7 @@ fn in_prose(dialect: Dialect, reply: &str) -> Option<&str> {
                 let statement = up_to_prose(dialect, &reply[at..], before.ends_with('`'));
                 guesses += 1;
                 // What failed to parse may be a whole query that runs on into this one.
-                let start = first.map_or(at, |first| first.as_ptr().addr() - reply.as_ptr().addr());
+                let start = first.map_or(at, |first| offset(reply, first));
                 let earlier = up_to_prose(dialect, &reply[start..at], false);
                 if start < at
                     && syntax::parses(dialect, earlier)
@@ -316,15 +334,36 @@ mod tests {
             "```sql\n{a}\n```\n```sql\n{b}\n```",
             "First:\n```sql\n{a}\n```\nThis is one size or NULL. Finally, the largest:\n```sql\n{b}\n```",
             "The smallest: {a};\nThe largest: {b};",
+            "```sql\n{a}\n```\nAnd another for the final part, full or not:\n```sql\n{b}\n```",
+            "```sql\n{b} WHERE size < ({a})\n```\nOf all pots:\n```sql\n{b}\n```",
+            "```sql\n{a}\n```\nFor customers who wait, with one or more pots: `{b}`",
             "1. `{a}`\n2. `{b}`",
             "{a};\n\nAnd for the largest:\n```sql\n{b}\n```",
         ];
         for reply in replies {
             let found = sql(&reply.replace("{a}", low).replace("{b}", high));
-            assert!(found.contains(low) && found.contains(high), "{reply}: {found}");
+            let is_whole = found.starts_with("Several") || !syntax::parses(Dialect::Sqlite, &found);
+            assert!(is_whole && found.contains(low) && found.contains(high), "{reply}: {found}");
         }
-        for reply in ["```sql\n{a}\n```\nAgain:\n```sql\n{a};\n```", "{a};\n\nHere `SELECT min(size)` finds it."] {
-            assert_eq!(sql(&reply.replace("{a}", low)), low, "{reply}");
+    }
+
+    #[test]
+    fn an_explanation_is_no_second_query() {
+        let query = "SELECT id FROM pots WHERE size > (SELECT avg(size) FROM pots)";
+        let replies = [
+            "```sql\n{}\n```\nAgain:\n```sql\n{};\n```",
+            "{};\n\nHere `SELECT id FROM pots` reads them, and `SELECT *` is avoided.",
+            "{};\n\nThis is better than `SELECT * FROM pots`, which returns everything.",
+            "```sql\n{}\n```\n- `SELECT ... FROM pots` reads them.\n- `SELECT AVG(pots.size)` is the mean.",
+            "```sql\n{}\n```\nActually the inner query is the mean:\n```sql\nSELECT avg(size) FROM pots\n```",
+            "```sql\n{}\n```\nA common mistake is to write:\n```sql\nSELECT id FROM pots WHERE size > avg(size)\n```",
+            "Option 1:\n```sql\n{}\n```\nOption 2:\n```sql\nSELECT size FROM pots\n```",
+            "It was:\n```sql\nSELECT sise FROM pots\n```\nHere is the correct query:\n```sql\n{}\n```",
+            "First the mean:\n```sql\nSELECT avg(size) FROM pots\n```\nThen:\n```sql\n{}\n```",
+            "```sql\n{}\n```\nSHOW_TABLES is not needed here.",
+        ];
+        for reply in replies {
+            assert_eq!(sql(&reply.replace("{}", query)), query, "{reply}");
         }
     }
 

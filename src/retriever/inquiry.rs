@@ -6,12 +6,13 @@ use std::sync::Arc;
 use super::{
     execute::Rows,
     extract::{CANNOT_ANSWER, Extracted, extract},
-    prompt::{Description, Messages, sql_block},
+    prompt::{Description, Messages, Selection, sql_block},
     references::References,
     server::Status,
     service::{CachedCatalogue, Retriever},
     settings::{Params, Question},
     vote::{self, Ballot},
+    words::mentions,
 };
 use crate::error::{Error, Result};
 
@@ -44,8 +45,12 @@ pub struct Inquiry {
 /// The query that the model is working on.
 #[derive(Default)]
 struct Candidate {
+    /// The tables to which its prompt is narrowed, if it is.
+    focus: Option<Vec<usize>>,
     /// The model's failed replies, and what it was told of each.
     corrections: Messages,
+    /// What is said after the question.
+    remarks: Vec<String>,
     failures: usize,
     replies_without_query: usize,
     /// A result that stands unless the model writes a better query, and why it is in doubt.
@@ -55,6 +60,8 @@ struct Candidate {
 pub enum Conclusion {
     Answered(String, Rows),
     CannotAnswer(String),
+    /// Every reply was prose, as when a model answers a greeting.
+    NoQuery,
     Exhausted,
 }
 
@@ -63,7 +70,7 @@ impl Conclusion {
         match self {
             Conclusion::Answered(_, rows) => Some(Ballot::new(Some(rows))),
             Conclusion::CannotAnswer(_) => Some(Ballot::new(None)),
-            Conclusion::Exhausted => None,
+            Conclusion::NoQuery | Conclusion::Exhausted => None,
         }
     }
 }
@@ -74,7 +81,7 @@ impl Inquiry {
         let filters = cached.catalogue.tables.iter().filter_map(|table| table.filter.as_ref());
         filters.into_iter().try_for_each(|filter| filter.bound(&params).map(drop))?;
         let selection = retriever.select(&cached, &question, &[])?;
-        let description = retriever.description(&cached, selection, Some(&question.text), &params).await?;
+        let description = retriever.description(&cached, selection, Some(&question), &params).await?;
         let status = retriever.status().await?;
         let (requested, table_requests, candidate, finished, failures) = Default::default();
         Ok(Self {
@@ -95,20 +102,36 @@ impl Inquiry {
     /// Returns the messages that the model is to answer next.
     pub fn messages(&self) -> Messages {
         let settings = &self.retriever.settings;
-        let mut messages = self.cached.text().messages(settings, &self.status, &self.description, &self.question);
-        if let (Some(earlier), Some((_, question))) = (self.finished.len().checked_sub(1), messages.last_mut()) {
-            *question += &format!("\n\n{}", APPROACHES[earlier % APPROACHES.len()]);
+        let shown = (&self.description, &self.selection());
+        let mut messages = self.cached.text().messages(settings, &self.status, shown, &self.question);
+        if let Some((_, question)) = messages.last_mut() {
+            question.extend(self.candidate.remarks.iter().map(|remark| format!("\n\n{remark}")));
         }
         messages.extend(self.candidate.corrections.iter().cloned());
         messages
+    }
+
+    fn selection(&self) -> Selection {
+        let whole = &self.description.selection;
+        self.candidate.focus.as_ref().map_or_else(|| whole.clone(), |tables| whole.narrowed(tables))
+    }
+
+    /// Narrows the candidate's prompt to the tables that the question and a failed query point to, if there are such.
+    fn narrow(&mut self, failed: Option<&References>) {
+        let linked = &self.description.linked;
+        self.candidate.focus = (!linked.is_empty()).then(|| self.cached.text().focus(linked, failed));
     }
 
     /// Takes the model's reply, where `None` stands for one that was cut off. Without a conclusion, the model is to be
     /// asked again.
     pub async fn attempt(&mut self, reply: Option<&str>) -> Result<Option<Conclusion>> {
         let Some(conclusion) = self.try_reply(reply).await? else { return Ok(None) };
-        self.candidate = Candidate::default();
+        let approach = APPROACHES[self.finished.len() % APPROACHES.len()];
+        self.candidate = Candidate { remarks: vec![approach.into()], ..Candidate::default() };
         self.finished.push(conclusion);
+        if self.finished.len() % 2 == 1 {
+            self.narrow(None);
+        }
         let (places, ballots): (Vec<_>, Vec<_>) =
             self.finished.iter().enumerate().filter_map(|(place, each)| Some((place, each.ballot()?))).unzip();
         let wanted = self.retriever.settings.candidates;
@@ -116,7 +139,9 @@ impl Inquiry {
             Some((winner, votes)) if 2 * votes > wanted || self.finished.len() == wanted => {
                 Some(self.finished.swap_remove(places[winner]))
             }
-            _ => (self.finished.len() == wanted).then_some(Conclusion::Exhausted),
+            _ if self.finished.len() < wanted => None,
+            _ if self.finished.iter().all(|each| matches!(each, Conclusion::NoQuery)) => Some(Conclusion::NoQuery),
+            _ => Some(Conclusion::Exhausted),
         })
     }
 
@@ -126,7 +151,7 @@ impl Inquiry {
         if let Some(first) = self.candidate.in_doubt.take() {
             return self.settle_doubt(first, extracted).await.map(Some);
         }
-        let (text, selection, reply) = (self.cached.text(), &self.description.selection, reply.unwrap_or_default());
+        let (text, selection, reply) = (self.cached.text(), &self.selection(), reply.unwrap_or_default());
         let wanted = match &extracted {
             Some(Extracted::ShowTables(request)) => text.requested_by(request, selection),
             // A model may name the table that it lacks without asking for it in the form that it was given.
@@ -140,9 +165,10 @@ impl Inquiry {
         let (sql, error) = match extracted {
             None => (String::new(), "the reply was cut off; answer with the query alone".into()),
             Some(Extracted::CannotAnswer(reason)) => return Ok(Some(Conclusion::CannotAnswer(reason))),
-            Some(Extracted::ShowTables(_)) => {
-                (String::new(), "there are no more such tables to show; use those of the schema".into())
-            }
+            Some(Extracted::ShowTables(_)) => (
+                String::new(),
+                "no other tables can be shown; write the query with those whose columns you have".into(),
+            ),
             Some(Extracted::Nothing) => {
                 self.candidate.replies_without_query += 1;
                 (String::new(), format!("the reply holds no SQL query: {:.300}", reply.trim()))
@@ -162,7 +188,7 @@ impl Inquiry {
         self.send_back(sql, error).await?;
         let Candidate { failures, replies_without_query, .. } = self.candidate;
         Ok((failures > self.retriever.settings.max_retries).then(|| match replies_without_query == failures {
-            true => Conclusion::CannotAnswer("it wrote no query".into()),
+            true => Conclusion::NoQuery,
             false => Conclusion::Exhausted,
         }))
     }
@@ -177,22 +203,30 @@ impl Inquiry {
 
     /// Puts omitted tables into the prompt, in the place of the least likely ones. Returns whether any came in.
     async fn show(&mut self, wanted: Vec<usize>) -> Result<bool> {
-        let shown = &self.description.selection.shown;
+        let shown = self.selection().shown;
         if wanted.iter().all(|table| shown.contains(table)) || self.table_requests == MOST_TABLE_REQUESTS {
             return Ok(false);
         }
         self.table_requests += 1;
+        self.candidate.focus = None;
+        if wanted.iter().all(|table| self.description.selection.shown.contains(table)) {
+            return Ok(true);
+        }
         self.requested.splice(0..0, wanted);
         let Self { retriever, cached, question, requested, .. } = &*self;
         let selection = retriever.select(cached, question, requested)?;
-        self.description = retriever.description(cached, selection, Some(&question.text), &self.params).await?;
+        self.description = retriever.description(cached, selection, Some(question), &self.params).await?;
         Ok(true)
     }
 
     async fn send_back(&mut self, sql: String, error: String) -> Result<()> {
         let cached = self.cached.clone();
         let query = References::of(&cached.catalogue, &sql);
-        self.show(query.tables.iter().map(|(index, _)| *index).collect()).await?;
+        let is_first = self.candidate.failures == 0;
+        self.candidate.focus = None;
+        if !self.show(query.indices().collect()).await? && is_first {
+            self.narrow(Some(&query));
+        }
         let said = if sql.is_empty() { "(no query)".into() } else { sql_block(&sql) };
         let is_repeat = !sql.is_empty() && self.candidate.corrections.iter().any(|(_, earlier)| *earlier == said);
         let request = if is_repeat {
@@ -203,6 +237,13 @@ impl Inquiry {
         let advice: String = cached.text().advice(&query, &error).iter().map(|line| format!("{line}\n")).collect();
         let told = format!("That failed: {error}\n{advice}{request}, or reply with {CANNOT_ANSWER}: and the reason.");
         self.candidate.corrections.extend([("assistant", said), ("user", told)]);
+        // A model that makes one mistake twice copies its own queries, so it starts again without them.
+        let is_stuck = !is_first && !sql.is_empty() && self.failures.last().is_some_and(|(_, last)| *last == error);
+        if is_stuck && !self.description.linked.is_empty() {
+            self.narrow(Some(&query));
+            self.candidate.corrections.clear();
+            self.candidate.remarks.push(format!("Write a simple query. An earlier one failed: {error}"));
+        }
         self.candidate.failures += 1;
         self.failures.push((sql, error));
         Ok(())
@@ -214,14 +255,15 @@ impl Inquiry {
             return Ok(Some(Conclusion::Answered(sql, rows)));
         }
         let (text, query) = (self.cached.text(), References::of(&self.cached.catalogue, &sql));
-        let misses = self.retriever.reader(&self.cached, &self.params).misses(&query).await?;
+        let misses =
+            self.retriever.reader(&self.cached, &self.params).misses(&query, &self.description.selection.shown).await?;
         if misses.is_empty() {
             return Ok(Some(Conclusion::Answered(sql, rows)));
         }
         let doubt = misses.iter().map(|miss| text.unmet_condition(miss)).collect::<Vec<_>>().join(", and ");
-        let advice: indexmap::IndexSet<_> = misses.iter().map(|miss| text.advice_on_miss(miss)).collect();
+        let advice: indexmap::IndexSet<_> = misses.iter().map(|miss| text.advice_on_miss(miss, &query)).collect();
         let told = format!(
-            "That ran, but {doubt}.\n{}\nIf the question means a stored value, write the query with it. Otherwise repeat the query.",
+            "That ran, but {doubt}.\n{}\nWrite the query again, corrected if the question means a stored value.",
             Vec::from_iter(advice).join("\n")
         );
         self.candidate.corrections.extend([("assistant", sql_block(&sql)), ("user", told)]);
@@ -229,13 +271,18 @@ impl Inquiry {
         Ok(None)
     }
 
-    /// Takes the model's second query if it is another one and runs. Finding nothing may well be the right answer.
+    /// Takes the model's second query if it is another one and runs. Finding nothing may well be the right answer, so
+    /// one without a condition, which only looks around, does not count.
     async fn settle_doubt(
         &mut self,
         (sql, rows, doubt): (String, Rows, String),
         second: Option<Extracted>,
     ) -> Result<Conclusion> {
-        if let Some(Extracted::Sql(second)) = second.filter(|second| *second != Extracted::Sql(sql.clone())) {
+        if let Some(Extracted::Sql(second)) = second
+            && second != sql
+            && (mentions(&second.to_lowercase(), "where")
+                || !References::of(&self.cached.catalogue, &second).conditions.is_empty())
+        {
             match self.run(&second).await? {
                 Ok(found) => {
                     self.failures.push((sql, doubt));

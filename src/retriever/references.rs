@@ -69,6 +69,10 @@ impl<'a> References<'a> {
         found
     }
 
+    pub fn indices(&self) -> impl Iterator<Item = usize> {
+        self.tables.iter().map(|(index, _)| *index)
+    }
+
     pub fn is_own_name(&self, name: &str) -> bool {
         self.own_names.contains(&name.to_lowercase())
     }

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use sqlparser::keywords::ALL_KEYWORDS;
+use sqlparser::{ast::Expr, keywords::ALL_KEYWORDS};
 
 use super::{
     catalogue::{Catalogue, LIMITS, fetch},
     execute::{Database, Datum},
-    syntax::{is_clause_word, parses},
+    syntax::{Quoting, Tokens, is_clause_word, parses},
 };
 use crate::{
     database::Dialect,
@@ -171,13 +171,18 @@ async fn misread_by_mysql(database: &Database, names: &[String]) -> Result<HashS
     Ok(misread)
 }
 
-/// The guard's parser knows the keywords of many other databases too.
+/// The guard refuses some words, and its parser knows the keywords of many other databases too.
 fn is_misread_by_guard(dialect: Dialect, name: &str) -> bool {
-    let trial = || {
-        format!(
+    let read = |sql: &str| Tokens::read(dialect, Quoting::default(), sql);
+    let is_name = || read(name).is_ok_and(|tokens| matches!(tokens.parser().parse_expr(), Ok(Expr::Identifier(_))));
+    let fits_every_clause = || {
+        let trial = format!(
             "SELECT {name}, {name} AS a, max({name}), {name}.{name} FROM {name} JOIN {name} ON {name} = {name} \
              WHERE {name} IN (1) AND {name} LIKE {name} GROUP BY {name} ORDER BY {name} DESC"
-        )
+        );
+        parses(dialect, &trial)
     };
-    ALL_KEYWORDS.binary_search(&&*name.to_uppercase()).is_ok() && (is_clause_word(name) || !parses(dialect, &trial()))
+    let is_keyword = ALL_KEYWORDS.binary_search(&&*name.to_uppercase()).is_ok();
+    read(&format!("({name})")).and_then(|tokens| tokens.check_words()).is_err()
+        || (is_keyword && (is_clause_word(name) || !is_name() || !fits_every_clause()))
 }

@@ -26,8 +26,14 @@ pub struct Retriever {
     cached: PerProcess<tokio::sync::Mutex<Option<Latest>>>,
 }
 
-/// The catalogue, with the checksum of the schema when it was last read.
-type Latest = (Arc<CachedCatalogue>, String);
+#[derive(Clone)]
+struct Latest {
+    cached: Arc<CachedCatalogue>,
+    /// The checksum of the schema when it was last read.
+    checksum: String,
+    /// Whether that reading was given up, because a rule no longer fits.
+    is_outdated: bool,
+}
 
 pub(super) struct CachedCatalogue {
     pub catalogue: Catalogue,
@@ -54,20 +60,23 @@ impl Retriever {
 
     /// Returns the catalogue, which is read again if the schema has changed.
     pub(super) async fn current(&self) -> Result<Arc<CachedCatalogue>> {
+        Ok(self.latest().await?.cached)
+    }
+
+    async fn latest(&self) -> Result<Latest> {
         // The checksum is taken first, so that a change during the reading is noticed next time.
         let schemas: IndexSet<_> = self.settings.named_schemas().collect();
         let checksum = schema_checksum(&self.database, &Vec::from_iter(schemas)).await?;
-        let mut cached = self.cached.get(Default::default).lock().await;
-        let current = match &*cached {
-            Some((known, known_checksum)) if *known_checksum == checksum => known.clone(),
+        let mut latest = self.cached.get(Default::default).lock().await;
+        let (cached, is_outdated) = match &*latest {
+            Some(known) if known.checksum == checksum => return Ok(known.clone()),
             known => match (self.read().await, known) {
                 // A rule may name a column that has just been renamed. The old catalogue still hides that column.
-                (Err(Error::InvalidArgument(_)), Some((known, _))) => known.clone(),
-                (read, _) => Arc::new(read?),
+                (Err(Error::InvalidArgument(_)), Some(known)) => (known.cached.clone(), true),
+                (read, _) => (Arc::new(read?), false),
             },
         };
-        *cached = Some((current.clone(), checksum));
-        Ok(current)
+        Ok(latest.insert(Latest { cached, checksum, is_outdated }).clone())
     }
 
     async fn read(&self) -> Result<CachedCatalogue> {
@@ -98,13 +107,16 @@ impl Retriever {
         let Settings { max_rows, max_bytes, .. } = self.settings;
         let limits = Limits { max_rows, max_bytes, timeout: self.settings.timeout() };
         let known = self.cached.get(Default::default).lock().await.clone();
-        let Some((known, _)) = known else {
+        let Some(Latest { cached: known, .. }) = known else {
             return self.guarded(&*self.current().await?).run(sql, params, limits).await;
         };
         match self.guarded(&known).run(sql, params, limits).await {
-            Err(refusal @ Error::QueryRefused(_)) => match self.current().await? {
-                current if Arc::ptr_eq(&current, &known) => Err(refusal),
-                current => self.guarded(&current).run(sql, params, limits).await,
+            Err(Error::QueryRefused(reason)) => match self.latest().await? {
+                Latest { is_outdated: true, .. } => Err(Error::QueryRefused(format!(
+                    "{reason} (the schema has changed, and a rule no longer fits it; use refresh() to see which)"
+                ))),
+                Latest { cached, .. } if Arc::ptr_eq(&cached, &known) => Err(Error::QueryRefused(reason)),
+                Latest { cached, .. } => self.guarded(&cached).run(sql, params, limits).await,
             },
             outcome => outcome,
         }

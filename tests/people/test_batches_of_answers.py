@@ -129,3 +129,12 @@ def test_a_question_that_closes_after_the_check_does_not_cost_the_others_their_a
     with pytest.raises(AlreadyAnswered, match="other runs' answers were recorded"):
         store.complete_many([("A", "n[0]", 1), ("A", "n[1]", 1), ("B", "n[0]", 1)])
     assert [(question.run_id, question.id) for question in store.pending()] == [("A", "n[1]"), ("B", "n[1]")]
+
+
+def test_an_empty_cell_is_no_answer(store):
+    workflow = Workflow("w", for_each("teas", human("note", prompt="{item}?")), store=store)
+    questions = workflow.run({"teas": ["sencha", "assam"]}).pending.to_pandas()
+    questions["answer"] = questions["prompt"].map({"sencha?": "green"})
+    with pytest.raises(InvalidAnswer, match="empty cell"):
+        store.complete_many(zip(questions["run_id"], questions["id"], questions["answer"], strict=True))
+    assert len(store.pending()) == 2

@@ -76,6 +76,11 @@ def test_grouping_by_a_restricted_tables_key(new_database):
         "select p.name, count(l.n) from pots p left join lids l on l.pot = p.id group by p.id having interval > 0",
         "select id, doc, p.doc ->> 'k', json_agg(doc) from pots p where doc is not null group by id",
         "select id, name from pots group by id, rollup (name)",
+        "select id, name from pots group by 1, rollup (2)",
+        "select id, name as n from pots group by id, grouping sets ((n), ())",
+        "select id, doc ->> 'k', count(*) from pots group by 1, 2",
+        "select id, doc ->> 'k' as k, doc from pots group by id, k",
+        "select distinct doc ->> 'k', id from pots group by id, doc ->> 'k'",
         "select (select name from pots where id = l.pot group by id) from lids l",
         "select interval * interval '1 day', cast('2' as interval day), '1 day'::interval, interval from pots",
     ]
@@ -151,6 +156,9 @@ def test_full_text_search_in_sqlite(new_database):
         "select id from posts where posts = 'omega'": "restricted",
     }
     assert_refused(narrowed, refused)
+    execute(url, "create virtual table copied using fts4 (content='notes')")
+    undeclared = SqlRetriever(url, None, tables={"copied": ["body"]})
+    assert_refused(undeclared, {"select body from copied where copied match 'secret:omega'": "hidden columns"})
 
 
 def test_full_text_search_in_mysql(new_database):

@@ -51,7 +51,7 @@ def test_a_renamed_column_stays_hidden_and_refresh_says_why(shop, guarded, call)
     retriever.describe()
     execute(shop, "alter table customers rename column ssn to tax_id")
     assert "tax_id" not in retriever.describe()
-    with pytest.raises(QueryRefused):
+    with pytest.raises(QueryRefused, match="no longer fits"):
         retriever.query("select tax_id from customers")
     call(retriever.refresh)
     with pytest.raises(InvalidArgument, match=r"customers\.ssn"):

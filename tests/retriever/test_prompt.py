@@ -17,7 +17,8 @@ KEYWORDS = {
     "mysql": "select word from information_schema.keywords",
 }
 ODD_WORDS = (
-    "index check values primary transaction current_date current_user localtime utc_date true null user top qualify "
+    "index check values primary transaction current_date current_user localtime utc_date true null system_user current_role regclass "
+    "false user top qualify "
     "interval rank key window cast raise isnull glob limit distinct table dual sample only lateral _utf8 1e5 Mixed é"
 )
 ODD_NAMES = ODD_WORDS.split()
@@ -59,7 +60,8 @@ def test_every_name_works_as_it_is_shown(new_database, server):
     execute(url, f"create table t ({', '.join(quoted(name) + ' int' for name in names)})")
     execute(url, f"insert into t values ({', '.join(['7'] * len(names))})")
     execute(url, *(f"create view {quoted(name)} as select 7 as n" for name in ODD_NAMES))
-    retriever = SqlRetriever(url, None)
+    # A restricted table is read through a subquery, where SQLite takes a bare `true` for the value.
+    retriever = SqlRetriever(url, None, row_filters={"t": "1 = 1"}, tables=["t", *ODD_NAMES])
     schema = retriever.describe()
     shown = re.findall(r"^  (\S+) ", schema.partition("CREATE TABLE t (")[2].partition(");")[0], re.MULTILINE)
     assert len(shown) == len(names) and shown[0] == "plain"
@@ -92,7 +94,7 @@ def test_over_the_budget_the_best_tables_are_shown_with_their_joins(library):
     "reply",
     [
         "SHOW_TABLES: Wages, secrets",
-        "SHOW_TABLES: pay",
+        "SHOW TABLES: pay",
         "CANNOT_ANSWER: I do not know the columns of wages",
         "May I see `wages`?",
         "select amount from wages",
@@ -108,7 +110,7 @@ def test_the_model_sees_the_other_tables_names_and_can_ask_for_them(library, rep
 
 def test_asking_for_tables_comes_to_an_end(library):
     model = scripted(*(f"SHOW_TABLES: filler{n}" for n in range(50, 60)))
-    with pytest.raises(RetrievalFailed, match="no more such tables"):
+    with pytest.raises(RetrievalFailed, match="no other tables"):
         library(model).retrieve("?")
     assert len(model.prompts) == 6
 
@@ -133,6 +135,16 @@ def test_select_tables_chooses_among_the_visible_tables(library, call):
     for wrong in (["secrets"], None, [("wages", 0.9)]):
         with pytest.raises(InvalidArgument, match="select_tables="):
             library(select_tables=lambda question, tables, wrong=wrong: wrong).describe("?")
+
+
+def test_the_tables_that_match_the_question_are_repeated_and_retries_are_narrowed_to_them(library):
+    model = scripted(*["select pay from books"] * 2, "SHOW_TABLES: authors", "select 1")
+    library(model, schema_budget=10**6).retrieve("Which titles do the books have?")
+    first, second, afresh, widened = model.prompts
+    assert first[0]["content"].endswith("words:\nbooks(id, title)") and len(tables_in(told(model, 0))) == 144
+    assert tables_in(told(model, 1)) == {"books", "wages"} and "select pay from books" in second[-2]["content"]
+    assert len(afresh) == 2 and "no such column: pay" in afresh[-1]["content"]
+    assert "authors" in tables_in(widened[0]["content"])
 
 
 def test_of_many_examples_those_like_the_question_are_shown(library):

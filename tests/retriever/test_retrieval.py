@@ -12,6 +12,7 @@ from perdure import (
     CannotAnswer,
     InvalidArgument,
     LlmAgent,
+    MemoryStore,
     ReplyCutOff,
     Retrieval,
     RetrievalFailed,
@@ -134,6 +135,7 @@ NO, NONE, BAD = "CANNOT_ANSWER: no", "select 1 where 0", "select nothing"
         (["select 9", "values (1), (2)", "values (2), (1)"], "values (1), (2)"),
         (["values (1), (2)", "values (2), (1)", "values (2), (1)"], "values (2), (1)"),
         (["select 1", NO, NO], CannotAnswer),
+        (["select 1", "Hello.", "Hello."], "select 1"),
         ([BAD, BAD, BAD], RetrievalFailed),
     ],
 )
@@ -253,3 +255,12 @@ def test_concurrent_askers_behind_pgbouncer_get_their_own_rows(pgbouncer, new_da
         return await asyncio.gather(*(retriever.aquery("select n from t", {"n": n % 8}) for n in range(200)))
 
     assert [result.rows for result in asyncio.run(main())] == [[(n % 8,)] for n in range(200)]
+
+
+def test_a_steps_earlier_queries_do_not_reach_an_asker_with_other_params(guarded):
+    model = scripted(*["select note from orders"] * 3)
+    lookup = guarded(model).as_agent("question", "found", params=lambda customer: {"customer": customer})
+    chat = Workflow("chat", lookup, store=MemoryStore())
+    for question, customer in [("First", 1), ("Second", 2), ("Third", 1)]:
+        chat.run({"question": question, "customer": customer}, conversation_id="shared")
+    assert "First" not in told(model, 1) and "First" in told(model, 2) and "Second" not in told(model, 2)

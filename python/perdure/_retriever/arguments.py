@@ -96,6 +96,17 @@ def params(given: Mapping[str, Any] | None) -> dict[str, Any]:
     return {text("a parameter's name", name): _param(name, value) for name, value in (given or {}).items()}
 
 
+def digest(given: Mapping[str, Any] | None) -> str:
+    """Returns text that is the same in every process for equal parameters, whatever the order of a set's items."""
+    import hashlib
+
+    def ordered(param: dict[str, Any]) -> Any:
+        return sorted(map(repr, param["value"])) if param["kind"] == "list" else param
+
+    items = sorted((name, ordered(param)) for name, param in params(given).items())
+    return hashlib.sha256(repr(items).encode()).hexdigest()[:32]
+
+
 def _param(name: str, value: Any, in_list: bool = False) -> dict[str, Any]:
     from decimal import Decimal
     from uuid import UUID

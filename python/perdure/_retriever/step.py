@@ -42,7 +42,7 @@ class RetrievalAgent(Agent[..., Retrieval]):
         if self._input_key not in call.scope:
             raise missing_argument(call, self._input_key)
         params = await self._params(call) if self._params else None
-        question, history = call.scope[self._input_key], as_history(await recall_queries(call))
+        question, history = call.scope[self._input_key], as_history(await recall_queries(call, params))
         found = await self._retriever._retrieve(call.waiter, question, params, recording(call, "sql"), history)
-        await remember_query(call, query_of(question, found))
+        await remember_query(call, params, query_of(question, found))
         return found

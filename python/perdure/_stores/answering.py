@@ -13,6 +13,7 @@ from .._bridge import Waiter
 from .._runs.approvals import Approve, Reject
 from .._runs.protocols import RunStore
 from .._values import encode
+from .._values.missing import is_missing
 
 #: A question's id, the answer as it is and as JSON-shaped data, who gives it, and its class if it is a decision.
 Answer: TypeAlias = tuple[str, "_core.Blob | str", "_core.Blob | str", "str | None", "str | None"]
@@ -85,5 +86,10 @@ def _triples(answers: Any) -> list[tuple[Any, ...]]:
             raise InvalidArgument(
                 f"complete_many takes (run_id, id, value) triples, not {row!r:.100}; from a frame, give "
                 'zip(frame["run_id"], frame["id"], frame["answer"])'
+            )
+        if is_missing(row[2]):
+            raise InvalidAnswer(
+                f"the answer to {row[1]!r} of run {row[0]!r} is an empty cell; fill it in, or leave such rows out with "
+                'frame.dropna(subset="answer"). No answer was recorded.'
             )
     return rows

@@ -69,6 +69,22 @@ fn grouped<'a>(groups: &[Expr], select: &Select, scope: &Scope<'a, '_>) -> Vec<(
     found
 }
 
+/// Returns the expressions in a ROLLUP, a CUBE or GROUPING SETS, at any depth.
+fn set_members(group: &Expr) -> Vec<&Expr> {
+    let (Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets)) = group else { return Vec::new() };
+    sets.iter().flatten().flat_map(|member| set_members(member).into_iter().chain([member])).collect()
+}
+
+/// Whether one of `groups` is the ordinal or the alias of the select list's item at `index`.
+fn is_named_by(groups: &[&Expr], index: usize, item: &SelectItem, scope: &Scope) -> bool {
+    groups.iter().any(|group| match (group, item) {
+        (Expr::Identifier(name), SelectItem::ExprWithAlias { alias, .. }) => {
+            fold(scope.dialect, alias) == fold(scope.dialect, name)
+        }
+        _ => group.to_string() == (index + 1).to_string(),
+    })
+}
+
 impl<'a> Rewrite<'a> {
     pub fn widen_grouping(&mut self, select: &Select, scope: &Scope<'a, '_>) -> Result<()> {
         let GroupByExpr::Expressions(groups, _) = &select.group_by else { return Ok(()) };
@@ -82,13 +98,9 @@ impl<'a> Rewrite<'a> {
             .iter()
             .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)));
         // A column of ROLLUP, CUBE or GROUPING SETS must stay out of some groups.
-        let mut in_sets = Vec::new();
-        for sets in groups.iter().filter(|it| matches!(it, Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_))) {
-            visit_outer(sets, |expr| {
-                in_sets.extend(scope.find(expr).map(|found| (found.origin.read, &found.origin.column.name)));
-                true
-            });
-        }
+        let members: Vec<_> = groups.iter().flat_map(set_members).cloned().collect();
+        let in_sets = grouped(&members, select, scope);
+        let in_sets: Vec<_> = in_sets.iter().map(|(_, origin)| (origin.read, &origin.column.name)).collect();
         for relation in &scope.relations {
             let (Some(read), Some(known_as)) = (relation.read, &relation.name) else { continue };
             let table = self.table(read);
@@ -102,14 +114,22 @@ impl<'a> Rewrite<'a> {
                     self.tokens.insert_before(*at, &more);
                 }
             }
-            self.aggregate_ungroupable(select, scope, read)?;
+            self.aggregate_ungroupable(select, &groups.iter().chain(&members).collect::<Vec<_>>(), scope, read)?;
         }
         Ok(())
     }
 
-    /// Selects each column that cannot be grouped by as the first value of its group, where all are the same.
-    fn aggregate_ungroupable(&mut self, select: &Select, scope: &Scope<'a, '_>, read: usize) -> Result<()> {
-        for item in &select.projection {
+    /// Selects each column that cannot be grouped by as the first value of its group, where all are the same. An
+    /// expression that is itself among the `groups` needs no such help.
+    fn aggregate_ungroupable(
+        &mut self,
+        select: &Select,
+        groups: &[&Expr],
+        scope: &Scope<'a, '_>,
+        read: usize,
+    ) -> Result<()> {
+        let items = select.projection.iter().enumerate();
+        for (_, item) in items.filter(|(index, item)| !is_named_by(groups, *index, item, scope)) {
             let mut names: Vec<Vec<Ident>> = Vec::new();
             visit_outer(item, |expr| {
                 let column =
@@ -119,6 +139,7 @@ impl<'a> Rewrite<'a> {
                     return false;
                 }
                 match expr {
+                    _ if groups.contains(&expr) => false,
                     Expr::Function(call) => call.over.is_some() || is_scalar(scope.dialect, &call.name),
                     _ => !matches!(expr, Expr::CompoundFieldAccess { .. }),
                 }

@@ -62,7 +62,8 @@ impl FullText {
 
     fn indexes_hidden_column(&self, table: &Table) -> bool {
         let is_visible = |name: &String| table.columns.iter().any(|column| column.name.to_lowercase() == *name);
-        table.is_narrowed && !self.indexed_columns.iter().all(is_visible)
+        // An FTS4 table that declares no columns indexes all those of its content table.
+        table.is_narrowed && (self.indexed_columns.is_empty() || !self.indexed_columns.iter().all(is_visible))
     }
 }
 

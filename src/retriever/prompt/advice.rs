@@ -38,6 +38,22 @@ impl SchemaText<'_> {
         on_tables.chain(on_columns).take(MOST_NAMED).collect()
     }
 
+    /// Returns a phrase with the joins by which a query reaches a table, or nothing if it has the table or cannot.
+    pub fn way_to(&self, table: usize, query: &References) -> String {
+        let (joins, used) = (Joins::of(self.catalogue), query.indices().collect::<HashSet<_>>());
+        let path = joins
+            .path(table, &used)
+            .filter(|path| !used.contains(&table) && path.iter().all(|join| !join.on.is_empty()));
+        let known_as = |index: usize| {
+            let found = query.tables.iter().find(|(used, _)| *used == index);
+            found.map_or(self.table_name(index), |(_, known_as)| self.identifier(known_as))
+        };
+        let clauses = path.iter().flatten().rev().map(|join| {
+            format!(" JOIN {} ON {}", self.table_name(join.from), self.join_condition(join, &known_as(join.to)))
+        });
+        path.as_ref().map_or(String::new(), |_| format!(", with{}", clauses.clone().collect::<String>()))
+    }
+
     fn advice_on_column(&self, query: &References, column: &ColumnName, error: &str) -> Option<String> {
         let (tables, ColumnName { qualifier, name }) = (&self.catalogue.tables, column);
         let is_string = query.conditions.iter().any(|condition| condition.text == *name);
@@ -60,30 +76,15 @@ impl SchemaText<'_> {
             return Some(format!("Instead of {written}, write {}.", choices.join(" or ")));
         }
 
-        let (joins, used) =
-            (Joins::of(self.catalogue), query.tables.iter().map(|(index, _)| *index).collect::<HashSet<_>>());
+        let (joins, used) = (Joins::of(self.catalogue), query.indices().collect());
         let owners = (0..tables.len()).filter(|&index| tables[index].column(name).is_some());
-        let nearest = owners
-            .map(|index| (index, joins.path(index, &used)))
-            .min_by_key(|(_, path)| path.as_ref().map_or(usize::MAX, Vec::len));
-        if let Some((owner, path)) = nearest {
-            let known_as = |index: usize| {
-                let found = query.tables.iter().find(|(used, _)| *used == index);
-                found.map_or(self.table_name(index), |(_, known_as)| self.identifier(known_as))
-            };
-            let path = path.filter(|path| path.iter().all(|join| !join.on.is_empty())).unwrap_or_default();
-            let clauses = path.iter().rev().map(|join| {
-                let equal = |(own, other): &(String, String)| {
-                    format!("{} = {}.{}", self.column_name(join.from, own), known_as(join.to), self.identifier(other))
-                };
-                format!(
-                    " JOIN {} ON {}",
-                    self.table_name(join.from),
-                    join.on.iter().map(equal).collect::<Vec<_>>().join(" AND ")
-                )
-            });
-            let how = if path.is_empty() { String::new() } else { format!(", with{}", clauses.collect::<String>()) };
-            return Some(format!("Instead of {written}, write {}{how}.", self.column_name(owner, name)));
+        if let Some(owner) = owners.min_by_key(|&index| joins.path(index, &used).map_or(usize::MAX, |path| path.len()))
+        {
+            return Some(format!(
+                "Instead of {written}, write {}{}.",
+                self.column_name(owner, name),
+                self.way_to(owner, query)
+            ));
         }
         let columns = query.tables.iter().flat_map(|(index, known_as)| {
             tables[*index].columns.iter().map(move |column| ((known_as, &column.name), &column.name))

@@ -4,10 +4,13 @@ mod advice;
 mod dialects;
 mod examples;
 mod joins;
+mod linking;
 mod omitted;
 mod ranking;
 mod schema;
 mod values;
+
+use std::collections::HashMap;
 
 pub use ranking::Selection;
 pub use schema::{SchemaText, ValueNotes};
@@ -15,6 +18,7 @@ pub use schema::{SchemaText, ValueNotes};
 use super::{
     server::Status,
     settings::{Question, Settings},
+    values::Match,
 };
 
 const PROMPT: &str = "\
@@ -27,7 +31,7 @@ Use only these tables and columns. Select just what the question needs. Put stri
 Today is {today}, in the time zone {time_zone}.
 Reply with the query alone, in a ```sql block.
 If this data cannot answer the question, or it needs no data, reply with CANNOT_ANSWER: and the reason instead.
-{instructions}";
+{instructions}{likely_tables}";
 
 /// Examples and the names of omitted tables get at least this many bytes each, however small the budget is.
 const LEAST_ROOM: usize = 4_000;
@@ -37,9 +41,12 @@ pub type Messages = Vec<(&'static str, String)>;
 /// The part of the database that is shown for one question.
 pub struct Description {
     pub selection: Selection,
-    pub definitions: String,
-    /// The stored values that resemble the question's words, a column to a line.
-    pub matches: String,
+    /// The definition of each table that is shown, with what is said of its values.
+    pub definitions: HashMap<usize, String>,
+    /// The stored values that resemble the question's words.
+    pub matches: Vec<Match>,
+    /// The tables that best explain the question's words, the best first.
+    pub linked: Vec<usize>,
 }
 
 /// Returns the bytes for one of the additions to the schema.
@@ -62,39 +69,45 @@ fn fill(template: &str, values: &[(&str, &str)]) -> String {
 }
 
 impl Description {
-    /// Returns the matched values as a paragraph, or nothing.
-    pub fn match_paragraph(&self) -> Option<String> {
-        (!self.matches.is_empty())
-            .then(|| format!("Stored values that resemble the question's words:\n{}", self.matches))
+    pub fn schema(&self, shown: &[usize]) -> String {
+        shown.iter().map(|table| &*self.definitions[table]).collect::<Vec<_>>().join("\n")
     }
 }
 
 impl SchemaText<'_> {
-    /// Builds the first messages. What is the same for every question comes first, so that providers can cache it.
+    /// Builds the first messages, with the definitions of `selection`. What is the same for every question comes first,
+    /// so that providers can cache it.
     pub fn messages(
         &self,
         settings: &Settings,
         status: &Status,
-        described: &Description,
+        (described, selection): (&Description, &Selection),
         question: &Question,
     ) -> Messages {
+        let (schema, linked) = (described.schema(&selection.shown), &described.linked);
+        let likely_tables = match linked.len() {
+            count if count == 0 || count >= selection.shown.len() => String::new(),
+            _ => format!("\nThe tables that best match the question's words:\n{}", self.summary_of(linked)),
+        };
+        let left = settings.schema_budget.saturating_sub(schema.len());
         let values = [
             ("dialect", &*(self.server.name() + self.catalogue.quoting.remark())),
-            ("schema", &(described.definitions.clone() + &self.omitted_names(&described.selection, room(settings)))),
+            ("schema", &(schema + &self.omitted_names(selection, room(settings)))),
             ("traps", dialects::traps(self.server)),
             ("today", &status.today),
             ("time_zone", &status.time_zone),
             ("instructions", settings.instructions.as_deref().unwrap_or_default()),
+            ("likely_tables", &likely_tables),
             ("question", &question.text),
         ];
-        let mut messages =
-            vec![("system", fill(settings.prompt.as_deref().unwrap_or(PROMPT), &values).trim_end().into())];
-        let left = settings.schema_budget.saturating_sub(described.definitions.len());
+        let system = fill(settings.prompt.as_deref().unwrap_or(PROMPT), &values);
+        let mut messages = vec![("system", system.trim_end().into())];
         let examples = examples::choose(&settings.examples, &question.in_context(), left.max(LEAST_ROOM));
         for (question, sql) in examples.into_iter().chain(question.recent()) {
             messages.extend([("user", question.clone()), ("assistant", sql_block(sql))]);
         }
-        let parts: Vec<_> = described.match_paragraph().into_iter().chain([question.text.clone()]).collect();
+        let parts: Vec<_> =
+            self.match_paragraph(&described.matches).into_iter().chain([question.text.clone()]).collect();
         messages.push(("user", parts.join("\n\n")));
         messages
     }

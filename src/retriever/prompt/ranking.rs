@@ -15,12 +15,20 @@ const NAME_WEIGHT: f64 = 3.0;
 /// The share of a table's score that is added to each table that it joins.
 const SPREAD: f64 = 0.4;
 
-#[derive(Default)]
+#[derive(Clone)]
 pub struct Selection {
     /// The tables whose definitions are shown, in the catalogue's order.
     pub shown: Vec<usize>,
     /// The other tables, the likeliest first.
     pub omitted: Vec<usize>,
+}
+
+impl Selection {
+    /// Returns it with only those of `tables` shown.
+    pub fn narrowed(&self, tables: &[usize]) -> Self {
+        let (shown, dropped): (Vec<_>, _) = self.shown.iter().partition(|table| tables.contains(table));
+        Self { shown, omitted: [dropped, self.omitted.clone()].concat() }
+    }
 }
 
 fn vocabulary(table: &Table) -> HashMap<String, f64> {

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use super::joins::Join;
+use crate::database::Dialect;
 use crate::retriever::{
     catalogue::{Catalogue, Reference},
     server::{Server, is_plain_name},
@@ -45,13 +47,13 @@ impl SchemaText<'_> {
         format!("{}.{}", self.table_name(table), self.identifier(column))
     }
 
-    /// Writes a string as a literal that gives the same string back, where the dialect can do that on one line.
+    /// Writes a string as a literal that gives the same string back.
     pub fn literal(&self, text: &str) -> String {
         let quoting = self.catalogue.quoting;
-        let is_mysql = self.catalogue.dialect == crate::database::Dialect::MySql;
+        let is_mysql = self.catalogue.dialect == Dialect::MySql;
         let has_escapes = quoting.nonconforming_strings || (is_mysql && !quoting.no_backslash_escapes);
         let text = if has_escapes { text.replace('\\', "\\\\") } else { text.into() };
-        format!("'{}'", text.replace('\'', "''").replace(char::is_control, " "))
+        format!("'{}'", text.replace('\'', "''"))
     }
 
     pub fn literals<'v>(&self, texts: impl IntoIterator<Item = &'v String>) -> String {
@@ -64,6 +66,14 @@ impl SchemaText<'_> {
             " REFERENCES {target}{}",
             if target_columns.is_empty() { String::new() } else { self.identifier_list(target_columns) }
         )
+    }
+
+    /// Writes a join's condition, in which the table that it leads to is called `target`.
+    pub fn join_condition(&self, join: &Join, target: &str) -> String {
+        let equal = |(own, other): &(String, String)| {
+            format!("{} = {target}.{}", self.column_name(join.from, own), self.identifier(other))
+        };
+        join.on.iter().map(equal).collect::<Vec<_>>().join(" AND ")
     }
 
     /// The bytes that a table takes in the prompt, without its values.

@@ -33,12 +33,19 @@ pub struct Match {
     resemblance: Resemblance,
 }
 
+impl Match {
+    /// Whether the question has the whole value, and not only a word of it.
+    pub fn is_whole(&self) -> bool {
+        self.resemblance.score >= WHOLE
+    }
+}
+
 /// A condition that no row meets, with the values that may have been meant.
 pub struct Miss<'a> {
     pub table: usize,
     pub column: &'a str,
     pub condition: &'a TextCondition,
-    /// Similar values, in any column of the query's tables.
+    /// Similar values, in any column of the tables that are shown.
     pub similar: Vec<Match>,
     /// The column's most common values.
     pub common: Vec<String>,
@@ -92,7 +99,7 @@ impl Reader<'_> {
         let is_searched =
             !column.is_complete && column.json_keys.is_empty() && !(column.has_other_types && column.values.is_empty());
         let mut more = if is_searched { self.search(table, name, question).await? } else { Vec::new() };
-        more.retain(|value| !column.values.contains_key(value));
+        more.retain(|value| profile::can_be_shown(value) && !column.values.contains_key(value));
         let scored = column.values.keys().chain(&more).filter_map(|value| {
             Some(Match { resemblance: question.resemblance(value)?, table, column: name.into(), value: value.clone() })
         });
@@ -104,7 +111,7 @@ impl Reader<'_> {
 
     /// Finds the conditions on text that no row meets. Each is tried by itself, since a count of zero, or a negated
     /// condition that excludes nothing, does not show in the result.
-    pub async fn misses<'a>(&self, query: &'a References<'a>) -> Result<Vec<Miss<'a>>> {
+    pub async fn misses<'a>(&self, query: &'a References<'a>, shown: &[usize]) -> Result<Vec<Miss<'a>>> {
         let mut unmet = Vec::new();
         let conditions = query.conditions.iter().filter(|condition| !query.is_own_name(&condition.column.name));
         for condition in conditions.take(MOST_CHECKED_CONDITIONS) {
@@ -117,7 +124,7 @@ impl Reader<'_> {
         if unmet.is_empty() {
             return Ok(Vec::new());
         }
-        let mut tables: Vec<_> = query.tables.iter().map(|(index, _)| *index).collect();
+        let mut tables: Vec<_> = query.indices().chain(shown.iter().copied()).collect();
         tables.sort();
         tables.dedup();
         let (profiles, mut misses) = (self.profiles(&tables).await?, Vec::new());

@@ -24,6 +24,11 @@ pub struct ColumnProfile {
     pub json_keys: IndexSet<String>,
 }
 
+/// Whether text is short, and can be written as a literal on one line.
+pub fn can_be_shown(text: &str) -> bool {
+    text.len() <= LONGEST_VALUE && !text.contains(char::is_control)
+}
+
 impl ColumnProfile {
     /// Whether the values repeat, as those of a status or a country do.
     pub fn is_category(&self) -> bool {
@@ -42,7 +47,7 @@ impl ColumnProfile {
         }
         match datum {
             Datum::Null => {}
-            Datum::Text(_) if text.len() <= LONGEST_VALUE => *self.values.entry(text).or_default() += rows,
+            Datum::Text(_) if can_be_shown(&text) => *self.values.entry(text).or_default() += rows,
             Datum::Text(_) => self.is_complete = false,
             _ => (self.is_complete, self.has_other_types) = (false, true),
         }

@@ -66,6 +66,12 @@ fn abbreviates<'a>(short: &str, words: impl Iterator<Item = &'a str>) -> bool {
     initials.len() >= 2 && short.strip_prefix(&initials).is_some_and(|rest| rest.len() <= 1)
 }
 
+/// Whether the words are written as one name, such as United States of America.
+fn is_name(words: &[Word]) -> bool {
+    let is_inner_of = |at: usize| at > 0 && at + 1 < words.len() && words[at].folded == "of";
+    (0..words.len()).all(|at| words[at].looks_like_name || is_inner_of(at))
+}
+
 fn is_abbreviation(text: &str) -> bool {
     (2..=6).contains(&text.len()) && text.chars().all(|c| c.is_ascii_uppercase() || c == '.')
 }
@@ -103,9 +109,7 @@ impl Question {
                     f64::from(range.start > 0 && words[0].written == value && value.contains(char::is_uppercase))
                 }
                 1.0 => 1.0,
-                0.0 if is_abbreviation(value)
-                    && words.iter().all(|word| word.is_distinctive || word.looks_like_name) =>
-                {
+                0.0 if is_abbreviation(value) && is_name(words) => {
                     0.5 * f64::from(abbreviates(&joined, words.iter().map(|word| &*word.folded)))
                 }
                 0.0 if words.len() == 1 && is_abbreviation(&words[0].written) => {
