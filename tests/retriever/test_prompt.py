@@ -17,9 +17,9 @@ KEYWORDS = {
     "mysql": "select word from information_schema.keywords",
 }
 ODD_WORDS = (
-    "index check values primary transaction current_date current_user localtime utc_date true null system_user current_role regclass "
-    "false user top qualify "
-    "interval rank key window cast raise isnull glob limit distinct table dual sample only lateral _utf8 1e5 Mixed é"
+    "index check values primary transaction current_date current_user localtime utc_date true false null system_user "
+    "current_role regclass user top qualify interval rank key window cast raise isnull glob limit distinct table dual "
+    "sample only lateral _utf8 1e5 Mixed é"
 )
 ODD_NAMES = ODD_WORDS.split()
 
