@@ -28,10 +28,11 @@ test-upgrade: develop
 	pytest -n 3 --dist loadgroup tests/upgrade
 
 # The core tests on the oldest and the newest Python, from one wheel. The servers' clients are in Rust, so their
-# cases would show nothing new. Nor would the two longest crash trials, beside the shorter ones that kill.
+# cases would show nothing new. Nor would the three longest crash trials, beside the shorter ones that kill.
 PYTHONS ?= 3.10 3.14
 TESTS ?= $(addprefix tests/,api formats llm runtime testing values workflows) \
-	-k 'not postgres and not mariadb and not under_sigkill and not (every_kind_of_step and kill)'
+	-k 'not postgres and not mariadb and not under_sigkill and not no_crash_repeats_a_recorded_model_call \
+	and not (every_kind_of_step and kill)'
 test-pythons: develop
 	rm -rf $(CACHE)/wheel
 	maturin build --quiet --auditwheel skip --compression-method stored --out $(CACHE)/wheel

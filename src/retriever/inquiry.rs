@@ -223,8 +223,10 @@ impl Inquiry {
         let cached = self.cached.clone();
         let query = References::of(&cached.catalogue, &sql);
         let is_first = self.candidate.failures == 0;
+        let advice: String = cached.text().advice(&query, &error).iter().map(|line| format!("{line}\n")).collect();
         self.candidate.focus = None;
-        if !self.show(query.indices().collect()).await? && is_first {
+        // Fewer tables help a model that has mixed up their names, but not with an error such as a timeout.
+        if !self.show(query.indices().collect()).await? && is_first && !advice.is_empty() {
             self.narrow(Some(&query));
         }
         let said = if sql.is_empty() { "(no query)".into() } else { sql_block(&sql) };
@@ -234,7 +236,6 @@ impl Inquiry {
         } else {
             "Write a corrected query"
         };
-        let advice: String = cached.text().advice(&query, &error).iter().map(|line| format!("{line}\n")).collect();
         let told = format!("That failed: {error}\n{advice}{request}, or reply with {CANNOT_ANSWER}: and the reason.");
         self.candidate.corrections.extend([("assistant", said), ("user", told)]);
         // A model that makes one mistake twice copies its own queries, so it starts again without them.
