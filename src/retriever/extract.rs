@@ -20,6 +20,7 @@ const ASIDES: &str = "instead,alternative,alternatively,equivalent,equivalently,
                       option 2,option 3,if you want,if you prefer,better than,rather than,mistake,verify";
 /// Bounds the parsing that one reply can cause.
 const MOST_GUESSES: usize = 12;
+const MOST_SEARCHED_BYTES: usize = 50_000;
 
 #[derive(Debug, PartialEq)]
 pub enum Extracted {
@@ -73,7 +74,9 @@ fn statements(dialect: Dialect, reply: &str) -> Vec<(&str, &str)> {
     let mut found = if is_bare { Vec::new() } else { fenced_blocks(dialect, reply) };
     found.retain(|(_, block)| begins_statement(block));
     let mut rest = found.last().map_or(reply, |(_, block)| &reply[offset(reply, block) + block.len()..]);
-    while let Some(sql) = in_prose(dialect, rest).filter(|_| found.len() < MOST_GUESSES) {
+    // Each search may parse all the rest of the reply, so a long one gets fewer.
+    for _ in 0..(MOST_SEARCHED_BYTES / reply.len().max(1)).clamp(1, MOST_GUESSES) {
+        let Some(sql) = in_prose(dialect, rest) else { break };
         let (lead, after) = (&rest[..offset(rest, sql)], &rest[offset(rest, sql) + sql.len()..]);
         let parses = syntax::parses(dialect, sql);
         // After the first statement, a sentence that begins like one is prose, and a select list alone is a quotation.
@@ -209,10 +212,10 @@ fn in_prose(dialect: Dialect, reply: &str) -> Option<&str> {
                 guesses += 1;
                 // What failed to parse may be a whole query that runs on into this one.
                 let start = first.map_or(at, |first| offset(reply, first));
-                let earlier = up_to_prose(dialect, &reply[start..at], false);
                 if start < at
-                    && syntax::parses(dialect, earlier)
                     && first_word(statement).eq_ignore_ascii_case("select")
+                    && let earlier = up_to_prose(dialect, &reply[start..at], false)
+                    && syntax::parses(dialect, earlier)
                 {
                     return Some(earlier);
                 }

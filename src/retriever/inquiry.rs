@@ -187,10 +187,8 @@ impl Inquiry {
         };
         self.send_back(sql, error).await?;
         let Candidate { failures, replies_without_query, .. } = self.candidate;
-        Ok((failures > self.retriever.settings.max_retries).then(|| match replies_without_query == failures {
-            true => Conclusion::NoQuery,
-            false => Conclusion::Exhausted,
-        }))
+        let conclusion = if replies_without_query == failures { Conclusion::NoQuery } else { Conclusion::Exhausted };
+        Ok((failures > self.retriever.settings.max_retries).then_some(conclusion))
     }
 
     /// Runs a query. The inner error is one that the model can correct.
