@@ -146,7 +146,7 @@ def test_the_tables_that_match_the_question_are_repeated_and_retries_are_narrowe
     assert len(afresh) == 2 and "no such column: pay" in afresh[-1]["content"]
     assert "authors" in tables_in(widened[0]["content"])
     library(model := scripted("select title + from books", "select 1"), schema_budget=10**6).retrieve("Which books?")
-    assert model.prompts[1][0] == model.prompts[0][0]
+    assert model.prompts[1][0] == model.prompts[0][0] and "Instead of" not in model.prompts[1][-1]["content"]
 
 
 def test_of_many_examples_those_like_the_question_are_shown(library):

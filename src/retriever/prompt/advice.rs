@@ -34,8 +34,13 @@ impl SchemaText<'_> {
             let names: Vec<_> = most_similar(name, tables.clone()).into_iter().map(|it| self.table_name(it)).collect();
             (!names.is_empty()).then(|| format!("Tables with a name like {name}: {}.", names.join(", ")))
         });
-        let on_columns = query.columns.iter().filter_map(|column| self.advice_on_column(query, column, error));
-        on_tables.chain(on_columns).take(MOST_NAMED).collect()
+        let error = error.to_lowercase();
+        let (doubted, on_columns): (Vec<_>, Vec<_>) =
+            query.columns.iter().filter_map(|it| Some((it, self.advice_on_column(query, it, &error)?))).unzip();
+        // An error that names none of these columns has another cause, and the query may have been misread.
+        let mut names = doubted.iter().flat_map(|column| column.qualifier.iter().chain([&column.name]));
+        let is_about_columns = names.any(|name| mentions(&error, &name.to_lowercase()));
+        on_tables.chain(on_columns.into_iter().filter(|_| is_about_columns)).take(MOST_NAMED).collect()
     }
 
     /// Returns a phrase with the joins by which a query reaches a table, or nothing if it has the table or cannot.
@@ -54,6 +59,7 @@ impl SchemaText<'_> {
         path.as_ref().map_or(String::new(), |_| format!(", with{}", clauses.clone().collect::<String>()))
     }
 
+    /// `error` is in lowercase.
     fn advice_on_column(&self, query: &References, column: &ColumnName, error: &str) -> Option<String> {
         let (tables, ColumnName { qualifier, name }) = (&self.catalogue.tables, column);
         let is_string = query.conditions.iter().any(|condition| condition.text == *name);
@@ -67,8 +73,7 @@ impl SchemaText<'_> {
         };
         let choices: Vec<_> =
             query.tables.iter().filter_map(in_query).collect::<indexmap::IndexSet<_>>().into_iter().collect();
-        let error = error.to_lowercase();
-        let is_ambiguous = qualifier.is_none() && error.contains("ambiguous") && mentions(&error, &name.to_lowercase());
+        let is_ambiguous = qualifier.is_none() && error.contains("ambiguous") && mentions(error, &name.to_lowercase());
         if !query.resolve(column).is_empty() && !is_ambiguous {
             return None;
         }
@@ -92,7 +97,7 @@ impl SchemaText<'_> {
         let similar = most_similar(name, columns).into_iter();
         let similar: Vec<_> =
             similar.map(|(table, column)| format!("{}.{}", self.identifier(table), self.identifier(column))).collect();
-        mentions(&error, &name.to_lowercase()).then(|| match &similar[..] {
+        mentions(error, &name.to_lowercase()).then(|| match &similar[..] {
             [] => format!("No table has a column {name}."),
             _ => format!("No table has a column {name}; similar ones are {}.", similar.join(", ")),
         })
