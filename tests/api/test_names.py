@@ -161,6 +161,19 @@ def test_importing_loads_no_heavy_module(statement, unused):
     assert set(loaded.split()) & {*heavy.split(), *unused.split()} == set()
 
 
+def test_agents_and_retrievers_work_in_a_python_that_was_built_without_sqlite3(tmp_path):
+    (tmp_path / "empty.db").touch()
+    script = """
+import sys
+sys.modules["_sqlite3"] = None
+from perdure import LlmAgent, SqlRetriever, Workflow
+retriever = SqlRetriever(sys.argv[1], lambda messages: "select 6 * 7 as n")
+answer = LlmAgent("answer", lambda messages: messages[-1]["content"], "{context}", retriever=retriever, question="?")
+print(Workflow("asking", answer).run().output)
+"""
+    assert "42" in python("-c", script, str(tmp_path / "empty.db"))
+
+
 def test_the_exit_handler_is_registered_by_the_import_and_not_later():
     script = """
 import atexit

@@ -25,7 +25,6 @@ from .._steps.tools import Tool, ToolOptions
 from .._steps.wrapping import described_to_models
 from .._stores.builtin import SqlStore
 from . import arguments, django_models, entities
-from .frames import FrameDatabase
 from .step import RetrievalAgent
 from .tool import SqlTool
 
@@ -138,9 +137,12 @@ class SqlRetriever:
         # A store that finds its URL by a function may move to another database, and the retriever moves with it.
         self._moving_store = database if isinstance(database, SqlStore) and database._find_url else None
         self._store_client: _core.StoreClient | None = None
+        self._frames = None
         # A frame without a name is passed on too, so that the error shows the dict.
-        has_frames = isinstance(database, Mapping) or hasattr(type(database), "columns")
-        self._frames = FrameDatabase(database) if has_frames else None
+        if isinstance(database, Mapping) or hasattr(type(database), "columns"):
+            from .frames import FrameDatabase
+
+            self._frames = FrameDatabase(database)
         if self._moving_store is None:
             source = self._frames.path if self._frames else database
             source = source._client if isinstance(source, SqlStore) else arguments.database_url(source)
