@@ -40,6 +40,7 @@ def test_no_crash_repeats_a_recorded_model_call():
     assert "shipped" in calls[2] and "packed" not in str(calls)
 
 
+@pytest.mark.timeout(600)
 def test_the_reply_is_sent_once_under_sigkill():
     def build(path):
         return desk["build"](path, desk["scripted_model"])

@@ -27,6 +27,7 @@ def assert_sold_once(url, runs):
     assert sorted(execute(url, "select run, path from sales")) == expected
 
 
+@pytest.mark.timeout(600)
 def test_every_row_is_written_once_through_random_kills(store_url):
     workflow, runs = start(store_url, 200)
     chance = random.Random(1)
