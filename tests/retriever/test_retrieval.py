@@ -79,6 +79,7 @@ def test_a_reply_with_two_queries_goes_back(guarded):
     [
         ("select name from orders o", "customers.name, with JOIN customers ON customers.id = o.customer_id"),
         ("select c.note from orders o join customers c on c.id = o.customer_id", "Instead of c.note, write o.note"),
+        ("select NAME from orders", "write customers.name, with JOIN"),
         ("select id from orders, customers", "orders.id or customers.id"),
         ("select order_total from orders", "similar ones are orders.total"),
         ("select * from customer", "like customer: customers"),

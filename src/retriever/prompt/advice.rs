@@ -56,7 +56,7 @@ impl SchemaText<'_> {
         let clauses = path.iter().flatten().rev().map(|join| {
             format!(" JOIN {} ON {}", self.table_name(join.from), self.join_condition(join, &known_as(join.to)))
         });
-        path.as_ref().map_or(String::new(), |_| format!(", with{}", clauses.clone().collect::<String>()))
+        path.as_ref().map_or(String::new(), |_| format!(", with{}", clauses.collect::<String>()))
     }
 
     /// `error` is in lowercase.
@@ -82,12 +82,12 @@ impl SchemaText<'_> {
         }
 
         let (joins, used) = (Joins::of(self.catalogue), query.indices().collect());
-        let owners = (0..tables.len()).filter(|&index| tables[index].column(name).is_some());
-        if let Some(owner) = owners.min_by_key(|&index| joins.path(index, &used).map_or(usize::MAX, |path| path.len()))
-        {
+        let owners = tables.iter().enumerate().filter_map(|(index, table)| Some((index, table.column(name)?)));
+        let distance = |&(index, _): &(usize, usize)| joins.path(index, &used).map_or(usize::MAX, |path| path.len());
+        if let Some((owner, position)) = owners.min_by_key(distance) {
             return Some(format!(
                 "Instead of {written}, write {}{}.",
-                self.column_name(owner, name),
+                self.column_name(owner, &tables[owner].columns[position].name),
                 self.way_to(owner, query)
             ));
         }
