@@ -20,7 +20,7 @@ from ._base.log import log_exception
 from ._base.retrievals import Retrieval
 from ._values.hints import is_model, is_named_tuple
 from ._values.missing import is_missing
-from ._values.records import record_fields
+from ._values.records import model_fields, record_fields
 
 #: The most characters that one frame, series, array or iterator is given.
 MAX_CHARACTERS = 200_000
@@ -74,7 +74,7 @@ def parts_of(value: Any) -> Any:
     if isinstance(value, Retrieval | Attachment):
         return None
     if is_model(cls):
-        return dict(value)
+        return model_fields(value)
     if is_named_tuple(cls):
         return dict(value._asdict())
     if dataclasses.is_dataclass(cls):

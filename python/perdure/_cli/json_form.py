@@ -19,7 +19,7 @@ from .._base.escaping import printable
 from .._runs.views.attachments import described
 from .._values import Opaque
 from .._values.hints import is_model, is_named_tuple
-from .._values.records import record_fields
+from .._values.records import model_fields, record_fields
 
 # Python can be set to refuse integers of more than 640 digits.
 _LONGEST_INT_BITS = 2000
@@ -86,7 +86,7 @@ def _simpler(value: Any) -> Any:
     if dataclasses.is_dataclass(cls):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(cls)}
     if is_model(cls):
-        return dict(value)
+        return model_fields(value)
     library = cls.__module__.partition(".")[0]
     if library == "pandas" and hasattr(value, "columns"):
         return value.to_dict("split")

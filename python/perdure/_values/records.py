@@ -1,4 +1,4 @@
-"""The fields of attrs classes, namespaces and database rows, for whatever shows a value or turns it into JSON."""
+"""The fields of models, attrs classes, namespaces and database rows, for showing a value or turning it into JSON."""
 
 from __future__ import annotations
 
@@ -13,6 +13,15 @@ from .hints import is_attrs
 def attrs_fields(cls: Any) -> dict[str, Any]:
     """The fields of an attrs class, by the names that its constructor takes, which have no leading underscore."""
     return {getattr(field, "alias", None) or field.name: field for field in cls.__attrs_attrs__}
+
+
+def model_fields(model: Any) -> dict[str, Any]:
+    """Returns the fields of a pydantic model by name, with its extra ones.
+
+    `dict(model)` would fail for a model that has its own `__iter__`, or a field named `keys`.
+    """
+    fields = {name: part for name, part in vars(model).items() if not name.startswith("_")}
+    return fields | (model.__pydantic_extra__ or {})
 
 
 def record_fields(value: Any) -> dict[str, Any] | None:

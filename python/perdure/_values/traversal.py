@@ -11,7 +11,7 @@ from .._base.attachments import Attachment
 from .._base.retrievals import Retrieval
 from .hints import is_attrs, is_model
 from .placeholders import Opaque
-from .records import attrs_fields, record_fields
+from .records import attrs_fields, model_fields, record_fields
 
 _SCALARS = (str, bytes, int, float, bool, type(None))
 _COLLECTIONS = (list, tuple, set, frozenset, deque, UserList)
@@ -31,9 +31,7 @@ def fields_or_self(value: Any) -> Any:
     if (fields := record_fields(value)) is not None:
         return fields
     if is_model(type(value)):
-        # `dict(value)` would fail for a model that has its own `__iter__`, or a field named `keys`.
-        fields = {name: part for name, part in vars(value).items() if not name.startswith("_")}
-        return fields | (value.__pydantic_extra__ or {})
+        return model_fields(value)
     return value
 
 
