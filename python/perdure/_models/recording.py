@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Awaitable, Callable
 
+from .._base.errors import TransactionError
 from .._bridge import Waiter
 from .._calls.call import Call
 from .._calls.context import context_of
@@ -18,6 +19,11 @@ def recording(call: Call, purpose: str) -> Callable[[Waiter, Model, Messages], A
 
     After a failed attempt the model is asked again, because the recorded replies would fail the same way.
     """
+    if call.tx is not None and call.external_transaction().shared_file():
+        raise TransactionError(
+            f"{call.task.path!r} records its model's replies as they come, which SQLite does not allow while the "
+            "step's own transaction is open; leave transaction= out, and make any writes in an agent of their own"
+        )
     numbers = itertools.count()
 
     async def recorded(waiter: Waiter, model: Model, messages: Messages) -> ChatReply:

@@ -325,7 +325,8 @@ class SqlRetriever:
             output_key: The key under which the `Retrieval` is written. It is also the step's default name.
             params: A function that returns the values of the row filters' parameters. Its own parameters are read from
                 the scope, so the model never chooses them.
-            **options: The other options of `agent`.
+            **options: The other options of `agent`. With `transaction` on a SQLite store, the step fails with
+                `TransactionError`.
 
         Returns:
             The step.
@@ -342,7 +343,8 @@ class SqlRetriever:
         Args:
             params: A function that returns the values of the row filters' parameters. Its own parameters are read from
                 the scope, so the model never chooses them.
-            **options: `approval` and `meanwhile`, as for `tool`, and the options of `agent`.
+            **options: `approval` and `meanwhile`, as for `tool`, and the options of `agent`. With `transaction` on a
+                SQLite store, each call fails with `TransactionError`.
 
         Returns:
             The tool.
