@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
+from .._runs.records import CONCURRENT_KINDS, INDEXING_KINDS
+
 if TYPE_CHECKING:
     from .._calls.call import Call
     from .._runs.records import StepRecord
     from .._runs.run import Run
 
-_ADD_AN_INDEX = ("loop", "for_each", "planner", "llm_agent")
-
 
 def completed_before(call: Call, run: Run) -> list[StepRecord]:
     """The completed steps that the calling step may see.
 
-    Those of other `for_each` items, and of parallel branches that have not joined the caller's, are left out.
+    Those of other `for_each` items, and of concurrent branches that have not joined the caller's, are left out.
     """
     lineages: dict[str, list[dict[str, Any]]] = {}
     stack: list[dict[str, Any]] = []
@@ -33,10 +33,10 @@ def completed_before(call: Call, run: Run) -> list[StepRecord]:
         shared = [ours for ours, theirs in zip(own_lineage, lineage, strict=False) if ours is theirs]
         count = 0
         for node in shared:
-            count += node["kind"] in _ADD_AN_INDEX
-            is_fork = node["kind"] == "parallel" and node is shared[-1] and node is not lineage[-1]
+            count += node["kind"] in INDEXING_KINDS
+            is_other_branch = node["kind"] in CONCURRENT_KINDS and node is shared[-1] and node is not lineage[-1]
             is_alongside = indices[:count] == own_indices[:count]
-            if (node["kind"] == "for_each" and not is_alongside) or (is_fork and is_alongside):
+            if (node["kind"] == "for_each" and not is_alongside) or (is_other_branch and is_alongside):
                 return False
         return bool(lineage)
 

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 #: The kinds of step whose child, if they have one, is a `meanwhile`. Tools are of the last two kinds.
 MEANWHILE_KINDS = ("human", "agent", "child")
+#: The kinds of step that add an index to the paths of the steps inside them.
+INDEXING_KINDS = ("loop", "for_each", "planner", "llm_agent", *MEANWHILE_KINDS)
+#: The kinds of step whose children are branches that run at the same time.
+CONCURRENT_KINDS = ("parallel", "first")
 
 
 @public

@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._base.errors import PerdureError
 from .._bridge import Waiter
-from .._runs.records import MEANWHILE_KINDS
+from .._runs.records import INDEXING_KINDS, MEANWHILE_KINDS
 from .._runs.run import Run
 from .._steps.program import Program
 from .._stores.store import Store
 from .._values import decode
 from .fingerprints import CHECKPOINT, changed_parts
 
-_ADD_AN_INDEX = ("loop", "for_each", "planner", "llm_agent", *MEANWHILE_KINDS)
 # Each child run takes a read of the store. The oldest are read, since they are the likeliest to predate an edit.
 _MOST_CHILDREN = 200
 _MOST_KNOWN_RUNS = 10_000
@@ -151,7 +150,7 @@ class EditCheck:
         at_answer = {path.rpartition("[")[0]: decode(value) for path, *_, value in checkpoints}
         recorded_names = {node["name"] for node in past.outline() if node["kind"] == "llm_agent"}
         for place in self._agents[program]:
-            depth = sum(outer.step._kind in _ADD_AN_INDEX for outer in place.around)
+            depth = sum(outer.step._kind in INDEXING_KINDS for outer in place.around)
             name = next((name for name in _names(place) if name in recorded_names), None)
             for path, memo in _first_memos(past, name, (), depth, reached) if name else ():
                 is_finished, at_start = path in finished, decode(memo).get("fingerprint")

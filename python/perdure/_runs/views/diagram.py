@@ -11,7 +11,7 @@ from types import MappingProxyType
 from typing import Any
 
 from ... import _core
-from ..records import MEANWHILE_KINDS
+from ..records import CONCURRENT_KINDS, MEANWHILE_KINDS
 from .batches import Progress
 
 Outline = Iterable[Mapping[str, Any]]
@@ -25,7 +25,6 @@ _CAPTIONS = {
     "child": "child run",
 }
 _BRACKETS = {"human": ("[/", "/]"), "child": ("[[", "]]")}
-_FORKS = ("parallel", "first")
 _CHOICES = ("when", "switch")
 _FANS = ("planner", "llm_agent")
 # Each state has a fill, an outline and a mark. Text always sits on a fill and lines are mid-grey, to suit any page.
@@ -159,7 +158,7 @@ def _draw(node: _Node, statuses: Mapping[str, str]) -> _Block:
         arms = [_stack([_pill(arm.arm or ""), _draw(arm, statuses)]) for arm in node.arms]
         return _stack([_pill(node.heading, node.name, status), _fan(arms)], gap=0)
     parts = [_draw(child, statuses) for child in node.children]
-    if node.kind in _FORKS:
+    if node.kind in CONCURRENT_KINDS:
         return _stack([_pill(node.heading, node.name, status), _fan(parts)], gap=0)
     inside = _fan(parts) if node.kind in _FANS else _stack(parts)
     return _frame(node, status, inside) if node.heading != "sequence" else inside
@@ -282,7 +281,7 @@ def mermaid(outline: Outline) -> str:
             lines.append("    end")
             return ends
         key = add(node.heading, ("{", "}") if node.kind in _CHOICES else ("{{", "}}"), ends)
-        if node.kind in (*_CHOICES, *_FORKS):
+        if node.kind in (*_CHOICES, *CONCURRENT_KINDS):
             return [end for arm in node.arms for end in walk(arm, [(key, arm.arm)])]
         if node.kind in _FANS:
             for child in node.children:
