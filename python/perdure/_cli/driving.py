@@ -126,7 +126,7 @@ def _store_of(found: list[Target], options: argparse.Namespace, *, may_create: b
             stores.append(named_store(options, create_tables=may_create))
         elif options.table_prefix is not None or options.schema is not None:
             raise InvalidArgument("--table-prefix and --schema cannot change a workflow's own store; give --store too")
-        elif os.environ.get("PERDURE_ENCRYPTION_KEYS") and not item.store.encryption_keys:
+        elif os.environ.get("PERDURE_ENCRYPTION_KEYS") and not item.store._is_encrypted:
             raise InvalidArgument(
                 "PERDURE_ENCRYPTION_KEYS cannot encrypt a workflow's own store; give that store encryption_keys=, "
                 "or give --store too"

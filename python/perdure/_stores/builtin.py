@@ -141,6 +141,11 @@ class SqlStore(_BuiltIn):
                     self._latest, self._url = client, url
         return self._latest
 
+    @property
+    def _is_encrypted(self) -> bool:
+        # The keys given to the constructor are not kept in `encryption_keys`.
+        return bool(self._keys)
+
     def _set_keys(self, keys: list[bytes]) -> None:
         self._keys = keys
         super()._set_keys(keys)

@@ -538,6 +538,10 @@ class Store:
         if adapter := vars(self).get("_adapter"):
             adapter.settings = change(adapter.settings)
 
+    @property
+    def _is_encrypted(self) -> bool:
+        return bool(self.encryption_keys)
+
     def _set_keys(self, keys: list[bytes]) -> None:
         self._configure(lambda client: client.with_keys(keys))
 
