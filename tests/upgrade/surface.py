@@ -9,6 +9,7 @@ import contextlib
 import importlib
 import inspect
 import json
+import pkgutil
 import runpy
 import sys
 import textwrap
@@ -19,7 +20,6 @@ from starlette.applications import Starlette
 import perdure
 import perdure.ui
 
-MODULES = ["perdure", "perdure.otel", "perdure.testing", "perdure.ui"]
 PROTOCOLS = "call enter exit aenter aexit iter len contains getitem setitem delitem add radd"
 
 
@@ -68,9 +68,16 @@ def members(name, cls):
             yield f"{name} as a subclass of {base.__name__}", None
 
 
+def public_modules(package):
+    yield package
+    for found in pkgutil.iter_modules(getattr(package, "__path__", [])):
+        if not found.name.startswith("_"):
+            yield from public_modules(importlib.import_module(f"{package.__name__}.{found.name}"))
+
+
 def python_names():
-    for module in map(importlib.import_module, MODULES):
-        for export in module.__all__:
+    for module in public_modules(perdure):
+        for export in getattr(module, "__all__", []):
             name, value = f"{module.__name__}.{export}", getattr(module, export)
             if inspect.isclass(value):
                 yield name, constructor(value)

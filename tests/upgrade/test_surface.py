@@ -41,6 +41,7 @@ def broken_calls(released, today):
 def test_nothing_public_has_gone(release):
     released, today = (output_of(python, "-m", "upgrade.surface") for python in (release.python, sys.executable))
     assert {"perdure.Workflow.run", "perdure.PendingResponse.id", "$ perdure prune --dry-run", "POST /"} < set(released)
+    assert {"perdure.adapters.Recorder", "perdure.integrations.django.atomic"} < set(today)
     problems = [f"{name} is gone" for name in released if name not in today]
     for name, parameters in released.items():
         if parameters is not None and name in today:
