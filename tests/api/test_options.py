@@ -9,7 +9,6 @@ from perdure import (
     McpTools,
     MemoryStore,
     OpenAIChat,
-    Planner,
     SqlRetriever,
     Tool,
     ToolCall,
@@ -19,15 +18,11 @@ from perdure import (
     tool,
 )
 from perdure.testing import ScriptedModel
+from support.steps import Idle
 
 
 def echo(messages):
     return "Done."
-
-
-class Idle(Planner):
-    def plan(self, turn):
-        return None
 
 
 ORDERS = SqlRetriever("never-opened.db", echo)

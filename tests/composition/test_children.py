@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from fleet.service import Gauge
 from perdure import (
     ChatReply,
     ChildFailed,
@@ -334,20 +335,16 @@ def test_children_in_parallel_branches_run_at_once_under_a_blocking_call(store):
 
 
 def test_concurrency_counts_the_children_that_run_and_not_those_that_wait(any_store, drive):
-    barrier, lock, inside, most = threading.Barrier(2, timeout=PATIENCE), threading.Lock(), [], []
+    gauge, barrier = Gauge(), threading.Barrier(2, timeout=PATIENCE)
 
     def meet(item):
-        with lock:
-            inside.append(item)
-            most.append(len(inside))
-        barrier.wait()
-        with lock:
-            inside.remove(item)
+        with gauge.inside():
+            barrier.wait()
 
     inner = Workflow("inner", meet, human("ok", prompt="?"))
     parent = Workflow("w", for_each("items", child(inner), concurrency=2), store=any_store)
     drive(parent, parent.start({"items": list(range(6))}).id)
-    assert (max(most), len(any_store.pending())) == (2, 6)
+    assert (gauge.most[None], len(any_store.pending())) == (2, 6)
 
 
 def test_a_workflow_can_start_itself_until_a_condition_ends_that(store, drive):

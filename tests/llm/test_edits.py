@@ -25,14 +25,11 @@ from perdure import (
 )
 from perdure._llm.agent import first_decision
 from perdure._runtime.edits import EditCheck
+from support.agents import echo
 
 pytestmark = pytest.mark.filterwarnings("error:run .* keeps")
 
 TEAS = {"teas": ["a", "b", "c", "d"], "item": "x"}
-
-
-def echo(messages):
-    return messages[-1]["content"]
 
 
 def failing_at(tea):

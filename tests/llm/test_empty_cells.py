@@ -9,9 +9,8 @@ import polars as pl
 import pydantic
 import pytest
 
-from perdure import LlmAgent, RunFailed, Workflow, child, for_each, human, tool
-from perdure.testing import ScriptedModel
-from support.agents import flow, tell, use
+from perdure import LlmAgent, RunFailed, Workflow, child, for_each, human
+from support.agents import by_tool, flow
 
 DAY = pd.Timestamp("2030-01-31")
 FRAMES = {
@@ -35,11 +34,6 @@ def echo(template):
 
 def prompts(template, rows, **options):
     return flow(for_each("rows", echo(template), **options)).run({"rows": rows}).output
-
-
-def by_tool(value):
-    model = ScriptedModel(use("fetch"), tell)
-    return flow(LlmAgent("a", model, "?", tools=[tool(lambda: value, name="fetch")])).run().output
 
 
 def test_a_field_of_an_empty_cell_is_blank(frame):

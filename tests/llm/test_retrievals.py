@@ -30,6 +30,7 @@ from perdure._text import as_text
 from perdure._values import decode, encode
 from perdure._values.layouts import layout_of
 from perdure.testing import ScriptedModel, check_recovery
+from support.agents import echo
 from support.stores import AsyncDictStore, DictStore
 
 SQL = "select tea from brews"
@@ -52,10 +53,6 @@ def brews(tmp_path):
         return retriever
 
     return brews
-
-
-def echo(messages):
-    return messages[-1]["content"]
 
 
 def asks_database(messages):

@@ -17,6 +17,7 @@ from perdure import (
 )
 from perdure.testing import ScriptedModel
 from support.repeats import check_nothing_recorded_repeats
+from support.scripted import told
 
 
 def pick(name, **arguments):
@@ -39,10 +40,6 @@ def finish(*steps, inputs=None):
         run.pending[0].complete(True)
         run = workflow.resume(run.id)
     return run
-
-
-def told(model):
-    return "\n".join(message["content"] for message in model.prompts[-1])
 
 
 def test_no_crash_repeats_a_recorded_pick_or_step():

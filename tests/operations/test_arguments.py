@@ -8,15 +8,11 @@ import warnings
 from contextlib import closing, contextmanager
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from perdure import (
     InvalidArgument,
     MemoryStore,
     OpenAIChat,
-    Planner,
     Retry,
     RunConflict,
     SqlRetriever,
@@ -35,7 +31,9 @@ from perdure.otel import TracingListener
 from perdure.testing import ScriptedModel, check_recovery, crash_at
 from support.chat_server import ChatServer
 from support.databases import execute
+from support.steps import Idle
 from support.stores import DictStore
+from support.tracing import traced_in_memory
 
 
 def step(name):
@@ -105,8 +103,7 @@ def test_a_nested_workflows_listeners_hear_its_steps_once():
 
 @pytest.mark.parametrize("on_outer_too", [False, True])
 def test_tracing_given_to_a_nested_workflow_makes_each_span_once(on_outer_too):
-    provider, exporter = TracerProvider(), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    provider, exporter = traced_in_memory()
     inner = Workflow("inner", step("a"), listeners=[TracingListener(provider)])
     Workflow("outer", inner, listeners=[TracingListener(provider)] * on_outer_too).run()
     assert [span.name for span in exporter.get_finished_spans()] == ["invoke_agent a", "invoke_workflow outer"]
@@ -217,11 +214,6 @@ def test_the_testing_kit_refuses_what_it_would_pass_over(store):
     point = next(point for point in check_recovery(workflow).crash_points if point.when == "before")
     with pytest.raises(InvalidArgument, match="leave out when="):
         crash_at(workflow, point, when="after_write")
-
-
-class Idle(Planner):
-    def plan(self, turn):
-        return None
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import re
 import pandas as pd
 import polars as pl
 import pytest
-from starlette.testclient import TestClient
 
 from perdure import (
     LlmAgent,
@@ -29,8 +28,8 @@ from perdure import (
 )
 from perdure._cli import main
 from perdure.testing import ScriptedModel
-from perdure.ui import create_app
 from support.agents import tell, use
+from support.pages import signed_in
 
 HOSTILE = "<script>\x1b[2J"
 
@@ -92,7 +91,7 @@ def test_the_command_line_does_the_same(half_done, capsys):
 
 
 def test_the_page_of_a_run_does_the_same_and_unfolds(half_done):
-    with TestClient(create_app(half_done[1], token="t"), headers={"authorization": "Bearer t"}) as client:
+    with signed_in(half_done[1]) as client:
 
         def follow(page, words):
             return client.get(html.unescape(re.search(f'href="([^"]*)">{words}', page)[1])).text

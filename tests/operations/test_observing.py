@@ -3,12 +3,10 @@
 import logging
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from perdure import ChatReply, LlmAgent, Retry, ToolCall, Usage, Worker, Workflow, agent, for_each, human
 from perdure.otel import TracingListener
+from support.tracing import traced_in_memory
 
 
 def test_listeners_hear_each_step_and_cannot_fail_the_run(any_store, caplog):
@@ -30,8 +28,7 @@ def test_logging_names_steps_and_no_values(store, caplog):
 
 @pytest.mark.parametrize("captures", [False, True])
 def test_one_trace_across_a_resume(store, captures, call):
-    provider, exporter = TracerProvider(), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    provider, exporter = traced_in_memory()
 
     def model(messages):
         return ChatReply("SECRET", Usage(3, 4), (ToolCall("1", "look", "{}"),) * (len(messages) == 1))

@@ -6,9 +6,6 @@ import threading
 from contextlib import closing, suppress
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
 from llm.mcp_server import Shop
@@ -32,11 +29,11 @@ from perdure.otel import TracingListener
 from perdure.testing import ScriptedModel
 from support.agents import flow, results, use
 from support.chat_server import ChatServer, Say, hold, refusal
+from support.tracing import traced_in_memory
 
 
 def spans_of(step, inputs=None, captures=True, listeners=()):
-    provider, exporter = TracerProvider(), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    provider, exporter = traced_in_memory()
     with suppress(RunFailed):
         flow(step, listeners=[TracingListener(provider, capture_content=captures), *listeners]).run(inputs)
     return exporter.get_finished_spans()
@@ -131,8 +128,7 @@ def test_a_call_that_never_reaches_a_tool_has_a_failed_span():
 
 @pytest.mark.parametrize("stops_at", ["tool", "model"])
 def test_a_resumed_agent_has_a_span(store, stops_at):
-    provider, exporter = TracerProvider(), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    provider, exporter = traced_in_memory()
     model = ScriptedModel(use("weather", city="Paris"), "ok")
     asker = LlmAgent(
         "a", model, "?", tools=[tool(weather, approval=stops_at == "tool")], max_rounds=1 + (stops_at == "tool")
@@ -176,8 +172,7 @@ def test_a_race_ends_the_spans_of_its_own_losers():
 @pytest.mark.parametrize("has_worker", [False, True])
 @pytest.mark.parametrize(("n", "status", "error"), [(1, "completed", None), (0, "failed", "ChildFailed")])
 def test_a_child_is_one_step_and_its_run_names_its_parent(store, has_worker, n, status, error):
-    provider, exporter = TracerProvider(), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    provider, exporter = traced_in_memory()
     kid = Workflow("kid", lambda n: 1 / n, listeners=[TracingListener(provider)])
     workflow = flow(child(kid, name="step", run_id="K"), listeners=[TracingListener(provider)], store=store)
     workflow.start({"n": n}, run_id="P")

@@ -3,12 +3,11 @@
 import secrets
 
 import pytest
-from starlette.testclient import TestClient
 
 from perdure import LlmAgent, SqlStore, StoreError, Worker, Workflow, agent, human
 from perdure._cli import main
-from perdure.ui import create_app
 from support.databases import execute
+from support.pages import signed_in
 from support.processes import eventually
 from support.stores import DictStore
 
@@ -166,7 +165,7 @@ def test_the_inbox_and_the_command_line_name_the_run(new_database, capsys):
     with SqlStore(url) as store:
         asking(store, "fine", "<bad>")
         damage(url, "id = '<bad>'")
-        with TestClient(create_app(store, token="t"), headers={"authorization": "Bearer t"}) as client:
+        with signed_in(store) as client:
             for path in ("/", "/runs", "/"):
                 text = client.get(path).text
                 assert "fine" in text and "1 run cannot be read" in text and "&lt;bad&gt;" in text

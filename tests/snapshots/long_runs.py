@@ -2,7 +2,7 @@
 
 import random
 
-from perdure import agent, human, loop
+from perdure import agent, loop
 from support.databases import execute
 
 # So many small steps weigh more than the least distance between two snapshots.
@@ -11,10 +11,6 @@ PASSES = 70
 
 def noise(seed, size):
     return random.Random(seed).randbytes(size)
-
-
-def gate(key="ok", **options):
-    return human(key, prompt="Go on?", **options)
 
 
 def counting(passes=PASSES, **options):

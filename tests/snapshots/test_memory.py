@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from perdure import MemoryStore, SqlStore, Worker, Workflow, agent, loop
-from snapshots.long_runs import gate, noise
+from snapshots.long_runs import noise
 from support.databases import connect
 from support.processes import KILLED, Child, in_child, say
+from support.steps import gate
 
 MEGABYTE = 1 << 20
 REWRITES = 80

@@ -21,8 +21,9 @@ from perdure import (
     parallel,
     wait_for,
 )
-from snapshots.long_runs import PASSES, counting, damage_entries_before_the_snapshots, gate, noise, snapshot_kinds
+from snapshots.long_runs import PASSES, counting, damage_entries_before_the_snapshots, noise, snapshot_kinds
 from support.databases import connect, execute
+from support.steps import gate
 
 KEY = bytes(32)
 

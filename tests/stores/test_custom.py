@@ -1,11 +1,8 @@
 import pytest
 
-from perdure import PerdureError, Store, StoreError, Workflow, agent, human
+from perdure import PerdureError, Store, StoreError, Workflow, agent
+from support.steps import gate
 from support.stores import DictStore
-
-
-def gate(key="ok", **options):
-    return human(key, prompt="Go on?", **options)
 
 
 class Faulty(DictStore):

@@ -6,11 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from perdure import InvalidArgument, SqlStore, StoreError, Workflow, agent, human
-
-
-def gate(key="ok", **options):
-    return human(key, prompt="Go on?", **options)
+from perdure import InvalidArgument, SqlStore, StoreError, Workflow, agent
+from support.steps import gate
 
 
 @pytest.fixture

@@ -2,12 +2,8 @@ import asyncio
 
 import pytest
 
-from perdure import InvalidArgument, NoSuchRun, RunFailed, Workflow, human, parallel
-
-
-def gate(key="ok", **options):
-    return human(key, prompt="Go on?", **options)
-
+from perdure import InvalidArgument, NoSuchRun, RunFailed, Workflow, parallel
+from support.steps import gate
 
 HOSTILE = ["'; DROP TABLE perdure_runs; --", "%", "_", '"', "\\", "?", "$1", "a.b", "\U0001f600"]
 

@@ -2,7 +2,7 @@
 
 import json
 
-from perdure import ChatReply, LlmAgent, MemoryStore, ToolCall, Workflow
+from perdure import ChatReply, LlmAgent, MemoryStore, ToolCall, Workflow, tool
 from perdure.testing import ScriptedModel
 
 
@@ -24,6 +24,11 @@ def tell(messages):
     return " | ".join(results(messages))
 
 
+def echo(messages):
+    """A reply that repeats the last message."""
+    return messages[-1]["content"]
+
+
 def said(messages):
     return [message["content"] for message in messages]
 
@@ -34,6 +39,11 @@ def flow(*steps, store=None, **options):
 
 def using(tools, *replies, store=None, **options):
     return flow(LlmAgent("a", ScriptedModel(*replies, tell), "?", tools=tools, **options), store=store)
+
+
+def by_tool(value):
+    """What a model is shown of a tool's result."""
+    return using([tool(lambda: value, name="fetch")], use("fetch")).run().output
 
 
 def spec_of(given):

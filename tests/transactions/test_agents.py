@@ -16,7 +16,6 @@ from perdure import (
     NoSuchRun,
     PendingResponse,
     Retry,
-    RunFailed,
     SqlStore,
     StepTimeout,
     TransactionError,
@@ -29,16 +28,11 @@ from perdure import (
     sequence,
 )
 from support.databases import alchemy_url, connect, dialect, execute
+from support.failures import cause
 from support.processes import eventually
 from transactions.shop import Shop
 
 servers_only = pytest.mark.parametrize("shop", ["postgres", "mariadb"], indirect=True)
-
-
-def failure(workflow, **options):
-    with pytest.raises(RunFailed) as failed:
-        workflow.run(**options)
-    return failed.value.__cause__
 
 
 def test_the_write_and_the_checkpoint_commit_once(any_shop, call):
@@ -65,7 +59,7 @@ def test_inside_parallel_and_for_each_beside_plain_steps(any_shop, call):
 
 def test_committing_is_refused_and_rolled_back(any_shop):
     seller = any_shop.seller(then=lambda ctx: ctx.tx.commit(), retry=Retry(backoff=0))
-    error = failure(Workflow("w", seller, store=any_shop.store))
+    error = cause(Workflow("w", seller, store=any_shop.store))
     assert isinstance(error, TransactionError) and "commit" in str(error)
     assert any_shop.sales() == []
 
@@ -73,13 +67,13 @@ def test_committing_is_refused_and_rolled_back(any_shop):
 @pytest.mark.parametrize("end", ["rollback", "close"])
 def test_ending_the_transaction_is_noticed(any_shop, end):
     seller = any_shop.seller(then=lambda ctx: getattr(ctx.tx, end)())
-    assert isinstance(failure(Workflow("w", seller, store=any_shop.store)), TransactionError)
+    assert isinstance(cause(Workflow("w", seller, store=any_shop.store)), TransactionError)
     assert any_shop.sales() == []
 
 
 def test_a_commit_in_plain_sql_is_noticed(shop):
     seller = shop.seller(then=lambda ctx: shop.sql(ctx.tx, "commit") and None, retry=Retry(backoff=0))
-    assert isinstance(failure(Workflow("w", seller, store=shop.store), run_id="r"), TransactionError)
+    assert isinstance(cause(Workflow("w", seller, store=shop.store)), TransactionError)
     assert [record.status for record in shop.store.get("r").history] == ["failed"]
 
 
@@ -91,13 +85,13 @@ def test_another_database_is_refused_before_the_agent_runs(shop, new_database, o
         with SqlStore(url) as store:
             Workflow("w", store=store).run(run_id="r")
     step = agent(lambda: ran.append(1), transaction=lambda: connect(url))
-    error = failure(Workflow("w", step, store=shop.store), run_id="r")
+    error = cause(Workflow("w", step, store=shop.store))
     assert isinstance(error, TransactionError) and "same database" in str(error) and not ran
 
 
 def test_a_store_without_a_database_is_refused():
     step = agent(lambda: 1, transaction=lambda: sqlite3.connect(":memory:"))
-    assert "needs a SqlStore" in str(failure(Workflow("w", step, store=MemoryStore())))
+    assert "needs a SqlStore" in str(cause(Workflow("w", step, store=MemoryStore())))
 
 
 @pytest.mark.parametrize("through", ["dbapi", "session"])
@@ -135,7 +129,7 @@ def test_a_pools_connection_goes_back_to_the_pool(shop):
 
 @pytest.mark.parametrize("use", [lambda ctx: ctx.once("x", int), lambda ctx: ctx.ask("x", "?")])
 def test_once_and_ask_are_refused(shop, use):
-    assert isinstance(failure(Workflow("w", shop.seller(then=use), store=shop.store)), TransactionError)
+    assert isinstance(cause(Workflow("w", shop.seller(then=use), store=shop.store)), TransactionError)
     assert shop.sales() == []
 
 
@@ -156,7 +150,7 @@ def test_a_write_conflict_rolls_back(shop):
         ctx.scope["key"] = ctx.path
 
     workflow = Workflow("w", parallel(shop.seller("a", write), shop.seller("b", write)), store=shop.store)
-    assert isinstance(failure(workflow), WriteConflict)
+    assert isinstance(cause(workflow), WriteConflict)
     assert len(shop.sales()) == 1
 
 
@@ -194,7 +188,7 @@ def test_a_thread_that_timed_out_never_commits(shop):
     def outlast(ctx):
         eventually(lambda: ctx._call.task.is_revoked)
 
-    assert isinstance(failure(Workflow("w", shop.seller(then=outlast, timeout=0.5), store=shop.store)), StepTimeout)
+    assert isinstance(cause(Workflow("w", shop.seller(then=outlast, timeout=0.5), store=shop.store)), StepTimeout)
     # Waits for the thread's transaction, where there is one to wait for.
     execute(shop.url, "update sales set note = note")
     assert shop.sales() == []
@@ -278,7 +272,7 @@ def test_a_connection_that_another_agent_has_is_refused(shop):
     with closing(shop.open()) as shared:
         options = {"transaction": lambda: nullcontext(shared)}
         second = Workflow("second", shop.seller("second", **options), store=shop.store)
-        first = shop.seller("first", lambda ctx: errors.append(failure(second)), **options)
+        first = shop.seller("first", lambda ctx: errors.append(cause(second)), **options)
         Workflow("first", first, store=shop.store).run()
     assert "another agent" in str(errors[0]) and shop.sales() == ["first"]
 
@@ -286,14 +280,14 @@ def test_a_connection_that_another_agent_has_is_refused(shop):
 def test_a_session_inside_someone_elses_transaction_is_refused(shop):
     with sqlalchemy.create_engine(alchemy_url(shop.url), poolclass=sqlalchemy.NullPool).begin() as outer:
         seller = shop.seller(transaction=lambda: orm.Session(bind=outer))
-        assert "someone else commits" in str(failure(Workflow("w", seller, store=shop.store)))
+        assert "someone else commits" in str(cause(Workflow("w", seller, store=shop.store)))
 
 
 @servers_only
 def test_a_scoped_session_keeps_the_callers_work(shop):
     scoped = orm.scoped_session(Shop(shop.url, "session").open)
     shop.sell(scoped, "mine")
-    failure(Workflow("w", shop.seller(then=lambda ctx: 1 / 0, transaction=scoped), store=shop.store))
+    cause(Workflow("w", shop.seller(then=lambda ctx: 1 / 0, transaction=scoped), store=shop.store))
     scoped.commit()
     assert shop.sales() == ["mine"]
 
@@ -301,7 +295,7 @@ def test_a_scoped_session_keeps_the_callers_work(shop):
 @servers_only
 def test_an_agent_that_commits_and_then_raises_is_not_retried(shop):
     seller = shop.seller(then=lambda ctx: (shop.sql(ctx.tx, "commit"), 1 / 0), retry=Retry(backoff=0))
-    assert isinstance(failure(Workflow("w", seller, store=shop.store)), TransactionError)
+    assert isinstance(cause(Workflow("w", seller, store=shop.store)), TransactionError)
     assert shop.sales() == ["sell"]
 
 
@@ -318,4 +312,4 @@ def test_async_agents_with_sync_connections_do_not_deadlock_their_loop(shop):
 
 def test_an_agent_cannot_act_on_its_own_run_in_its_transaction(shop):
     seller = shop.seller(then=lambda ctx: shop.store.send(ctx.run_id, "event", tx=ctx.tx))
-    assert "own run" in str(failure(Workflow("w", seller, store=shop.store)))
+    assert "own run" in str(cause(Workflow("w", seller, store=shop.store)))

@@ -2,18 +2,17 @@ import shutil
 from contextlib import ExitStack
 
 import pytest
-from starlette.testclient import TestClient
 
 from perdure import SqlStore
-from perdure.ui import create_app
 from support.needs import unavailable
+from support.pages import signed_in
 from support.processes import PATIENCE
 from ui.hosting import PREFIX, application, serving
 
 
 @pytest.fixture
 def client(store):
-    with TestClient(create_app(store, token="sesame"), headers={"authorization": "Bearer sesame"}) as client:
+    with signed_in(store) as client:
         yield client
 
 

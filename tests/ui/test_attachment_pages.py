@@ -1,6 +1,5 @@
 """Attachments on the pages, and their downloads."""
 
-import html
 import re
 from collections import deque
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from starlette.testclient import TestClient
 
 from perdure import Attachment, Opaque, PendingResponse, SqlStore, Workflow, agent, for_each, human, loop
 from perdure.ui import create_app
+from support.pages import found
 
 
 @dataclass
@@ -33,10 +33,6 @@ def picture(content):
 def ask(store, value):
     step = agent(lambda: PendingResponse("q", data={"value": value}), name="ask")
     Workflow("w", step, store=store).run(run_id="R")
-
-
-def found(pattern, response):
-    return [html.unescape(match) for match in re.findall(pattern, response.text)]
 
 
 def downloads(response):

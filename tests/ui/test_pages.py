@@ -36,6 +36,7 @@ from perdure import (
 from perdure.testing import Clock, ScriptedModel
 from perdure.ui import create_app
 from support.agents import use, using
+from support.pages import found, signed_in
 
 HOSTILE = "<script>alert(1)</script>\"'><img src=x>{{7*7}}"
 
@@ -64,10 +65,6 @@ def ask(store, answer_type, **options):
 
 def answer(client, form):
     return client.post("/?run=R&question=q", data={"by": "support desk"} | form)
-
-
-def found(pattern, response):
-    return [html.unescape(match) for match in re.findall(pattern, response.text)]
 
 
 @pytest.mark.parametrize(
@@ -239,7 +236,7 @@ def test_a_long_list_of_children_is_paged(client, store, monkeypatch):
 def test_a_search_forgives_case_and_separators_on_every_store(any_store):
     for run_id in ("Büro_7", "büro-77", "100%", "it's"):
         Workflow("w", agent(name="a")(lambda: 1), store=any_store).run(run_id=run_id)
-    with TestClient(create_app(any_store, token="t"), headers={"authorization": "Bearer t"}) as client:
+    with signed_in(any_store) as client:
 
         def search(text):
             response = client.get("/runs", params={"q": text})

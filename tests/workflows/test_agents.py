@@ -5,13 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from perdure import Context, InvalidArgument, MissingArgument, Retry, RunFailed, StepTimeout, Workflow, agent
-
-
-def failure(method, *args, **kwargs):
-    with pytest.raises(RunFailed) as caught:
-        method(*args, **kwargs)
-    return caught.value
+from perdure import Context, InvalidArgument, MissingArgument, Retry, StepTimeout, Workflow, agent
+from support.failures import failure
 
 
 def broken():

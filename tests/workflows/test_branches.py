@@ -5,30 +5,16 @@ import pytest
 from perdure import (
     Failed,
     InvalidWorkflow,
-    RunFailed,
     Workflow,
     WriteConflict,
     agent,
     for_each,
-    human,
     parallel,
     sequence,
     when,
 )
-
-
-def gives(name, value=None, key=None):
-    return agent(lambda: value, name=name, output_key=key)
-
-
-def gate(key="ok", **options):
-    return human(key, prompt="Go on?", **options)
-
-
-def failure(method, *args, **kwargs):
-    with pytest.raises(RunFailed) as caught:
-        method(*args, **kwargs)
-    return caught.value
+from support.failures import failure
+from support.steps import gate, gives
 
 
 def test_branches_run_together_and_see_only_their_own_writes(store, call):

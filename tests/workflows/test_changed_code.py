@@ -15,10 +15,7 @@ from perdure import (
     switch,
     when,
 )
-
-
-def gate(key="ok", **options):
-    return human(key, prompt="Go on?", **options)
+from support.steps import gate
 
 
 def step(name, **options):

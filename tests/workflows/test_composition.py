@@ -7,29 +7,15 @@ from perdure import (
     MemoryStore,
     MissingArgument,
     NoMatchingCase,
-    RunFailed,
     Workflow,
     agent,
-    human,
     loop,
     sequence,
     switch,
     when,
 )
-
-
-def gives(name, value=None, key=None):
-    return agent(lambda: value, name=name, output_key=key)
-
-
-def gate(key="ok", **options):
-    return human(key, prompt="Go on?", **options)
-
-
-def failure(method, *args, **kwargs):
-    with pytest.raises(RunFailed) as caught:
-        method(*args, **kwargs)
-    return caught.value
+from support.failures import failure
+from support.steps import gate, gives
 
 
 @agent(output_key="n")

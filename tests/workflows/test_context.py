@@ -5,13 +5,8 @@ from contextlib import suppress
 import pytest
 
 from perdure import ContextRevoked, PerdureError, Retry, RunFailed, Workflow, agent, for_each, loop
+from support.failures import failure
 from support.stores import DictStore
-
-
-def failure(method, *args, **kwargs):
-    with pytest.raises(RunFailed) as caught:
-        method(*args, **kwargs)
-    return caught.value
 
 
 def test_the_context_describes_the_call(store):

@@ -3,13 +3,9 @@ import random
 import pytest
 from pydantic import BaseModel
 
-from perdure import Workflow, agent, for_each, human, loop, parallel, sequence
+from perdure import Workflow, agent, for_each, loop, parallel, sequence
 from perdure.testing import crash_at
-
-
-def gate(key="ok", **options):
-    return human(key, prompt="Go on?", **options)
-
+from support.steps import gate
 
 SIZE, COUNT = 2000, 100
 

@@ -14,7 +14,6 @@ from perdure import (
     NoSuchRun,
     PendingResponse,
     RunBusy,
-    RunFailed,
     Workflow,
     agent,
     for_each,
@@ -22,20 +21,8 @@ from perdure import (
     loop,
     parallel,
 )
-
-
-def gives(name, value=None, key=None):
-    return agent(lambda: value, name=name, output_key=key)
-
-
-def gate(key="ok", **options):
-    return human(key, prompt="Go on?", **options)
-
-
-def failure(method, *args, **kwargs):
-    with pytest.raises(RunFailed) as caught:
-        method(*args, **kwargs)
-    return caught.value
+from support.failures import failure
+from support.steps import gate, gives
 
 
 @dataclasses.dataclass

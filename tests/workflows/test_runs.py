@@ -8,30 +8,16 @@ from perdure import (
     NoSuchRun,
     Retry,
     RunConflict,
-    RunFailed,
     UnstorableValue,
     Workflow,
     agent,
     for_each,
-    human,
     loop,
     set_default_store,
     when,
 )
-
-
-def gives(name, value=None, key=None):
-    return agent(lambda: value, name=name, output_key=key)
-
-
-def gate(key="ok", **options):
-    return human(key, prompt="Go on?", **options)
-
-
-def failure(method, *args, **kwargs):
-    with pytest.raises(RunFailed) as caught:
-        method(*args, **kwargs)
-    return caught.value
+from support.failures import failure
+from support.steps import gate, gives
 
 
 def test_a_known_id_resumes_and_never_starts_over(any_store, call):

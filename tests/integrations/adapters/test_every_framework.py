@@ -9,10 +9,6 @@ from contextlib import closing
 from importlib import metadata
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from starlette.testclient import TestClient
 
 from integrations.adapters.frameworks import (
     LOOK_UP,
@@ -41,8 +37,9 @@ from perdure import (
 )
 from perdure.otel import TracingListener
 from perdure.testing import check_recovery
-from perdure.ui import create_app
 from support.chat_server import Raw, Say
+from support.pages import signed_in
+from support.tracing import traced_in_memory
 
 
 @pytest.fixture(params=[PydanticAi, OpenAiAgents, LangGraph])
@@ -171,8 +168,7 @@ def test_another_attempt_asks_again_for_a_reply_that_was_of_no_use(framework, se
 
 
 def test_calls_show_in_the_inbox_and_once_in_the_trace(framework, server, shop, store):
-    spans, provider = InMemorySpanExporter(), TracerProvider()
-    provider.add_span_processor(SimpleSpanProcessor(spans))
+    provider, spans = traced_in_memory()
     server.script(calls(LOOK_UP), calls(refund(7, 40)), "<b>Refunded.</b>")
     listeners = [TracingListener(provider, capture_content=True)]
     workflow = framework.workflow(store, [shop.look_up], [shop.refund], listeners=listeners)
@@ -189,7 +185,7 @@ def test_calls_show_in_the_inbox_and_once_in_the_trace(framework, server, shop, 
     assert "kettle" in inner[1].attributes["gen_ai.tool.call.result"]
     assert all(text in inner[4].attributes["gen_ai.input.messages"] for text in ("order 7", "look_up", "paid 40"))
 
-    with TestClient(create_app(store, token="sesame"), headers={"authorization": "Bearer sesame"}) as client:
+    with signed_in(store) as client:
         page = client.get("/run?id=r").text.partition('id="calls"')[2]
     assert all(
         text in page for text in ("<strong>model", "<strong>look_up", "kettle", "<strong>refund", "&lt;b&gt;Refunded.")
