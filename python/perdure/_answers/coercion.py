@@ -38,9 +38,9 @@ def _coerced(schema: Any, plain: Any, root: Schema) -> Any:
         return bool(plain)
     kind = "object" if isinstance(plain, dict) else "array" if isinstance(plain, list) else None
     # Among several kinds of object or list, it is not clear which one is meant.
-    if len(fitting := [option for option in options if kind in json_types([option])]) != 1:
+    if len(containers := [option for option in options if kind in json_types([option])]) != 1:
         return plain
-    [option] = fitting
+    [option] = containers
     if isinstance(plain, dict):
         fields, others = option.get("properties", {}), option.get("additionalProperties")
         return {name: _coerced(fields.get(name, others), value, root) for name, value in plain.items()}

@@ -66,7 +66,7 @@ class Either(Shape):
         raise InvalidAnswer(" Or: ".join(reasons))
 
 
-class Items(Shape):
+class Repeated(Shape):
     """Any number of items of one type."""
 
     def __init__(self, cls: type, item: Shape) -> None:

@@ -71,7 +71,7 @@ def datetime_readings(text: str) -> list[str]:
     return sorted({f"{day}T{at}" for one, other in halves for day in date_readings(one) for at in time_readings(other)})
 
 
-def spelled_out(reading: str) -> str:
+def with_month_name(reading: str) -> str:
     """Writes a reading's date with the name of its month."""
     day = date.fromisoformat(reading[:10])
     return f"{day.day} {_MONTHS[day.month - 1].title()} {day.year} {reading[11:]}".strip()

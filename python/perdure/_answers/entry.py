@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.errors import InvalidAnswer
-from .dates import date_readings, datetime_readings, spelled_out, time_readings
+from .dates import date_readings, datetime_readings, time_readings, with_month_name
 from .fields import Field
 from .numbers import number_readings, unmistakable
 from .typed_text import from_text
@@ -89,7 +89,7 @@ def _readings(field: Field, text: str) -> list[Any]:
         return [value for word, value in _DECISIONS.items() if word == text.strip().lower()]
     readings = _TIME_READERS[field.kind](text) if field.kind in _TIME_READERS else []
     if len(readings) > 1:
-        raise _ambiguous(text, list(map(spelled_out, readings)))
+        raise _ambiguous(text, list(map(with_month_name, readings)))
     return list(readings)
 
 

@@ -17,7 +17,7 @@ from .scalars import TIME_PATTERNS
 from .shape import Schema
 from .typed_text import json_types, options_of
 
-Kind = Literal[
+FieldKind = Literal[
     "boolean",
     "choice",
     "integer",
@@ -32,7 +32,7 @@ Kind = Literal[
     "json",
     "any",
 ]
-_TIME_KINDS: tuple[Kind, ...] = ("date", "date-time", "time")
+_TIME_KINDS: tuple[FieldKind, ...] = ("date", "date-time", "time")
 _TYPES_OF_VALUES = {bool: "boolean", int: "number", float: "number", str: "string"}
 
 
@@ -93,7 +93,7 @@ class Field:
         return Field.of(None, self.schema.get("items", {}), self.root)
 
     @cached_property
-    def kind(self) -> Kind:
+    def kind(self) -> FieldKind:
         schema, types = self.schema, json_types(options_of(self.schema, self.root))
         if self.choices:
             return "choice"

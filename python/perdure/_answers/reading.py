@@ -12,7 +12,7 @@ from .._base.error_info import ErrorInfo
 from .._base.errors import InvalidAnswer, InvalidArgument
 from .._values import pydantic_fields
 from .._values.hints import class_of, field_hints, is_named_tuple, is_typed_dict, is_union, unwrap
-from .composites import Described, Either, Entries, FixedTuple, IntegerKey, Items, Named, Record
+from .composites import Described, Either, Entries, FixedTuple, IntegerKey, Named, Record, Repeated
 from .models import Validated
 from .scalars import Anything, Choice, flags, scalars
 from .shape import Definitions, Shape
@@ -101,7 +101,7 @@ class _Reader:
             return Entries(self._key(key, field), self.shape(value, field))
         if cls is tuple and hasattr(annotation, "__args__") and ... not in arguments:
             return FixedTuple([self.shape(argument, field) for argument in arguments if argument != ()])
-        return Items(cls, self.shape(arguments[0], field) if arguments else Anything())
+        return Repeated(cls, self.shape(arguments[0], field) if arguments else Anything())
 
     def _key(self, annotation: Any, field: str) -> Shape:
         shape = self.shape(annotation, field)

@@ -37,8 +37,8 @@ def from_text(schema: Schema, text: str, root: Schema | None = None) -> Any:
         choice for option in options for choice in option.get("enum", [option["const"]] if "const" in option else ())
     ]
     word = text.strip().lstrip("\ufeff")
-    for spelled in (str, str.casefold):
-        matches = [choice for choice in choices if spelled(str(choice)) == spelled(word)]
+    for normalise in (str, str.casefold):
+        matches = [choice for choice in choices if normalise(str(choice)) == normalise(word)]
         if len(set(map(str, matches))) == 1:
             return matches[0]
     if types == {"string"} and not choices:

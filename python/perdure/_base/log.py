@@ -60,7 +60,7 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-def name_of(function: Any) -> str:
+def callable_name(function: Any) -> str:
     """Names a callable for a log line. Its repr would not do, since that of a `partial` may show a secret."""
     function = getattr(function, "func", function)
     return str(getattr(function, "__qualname__", type(function).__qualname__))

@@ -29,7 +29,7 @@ from .._values.decoding import Restorer, damaged
 from .._values.limits import limits
 from . import failures
 from .failures import CannotRead, Mismatch, StopIterationRaised
-from .host import Batch, Crash, Host, Procedure, StepInfo, WorkflowInfo
+from .host import Crash, ForEachKeys, Host, Procedure, StepInfo, WorkflowInfo
 from .pauses import Pause, Pauses
 
 if TYPE_CHECKING:
@@ -133,9 +133,9 @@ class Call:
         return self.procedure.deps
 
     @property
-    def batches(self) -> tuple[Batch, ...]:
-        """Each `for_each` that the step is inside, innermost first."""
-        return self.procedure.batches
+    def for_each_keys(self) -> tuple[ForEachKeys, ...]:
+        """The keys of each `for_each` that the step is inside, innermost first."""
+        return self.procedure.for_each_keys
 
     @property
     def store_name(self) -> str:

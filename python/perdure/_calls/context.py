@@ -168,7 +168,7 @@ class Context:
         self._timer_names.add(name)
 
     async def asleep(self, name: str, duration: Duration) -> None:
-        """The async twin of `sleep`."""
+        """The async form of `sleep`."""
         self.sleep(name, duration)
 
     def _sleep(self, name: str, length: int) -> None:
@@ -214,7 +214,7 @@ class Context:
     @overload
     async def aonce(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
     async def aonce(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """The async twin of `once`. The function may be sync or async."""
+        """The async form of `once`. The function may be sync or async."""
         return await self._once(loop_waiter(), name, fn, args, kwargs)
 
     async def _once(self, waiter: Waiter, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -106,7 +106,7 @@ class StepInfo(Protocol):
     def _plain_agent(self) -> PlainAgent | None: ...
 
 
-class Batch(NamedTuple):
+class ForEachKeys(NamedTuple):
     """The keys of a `for_each`."""
 
     items_key: str
@@ -125,8 +125,8 @@ class Procedure:
     #: The step's method for this kind. It takes the call, and then the arguments that come with the task.
     perform: Callable[..., Awaitable[_core.Reply]]
     deps: Any
-    #: Each `for_each` that the step is inside, innermost first.
-    batches: tuple[Batch, ...]
+    #: The keys of each `for_each` that the step is inside, innermost first.
+    for_each_keys: tuple[ForEachKeys, ...]
     #: The step's timeout is in seconds.
     timeout: float | None
     #: A call that runs none of the user's functions is made wherever its message arrives.

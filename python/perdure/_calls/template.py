@@ -137,8 +137,8 @@ def _is_empty_cell(call: Call, field: str, value: Any) -> bool:
 def _is_from_frame(call: Call, field: str) -> bool:
     """Whether the field begins with the item or the index of an enclosing `for_each` over a frame or a series."""
     key = _key_of(field)
-    batch = next((batch for batch in call.batches if key in (batch.item_key, batch.index_key)), None)
-    source = None if batch is None else call.task.scope().get(batch.items_key)
+    keys = next((keys for keys in call.for_each_keys if key in (keys.item_key, keys.index_key)), None)
+    source = None if keys is None else call.task.scope().get(keys.items_key)
     return source is not None and source.kind() in _FRAMES
 
 

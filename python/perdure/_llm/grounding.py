@@ -54,8 +54,8 @@ async def retrieve(
 async def _ask_retriever(call: Call, retriever: Any, question: str, params: Any, history: list[Retrieval]) -> Any:
     if type(retriever) is SqlRetriever:
         return await retriever._retrieve(call.waiter, question, params, recording(call, "sql"), history)
-    twin = getattr(retriever, "aretrieve", None) if isinstance(call.waiter, LoopWaiter) else None
-    method, options = twin or retriever.retrieve, {} if params is None else {"params": params}
+    async_method = getattr(retriever, "aretrieve", None) if isinstance(call.waiter, LoopWaiter) else None
+    method, options = async_method or retriever.retrieve, {} if params is None else {"params": params}
     if history and parameter_kinds(method).get("history") in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY):
         options["history"] = history
     return await call_without_blocking(call.waiter, partial(method, question, **options))

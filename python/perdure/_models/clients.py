@@ -100,7 +100,7 @@ class Client:
 
     @described_to_models("")
     async def achat(self, messages: Messages) -> ChatReply:
-        """The async twin of `chat`."""
+        """The async form of `chat`."""
         return await self._ask(loop_waiter(), messages)
 
     @described_to_models("")

@@ -34,7 +34,7 @@ def asker_of(call: Call) -> str | None:
 
     Another step may have another retriever. The items of a `for_each` do not follow from each other.
     """
-    if call.conversation_id is None or call.batches:
+    if call.conversation_id is None or call.for_each_keys:
         return None
     return call.workflow.name + "/" + re.sub(r"\[\d+\]", "", call.task.path)
 

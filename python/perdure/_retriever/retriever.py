@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from .._core import Retriever
 
 Params = Mapping[str, Any] | None
-History = Iterable[Retrieval]
 
 
 @public
@@ -226,7 +225,7 @@ class SqlRetriever:
         return f"SqlRetriever({self._core.address()!r})"
 
     @described_to_models("The rows that answer the question. Raises `RetrievalFailed` once the attempts are spent.")
-    def retrieve(self, question: str, params: Params = None, history: History = NEVER_BOUND) -> Retrieval:
+    def retrieve(self, question: str, params: Params = None, history: Iterable[Retrieval] = NEVER_BOUND) -> Retrieval:
         """Has the model write a query for the question, and runs it. A query that fails is sent back to the model.
 
         Args:
@@ -247,8 +246,10 @@ class SqlRetriever:
         return blocking(self._retrieve, question, params, ask, history)
 
     @described_to_models("")
-    async def aretrieve(self, question: str, params: Params = None, history: History = NEVER_BOUND) -> Retrieval:
-        """The async twin of `retrieve`."""
+    async def aretrieve(
+        self, question: str, params: Params = None, history: Iterable[Retrieval] = NEVER_BOUND
+    ) -> Retrieval:
+        """The async form of `retrieve`."""
         return await self._retrieve(loop_waiter(), question, params, ask, history)
 
     @described_to_models(
@@ -272,7 +273,7 @@ class SqlRetriever:
 
     @described_to_models("")
     async def aquery(self, sql: str, params: Params = None) -> Retrieval:
-        """The async twin of `query`."""
+        """The async form of `query`."""
         return await self._query(loop_waiter(), sql, params)
 
     @described_to_models(
@@ -292,7 +293,7 @@ class SqlRetriever:
 
     @described_to_models("")
     async def adescribe(self, question: str | None = None, params: Params = None) -> str:
-        """The async twin of `describe`."""
+        """The async form of `describe`."""
         return await self._describe(loop_waiter(), question, params)
 
     def refresh(self) -> None:
@@ -300,7 +301,7 @@ class SqlRetriever:
         blocking(lambda waiter: waiter.call(self._core.reset, False))
 
     async def arefresh(self) -> None:
-        """The async twin of `refresh`."""
+        """The async form of `refresh`."""
         await loop_waiter().call(self._core.reset, False)
 
     def close(self) -> None:
@@ -308,7 +309,7 @@ class SqlRetriever:
         blocking(lambda waiter: waiter.call(self._core.reset, True))
 
     async def aclose(self) -> None:
-        """The async twin of `close`."""
+        """The async form of `close`."""
         await loop_waiter().call(self._core.reset, True)
 
     def as_agent(

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from .._base.escaping import one_line
 from .._base.later_fields import LATER_FIELD
-from .._base.log import log_exception, name_of
+from .._base.log import callable_name, log_exception
 from .._base.public import public
 from .._bridge.loop_waiters import is_cancellation
 from .._bridge.private_loops import private_loop, running_loop
@@ -87,7 +87,7 @@ async def _finish(listener: Listener, result: Awaitable[Any]) -> None:
 
 
 def _log_failure(listener: Listener, error: BaseException) -> None:
-    log_exception(f"the listener {name_of(listener)} failed, and the run goes on", error)
+    log_exception(f"the listener {callable_name(listener)} failed, and the run goes on", error)
 
 
 def logging_listeners() -> list[Listener]:

@@ -183,8 +183,8 @@ class Dispatcher(Handler):
 
     def on_request(self, request: _core.Request) -> None:
         if request.store:
-            assert self.store._adapter
-            self.store._adapter.on_request(request)
+            assert self.store._custom_handler
+            self.store._custom_handler.on_request(request)
         elif claimed := request.claim():
             method, arguments = claimed
             if method == "write":

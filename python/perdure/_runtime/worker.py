@@ -175,7 +175,7 @@ class Worker:
             blocking(self._work, False)
 
     async def arun(self) -> None:
-        """The async twin of `run`."""
+        """The async form of `run`."""
         with _on_sigterm(self.stop):
             await self._work(loop_waiter(), False)
 
@@ -192,7 +192,7 @@ class Worker:
             return blocking(self._work, True)
 
     async def arun_until_idle(self) -> int:
-        """The async twin of `run_until_idle`."""
+        """The async form of `run_until_idle`."""
         with _on_sigterm(self.stop):
             return await self._work(loop_waiter(), True)
 
@@ -270,7 +270,7 @@ class Worker:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """The async twin of `__exit__`."""
+        """The async form of `__exit__`."""
         with self._exits:
             self._stop_for_exit()
             await self._task

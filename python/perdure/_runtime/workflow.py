@@ -186,7 +186,9 @@ class Workflow(WorkflowStep):
         built_with = getattr(self._program.steps[0], "_store", None)
         stores = [store] if built_with is None else [store, built_with]
         children = self._program.descendants
-        if store._adapter and (limited := next((it for it in (self._program, *children) if it.has_limits), None)):
+        if store._custom_handler and (
+            limited := next((it for it in (self._program, *children) if it.has_limits), None)
+        ):
             raise InvalidArgument(
                 f"limits= in {limited.name!r} cannot hold across processes in a {type(store).__name__}, since a custom "
                 "store's four methods have no means for that; use a SqlStore, or leave the limits out"
@@ -249,7 +251,7 @@ class Workflow(WorkflowStep):
         labels: Labels = None,
         conversation_id: str | None = None,
     ) -> Run:
-        """The async twin of `run`."""
+        """The async form of `run`."""
         new_run = _new_run(inputs, run_id, labels, conversation_id)
         return await self._drive(loop_waiter(), _core.StoreClient.run, *new_run, is_new=run_id is None)
 
@@ -289,7 +291,7 @@ class Workflow(WorkflowStep):
         labels: Labels = None,
         conversation_id: str | None = None,
     ) -> AsyncGenerator[Event, None]:
-        """The async twin of `stream`."""
+        """The async form of `stream`."""
         from .streams import astream
 
         return astream(partial(self._begin_stream, _new_run(inputs, run_id, labels, conversation_id), run_id is None))
@@ -324,7 +326,7 @@ class Workflow(WorkflowStep):
         return blocking(self._resume, run_id, accept_changes)
 
     async def aresume(self, run_id: str, *, accept_changes: bool = False) -> Run:
-        """The async twin of `resume`."""
+        """The async form of `resume`."""
         return await self._resume(loop_waiter(), run_id, accept_changes)
 
     async def _resume(self, waiter: Waiter, run_id: str, accept_changes: bool) -> Run:
@@ -376,7 +378,7 @@ class Workflow(WorkflowStep):
         priority: int = 0,
         at: datetime | None = None,
     ) -> Run:
-        """The async twin of `start`."""
+        """The async form of `start`."""
         return await self._start(loop_waiter(), tx, priority, at, *_new_run(inputs, run_id, labels, conversation_id))
 
     async def _start(
@@ -458,7 +460,7 @@ class Workflow(WorkflowStep):
         keep_answers: bool = False,
         only_failed: bool = False,
     ) -> Run:
-        """The async twin of `fork`."""
+        """The async form of `fork`."""
         fork = await self.store.afork(
             run_id, from_step, updates, new_id=new_id, keep_answers=keep_answers, only_failed=only_failed
         )
@@ -493,7 +495,7 @@ class Workflow(WorkflowStep):
         return blocking(self._check)
 
     async def acheck(self) -> list[ChangedRun]:
-        """The async twin of `check`."""
+        """The async form of `check`."""
         return await self._check(loop_waiter())
 
     async def _check(self, waiter: Waiter) -> list[ChangedRun]:

@@ -12,7 +12,7 @@ from .. import _core
 from .._base.callables import layers
 from .._base.errors import InvalidWorkflow
 from .._base.log import log
-from .._calls.host import Batch, Procedure
+from .._calls.host import ForEachKeys, Procedure
 from .._runs.events import Event
 from .._values import classes_in
 from .._values.registry import step_modules
@@ -36,9 +36,9 @@ class Program:
         #: For each step, how it answers each kind of call.
         self.procedures: list[dict[str, Procedure]] = []
         specs = []
-        waiting: list[tuple[int, str | None, Step, Any, tuple[Batch, ...]]] = [(0, None, root, None, ())]
+        waiting: list[tuple[int, str | None, Step, Any, tuple[ForEachKeys, ...]]] = [(0, None, root, None, ())]
         while waiting:
-            depth, arm, step, deps, batches = waiting.pop()
+            depth, arm, step, deps, for_each_keys = waiting.pop()
             deps = deps if step._deps is None else step._deps
             if depth and getattr(step, "_token_budget", None) is not None:
                 raise InvalidWorkflow(
@@ -54,12 +54,14 @@ class Program:
                     f"{option}= is for a whole run: move it from {step.name!r} to {root.name!r}, or use child()"
                 )
             steps.append(step)
-            self.procedures.append({kind: self._procedure(step, kind, deps, batches) for kind in step._call_kinds})
+            self.procedures.append(
+                {kind: self._procedure(step, kind, deps, for_each_keys) for kind in step._call_kinds}
+            )
             naming = {"name": step.name, "renamed_from": step._renamed_from, "output_key": step.output_key}
             specs.append({"kind": step._kind, "depth": depth, "arm": arm, **naming, **step._settings})
             if step._kind == "for_each":
-                batches = (Batch(*(step._settings[key] for key in Batch._fields)), *batches)
-            waiting += [(depth + 1, arm, child, deps, batches) for arm, child in reversed(step._children)]
+                for_each_keys = (ForEachKeys(*(step._settings[key] for key in ForEachKeys._fields)), *for_each_keys)
+            waiting += [(depth + 1, arm, child, deps, for_each_keys) for arm, child in reversed(step._children)]
         _name_sleeps(specs, steps)
         _add_wrapper_names(specs, steps)
         if self.token_budget is not None:
@@ -83,7 +85,7 @@ class Program:
             }
             self.listeners = [*self.listeners, ProgressListener(names)]
 
-    def _procedure(self, step: Step, kind: str, deps: Any, batches: tuple[Batch, ...]) -> Procedure:
+    def _procedure(self, step: Step, kind: str, deps: Any, for_each_keys: tuple[ForEachKeys, ...]) -> Procedure:
         """`deps` are those of the innermost workflow around the step that has any."""
         callbacks, timeout = step._callbacks.get(kind, ()), step._settings.get("timeout")
         is_async = any(callback.is_async for callback in callbacks)
@@ -93,7 +95,7 @@ class Program:
             kind,
             getattr(step, f"_{kind}"),
             deps,
-            batches,
+            for_each_keys,
             timeout=timeout and timeout / 1000,
             runs_user_code=bool(callbacks),
             is_async=is_async,

@@ -16,13 +16,13 @@ from .._values import encode
 from .._values.missing import is_missing
 
 #: A question's id, the answer as it is and as JSON-shaped data, who gives it, and its class if it is a decision.
-Answer: TypeAlias = tuple[str, "_core.Blob | str", "_core.Blob | str", "str | None", "str | None"]
+EncodedAnswer: TypeAlias = tuple[str, "_core.Blob | str", "_core.Blob | str", "str | None", "str | None"]
 _MOST_NAMED = 5
 
 
 async def encoded_answer(
     store: RunStore, waiter: Waiter, run_id: str, pending_id: str, value: Any, by: str | None
-) -> Answer:
+) -> EncodedAnswer:
     """Encodes an answer both as it is and as JSON-shaped data, since only the question says which form counts.
 
     A form that cannot be made is replaced by the reason, which Rust reports if that form is the one that counts.

@@ -14,11 +14,11 @@ from .._base import checks
 from .._base.checks import Duration, text
 from .._base.errors import InvalidArgument
 from .._base.keys import Keys, checked_keys
-from .._base.log import log, name_of
+from .._base.log import callable_name, log
 from .._base.public import public
 from .._base.urls import url_text
 from .._bridge import Waiter, blocking, loop_waiter
-from .custom import METHODS, Adapter
+from .custom import METHODS, CustomStoreHandler
 from .store import Store
 
 if TYPE_CHECKING:
@@ -50,10 +50,10 @@ class _BuiltIn(Store):
         return blocking(lambda waiter: waiter.call(method, *arguments))
 
     @cached_property
-    def _adapter(self) -> Adapter | None:
+    def _custom_handler(self) -> CustomStoreHandler | None:
         # A subclass that overrides one of the four methods expects it to be called.
         is_custom = any(getattr(type(self), name) is not getattr(_BuiltIn, name) for name in METHODS)
-        return super()._adapter if is_custom else None
+        return super()._custom_handler if is_custom else None
 
     def _own_client(self) -> _core.StoreClient:
         return self._client
@@ -155,7 +155,7 @@ class SqlStore(_BuiltIn):
             return f"SqlStore({self._client.address()!r})"
         except Exception:
             # The function may have no answer yet, and a repr should not raise.
-            return f"SqlStore({name_of(self._find_url)})"
+            return f"SqlStore({callable_name(self._find_url)})"
 
     def _is_like(self, other: Store) -> bool:
         # Comparing the statements that create the tables compares both the schema and the table prefix.

@@ -21,7 +21,7 @@ from .._bridge.threads import DEFAULT_THREADS, ThreadLimit, ThreadWork
 METHODS = ("append", "load", "delete", "run_ids")
 
 _keys = itertools.count(1)
-_adapters: weakref.WeakValueDictionary[int, Adapter] = weakref.WeakValueDictionary()
+_handlers: weakref.WeakValueDictionary[int, CustomStoreHandler] = weakref.WeakValueDictionary()
 # Requests that the caller's thread or loop cannot serve go to a service thread. There is one for each process and
 # each level of private loop.
 _service_channels: dict[tuple[int, int], _core.Channel] = {}
@@ -32,8 +32,11 @@ class _WrongResult(Exception):
     pass
 
 
-class Adapter(Handler):
-    """A sync store is called on the thread of a blocking call, and an async one on the loop of an async call."""
+class CustomStoreHandler(Handler):
+    """Calls the methods of a store written in Python, when Rust asks for them.
+
+    A sync store is called on the thread of a blocking call, and an async one on the loop of an async call.
+    """
 
     def __init__(self, store: Any, client: _core.StoreClient) -> None:
         self._store = store
@@ -47,7 +50,7 @@ class Adapter(Handler):
         # The same for each run's `load`, which may keep failing while the others succeed.
         self._logged_loads: dict[str, type] = {}
         self._thread_limits: dict[int, ThreadLimit] = {}
-        _adapters[self._key] = self
+        _handlers[self._key] = self
 
     def client(self, waiter: Waiter, job: _core.Job) -> _core.StoreClient:
         if isinstance(waiter, LoopWaiter) != self.is_async:
@@ -145,7 +148,7 @@ def _run_service(waiter: ThreadWaiter, level: int) -> None:
 def _hand_out(messages: list[tuple[int, str, Any]], level: int) -> None:
     for _, _, request in messages:
         try:
-            if adapter := _adapters.get(request.store):
-                adapter.serve_elsewhere(request, level)
+            if handler := _handlers.get(request.store):
+                handler.serve_elsewhere(request, level)
         except Exception as error:
             request.fail(printable(f"the store could not be called: {error}"), True)

@@ -19,7 +19,7 @@ from .._runs.run import Run, Runs
 from .._values import encode
 from .actions import cancel_action, event_action
 from .answering import answer_many, encoded_answer
-from .custom import METHODS, Adapter
+from .custom import METHODS, CustomStoreHandler
 from .following import Follower
 from .operations import Stats, count_runs, erase_runs, retry_runs
 from .selection import Labels, conversation_run_id, list_pending, list_runs, prune_runs, run_filter
@@ -503,17 +503,17 @@ class Store:
         return snapshot
 
     async def _call(self, waiter: Waiter, method: Callable[..., None], *arguments: Any) -> Any:
-        return await self._perform(waiter, waiter.job(), self._adapter, method, *arguments)
+        return await self._perform(waiter, waiter.job(), self._custom_handler, method, *arguments)
 
     async def _perform(
         self, waiter: Waiter, job: _core.Job, handler: Handler | None, method: Callable[..., None], *arguments: Any
     ) -> Any:
-        adapter = self._adapter
-        method(adapter.client(waiter, job) if adapter else self._own_client(), job, *arguments)
+        custom = self._custom_handler
+        method(custom.client(waiter, job) if custom else self._own_client(), job, *arguments)
         try:
             return await waiter.wait(job, handler)
         except StoreError as error:
-            raise error from (adapter.last_error if adapter else None)
+            raise error from (custom.last_error if custom else None)
         finally:
             if not self._is_checked:
                 self._is_checked = self._check_tables()
@@ -523,11 +523,11 @@ class Store:
         return True
 
     @cached_property
-    def _adapter(self) -> Adapter | None:
+    def _custom_handler(self) -> CustomStoreHandler | None:
         """The object that calls a custom store's methods for Rust, or None for a store that Rust implements."""
         if missing := [name for name in METHODS if getattr(type(self), name) is getattr(Store, name)]:
             raise InvalidArgument(f"{type(self).__name__} is not a whole store yet; write its {', '.join(missing)}")
-        return Adapter(self, self._settings())
+        return CustomStoreHandler(self, self._settings())
 
     def _settings(self) -> _core.StoreClient:
         client = _core.StoreClient.memory(checks.millis("lease", self.lease, positive=True))
@@ -535,8 +535,8 @@ class Store:
 
     def _configure(self, change: Callable[[_core.StoreClient], _core.StoreClient]) -> None:
         """Applies a setting that is assigned after the settings were first read."""
-        if adapter := vars(self).get("_adapter"):
-            adapter.settings = change(adapter.settings)
+        if custom := vars(self).get("_custom_handler"):
+            custom.settings = change(custom.settings)
 
     @property
     def _is_encrypted(self) -> bool:
@@ -554,7 +554,7 @@ class Store:
 
     def _external_transaction(self, what: str) -> _core.ExternalTransaction:
         """Returns what writes entries on a user's connection. `what` names the option that asks, for the error."""
-        if self._adapter or not (external := self._own_client().external_transaction()):
+        if self._custom_handler or not (external := self._own_client().external_transaction()):
             raise TransactionError(
                 f"{what} needs a SqlStore on the same database, and this run is in a {type(self).__name__}; "
                 "use store=SqlStore(url)"
@@ -562,7 +562,7 @@ class Store:
         return external
 
     def _is_async(self) -> bool:
-        return bool(self._adapter and self._adapter.is_async)
+        return bool(self._custom_handler and self._custom_handler.is_async)
 
 
 def id_or_new(run_id: str | None) -> str:

@@ -10,12 +10,12 @@ DEPTH_CEILING = 500
 _BYTES_CEILING = 2**31 - 1
 
 
-class _Limits:
+class _ValueLimits:
     max_bytes = 64 * 2**20
     max_depth = 200
 
 
-limits = _Limits()
+limits = _ValueLimits()
 
 
 @public

@@ -12,7 +12,7 @@ from types import GenericAlias
 from typing import Any, Generic, Literal, TypeVar, Union
 
 from .hints import generic_parts, is_model
-from .references import FACTORIES, Reference, copies, digest_of, split, variable_of
+from .references import FACTORIES, Reference, class_digest, copies, split, variable_of
 from .registry import (
     annotated_classes,
     find_classes,
@@ -81,7 +81,7 @@ class _Lookup:
         name = reference["name"]
 
         def same(found: Iterable[type]) -> tuple[type, ...]:
-            return tuple(cls for cls in _originals(found) if digest_of(cls) == reference["digest"])[:1]
+            return tuple(cls for cls in _originals(found) if class_digest(cls) == reference["digest"])[:1]
 
         held = _held(name, reference["variable"]) if "variable" in reference else ()
         annotated = annotated_classes(name, self.classes)

@@ -100,7 +100,7 @@ def _details(cls: type, enclosing: tuple[type, ...]) -> dict[str, Any]:
         origin, *arguments = map(types.describe, parts)
         has_code = any(map(_changes_dumps, parts))
         return {"origin": origin, "arguments": arguments, "approximate": types.is_approximate, "has_code": has_code}
-    return {"digest": digest_of(cls), "variable": variable_of(cls), "copy": _copy(cls, types.describe)}
+    return {"digest": class_digest(cls), "variable": variable_of(cls), "copy": _copy(cls, types.describe)}
 
 
 def variable_of(cls: type) -> str | None:
@@ -141,7 +141,7 @@ class _Types:
 
 
 @functools.lru_cache(maxsize=1024)
-def digest_of(cls: type) -> str:
+def class_digest(cls: type) -> str:
     """Returns a digest of the class's bases, fields, members and constants, which is the same in every process."""
     import hashlib
 

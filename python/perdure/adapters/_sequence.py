@@ -21,7 +21,7 @@ from .._runs.checkpoints import failure_name
 
 _UNUSABLE = "\0unusable "
 #: How far a call had come when the model was next asked. Only a tool's call counts as done or cancelled.
-Progress = Literal["begun", "done", "cancelled"]
+CallState = Literal["begun", "done", "cancelled"]
 
 
 class Diverged(Exception):
@@ -35,12 +35,12 @@ class CallSequence:
         self._round = 0
         self._uses: Counter[str] = Counter()
         self._begun: set[str] = set()
-        self._since_reply: dict[str, Progress] = {}
+        self._since_reply: dict[str, CallState] = {}
         self._tools_under_way: set[asyncio.Future[None]] = set()
         #: The latest reply's name, until the agent acts on it.
         self.unused_reply: str | None = None
         #: The results since the model was last asked that report a failure.
-        self._setbacks: set[str] = set()
+        self._failed_results: set[str] = set()
 
     def place(self, name: str, *ids: str) -> str:
         """The name with its round and ids, as in `refund[2][call_7]`."""
@@ -61,7 +61,7 @@ class CallSequence:
     async def reply(self, request: Callable[[], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
         """Returns the record of the model's next reply."""
         self._round += 1
-        self.unused_reply, self._setbacks = None, set()
+        self.unused_reply, self._failed_results = None, set()
         (name, _), after = self._next_name(f"model[{self._round}]", 0), dict(self._since_reply)
 
         async def record() -> dict[str, Any]:
@@ -80,15 +80,15 @@ class CallSequence:
         return reply
 
     async def result(
-        self, place: str, function: Callable[[], Awaitable[Any]], is_setback: Callable[[Any], bool], *, is_tool: bool
+        self, place: str, function: Callable[[], Awaitable[Any]], is_failure: Callable[[Any], bool], *, is_tool: bool
     ) -> Any:
         """Returns the recorded result of any call but the model's."""
         name, self._uses[place] = self._next_name(place, self._uses[place])
 
-        async def noting_setback() -> Any:
+        async def noting_failure() -> Any:
             # The library may cancel this call while it is being recorded, and then never gets the result.
-            if is_setback(made := await function()):
-                self._setbacks.add(name)
+            if is_failure(made := await function()):
+                self._failed_results.add(name)
             return made
 
         ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -97,7 +97,7 @@ class CallSequence:
             self._tools_under_way.add(ended)
         try:
             try:
-                result = await self._perform(name, noting_setback, is_tool=is_tool)
+                result = await self._perform(name, noting_failure, is_tool=is_tool)
             finally:
                 self._tools_under_way.discard(ended)
                 ended.set_result(None)
@@ -109,8 +109,8 @@ class CallSequence:
             await self._wait_for_tools()
             raise
         self._since_reply[name] = "done" if is_tool else "begun"
-        if is_setback(result):
-            self._setbacks.add(name)
+        if is_failure(result):
+            self._failed_results.add(name)
             await self._wait_for_tools()
         return result
 
@@ -132,14 +132,14 @@ class CallSequence:
                 raise TimeoutError(f"{name} was given up before it had a result")
         return await self._context.aonce(name, function)
 
-    def _calls_before_next_reply(self) -> dict[str, Progress] | None:
+    def _calls_before_next_reply(self) -> dict[str, CallState] | None:
         """The calls that the model's next recorded reply has followed, or None if there is no such reply."""
         number = self._round + 1
         while (found := self._call.task.checkpoint(f"model[{number}]")) is None:
             if not self._failure_of(f"model[{number}]"):
                 return None
             number += 1
-        after: dict[str, Progress] = self._call.decode(found[1])["after"]
+        after: dict[str, CallState] = self._call.decode(found[1])["after"]
         return after
 
     def check_end(self) -> None:
@@ -159,5 +159,5 @@ class CallSequence:
     async def discard_last_results(self) -> None:
         """Has the next attempt make those calls again at whose results the agent has failed, and would fail again."""
         if self._calls_before_next_reply() is None:
-            for name in filter(None, [self.unused_reply, *sorted(self._setbacks)]):
+            for name in filter(None, [self.unused_reply, *sorted(self._failed_results)]):
                 await self._context.aonce(_UNUSABLE + name, lambda: self._call.task.total_failures)

@@ -15,13 +15,13 @@ from .._steps.agent import Agent
 from .._steps.options import AgentOptions, Unpack, check_options
 from ._recorder import Recorder
 
-Run: TypeAlias = Callable[[Recorder, Any, dict[str, Any]], Awaitable[Any]]
-Inputs: TypeAlias = str | Sequence[str] | Callable[..., Any]
+AgentFunction: TypeAlias = Callable[[Recorder, Any, dict[str, Any]], Awaitable[Any]]
+AgentInputs: TypeAlias = str | Sequence[str] | Callable[..., Any]
 RunOptions: TypeAlias = Mapping[str, Any] | Callable[..., Any] | None
 
 
 class _Adapter(Agent[..., Any]):
-    def __init__(self, run: Run, inputs: Inputs, run_options: RunOptions, options: AgentOptions) -> None:
+    def __init__(self, run: AgentFunction, inputs: AgentInputs, run_options: RunOptions, options: AgentOptions) -> None:
         def adapted() -> None:
             raise InvalidArgument(f"{self.name!r} runs only as a step; put it in a Workflow, or run the agent itself")
 
@@ -84,7 +84,7 @@ def _keywords(options: object) -> dict[str, Any]:
 
 
 def adapter(
-    run: Run, inputs: Inputs, *, run_options: RunOptions = None, **options: Unpack[AgentOptions]
+    run: AgentFunction, inputs: AgentInputs, *, run_options: RunOptions = None, **options: Unpack[AgentOptions]
 ) -> Agent[..., Any]:
     """Makes a step that runs another library's agent.
 

@@ -49,7 +49,7 @@ class CrashPoint:
         return f"{self.when} {_CODE.get(self.what, '')}{step}{again}"
 
 
-class Probe:
+class CrashProbe:
     """Counts the places that a run passes, and crashes it at the first that `is_target`.
 
     Unless `die` ends the process, the crash is simulated: nothing more is written, and no more code starts.
@@ -143,7 +143,7 @@ def crash_at(
         is_of_step = point.what != "checkpoint"
         return point.when == when and is_of_step and step in (point.step, path, path.rpartition("/")[2])
 
-    probe, run_id = Probe(is_target), id_or_new(run_id)
+    probe, run_id = CrashProbe(is_target), id_or_new(run_id)
     if run := probe.drive(workflow, run_id, inputs):
         steps = list(dict.fromkeys(point.step for point in probe.passed if point.step))
         raise InvalidArgument(f"the run is {run.status} and never came to {step!s}; it passed {steps}")

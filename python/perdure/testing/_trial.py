@@ -22,7 +22,7 @@ from .._stores.store import Store
 from ._answers import give_answers
 from ._awaiting import awaited
 from ._clock import Clock
-from ._crashes import CrashPoint, Probe
+from ._crashes import CrashPoint, CrashProbe
 
 RUN_ID = "check-recovery"
 _MOST_WAITS = 1000
@@ -115,10 +115,10 @@ class Trial:
     def observe(self) -> Any:
         return self._with_world(self.scenario.observe) if self.scenario.observe else None
 
-    def probe(self, target: CrashPoint | None, die: Callable[[], None] | None = None) -> Probe:
-        return Probe(lambda point: point == target, self.scenario.nonce, die)
+    def probe(self, target: CrashPoint | None, die: Callable[[], None] | None = None) -> CrashProbe:
+        return CrashProbe(lambda point: point == target, self.scenario.nonce, die)
 
-    def run_incarnation(self, probe: Probe) -> None:
+    def run_incarnation(self, probe: CrashProbe) -> None:
         """Does what one process would: drives the run, and gives its answers and events, until it ends or crashes."""
         workflow = self.workflow()
         with Clock() as clock:

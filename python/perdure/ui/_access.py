@@ -64,7 +64,7 @@ class Access:
         raise NoSuchRun(run_id)
 
     async def _is_listed(self, run_id: str) -> bool:
-        if self.store._adapter or not run_id or "\0" in run_id:
+        if self.store._custom_handler or not run_id or "\0" in run_id:
             return True  # A custom store would have to read all its runs for the answer.
         with collecting_unreadable(logs=False) as unreadable:
             found = await list_runs(self.store, loop_waiter(), self._filter(Selection(ids=(run_id,))), 1, None)

@@ -14,9 +14,9 @@ from .._base.checks import moment
 from .._base.errors import PerdureError
 from .._runs.approvals import Approve, decision_of
 from .._runs.questions import PendingResponse
-from ._forms import Form, is_same_person, vote_key
+from ._forms import HtmlForm, is_same_person, vote_key
 from ._posts import typed_texts
-from ._showing import IN_QUESTION, Shown, entries, shown, spelled_marks
+from ._showing import IN_QUESTION, Shown, entries, escaped_marks, shown
 
 # These are the parts of an error from an answer's class that mean something only to a programmer.
 _PYTHON = re.compile(
@@ -26,7 +26,7 @@ _PYTHON = re.compile(
 
 
 @dataclass
-class Reply:
+class GivenAnswer:
     """One answer that was given: a word for a decision, and any values that came with it."""
 
     by: str
@@ -86,10 +86,10 @@ class Card:
         return _digest(self.state, fields.get("cursor"), fields.get("rejected"), votes)
 
     @cached_property
-    def form(self) -> Form | None:
+    def form(self) -> HtmlForm | None:
         """It is None if the form's values cannot be read in this process."""
         try:
-            return Form(self.question, self.viewer) if self.question else None
+            return HtmlForm(self.question, self.viewer) if self.question else None
         except PerdureError:
             return None
 
@@ -101,7 +101,7 @@ class Card:
     def heading(self) -> str:
         assert self.question
         # The rest of an approval's prompt repeats its arguments.
-        prompt = spelled_marks(self.question.prompt)
+        prompt = escaped_marks(self.question.prompt)
         return prompt.partition("\n")[0] if self.is_approval else prompt or self.question_id
 
     @cached_property
@@ -133,22 +133,22 @@ class Card:
         return re.sub(r"\n +", ": ", _PYTHON.sub("", reason)).removeprefix("answer.").strip() or reason
 
     @property
-    def votes(self) -> list[tuple[Reply, str | None]]:
+    def votes(self) -> list[tuple[GivenAnswer, str | None]]:
         """Each vote, with the key by which the viewer can give the same answer unless it is their own."""
         return [
-            (self._reply(by, value, moment(at)), None if is_same_person(by, self.viewer) else vote_key(by, at))
+            (self._given_answer(by, value, moment(at)), None if is_same_person(by, self.viewer) else vote_key(by, at))
             for by, value, at in self._fields["votes"]
         ]
 
     @property
-    def answer(self) -> Reply:
+    def answer(self) -> GivenAnswer:
         names, value, at = self._fields["answer"]
-        return self._reply(" and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])), value, moment(at))
+        return self._given_answer(" and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])), value, moment(at))
 
     @property
-    def default(self) -> Reply | None:
+    def default(self) -> GivenAnswer | None:
         """What counts as the answer once the deadline has passed."""
-        return None if self._fields["default"] is None else self._reply("", self._fields["default"], None)
+        return None if self._fields["default"] is None else self._given_answer("", self._fields["default"], None)
 
     @property
     def is_own(self) -> bool:
@@ -157,22 +157,26 @@ class Card:
         names = [by for by, _, _ in self._fields["votes"]] if self.state == "open" else self.question._by
         return self.sender is not None and any(is_same_person(self.sender, name) for name in names)
 
-    def _reply(self, by: str, stored: Any, at: datetime | None) -> Reply:
+    def _given_answer(self, by: str, stored: Any, at: datetime | None) -> GivenAnswer:
         assert self.question
         try:
             value = self.question._value(stored)
         except PerdureError:
-            return Reply(by, at, "", [Shown("answer", "This value cannot be read here.")])
+            return GivenAnswer(by, at, "", [Shown("answer", "This value cannot be read here.")])
         if self.is_approval:
             decision = decision_of(value)
             if not isinstance(decision, Approve):
-                return Reply(by, at, "Rejected", entries({"reason": decision.reason} if decision.reason else {}))
+                return GivenAnswer(by, at, "Rejected", entries({"reason": decision.reason} if decision.reason else {}))
             changes = _changes(self.question.data["arguments"], decision.arguments)
-            return Reply(by, at, "Approved with changes" if changes else "Approved", entries(changes, IN_QUESTION))
+            return GivenAnswer(
+                by, at, "Approved with changes" if changes else "Approved", entries(changes, IN_QUESTION)
+            )
         if isinstance(value, bool):
-            return Reply(by, at, "Approved" if value else "Rejected", [])
+            return GivenAnswer(by, at, "Approved" if value else "Rejected", [])
         has_fields = isinstance(value, Mapping) and value and all(isinstance(key, str) for key in value)
-        return Reply(by, at, "", entries(value, IN_QUESTION) if has_fields else [shown("answer", value, IN_QUESTION)])
+        return GivenAnswer(
+            by, at, "", entries(value, IN_QUESTION) if has_fields else [shown("answer", value, IN_QUESTION)]
+        )
 
 
 def _changes(before: Mapping[str, Any], after: Mapping[str, Any] | None) -> dict[str, Any]:

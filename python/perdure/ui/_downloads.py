@@ -19,7 +19,7 @@ from starlette.responses import Response
 from .._base.attachments import COMMON_IMAGES, Attachment, digest_of
 from .._runs.records import step_record
 from .._runs.run import Run
-from .._runs.views.attachments import name_of
+from .._runs.views.attachments import display_name
 from ._access import access_of
 from ._pages import page
 from ._queries import whole_number
@@ -111,7 +111,7 @@ def _values_at(run: Run, source: str) -> Mapping[str, Any]:
 
 def _filename_parameters(attachment: Attachment) -> str:
     """The file's name without any folder, in ASCII for old clients and in UTF-8 for the others (RFC 6266)."""
-    name = re.sub(r'[/\\:*?"<>|]', "_", name_of(attachment)).strip(". ") or "attachment"
+    name = re.sub(r'[/\\:*?"<>|]', "_", display_name(attachment)).strip(". ") or "attachment"
     if "." not in name:
         name += mimetypes.guess_extension(attachment.media_type) or ""
     plain = re.sub(r"[^A-Za-z0-9 ._-]", "_", name)

@@ -147,7 +147,7 @@ def _fits_a_line(item: Any) -> bool:
     return type(item) in (int, float)
 
 
-class Form:
+class HtmlForm:
     """The controls of one question for one person.
 
     They hold that person's own vote, or their own answer that could not be used. They never hold anyone else's, which

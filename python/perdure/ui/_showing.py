@@ -13,7 +13,7 @@ from .._base.attachments import COMMON_IMAGES, Attachment, digest_of
 from .._base.errors import PerdureError
 from .._base.log import log_exception
 from .._base.retrievals import Retrieval
-from .._runs.views.attachments import described, name_of, type_and_size
+from .._runs.views.attachments import described, display_name, type_and_size
 from .._text import as_text, cell_text, is_tabular, shortened, table_of
 from .._values.traversal import attachments_in, fields_or_self
 
@@ -26,7 +26,7 @@ _PICTURE = re.compile(
 
 
 @dataclass(frozen=True)
-class Limits:
+class DisplayLimits:
     """How much of a value is shown. `items` bounds each collection, and `cell` the characters of a table's cell."""
 
     characters: int
@@ -37,9 +37,9 @@ class Limits:
     cell: int
 
 
-BRIEF = Limits(10_000, 50, 6, 10, 20, 200)
-IN_QUESTION = Limits(100_000, 1_000, 20, 200, 50, 2_000)
-WHOLE = Limits(10_000_000, 100_000, 100, 20_000, 1_000, 1_000_000)
+BRIEF = DisplayLimits(10_000, 50, 6, 10, 20, 200)
+IN_QUESTION = DisplayLimits(100_000, 1_000, 20, 200, 50, 2_000)
+WHOLE = DisplayLimits(10_000_000, 100_000, 100, 20_000, 1_000, 1_000_000)
 
 
 @dataclass
@@ -82,11 +82,11 @@ def cut(text: str, most: int = BRIEF.characters) -> str:
     return shortened(text, most)
 
 
-def spelled_marks(text: str) -> str:
+def escaped_marks(text: str) -> str:
     return DIRECTION_MARKS.sub(lambda mark: f"\\u{ord(mark[0]):04x}", text)
 
 
-def entries(values: Mapping[str, Any], limits: Limits = BRIEF) -> list[Shown]:
+def entries(values: Mapping[str, Any], limits: DisplayLimits = BRIEF) -> list[Shown]:
     """Prepares each value for display. One that cannot be read does not hide the others."""
     found = []
     for name in islice(values, limits.items):
@@ -99,7 +99,7 @@ def entries(values: Mapping[str, Any], limits: Limits = BRIEF) -> list[Shown]:
     return found
 
 
-def shown(name: str, value: Any, limits: Limits = BRIEF) -> Shown:
+def shown(name: str, value: Any, limits: DisplayLimits = BRIEF) -> Shown:
     writer = _Writer(limits)
     if isinstance(value, Retrieval):
         cells = (["NULL" if cell is None else str(cell) for cell in row] for row in value.rows)
@@ -133,7 +133,9 @@ def attachment_links(attachments: list[Attachment], start: int = 0) -> Attachmen
     links = []
     for attachment in attachments[start : start + _ATTACHMENTS]:
         has_preview = attachment.media_type in COMMON_IMAGES and len(attachment.data) <= _LARGEST_PREVIEW
-        links.append(AttachmentLink(name_of(attachment), type_and_size(attachment), digest_of(attachment), has_preview))
+        links.append(
+            AttachmentLink(display_name(attachment), type_and_size(attachment), digest_of(attachment), has_preview)
+        )
     end = start + len(links)
     return AttachmentLinks(links, end, len(attachments) - end)
 
@@ -141,12 +143,12 @@ def attachment_links(attachments: list[Attachment], start: int = 0) -> Attachmen
 class _Writer:
     """Writes one value within the limits, and notes whether it has left anything out."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: DisplayLimits) -> None:
         self.limits, self.has_cut = limits, False
 
     def cut(self, text: str, most: int) -> str:
         self.has_cut |= len(text) > most
-        return spelled_marks(shortened(text, most))
+        return escaped_marks(shortened(text, most))
 
     def table(self, name: str, columns: list[str], rows: Iterable[list[str]], count: int, remark: str) -> Shown:
         limits, kept, room = self.limits, [], self.limits.characters

@@ -28,12 +28,12 @@ class Connector:
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._current: Connection | None = None
+        self._current: McpConnection | None = None
         # A connection that has been replaced stays open until its last call has ended.
-        self._open: set[Connection] = set()
+        self._open: set[McpConnection] = set()
         self._times_closed = 0
 
-    async def connection(self) -> Connection:
+    async def connection(self) -> McpConnection:
         times_closed = self._times_closed
         if self._current:
             await self._current.check()
@@ -41,7 +41,7 @@ class Connector:
             raise _closed_error(self._server)
         if not (self._current and self._current.is_usable):
             earlier = [] if self._server.allows_overlap else self._close_all()
-            self._current = made = Connection(self._server, earlier)
+            self._current = made = McpConnection(self._server, earlier)
             self._open.add(made)
             made.task.add_done_callback(lambda _: self._open.discard(made))
         return self._current
@@ -57,7 +57,7 @@ class Connector:
         return [connection.task for connection in self._open]
 
 
-class Connection:
+class McpConnection:
     """A connection to an MCP server, kept open by a task of its own.
 
     The client's cancel scopes must be entered and left by one task, which therefore lasts as long as the connection.

@@ -20,7 +20,7 @@ from ..._steps.options import OptionsWithOutputKey, Unpack, check_options
 from ..._steps.step import StepLike
 from ..._steps.tools import Approval, Spec, Tool
 from . import results
-from .connection import Connection, Connector
+from .connection import Connector, McpConnection
 from .names import Parameters, tool_names
 from .servers import INVALID_PARAMS, server_for
 
@@ -105,7 +105,7 @@ class McpTools(Tool[..., Any]):
             else:
                 run_sync(thread_waiter().resolve(close(connector), private_loop(level)))
 
-    async def _with_connection(self, call: Call, use: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _with_connection(self, call: Call, use: Callable[[McpConnection], Awaitable[T]]) -> T:
         """Runs `use` on a private loop, so that the connection outlasts a run. It is cancelled with the step."""
         # A blocking call from a private loop must use the next one. Code that awaits does not block its own loop.
         is_async = isinstance(call.waiter, LoopWaiter)
@@ -124,7 +124,7 @@ class McpTools(Tool[..., Any]):
 
     async def _specs(self, call: Call) -> list[Spec]:
         if not self._offers:
-            listed = {tool.name: tool for tool in await self._with_connection(call, Connection.list_tools)}
+            listed = {tool.name: tool for tool in await self._with_connection(call, McpConnection.list_tools)}
             if missing := [name for name in self._only or () if name not in listed]:
                 raise InvalidArgument(f"the MCP server has no tool {missing[0]!r}, only {list(listed)}; correct only=")
             names = tool_names([name for name in listed if self._only is None or name in self._only])

@@ -8,7 +8,7 @@ from ..._base.escaping import one_line
 _LONGEST_NAME = 120
 
 
-def name_of(attachment: Attachment) -> str:
+def display_name(attachment: Attachment) -> str:
     """A name of bounded length. No control character or padding in it can hide the extension."""
     name = one_line(" ".join((attachment.name or "").split())) or "attachment"
     half = _LONGEST_NAME // 2
@@ -22,4 +22,4 @@ def type_and_size(attachment: Attachment) -> str:
 
 def described(attachment: Attachment) -> str:
     """The name, type and size, on one line."""
-    return f"{name_of(attachment)} ({type_and_size(attachment)})"
+    return f"{display_name(attachment)} ({type_and_size(attachment)})"

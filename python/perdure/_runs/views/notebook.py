@@ -17,7 +17,7 @@ from ..._text import shortened
 from ..._values.traversal import attachments_in
 from ..protocols import Question
 from ..records import StepRecord
-from .attachments import described, name_of
+from .attachments import described, display_name
 from .batches import Batch, Fold, Progress
 from .diagram import svg_of_run
 from .previews import preview_of, short_cell
@@ -86,7 +86,7 @@ class _Values:
         self._room -= len(attachment.data)
         source = f"data:{attachment.media_type};base64,{base64.b64encode(attachment.data).decode()}"
         style = "max-width:320px;max-height:240px"
-        return f'<div><img src="{source}" alt="{escape(name_of(attachment))}" style="{style}"><br>{caption}</div>'
+        return f'<div><img src="{source}" alt="{escape(display_name(attachment))}" style="{style}"><br>{caption}</div>'
 
 
 def _more(hidden: int) -> str:

@@ -8,7 +8,7 @@ import pyarrow as pa  # type: ignore[import-untyped, unused-ignore]
 
 from ..limits import Refusal, check_size
 from . import Kind
-from .digest import digest_of
+from .digest import columns_digest
 
 
 def _flatten(array: Any) -> list[bytes]:
@@ -17,7 +17,7 @@ def _flatten(array: Any) -> list[bytes]:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    data = [digest_of([str(array.type), array.to_pylist()]), sink.getvalue().to_pybytes()]
+    data = [columns_digest([str(array.type), array.to_pylist()]), sink.getvalue().to_pybytes()]
     if _restore(data).type != array.type:
         raise Refusal(f"its type {array.type} would not come back from Arrow. Cast it to a standard type.")
     return data

@@ -11,7 +11,7 @@ from ... import _core
 from ..limits import DEPTH_CEILING
 
 
-def digest_of(columns: Iterable[Any]) -> bytes:
+def columns_digest(columns: Iterable[Any]) -> bytes:
     digest = hashlib.sha256()
     for column in columns:
         digest.update(_core.encode_value(column, _as_text, sys.maxsize, DEPTH_CEILING).canonical())

@@ -10,7 +10,7 @@ import polars as pl
 
 from ..limits import Refusal, check_size
 from . import Kind
-from .digest import digest_of
+from .digest import columns_digest
 
 
 def _flatten_frame(frame: pl.DataFrame) -> list[bytes]:
@@ -20,7 +20,7 @@ def _flatten_frame(frame: pl.DataFrame) -> list[bytes]:
     check_size(frame.estimated_size())
     sink = io.BytesIO()
     frame.rechunk().write_ipc_stream(sink)
-    data = [digest_of(_contents(frame)), sink.getvalue()]
+    data = [columns_digest(_contents(frame)), sink.getvalue()]
     restored = _restore_frame(data)
     if restored.schema != frame.schema or restored.shape != frame.shape:
         raise Refusal(f"its schema {frame.schema} would not come back from Arrow. Cast its columns to other types.")

@@ -44,7 +44,7 @@ def _fields(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) and all(isinstance(key, str) and key for key in value) else {}
 
 
-class Questions:
+class InterruptQuestions:
     def __init__(self, recorder: Recorder, graph: Pregel[Any, Any, Any, Any], types: Mapping[str, Any]) -> None:
         self._recorder, self._graph, self._types = recorder, graph, types
         #: The calls that a person has rejected or changed.

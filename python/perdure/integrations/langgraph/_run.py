@@ -16,7 +16,7 @@ from perdure import InvalidArgument, InvalidWorkflow, ToolCall
 from perdure.adapters import Recorder
 
 from ._callbacks import Reporter
-from ._questions import Questions, approvals_in
+from ._questions import InterruptQuestions, approvals_in
 from ._saver import Saver
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -83,7 +83,7 @@ class GraphRun:
 
     async def _answers(self, stop: Stop) -> tuple[dict[str, Any], set[ToolCall]]:
         """Returns the answers by their interrupts' ids, and the calls that a person has rejected or changed."""
-        questions = Questions(self._recorder, self._graph, self._types)
+        questions = InterruptQuestions(self._recorder, self._graph, self._types)
         answers = await asyncio.gather(
             *(questions.answer(node, each, str(self._numbers[each.id])) for node, each in stop)
         )

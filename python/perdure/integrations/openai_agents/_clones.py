@@ -11,11 +11,11 @@ from perdure.adapters import Recorder
 
 from ._models import recorded_model
 from ._servers import Servers
-from ._tools import Tools, check_tools, result_of
+from ._tools import RecordedTools, check_tools, result_of
 
 
 class Clones:
-    def __init__(self, recorder: Recorder, tools: Tools, servers: Servers) -> None:
+    def __init__(self, recorder: Recorder, tools: RecordedTools, servers: Servers) -> None:
         self._recorder, self._tools, self._servers = recorder, tools, servers
         #: Each agent is kept beside its clone, so that its id is not used again.
         self._clones: dict[int, tuple[Agent[Any], Agent[Any]]] = {}

@@ -14,7 +14,7 @@ from .._steps import check_type, refuse_options, step_name
 from ._clones import Clones
 from ._models import RecordedProvider, recorded_model
 from ._servers import Servers
-from ._tools import Tools, check_tools
+from ._tools import RecordedTools, check_tools
 
 _REFUSED = {"session": "each entry of the step would add its items again; return earlier items from a prompt function"}
 
@@ -47,7 +47,7 @@ def durable(
         config = agents.RunConfig(**config) if isinstance(config, dict) else config
         recorder.track(context := given.pop("context", recorder.ctx.deps))
         async with Servers() as servers:
-            tools = Tools(recorder, config)
+            tools = RecordedTools(recorder, config)
             clones = Clones(recorder, tools, servers)
             given["run_config"] = replace(
                 config,

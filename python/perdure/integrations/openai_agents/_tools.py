@@ -52,7 +52,7 @@ async def result_of(function: Callable[..., Any], *arguments: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-class Tools:
+class RecordedTools:
     """`config` is the program's own, for the agents that tools run."""
 
     def __init__(self, recorder: Recorder, config: RunConfig) -> None:

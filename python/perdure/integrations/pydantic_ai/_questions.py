@@ -23,7 +23,7 @@ from perdure.adapters import Recorder
 from ._messages import tool_call
 
 
-class Questions(AbstractCapability[Any]):
+class DeferredCallQuestions(AbstractCapability[Any]):
     """Asks about the calls that the agent's own handlers have left, and tells the model what a person has changed."""
 
     def __init__(self, recorder: Recorder) -> None:

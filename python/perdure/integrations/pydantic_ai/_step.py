@@ -13,7 +13,7 @@ from perdure.adapters import Recorder, RunOptions, adapter
 
 from .._steps import check_type, step_name
 from ._durability import Durability
-from ._questions import Questions
+from ._questions import DeferredCallQuestions
 
 
 def durable(
@@ -42,7 +42,7 @@ def durable(
         if not given.get("message_history"):
             arguments.setdefault("conversation_id", conversation_id_from_run_id(run_id))
         durability = Durability(recorder, given, _can_stream(given.get("model") or agent.model))
-        own = [*Questions(recorder).capabilities(), durability]
+        own = [*DeferredCallQuestions(recorder).capabilities(), durability]
         arguments["capabilities"] = [*(given.get("capabilities") or ()), *own]
         recorder.track(arguments["deps"])
         threads = agent.using_thread_executor(executor) if (executor := recorder.executor) else nullcontext()
