@@ -77,11 +77,12 @@ if TYPE_CHECKING:
     from ._runtime.schedules import Schedule
     from ._runtime.worker import Worker
     from ._runtime.workflow import ChangedRun, Workflow
-    from ._steps.agent import Agent, Retry, agent
+    from ._steps.agent import Agent, agent
     from ._steps.children import child
     from ._steps.composition import first, for_each, loop, parallel, sequence, switch, when
     from ._steps.human import human
     from ._steps.limits import Limit
+    from ._steps.retry import Retry
     from ._steps.step import Step
     from ._steps.tools import Tool, tool
     from ._steps.waits import sleep, wait_for
@@ -115,27 +116,28 @@ else:
         "_runs.approvals": "Approve Reject",
         "_runs.checkpoint_records": "Checkpoint",
         "_runs.events": "Event",
+        "_runs.items": "Item Items",
         "_runs.questions": "PendingResponse Questions",
         "_runs.records": "Status StepRecord",
         "_runs.run": "History Run RunFailed Runs",
         "_runs.scope": "Scope",
-        "_runtime.worker": "Worker",
-        "_runtime.workflow": "ChangedRun Workflow",
-        "_steps.agent": "Agent Retry agent",
-        "_steps.composition": "first for_each loop parallel sequence switch when",
-        "_steps.step": "Step",
-        "_steps.tools": "Tool tool",
-        "_steps.human": "human",
-        "_steps.waits": "sleep wait_for",
-        "_stores.builtin": "MemoryStore SqlStore set_default_store",
-        "_stores.store": "Store",
-        "_runs.items": "Item Items",
         "_runs.waits": "Cancellation Wait",
         "_runtime.health": "Health",
         "_runtime.schedules": "Schedule",
+        "_runtime.worker": "Worker",
+        "_runtime.workflow": "ChangedRun Workflow",
+        "_steps.agent": "Agent agent",
         "_steps.children": "child",
+        "_steps.composition": "first for_each loop parallel sequence switch when",
+        "_steps.human": "human",
         "_steps.limits": "Limit",
+        "_steps.retry": "Retry",
+        "_steps.step": "Step",
+        "_steps.tools": "Tool tool",
+        "_steps.waits": "sleep wait_for",
+        "_stores.builtin": "MemoryStore SqlStore set_default_store",
         "_stores.operations": "Stats",
+        "_stores.store": "Store",
         "_values": "Failed Opaque register_type set_value_limits",
     }
 

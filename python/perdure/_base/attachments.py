@@ -16,8 +16,14 @@ _ALIASES = {
     "application/x-pdf": "application/pdf",
 }
 
-#: The pictures that every provider and every browser takes.
-COMMON_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+#: The pictures that every provider and every browser takes, each with a pattern for its first bytes.
+IMAGE_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+}
+COMMON_IMAGES = tuple(IMAGE_SIGNATURES)
 
 
 @public

@@ -108,6 +108,12 @@ def parameter_kinds(function: Any) -> dict[str, Any]:
         return {}
 
 
+def takes_keyword(function: Any, name: str) -> bool:
+    """Whether the callable has a parameter of this name that can be given by keyword. `**kwargs` does not count."""
+    kind = parameter_kinds(function).get(name)
+    return kind in (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
 def annotations_of(function: Any, *, strict: bool = False) -> dict[str, Any]:
     """Returns the annotations by parameter, and under "return".
 

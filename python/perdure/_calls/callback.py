@@ -205,11 +205,16 @@ class Callback:
         return await call.invoke(self.function, *args, **kwargs)
 
 
+def read_key(call: Call, key: str) -> Any:
+    """Returns the value of a key that the scope must have, or raises `MissingArgument`."""
+    if key not in call.scope:
+        raise missing_argument(call, key)
+    return call.scope[key]
+
+
 def read_required(call: Call, keys: list[str]) -> dict[str, Any]:
-    """The values of these keys, all of which the scope must have."""
-    if missing := next((key for key in keys if key not in call.scope), None):
-        raise missing_argument(call, missing)
-    return {key: call.scope[key] for key in keys}
+    """Returns the values of these keys, all of which the scope must have."""
+    return {key: read_key(call, key) for key in keys}
 
 
 def missing_argument(call: Call, key: str) -> MissingArgument:

@@ -17,6 +17,6 @@ def add_options(parser: argparse.ArgumentParser, *, required: bool) -> None:
     )
 
 
-def chosen(options: argparse.Namespace, max_tokens: int | None = None) -> OpenAIChat | AnthropicChat:
+def chosen(options: argparse.Namespace) -> OpenAIChat | AnthropicChat:
     api = options.api or ("anthropic" if options.model.startswith("claude") else "openai")
-    return (AnthropicChat if api == "anthropic" else OpenAIChat)(options.model, options.base_url, max_tokens=max_tokens)
+    return (AnthropicChat if api == "anthropic" else OpenAIChat)(options.model, options.base_url)

@@ -15,7 +15,7 @@ from .._base.checks import Names
 from .._base.errors import InvalidArgument, InvalidWorkflow
 from .._base.escaping import printable
 from .._calls.call import Call
-from .._calls.callback import Callback, missing_argument
+from .._calls.callback import Callback, read_key
 from .._calls.template import Template
 from .._planners.rounds import Decision, Round
 from .._text import as_text
@@ -42,9 +42,7 @@ class AttachmentSource:
         shown = [value for template in self._templates for value in template.values(call, **given)]
         found = attachments_in(shown, only_shown=True)
         for key in self._keys:
-            if key not in scope:
-                raise missing_argument(call, key)
-            found += _listed(scope[key], f"the key {key!r} in attachments= holds")
+            found += _listed(read_key(call, key), f"the key {key!r} in attachments= holds")
         if self._function:
             found += _listed(await self._function(call), "attachments= returned")
         held = {key: set(attachments_in(scope[key])) for key in sorted(scope._read_keys) if found and key in scope}

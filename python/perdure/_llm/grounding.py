@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
-from inspect import Parameter
 from typing import Any
 
-from .._base.callables import parameter_kinds
+from .._base.callables import takes_keyword
 from .._base.errors import CannotAnswer
 from .._base.retrievals import Retrieval
 from .._bridge import LoopWaiter
@@ -56,7 +55,7 @@ async def _ask_retriever(call: Call, retriever: Any, question: str, params: Any,
         return await retriever._retrieve(call.waiter, question, params, recording(call, "sql"), history)
     async_method = getattr(retriever, "aretrieve", None) if isinstance(call.waiter, LoopWaiter) else None
     method, options = async_method or retriever.retrieve, {} if params is None else {"params": params}
-    if history and parameter_kinds(method).get("history") in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY):
+    if history and takes_keyword(method, "history"):
         options["history"] = history
     return await call_without_blocking(call.waiter, partial(method, question, **options))
 

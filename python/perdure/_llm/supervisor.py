@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
-from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import takewhile
 from typing import Any, Literal
 
 from .._answers import build, read_leniently, schema_of
@@ -21,15 +18,14 @@ from .._calls.callback import Callback
 from .._calls.template import Template
 from .._planners.rounds import Decision, PlannerBase, Round
 from .._steps.agent import Agent
-from .._steps.human import Human
 from .._steps.options import CommonOptions, Unpack, check_options
 from .._steps.step import Step, StepLike
 from .._text import as_text, shortened
 from .._values import encode
 from .asking import NOTHING, Messages, ModelSource, assistant_message, transcript
 from .attachments import AttachmentSource, first_decision, first_messages, prompt_for_memory
-from .history import completed_before
 from .memory import ChatMemory, check_memory, memory_in_use
+from .outdated_answers import digests_of_answered, drop_outdated_answers, subtree, void_answers_about
 from .parsing import json_in
 from .reasoning import without_reasoning
 
@@ -42,33 +38,11 @@ Reply with only a JSON object: {{"agent": NAME, "arguments": {{...}}}}
 An argument that is already known may be left out. When the task is done, reply {{"agent": "done"}}"""
 
 
-def _subtree(step: Step) -> Iterator[Step]:
-    yield step
-    # What a meanwhile writes never reaches the supervisor's scope.
-    for _, child in () if step._has_meanwhile else step._children:
-        yield from _subtree(child)
-
-
 def _description_of(step: Step) -> str:
     if step._kind == "human":
         return "Asks a person."
     parts = () if isinstance(step, Agent) else (_description_of(child) for _, child in step._children)
     return " ".join((getattr(step, "description", "") or " ".join(parts)).split())
-
-
-def _digest_of_shown(call: Call, gate: Human) -> str:
-    """A digest of the values that the gate puts before a person."""
-    values = [call.scope.get(key) for key in gate.shown_keys]
-    return hashlib.sha256(repr(encode(values, "shown").canonical()).encode()).hexdigest()
-
-
-def _answered_gates(call: Call, steps: Iterable[Step]) -> list[Human]:
-    return [step for step in steps if isinstance(step, Human) and step.output_key in call.scope]
-
-
-def _void_answer(call: Call, gate: Human) -> None:
-    for key in filter(None, (gate.output_key, gate._settings["by_key"])):
-        call.scope.pop(key, None)
 
 
 def _parameters(step: Step) -> dict[str, Any]:
@@ -99,18 +73,6 @@ def _argument_names(step: Step) -> list[str]:
     return [] if step._kind == "planner" else step.input_keys
 
 
-async def _outdated_gates(call: Call, step: Step | None) -> list[Human]:
-    """Finds the gates in this step whose shown values the step changed after they were answered."""
-    gates = _answered_gates(call, _subtree(step)) if step and step._kind != "human" else []
-    history = completed_before(call, await call.load_run()) if gates else []
-
-    def is_outdated(gate: Human) -> bool:
-        later = takewhile(lambda record: gate.output_key not in record.writes, reversed(history))
-        return any(key in record.writes or key in record.deleted for record in later for key in gate.shown_keys)
-
-    return list(filter(is_outdated, gates))
-
-
 class _Supervisor(PlannerBase):
     _can_wait_on_loop = True
     _model: ModelSource
@@ -131,7 +93,7 @@ class _Supervisor(PlannerBase):
         It may not forge an answer or another step's result, nor choose whose rows a retriever reads.
         """
         closed: set[str | None] = {*self._protected, *call.workflow.gate_keys}
-        own = list(_subtree(step))
+        own = list(subtree(step))
         for other in call.workflow.steps:
             if other not in own:
                 closed.add(other.output_key)
@@ -152,38 +114,8 @@ class _Supervisor(PlannerBase):
             if key not in call.scope or given != encode(call.scope[key], key).canonical():
                 changed.add(key)
 
-        gates = _answered_gates(call, call.workflow.steps)
-        outdated = [gate for gate in gates if changed.intersection(gate.shown_keys)]
-        asked_again = {gate.output_key for gate in _answered_gates(call, _subtree(step))}
-        for gate in outdated:
-            if gate.output_key not in asked_again:
-                key = min(changed.intersection(gate.shown_keys))
-                raise InvalidAnswer(f"A person has answered about {key!r}, so you cannot change it.")
-        for gate in outdated:
-            _void_answer(call, gate)
+        void_answers_about(call, step, changed)
         call.scope.update(arguments)
-
-    def _digests_of_answered(self, call: Call, step: Step) -> dict[str | None, str]:
-        """A digest of what each answered gate showed, except for the gates that the step may ask again."""
-        asked_again = {gate.output_key for gate in _answered_gates(call, _subtree(step))}
-        gates = _answered_gates(call, _subtree(self))
-        return {gate.name: _digest_of_shown(call, gate) for gate in gates if gate.output_key not in asked_again}
-
-    async def _drop_outdated_answers(self, call: Call, last: Round) -> Messages:
-        """Removes each answer whose gate's values have changed, and returns messages that tell the model.
-
-        An approval of one draft must not pass for an approval of the next.
-        """
-        notes: Messages = []
-        before = last.memo.get("shown", {})
-        outdated = [gate for step, _ in last.results for gate in await _outdated_gates(call, step)]
-        for gate in _answered_gates(call, _subtree(self)):
-            if gate in outdated or (gate.name in before and before[gate.name] != _digest_of_shown(call, gate)):
-                _void_answer(call, gate)
-                notes.append(
-                    {"role": "user", "content": f"What {gate.name} showed has changed, so its answer is void."}
-                )
-        return notes
 
     async def _prepare(self, call: Call) -> Decision:
         """Builds the first messages from the agents' descriptions, the memory and the task."""
@@ -220,7 +152,7 @@ class _Supervisor(PlannerBase):
             return await self._remember(call, rounds, rounds[-1].memo["answer"])
         (max_steps, max_repairs), last = self._limits, rounds[-1].memo
         results = [result for round in rounds for _, result in round.results]
-        notes = await self._drop_outdated_answers(call, rounds[-1])
+        notes = await drop_outdated_answers(call, self, rounds[-1])
         messages = _messages(rounds) + notes
         if last.get("is_done") or (self._continues_at_cap and len(results) >= max_steps):
             if not self._summarises:
@@ -257,7 +189,7 @@ class _Supervisor(PlannerBase):
             )
         if step is None:
             return Decision({"messages": [*notes, said], "is_done": True})
-        return Decision({"messages": [*notes, said], "shown": self._digests_of_answered(call, step)}, [(step, None)])
+        return Decision({"messages": [*notes, said], "shown": digests_of_answered(call, self, step)}, [(step, None)])
 
     def _pick(self, call: Call, reply: str) -> tuple[Step | None, dict[str, Any]]:
         pick, by_name = json_in(reply, fits=lambda value: "agent" in value), {step.name: step for step in self.steps}
@@ -337,7 +269,7 @@ def supervisor(
     if not agents or any(agent.name is None or agent.name.lower() == _DONE for agent in step.steps):
         raise InvalidWorkflow(f"supervisor() needs agents that have names, other than {_DONE!r}; give them name=")
     step._model, step._protected = ModelSource(model), set(checks.texts("protect", protect))
-    if unknown := step._protected.difference(*(_argument_names(each) for each in _subtree(step))):
+    if unknown := step._protected.difference(*(_argument_names(each) for each in subtree(step))):
         warn(f"protect= of {name!r} names {sorted(unknown)}, which none of its agents takes; check the spelling")
     step._chat_memory = check_memory(memory)
     step._task = None if prompt is None else Template(f"the prompt of {name!r}", prompt)

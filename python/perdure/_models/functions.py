@@ -6,10 +6,9 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from inspect import Parameter
 from typing import Any
 
-from .._base.callables import parameter_kinds
+from .._base.callables import takes_keyword
 from .._base.callees import is_async
 from .._base.errors import ModelError
 from .._base.log import log_exception
@@ -24,7 +23,7 @@ from .replies import ChatReply
 
 async def ask_function(waiter: Waiter, function: Callable[..., Any], messages: Messages, tools: Tools) -> ChatReply:
     given = list(map(_for_function, checked(messages)))
-    call = partial(function, given, **({"tools": copied(tools)} if _takes_tools(function) else {}))
+    call = partial(function, given, **({"tools": copied(tools)} if takes_keyword(function, "tools") else {}))
     reply = await call_without_blocking(waiter, call)
     if isinstance(reply, str):
         return ChatReply(reply)
@@ -46,10 +45,6 @@ def _for_function(message: dict[str, Any]) -> dict[str, Any]:
     """A function may pass its messages on to a server that refuses unknown keys."""
     hidden = ["is_error"] if is_for_functions(message.get("provider_data")) else ["is_error", "provider_data"]
     return {key: value for key, value in message.items() if key not in hidden}
-
-
-def _takes_tools(function: Callable[..., Any]) -> bool:
-    return parameter_kinds(function).get("tools") in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
 async def _call_on_thread(waiter: Waiter, function: Callable[[], Any]) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._base.errors import PerdureError
+from .._base.plurals import counted
 from .._bridge import Waiter
 from .._runs.records import INDEXING_KINDS, MEANWHILE_KINDS
 from .._runs.run import Run
@@ -165,7 +166,7 @@ class EditCheck:
         findings = []
         for (program, path), edit in edits.items():
             is_own, done, begun = program is self._program, edit.calls[True], edit.calls[False]
-            kept = [_counted(done, "result")] * bool(done) + [_counted(begun, "unfinished call")] * bool(begun)
+            kept = [counted(done, "result")] * bool(done) + [counted(begun, "unfinished call")] * bool(begun)
             findings.append(
                 f"{'at least ' * (is_partial and not is_own)}{' and '.join(kept)} of {path!r}"
                 f"{f' in child runs of {program.name!r}' * (not is_own)} from before the change to its "
@@ -251,7 +252,3 @@ def _first_memos(
             last = max(last, index)
         index += 1
     return found
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

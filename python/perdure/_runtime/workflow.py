@@ -557,4 +557,4 @@ def _new_run(inputs: Inputs, run_id: str | None, labels: Labels, conversation_id
         conversation_id = text("conversation_id", conversation_id)
         if given.setdefault("conversation_id", conversation_id) != conversation_id:
             raise InvalidArgument("conversation_id= and the label 'conversation_id' differ; give only one of them")
-    return id_or_new(run_id), None if inputs is None else encoded("inputs", inputs), list(given.items())
+    return id_or_new(run_id), encoded("inputs", inputs), list(given.items())

@@ -30,7 +30,7 @@ from .._runs.questions import PendingResponse
 from .._values import encode
 from .limits import Limits, limit_specs
 from .options import AgentOptions, Unpack, check_options
-from .options import Retry as Retry
+from .retry import Retry
 from .step import Step, StepLike
 from .wrapping import INHERITED, descriptions_of, function_name, inherited_options, is_method, is_step, wrapper_name
 

@@ -15,8 +15,8 @@ from .._calls.call import Call
 from .._calls.callback import Callback, read_required
 from .._calls.template import Template
 from .._stores.store import encoded
-from .agent import Retry
 from .nesting import WorkflowStep
+from .retry import Retry
 from .step import Step, StepLike
 from .tools import Approval, Tool
 
@@ -76,8 +76,7 @@ def _steps_in(step: Step) -> Iterator[Step]:
 
 
 def _callbacks_in(workflow: WorkflowStep) -> list[Callback]:
-    groups = [step._callbacks.get(kind, ()) for step in _steps_in(workflow) for kind in step._callbacks]
-    return [callback for group in groups for callback in group]
+    return [callback for step in _steps_in(workflow) for group in step._callbacks.values() for callback in group]
 
 
 def _keys_read(workflow: WorkflowStep) -> list[str]:

@@ -11,7 +11,7 @@ from .._base import checks
 from .._base.checks import Names, text
 from .._base.errors import InvalidArgument, InvalidWorkflow, NoMatchingCase
 from .._calls.call import Call
-from .._calls.callback import Callback, missing_argument
+from .._calls.callback import Callback, read_key
 from .._values import as_items, encode
 from .._values.items import index_labels
 from .._values.records import is_a
@@ -214,7 +214,7 @@ class _Switch(Composite):
         return [] if self._key is None else [self._key]
 
     async def _choose(self, call: Call) -> _core.Reply:
-        value = await self._callbacks["choose"][0](call) if self._key is None else _read(call, self._key)
+        value = await self._callbacks["choose"][0](call) if self._key is None else read_key(call, self._key)
         if (label := next((label for case, label in self._labels.items() if case == value), None)) is not None:
             return _core.Reply.chose(label)
         if len(self._children) > len(self._labels):
@@ -275,19 +275,13 @@ def _label(case: Any) -> str:
     return repr(case)
 
 
-def _read(call: Call, key: str) -> Any:
-    if key not in call.scope:
-        raise missing_argument(call, key)
-    return call.scope[key]
-
-
 class _ForEach(Composite):
     _kind = "for_each"
     _call_kinds = ("items",)
 
     async def _items(self, call: Call) -> _core.Reply:
         key = self._settings["items_key"]
-        value = _read(call, key)
+        value = read_key(call, key)
         if (items := as_items(value)) is None:
             if is_a(value, "pandas", "DataFrame"):
                 twice = value.columns[value.columns.duplicated()][0]

@@ -11,7 +11,7 @@ from .._base.checks import Duration, Names, text
 from .._base.errors import InvalidAnswer, InvalidArgument
 from .._base.escaping import printable
 from .._calls.call import Call
-from .._calls.callback import Callback, missing_argument
+from .._calls.callback import Callback, read_key
 from .._calls.template import Template
 from .._runs.drafts import Form, QuestionDraft, draft, schema_of, take_answer
 from .._values import encode
@@ -49,7 +49,7 @@ class Human(TimedWait):
     async def _draft(self, call: Call) -> QuestionDraft:
         source = self._prompt_source
         prompt = source.render(call) if isinstance(source, Template) else await source(call)
-        data = {key: _read(call, key) for key in self._show}
+        data = {key: read_key(call, key) for key in self._show}
         quorum = self._quorum if self._quorum > 1 else None
         form = Form(quorum, await self._initial_value(call), default=self._default_value)
         return draft(None, prompt, self._answer_type, data, form)
@@ -58,7 +58,7 @@ class Human(TimedWait):
         from .._answers import to_plain
 
         source, what = self._initial_source, f"initial= of {self.name!r}"
-        value = await source(call) if isinstance(source, Callback) else source and _read(call, source)
+        value = await source(call) if isinstance(source, Callback) else source and read_key(call, source)
         if value is not None and (schema := schema_of(self._answer_type)):
             try:
                 value = to_plain(_under_aliases(value, self._answer_type))
@@ -96,12 +96,6 @@ def _under_aliases(value: Any, answer_type: Any) -> Any:
     """A form knows the fields of a pydantic model by their aliases."""
     aliases = {name: field.alias for name, field in getattr(answer_type, "model_fields", {}).items() if field.alias}
     return {aliases.get(key, key): value[key] for key in value} if aliases and isinstance(value, Mapping) else value
-
-
-def _read(call: Call, key: str) -> Any:
-    if key not in call.scope:
-        raise missing_argument(call, key)
-    return call.scope[key]
 
 
 def human(

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from .._base.attachments import COMMON_IMAGES, Attachment, digest_of
+from .._base.attachments import COMMON_IMAGES, IMAGE_SIGNATURES, Attachment, digest_of
 from .._base.errors import PerdureError
 from .._base.log import log_exception
+from .._base.plurals import counted
 from .._base.retrievals import Retrieval
 from .._runs.views.attachments import described, display_name, type_and_size
 from .._text import as_text, cell_text, is_tabular, shortened, table_of
@@ -20,9 +21,6 @@ from .._values.traversal import attachments_in, fields_or_self
 #: These overrides can make "0001" appear as "1000".
 DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _ATTACHMENTS, _LARGEST_PREVIEW = 20, 10 * 2**20
-_PICTURE = re.compile(
-    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.S
-)
 
 
 @dataclass(frozen=True)
@@ -118,8 +116,11 @@ def shown(name: str, value: Any, limits: DisplayLimits = BRIEF) -> Shown:
 
 def _as_picture(value: Any) -> Any:
     """Bytes that begin like a picture become an attachment. Any other value stays as it is."""
-    found = _PICTURE.match(value) if isinstance(value, bytes | bytearray) else None
-    return Attachment(bytes(value), f"image/{found.lastgroup}") if found else value
+    if isinstance(value, bytes | bytearray):
+        for media_type, start in IMAGE_SIGNATURES.items():
+            if re.match(start, value, re.DOTALL):
+                return Attachment(bytes(value), media_type)
+    return value
 
 
 def pictures_and_files(value: Any) -> list[Attachment]:
@@ -156,9 +157,7 @@ class _Writer:
             kept.append([self.cut(cell, limits.cell) for cell in row[: limits.columns]])
             if (room := room - sum(map(len, kept[-1]))) < 0:
                 break
-        note = f"{count:,} row{'s' * (count != 1)}{remark}" + f"; the first {len(kept):,} are shown" * (
-            count > len(kept)
-        )
+        note = counted(count, "row") + remark + f"; the first {len(kept):,} are shown" * (count > len(kept))
         note += f"; only the first {limits.columns} columns are shown" * (len(columns) > limits.columns)
         self.has_cut |= count > len(kept) or len(columns) > limits.columns
         return Shown(name, note, columns[: limits.columns], kept)

@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any
 from urllib.parse import unquote
 
-from ..._base.attachments import Attachment
+from ..._base.attachments import IMAGE_SIGNATURES, Attachment
 from ..._base.errors import InvalidArgument
 from ..._base.escaping import printable
 from ..._text import shortened
@@ -20,13 +20,7 @@ from ..._text import shortened
 Part = str | Attachment
 
 _UNKNOWN_TYPE = "application/octet-stream"
-_IMAGE_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-}
-_SIGNATURES = {**_IMAGE_SIGNATURES, "application/pdf": rb"%PDF-", "audio/wav": rb"RIFF....WAVE", "audio/mpeg": rb"ID3"}
+_SIGNATURES = {**IMAGE_SIGNATURES, "application/pdf": rb"%PDF-", "audio/wav": rb"RIFF....WAVE", "audio/mpeg": rb"ID3"}
 # The official SDK and the reference servers put a value that is not an object under one of these keys.
 _WRAPPERS = (["result"], ["content"])
 # This much is shown of content that cannot be read.
@@ -119,7 +113,7 @@ def _media_type(data: bytes, declared: str | None, name: str | None) -> str:
     except InvalidArgument:
         kind = _UNKNOWN_TYPE
     # Providers refuse an image that is declared as another kind of image.
-    if found and (kind == _UNKNOWN_TYPE or (kind.startswith("image/") and found in _IMAGE_SIGNATURES)):
+    if found and (kind == _UNKNOWN_TYPE or (kind.startswith("image/") and found in IMAGE_SIGNATURES)):
         return found
     if kind == _UNKNOWN_TYPE and name:
         with contextlib.suppress(ValueError):

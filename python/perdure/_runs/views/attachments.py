@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..._base.attachments import Attachment
 from ..._base.escaping import one_line
+from ..._base.plurals import counted
 
 _LONGEST_NAME = 120
 
@@ -16,8 +17,7 @@ def display_name(attachment: Attachment) -> str:
 
 
 def type_and_size(attachment: Attachment) -> str:
-    size = len(attachment.data)
-    return f"{attachment.media_type:.{_LONGEST_NAME}}, {size:,} byte{'s' * (size != 1)}"
+    return f"{attachment.media_type:.{_LONGEST_NAME}}, {counted(len(attachment.data), 'byte')}"
 
 
 def described(attachment: Attachment) -> str:

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ..._base.escaping import one_line
+from ..._base.plurals import counted
 from ..._text import cell_text, is_tabular, table_of
 
 _ROWS, _COLUMNS = 5, 12
@@ -29,7 +30,7 @@ def preview_of(value: Any, longest_cell: int) -> Preview | None:
         return None
     lines = [list(line) for line in islice(table, _ROWS + 1)]
     headings, *rows = ([short_cell(cell, longest_cell) for cell in line[:_COLUMNS]] for line in lines)
-    caption = f"{len(value):,} row{'s' * (len(value) != 1)}"
+    caption = counted(len(value), "row")
     caption += f"; the first {len(rows)} are shown" * (len(value) > len(rows))
     caption += f"; only the first {_COLUMNS} of {len(lines[0]):,} columns are shown" * (len(lines[0]) > _COLUMNS)
     return Preview(headings, rows, caption)
