@@ -19,12 +19,18 @@ class PerdureError(Exception):
 
 @public
 class InvalidArgument(PerdureError, ValueError, TypeError):
-    """A call was given something it cannot use."""
+    """A call was given something it cannot use.
+
+    It is also a `ValueError` and a `TypeError`.
+    """
 
 
 @public
 class InvalidWorkflow(InvalidArgument):
-    """The steps do not form a workflow that can be recovered."""
+    """The steps do not form a workflow that can be recovered.
+
+    For example, two steps have the same name, or a prompt is not a valid template.
+    """
 
 
 @public
@@ -39,37 +45,59 @@ class NoSuchRun(PerdureError, LookupError):
 
 @public
 class RunConflict(PerdureError):
-    """The id belongs to a run with other inputs, or of another workflow."""
+    """A run's id is already in use for something else, or the run can no longer take what was asked of it.
+
+    Starting or forking raises it if the id belongs to a run with other inputs or labels, or of another workflow.
+    `Store.send` raises it for a run that has ended for good, and `Store.retry` for one whose steps were undone.
+    """
 
 
 @public
 class RunBusy(PerdureError):
-    """Another owner holds the run."""
+    """Another caller or a worker is running this run.
+
+    A run has one owner at a time. Try again later, or use `Run.wait`. An owner that has died loses the run when the
+    store's `lease` runs out, if not sooner.
+    """
 
 
 @public
 class WorkflowChanged(PerdureError):
-    """The code no longer matches what a run has recorded."""
+    """The code no longer matches what a run has recorded.
+
+    The run is left as it was. Restore the code, give a renamed step `renamed_from=`, or call `resume` with
+    `accept_changes=True`.
+    """
 
 
 @public
 class MissingArgument(PerdureError):
-    """A step needs a key that the scope does not have."""
+    """A step needs a key that the scope does not have.
+
+    Pass the key in the inputs, write it in an earlier step, give the parameter a default, or make the agent `optional`.
+    """
 
 
 @public
 class UnstorableValue(PerdureError):
-    """A value would not come back as it went in, so it was not stored."""
+    """A value would not come back as it went in, so it was not stored.
+
+    The message says which part of the value is at fault. `register_type` makes further classes storable, and
+    `set_value_limits` allows larger values.
+    """
 
 
 @public
 class WriteConflict(PerdureError):
-    """Two parallel branches or tool calls set the same key."""
+    """Two parallel branches or tool calls set the same key.
+
+    Give each a key of its own, or have them add to one list with `Scope.append`.
+    """
 
 
 @public
 class LoopExhausted(PerdureError):
-    """A loop reached `max_iterations` with `until` unmet."""
+    """A `loop` has made `max_iterations` passes, and its `until` is still false."""
 
 
 @public
@@ -94,7 +122,11 @@ class StepTimeout(PerdureError, TimeoutError):
 
 @public
 class ContextRevoked(PerdureError):
-    """The call that this context belongs to has ended, timed out or been cancelled."""
+    """A `Context` or its scope was used after its call had ended, timed out or been cancelled.
+
+    A sync agent cannot be stopped from outside. It runs on, gets this error when it next needs its context, and its
+    result is dropped.
+    """
 
 
 @public
@@ -104,7 +136,10 @@ class TransactionError(PerdureError):
 
 @public
 class TooManyRecoveries(PerdureError):
-    """A run's owners kept dying without finishing a step."""
+    """The processes that took up a run kept dying without finishing a step.
+
+    The run fails after a `Worker`'s `max_recoveries`, so that one step cannot bring down every worker in turn.
+    """
 
 
 @public
@@ -119,12 +154,18 @@ class InvalidAnswer(PerdureError, ValueError):
 
 @public
 class AlreadyAnswered(PerdureError):
-    """The question already has another answer."""
+    """The question already has another answer.
+
+    Giving the same answer again is not an error.
+    """
 
 
 @public
 class QuestionExpired(PerdureError):
-    """The question's deadline has passed."""
+    """The question's deadline has passed.
+
+    An answer that comes too late raises it. So does the step that asked, unless it has a `default`.
+    """
 
 
 @public
@@ -150,7 +191,10 @@ class ModelError(PerdureError):
 
 @public
 class ReplyCutOff(ModelError):
-    """The model reached its token limit before it had finished."""
+    """The model reached its token limit before it had finished.
+
+    Raise the client's `max_tokens` to allow a longer reply.
+    """
 
 
 @public
@@ -160,17 +204,26 @@ class ReplyRefused(ModelError):
 
 @public
 class InvalidReply(ModelError):
-    """The model's replies kept failing their checks, however it was corrected."""
+    """The model gave no reply that passed the step's checks, even after `max_repairs` corrections.
+
+    Resuming the run allows as many more.
+    """
 
 
 @public
 class BudgetExceeded(PerdureError):
-    """The run has used its `token_budget`."""
+    """The run has used its `token_budget`.
+
+    Raise the workflow's `token_budget`, and resume the run.
+    """
 
 
 @public
 class RoundsExhausted(PerdureError):
-    """An agent with tools, a supervisor or a planner reached its cap without finishing."""
+    """An `LlmAgent` or a planner reached `max_rounds`, or a supervisor `max_steps`, without finishing.
+
+    Resuming the run allows as many more.
+    """
 
 
 @public
@@ -210,6 +263,9 @@ class CannotAnswer(RetrievalFailed):
 @public
 class RecordedError(PerdureError):
     """Stands in for an exception that was raised in an earlier process, of which only the text was stored.
+
+    `on_error` gets one after a restart. `Context.once` raises one for a recorded exception that cannot be rebuilt as
+    its own class.
 
     Args:
         info: The exception's type, message and traceback. It is kept as the attribute `info`.

@@ -79,7 +79,7 @@ class Content:
 @public
 @dataclass(frozen=True, repr=False)
 class Retrieval(Sequence[Content]):
-    """The rows that a query found, as a sequence of `Content`. Its `str` is a table that is fit for a prompt.
+    """The rows that a query found, as a sequence of `Content`. Its `str` is a table to put in a prompt.
 
     Attributes:
         sql: The query.

@@ -55,7 +55,7 @@ def _frames(coroutine: Any) -> Iterator[types.FrameType]:
 
 
 def _variables(frame: types.FrameType) -> list[Any]:
-    """With the attributes of `self`."""
+    """The values of the frame's variables, and of the attributes of its `self`."""
     variables = frame.f_locals
     return [*variables.values(), *getattr(variables.get("self"), "__dict__", {}).values()]
 

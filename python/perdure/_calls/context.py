@@ -30,10 +30,10 @@ D = TypeVar("D")
 
 @public
 class Context:
-    """What an agent can know and do beyond its arguments. It is valid for one call of the agent.
+    """Gives an agent access to its run: the scope, recorded calls, questions and timers.
 
-    It is given to a parameter that is annotated `Context`, or to an unannotated one named `ctx`. Do not construct one;
-    tests can use `perdure.testing.make_context`.
+    It is given to a parameter that is annotated `Context`, or to an unannotated one named `ctx`, and is valid for one
+    call of the agent. Do not construct one; tests can use `perdure.testing.make_context`.
     """
 
     def __init__(self, call: Call) -> None:
@@ -83,7 +83,7 @@ class Context:
 
     @property
     def deps(self) -> Any:
-        """The workflow's `deps`, which are never stored."""
+        """The clients or settings that the workflow was given as `deps`. They are never stored."""
         return self._call.deps
 
     @property
@@ -146,7 +146,8 @@ class Context:
     def sleep(self, name: str, duration: Duration) -> None:
         """Waits for a time, with a timer that survives restarts.
 
-        As with `ask`, the agent is left here and entered again from its top, so put earlier effects in `once`.
+        As with `ask`, the agent stops at this call. When the time is up, its function is called again from the start,
+        so put earlier effects in `once`.
 
         Args:
             name: The timer's name. One call of the agent cannot use it twice.
@@ -179,8 +180,12 @@ class Context:
     def once(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Calls a function and records its result, or returns the result that an earlier attempt recorded.
 
-        An exception is recorded too, and is raised again when the same attempt is entered again. Using the name after a
-        failure is the next try. An async agent may pass an async function, and await the result.
+        Use it for an effect that must not repeat when the agent is called again after a question, a timer or a crash.
+        If the process dies before the result is recorded, the function is called again.
+
+        An exception is recorded too, and is raised again when the agent is called again within the same attempt. Using
+        the name after a failure calls the function again. An async agent may pass an async function, and await the
+        result.
 
         Args:
             name: The checkpoint's name. Once it has given a result, the same call of the agent cannot use it again.
@@ -341,8 +346,8 @@ class Context:
     ) -> Any:
         """Asks a person, and returns the answer.
 
-        Until there is an answer, the agent is left at this call and the run waits. The agent is then entered again from
-        its top, so put earlier effects in `once`.
+        Until there is an answer, the agent stops at this call and the run waits. The agent's function is then called
+        again from the start, so put earlier effects in `once`.
 
         Args:
             id: The question's id.

@@ -44,7 +44,7 @@ _OUTSIDE_ATOMIC = (
 _loop_locks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 _blocks_loop = contextvars.ContextVar("perdure_blocks_loop", default=False)
 
-# The steps whose connection has passed its check in this process. Their settings are right, so a failure will pass.
+# The steps whose connection has passed its check in this process. A later failure to connect is transient.
 _have_worked: weakref.WeakSet[StepInfo] = weakref.WeakSet()
 # A pool may hold many dead connections. After the first, this many get only a second each to answer.
 _QUICK_CHECKS = 32
@@ -153,7 +153,7 @@ class Attempt:
         raw = await self._result(getattr(self._factory, "session_factory", self._factory)())
         if self._is_async and not hasattr(raw, "__aenter__"):
             await self._take_loop()
-        if not looks_like_connection(raw):  # Such as a pool's `connection()`.
+        if not looks_like_connection(raw):  # It may be a context manager, as a pool's `connection()` is.
             if enter := getattr(raw, "__enter__", None) or getattr(raw, "__aenter__", None):
                 manager, raw = raw, await self._result(enter())
                 self._manager = manager

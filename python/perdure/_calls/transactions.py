@@ -54,5 +54,5 @@ async def transact(call: Call, factory: Callable[[], Any], body: Body) -> _core.
             raise TransactionError(
                 f"the transaction of {call.task.path!r} was rolled back by other code; {OWN_CONNECTION}"
             )
-    # The step is recorded, so there is nothing left to say.
+    # The commit has recorded the step, so the reply carries no result.
     return _core.Reply.again()

@@ -30,7 +30,7 @@ def agent_fingerprint(prompt: str, system: str, question: str, schema: Any, mode
 
 
 async def record_if_changed(call: Call, now: bytes, at_start: bytes | None) -> None:
-    """Records the fingerprint at an answer, since the model or the tools may have been mended since the first round."""
+    """Records the fingerprint at an answer, since the model or the tools may have changed since the first round."""
 
     async def produce() -> bytes:
         return now

@@ -239,7 +239,7 @@ def supervisor(
     """Makes a step in which a model picks the next agent and its arguments, until it says that it is done.
 
     The model sees the agents' names, descriptions and parameters. Its arguments are written to the scope, but never to
-    a gate's key, another step's `output_key` or a key in `protect`.
+    a key that a `human` or `wait_for` step writes, another step's `output_key` or a key in `protect`.
 
     Args:
         model: A chat client, a function from messages to text, or a function of `scope` or `ctx` that returns either.

@@ -264,15 +264,15 @@ class AnthropicChat(Client):
     Args:
         model: The model's name on the server.
         base_url: The server's URL, with or without `/v1`. The default is `ANTHROPIC_BASE_URL`, or else Anthropic's.
-        api_key: As for `OpenAIChat`. The default is `ANTHROPIC_API_KEY`.
-        temperature: As for `OpenAIChat`.
+        api_key: The key, or a function that returns it, as for `OpenAIChat`. The default is `ANTHROPIC_API_KEY`.
+        temperature: The sampling temperature, as for `OpenAIChat`.
         max_tokens: The most tokens in a reply, thinking included. The default is 20,000, or 4,096 if the server refuses
             that many.
-        timeout: As for `OpenAIChat`.
-        max_retries: As for `OpenAIChat`.
-        requests_per_minute: As for `OpenAIChat`.
-        headers: As for `OpenAIChat`.
-        options: As for `OpenAIChat`.
+        timeout: The longest time for one attempt, as for `OpenAIChat`.
+        max_retries: The most attempts after the first, as for `OpenAIChat`.
+        requests_per_minute: Spaces requests evenly, as for `OpenAIChat`.
+        headers: HTTP headers to add to each request.
+        options: Fields to merge into each request's body, as for `OpenAIChat`.
 
     Raises:
         InvalidArgument: An argument cannot be used.

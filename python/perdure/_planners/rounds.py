@@ -89,7 +89,7 @@ class PlannerBase(Agent[..., Any]):
         return []
 
     def _fault(self, error: BaseException) -> str:
-        # These errors are raised once and pass at the next attempt, so retry= would hide them.
+        # Each of these errors is raised only once, and the next attempt goes on, so retry= would hide it.
         return "final" if isinstance(error, RoundsExhausted | InvalidReply | WriteConflict) else super()._fault(error)
 
     async def _decide(self, call: Call, rounds: list[Round]) -> Any:

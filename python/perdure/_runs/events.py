@@ -24,7 +24,7 @@ EventKind: TypeAlias = Literal[
 @public
 @dataclass(frozen=True)
 class Event:
-    """One thing that happened in a run, as listeners and streams are told it.
+    """One thing that happened in a run. Listeners, `Workflow.stream` and `Store.follow` get these.
 
     | `kind` | `data` |
     |---|---|
@@ -42,7 +42,7 @@ class Event:
         workflow: The workflow's name.
         trace_id: 32 hex digits that stay the same across the run's resumes and processes.
         path: The step's name with its enclosing workflows and indices. It is empty for the run's own events.
-        data: What the table above says.
+        data: The details, which depend on `kind` as the table shows.
         attempt: The step's attempt, counted from 1.
         is_repeat: Whether this step's code may have run before. If so, discard what it sent then.
         id: For an event from `store.follow`, what to give as `after=` to go on after it. Otherwise it is None.

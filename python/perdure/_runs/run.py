@@ -209,7 +209,7 @@ class Run:
 
     @property
     def wake_at(self) -> datetime | None:
-        """When a run that nobody owns next has work to do; None if it waits only for a person or an event."""
+        """When a run that no process is running next has work to do. None if it waits only for a person or an event."""
         _, updated, wake = self._snapshot.times
         return None if wake is None else moment(wake or updated)
 

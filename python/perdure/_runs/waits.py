@@ -17,12 +17,12 @@ class Wait:
     | `event` | The event that a `wait_for` needs |
     | `timer` | The step that sleeps or backs off, or "start" for `start(at=)` |
     | `child` | The child run's id |
-    | `limit` | The limit of which the run needs a place, or "conversation" for its turn in one |
+    | `limit` | The `Limit` that is full, or "conversation" if an earlier run of its conversation goes first |
     | `queued_event` | An event that was sent, and that no step has taken |
 
     Attributes:
-        kind: What it is.
-        name: What the table above says.
+        kind: The kind of thing that the run waits for.
+        name: Which one it is, as the table shows.
         path: The step that waits. It is empty if the run as a whole does.
         until: The end of a timer, or the deadline of an event, in UTC.
     """

@@ -21,8 +21,8 @@ class Schedule:
 
     Args:
         workflow: The workflow to run. A worker that has the schedule also executes its runs.
-        cron: The minute, hour, day, month and weekday, as in "30 2 * * MON-FRI", or a name such as "@daily". With six
-            fields, the first is the second.
+        cron: The minute, hour, day, month and weekday, as in `30 2 * * MON-FRI`, or a name such as `@daily`. With six
+            fields, the first gives the seconds.
         tz: The time zone of the line, as an IANA name or a `ZoneInfo`.
         inputs: The inputs of each run.
         catch_up: Whether the times that passed while no worker was running are started late, instead of left out.

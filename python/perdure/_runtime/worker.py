@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _SHORTAGE_WARNING_SECONDS = 60
-# A worker that is stopped may not yet have started the runs of this last stretch.
+# A stopped worker may have missed a scheduled time that is this recent, so its next start looks back this far.
 _SCHEDULE_POLL_MILLIS = 1000
 
 
@@ -162,7 +162,7 @@ class Worker:
         self._is_stopping = False
         self._health = _core.Health()
         self._checked_runs = RecentRuns()
-        # The schedules' times count from here.
+        # Scheduled times after this moment are still to be started.
         self._scheduled_until = _core.now()
 
     def run(self) -> None:
@@ -215,7 +215,7 @@ class Worker:
         """Says whether the worker is running and reaches its store, and how busy it is. It makes no request.
 
         Returns:
-            The readings, which are true in a condition if all is well.
+            A `Health`, which is true in a condition if the worker is running and reaches its store.
         """
         (error, running), is_running = self._health.read(), self._dispatcher is not None and not self._is_stopping
         return Health(
@@ -280,7 +280,7 @@ class Worker:
             raise InvalidArgument("this worker is already running; raise its concurrency, or make another")
 
     def _begin(self, waiter: Waiter) -> _WorkerDispatcher:
-        # A process that has run out of file descriptors could not load this module to say so.
+        # A process that has run out of file descriptors could not import `logging` later to report that.
         import logging  # noqa: F401
 
         self._check_idle()

@@ -58,7 +58,8 @@ class ChangedRun:
 class Workflow(WorkflowStep):
     """Steps that run in order over a shared scope, with a checkpoint after each.
 
-    A workflow can be a step of another, and then shares that one's scope and store.
+    The scope is a run's values by key. It starts with the inputs, and each step reads its arguments from it and
+    writes its result to it. A workflow can be a step of another, and then shares that one's scope and store.
 
     Args:
         name: The workflow's name, under which its runs are stored.
@@ -425,7 +426,9 @@ class Workflow(WorkflowStep):
         keep_answers: bool = False,
         only_failed: bool = False,
     ) -> Run:
-        """Makes a new run from the earlier steps of another, and runs it until it completes or has to wait.
+        """Copies a run as it stood before one of its steps, and runs the copy until it completes or has to wait.
+
+        That step and all later ones run again, so their effects repeat. The original run is unchanged.
 
         Args:
             run_id: The id of the run to copy.

@@ -321,8 +321,8 @@ def for_each(
         output_key: The key under which the list of results is written, in the order of the items.
         collect: The key of each branch's scope that holds its result. The default is the branch's last result.
         concurrency: The most items, or child runs of items, that run at once. One that waits does not count.
-        on_failure: What an item that fails does. With "fail" it fails the run once the others have finished, and with
-            "collect" it gives a `Failed` in the list.
+        on_failure: What happens if an item fails. With "fail" it fails the run once the others have finished, and
+            with "collect" it gives a `Failed` in the list.
         max_failures: After this many items have failed, no more are started. If some are left, the run then fails, and
             `resume` goes on with them.
         progress: Whether to show a progress bar.

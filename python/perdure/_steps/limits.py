@@ -19,7 +19,7 @@ class Limit:
     Args:
         concurrent: The most that go on at once. A run that waits, fails or loses its owner does not count.
         per_minute: The most that begin in any 60 seconds.
-        per: The name of a label, such as "tenant". Each of its values then has a bound of its own.
+        per: The name of a run's label, such as "tenant". Each of its values then has a bound of its own.
         name: Makes this one limit with all others of that name. Without a name, it belongs to its workflow or agent.
 
     Raises:

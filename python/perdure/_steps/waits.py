@@ -46,7 +46,8 @@ class _Sleep(Step):
 def sleep(duration: Duration | Callable[..., Any], *, name: str | None = None, renamed_from: Names = None) -> Step:
     """Makes a step that waits for a time. The timer survives restarts.
 
-    Up to five seconds are waited in place. For longer the run is left waiting, until a worker or `resume` takes it up.
+    For up to five seconds the caller keeps the run and waits. For a longer time the run is left waiting, until a worker
+    or `resume` takes it up.
 
     Args:
         duration: How long to wait, in seconds or as a `timedelta`. It may be a function whose parameters are read from

@@ -91,8 +91,8 @@ class SqlStore(_BuiltIn):
         url: The database's URL, the path of a SQLite file, or SQLAlchemy's `URL` or `Engine`. It may also be a quick
             function that returns one. Each use of the store calls it, and goes to the database that it names.
             Each new URL gets new connections, so the function should not make a new password each time.
-        lease: The seconds, or the timedelta, of silence after which an owner that may still be running loses its run.
-            By default it is the class's `lease`, which is 30 seconds.
+        lease: How long the process that is running a run may be silent before another can take the run over, in
+            seconds or as a `timedelta`. By default it is the class's `lease`, which is 30 seconds.
         table_prefix: The start of each table's name: up to 40 letters, digits or underscores.
         schema: A PostgreSQL schema, which is created if it is missing, or another MySQL database.
         pool_size: The most connections in each process, apart from those that renew leases or listen for changes.

@@ -36,7 +36,8 @@ class Store:
     cannot be reached, read or written, and `InvalidArgument` for an argument that they cannot use.
 
     Attributes:
-        lease: The seconds, or the timedelta, of silence after which an owner that may still be running loses its run.
+        lease: How long the process that is running a run may be silent before another can take the run over, in
+            seconds or as a `timedelta`.
         encryption_keys: Keys of 32 bytes, or their hex or base64. The first encrypts new entries, and the others open
             older ones. With None, entries are not encrypted.
     """
@@ -56,6 +57,9 @@ class Store:
 
     def append(self, run_id: str, seq: int, entry: bytes) -> bool | Awaitable[bool]:
         """Adds an entry to a run's journal, atomically and durably.
+
+        The journal is the list of entries in which Perdure records a run. Perdure calls this method itself; write it
+        only in a custom store.
 
         Args:
             run_id: The run's id. Ids are compared exactly, and have up to 512 bytes.
@@ -96,6 +100,9 @@ class Store:
 
         Args:
             run_id: The run's id.
+
+        Returns:
+            The run. It is a copy that does not change as the run goes on.
 
         Raises:
             NoSuchRun: The store has no run with this id.
@@ -161,7 +168,7 @@ class Store:
             workflow: A workflow's name, or several. None matches any, and an empty list matches none.
             labels: Labels that a run must have, all with these values.
             limit: The most questions to return. With None there is no limit.
-            after: The last question of the page before, or the id of the last run to pass over.
+            after: The last question of the page before, or the id of a run, to begin after that run's questions.
 
         Returns:
             A list of the questions that match, which also has `to_pandas()`.
@@ -299,7 +306,7 @@ class Store:
             since: Takes only runs that have failed since this aware `datetime`, or within this duration.
 
         Returns:
-            How many runs were queued. One that has not failed, or whose steps were undone, is not.
+            How many runs were queued. A run that has not failed, or whose steps were undone, is left as it is.
 
         Raises:
             NoSuchRun: The store has no run with the id `run_id`.
@@ -321,7 +328,8 @@ class Store:
     def follow(self, run_id: str, after: str | None = None) -> Generator[Event, None, None]:
         """Yields a run's events, from any process, until the run has ended or waits.
 
-        They are those of its history, "run_started", "run_ended", and the kinds in its workflow's `publish=`.
+        There is an event for each record of the run's history, and there are "run_started", "run_ended" and the kinds
+        in its workflow's `publish=`.
 
         Args:
             run_id: The run's id.
@@ -347,6 +355,9 @@ class Store:
         Args:
             workflow: A workflow's name, or several. None matches any, and an empty list matches none.
             labels: Labels that a run must have, all with these values.
+
+        Returns:
+            The counts, as in `stats.counts["claims"]["queued"]`, with the age of the oldest due run.
         """
         return blocking(partial(count_runs, self), run_filter(None, workflow, labels))
 
@@ -423,7 +434,7 @@ class Store:
         keep_answers: bool = False,
         only_failed: bool = False,
     ) -> Run:
-        """Queues a new run that has all that another had just before one of its steps.
+        """Queues a new run that is a copy of another, as that run stood just before one of its steps.
 
         That step and all later ones run again, so their effects repeat.
 

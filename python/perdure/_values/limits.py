@@ -27,7 +27,7 @@ def set_value_limits(max_bytes: int | None = None, max_depth: int | None = None)
     """Changes the limits on each value that this process stores. A value past a limit raises `UnstorableValue`.
 
     Args:
-        max_bytes: The largest stored size, up to 2**31 - 1. It starts at 64 MiB, and None leaves it as it is.
+        max_bytes: The largest stored size, up to `2**31 - 1`. It starts at 64 MiB, and None leaves it as it is.
         max_depth: The deepest nesting, up to 500. It starts at 200, and None leaves it as it is.
 
     Raises:

@@ -74,7 +74,7 @@ class _Lookup:
         if reference.get("has_code"):
             return ()
         cls = origin[tuple(map(self._type, reference["arguments"]))]
-        remember(cls)  # pydantic holds it weakly, and would make it again for each read.
+        remember(cls)  # pydantic holds the class weakly, and would make it again for each read.
         return (cls,)
 
     def _unnamed(self, reference: dict[str, Any]) -> tuple[type, ...]:

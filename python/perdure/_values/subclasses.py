@@ -54,7 +54,7 @@ def overridden(cls: type, base: type) -> list[str]:
     """The methods by which instances of `cls` act otherwise than those of `base`."""
     inherited = {name for each in base.__mro__ for name in vars(each)} | _OPTIONAL
     if base is str:
-        inherited.remove("__repr__")  # Any other base takes its text from it.
+        inherited.remove("__repr__")  # Only a str has a text that does not come from `__repr__`.
     return sorted({name for each in _added(cls, base) for name in vars(each)} & inherited - _NEUTRAL)
 
 

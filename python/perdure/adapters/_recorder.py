@@ -85,7 +85,7 @@ class Recorder:
                 self._log._tokens.append(text)
 
     def track(self, state: object) -> None:
-        """Has each tool's record include what the tool changed in an object, and makes those changes again.
+        """Records what each tool changes in an object, and makes those changes again in place of a recorded call.
 
         Args:
             state: A dict, or an object with attributes. It is recorded only if `run_options` is a function, and never
@@ -186,7 +186,7 @@ class Recorder:
         Args:
             name: What is called. Calls that may overlap need different names.
             function: Makes the call.
-            is_failure: As in `tool`.
+            is_failure: Whether a result reports a failure, as in `tool`.
             overlaps_model: Whether the call may begin while the model is being asked.
 
         Returns:

@@ -100,7 +100,8 @@ def make_context(
         question: The value of `ctx.question`.
 
     Returns:
-        The context. Read the agent's writes from its `scope`, and what it gave to `ctx.emit` from its `emitted`.
+        The context. Read the agent's writes from its `scope`, and what it gave to `ctx.emit` from its `emitted`. Its
+        `slept` has the seconds of each `ctx.sleep` by name, and its `usage` the sum of `ctx.add_usage`.
 
     Raises:
         UnstorableValue: A value in `scope` cannot be stored.

@@ -18,7 +18,7 @@ from typing import Any
 
 from ._awaiting import awaited
 
-# Some drivers say goodbye to the server when a connection is collected, so the child keeps these until it dies.
+# Some drivers end the server's session when a connection is collected, so the child keeps these until it dies.
 _set_aside: list[object] = []
 
 

@@ -38,6 +38,9 @@ class ScriptedModel:
         Args:
             messages: The conversation so far.
 
+        Returns:
+            The reply. If the script has a function in its place, it is what that function returns.
+
         Raises:
             ModelError: The script has no reply left.
         """

@@ -54,13 +54,16 @@ def check_recovery(
 
     Each of these runs is a trial. All must end with the same status, error, output, scope, children and
     observed state. Child runs are crashed too.
+
+    A trial's world is whatever lasts across its restarts, such as a database. `build` and `observe` get it as their
+    argument, if they take one.
     `build`, `setup` and `observe` may be async, but a `setup` that yields must be sync.
 
     Args:
         build: The workflow, or a function that makes it and is called again after each crash. It may take the world.
         inputs: The run's inputs.
-        setup: Makes a trial's world: whatever lasts across its restarts, such as a database. It may take a fresh
-            folder, and may `yield` the world and then clean up. Without it the world is a fresh store.
+        setup: Makes each trial's world. It may take the path of a fresh folder, and may `yield` the world and then
+            clean up. Without it the world is a fresh store.
         answers: Answers by question id, with or without its indices. `TIMEOUT` lets the deadline pass. An
             `Answer`, or a list of them, adds names and delays.
         observe: Returns further state to compare. It may take the world.

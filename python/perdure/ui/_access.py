@@ -47,14 +47,14 @@ class Access:
 
     @property
     def sees_causes(self) -> bool:
-        """Whether the store's own errors may be shown. They can name any run, and nothing shows whose it is."""
+        """Whether the store's own errors may be shown. They may name a run that is outside the viewer's labels."""
         return not self.labels
 
     async def run(self, run_id: str, *, with_values: bool = False) -> Run:
         """Raises the same `NoSuchRun` for a run that is out of reach as for one that does not exist."""
         method = _core.StoreClient.get if with_values else _core.StoreClient.overview
         try:
-            # The index tells whose a run is without reading it, so that a damaged one does not show that it exists.
+            # The index has the labels, so a damaged run outside them raises no error that would show it exists.
             if not self.labels or await self._is_listed(run_id):
                 run = Run(await self.store._call(loop_waiter(), method, run_id), self.store)
                 if self.labels.items() <= run.labels.items():

@@ -112,7 +112,7 @@ class McpConnection:
                 try:
                     await self._ping()
                 except Exception as error:
-                    # Any other failure may pass. If it does not, the call itself reports it.
+                    # Any other failure may be transient. If it is not, the call itself reports it.
                     if isinstance(error, MCPError) and self._server.has_lost_session(error, exchange):
                         self._retire()
 
