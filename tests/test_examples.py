@@ -1,5 +1,6 @@
-"""The demo, the examples and every Python block of the documentation."""
+"""The demo, the examples, and every Python block of the documentation and the docstrings."""
 
+import ast
 import os
 import re
 import shutil
@@ -7,15 +8,27 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from support.chat_server import ChatServer, Say
+from support.manual import DOCS, ROOT, TUTORIAL, blocks
 
-ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
+PAGES = sorted([*ROOT.glob("*.md"), *DOCS.rglob("*.md")])
+# Any fence that a reader would see as Python: indented or quoted, of any length, and under any of Python's names.
+PYTHON_FENCE = re.compile(r"^[ \t>*+\d.-]*(?:`{3,}|~{3,})[ \t{.]*(?:i?py|python).*", re.MULTILINE | re.IGNORECASE)
+
+
+def python_blocks(markdown):
+    return [block.text for block in blocks(markdown) if block.language == "python"]
+
+
+def has_python_that_is_not_run(markdown):
+    return len(PYTHON_FENCE.findall(markdown)) != len(python_blocks(markdown))
+
+
+def name_of(path):
+    return str(path.relative_to(ROOT))
 
 
 def python(*arguments, **options):
@@ -29,11 +42,48 @@ def python(*arguments, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+# The tutorial's blocks are files of their own, which test_tutorial.py writes.
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page != TUTORIAL and python_blocks(page.read_text())], ids=name_of
+)
 def test_the_blocks_of_a_page_run_in_order(page, tmp_path):
     script = tmp_path / "page.py"
-    script.write_text("\n".join(BLOCK.findall(page.read_text())))
+    script.write_text("\n".join(python_blocks(page.read_text())))
     python(script, cwd=tmp_path)
+
+
+def test_no_page_has_python_that_is_not_run():
+    texts = {name_of(page): page.read_text() for page in PAGES}
+    # These two blocks are parts of an Alembic project, in which integrations/test_alembic.py runs them.
+    texts["docs/alembic.md"] = texts["docs/alembic.md"].replace("```py\n", "```text\n", 2)
+    assert [name for name, text in texts.items() if has_python_that_is_not_run(text)] == []
+
+
+@pytest.mark.parametrize(
+    "fence", ["```py", "```python3", "```pycon", "```Python", "``` python", "```python x", "    ```python", "~~~python"]
+)
+def test_a_fence_that_would_not_be_run_is_found(fence):
+    assert has_python_that_is_not_run(f"```python\npass\n```\n\n{fence}\npass\n```\n")
+
+
+def test_the_examples_in_docstrings_run(tmp_path):
+    definitions = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
+    docstrings = [
+        ast.get_docstring(node) or ""
+        for source in ROOT.glob("python/perdure/**/*.py")
+        for node in ast.walk(ast.parse(source.read_text()))
+        if isinstance(node, definitions)
+    ]
+    assert any(docstrings)
+    example = tmp_path / "example.py"
+    for docstring in docstrings:
+        if ">>> " in docstring:
+            (tmp_path / "example.txt").write_text(docstring)
+            python("-m", "doctest", "example.txt", cwd=tmp_path)
+        # A block under "Example:" is indented, so its fence's indent is taken off each of its lines.
+        for indent in set(re.findall(r"^( *)```python$", docstring, re.MULTILINE)):
+            example.write_text("\n".join(python_blocks(re.sub(rf"(?m)^{indent}", "", docstring))))
+            python(example, cwd=tmp_path)
 
 
 def test_the_demo_runs_each_step_once_across_two_processes(tmp_path):
