@@ -1,4 +1,3 @@
-import asyncio
 import random
 import threading
 import time
@@ -35,6 +34,7 @@ from perdure.testing import Clock, ScriptedModel, check_recovery
 from support.databases import connect, execute
 from support.processes import PATIENCE, Child, eventually
 from support.stores import DictStore
+from support.waiting import Latch, outlast_timeout
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres", "mariadb"])
@@ -180,7 +180,7 @@ def test_a_rate_does_not_count_a_run_again_that_its_caller_has_begun(store):
 
 
 @pytest.mark.parametrize("concurrent", [1, 2])
-def test_a_run_that_waits_for_its_turn_does_not_take_the_place_of_the_run_ahead(store, concurrent):
+def test_a_run_that_waits_for_its_turn_does_not_take_the_place_of_the_run_ahead(store, perdure_clock, concurrent):
     order, tenant = [], {"tenant": "a"}
     steps = when(lambda waits: waits, wait_for("go", output_key="go")), lambda ctx: order.append(ctx.run_id)
     workflow = Workflow("w", *steps, limits=Limit(concurrent=concurrent, per="tenant"), store=store)
@@ -188,7 +188,7 @@ def test_a_run_that_waits_for_its_turn_does_not_take_the_place_of_the_run_ahead(
     for chat in chats:
         workflow.run({"waits": True}, run_id=f"{chat}1", labels=tenant, conversation_id=chat)
         workflow.start({"waits": False}, run_id=f"{chat}2", labels=tenant, conversation_id=chat)
-    time.sleep(0.002)  # Runs of one millisecond have no order.
+    perdure_clock.advance(0.002)  # Runs of one millisecond have no order.
     for chat in chats:
         store.send(f"{chat}1", "go", True)
     workflow.start({"waits": False}, run_id="other", labels=tenant)
@@ -198,9 +198,9 @@ def test_a_run_that_waits_for_its_turn_does_not_take_the_place_of_the_run_ahead(
 
 
 def test_a_cancellation_reaches_the_children_of_a_run_whose_limit_is_full(store_url):
-    has_begun, may_end = threading.Event(), threading.Event()
+    has_begun, may_end = threading.Event(), Latch()
     book = agent(
-        lambda holds: holds and (has_begun.set() or may_end.wait(PATIENCE)),
+        lambda holds: holds and (has_begun.set() or may_end.hold()),
         name="book",
         compensate=lambda result, ctx: None,
     )
@@ -215,7 +215,7 @@ def test_a_cancellation_reaches_the_children_of_a_run_whose_limit_is_full(store_
             db.commit()
             eventually(lambda: store.get(run.children[0]).status == "cancelled")
             assert store.get(run.id).status == "compensating"
-            may_end.set()
+            may_end.release()
 
 
 def test_an_llm_agents_rate_counts_its_model_calls_alone(store):
@@ -241,16 +241,21 @@ def test_a_timer_still_wins_against_a_call_that_waits_for_its_limit(store):
 
 
 def test_waiting_for_a_limit_uses_no_timeout_and_makes_no_repeat(store):
-    events = []
+    events, shared, timeout = [], Limit(concurrent=1, name="shared"), 1
 
     async def work():
-        await asyncio.sleep(0.1)
+        pass
 
-    step = agent(work, timeout=PATIENCE, limits=Limit(concurrent=1))
-    workflow = Workflow("w", step, listeners=[events.append], store=store)
-    for _ in range(3):
-        workflow.start()
-    Worker(store, workflow).run_until_idle()
+    def hold():
+        runs = [workflow.start().id for _ in range(3)]
+        eventually(lambda: all(store.get(id).waiting_for == [Wait("limit", "shared")] for id in runs))
+        outlast_timeout(timeout)
+
+    workflow = Workflow("w", agent(work, timeout=timeout, limits=shared), listeners=[events.append], store=store)
+    holder = Workflow("holder", agent(hold, limits=shared), store=store)
+    holder.start()
+    Worker(store, [holder, workflow]).run_until_idle()
+    assert statuses(store) == {"completed": 4}
     assert [event.is_repeat for event in events if event.kind == "started"] == [False] * 3
 
 

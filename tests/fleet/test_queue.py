@@ -11,18 +11,19 @@ from perdure import InvalidArgument, Limit, SqlStore, Wait, Worker, Workflow, ag
 from perdure.testing import Clock
 from support.databases import connect, execute
 from support.processes import PATIENCE, eventually
+from support.waiting import Latch
 
 
 def noting(store, order, *before, name="w", **options):
     return Workflow(name, *before, agent(lambda n: order.append(n), name="note"), store=store, **options)
 
 
-def test_a_higher_priority_goes_first_across_workflows_and_equal_ones_keep_their_order(any_store):
+def test_a_higher_priority_goes_first_across_workflows_and_equal_ones_keep_their_order(any_store, perdure_clock):
     order = []
     workflows = [noting(any_store, order, name=name) for name in "ab"]
     for number, priority in enumerate([-1, 0, 0, 5, 1_000_000, 5, -1_000_000]):
         run = workflows[number % 2].start({"n": number}, priority=priority)
-        time.sleep(0.002)  # Runs of one millisecond have no order.
+        perdure_clock.advance(0.002)  # Runs of one millisecond have no order.
     Worker(any_store, workflows, concurrency=1).run_until_idle()
     assert (order, run.priority) == ([4, 3, 5, 1, 2, 0, 6], -1_000_000)
 
@@ -116,7 +117,7 @@ def test_a_conversations_runs_go_one_at_a_time_in_order_whatever_their_workflow_
     assert (gauge.most, order) == ({"x": 1, "y": 1}, {"x": list(range(10)), "y": list(range(10))})
 
 
-def test_a_run_keeps_its_turn_while_its_children_work_and_not_while_they_wait(any_store):
+def test_a_run_keeps_its_turn_while_its_children_work_and_not_while_they_wait(any_store, perdure_clock):
     order = []
 
     def work(n):
@@ -127,21 +128,19 @@ def test_a_run_keeps_its_turn_while_its_children_work_and_not_while_they_wait(an
     workflow = noting(any_store, order, child(Workflow("middle", child(inner))))
     for number in range(3):
         workflow.start({"n": number}, conversation_id="c")
-        time.sleep(0.002)  # Runs of one millisecond have no order.
+        perdure_clock.advance(0.002)  # Runs of one millisecond have no order.
     with Worker(any_store, workflow):
         eventually(lambda: 2 in order)
     assert order == ["child 0", 0, "child 1", "child 2", 2]
 
 
 def test_a_long_conversation_holds_up_no_other_run(any_store):
-    may_end = threading.Event()
-    workflow = Workflow(
-        "w", agent(lambda ctx: ctx.conversation_id and may_end.wait(PATIENCE), name="reply"), store=any_store
-    )
+    may_end = Latch()
+    workflow = Workflow("w", agent(lambda ctx: ctx.conversation_id and may_end.hold(), name="reply"), store=any_store)
     runs = [workflow.start(conversation_id="c") for _ in range(30)]
     with Worker(any_store, workflow, concurrency=2):
         assert workflow.start().wait(PATIENCE).status == "completed"
-        may_end.set()
+        may_end.release()
         assert runs[-1].wait(PATIENCE).output is True
 
 

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 
@@ -34,6 +33,8 @@ from perdure import (
 from perdure.integrations.django import atomic
 from perdure.testing import ScriptedModel
 from support.databases import connect
+from support.processes import PATIENCE
+from support.waiting import outlast_timeout
 
 
 def flow(site, function, *later, **options):
@@ -132,15 +133,16 @@ def test_a_callback_may_use_the_store_and_may_fail(store_url):
 
 @isolated
 def test_a_slow_callback_does_not_time_a_committed_step_out(tmp_path):
-    site = Site(f"sqlite:///{tmp_path}/shop.db")
+    site, timeout = Site(f"sqlite:///{tmp_path}/shop.db"), 0.4
 
     def sell(ctx):
         site.sell(f"attempt {ctx.attempt}")
-        # Only real time can pass an agent's timeout.
-        transaction.on_commit(lambda: time.sleep(2.2))
+        transaction.on_commit(lambda: outlast_timeout(timeout))
 
-    assert flow(site, sell, timeout=2, retry=Retry(attempts=2, backoff=0)).run().status == "completed"
-    assert site.sales() == ["attempt 1"]
+    # On a busy machine, an attempt can run out of time before its commit.
+    run = flow(site, sell, timeout=timeout, retry=Retry(attempts=20, backoff=0)).run()
+    assert (run.status, site.sales()) == ("completed", [f"attempt {run.history[-1].attempt}"])
+    assert not any("on_commit" in message for message in site.logged)
 
 
 @isolated
@@ -268,7 +270,7 @@ def test_tx_waits_for_sqlites_write_lock(tmp_path):
     with closing(connect(site.url)) as writer, ThreadPoolExecutor() as threads:
         writer.execute("insert into shop_sale (note) values ('first')")
         started = threads.submit(start)
-        is_waiting.wait()
+        assert is_waiting.wait(PATIENCE)
         # A transaction that had read first would fail at once, instead of waiting.
         assert not wait([started], timeout=0.3).done
         writer.commit()

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from perdure import Attachment, SqlStore, Worker, Workflow, agent, human
-from support.processes import Child, hear, say
+from support.processes import PATIENCE, Child, hear, say
 
 # A picture of 3 by 2 pixels.
 PNG = base64.b64decode(
@@ -63,7 +63,7 @@ def test_a_killed_process_s_question_is_answered_in_the_inbox_and_a_worker_finis
         page.get_by_text("Answer recorded").wait_for()
 
         with Worker(store, [refunds(store)]):
-            assert store.get("desk/T-1").wait(10).output == "sent"
+            assert store.get("desk/T-1").wait(PATIENCE).output == "sent"
         page.get_by_role("link", name="Runs").click()
         page.get_by_role("link", name="desk/T-1").click()
         page.get_by_text("by support desk").wait_for()

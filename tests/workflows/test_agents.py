@@ -7,6 +7,7 @@ import pytest
 
 from perdure import Context, InvalidArgument, MissingArgument, Retry, StepTimeout, Workflow, agent
 from support.failures import failure
+from support.processes import PATIENCE
 
 
 def broken():
@@ -146,7 +147,7 @@ def test_an_async_agent_that_times_out_is_cancelled_and_retried(store, call):
     error = failure(call, Workflow("w", agent(hang, timeout=0.2, retry=Retry(2, backoff=0)), store=store).run)
     assert isinstance(error.__cause__, StepTimeout)
     assert [record.attempt for record in error.run.history] == [1, 2]
-    assert cancelled.acquire(timeout=10)
+    assert cancelled.acquire(timeout=PATIENCE)
 
 
 def test_a_blocking_run_calls_a_sync_agent_on_the_callers_thread(store):
