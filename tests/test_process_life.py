@@ -16,6 +16,7 @@ import pytest
 from perdure import ContextRevoked, MemoryStore, SqlStore, Workflow, agent, for_each, human, parallel, when
 from support import programs
 from support.processes import PATIENCE, Child, eventually, in_child
+from support.waiting import Latch
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, CPU affinity or /proc")
 
@@ -98,12 +99,12 @@ def test_ctrl_c_releases_the_run(where, is_async, url):
 
 def test_cancelling_the_task_stops_agents_and_releases_the_run(any_store):
     events, hangs = [], True
-    thread_began, thread_may_end, thread_ended = (threading.Event() for _ in range(3))
+    thread_began, thread_may_end, thread_ended = threading.Event(), Latch(), threading.Event()
 
     def threaded(ctx):
         if hangs:
             thread_began.set()
-            thread_may_end.wait(PATIENCE)
+            thread_may_end.hold()
             try:
                 ctx.once("late", events.append, "late effect")
             except ContextRevoked:
@@ -133,8 +134,8 @@ def test_cancelling_the_task_stops_agents_and_releases_the_run(any_store):
         assert events == ["began", "cleaned up"]
         assert asyncio.all_tasks() == {asyncio.current_task()}
 
-        thread_may_end.set()
-        await asyncio.to_thread(thread_ended.wait, PATIENCE)
+        thread_may_end.release()
+        assert await asyncio.to_thread(thread_ended.wait, PATIENCE)
         assert events == ["began", "cleaned up", "revoked"]
         run = await any_store.aget("run")
         assert (run.status, run.history) == ("queued", [])

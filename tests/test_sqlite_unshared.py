@@ -19,6 +19,7 @@ from perdure import SqlRetriever, SqlStore, StoreError, Workflow
 if os.name == "nt":
     pytest.skip("on Windows there is no test of locking that could fail", allow_module_level=True)
 
+from perdure import QueryFailed
 from support.needs import unavailable
 from support.processes import Child, eventually, hear, in_child, say
 
@@ -113,7 +114,7 @@ def take_turns(path):
     for orders in range(1, 4):
         assert count(retriever) == orders
         assert not is_open(path)
-        with pytest.raises(Exception, match="overflow"):
+        with pytest.raises(QueryFailed, match="overflow"):
             retriever.query("select abs(-9223372036854775807 - 1) from orders")
         assert not is_open(path)
         write(path, "insert into orders values ('tea')")

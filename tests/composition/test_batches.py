@@ -54,7 +54,7 @@ def test_without_collecting_the_run_fails_with_the_first_failure(store):
 def test_at_most_the_items_in_flight_go_beyond_the_bound(store):
     calls = []
     inner = for_each("zeros", dividing(calls), max_failures=3, concurrency=4, on_failure="collect", name="inner")
-    with pytest.raises(RunFailed):
+    with pytest.raises(RunFailed, match="TooManyFailures"):
         Workflow("w", for_each("outer", inner, item_key="unused", concurrency=1), store=store).run(
             {"outer": [1, 2], "zeros": [0] * 200}
         )

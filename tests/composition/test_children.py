@@ -34,6 +34,7 @@ from perdure import (
 from perdure.testing import Clock, ScriptedModel, check_recovery
 from support.databases import connect
 from support.processes import PATIENCE, eventually
+from support.waiting import Latch
 
 
 @dataclass
@@ -302,16 +303,17 @@ def test_deleting_a_parent_cancels_its_children(store):
 
 
 def test_a_child_that_loses_a_race_is_cancelled_while_it_runs(any_store):
-    has_begun, may_end = threading.Event(), threading.Event()
+    has_begun, may_end = threading.Event(), Latch()
 
     def slow(ctx):
         ctx.add_usage(Usage(2, 0))
         has_begun.set()
-        may_end.wait(PATIENCE)
+        may_end.hold()
 
     race = first(child(Workflow("slow", slow)), agent(lambda: has_begun.wait(PATIENCE), name="quick"), winner_key="won")
     run = Workflow("w", race, store=any_store).run()
-    may_end.set()
+    may_end.release()
+    assert run.output is True
     assert (run.scope["won"], any_store.get(run.children[0]).status) == ("quick", "cancelled")
 
 

@@ -1,6 +1,8 @@
+import asyncio
 import contextlib
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -91,16 +93,14 @@ def test_an_answer_and_an_event_that_race_a_running_timer_give_one_winner(any_st
         with contextlib.suppress(NoSuchPending):
             any_store.complete(run_id, "reply", "yes")
 
-    with Worker(any_store, workflow):
+    with Worker(any_store, workflow), ThreadPoolExecutor() as threads:
         for number in range(6):
             run = workflow.start()
-            while not any_store.get(run.id).pending:
-                time.sleep(0.005)
-            time.sleep(0.03 * number)
-            answering = threading.Thread(target=answer, args=[run.id])
-            answering.start()
+            eventually(lambda run=run: any_store.get(run.id).pending)
+            time.sleep(0.03 * number)  # Each round comes closer to the timer. Any of the three may win.
+            answering = threads.submit(answer, run.id)
             any_store.send(run.id, "paid", number)
-            answering.join()
+            answering.result()
             run = run.wait(PATIENCE)
             assert len([it for it in run.history if it.status == "decided" and it.path == "first:reply"]) == 1
             assert ("reply" in run.scope) == (run.scope["won"] == "reply")
@@ -179,23 +179,23 @@ def test_a_loser_in_flight_that_needs_undoing_is_left_to_finish_and_is_undone(st
 
 
 def test_a_loser_in_flight_is_cancelled_and_not_waited_for(store):
-    import asyncio
-
-    log = []
+    log, has_begun = [], asyncio.Event()
 
     async def slow():
         try:
+            has_begun.set()
             await asyncio.Event().wait()
         finally:
             log.append("cancelled")
 
     async def main():
-        run = await Workflow("w", first(slow, sleep(0.05), winner_key="won"), store=store).arun()
+        timer = sequence(has_begun.wait, sleep(0.05), name="timer")
+        run = await Workflow("w", first(slow, timer, winner_key="won"), store=store).arun()
         await asyncio.sleep(0)
-        return run
+        # When the loop closes it cancels whatever is left, so the log is read before that.
+        return run.scope["won"], list(log)
 
-    assert asyncio.run(main()).scope["won"] == "sleep"
-    assert log == ["cancelled"]
+    assert asyncio.run(main()) == ("timer", ["cancelled"])
 
 
 def test_it_fails_only_once_every_branch_has_failed(store):

@@ -1,7 +1,6 @@
 """Timers that code decides on, tokens that other libraries spend, and retries that a predicate decides on."""
 
 import asyncio
-import threading
 from datetime import date, datetime, timedelta, timezone
 
 import pytest
@@ -21,6 +20,7 @@ from perdure import (
     sleep,
 )
 from perdure.testing import Clock, ScriptedModel, check_recovery, make_context
+from support.waiting import Latch
 
 DAY = timedelta(days=1)
 
@@ -163,10 +163,10 @@ def test_a_predicate_says_which_errors_are_retried(error, attempts):
     ("on", "attempts"), [(lambda e: isinstance(e, StepTimeout), 2), (lambda e: e.status == 429, 1)]
 )
 def test_a_predicate_decides_about_timeouts_too(on, attempts):
-    ended = threading.Event()
+    ended = Latch()
     with pytest.raises(RunFailed) as failed:
-        Workflow("w", agent(lambda: ended.wait(30), name="hang", timeout=0.02, retry=Retry(2, backoff=0, on=on))).run()
-    ended.set()
+        Workflow("w", agent(lambda: ended.hold(), name="hang", timeout=0.02, retry=Retry(2, backoff=0, on=on))).run()
+    ended.release()
     assert len(failed.value.run.history) == attempts
 
 

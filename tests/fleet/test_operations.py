@@ -27,6 +27,7 @@ from perdure.testing import Clock
 from support.databases import connect, execute
 from support.processes import PATIENCE, eventually
 from support.stores import DictStore
+from support.waiting import Latch
 
 
 def flaky(store, broken, calls, name="w", **options):
@@ -169,11 +170,11 @@ def test_erasing_a_tenant_leaves_nothing_of_it_and_all_of_the_others(any_store, 
 
 
 def test_erasing_stops_a_run_that_is_under_way_and_what_it_still_remembers(store_url):
-    has_begun, was_erased = threading.Event(), threading.Event()
+    has_begun, was_erased = threading.Event(), Latch()
 
     def model(messages):
         has_begun.set()
-        was_erased.wait(PATIENCE)
+        was_erased.hold()
         return "private"
 
     with SqlStore(store_url) as store, SqlStore(store_url) as other:
@@ -182,7 +183,7 @@ def test_erasing_stops_a_run_that_is_under_way_and_what_it_still_remembers(store
         with Worker(store, workflow):
             assert has_begun.wait(PATIENCE)
             assert other.erase({"tenant": "a"}) == 1
-            was_erased.set()
+            was_erased.release()
     for table in ("runs", "entries", "labels", "snapshots", "run_queue"):
         assert execute(store_url, f"select count(*) from perdure_{table}") == [(0,)]
 

@@ -53,6 +53,7 @@ def test_threads_leave_no_connection_open(postgres_url, max_age):
     with Worker(site.store, [workflow]):
         sessions = [workflow.start().wait().output]
     sessions.append(list(workflow.stream())[-1].data.output)
+    assert not heard.empty()
     sessions += [heard.get() for _ in range(heard.qsize())]
     eventually(lambda: not any(map(site.is_open, set(sessions))))
 

@@ -116,7 +116,7 @@ def test_sqlite_settings_and_other_engines(tmp_path):
     )
     shared = store(table_prefix="flow_", encryption_keys=[bytes(32)])
     assert works(shared) and "flow_runs" in connections["default"].introspection.table_names()
-    with pytest.raises(Exception, match="encrypted"):
+    with pytest.raises(StoreError, match="encrypted"):
         store(table_prefix="flow_").get(shared.runs()[0].id)
     changed(NAME=f"file:{tmp_path}/uri.db?mode=rwc")
     assert shared.runs() == [] and Path(tmp_path, "uri.db").exists()
@@ -138,7 +138,7 @@ def test_a_store_asks_its_function_on_each_use(tmp_path):
         names.append(name)
         Workflow("w", store=moving).run(run_id=name)
         assert [run.id for run in SqlStore(tmp_path / name, encryption_keys=[bytes(32)]).runs()] == [name]
-        with pytest.raises(Exception, match="encrypted"):
+        with pytest.raises(StoreError, match="encrypted"):
             SqlStore(tmp_path / name).get(name)
 
 

@@ -151,6 +151,7 @@ def test_retrieval_survives_crashes(shop):
         retriever = shop(lambda messages: "select item from orders")
         return flow(LlmAgent("a", lambda m: m[-1]["content"], "?", retriever=retriever, params=lambda: {"who": 1}))
 
+    assert "lamp" in build().run().output
     check_recovery(build)
 
 

@@ -9,6 +9,7 @@ from perdure import LlmAgent, RunFailed, Usage
 from support.agents import flow
 from support.chat_server import ChatServer, Raw, Say, hold
 from support.failures import cause
+from support.processes import eventually
 
 
 @dataclass
@@ -30,11 +31,17 @@ def client(request, server):
 
 @pytest.mark.parametrize("is_own_code", [False, True])
 def test_a_timeout_hangs_up(call, server, client, is_own_code):
-    server.script(hold)
+    server.otherwise = hold
     own = perdure.agent(lambda: client("?"), name="a", timeout=0.3)
-    with pytest.raises(RunFailed, match="StepTimeout"):
-        call(flow(own if is_own_code else LlmAgent("a", client, "?", timeout=0.3)).run)
-    assert not server.holding.is_set() or server.dropped.wait(20)
+
+    def times_out_on_the_server():
+        with pytest.raises(RunFailed, match="StepTimeout"):
+            call(flow(own if is_own_code else LlmAgent("a", client, "?", timeout=0.3)).run)
+        return server.holding.is_set()
+
+    # On a busy machine, the time can run out before the request is sent.
+    eventually(times_out_on_the_server)
+    assert server.dropped.wait(20)
 
 
 def test_a_cancellation_hangs_up(server, client, store):

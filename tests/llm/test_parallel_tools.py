@@ -195,7 +195,7 @@ def test_a_fork_from_one_call_sees_its_updates(store):
         return n // ctx.scope["divisor"] if n == 8 else n
 
     workflow = flow(asker([scale], *each("scale", 1, 8)), store=store)
-    with pytest.raises(RunFailed):
+    with pytest.raises(RunFailed, match="ZeroDivisionError"):
         workflow.run({"divisor": 0}, run_id="r")
     assert workflow.fork("r", "a/scale[1]", {"divisor": 2}).output == "1 | 4"
 

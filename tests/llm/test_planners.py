@@ -5,7 +5,20 @@ from pathlib import Path
 
 import pytest
 
-from perdure import Done, Planner, Retry, Workflow, WorkflowChanged, agent, for_each, human, loop, parallel, sequence
+from perdure import (
+    Done,
+    Planner,
+    Retry,
+    RunFailed,
+    Workflow,
+    WorkflowChanged,
+    agent,
+    for_each,
+    human,
+    loop,
+    parallel,
+    sequence,
+)
 from support.repeats import check_nothing_recorded_repeats
 
 EXAMPLES = Path(__file__).parents[2] / "examples/planners"
@@ -128,7 +141,7 @@ def test_the_cap_holds_and_resuming_grants_more(store, retry):
     workflow = Workflow(
         "w", planner(lambda turn: a if turn.round < 4 else None, a, max_rounds=2, retry=retry), store=store
     )
-    with pytest.raises(Exception, match="max_rounds=2"):
+    with pytest.raises(RunFailed, match="max_rounds=2"):
         workflow.run(run_id="r")
     assert workflow.resume("r").output == "a"
 
@@ -141,7 +154,7 @@ def test_a_pick_may_be_a_method_and_is_never_guessed():
     desk = Desk()
     assert planner(lambda turn: None if turn.round else desk.work, desk.work)() == 1
     assert planner(lambda turn: Done(turn.results) if turn.round else a, agent(a, name="z"), a)() == [("a", "a")]
-    with pytest.raises(Exception, match="could be any"):
+    with pytest.raises(RunFailed, match="could be any"):
         planner(lambda turn: desk.work, desk.work, agent(desk.work, name="again"))()
-    with pytest.raises(Exception, match="none of"):
+    with pytest.raises(RunFailed, match="none of"):
         planner(lambda turn: "nobody", a)()

@@ -7,6 +7,7 @@ from perdure import (
     MemoryStore,
     PendingResponse,
     Retry,
+    RunFailed,
     SqlRetriever,
     Workflow,
     agent,
@@ -82,7 +83,7 @@ def test_a_bad_pick_is_asked_again_and_writes_nothing(bad):
 def test_a_cap_fails_the_run_and_resuming_grants_more(store, script, error, retry):
     model = ScriptedModel(*script, pick("echo", text="b"), DONE)
     workflow = Workflow("w", supervisor(model, echo, max_steps=2, retry=retry), store=store)
-    with pytest.raises(Exception, match=error):
+    with pytest.raises(RunFailed, match=error):
         workflow.run(run_id="r")
     assert workflow.resume("r").output == "b"
 

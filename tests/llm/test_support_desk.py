@@ -45,7 +45,11 @@ def test_the_reply_is_sent_once_under_sigkill():
     def build(path):
         return desk["build"](path, desk["scripted_model"])
 
-    check_recovery(build, desk["TICKET"], setup=shop, observe=outbox, answers={"approved": True}, mode="kill")
+    def observe(path):
+        assert len(outbox(path)) == 1
+        return outbox(path)
+
+    check_recovery(build, desk["TICKET"], setup=shop, observe=observe, answers={"approved": True}, mode="kill")
 
 
 @pytest.mark.parametrize(("decision", "sent"), [("approve", 1), ("reject", 0)])

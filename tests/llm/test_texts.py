@@ -194,4 +194,5 @@ def test_a_result_kept_as_text_survives_a_crash_anywhere():
         model = lambda messages: tell(messages) or use("pay")  # noqa: E731
         return flow(LlmAgent("a", model, "?", tools=[tool(lambda: Receipt(), name="pay")]))
 
-    check_recovery(build)
+    assert build().run().output == "receipt 7"
+    assert "a/pay[0]" in {point.step for point in check_recovery(build).crash_points}

@@ -39,7 +39,7 @@ def test_a_retried_request_is_counted_too(client, server):
 
 def test_a_broken_stream_is_counted_as_far_as_it_was_billed(server, store):
     server.script(Say("one two", pieces=1, then=hang_up))
-    with pytest.raises(RunFailed):
+    with pytest.raises(RunFailed, match="ended before"):
         list(flow(LlmAgent("a", AnthropicChat("m", server.url), "?"), store=store).stream(run_id="r"))
     assert store.get("r").usage == Usage(7, 1)
 

@@ -47,7 +47,7 @@ def test_from_inside_loops_and_nested_workflows(store, step, ran, from_step, aga
 def test_a_failed_item_inside_a_branch_is_corrected(store, step):
     items = for_each("items", agent(lambda item: 6 // item, name="divide"), output_key="all", concurrency=1)
     workflow = Workflow("w", parallel(sequence(step("a"), items), step("b")), store=store)
-    with pytest.raises(RunFailed):
+    with pytest.raises(RunFailed, match="ZeroDivisionError"):
         workflow.run({"items": [1, 0, 3]}, run_id="r")
     assert workflow.fork("r", "divide[1]", {"item": 2}).scope["all"] == [6, 3, 2]
     assert workflow.fork("r", "a", {"items": [6]}).scope["all"] == [1]

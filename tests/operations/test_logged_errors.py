@@ -11,6 +11,7 @@ import pytest
 from perdure import LlmAgent, MemoryStore, NoSuchRun, Retry, RunFailed, Worker, Workflow, agent
 from support.processes import eventually
 from support.stores import DictStore
+from support.waiting import Latch
 
 
 @pytest.fixture
@@ -27,11 +28,11 @@ def raise_after_timeout(run, error):
 
     A call that times out before its thread starts is dropped, so `run` is repeated until one has begun.
     """
-    has_begun, may_raise, is_first = threading.Event(), threading.Event(), threading.Lock()
+    has_begun, may_raise, is_first = threading.Event(), Latch(), threading.Lock()
 
     def slow(messages=None):
         has_begun.set()
-        may_raise.wait(60)
+        may_raise.hold()
         if is_first.acquire(blocking=False):
             raise error
 
@@ -41,7 +42,7 @@ def raise_after_timeout(run, error):
         return has_begun.is_set()
 
     eventually(times_out_after_beginning)
-    may_raise.set()
+    may_raise.release()
 
 
 def logged(caplog):
@@ -144,7 +145,7 @@ def test_a_failure_after_a_stream_was_left(caplog):
 
     async def leave_async():
         await anext(events := workflow.astream())
-        await asyncio.to_thread(has_ended.wait, 60)
+        assert await asyncio.to_thread(has_ended.wait, 60)
         await events.aclose()
 
     next(events := workflow.stream())

@@ -81,7 +81,8 @@ def test_no_step_repeats_and_no_other_worker_takes_over(url, code, advice, caplo
         assert run.wait(PATIENCE).output is True
         assert workflow.start().wait(PATIENCE).status == "completed"
     assert set(outage.calls.values()) == {1}
-    assert all(advice in record.message for record in caplog.records if record.levelname == "WARNING")
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert warnings and all(advice in warning for warning in warnings)
 
 
 @pytest.mark.parametrize(("url", "code"), [("postgres", "53100"), ("mysql", 1290)], indirect=["url"])

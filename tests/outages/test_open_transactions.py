@@ -18,6 +18,7 @@ from outages.shop import SELL, in_background, sell, sold
 from perdure import Retry, SqlStore, Worker, Workflow, agent, parallel
 from support.databases import alchemy_url, connect, dialect, execute
 from support.processes import PATIENCE, Child, say
+from support.waiting import Latch
 from transactions.shop import Shop
 
 LEASE = 2
@@ -261,18 +262,18 @@ def test_a_frozen_owners_rows_are_freed_without_a_takeover(url, ending):
 
 
 def test_cancelling_leaves_a_live_owners_transaction_to_that_owner(url):
-    is_inside, is_cancelled, outcomes = threading.Event(), threading.Event(), queue.SimpleQueue()
+    is_inside, is_cancelled, outcomes = threading.Event(), Latch(), queue.SimpleQueue()
 
     def step(ctx):
         connection = ctx.tx
         is_inside.set()
-        is_cancelled.wait(PATIENCE)
+        is_cancelled.hold()
         outcomes.put(in_background(connection.cursor().execute, "select 1").exception())
 
     in_background(Workflow("w", agent(step, transaction=lambda: connect(url)), store=SqlStore(url)).run, run_id="r")
     assert is_inside.wait(PATIENCE)
     SqlStore(url).cancel("r")
-    is_cancelled.set()
+    is_cancelled.release()
     assert outcomes.get(timeout=PATIENCE) is None
 
 

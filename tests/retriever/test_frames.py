@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 
+import pandas
+import polars
 import pytest
 
 from perdure import InvalidArgument, SqlRetriever
 from perdure._retriever.frames import FrameDatabase
-
-pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
 
 
 class Mood(enum.Enum):

@@ -135,12 +135,12 @@ def test_replies_that_must_be_refused(shop, guarded):
     retriever = guarded(lambda messages: f"```sql\n{reply[0]}\n```", max_retries=0)
     for sql in filter(None, (REFUSED + REFUSED_BY[dialect(shop)]).splitlines()):
         reply[:] = [sql]
-        with pytest.raises(RetrievalFailed) as failed:
-            passed.append((sql, retriever.retrieve("?", ADA).rows))
-            raise RetrievalFailed("")
-        assert "HIDDEN" not in str(failed.value)
         try:
-            retriever.query(sql, ADA)
+            passed.append((sql, retriever.retrieve("?", ADA).rows))
+        except RetrievalFailed as error:
+            assert "HIDDEN" not in str(error)
+        try:
+            passed.append((sql, retriever.query(sql, ADA).rows))
         except QueryFailed as error:
             # SQLite reads this one as a CTE that refers to itself.
             passed += [] if "circular" in str(error) else [(sql, error)]
@@ -325,6 +325,7 @@ def test_no_keyword_in_any_place_gets_a_hidden_table_or_function_past_the_parser
         with suppress(QueryRefused, QueryFailed):
             leaks += [sql] * ("HIDDEN" in str(retriever.query(sql, ADA).rows))
     assert leaks == []
+    assert sorted(retriever.query("select note from orders", ADA).rows) == [("desk",), ("lamp",)]
 
 
 def test_a_column_named_after_a_subquery_does_not_show_the_filter(guarded):

@@ -243,7 +243,7 @@ def test_a_recorded_retrieval_is_not_asked_again(shop, guarded, call):
     lookup = guarded(model).as_agent("question", "orders", params=lambda ctx: {"customer": int(ctx.labels["customer"])})
     each = for_each("orders", lambda item: item.row["total"] / next(outcomes), concurrency=1)
     workflow = Workflow("w", lookup, each, store=SqlStore(shop))
-    with pytest.raises(RunFailed):
+    with pytest.raises(RunFailed, match="ZeroDivisionError"):
         call(workflow.run, {"question": "?"}, run_id="r", labels={"customer": "1"})
     assert (sorted(call(workflow.resume, "r").output), len(model.prompts)) == ([10, 30], 1)
 

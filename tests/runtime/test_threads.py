@@ -12,6 +12,7 @@ from perdure._bridge import loop_waiter
 from perdure._models.functions import call_without_blocking
 from support.processes import PATIENCE, eventually, in_child
 from support.stores import DictStore
+from support.waiting import Latch
 
 LIMIT = 3
 
@@ -145,11 +146,11 @@ def test_a_timeout_runs_again_once_the_step_has_stopped_waiting_for_a_thread(sto
 
 def test_a_wide_run_holds_up_neither_predicates_nor_the_next_turn_of_another_run(store):
     set_thread_limit(1)
-    order, may_go_on, has_chosen = [], threading.Event(), threading.Event()
+    order, may_go_on, has_chosen = [], Latch(), threading.Event()
 
     def hold():
         order.append("wide")
-        may_go_on.wait(PATIENCE)
+        may_go_on.hold()
 
     async def main():
         limit, (step, inputs) = loop_waiter().thread_limit(), each(hold, 10)
@@ -158,7 +159,7 @@ def test_a_wide_run_holds_up_neither_predicates_nor_the_next_turn_of_another_run
         other = Workflow("other", when(lambda: has_chosen.set() or True, lambda: order.append("other")), store=store)
         running = asyncio.ensure_future(other.arun())
         await asyncio.to_thread(eventually, lambda: has_chosen.is_set() and len(limit._queues) == 2)
-        may_go_on.set()
+        may_go_on.release()
         await asyncio.gather(wide, running)
 
     asyncio.run(main())
@@ -192,18 +193,18 @@ def test_the_limit_does_not_hold_up_a_custom_store():
 
 def test_waiting_for_a_thread_uses_none_of_the_timeout(store):
     set_thread_limit(1)
-    is_holding, may_end = threading.Event(), threading.Event()
+    is_holding, may_end = threading.Event(), Latch()
 
     def hold():
         is_holding.set()
-        may_end.wait(PATIENCE)
+        may_end.hold()
 
     async def outlast():
         await asyncio.Event().wait()
 
     async def main():
         holder = asyncio.ensure_future(Workflow("w", hold, store=store).arun())
-        await asyncio.to_thread(is_holding.wait, PATIENCE)
+        assert await asyncio.to_thread(is_holding.wait, PATIENCE)
         # The second step's timeout begins with the first's, and lets the thread go only when it has run out.
         timer = agent(outlast, timeout=0.6, on_error=release)
         run = await Workflow("w", parallel(agent(lambda: 1, output_key="n", timeout=0.5), timer), store=store).arun()
@@ -211,25 +212,25 @@ def test_waiting_for_a_thread_uses_none_of_the_timeout(store):
         return run.scope["n"]
 
     async def release(error):
-        may_end.set()
+        may_end.release()
 
     assert asyncio.run(main()) == 1
 
 
 def test_agents_that_hang_past_their_timeout_give_up_their_places(store, call):
-    may_end = threading.Event()
-    step, inputs = each(agent(lambda: may_end.wait(PATIENCE), timeout=0.05), 3 * LIMIT, on_failure="collect")
+    may_end = Latch()
+    step, inputs = each(agent(lambda: may_end.hold(), timeout=0.05), 3 * LIMIT, on_failure="collect")
     run = call(Workflow("w", step, store=store).run, inputs)
-    may_end.set()
+    may_end.release()
     assert [failed.error.type for failed in run.output] == ["StepTimeout"] * 3 * LIMIT
 
 
 def test_agents_that_were_waiting_for_a_thread_never_begin_after_a_cancellation(store):
-    begun, may_end = [], threading.Event()
+    begun, may_end = [], Latch()
 
     def hold(item):
         begun.append(item)
-        may_end.wait(PATIENCE)
+        may_end.hold()
 
     async def main():
         step, inputs = each(hold, 3 * LIMIT)
@@ -237,7 +238,7 @@ def test_agents_that_were_waiting_for_a_thread_never_begin_after_a_cancellation(
         await asyncio.to_thread(eventually, lambda: len(begun) == LIMIT)
         task.cancel()
         await asyncio.wait([task])
-        may_end.set()
+        may_end.release()
         # This run is behind anything that is still in the queue.
         crowd = Crowd(LIMIT)
         step, inputs = each(crowd.meet, LIMIT)

@@ -67,7 +67,7 @@ def killing_a_greenlet_releases_its_run(store):
         has_begun = Event()
         step = agent(lambda has_begun=has_begun: has_begun.set() or time.sleep(PATIENCE), **options)
         running = gevent.spawn(Workflow("w", step, store=store).run, run_id=f"killed{number}")
-        has_begun.wait(PATIENCE)
+        assert has_begun.wait(PATIENCE)
         running.kill()
         assert store.get(f"killed{number}").status == "queued"
 

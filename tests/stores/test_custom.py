@@ -70,8 +70,7 @@ def test_an_outage_stops_the_run_and_it_can_be_resumed():
 def test_a_wrong_reply_is_a_store_error(method, reply):
     store = type("Wrong", (DictStore,), {method: lambda *_: reply})()
     with pytest.raises(StoreError):
-        Workflow("w", gate(), store=store).run(run_id="r")
-        store.runs()
+        store.runs() if method == "run_ids" else Workflow("w", gate(), store=store).run(run_id="r")
 
 
 def test_an_incomplete_store_is_told_what_it_lacks():

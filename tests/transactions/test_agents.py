@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import threading
-from contextlib import closing, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 
 import psycopg
 import psycopg_pool
@@ -28,8 +28,8 @@ from perdure import (
     sequence,
 )
 from support.databases import alchemy_url, connect, dialect, execute
-from support.failures import cause
-from support.processes import eventually
+from support.failures import cause, failure
+from support.processes import PATIENCE, eventually
 from transactions.shop import Shop
 
 servers_only = pytest.mark.parametrize("shop", ["postgres", "mariadb"], indirect=True)
@@ -185,12 +185,29 @@ def test_a_run_that_is_cancelled_or_deleted_meanwhile_commits_nothing(shop, acti
 
 
 def test_a_thread_that_timed_out_never_commits(shop):
+    has_sold, has_closed = threading.Event(), threading.Event()
+
     def outlast(ctx):
+        has_sold.set()
         eventually(lambda: ctx._call.task.is_revoked)
 
-    assert isinstance(cause(Workflow("w", shop.seller(then=outlast, timeout=0.5), store=shop.store)), StepTimeout)
-    # Waits for the thread's transaction, where there is one to wait for.
-    execute(shop.url, "update sales set note = note")
+    @contextmanager
+    def open_connection():
+        try:
+            with closing(shop.open()) as connection:
+                yield connection
+        finally:
+            if has_sold.is_set():
+                has_closed.set()
+
+    def times_out_after_selling():
+        seller = shop.seller(then=outlast, timeout=0.5, transaction=open_connection)
+        assert isinstance(failure(Workflow("w", seller, store=shop.store).run).__cause__, StepTimeout)
+        return has_sold.is_set()
+
+    # On a busy machine, the time can run out before the agent has begun.
+    eventually(times_out_after_selling)
+    assert has_closed.wait(PATIENCE)
     assert shop.sales() == []
 
 
@@ -203,7 +220,7 @@ def test_a_conflict_between_transactions_spends_no_attempt(shop):
         calls.append(item)
         shop.sql(ctx.tx, f"update stock set n = n + 1 where id = {item}")
         if calls.count(item) == 1:
-            both_hold_one.wait(10)
+            both_hold_one.wait(PATIENCE)
         shop.sql(ctx.tx, f"update stock set n = n + 1 where id = {1 - item}")
 
     workflow = Workflow("w", for_each("items", agent(deadlock, transaction=shop.open)), store=shop.store)
@@ -287,7 +304,8 @@ def test_a_session_inside_someone_elses_transaction_is_refused(shop):
 def test_a_scoped_session_keeps_the_callers_work(shop):
     scoped = orm.scoped_session(Shop(shop.url, "session").open)
     shop.sell(scoped, "mine")
-    cause(Workflow("w", shop.seller(then=lambda ctx: 1 / 0, transaction=scoped), store=shop.store))
+    seller = shop.seller(then=lambda ctx: 1 / 0, transaction=scoped)
+    assert isinstance(cause(Workflow("w", seller, store=shop.store)), ZeroDivisionError)
     scoped.commit()
     assert shop.sales() == ["mine"]
 

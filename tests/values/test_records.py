@@ -111,7 +111,7 @@ def test_a_name_that_two_columns_share_means_what_it_meant():
     restored = round_trip(row)
     assert (tuple(restored), restored._fields, restored.other) == ((1, 2, 3), row._fields, 3)
     for each in (row, restored):
-        with pytest.raises(Exception, match=r"(?i)ambiguous"):
+        with pytest.raises(sa.exc.InvalidRequestError, match=r"(?i)ambiguous"):
             each._mapping["id"]
 
 

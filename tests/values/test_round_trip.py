@@ -11,6 +11,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pytest
+import pytz
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -157,7 +158,6 @@ def test_importing_loads_no_heavy_module():
 
 
 def test_pytz_zones_keep_their_offset():
-    pytz = pytest.importorskip("pytz")
     for zone in (pytz.utc, pytz.timezone("Europe/Paris"), pytz.timezone("Etc/GMT+3"), pytz.FixedOffset(90)):
         moment = zone.localize(datetime(2024, 7, 1))
         assert round_trip(moment).tzinfo is moment.tzinfo

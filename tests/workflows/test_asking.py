@@ -97,7 +97,7 @@ def test_the_default_is_the_answer_past_the_timeout_and_stays_so(store):
         run = workflow.run(run_id="r")
         assert run.wake_at == run.pending[0].deadline
         clock.advance(61)
-        with pytest.raises(RunFailed):
+        with pytest.raises(RunFailed, match="OSError"):
             workflow.resume("r")
         with pytest.raises(QuestionExpired):
             run.pending[0].complete({"total": 2})
@@ -149,7 +149,7 @@ def test_a_gate_that_is_asked_again_in_other_words_has_another_id(store):
     with Clock() as clock:
         (old,) = workflow.run(run_id="r").pending
         clock.advance(61)
-        with pytest.raises(RunFailed):
+        with pytest.raises(RunFailed, match="QuestionExpired"):
             workflow.resume("r")
         assert open_questions(workflow.resume("r")) == {"ok#2": "Pay 9999?"}
         with pytest.raises(QuestionExpired):

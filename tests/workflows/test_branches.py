@@ -1,5 +1,7 @@
 import threading
 
+import pandas
+import polars
 import pytest
 
 from perdure import (
@@ -145,9 +147,9 @@ def test_failures_can_be_collected(store):
     assert "ZeroDivisionError" in str(failed.error)
 
 
-@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("library", [pandas, polars], ids=["pandas", "polars"])
 def test_a_frame_gives_its_rows_as_dicts(store, library):
-    frame = pytest.importorskip(library).DataFrame({"a": [1, 2], "b": ["x", "y"]})
+    frame = library.DataFrame({"a": [1, 2], "b": ["x", "y"]})
     run = Workflow("w", for_each("xs", lambda item: item, output_key="out"), store=store).run({"xs": frame})
     assert run.output == [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}]
 

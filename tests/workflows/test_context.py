@@ -6,7 +6,9 @@ import pytest
 
 from perdure import ContextRevoked, PerdureError, Retry, RunFailed, Workflow, agent, for_each, loop
 from support.failures import failure
+from support.processes import eventually
 from support.stores import DictStore
+from support.waiting import Latch
 
 
 def test_the_context_describes_the_call(store):
@@ -44,7 +46,7 @@ def test_a_failed_attempt_writes_nothing(store, on_error):
 
 def test_appending_to_something_else_than_a_list_fails(store):
     error = failure(Workflow("w", lambda ctx: ctx.scope.append("x", 1), store=store).run, {"x": "text"})
-    assert error.run.scope == {"x": "text"}
+    assert "list" in str(error.__cause__) and error.run.scope == {"x": "text"}
 
 
 @pytest.mark.parametrize("value", [None, (1, "a")])
@@ -163,19 +165,22 @@ def test_a_context_ends_with_its_call(store, use):
 
 @pytest.mark.parametrize("use", USES)
 def test_a_thread_that_timed_out_loses_its_context(store, use):
-    kept, entered, release = [], threading.Event(), threading.Event()
+    kept, may_end = [], Latch()
 
     def slow(ctx):
-        kept.append(ctx)
         ctx.scope["early"] = 1
-        entered.set()
-        release.wait(30)
+        kept.append(ctx)
+        may_end.hold()
+
+    def times_out_after_beginning():
+        assert Workflow("w", step, store=store).run().scope == {"x": "StepTimeout"}
+        return kept
 
     step = agent(slow, output_key="x", timeout=0.3, on_error=lambda error, ctx: type(error).__name__)
     try:
-        assert Workflow("w", step, store=store).run().scope == {"x": "StepTimeout"}
-        assert entered.wait(10)
+        # On a busy machine, the time can run out before the thread has started.
+        eventually(times_out_after_beginning)
         with pytest.raises(ContextRevoked):
             USES[use](kept[0])
     finally:
-        release.set()
+        may_end.release()

@@ -1,7 +1,7 @@
 """Sleeps, events and deadlines."""
 
 import threading
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -21,7 +21,7 @@ from perdure import (
     wait_for,
 )
 from perdure.testing import Clock
-from support.processes import eventually
+from support.processes import PATIENCE, eventually
 
 
 def test_a_short_sleep_is_waited_out_and_a_long_one_parks(any_store):
@@ -59,7 +59,7 @@ def test_an_event_reaches_a_run_that_is_busy_elsewhere(any_store):
 
     def send_and_stay():
         any_store.send("r", "go", 1)
-        return received.wait(10)
+        return received.wait(PATIENCE)
 
     waiter = Workflow("inner", wait_for("go", output_key="go"), received.set)
     assert Workflow("w", parallel(waiter, send_and_stay), store=any_store).run(run_id="r").output is True
@@ -92,29 +92,31 @@ def test_a_late_answer_is_refused_without_a_worker(any_store):
         any_store.complete(run.id, "ok", True)
 
 
-def test_an_answer_in_time_stands_however_late_the_run_is_resumed(store):
-    workflow = Workflow("w", human("ok", prompt="?", timeout=1, default=False), store=store)
+def test_an_answer_in_time_stands_however_late_the_run_is_resumed(store, perdure_clock):
+    workflow = Workflow("w", human("ok", prompt="?", timeout=3600, default=False), store=store)
     workflow.run(run_id="r").pending[0].complete(True)
     workflow.run(run_id="later")
-    eventually(lambda: not store.pending())
-    assert workflow.resume("r").output is True
+    perdure_clock.advance(3601)
+    assert (workflow.resume("r").output, workflow.resume("later").output) == (True, False)
 
 
 def test_exactly_one_of_answer_and_timeout_wins(any_store):
     def race(number):
         gate = human("by", prompt="?", timeout=0.001 * (number + 1), default="timeout")
-        workflow, accepted = Workflow("w", gate, store=any_store), []
+        workflow = Workflow("w", gate, store=any_store)
 
         def answer():
-            with suppress(QuestionExpired):
+            try:
                 any_store.complete(run.id, "by", "answer")
-                accepted.append(True)
+            except QuestionExpired:
+                return "timeout"
+            return "answer"
 
         run = workflow.run()
-        (answerer := threading.Thread(target=answer)).start()
-        eventually(lambda: workflow.resume(run.id).status == "completed")
-        answerer.join()
-        return any_store.get(run.id).output == ("answer" if accepted else "timeout")
+        with ThreadPoolExecutor() as threads:
+            winner = threads.submit(answer)
+            eventually(lambda: workflow.resume(run.id).status == "completed")
+        return any_store.get(run.id).output == winner.result()
 
     assert all(map(race, range(20)))
 
