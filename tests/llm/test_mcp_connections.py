@@ -175,7 +175,7 @@ def test_a_passing_refusal_keeps_the_session():
     with Web(has_sessions=True) as web, connected(web.url) as tools:
         assert adds(tools)
         web.expired, web.expired_status = set(web.sessions), 503
-        with pytest.raises(RunFailed, match="MCPError: .* error response"):
+        with pytest.raises(RunFailed, match=r"MCPError: .* error response"):
             adds(tools)
         web.expired = set()
         assert adds(tools) and len(web.sessions) == 1
@@ -185,7 +185,7 @@ def test_a_server_that_goes_back_to_an_older_protocol():
     with Web() as web, connected(web.url) as tools:
         assert adds(tools)
         web.has_sessions = True
-        with pytest.raises(RunFailed, match="MCPError: .* error response"):
+        with pytest.raises(RunFailed, match=r"MCPError: .* error response"):
             adds(tools)
         assert adds(tools)
 
