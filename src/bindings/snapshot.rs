@@ -48,7 +48,7 @@ pub fn describe<'py>(
             fields.set_item("error", pythonize::pythonize(py, error)?).map(|()| "failed")
         }
         HistoryEventKind::Chose(arm) => fields.set_item("detail", &**arm).map(|()| "decided"),
-        HistoryEventKind::Asked { prompt, .. } => fields.set_item("detail", prompt).map(|()| "asked"),
+        HistoryEventKind::Asked { prompt } => fields.set_item("detail", prompt).map(|()| "asked"),
         HistoryEventKind::Answered { value, by } => {
             fields.set_item("by", by).and(result(Some(value))).map(|()| "answered")
         }

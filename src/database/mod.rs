@@ -17,7 +17,7 @@ mod tls;
 mod url;
 
 pub use address::Address;
-pub use connection::{BUSY_TIMEOUT, Cell, Column, Connection, Output, Row};
+pub use connection::{BUSY_TIMEOUT, Column, Connection, Output, Row};
 pub use dialect::Dialect;
 pub use failure::Cause;
 pub use notifications::Notifications;

@@ -81,7 +81,6 @@ pub enum CallKind {
     Prompt,
     /// Turn an answer into the step's result.
     Accept {
-        question: Name,
         answer: Blob,
         answer_type: Option<String>,
         by: Vec<String>,

@@ -18,6 +18,8 @@ pub use audit::Audit;
 pub use call::{Ask, Call, CallKind, Fault, QuestionDraft, Reply, Timer};
 pub use limits::{Limit, UnlimitedRounds};
 pub use machine::Engine;
-pub use plan::{AgentPolicy, Behaviour, Node, Plan, Spec};
+#[cfg(test)]
+pub use plan::{AgentPolicy, Spec};
+pub use plan::{Behaviour, Node, Plan};
 pub use planner::{Progress, Recorder};
 pub use reply::record_reply;

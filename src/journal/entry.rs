@@ -61,6 +61,7 @@ impl Entry {
         if self.records.iter().any(Record::needs_format_2) { 2 } else { 1 }
     }
 
+    #[cfg(test)]
     pub fn encode(&self, seq: u64) -> Bytes {
         self.seal(&Keyring::default(), "", seq)
     }
@@ -79,6 +80,7 @@ impl Entry {
         bytes.into()
     }
 
+    #[cfg(test)]
     pub fn decode(bytes: &[u8], seq: u64, expected: Option<Nonce>) -> Result<Option<Self>, Unreadable> {
         Self::open(bytes, &Keyring::default(), "", seq, expected)
     }

@@ -85,7 +85,7 @@ pub enum HistoryEventKind {
     Skipped { missing: Option<Name> },
     Failed(Box<ErrorInfo>),
     Chose(Name),
-    Asked { question: Name, prompt: String },
+    Asked { prompt: String },
     Answered { value: Stored, by: Option<String> },
     Voted { value: Stored, by: String },
     Rejected { reason: String },

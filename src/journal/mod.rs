@@ -42,7 +42,7 @@ pub use questions::{Asked, Questions, Resolution, Vote};
 pub use queueing::{CONVERSATION_LABEL, Gate, HIGHEST_PRIORITY, ORDINAL_TIME_MASK, QueueEntry, Quota};
 pub use record::*;
 pub use scope::Scope;
-pub use snapshot::{EncodedState, Position};
+pub use snapshot::Position;
 pub use state::{Cancellation, State};
 pub use status::{Owner, Status, Summary};
 pub use steps::{LastResult, Notes, Round, Rounds, Step, Steps};

@@ -333,10 +333,7 @@ impl State {
                 asked.retain(|id| *id != question.id);
                 asked.push(question.id.clone());
                 self.questions.ask(step, question, at);
-                self.log(
-                    step,
-                    HistoryEventKind::Asked { question: question.id.clone(), prompt: question.prompt.clone() },
-                );
+                self.log(step, HistoryEventKind::Asked { prompt: question.prompt.clone() });
             }
             Record::Voted { question, value, by } => {
                 let asked = self.questions.get_mut(question).ok_or_else(|| never_asked(question))?;

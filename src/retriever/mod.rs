@@ -18,7 +18,8 @@ mod vote;
 mod words;
 
 pub use execute::{Datum, Rows};
-pub use extract::{Extracted, extract};
+#[cfg(test)]
+pub use extract::extract;
 pub use inquiry::{Conclusion, Inquiry};
 pub use service::Retriever;
-pub use settings::{Param, Params, Question, Settings};
+pub use settings::Question;

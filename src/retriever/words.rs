@@ -6,8 +6,13 @@ const STOP_WORDS: &str = "a all an and any are as at be by did do does each find
                        me most much not of on or return show than that the their there this to was were what when where \
                        which who whose with";
 
+/// Whether `list`, whose words are separated by spaces, has `word`.
+pub fn has_word(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|listed| listed == word)
+}
+
 pub fn is_stop_word(word: &str) -> bool {
-    STOP_WORDS.split(' ').any(|stop_word| stop_word == word)
+    has_word(STOP_WORDS, word)
 }
 
 /// Returns text in lowercase and without accents.

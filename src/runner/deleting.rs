@@ -1,7 +1,5 @@
 //! What the deletion of a run means for its parent and its children.
 
-use std::time::Duration;
-
 use super::{
     StoreClient,
     listing::{PAGE, Skipped},
@@ -65,7 +63,7 @@ impl StoreClient {
     /// Slowly goes through the waiting runs of these workflows, again and again. A child's parent is not told if the
     /// child is deleted in plain SQL, by an earlier release, or by a process that cannot read it.
     pub(super) async fn watch_for_deleted_children(&self, workflows: Vec<String>) {
-        let (lease, statuses) = (Duration::from_millis(self.lease as u64), vec![Status::Waiting]);
+        let (lease, statuses) = (self.lease_duration(), vec![Status::Waiting]);
         let filter = Filter { statuses, workflows, ..Filter::default() };
         loop {
             tokio::time::sleep(lease).await;

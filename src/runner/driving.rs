@@ -38,7 +38,7 @@ impl StoreClient {
                 claim.keep_renewed();
                 let is_endless = matches!(intent, Intent::Work { outlasts_outages: true, .. });
                 let limit = (!is_endless).then(|| self.store.retry_deadline());
-                let (run_id, lease) = (run_id.clone(), Duration::from_millis(self.lease as u64));
+                let (run_id, lease) = (run_id.clone(), self.lease_duration());
                 let (host, stopper) = (host.clone(), stopper.clone());
                 let retries = OwnerRetries {
                     run_id,

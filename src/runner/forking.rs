@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use bytes::Bytes;
+
 use super::{
     SHORT_RETRY_DEADLINE, StoreClient,
     items::{Batch, ItemStatus},
@@ -176,10 +178,15 @@ fn is_same_fork(old: &[Record], new: &[Record]) -> bool {
 }
 
 impl StoreClient {
+    async fn all_entries(&self, run_id: &Name) -> Result<(State, Vec<Bytes>)> {
+        let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, 0)).await?;
+        let journal = self.fold(run_id, &entries)?.ok_or_else(|| Error::NoSuchRun(run_id.to_string()))?;
+        Ok((journal.state, entries))
+    }
+
     /// Returns a run's whole state, and all its records.
     pub(super) async fn all_records(&self, run_id: &Name) -> Result<(State, Vec<Record>)> {
-        let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, 0)).await?;
-        let state = self.fold(run_id, &entries)?.ok_or_else(|| Error::NoSuchRun(run_id.to_string()))?.state;
+        let (state, entries) = self.all_entries(run_id).await?;
         let mut records = Vec::new();
         for (seq, bytes) in (0..).zip(&entries) {
             records.extend(
@@ -246,10 +253,9 @@ impl StoreClient {
 
     /// Returns the existing run with this id, if it began with the same fork as `records`.
     async fn same_fork(&self, run_id: &Name, records: &[Record]) -> Result<State> {
-        let entries = retry(SHORT_RETRY_DEADLINE, || self.store.load(run_id, 0)).await?;
-        let journal = self.fold(run_id, &entries)?.ok_or_else(|| Error::NoSuchRun(run_id.to_string()))?;
+        let (state, entries) = self.all_entries(run_id).await?;
         if self.decode(run_id, 0, &entries[0], None)?.is_some_and(|first| is_same_fork(&first.records, records)) {
-            return Ok(journal.state);
+            return Ok(state);
         }
         Err(Error::RunConflict(format!(
             "there is already a run {run_id:?}, which is not a fork from this step with these updates and answers; \

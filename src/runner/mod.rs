@@ -53,7 +53,6 @@ pub use health::Health;
 pub use host::{ExecutionContext, Host, LifecycleEvent, SchemaMismatch, Stopper, Task};
 pub use items::ItemStatus;
 pub use journal::Journal;
-pub use listing::Changed;
 pub use meter::Meter;
 pub use retries::{SHORT_RETRY_DEADLINE, retry};
 pub use schedules::{Schedule, Times, Timetable};

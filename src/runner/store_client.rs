@@ -60,6 +60,10 @@ impl StoreClient {
         }
     }
 
+    pub(super) fn lease_duration(&self) -> Duration {
+        Duration::from_millis(self.lease as u64)
+    }
+
     /// Returns the same client with other keys. It forgets what the old ones have opened.
     pub fn with_keys(&self, keys: Keyring) -> Self {
         Self { keys: Arc::new(keys), cache: Cache::default(), ..self.clone() }

@@ -133,7 +133,7 @@ impl Worker {
         let common_keys = by_kind.iter().map(common_keys).collect();
         let mut wanted: Vec<_> = by_kind.keys().cloned().collect();
         wanted.sort_by(|a, b| (&a.workflow, &a.version).cmp(&(&b.workflow, &b.version)));
-        let lease = Duration::from_millis(client.lease as u64);
+        let lease = client.lease_duration();
         Ok(Self {
             client,
             transactional: wanted.iter().filter(|kind| by_kind[kind].has_transactions()).cloned().collect(),
@@ -431,7 +431,7 @@ impl Worker {
         // In an outage every run fails alike, so one report in each lease stands for all.
         if outcome.as_ref().is_err_and(Error::is_transient) {
             if Instant::now() >= self.next_outage_report {
-                self.next_outage_report = Instant::now() + Duration::from_millis(self.client.lease as u64);
+                self.next_outage_report = Instant::now() + self.client.lease_duration();
                 self.host.report(Some(run.id), outcome);
             }
         } else if is_new {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    journal::{Detail, Entry, Millis, Name, Owner, Position, Record, Status, Summary},
+    journal::{Detail, Entry, Millis, Name, Nonce, Owner, Position, Record, Status, Summary},
     store::{Append, HintReceiver},
 };
 
@@ -33,6 +33,10 @@ pub struct StoredRun {
 }
 
 impl StoredRun {
+    pub fn nonce(&self) -> Option<Nonce> {
+        Entry::nonce_of(self.entries.first()?)
+    }
+
     pub fn owner(&self) -> Option<&Owner> {
         self.summary.as_ref()?.owner.as_ref()
     }

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::{database::StoredRun, world::Sim};
 use crate::{
     journal::{Detail, Entry, Keyring, Name, Nonce, Position, Record, State},
@@ -51,7 +49,7 @@ impl Sim {
     pub fn find_run(&self, reader: &Name, id: &str, detail: Detail) -> Option<FoundRun> {
         let run = self.runs.iter().find(|run| *run.id == *id)?;
         let stored = run.stored.lock();
-        let nonce = Entry::nonce_of(stored.entries.first()?)?;
+        let nonce = stored.nonce()?;
         if stored.owner().is_some_and(|owner| owner.process == *reader) {
             let last = Entry::decode(stored.entries.last()?, stored.entries.len() as u64 - 1, None).unwrap()?;
             match (detail, last.records.last()) {
@@ -73,8 +71,8 @@ impl Sim {
     }
 
     pub fn page_of_entries(&self, nonce: Nonce, start: u64, rows: usize) -> Page {
-        let is_wanted = |entries: &Vec<Bytes>| entries.first().and_then(|first| Entry::nonce_of(first)) == Some(nonce);
-        let all = self.runs.iter().map(|run| run.stored.lock().entries.clone()).find(is_wanted).unwrap_or_default();
+        let wanted = self.runs.iter().map(|run| run.stored.lock()).find(|stored| stored.nonce() == Some(nonce));
+        let all = wanted.map(|stored| stored.entries.clone()).unwrap_or_default();
         let rest = all.get(start as usize..).unwrap_or_default();
         let count = if rest.len() > 1 && self.chance(10) { rest.len() / 2 } else { rest.len() }.min(rows);
         if count < rest.len() {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    journal::{Detail, Entry, Millis, Name, Nonce, Summary},
+    journal::{Detail, Millis, Name, Nonce, Summary},
     store::{
         Append, Candidate, Filter, FoundRun, Head, HeldRun, Hint, HintReceiver, Index, Page, Places, Queued, Room,
         Store, Tally, WorkflowKey,
@@ -94,7 +94,7 @@ impl Store for SimulatedStore {
     }
 
     async fn delete(&self, _: &str) -> Result<()> {
-        unimplemented!("no schedule deletes a run")
+        unreachable!("no schedule deletes a run")
     }
 
     async fn run_ids(&self) -> Result<Vec<Name>> {
@@ -156,7 +156,7 @@ impl Index for Process {
 
     async fn queued(&self, wanted: &[WorkflowKey], _: usize, _: Room<'_>) -> Result<Vec<Candidate>> {
         let entries = |run: Candidate, stored: &StoredRun| {
-            let nonce = Entry::nonce_of(stored.entries.first()?)?;
+            let nonce = stored.nonce()?;
             let due = stored.summary.as_ref()?.queue.iter().flatten().filter(|entry| entry.wake_at <= self.sim.now());
             Some(
                 due.map(|entry| Candidate { queued: Some(Queued::new(nonce, &entry.gate)), ..run.clone() })
@@ -208,9 +208,8 @@ impl Index for Process {
 
     async fn changed(&self, heads: &[Head]) -> Result<Vec<usize>> {
         let is_at = |run: &Run, head: &Head| {
-            let entries = &run.stored.lock().entries;
-            entries.first().and_then(|first| Entry::nonce_of(first)) == Some(head.nonce)
-                && entries.len() as u64 == head.len
+            let stored = run.stored.lock();
+            stored.nonce() == Some(head.nonce) && stored.entries.len() as u64 == head.len
         };
         let has_changed = |sim: &Sim, head| !sim.runs.iter().any(|run| is_at(run, head));
         let changed: Vec<_> =
@@ -244,8 +243,7 @@ impl Index for Process {
     async fn lease_has_ended(&self, nonce: Nonce) -> Result<bool> {
         let is_live = |run: &Run| {
             let stored = run.stored.lock();
-            stored.entries.first().and_then(|first| Entry::nonce_of(first)) == Some(nonce)
-                && stored.lease_ends > self.sim.now()
+            stored.nonce() == Some(nonce) && stored.lease_ends > self.sim.now()
         };
         self.read(|sim| !sim.runs.iter().any(is_live)).await
     }

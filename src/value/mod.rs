@@ -17,5 +17,5 @@ pub use blob::{Blob, ListParts};
 pub use patch::Patch;
 pub use patched::{Base, Patched};
 pub use placeholder::Placeholder;
-pub use token::{Collection, MAX_NESTING, Reader, Token, ValueError, Writer};
-pub use tree::{Extension, Text, Value};
+pub use token::{Collection, Reader, Token, ValueError, Writer};
+pub use tree::Value;

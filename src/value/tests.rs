@@ -1,6 +1,10 @@
 use serde_json::json;
 
-use super::*;
+use super::{
+    token::MAX_NESTING,
+    tree::{Extension, Text},
+    *,
+};
 
 fn extension(kind: &str, class: Option<&str>, payload: Value) -> Value {
     Value::Extension(Box::new(Extension { kind: kind.into(), class: class.map(Into::into), payload }))

@@ -34,7 +34,6 @@ pub fn await_answer(context: &mut PlannerContext) -> Option<Next> {
     }
     match (&closed.resolution, &context.node().spec.behaviour) {
         (Resolution::Answered(answer), _) => Some(Next::Call(CallKind::Accept {
-            question: question.id.clone(),
             answer: answer.clone(),
             answer_type: question.answer_type.clone(),
             by: closed.by.clone(),

@@ -142,9 +142,8 @@ impl Database {
     }
 
     fn explain(&self, error: &sqlx::Error, limits: Limits) -> Error {
-        let (sqlx::Error::Database(cause), general) = (error, self.address.explain("failed", error)) else {
-            return self.address.explain("failed", error);
-        };
+        let general = self.address.explain("failed", error);
+        let sqlx::Error::Database(cause) = error else { return general };
         let (kind, message) = match self.address {
             Address::Sqlite(_) => sqlite::classify(&**cause),
             Address::Postgres(..) => postgres::classify(&**cause),

@@ -7,7 +7,10 @@ use sqlparser::tokenizer::Token;
 use crate::{
     database::Dialect,
     error::Result,
-    retriever::syntax::{Tokens, refuse},
+    retriever::{
+        syntax::{Tokens, refuse},
+        words::has_word,
+    },
 };
 
 /// Words that write, or read a table without FROM.
@@ -31,10 +34,6 @@ struct Level {
     in_from: bool,
 }
 
-fn among(words: &str, word: &str) -> bool {
-    words.split_whitespace().any(|known| known == word)
-}
-
 impl Tokens {
     fn unclear<T>(&self, index: usize) -> Result<T> {
         let near = self.get(index).map(Token::to_string).unwrap_or_default();
@@ -44,7 +43,8 @@ impl Tokens {
     pub fn check_words(&self) -> Result<()> {
         for index in 0..self.len() {
             let word = self.bare_word(index);
-            let is_forbidden = among(FORBIDDEN, &word) || (among(SESSION, &word) && self.dialect != Dialect::Sqlite);
+            let is_forbidden =
+                has_word(FORBIDDEN, &word) || (has_word(SESSION, &word) && self.dialect != Dialect::Sqlite);
             if self.is_catalogue_type(index) || (is_forbidden && !self.is_field(index)) {
                 let word = self.get(index).map(Token::to_string).unwrap_or_default();
                 return refuse(format!(
@@ -61,11 +61,12 @@ impl Tokens {
             Some(Token::Word(word)) => word.value.to_lowercase(),
             _ => String::new(),
         };
-        if self.dialect != Dialect::Postgres || !among(CATALOGUE_TYPES, &value(index)) {
+        if self.dialect != Dialect::Postgres || !has_word(CATALOGUE_TYPES, &value(index)) {
             return false;
         }
         let [second, first] = [2, 1].map(|back| self.bare_word(index.wrapping_sub(back)));
-        let begins_value = among(BEFORE_VALUE, &first) || (first == "by" && among("group order partition", &second));
+        let begins_value =
+            has_word(BEFORE_VALUE, &first) || (first == "by" && has_word("group order partition", &second));
         match (self.get(index.wrapping_sub(1)), self.get(index + 1)) {
             (Some(Token::DoubleColon), _) | (_, Some(Token::SingleQuotedString(_))) => true,
             (Some(Token::Period), _) => value(index.wrapping_sub(2)) == "pg_catalog",
@@ -80,7 +81,7 @@ impl Tokens {
             let is_type_or_alias = before == Some(&Token::DoubleColon) || self.bare_word(index.wrapping_sub(1)) == "as";
             // ONLY is reserved in PostgreSQL, and could name a function elsewhere.
             let word = self.bare_word(index);
-            let is_keyword = among(SYNTAX, &word) || (word == "only" && self.dialect == Dialect::Postgres);
+            let is_keyword = has_word(SYNTAX, &word) || (word == "only" && self.dialect == Dialect::Postgres);
             let is_syntax = is_keyword && before != Some(&Token::Period);
             if matches!(self.get(index), Some(Token::Word(_)))
                 && !(self.is_checked(index) || is_type_or_alias || is_syntax)
@@ -134,7 +135,7 @@ impl Tokens {
                 (_, "window") if self.bare_word(index + 2) == "as" && self.get(index + 3) == Some(&Token::LParen) => {
                     level.in_from = false
                 }
-                _ if among(AFTER_FROM, &word) && !is_name => level.in_from = false,
+                _ if has_word(AFTER_FROM, &word) && !is_name => level.in_from = false,
                 _ => {}
             }
             level.is_select |= word == "select";

@@ -2,7 +2,10 @@
 
 use sqlparser::ast::ObjectName;
 
-use crate::{database::Dialect, retriever::catalogue::Catalogue};
+use crate::{
+    database::Dialect,
+    retriever::{catalogue::Catalogue, words::has_word},
+};
 
 const COMMON: &str = "abs acos asin atan atan2 avg ceil ceiling char coalesce concat concat_ws cos count cume_dist \
     current_date current_time current_timestamp date degrees dense_rank exp first_value floor lag last_value lead length \
@@ -99,20 +102,17 @@ const AGGREGATES: &str = "any_value array_agg avg bit_and bit_or bit_xor bool_an
     jsonb_object_agg max median min mode percentile_cont percentile_disc range_agg std stddev stddev_pop stddev_samp \
     string_agg sum total var_pop var_samp variance";
 
-fn is_in(list: &str, name: &str) -> bool {
-    list.split_whitespace().any(|known| known == name)
-}
-
 /// Whether the function is known not to be an aggregate.
 pub fn is_scalar(dialect: Dialect, name: &ObjectName) -> bool {
     let name = name.to_string().to_lowercase();
-    is_built_in(dialect, &name) && !is_in(AGGREGATES, &name) && !name.starts_with("regr_")
+    is_built_in(dialect, &name) && !has_word(AGGREGATES, &name) && !name.starts_with("regr_")
 }
 
 /// Whether every function that `name` or `schema.name` can mean in this database is a listed one of an extension.
 pub fn is_from_extension(catalogue: &Catalogue, name: &str) -> bool {
     let plain = name.rsplit('.').next().unwrap_or(name);
-    let lists_it = |owner: &String| EXTENSIONS.iter().any(|(extension, list)| extension == owner && is_in(list, plain));
+    let lists_it =
+        |owner: &String| EXTENSIONS.iter().any(|(extension, list)| extension == owner && has_word(list, plain));
     catalogue.function_owners.get(name).is_some_and(|owners| owners.iter().all(lists_it))
 }
 
@@ -122,5 +122,5 @@ pub fn is_built_in(dialect: Dialect, name: &str) -> bool {
         Dialect::Postgres => [COMMON, SERVERS, POSTGRES],
         Dialect::MySql => [COMMON, SERVERS, MYSQL],
     };
-    lists.iter().any(|list| is_in(list, name))
+    lists.iter().any(|list| has_word(list, name))
 }

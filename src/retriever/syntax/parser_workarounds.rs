@@ -7,7 +7,7 @@ use sqlparser::{
 };
 
 use super::tokens::Tokens;
-use crate::database::Dialect;
+use crate::{database::Dialect, retriever::words::has_word};
 
 /// Words that the parser takes for keywords of other databases, but that are ordinary names in the supported ones.
 const ORDINARY: &str = "top open settings format sample start view pivot unpivot qualify prewhere cluster distribute sort \
@@ -29,7 +29,7 @@ pub fn token_for_parser(tokens: &Tokens, index: usize) -> Option<Token> {
         (tokens.get(index)?, tokens.dialect == Dialect::Sqlite, tokens.dialect == Dialect::MySql);
     let [first, word, next] = [1, 0, -1].map(|back: isize| tokens.bare_word(index.wrapping_add_signed(-back)));
     let is_call = tokens.get(index + 1) == Some(&Token::LParen);
-    let is_in = |words: &str| words.split_whitespace().any(|known| known == word);
+    let is_in = |words: &str| has_word(words, &word);
     let ends_frame = |back: usize| {
         let [before, word, next] =
             [back + 1, back, back.wrapping_sub(1)].map(|it| tokens.bare_word(index.wrapping_sub(it)));

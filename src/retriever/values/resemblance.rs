@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::retriever::words::{folded, is_stop_word, stem};
+use crate::retriever::words::{folded, has_word, is_stop_word, stem};
 
 /// Words that questions use to say what to compute, and so rarely to name a part of a value.
 const QUERY_WORDS: &str = "about above after also among average before below best between both count different \
@@ -82,7 +82,7 @@ impl Question {
         let word = |(at, written): (usize, &str)| {
             let folded = folded(written);
             let stem = stem(&folded);
-            let is_common = is_stop_word(&folded) || QUERY_WORDS.split_whitespace().any(|word| word == folded);
+            let is_common = is_stop_word(&folded) || has_word(QUERY_WORDS, &folded);
             let is_distinctive = !is_common && !schema_words.contains(&stem);
             let looks_like_name = at > 0 && written.starts_with(|c: char| c.is_alphabetic() && !c.is_lowercase());
             Word { written: written.into(), folded, is_distinctive, looks_like_name }

@@ -140,7 +140,7 @@ impl PlaceKeeper {
     /// Starts the next request, if one is due and none is under way.
     pub fn advance(&mut self) {
         if !self.doubtful.is_empty() && self.request.is_empty() && Instant::now() >= self.next_repeat {
-            self.next_repeat = Instant::now() + Duration::from_millis(self.client.lease as u64);
+            self.next_repeat = Instant::now() + self.client.lease_duration();
             self.releases
                 .extend(self.doubtful.iter().filter(|(_, is_over)| *is_over).map(|(places, _)| places.clone()));
         }

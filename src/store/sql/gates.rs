@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::{
-    IN_INDEX_ORDER, SqlStore,
+    SqlStore,
     queue::KINDS_PER_QUERY,
     schema::{Tables, indexed_version},
 };
@@ -89,8 +89,8 @@ type Range<'a> = (&'a WorkflowKey, Option<String>, usize);
 
 impl SqlStore {
     pub(super) async fn read_in_index_order(&self, sql: &str, columns: &[Column]) -> Result<Vec<Row>> {
-        let steer = if self.tables.dialect == Dialect::Postgres { IN_INDEX_ORDER } else { "" };
-        Ok(self.session().read(format!("{steer}{sql}"), columns).await?.rows)
+        let settings = self.tables.in_index_order();
+        Ok(self.session().read(format!("{settings}{sql}"), columns).await?.rows)
     }
 
     /// Marks the rows whose time has come as due. Returns whether any row is due.

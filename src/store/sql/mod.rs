@@ -54,10 +54,6 @@ pub struct SqlStore {
     notifier: PerProcess<Arc<Notifier>>,
 }
 
-/// Makes PostgreSQL read in index order. It would otherwise sort every match of a condition that it wrongly takes to be
-/// rare. The settings last for one request, which is one transaction.
-const IN_INDEX_ORDER: &str = "SET LOCAL enable_sort = off; SET LOCAL jit = off; ";
-
 impl SqlStore {
     /// Makes a store, which connects only when it is first used.
     pub fn new(address: Address, lease: Millis, options: Options) -> Result<Self> {
@@ -105,6 +101,11 @@ impl SqlStore {
         self.session().shrink().await;
     }
 
+    async fn nonce_of(&self, run_id: &str) -> Result<Option<Vec<u8>>> {
+        let find = format!("SELECT nonce FROM {} WHERE id = {}", self.tables.runs, self.tables.dialect.text(run_id));
+        Ok(self.session().read(find, &[Column::Bytes]).await?.rows.pop().map(|mut run| run.take_bytes(0)))
+    }
+
     fn session(&self) -> &Session {
         &self.per_process().0
     }
@@ -138,9 +139,8 @@ impl Store for SqlStore {
 
     async fn delete(&self, run_id: &str) -> Result<()> {
         let Tables { dialect, runs, entries, labels, .. } = &self.tables;
-        let find = format!("SELECT nonce FROM {runs} WHERE id = {}", dialect.text(run_id));
-        let Some(mut run) = self.session().read(find, &[Column::Bytes]).await?.rows.pop() else { return Ok(()) };
-        let nonce = dialect.bytes(&run.take_bytes(0));
+        let Some(nonce) = self.nonce_of(run_id).await? else { return Ok(()) };
+        let nonce = dialect.bytes(&nonce);
         let delete = |(table, key)| format!("DELETE FROM {table} WHERE {key} = {nonce}");
         // The entries are deleted twice, because the first pass may have waited for a transaction that added one.
         let deletes = [(entries, "run"), (runs, "nonce"), (labels, "run"), (entries, "run")].map(delete);

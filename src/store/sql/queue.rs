@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    IN_INDEX_ORDER, SqlStore,
+    SqlStore,
     schema::{Tables, indexed_version},
 };
 use crate::{
@@ -91,10 +91,10 @@ impl Tables {
         let (first_version, next_version) = (version("IS NOT NULL"), version("> k.tag"));
         let wake_at = |condition| first("wake_at", &format!("workflow = k.name AND version {condition}"));
         let (unversioned, versioned) = (wake_at("IS NULL"), wake_at("= k.tag"));
-        let steer = if *dialect == Dialect::Postgres { IN_INDEX_ORDER } else { "" };
+        let settings = self.in_index_order();
         // Each workflow's list of versions ends with a NULL, which also stands for its runs without a version.
         format!(
-            "{steer}WITH RECURSIVE \
+            "{settings}WITH RECURSIVE \
              names(name) AS (SELECT {first_name} UNION ALL SELECT {next_name} FROM names k WHERE k.name IS NOT NULL), \
              kinds(name, tag) AS (SELECT k.name, {first_version} FROM names k WHERE k.name IS NOT NULL \
              UNION ALL SELECT k.name, {next_version} FROM kinds k WHERE k.tag IS NOT NULL) \
@@ -220,9 +220,9 @@ impl SqlStore {
             }
             _ => format!("COALESCE((SELECT e.seq + 1 {of_run} ORDER BY e.seq DESC LIMIT 1), 0) <> v.column2"),
         };
-        let steer = if *dialect == Dialect::Postgres { IN_INDEX_ORDER } else { "" };
+        let settings = self.tables.in_index_order();
         let heads = dialect.rows(heads.iter().enumerate().map(row));
-        let sql = format!("{steer}SELECT v.column3 FROM {heads} WHERE {has_changed}");
+        let sql = format!("{settings}SELECT v.column3 FROM {heads} WHERE {has_changed}");
         let rows = self.session().read(sql, &[Column::Int]).await?.rows;
         Ok(rows.iter().filter_map(|row| Some(row.int(0)? as usize)).collect())
     }

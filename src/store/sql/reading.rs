@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::{IN_INDEX_ORDER, SqlStore, schema::Tables};
+use super::{SqlStore, schema::Tables};
 use crate::{
     database::{Column, Dialect, Row},
     error::Result,
@@ -119,16 +119,15 @@ impl Tables {
 impl SqlStore {
     /// Returns the runs that `runs` selects, oldest first.
     pub(super) async fn find_runs(&self, runs: &str, detail: Detail) -> Result<Vec<FoundRun>> {
-        let is_page = self.dialect() == Dialect::Postgres && runs.contains("ORDER BY");
-        let steer = if is_page { IN_INDEX_ORDER } else { "" };
+        let settings = if runs.contains("ORDER BY") { self.tables.in_index_order() } else { "" };
         if !self.session().ready().await?.has_snapshots() {
-            let mut rows = self.session().read(format!("{steer}{runs}"), &[Column::Bytes, Column::Text]).await?.rows;
+            let mut rows = self.session().read(format!("{settings}{runs}"), &[Column::Bytes, Column::Text]).await?.rows;
             let found = |row: &mut Row| FoundRun { nonce: nonce_in(row, 0), id: row.text(1).into(), snapshot: None };
             let mut found: Vec<_> = rows.iter_mut().map(found).collect();
             found.sort_by_key(|run| run.nonce);
             return Ok(found);
         }
-        let sql = format!("{steer}{}", self.tables.snapshots_query(runs, detail));
+        let sql = format!("{settings}{}", self.tables.snapshots_query(runs, detail));
         let mut by_run: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for mut row in self.session().read(sql, &[&ROW[..], &[Column::Bytes, Column::Text]].concat()).await?.rows {
             by_run.entry(nonce_in(&mut row, 5)).or_default().push(row);
@@ -166,14 +165,14 @@ impl SqlStore {
     pub(super) async fn read_page(&self, nonce: Nonce, start: u64, limit: usize) -> Result<Page> {
         let Tables { dialect, entries, .. } = &self.tables;
         let of_run = format!("FROM {entries} e WHERE e.run = {}", dialect.bytes(&nonce.0));
-        let steer = if *dialect == Dialect::Postgres { IN_INDEX_ORDER } else { "" };
+        let settings = self.tables.in_index_order();
         let previous = start.checked_sub(1).map_or(String::new(), |seq| {
             let no_body = dialect.bytes(&[]);
             format!("SELECT e.seq, e.part, e.stamp, 0, {no_body} {of_run} AND e.seq = {seq} AND e.part = 0; ")
         });
         let columns = row_columns(false);
         let sql = format!(
-            "{steer}{previous}SELECT {columns} {of_run} AND e.seq >= {start} ORDER BY e.seq, e.part LIMIT {limit}"
+            "{settings}{previous}SELECT {columns} {of_run} AND e.seq >= {start} ORDER BY e.seq, e.part LIMIT {limit}"
         );
         let mut found = Joined::all(self.session().read(sql, &ROW).await?.rows);
         let previous = found.first().is_some_and(|first| first.seq < start).then(|| found.remove(0).stamp);

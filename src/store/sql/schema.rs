@@ -146,6 +146,13 @@ impl Tables {
         ["SELECT pg_advisory_xact_lock(hashtext('perdure migration'))".into()].into_iter().chain(schema).collect()
     }
 
+    /// Returns the settings that make PostgreSQL read in index order, or nothing for the other databases. PostgreSQL
+    /// would otherwise sort every match of a condition that it wrongly takes to be rare. The settings last for one
+    /// request, which is one transaction.
+    pub fn in_index_order(&self) -> &'static str {
+        if self.dialect == Dialect::Postgres { "SET LOCAL enable_sort = off; SET LOCAL jit = off; " } else { "" }
+    }
+
     pub fn version_query(&self) -> String {
         format!("SELECT MAX(ABS(version)) FROM {} WHERE version >= -{VERSION}", self.meta)
     }

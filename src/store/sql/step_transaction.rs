@@ -37,15 +37,12 @@ impl SqlStore {
 
     /// Returns the statements that end the open transactions of a run's steps, or none if there are none.
     pub(super) async fn ending_statements(&self, run_id: &str) -> Result<Vec<String>> {
-        let Tables { dialect, runs, .. } = &self.tables;
-        if *dialect == Dialect::Sqlite {
+        let dialect = self.tables.dialect;
+        if dialect == Dialect::Sqlite {
             return Ok(Vec::new());
         }
-        let find = format!("SELECT nonce FROM {runs} WHERE id = {}", dialect.text(run_id));
-        let Some(mut run) = self.session().read(find, &[Column::Bytes]).await?.rows.pop() else {
-            return Ok(Vec::new());
-        };
-        let lock = lock_number(&run.take_bytes(0));
+        let Some(nonce) = self.nonce_of(run_id).await? else { return Ok(Vec::new()) };
+        let lock = lock_number(&nonce);
         let (is_held, end): (Vec<_>, Vec<_>) = match dialect {
             Dialect::MySql => {
                 mysql_run_locks(lock).map(|name| (format!("IS_USED_LOCK({name})"), kill_holder(&name))).unzip()
