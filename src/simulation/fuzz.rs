@@ -100,13 +100,20 @@ fn reseal(mut bytes: Vec<u8>, seq: usize) -> Bytes {
     bytes.into()
 }
 
+fn client() -> StoreClient {
+    StoreClient::new(Arc::new(MemoryStore::default()), Arc::new(RealWorld), 1)
+}
+
+/// Returns sound journals. If they did not fold, damage to them would never reach the fold either.
 fn journals() -> Vec<Vec<Bytes>> {
-    (0..30).map(|seed| simulate(seed, false).entries).filter(|entries| (1..80).contains(&entries.len())).collect()
+    let all = (0..30).map(|seed| simulate(seed, false).entries);
+    let journals: Vec<_> = all.filter(|entries| (1..80).contains(&entries.len())).collect();
+    assert!(journals.iter().all(|entries| matches!(client().fold(RUN_IDS[0], entries), Ok(Some(_)))));
+    journals
 }
 
 fn fold(entries: Vec<Bytes>) {
-    let client = StoreClient::new(Arc::new(MemoryStore::default()), Arc::new(RealWorld), 1);
-    if let Ok(Some(journal)) = client.fold(RUN_IDS[0], &entries) {
+    if let Ok(Some(journal)) = client().fold(RUN_IDS[0], &entries) {
         let state = journal.state;
         drop((state.summary(), state.branches.merged().keys(), state.questions.answerable(0).count()));
         state.branches.live_values().into_iter().for_each(|(_, value)| read_value(value));

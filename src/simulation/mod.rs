@@ -112,7 +112,9 @@ fn a_full_pooler_starves_no_run() {
 #[test]
 fn a_seed_gives_the_same_trace_twice() {
     for seed in setting("PERDURE_SEED").map_or(0..=14, |seed| seed..=seed) {
-        assert!(simulate(seed, true).trace == simulate(seed, true).trace, "seed {seed} gave two traces");
+        let trace = simulate(seed, true).trace;
+        assert!(!trace.is_empty(), "seed {seed} gave no trace");
+        assert!(simulate(seed, true).trace == trace, "seed {seed} gave two traces");
     }
 }
 

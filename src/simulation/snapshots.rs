@@ -38,7 +38,8 @@ impl Sim {
             let client = StoreClient::new(Arc::<MemoryStore>::default(), Arc::new(RealWorld), 1);
             let whole = client.fold(run_id, &stored.entries).map_err(|error| error.to_string())?.ok_or("no entries")?;
             let (opened, whole) = (describe(&opened.state, snapshot.detail), describe(&whole.state, snapshot.detail));
-            if let Some(at) = opened.bytes().zip(whole.bytes()).position(|(a, b)| a != b) {
+            if opened != whole {
+                let at = opened.bytes().zip(whole.bytes()).take_while(|(a, b)| a == b).count();
                 let [opened, whole] = [opened, whole].map(|text| format!("{:.300}", &text[at.saturating_sub(100)..]));
                 return Err(format!("the snapshot at {} holds\n{opened}\nand its entries make\n{whole}", append.seq));
             }

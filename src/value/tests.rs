@@ -151,6 +151,7 @@ fn cut_padded_and_overlong_values_are_errors() {
 fn damaged_bytes_are_read_consistently_or_refused() {
     let mut random = fastrand::Rng::with_seed(1);
     let whole = one_of_each().encode();
+    let mut refused = 0;
     for _ in 0..20_000 {
         let mut bytes = whole.bytes().to_vec();
         for _ in 0..random.usize(1..4) {
@@ -161,9 +162,13 @@ fn damaged_bytes_are_read_consistently_or_refused() {
         let seen = (blob.canonical().ok(), blob.has_classes(), blob.to_json());
         match blob.decode().map(|value| value.encode()) {
             Ok(again) => assert_eq!(seen, (again.canonical().ok(), again.has_classes(), again.to_json())),
-            Err(_) => assert_eq!(seen.0, None),
+            Err(_) => {
+                assert_eq!(seen.0, None);
+                refused += 1;
+            }
         }
     }
+    assert!((1_000..19_000).contains(&refused), "both outcomes must be common, but {refused} values were refused");
 }
 
 #[test]

@@ -126,7 +126,7 @@ fn layers_and_dead_bytes_are_bounded() {
     let mut bytes = noise(&mut rng, 20_000);
     let mut version = Stored::Whole(Blob::new(bytes.clone()));
     // A window moves over the bytes, so that nothing of a bottom value is in use after 100 steps.
-    let (mut bottom, mut age) = (version.blob(), 0);
+    let (mut bottom, mut age, mut patched_versions) = (version.blob(), 0, 0);
     for _ in 0..400 {
         bytes = [&bytes[200..], &noise(&mut rng, 200)].concat();
         version = write(&version, &Blob::new(bytes.clone())).0;
@@ -135,8 +135,10 @@ fn layers_and_dead_bytes_are_bounded() {
             assert!(layers.windows(2).all(|pair| pair[1] > 2 * pair[0]), "{layers:?}");
             (age, bottom) = (if *its_bottom == bottom { age + 1 } else { 0 }, its_bottom.clone());
             assert!(age < 100, "a value that is no longer used is still held");
+            patched_versions += 1;
         }
     }
+    assert!(patched_versions > 200, "only {patched_versions} versions were patched");
     assert_eq!(version.blob().bytes(), &bytes);
 }
 

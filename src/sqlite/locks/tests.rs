@@ -130,25 +130,29 @@ fn the_last_close_unlocks_shared_memory() {
 
 #[test]
 fn a_parked_descriptor_does_not_outlive_the_permission_to_write() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a.db");
-    drop(writer(&path));
-    fs::set_permissions(&path, Permissions::from_mode(0o444)).unwrap();
-    // Root may write regardless.
-    let permitted = File::options().write(true).open(&path).is_ok();
-    assert_eq!(writer(&path).execute(c"INSERT INTO t VALUES (1)").is_ok(), permitted);
+    without_root(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.db");
+        drop(writer(&path));
+        fs::set_permissions(&path, Permissions::from_mode(0o444)).unwrap();
+        // Root may write regardless, and some containers have no other user.
+        let permitted = File::options().write(true).open(&path).is_ok();
+        assert_eq!(writer(&path).execute(c"INSERT INTO t VALUES (1)").is_ok(), permitted);
+    });
 }
 
 #[test]
 fn a_file_first_seen_read_only_can_be_written_once_that_is_allowed() {
-    let folder = tempfile::tempdir().unwrap();
-    let (original, path) = (folder.path().join("original.db"), folder.path().join("copy.db"));
-    drop(writer(&original));
-    fs::copy(&original, &path).unwrap();
-    fs::set_permissions(&path, Permissions::from_mode(0o444)).unwrap();
-    drop(reader(&path));
-    fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
-    writer(&path).execute(c"INSERT INTO t VALUES (1)").unwrap();
+    without_root(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let (original, path) = (folder.path().join("original.db"), folder.path().join("copy.db"));
+        drop(writer(&original));
+        fs::copy(&original, &path).unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o444)).unwrap();
+        drop(reader(&path));
+        fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
+        writer(&path).execute(c"INSERT INTO t VALUES (1)").unwrap();
+    });
 }
 
 #[test]
@@ -159,7 +163,7 @@ fn reopening_reuses_descriptors() {
         drop((wal_writer(&path), reader(&path)));
     }
     // The database, the log and the shared memory each have at most a private descriptor and one for each connection.
-    assert!(descriptors_under(folder.path()) <= 9);
+    assert!((1..=9).contains(&descriptors_under(folder.path())));
 }
 
 #[test]
@@ -227,6 +231,22 @@ fn a_database_never_takes_the_place_of_a_closed_standard_stream() {
         for stream in 0..3 {
             assert_eq!(path_of(stream).unwrap(), Path::new("/dev/null"));
         }
+    });
+    assert_eq!(status, 0);
+}
+
+/// Runs a test of file permissions, which do not apply to root, in a child that gives up root if it can.
+fn without_root(test: fn()) {
+    const NOBODY: libc::uid_t = 65_534;
+    crate::sqlite::protection().unwrap();
+    // The user may be unable to reach a temporary folder that belongs to root.
+    let is_open_to_all = std::env::temp_dir().metadata().unwrap().permissions().mode() & 0o003 == 0o003;
+    let status = wait_status_of_child(|| {
+        if is_open_to_all {
+            // SAFETY: it changes only this child's user, and fails without effect unless that is root.
+            unsafe { libc::setuid(NOBODY) };
+        }
+        test();
     });
     assert_eq!(status, 0);
 }
