@@ -6,6 +6,7 @@ mod children;
 mod digests;
 mod entry;
 mod events;
+mod fold;
 mod history;
 mod keyring;
 mod lazy_map;

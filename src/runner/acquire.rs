@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{
     Host, Journal, NewRun, StoreClient,
     admission::{conversation_of, workers_gate},
+    code_changes::{detail_to_examine, workflow_changed},
     leases::Renewal,
     retries::{SHORT_RETRY_DEADLINE, retry},
     starting::check_same_run,
@@ -14,7 +15,7 @@ use super::{
     suspects::{Suspects, Suspicion},
 };
 use crate::{
-    engine::{Audit, Plan},
+    engine::Plan,
     error::{Error, Result},
     journal::{Detail, ErrorInfo, Gate, Name, Owner, Record, State, StepFailure, check_text},
     store::Release,
@@ -248,7 +249,7 @@ impl StoreClient {
         let (audit, problems, opaque) = self.examine(plan, state, host).await?;
         let accepts = matches!(intent, Intent::Resume { accept_changes: true });
         if !problems.is_empty() && !accepts {
-            return Err(changed(run_id, &problems));
+            return Err(workflow_changed(run_id, &problems));
         }
         let is_replanned = !problems.is_empty() || plan.outline() != *state.outline;
         if is_replanned && state.detail < Detail::Whole {
@@ -271,48 +272,6 @@ impl StoreClient {
             None => Ok(self.world.now() >= state.owner_seen_at + owner.lease),
         }
     }
-
-    /// Compares the code with the run. Returns the audit, every way in which the code does not fit, and the classes
-    /// whose stored values do not fit.
-    pub(super) async fn examine(
-        &self,
-        plan: &Plan,
-        state: &State,
-        host: &dyn Host,
-    ) -> Result<(Audit, Vec<String>, Vec<String>)> {
-        let audit = Audit::of(plan, state);
-        let mut problems = audit.problems.clone();
-        if plan.version() != state.version.as_ref() {
-            let show =
-                |version: Option<&Name>| version.map_or("no version".into(), |version| format!("version {version:?}"));
-            problems.insert(
-                0,
-                format!(
-                    "it is pinned to {}, and this workflow has {}",
-                    show(state.version.as_ref()),
-                    show(plan.version())
-                ),
-            );
-        }
-        let mut values = state.branches.live_values();
-        values.retain(|(_, value)| value.has_classes());
-        let mismatches = if values.is_empty() {
-            Vec::new()
-        } else {
-            host.schema_mismatches(plan, values, state.opaque.clone()).await?
-        };
-        problems.extend(mismatches.iter().map(|mismatch| {
-            format!("the value of {:?} no longer fits {}: {}", mismatch.key, mismatch.class, mismatch.reason)
-        }));
-        Ok((audit, problems, mismatches.into_iter().map(|mismatch| mismatch.class).collect()))
-    }
-}
-
-/// Returns the least detail by which the plan can be compared with the run. An overview has no outline, so
-/// the live state that is read next may show that still more is needed.
-pub(super) fn detail_to_examine(plan: &Plan, state: &State) -> Detail {
-    let is_replanned = state.detail == Detail::Live && plan.outline() != *state.outline;
-    if is_replanned { Detail::Whole } else { state.detail_to_execute() }
 }
 
 /// Returns the record that fails a run, if a worker takes it over after as many recoveries as it allows.
@@ -328,14 +287,4 @@ fn failure_after_recoveries(plan: &Plan, state: &State, intent: &Intent) -> Opti
         let failure = StepFailure { step: Name::default(), error: ErrorInfo::new("TooManyRecoveries", message) };
         Record::Failed { failure, unwind: plan.unwinds_on_failure() }
     })
-}
-
-fn changed(run_id: &str, problems: &[String]) -> Error {
-    const SHOWN: usize = 5;
-    let more = problems.len().checked_sub(SHOWN + 1).map_or(String::new(), |more| format!("; and {} more", more + 1));
-    Error::WorkflowChanged(format!(
-        "the code no longer fits run {run_id:?}: {}{more}. Nothing was changed. Declare a rename with renamed_from=, \
-         keep the old definition under its version=, or call resume({run_id:?}, accept_changes=True)",
-        problems[..problems.len().min(SHOWN)].join("; ")
-    ))
 }

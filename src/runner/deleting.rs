@@ -1,12 +1,14 @@
-//! What the deletion of a run means for its parent and its children.
+//! Deletes and prunes runs, and tells their parents and children.
 
 use super::{
     StoreClient,
     listing::{PAGE, Skipped},
+    retries::{SHORT_RETRY_DEADLINE, retry},
+    signals::Topic,
 };
 use crate::{
     error::Result,
-    journal::{Name, Nonce, Report, Status},
+    journal::{Name, Nonce, Report, Status, check_labels, check_text},
     store::Filter,
 };
 
@@ -14,8 +16,61 @@ use crate::{
 const READS_PER_LEASE: u32 = 200;
 
 impl StoreClient {
+    /// Deletes a run. Its children are cancelled, and a parent that waits for it is told.
+    pub async fn delete(&self, run_id: &Name) -> Result<()> {
+        check_text("a run's id", run_id)?;
+        self.detach(run_id).await?;
+        self.delete_journal(run_id).await
+    }
+
+    pub(super) async fn delete_journal(&self, run_id: &Name) -> Result<()> {
+        if let Some(index) = self.store.index() {
+            // Those transactions can never commit, and a frozen owner would keep them open.
+            drop(index.end_open_transactions(run_id).await);
+        }
+        retry(SHORT_RETRY_DEADLINE, || self.store.delete(run_id)).await?;
+        self.cache.remove(run_id);
+        self.signals.send(Topic::Run(run_id.clone()));
+        Ok(())
+    }
+
+    /// Deletes the matching runs, except those whose parents or children are yet to be told that they have ended.
+    pub async fn prune(&self, filter: Filter, dry_run: bool, skipped: &mut Skipped) -> Result<u64> {
+        let filter = Filter { is_settled: true, ..filter };
+        let parents = if dry_run { 0 } else { self.prune_failed_parents(&filter).await? };
+        Ok(parents + self.delete_matching(filter, dry_run, skipped).await?)
+    }
+
+    /// Deletes the matching runs a batch at a time, so that no other writer waits long. Returns how many.
+    pub(super) async fn delete_matching(&self, filter: Filter, dry_run: bool, skipped: &mut Skipped) -> Result<u64> {
+        check_labels(&filter.labels)?;
+        let mut count = 0;
+        let Some(index) = self.store.index() else {
+            let mut retry_deadline = SHORT_RETRY_DEADLINE;
+            for state in self.runs(filter.clone(), usize::MAX, skipped).await? {
+                let id = &state.start.run_id;
+                let entries = self.load_alone(id, 0, &mut retry_deadline).await?;
+                let entries = entries.map_err(|error| skipped.causes.insert(id.clone(), error)).unwrap_or_default();
+                if skipped.fold(self, id, &entries).is_some_and(|state| filter.matches(&state)) {
+                    if !dry_run {
+                        self.delete_journal(id).await?;
+                    }
+                    count += 1;
+                }
+            }
+            return Ok(count);
+        };
+        if dry_run {
+            return retry(SHORT_RETRY_DEADLINE, || index.count(&filter)).await;
+        }
+        while let deleted @ 1.. = retry(SHORT_RETRY_DEADLINE, || index.delete_matching(&filter, PAGE)).await? {
+            count += deleted;
+        }
+        Ok(count)
+    }
+
     /// Prepares a run for its deletion. One that cannot be read must still be deletable.
-    pub(super) async fn detach(&self, run_id: &Name) -> Result<()> {
+    async fn detach(&self, run_id: &Name) -> Result<()> {
         let state = match self.refresh(run_id, None).await {
             Ok(Some(journal)) => journal.state,
             Err(error) if error.is_transient() && self.store.index().is_some() => return Err(error),
@@ -30,7 +85,7 @@ impl StoreClient {
     }
 
     /// Deletes the matching runs that have failed while they await children, who are cancelled. Returns how many.
-    pub(super) async fn prune_failed_parents(&self, filter: &Filter) -> Result<u64> {
+    async fn prune_failed_parents(&self, filter: &Filter) -> Result<u64> {
         if !filter.statuses.is_empty() && !filter.statuses.contains(&Status::Failed) {
             return Ok(0);
         }

@@ -8,16 +8,14 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use bytes::Bytes;
 
 use super::{
-    Host, StoreClient,
-    acquire::detail_to_examine,
+    StoreClient,
     reading::Folded,
     retries::{SHORT_RETRY_DEADLINE, retry},
     store_client::unreadable,
 };
 use crate::{
-    engine::Plan,
     error::{Error, Result},
-    journal::{Asked, Detail, Entry, Name, Nonce, Start, State, Status, Unreadable, check_labels},
+    journal::{Asked, Detail, Entry, Name, Nonce, Start, State, Unreadable, check_labels},
     store::{Filter, FoundRun, Index, Page},
 };
 
@@ -27,17 +25,10 @@ pub(super) const PROBE_ID: &str = "perdure/probe";
 /// How long a load is retried once another run's has failed for good, so that many such runs do not add up to minutes.
 const BRIEF_RETRY_DEADLINE: Duration = Duration::from_millis(50);
 
-/// A run that today's code no longer fits.
-#[derive(serde::Serialize)]
-pub struct Changed {
-    pub run_id: Name,
-    pub problems: Vec<String>,
-}
-
 /// The runs that one operation could not read.
 #[derive(Default)]
 pub struct Skipped {
-    causes: BTreeMap<Name, Error>,
+    pub(super) causes: BTreeMap<Name, Error>,
     has_read_any: bool,
     /// An error that is the fault of the whole store, unless some run can be read.
     store_fault: Option<Error>,
@@ -57,7 +48,7 @@ impl Skipped {
         self.causes.is_empty()
     }
 
-    fn fold(&mut self, client: &StoreClient, id: &Name, entries: &[Bytes]) -> Option<State> {
+    pub(super) fn fold(&mut self, client: &StoreClient, id: &Name, entries: &[Bytes]) -> Option<State> {
         self.note(client, id, entries.first(), client.fold(id, entries))
     }
 
@@ -287,77 +278,5 @@ impl StoreClient {
         }
         questions.truncate(limit);
         Ok(questions)
-    }
-
-    /// Deletes the matching runs, except those whose parents or children are yet to be told that they have ended.
-    pub async fn prune(&self, filter: Filter, dry_run: bool, skipped: &mut Skipped) -> Result<u64> {
-        let filter = Filter { is_settled: true, ..filter };
-        let parents = if dry_run { 0 } else { self.prune_failed_parents(&filter).await? };
-        Ok(parents + self.delete_matching(filter, dry_run, skipped).await?)
-    }
-
-    /// Deletes the matching runs a batch at a time, so that no other writer waits long. Returns how many.
-    pub(super) async fn delete_matching(&self, filter: Filter, dry_run: bool, skipped: &mut Skipped) -> Result<u64> {
-        check_labels(&filter.labels)?;
-        let mut count = 0;
-        let Some(index) = self.store.index() else {
-            let mut retry_deadline = SHORT_RETRY_DEADLINE;
-            for state in self.runs(filter.clone(), usize::MAX, skipped).await? {
-                let id = &state.start.run_id;
-                let entries = self.load_alone(id, 0, &mut retry_deadline).await?;
-                let entries = entries.map_err(|error| skipped.causes.insert(id.clone(), error)).unwrap_or_default();
-                if skipped.fold(self, id, &entries).is_some_and(|state| filter.matches(&state)) {
-                    if !dry_run {
-                        self.delete_journal(id).await?;
-                    }
-                    count += 1;
-                }
-            }
-            return Ok(count);
-        };
-        if dry_run {
-            return retry(SHORT_RETRY_DEADLINE, || index.count(&filter)).await;
-        }
-        while let deleted @ 1.. = retry(SHORT_RETRY_DEADLINE, || index.delete_matching(&filter, PAGE)).await? {
-            count += deleted;
-        }
-        Ok(count)
-    }
-
-    /// The unfinished runs of this workflow and version that resuming would refuse. An unreadable run that may be one
-    /// of them is among them.
-    pub async fn check(&self, plan: &Arc<Plan>, host: &dyn Host) -> Result<Vec<Changed>> {
-        let statuses = vec![Status::Queued, Status::Running, Status::Waiting, Status::Compensating, Status::Failed];
-        let mut pages =
-            self.pages(Filter { statuses, workflows: plan.workflow_names().cloned().collect(), ..Filter::default() });
-        let (mut changed, mut skipped) = (Vec::new(), Skipped::default());
-        while let Some(page) = pages.next(PAGE, &mut skipped).await? {
-            let can_go_on = |state: &&State| !(state.is_unwinding() && state.status().has_ended());
-            for state in page.iter().filter(can_go_on).filter(|state| state.version.as_ref() == plan.version()) {
-                let problems = self.problems(plan, state.clone(), host).await?;
-                if !problems.is_empty() {
-                    changed.push(Changed { run_id: state.start.run_id.clone(), problems });
-                }
-            }
-        }
-        let unread = |(run_id, error): (Name, Error)| Changed { run_id, problems: vec![error.to_string()] };
-        changed.extend(skipped.causes.into_iter().map(unread));
-        Ok(changed)
-    }
-
-    async fn problems(&self, plan: &Arc<Plan>, mut state: State, host: &dyn Host) -> Result<Vec<String>> {
-        loop {
-            let resolved = plan.for_run(&state.outline);
-            let needed = detail_to_examine(&resolved, &state);
-            if state.detail >= needed {
-                return Ok(self.examine(&resolved, &state, host).await?.1);
-            }
-            match self.read(&state.start.run_id, needed).await {
-                Ok(Some(journal)) => state = journal.state,
-                Ok(None) => return Ok(Vec::new()),
-                Err(error) if error.is_transient() => return Err(error),
-                Err(error) => return Ok(vec![error.to_string()]),
-            }
-        }
     }
 }

@@ -10,7 +10,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::host::{Host, Stopper};
+use super::{Host, Stopper};
 use crate::{
     error::{Error, Result},
     journal::Name,

@@ -10,7 +10,7 @@ use super::{
     leases::Leases,
     outbox::ReportQueues,
     retries::{SHORT_RETRY_DEADLINE, retry},
-    signals::{Signals, Topic},
+    signals::Signals,
     weights::Weights,
 };
 use crate::{
@@ -81,24 +81,6 @@ impl StoreClient {
             outcome => outcome,
         }
         .map_err(|cause| unreadable(run_id, seq, cause))
-    }
-
-    /// Deletes a run. Its children are cancelled, and a parent that waits for it is told.
-    pub async fn delete(&self, run_id: &Name) -> Result<()> {
-        check_text("a run's id", run_id)?;
-        self.detach(run_id).await?;
-        self.delete_journal(run_id).await
-    }
-
-    pub(super) async fn delete_journal(&self, run_id: &Name) -> Result<()> {
-        if let Some(index) = self.store.index() {
-            // Those transactions can never commit, and a frozen owner would keep them open.
-            drop(index.end_open_transactions(run_id).await);
-        }
-        retry(SHORT_RETRY_DEADLINE, || self.store.delete(run_id)).await?;
-        self.cache.remove(run_id);
-        self.signals.send(Topic::Run(run_id.clone()));
-        Ok(())
     }
 
     /// Builds the append of `entry` at `seq`. `state` already includes the entry, and `indexed` is the summary that the

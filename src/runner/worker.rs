@@ -15,23 +15,22 @@ use super::{
     listing::PROBE_ID,
     retry,
     search::{Depth, Found, Search, room},
-    signals::{Subscription, Topic},
+    signals::Topic,
     suspects::Suspects,
+    work_hints::WorkHints,
 };
 use crate::{
     engine::Plan,
     error::{Error, Result, catch_panic},
     journal::{Name, Owner, State},
-    store::{Candidate, FreePlaces, HeldRun, HintReceiver, WorkflowKey},
+    store::{Candidate, FreePlaces, HeldRun, WorkflowKey},
 };
 
 /// The interval between searches for runs that other processes have made due. A slow search is repeated less often.
 const POLL: Duration = Duration::from_millis(75);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
 const ORPHAN_POLL: Duration = Duration::from_secs(1);
-/// A hint reaches every worker, and most of them find nothing. So after a burst, hints add only a few searches to each
-/// interval between polls.
-const HINT_BURST: u32 = 8;
+/// After a burst, hints add only this many searches to each interval between polls.
 const HINTS_PER_POLL: u32 = 4;
 
 #[derive(Clone, Copy)]
@@ -75,30 +74,6 @@ struct Refusal {
     /// The time at which to ask again, unless an execution ends before.
     until: Instant,
     is_in_conversation: bool,
-}
-
-/// Other processes' hints that there is work, limited in rate.
-struct WorkHints {
-    receiver: Arc<dyn HintReceiver>,
-    subscription: Subscription,
-    /// Each hint adds a period to this time, which may run a burst ahead of the clock.
-    paid_until: Instant,
-}
-
-impl WorkHints {
-    fn new(client: &StoreClient) -> Self {
-        let (receiver, subscription) = (Arc::new(client.signals.clone()), client.signals.subscribe(Topic::HintedWork));
-        Self { receiver, subscription, paid_until: Instant::now() }
-    }
-
-    async fn next(&mut self, period: Duration) {
-        let excess = self.paid_until.saturating_duration_since(Instant::now() + period * HINT_BURST);
-        if !excess.is_zero() {
-            tokio::time::sleep(excess).await;
-        }
-        self.subscription.next().await;
-        self.paid_until = self.paid_until.max(Instant::now()) + period;
-    }
 }
 
 impl Worker {
@@ -436,31 +411,6 @@ impl Worker {
             }
         } else if is_new {
             self.host.report(Some(run.id), outcome);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{
-        store::{Hint, MemoryStore},
-        world::RealWorld,
-    };
-
-    #[tokio::test(start_paused = true)]
-    async fn hints_of_work_pass_at_once_until_they_flood() {
-        let client = StoreClient::new(Arc::<MemoryStore>::default(), Arc::new(RealWorld), 30_000);
-        let (mut hints, period) = (WorkHints::new(&client), Duration::from_millis(20));
-        for _ in 0..2 {
-            assert!(tokio::time::timeout(Duration::from_secs(1), hints.next(period)).await.is_err(), "none was sent");
-            let (began, mut times) = (Instant::now(), Vec::new());
-            for _ in 0..12 {
-                hints.receiver.receive(Hint::Work);
-                hints.next(period).await;
-                times.push(began.elapsed().as_millis());
-            }
-            assert_eq!(times, [0, 0, 0, 0, 0, 0, 0, 0, 0, 20, 40, 60]);
         }
     }
 }

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 
 use super::{
     SqlStore,
-    queue::KINDS_PER_QUERY,
     schema::{Tables, indexed_version},
+    searching::KINDS_PER_QUERY,
 };
 use crate::{
     database::{Column, Dialect, Row},

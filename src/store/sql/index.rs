@@ -11,7 +11,7 @@ use crate::{
     journal::{CONVERSATION, Detail, Millis, Nonce, ORDINAL_TIME_MASK, SCHEDULE, searchable},
     store::{
         Candidate, Filter, FoundRun, Head, HeldRun, Hint, HintReceiver, Index, Page, Places, Room, Tally, WorkflowKey,
-        is_plain_in_like,
+        filter::is_plain_in_like,
     },
 };
 
