@@ -62,7 +62,7 @@ impl Host for PyHost {
     }
 
     fn report(&self, run_id: Option<Name>, outcome: Result<State>) {
-        self.channel.post(self.job, Message::with(Report { run_id, outcome }));
+        self.channel.post(self.job, Message::with(ExecutionReport { run_id, outcome }));
     }
 
     fn report_retry(&self, run_id: &Name, error: &Error) {
@@ -89,12 +89,12 @@ impl Payload for Task {
 }
 
 /// The arguments of [`Host::report`].
-struct Report {
+struct ExecutionReport {
     run_id: Option<Name>,
     outcome: Result<State>,
 }
 
-impl Payload for Report {
+impl Payload for ExecutionReport {
     fn into_python(self: Box<Self>, py: Python<'_>) -> PyResult<Converted<'_>> {
         let outcome = match self.outcome {
             Ok(state) => Snapshot(state).into_py_any(py)?,

@@ -8,7 +8,7 @@ use pyo3::{prelude::*, pybacked::PyBackedBytes};
 
 use super::{external_transaction::ExternalTransaction, job::Job, reply::PyReply, task::PyTask};
 use crate::{
-    database::Lease,
+    database::Checkout,
     engine::CallKind,
     journal::Millis,
     runner::Grant,
@@ -27,7 +27,7 @@ pub struct PyStepTransaction {
 }
 
 #[pyclass(frozen, module = "perdure._core")]
-pub struct WriteLock(Mutex<Option<Lease>>);
+pub struct WriteLock(Mutex<Option<Checkout>>);
 
 #[pymethods]
 impl WriteLock {

@@ -25,7 +25,7 @@ use crate::{
     database::Address,
     error::{Error, Result},
     journal::{Keyring, Millis, Name, Nonce},
-    runner::{Intent, ItemStatus, Limits, NewRun, SHORT_RETRY_DEADLINE, StoreClient, Timetable, Worker, retry},
+    runner::{Intent, ItemStatus, NewRun, SHORT_RETRY_DEADLINE, StoreClient, Timetable, Worker, WorkerOptions, retry},
     store::{Filter, MemoryStore, sql::SqlStore},
     world::RealWorld,
 };
@@ -167,12 +167,12 @@ impl PyStoreClient {
         let ((concurrency, max_recoveries), (schedules, since)) = (limits, schedules);
         let timetable = Timetable::new(schedules.iter().map(|schedule| schedule.0.clone()).collect(), since);
         let health = health.0.clone();
-        let limits = Limits { concurrency, max_recoveries };
+        let options = WorkerOptions { concurrency, max_recoveries };
         let plans: Vec<_> = plans.iter().map(|plan| plan.0.clone()).collect();
         let (client, host, stopper) = (self.client.clone(), PyHost::of(job), job.stopper.clone());
-        job.run(
-            async move { Worker::new(client, &plans, limits, host, stopper)?.run(until_idle, timetable, health).await },
-        );
+        job.run(async move {
+            Worker::new(client, &plans, options, host, stopper)?.run(until_idle, timetable, health).await
+        });
     }
 
     fn wait(&self, job: &Job, run_id: &str, timeout: Option<u64>) {

@@ -21,5 +21,5 @@ pub use connection::{BUSY_TIMEOUT, Column, Connection, Output, Row};
 pub use dialect::Dialect;
 pub use failure::Cause;
 pub use notifications::Notifications;
-pub use pool::{Lease, Pool};
+pub use pool::{Checkout, Pool};
 pub use statement::{Statement, Template, Type, Value};

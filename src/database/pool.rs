@@ -38,8 +38,8 @@ struct Shared {
     is_kept_alive: AtomicBool,
 }
 
-/// The right to one connection.
-pub struct Lease {
+/// The right to use one connection of a pool.
+pub struct Checkout {
     /// The connection, or `None` if the holder has to open one.
     pub connection: Option<Connection>,
     _permit: OwnedSemaphorePermit,
@@ -65,41 +65,41 @@ impl Pool {
         self.size as usize
     }
 
-    /// Waits for a lease. Callers are served in order of arrival.
-    pub async fn lease(&self) -> Lease {
+    /// Waits for a checkout. Callers are served in order of arrival.
+    pub async fn check_out(&self) -> Checkout {
         let _first_in_queue = self.queue.lock().await;
         let mut permit = self.permit().await;
         if Arc::strong_count(&self.urgent) > 1 {
             drop(permit);
             permit = self.permit().await;
         }
-        self.lease_with(permit)
+        self.checkout_with(permit)
     }
 
-    /// Waits for a lease ahead of all the callers of `lease`.
-    pub async fn lease_first(&self) -> Lease {
+    /// Waits for a checkout ahead of all the callers of `check_out`.
+    pub async fn check_out_first(&self) -> Checkout {
         let _waiting = self.urgent.clone();
-        self.lease_with(self.permit().await)
+        self.checkout_with(self.permit().await)
     }
 
     async fn permit(&self) -> OwnedSemaphorePermit {
         self.shared.permits.clone().acquire_owned().await.expect("the semaphore is never closed")
     }
 
-    fn lease_with(&self, permit: OwnedSemaphorePermit) -> Lease {
-        Lease { connection: self.take_idle(), _permit: permit, _external_since: None }
+    fn checkout_with(&self, permit: OwnedSemaphorePermit) -> Checkout {
+        Checkout { connection: self.take_idle(), _permit: permit, _external_since: None }
     }
 
-    /// Waits for a lease without a connection, for an external transaction that brings its own.
-    pub async fn lease_external(&self) -> Lease {
-        let mut lease = self.lease().await;
-        self.keep(lease.connection.take());
-        *self.external_since.lock() = Arc::downgrade(lease._external_since.insert(Arc::new(Instant::now())));
-        lease
+    /// Waits for a checkout without a connection, for an external transaction that brings its own.
+    pub async fn check_out_external(&self) -> Checkout {
+        let mut checkout = self.check_out().await;
+        self.keep(checkout.connection.take());
+        *self.external_since.lock() = Arc::downgrade(checkout._external_since.insert(Arc::new(Instant::now())));
+        checkout
     }
 
-    /// Returns how long the latest external lease has been held, or zero if it has ended.
-    pub fn external_lease_age(&self) -> Duration {
+    /// Returns how long the latest external checkout has been held, or zero if it has ended.
+    pub fn external_checkout_age(&self) -> Duration {
         self.external_since.lock().upgrade().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
@@ -107,8 +107,8 @@ impl Pool {
         self.shared.idle.lock().pop().map(|(connection, _)| connection)
     }
 
-    pub fn give_back(&self, mut lease: Lease) {
-        self.keep(lease.connection.take());
+    pub fn give_back(&self, mut checkout: Checkout) {
+        self.keep(checkout.connection.take());
     }
 
     fn keep(&self, connection: Option<Connection>) {

@@ -9,54 +9,55 @@ use crate::{
 };
 
 /// Records a question whose answer is the step's result. It comes from a `human` step, or an agent returned it.
-pub fn ask_for_result(log: &mut Recorder, plan: &Plan, call: &Call, draft: QuestionDraft, writes: Vec<Write>) {
+pub fn ask_for_result(recorder: &mut Recorder, plan: &Plan, call: &Call, draft: QuestionDraft, writes: Vec<Write>) {
     let timeout = match plan.nodes[call.node].spec.behaviour {
         Behaviour::Human { timeout, .. } => timeout,
         _ => None,
     };
-    let base = base_id(log.state, plan, call, draft.name.as_ref());
-    let mut question = question_from(draft, timeout, log.now);
+    let base = base_id(recorder.state, plan, call, draft.name.as_ref());
+    let mut question = question_from(draft, timeout, recorder.now);
     // A question that was reopened for a refused answer keeps its id, under which people are answering it.
     let can_use = |earlier: &Asked| {
         earlier.step == call.step && (earlier.resolution == Resolution::Open || earlier.question.reads_like(&question))
     };
     question.id = numbered_ids(&base, &call.indices)
-        .find(|id| is_unused_or(log.state, id, can_use))
+        .find(|id| is_unused_or(recorder.state, id, can_use))
         .expect("the ids never run out");
-    record_question(log, call, question, writes);
+    record_question(recorder, call, question, writes);
 }
 
 /// Reopens the question whose answer was to be the step's result.
-pub fn reject_result(log: &mut Recorder, call: &Call, reason: String) {
-    let latest = log.state.questions_of(&call.step).rfind(|asked| asked.question.asked_as.is_none());
+pub fn reject_result(recorder: &mut Recorder, call: &Call, reason: String) {
+    let latest = recorder.state.questions_of(&call.step).rfind(|asked| asked.question.asked_as.is_none());
     if let Some(asked) = latest {
-        log.record(Record::Rejected { question: asked.question.id.clone(), reason });
+        recorder.record(Record::Rejected { question: asked.question.id.clone(), reason });
     }
 }
 
 /// Records that an agent waits at these calls of `ctx.ask` and `ctx.sleep`.
-pub fn pause(log: &mut Recorder, plan: &Plan, call: &Call, asks: Vec<Ask>) {
+pub fn pause(recorder: &mut Recorder, plan: &Plan, call: &Call, asks: Vec<Ask>) {
     let mut names = HashSet::new();
     let mut awaited = indexmap::IndexSet::new();
     let (mut new, mut until) = (Vec::new(), None);
     for ask in asks {
         match ask {
             Ask::Open(id) => {
-                names.extend(log.state.questions.get(&id).and_then(|asked| asked.question.asked_as.clone()));
+                names.extend(recorder.state.questions.get(&id).and_then(|asked| asked.question.asked_as.clone()));
                 awaited.insert(id);
             }
             Ask::Timer { name, duration } => {
-                until = until.into_iter().chain([start_timer(log, call, name, duration)]).min()
+                until = until.into_iter().chain([start_timer(recorder, call, name, duration)]).min()
             }
             Ask::New { draft, timeout, rejects } => {
                 if let Some((question, reason)) = rejects {
-                    log.record(Record::Rejected { question, reason });
+                    recorder.record(Record::Rejected { question, reason });
                 }
                 names.extend(draft.name.clone());
-                let base = base_id(log.state, plan, call, draft.name.as_ref());
-                let mut question = Question { asked_as: draft.name.clone(), ..question_from(draft, timeout, log.now) };
+                let base = base_id(recorder.state, plan, call, draft.name.as_ref());
+                let mut question =
+                    Question { asked_as: draft.name.clone(), ..question_from(draft, timeout, recorder.now) };
                 question.id = numbered_ids(&base, &call.indices)
-                    .find(|id| !awaited.contains(id) && can_use_id(log.state, call, id, &question))
+                    .find(|id| !awaited.contains(id) && can_use_id(recorder.state, call, id, &question))
                     .expect("the ids never run out");
                 awaited.insert(question.id.clone());
                 new.push(question);
@@ -65,8 +66,8 @@ pub fn pause(log: &mut Recorder, plan: &Plan, call: &Call, asks: Vec<Ask>) {
     }
 
     let is_left_open = |asked: &&Asked| asked.resolution == Resolution::Open && !awaited.contains(&asked.question.id);
-    let left_open: Vec<_> = log.state.questions_of(&call.step).filter(is_left_open).collect();
-    let before = log.state.steps.get(&call.step).details();
+    let left_open: Vec<_> = recorder.state.questions_of(&call.step).filter(is_left_open).collect();
+    let before = recorder.state.steps.get(&call.step).details();
     let has_timer = until.is_some() || before.wait.as_ref().is_some_and(|wait| wait.until.is_some());
     // A step that asks one question at a time needs no record beyond the question itself.
     if new.len() != 1 || awaited.len() != 1 || before.awaited.len() > 1 || !left_open.is_empty() || has_timer {
@@ -77,16 +78,16 @@ pub fn pause(log: &mut Recorder, plan: &Plan, call: &Call, asks: Vec<Ask>) {
         awaited.extend(kept.iter().map(|asked| asked.question.id.clone()));
         let questions = Some(Awaited { open: awaited.into_iter().collect(), withdrawn });
         let wait = Wait { until, event: None, questions };
-        log.record(Record::Waiting { step: call.step.clone(), lane: call.lane.clone(), wait });
+        recorder.record(Record::Waiting { step: call.step.clone(), lane: call.lane.clone(), wait });
     }
-    new.into_iter().for_each(|question| record_question(log, call, question, Vec::new()));
+    new.into_iter().for_each(|question| record_question(recorder, call, question, Vec::new()));
 }
 
 /// Returns the end of a timer, and records it if this is the first time that the agent has come to it.
-fn start_timer(log: &mut Recorder, call: &Call, name: Name, duration: Millis) -> Millis {
-    timer_end(&log.state.steps.get(&call.step).details().notes, &name).unwrap_or_else(|| {
-        let (step, lane, until) = (call.step.clone(), call.lane.clone(), log.now + duration);
-        log.record(Record::Noted { step, lane, name, value: Value::Int(until).encode(), is_failure: None });
+fn start_timer(recorder: &mut Recorder, call: &Call, name: Name, duration: Millis) -> Millis {
+    timer_end(&recorder.state.steps.get(&call.step).details().notes, &name).unwrap_or_else(|| {
+        let (step, lane, until) = (call.step.clone(), call.lane.clone(), recorder.now + duration);
+        recorder.record(Record::Noted { step, lane, name, value: Value::Int(until).encode(), is_failure: None });
         until
     })
 }
@@ -141,7 +142,7 @@ fn can_use_id(state: &State, call: &Call, id: &Name, question: &Question) -> boo
 }
 
 /// Records a question, and also its answer if this run is a fork whose origin answered the same question.
-fn record_question(log: &mut Recorder, call: &Call, question: Question, writes: Vec<Write>) {
+fn record_question(recorder: &mut Recorder, call: &Call, question: Question, writes: Vec<Write>) {
     let is_same = |Carried { question: earlier, .. }: &&Carried| {
         // An approval also showed the defaults of the tool's arguments.
         let shown = earlier.form.as_ref().and_then(|form| form.arguments_schema.as_deref());
@@ -149,14 +150,14 @@ fn record_question(log: &mut Recorder, call: &Call, question: Question, writes: 
             && earlier.reads_like(&question)
             && shown.is_none_or(|it| Some(it) == question.arguments_schema())
     };
-    let carried = log.state.carried.iter().find(is_same).cloned();
-    log.record(Record::Asked {
+    let carried = recorder.state.carried.iter().find(is_same).cloned();
+    recorder.record(Record::Asked {
         step: call.step.clone(),
         lane: call.lane.clone(),
         question: Box::new(question),
         writes,
     });
     if let Some(Carried { question, value, by, with }) = carried {
-        log.record(question.answered(value, by, with));
+        recorder.record(question.answered(value, by, with));
     }
 }

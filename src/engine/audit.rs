@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Plan, planner::Place, planners::OTHERWISE};
+use super::{Plan, planner::Occurrence, planners::OTHERWISE};
 use crate::journal::{Accepted, Choice, Kind, Name, OutlineNode, Record, Round, State};
 
 /// The differences that matter to one run, and how accepting them would settle each.
@@ -10,7 +10,7 @@ use crate::journal::{Accepted, Choice, Kind, Name, OutlineNode, Record, Round, S
 pub struct Audit {
     pub problems: Vec<String>,
     accepted: Accepted,
-    skipped: Vec<Place>,
+    skipped: Vec<Occurrence>,
 }
 
 /// One sequential path of control through the plan.
@@ -19,10 +19,10 @@ struct ControlPath {
     /// The position of the newest record so far. The records of every later step in the plan must be newer.
     floor: u64,
     /// The steps since `floor` that have no record. If a later step has one, the run has already passed them.
-    gaps: Vec<Place>,
+    gaps: Vec<Occurrence>,
 }
 
-struct Walk<'a> {
+struct AuditWalk<'a> {
     plan: &'a Plan,
     state: &'a State,
     before: HashMap<&'a Name, Setting<'a>>,
@@ -62,8 +62,8 @@ impl Audit {
         }
         let (before, now) = (settings(&state.outline), settings(&outline));
         let (reached, lanes, audit) = Default::default();
-        let mut walk = Walk { plan, state, before, now, reached, lanes, audit };
-        walk.visit(&Place::root(), &mut ControlPath::default());
+        let mut walk = AuditWalk { plan, state, before, now, reached, lanes, audit };
+        walk.visit(&Occurrence::root(), &mut ControlPath::default());
         walk.find_unreached();
         if state.is_unwinding() {
             // A run that is being undone needs only the code that undoes its steps.
@@ -80,20 +80,21 @@ impl Audit {
     pub fn settle(self, plan: &Plan, opaque: Vec<String>) -> Vec<Record> {
         let accepted =
             (!self.problems.is_empty() || !opaque.is_empty()).then(|| Box::new(Accepted { opaque, ..self.accepted }));
-        let skip = |place: Place| Record::Skipped { step: place.id, lane: place.lane, missing: None };
+        let skip =
+            |occurrence: Occurrence| Record::Skipped { step: occurrence.id, lane: occurrence.lane, missing: None };
         let replanned = Record::Replanned { outline: plan.outline(), version: plan.version().cloned(), accepted };
         [replanned].into_iter().chain(self.skipped.into_iter().map(skip)).collect()
     }
 }
 
-impl Walk<'_> {
-    fn visit(&mut self, place: &Place, path: &mut ControlPath) {
-        let node = &self.plan.nodes[place.node];
-        let step = self.state.steps.get(&place.id);
+impl AuditWalk<'_> {
+    fn visit(&mut self, occurrence: &Occurrence, path: &mut ControlPath) {
+        let node = &self.plan.nodes[occurrence.node];
+        let step = self.state.steps.get(&occurrence.id);
         let kind = node.spec.behaviour.kind();
-        if matches!(kind, Kind::Sequence | Kind::Workflow) && !self.is_replaced(place) {
-            node.children.iter().for_each(|&child| self.visit(&place.inner(self.plan, child, None), path));
-            self.reached.insert(place.id.clone());
+        if matches!(kind, Kind::Sequence | Kind::Workflow) && !self.is_replaced(occurrence) {
+            node.children.iter().for_each(|&child| self.visit(&occurrence.inner(self.plan, child, None), path));
+            self.reached.insert(occurrence.id.clone());
             if step.finished {
                 self.skip_gaps(path);
             }
@@ -101,29 +102,29 @@ impl Walk<'_> {
         }
         if kind.has_rounds() {
             let rounds = 0..=step.details().rounds_ever;
-            self.reached.extend(rounds.map(|round| place.id.indexed(&[round])));
+            self.reached.extend(rounds.map(|round| occurrence.id.indexed(&[round])));
         }
-        let Some((first, last)) = step.span else { return path.gaps.push(place.clone()) };
-        self.reached.insert(place.id.clone());
-        if self.is_replaced(place) {
+        let Some((first, last)) = step.span else { return path.gaps.push(occurrence.clone()) };
+        self.reached.insert(occurrence.id.clone());
+        if self.is_replaced(occurrence) {
             self.audit.problems.push(format!(
                 "{:?} was recorded as another kind of step than {}",
-                place.id,
+                occurrence.id,
                 kind.label()
             ));
-            self.audit.accepted.replaced.push(place.id.clone());
-            return path.gaps.push(place.clone());
+            self.audit.accepted.replaced.push(occurrence.id.clone());
+            return path.gaps.push(occurrence.clone());
         }
 
         let was = self.before.get(&node.identity);
-        let in_place = first > path.floor && step.lane == place.lane && was == self.now.get(&node.identity);
+        let in_place = first > path.floor && step.lane == occurrence.lane && was == self.now.get(&node.identity);
         if !in_place && !step.displaced {
-            self.audit.problems.push(format!("{:?} has moved", place.id));
-            self.audit.accepted.moved.push(place.id.clone());
+            self.audit.problems.push(format!("{:?} has moved", occurrence.id));
+            self.audit.accepted.moved.push(occurrence.id.clone());
         }
         let mut inner = ControlPath { floor: first, gaps: Vec::new() };
         if !step.skipped {
-            self.visit_inside(place, kind, &mut inner);
+            self.visit_inside(occurrence, kind, &mut inner);
         }
         if step.finished {
             self.skip_gaps(&mut inner);
@@ -134,20 +135,21 @@ impl Walk<'_> {
         }
     }
 
-    fn is_replaced(&self, place: &Place) -> bool {
-        let identity = &self.plan.nodes[place.node].identity;
+    fn is_replaced(&self, occurrence: &Occurrence) -> bool {
+        let identity = &self.plan.nodes[occurrence.node].identity;
         let kinds = self.before.get(identity).zip(self.now.get(identity));
-        self.state.steps.get(&place.id).span.is_some() && kinds.is_some_and(|(before, now)| before.kind != now.kind)
+        self.state.steps.get(&occurrence.id).span.is_some()
+            && kinds.is_some_and(|(before, now)| before.kind != now.kind)
     }
 
-    fn visit_inside(&mut self, place: &Place, kind: Kind, path: &mut ControlPath) {
-        let (plan, details) = (self.plan, self.state.steps.get(&place.id).details());
-        let children = &plan.nodes[place.node].children;
+    fn visit_inside(&mut self, occurrence: &Occurrence, kind: Kind, path: &mut ControlPath) {
+        let (plan, details) = (self.plan, self.state.steps.get(&occurrence.id).details());
+        let children = &plan.nodes[occurrence.node].children;
         match (kind, &details.choice) {
-            (Kind::When | Kind::Switch, Some(Choice::Arm(arm))) => match plan.arm(place.node, arm) {
-                Some(child) => self.visit(&place.inner(plan, child, None), path),
+            (Kind::When | Kind::Switch, Some(Choice::Arm(arm))) => match plan.arm(occurrence.node, arm) {
+                Some(child) => self.visit(&occurrence.inner(plan, child, None), path),
                 None if &**arm == OTHERWISE => {}
-                None => self.audit.problems.push(format!("{:?} chose {arm}, which it no longer has", place.id)),
+                None => self.audit.problems.push(format!("{:?} chose {arm}, which it no longer has", occurrence.id)),
             },
             (Kind::Loop, Some(choice)) => {
                 let (Choice::Exit { after } | Choice::Continue { after, .. }) = choice else { return };
@@ -155,7 +157,7 @@ impl Walk<'_> {
                 for pass in 0..=details.pass {
                     let (is_last, floor, gaps) = (pass == details.pass, path.floor, path.gaps.len());
                     for &child in children {
-                        self.visit(&place.inner(plan, child, Some(pass)), path);
+                        self.visit(&occurrence.inner(plan, child, Some(pass)), path);
                         if is_last && after.as_ref() == Some(plan.stable_name(child)) {
                             self.skip_gaps(path);
                             if has_left {
@@ -175,59 +177,65 @@ impl Walk<'_> {
             (Kind::Planner | Kind::LlmAgent, _) => {
                 let mut first = 0;
                 for round in details.rounds.values() {
-                    self.visit_round(place, round, first, path);
+                    self.visit_round(occurrence, round, first, path);
                     first += round.picks.len() as u32;
                 }
-                self.lanes.insert(place.id.clone(), None);
+                self.lanes.insert(occurrence.id.clone(), None);
             }
             (Kind::Parallel | Kind::First, _) => {
                 let lanes: Vec<_> = children.iter().map(|&child| plan.stable_name(child).clone()).collect();
-                let places = children
+                let occurrences = children
                     .iter()
                     .zip(&lanes)
-                    .map(|(&child, lane)| place.inner(plan, child, None).in_lane(place, lane.clone()));
+                    .map(|(&child, lane)| occurrence.inner(plan, child, None).in_lane(occurrence, lane.clone()));
                 // A branch of a race that has ended may have stopped anywhere.
-                let has_ended =
-                    self.state.steps.get(&place.id).finished || self.state.branches.winner(&place.id).is_some();
-                self.visit_branches(places.map(|place| (place, kind == Kind::First && has_ended)), path);
-                self.lanes.insert(place.id.clone(), Some(lanes));
+                let has_ended = self.state.steps.get(&occurrence.id).finished
+                    || self.state.branches.winner(&occurrence.id).is_some();
+                self.visit_branches(occurrences.map(|occurrence| (occurrence, kind == Kind::First && has_ended)), path);
+                self.lanes.insert(occurrence.id.clone(), Some(lanes));
             }
             (Kind::ForEach, _) => {
                 let item = |index: u32| {
-                    let item = place.inner(plan, children[0], Some(index)).in_lane(place, index.to_string().into());
+                    let item =
+                        occurrence.inner(plan, children[0], Some(index)).in_lane(occurrence, index.to_string().into());
                     (item, details.abandoned.contains(&index))
                 };
                 self.visit_branches((0..details.lanes.unwrap_or(0)).map(item), path);
-                self.lanes.insert(place.id.clone(), None);
+                self.lanes.insert(occurrence.id.clone(), None);
             }
             _ if kind.takes_meanwhile() && children.is_empty() => {
-                let is_running = self.state.branches.is_open(&place.id);
-                self.audit.problems.extend(is_running.then(|| format!("the meanwhile= of {:?} is gone", place.id)));
+                let is_running = self.state.branches.is_open(&occurrence.id);
+                self.audit
+                    .problems
+                    .extend(is_running.then(|| format!("the meanwhile= of {:?} is gone", occurrence.id)));
             }
             _ if kind.takes_meanwhile() => {
                 // A pass may have been stopped anywhere.
-                let passes = (0..=details.pass).filter_map(|pass| place.meanwhile(plan, pass));
+                let passes = (0..=details.pass).filter_map(|pass| occurrence.meanwhile(plan, pass));
                 self.visit_branches(passes.map(|pass| (pass, true)), path);
-                self.lanes.insert(place.id.clone(), None);
+                self.lanes.insert(occurrence.id.clone(), None);
             }
             _ => {}
         }
     }
 
     /// Visits the picks of a round. `first` is the number of the first one.
-    fn visit_round(&mut self, place: &Place, round: &Round, first: u32, path: &mut ControlPath) {
+    fn visit_round(&mut self, occurrence: &Occurrence, round: &Round, first: u32, path: &mut ControlPath) {
         let (plan, mut branches) = (self.plan, Vec::new());
         for (number, pick) in (first..).zip(&round.picks) {
             let has_ended = ((number - first) as usize) < round.results.len();
-            let child = plan.child_at(place.node, &pick.step).map(|child| plan.nodes[place.node].children[child]);
-            match child.map(|child| place.inner(plan, child, Some(number))) {
+            let child =
+                plan.child_at(occurrence.node, &pick.step).map(|child| plan.nodes[occurrence.node].children[child]);
+            match child.map(|child| occurrence.inner(plan, child, Some(number))) {
                 Some(child) if round.is_parallel => {
-                    branches.push((child.in_lane(place, place.lane_for(pick, number)), false));
+                    branches.push((child.in_lane(occurrence, occurrence.lane_for(pick, number)), false));
                 }
                 Some(child) => self.visit(&child, path),
                 // The child was removed from the plan. `find_unreached` reports its records, so it is not reported here.
                 None if has_ended => {}
-                None => self.audit.problems.push(format!("{:?} chose {}, which it no longer has", place.id, pick.step)),
+                None => {
+                    self.audit.problems.push(format!("{:?} chose {}, which it no longer has", occurrence.id, pick.step))
+                }
             }
             if has_ended {
                 self.skip_gaps(path);
@@ -239,11 +247,11 @@ impl Walk<'_> {
         }
     }
 
-    fn visit_branches(&mut self, branches: impl Iterator<Item = (Place, bool)>, path: &mut ControlPath) {
+    fn visit_branches(&mut self, branches: impl Iterator<Item = (Occurrence, bool)>, path: &mut ControlPath) {
         let floor = path.floor;
-        for (place, abandoned) in branches {
+        for (occurrence, abandoned) in branches {
             let mut branch = ControlPath { floor, gaps: Vec::new() };
-            self.visit(&place, &mut branch);
+            self.visit(&occurrence, &mut branch);
             path.floor = path.floor.max(branch.floor);
             if !abandoned {
                 path.gaps.append(&mut branch.gaps);
@@ -252,11 +260,11 @@ impl Walk<'_> {
     }
 
     fn skip_gaps(&mut self, path: &mut ControlPath) {
-        for place in path.gaps.drain(..) {
+        for occurrence in path.gaps.drain(..) {
             self.audit
                 .problems
-                .push(format!("{:?} is new, and stands before the point that the run has reached", place.id));
-            self.audit.skipped.push(place);
+                .push(format!("{:?} is new, and stands before the point that the run has reached", occurrence.id));
+            self.audit.skipped.push(occurrence);
         }
     }
 

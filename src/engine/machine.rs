@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use super::{
     Behaviour, Call, CallKind, Plan,
     in_flight::InFlightCalls,
-    planner::{Child, Next, Place, Planner, PlannerContext, Progress, Recorder},
+    planner::{Child, Next, Occurrence, Planner, PlannerContext, Progress, Recorder},
     planners,
     race_order::RaceOrder,
 };
@@ -23,7 +23,7 @@ type FrameId = u64;
 
 /// A step under way.
 struct Frame {
-    place: Place,
+    occurrence: Occurrence,
     planner: Box<dyn Planner>,
     /// The parent's frame, and the tag that the parent gave this child.
     parent: Option<(FrameId, u32)>,
@@ -34,7 +34,7 @@ struct Frame {
 
 /// The engine's position in a run. It is derived from the state and can be derived again, unlike the calls in flight.
 #[derive(Default)]
-struct Position {
+struct EnginePosition {
     frames: HashMap<FrameId, Frame>,
     frames_ever: FrameId,
     ready: VecDeque<FrameId>,
@@ -61,7 +61,7 @@ struct Position {
 
 pub struct Engine {
     plan: Arc<Plan>,
-    position: Position,
+    position: EnginePosition,
     in_flight: InFlightCalls,
     calls: Vec<Call>,
     drives_children: bool,
@@ -96,8 +96,8 @@ impl Engine {
     /// Forgets the position and any calls not yet taken, because the state was replaced.
     pub fn start_over(&mut self) {
         std::mem::take(&mut self.calls).iter().for_each(|call| self.in_flight.end(&call.step, call.race.as_ref()));
-        self.position = Position::default();
-        self.spawn(Place::root(), None, None);
+        self.position = EnginePosition::default();
+        self.spawn(Occurrence::root(), None, None);
     }
 
     /// Takes the calls to make. They may begin only once the records made so far are durable.
@@ -111,7 +111,7 @@ impl Engine {
 
     pub fn call_ended(&mut self, call: &Call) {
         self.in_flight.end(&call.step, call.race.as_ref());
-        let Position { freed, pacing, may_have_room, race_order, draining, .. } = &mut self.position;
+        let EnginePosition { freed, pacing, may_have_room, race_order, draining, .. } = &mut self.position;
         freed.extend(call.slots.iter().map(|slot| slot.fork.clone()));
         may_have_room.extend(call.slots.iter().filter_map(|slot| pacing.get(&slot.fork).cloned()));
         call.race.iter().for_each(|race| race_order.reconsider(race));
@@ -149,34 +149,34 @@ impl Engine {
 
     /// Advances the run as far as it goes without the host. If the run can go no further, the last record ends or
     /// releases it.
-    pub fn advance(&mut self, log: &mut Recorder) {
-        while log.state.is_owned_by(log.writer) {
+    pub fn advance(&mut self, recorder: &mut Recorder) {
+        while recorder.state.is_owned_by(recorder.writer) {
             // The owner reads the scopes that undoing needs, and then starts the engine over.
-            if log.state.detail < log.state.detail_to_execute() {
+            if recorder.state.detail < recorder.state.detail_to_execute() {
                 return;
             }
-            if log.state.is_unwinding() && !self.position.unwinding {
+            if recorder.state.is_unwinding() && !self.position.unwinding {
                 self.start_over();
-                self.position = Position::default();
+                self.position = EnginePosition::default();
                 if !self.in_flight.is_empty() {
                     return;
                 }
                 self.position.unwinding = true;
-                self.spawn(Place::root(), None, Some(Box::new(planners::Unwind)));
+                self.spawn(Occurrence::root(), None, Some(Box::new(planners::Unwind)));
             }
-            self.fire_timers(log.now);
+            self.fire_timers(recorder.now);
             while let Some((frame, is_earliest)) = self.next_frame() {
                 // A `for_each` that was woken may have ended with its last item since, and a branch may have lost.
                 if self.position.frames.contains_key(&frame) {
-                    self.run_planner(frame, None, is_earliest, log);
+                    self.run_planner(frame, None, is_earliest, recorder);
                 }
             }
-            match self.closing_record(log.now) {
+            match self.closing_record(recorder.now) {
                 Some(record @ Record::Released { waiting: true, .. }) => {
-                    self.mark_asking_items(log.state);
-                    log.record(record);
+                    self.mark_asking_items(recorder.state);
+                    recorder.record(record);
                 }
-                Some(record) => log.record(record),
+                Some(record) => recorder.record(record),
                 None => return,
             }
         }
@@ -188,7 +188,7 @@ impl Engine {
             if let Some(frame) = self.position.ready.pop_front().or_else(|| self.admit_held_back()) {
                 return Some((frame, false));
             }
-            let Position { race_order, draining, .. } = &mut self.position;
+            let EnginePosition { race_order, draining, .. } = &mut self.position;
             let is_held = |race: &Name| {
                 self.in_flight.is_ending_a_wait(race) || draining.iter().any(|(_, held)| held.as_ref() == Some(race))
             };
@@ -196,9 +196,9 @@ impl Engine {
                 return Some((frame, true));
             }
             let fork = self.position.may_have_room.pop()?;
-            let Position { frames, waiting, held_back, .. } = &mut self.position;
+            let EnginePosition { frames, waiting, held_back, .. } = &mut self.position;
             // While a `for_each` around it is full, its items would make no call, and so leave room for ever more.
-            match waiting.get(&fork).and_then(|id| Some((*id, self.in_flight.full(&frames[id].place.slots)?))) {
+            match waiting.get(&fork).and_then(|id| Some((*id, self.in_flight.full(&frames[id].occurrence.slots)?))) {
                 Some((id, outer)) => held_back.entry(outer.fork.clone()).or_default().push_back(id),
                 None => self.wake(&fork),
             }
@@ -207,14 +207,14 @@ impl Engine {
 
     /// Marks the items of `for_each` steps that wait for nothing but answers and children. Nothing is in flight or ready.
     fn mark_asking_items(&self, state: &mut State) {
-        let Position { frames, waiting, sleeps, .. } = &self.position;
+        let EnginePosition { frames, waiting, sleeps, .. } = &self.position;
         // Each item's earliest deadline, and whether it only asks.
         let mut items = HashMap::<_, (Option<Millis>, bool)>::new();
-        for Frame { place, timer, .. } in waiting.values().map(|id| &frames[id]) {
-            let sleeps = timer.is_some_and(|until| sleeps.contains(&(until, place.id.clone())));
-            let asks = (!sleeps || place.is_in_meanwhile)
-                && self.plan.nodes[place.node].spec.behaviour.kind() != Kind::WaitFor;
-            for slot in place.slots.iter() {
+        for Frame { occurrence, timer, .. } in waiting.values().map(|id| &frames[id]) {
+            let sleeps = timer.is_some_and(|until| sleeps.contains(&(until, occurrence.id.clone())));
+            let asks = (!sleeps || occurrence.is_in_meanwhile)
+                && self.plan.nodes[occurrence.node].spec.behaviour.kind() != Kind::WaitFor;
+            for slot in occurrence.slots.iter() {
                 let (until, only_asks) = items.entry((&slot.fork, slot.index)).or_insert((None, true));
                 (*until, *only_asks) = (until.iter().chain(timer).copied().min(), *only_asks && asks);
             }
@@ -225,7 +225,7 @@ impl Engine {
     }
 
     fn closing_record(&mut self, now: Millis) -> Option<Record> {
-        let Position { ending, pending_failure, sleeps, unwinding, .. } = &self.position;
+        let EnginePosition { ending, pending_failure, sleeps, unwinding, .. } = &self.position;
         let is_sleeping =
             ending.is_none() && sleeps.first().is_some_and(|(until, _)| *until <= now + LONGEST_INLINE_SLEEP);
         if !self.in_flight.is_empty() || is_sleeping {
@@ -239,18 +239,18 @@ impl Engine {
         })
     }
 
-    fn spawn(&mut self, place: Place, parent: Option<(FrameId, u32)>, planner: Option<Box<dyn Planner>>) {
-        let planner = planner.unwrap_or_else(|| planners::for_node(&self.plan.nodes[place.node]));
+    fn spawn(&mut self, occurrence: Occurrence, parent: Option<(FrameId, u32)>, planner: Option<Box<dyn Planner>>) {
+        let planner = planner.unwrap_or_else(|| planners::for_node(&self.plan.nodes[occurrence.node]));
         let position = &mut self.position;
         position.frames_ever += 1;
         if let Some(parent) = parent.and_then(|(id, _)| position.frames.get_mut(&id))
-            && (place.can_be_dropped() || parent.place.can_be_dropped())
+            && (occurrence.can_be_dropped() || parent.occurrence.can_be_dropped())
         {
             parent.droppable.push(position.frames_ever);
         }
         position
             .frames
-            .insert(position.frames_ever, Frame { place, planner, parent, timer: None, droppable: Vec::new() });
+            .insert(position.frames_ever, Frame { occurrence, planner, parent, timer: None, droppable: Vec::new() });
         // The order is depth first, so that branches and items begin in the order in which they were declared.
         position.ready.push_front(position.frames_ever);
     }
@@ -281,12 +281,12 @@ impl Engine {
     /// Returns a held-back frame that now has a free slot. These come after all ready frames, so that an item under way
     /// keeps its slot for its next step.
     fn admit_held_back(&mut self) -> Option<FrameId> {
-        let Position { freed, held_back, frames, .. } = &mut self.position;
+        let EnginePosition { freed, held_back, frames, .. } = &mut self.position;
         while let Some(fork) = freed.last() {
             let has_room = |id: &mut FrameId| {
                 frames
                     .get(id)
-                    .and_then(|frame| self.in_flight.full(&frame.place.slots))
+                    .and_then(|frame| self.in_flight.full(&frame.occurrence.slots))
                     .is_none_or(|slot| slot.fork != *fork)
             };
             if let Some(id) = held_back.get_mut(fork).and_then(|queue| queue.pop_front_if(has_room)) {
@@ -302,13 +302,22 @@ impl Engine {
         id: FrameId,
         ended: Option<(u32, Option<StepFailure>)>,
         is_earliest: bool,
-        log: &mut Recorder,
+        recorder: &mut Recorder,
     ) {
-        let Position { frames, pending_failure, progress, .. } = &mut self.position;
-        let Frame { place, planner, .. } = frames.get_mut(&id).expect("a frame outlives its children and its waits");
+        let EnginePosition { frames, pending_failure, progress, .. } = &mut self.position;
+        let Frame { occurrence, planner, .. } =
+            frames.get_mut(&id).expect("a frame outlives its children and its waits");
         let (plan, in_flight, drives_children) = (&*self.plan, &self.in_flight, self.drives_children);
-        let mut context =
-            PlannerContext { plan, place, log, pending_failure, progress, in_flight, drives_children, is_earliest };
+        let mut context = PlannerContext {
+            plan,
+            occurrence,
+            recorder,
+            pending_failure,
+            progress,
+            in_flight,
+            drives_children,
+            is_earliest,
+        };
         let mut next =
             ended.and_then(|(tag, failure)| planner.child_ended(&mut context, tag, failure)).unwrap_or(Next::Again);
         while let Next::Again = next {
@@ -316,24 +325,24 @@ impl Engine {
             next = match &step.details().failure {
                 _ if step.finished => Next::Finish,
                 Some((error, _)) if step.has_stopped() => {
-                    Next::Fail(StepFailure { step: place.id.clone(), error: error.clone() })
+                    Next::Fail(StepFailure { step: occurrence.id.clone(), error: error.clone() })
                 }
                 // The engine has started over while this step's call is still in flight, so the step waits for that
                 // call.
-                _ if self.in_flight.contains(&place.id) => Next::Wait { until: None },
+                _ if self.in_flight.contains(&occurrence.id) => Next::Wait { until: None },
                 _ => planner.advance(&mut context),
             };
         }
         match next {
             Next::Again => unreachable!("the loop above ends on anything else"),
-            Next::Call(kind) => self.call(id, kind, log.state, log.now),
+            Next::Call(kind) => self.call(id, kind, recorder.state, recorder.now),
             Next::Start(children) => self.start(id, children),
             Next::StartAndWait { children, until } => {
                 self.start(id, children);
                 self.wait(id, until, false);
             }
             Next::StartAndPace { children, until, has_more } => {
-                let fork = self.position.frames[&id].place.id.clone();
+                let fork = self.position.frames[&id].occurrence.id.clone();
                 self.position.may_have_room.extend(has_more.then(|| fork.clone()));
                 self.position.pacing.insert(fork);
                 self.start(id, children);
@@ -342,7 +351,7 @@ impl Engine {
             Next::DropChildren => {
                 self.drop_children(id);
                 // The events that the dropped steps had taken are in their queues again.
-                if log.state.events.queued().next().is_some() {
+                if recorder.state.events.queued().next().is_some() {
                     std::mem::take(&mut self.position.event_waiters)
                         .values()
                         .flatten()
@@ -351,34 +360,36 @@ impl Engine {
                 self.position.ready.push_front(id);
             }
             Next::Drain => {
-                let place = &self.position.frames[&id].place;
-                self.position.draining.push((place.id.clone(), place.race.clone().filter(|_| is_earliest)));
+                let occurrence = &self.position.frames[&id].occurrence;
+                self.position.draining.push((occurrence.id.clone(), occurrence.race.clone().filter(|_| is_earliest)));
                 self.wait(id, None, false);
             }
             Next::AwaitEarlier(at) => {
                 let race = self.position.frames[&id]
-                    .place
+                    .occurrence
                     .race
                     .as_ref()
                     .expect("only a step in a race waits for earlier ones");
                 self.position.race_order.add(race, at, id);
             }
-            Next::Delegate(child, planner) => self.spawn(child.place, Some((id, child.tag)), Some(planner)),
+            Next::Delegate(child, planner) => self.spawn(child.occurrence, Some((id, child.tag)), Some(planner)),
             Next::Wait { until } => self.wait(id, until, false),
             Next::Sleep(until) => self.wait(id, Some(until), true),
-            Next::Finish => self.end(id, None, log),
-            Next::Fail(failure) => self.end(id, Some(failure), log),
+            Next::Finish => self.end(id, None, recorder),
+            Next::Fail(failure) => self.end(id, Some(failure), recorder),
         }
     }
 
     fn start(&mut self, parent: FrameId, children: Vec<Child>) {
-        children.into_iter().rev().for_each(|child| self.spawn(child.place, Some((parent, child.tag)), None));
+        children.into_iter().rev().for_each(|child| self.spawn(child.occurrence, Some((parent, child.tag)), None));
     }
 
     fn drop_children(&mut self, id: FrameId) {
         let children = self.position.frames.get_mut(&id).map(|frame| std::mem::take(&mut frame.droppable));
         for child in children.into_iter().flatten() {
-            let Some(step) = self.position.frames.get(&child).map(|frame| frame.place.id.clone()) else { continue };
+            let Some(step) = self.position.frames.get(&child).map(|frame| frame.occurrence.id.clone()) else {
+                continue;
+            };
             self.drop_children(child);
             self.stop_waiting(&step);
             self.position.frames.remove(&child);
@@ -388,39 +399,39 @@ impl Engine {
         }
     }
 
-    fn end(&mut self, id: FrameId, failure: Option<StepFailure>, log: &mut Recorder) {
-        self.stop_waiting(&self.position.frames[&id].place.id.clone());
+    fn end(&mut self, id: FrameId, failure: Option<StepFailure>, recorder: &mut Recorder) {
+        self.stop_waiting(&self.position.frames[&id].occurrence.id.clone());
         self.drop_children(id);
         let frame = self.position.frames.remove(&id).expect("a frame ends once");
         match frame.parent {
-            Some((parent, tag)) => self.run_planner(parent, Some((tag, failure)), false, log),
+            Some((parent, tag)) => self.run_planner(parent, Some((tag, failure)), false, recorder),
             None => self.position.ending = Some(failure),
         }
     }
 
     fn wait(&mut self, id: FrameId, until: Option<Millis>, is_sleep: bool) {
-        self.stop_waiting(&self.position.frames[&id].place.id.clone());
+        self.stop_waiting(&self.position.frames[&id].occurrence.id.clone());
         let position = &mut self.position;
         let frame = position.frames.get_mut(&id).expect("only a live frame waits");
-        let step = &frame.place.id;
+        let step = &frame.occurrence.id;
         frame.timer = until;
         position.waiting.insert(step.clone(), id);
         if let Some(until) = until {
             if is_sleep { &mut position.sleeps } else { &mut position.deadlines }.insert((until, step.clone()));
         }
-        if let Behaviour::WaitFor { event, .. } = &self.plan.nodes[frame.place.node].spec.behaviour {
+        if let Behaviour::WaitFor { event, .. } = &self.plan.nodes[frame.occurrence.node].spec.behaviour {
             position.event_waiters.entry(event.clone()).or_default().insert(step.clone());
         }
     }
 
     fn call(&mut self, id: FrameId, kind: CallKind, state: &State, now: Millis) {
-        let place = &self.position.frames[&id].place;
-        let race = place.race.as_ref().filter(|_| matches!(kind, CallKind::Accept { .. } | CallKind::Default));
-        if let Some(slot) = self.in_flight.full(&place.slots).filter(|_| race.is_none()) {
+        let occurrence = &self.position.frames[&id].occurrence;
+        let race = occurrence.race.as_ref().filter(|_| matches!(kind, CallKind::Accept { .. } | CallKind::Default));
+        if let Some(slot) = self.in_flight.full(&occurrence.slots).filter(|_| race.is_none()) {
             return self.position.held_back.entry(slot.fork.clone()).or_default().push_back(id);
         }
-        let details = state.steps.get(&place.id).details();
-        let timeout = match (self.plan.nodes[place.node].spec.behaviour.policy(), &kind) {
+        let details = state.steps.get(&occurrence.id).details();
+        let timeout = match (self.plan.nodes[occurrence.node].spec.behaviour.policy(), &kind) {
             (Some(policy), CallKind::Run | CallKind::Plan(_) | CallKind::Undo { .. }) => policy.timeout,
             _ => None,
         };
@@ -428,33 +439,33 @@ impl Engine {
             CallKind::Undo { step, .. } => state.undo.iter().rfind(|undo| undo.step == *step),
             _ => None,
         };
-        let scope = undo.map_or_else(|| state.branches.scope(place.lane.as_ref()), |undo| undo.scope.clone());
-        let around = state.branches.questions_around(place.lane.as_ref()).next();
+        let scope = undo.map_or_else(|| state.branches.scope(occurrence.lane.as_ref()), |undo| undo.scope.clone());
+        let around = state.branches.questions_around(occurrence.lane.as_ref()).next();
         match race {
-            Some(race) => self.in_flight.start_ending_a_wait(&place.id, race),
-            None => self.in_flight.start(&place.id, &place.slots),
+            Some(race) => self.in_flight.start_ending_a_wait(&occurrence.id, race),
+            None => self.in_flight.start(&occurrence.id, &occurrence.slots),
         }
         self.calls.push(Call {
-            step: place.id.clone(),
-            node: place.node,
-            indices: place.indices.clone(),
-            lane: place.lane.clone(),
+            step: occurrence.id.clone(),
+            node: occurrence.node,
+            indices: occurrence.indices.clone(),
+            lane: occurrence.lane.clone(),
             // `on_error` sees the attempt that failed last.
             attempt: details.failures + u32::from(!matches!(kind, CallKind::Recover(_))),
             failures_ever: details.failures_ever,
-            argument: place.argument.clone(),
+            argument: occurrence.argument.clone(),
             made_at: now,
             tokens: state.tokens,
             kind,
-            concurrent: place.concurrent,
-            collected: place.collected,
+            concurrent: occurrence.concurrent,
+            collected: occurrence.collected,
             timeout,
             scope,
             notes: details.notes.clone(),
-            questions: state.questions_of(&place.id).cloned().collect(),
+            questions: state.questions_of(&occurrence.id).cloned().collect(),
             open_question: around.and_then(|id| state.questions.get(id)).cloned().map(Box::new),
-            slots: place.slots.clone(),
-            race: place.race.clone(),
+            slots: occurrence.slots.clone(),
+            race: occurrence.race.clone(),
         });
         self.wait(id, None, false);
     }

@@ -65,12 +65,12 @@ pub enum Next {
 
 pub struct Child {
     pub tag: u32,
-    pub place: Place,
+    pub occurrence: Occurrence,
 }
 
-/// One occurrence of a step.
+/// A step of the plan in one pass, item or pick.
 #[derive(Clone)]
-pub struct Place {
+pub struct Occurrence {
     pub node: usize,
     pub id: Name,
     pub indices: Vec<u32>,
@@ -86,7 +86,7 @@ pub struct Place {
     pub is_in_meanwhile: bool,
 }
 
-impl Place {
+impl Occurrence {
     pub fn root() -> Self {
         let (id, indices, slots) = (Name::default(), Vec::new(), Arc::default());
         Self {
@@ -108,20 +108,20 @@ impl Place {
         self.race.is_some() || self.is_in_meanwhile
     }
 
-    /// The place of `node` within this one, in the pass or item `index` if there is one.
+    /// Returns the occurrence of `node` within this one, in the pass or item `index` if there is one.
     pub fn inner(&self, plan: &Plan, node: usize, index: Option<u32>) -> Self {
-        let mut place = Self { node, argument: None, ..self.clone() };
-        place.indices.extend(index);
+        let mut occurrence = Self { node, argument: None, ..self.clone() };
+        occurrence.indices.extend(index);
         let identity = &plan.nodes[node].identity;
-        place.id = if identity.is_empty() { identity.clone() } else { identity.indexed(&place.indices) };
-        place
+        occurrence.id = if identity.is_empty() { identity.clone() } else { identity.indexed(&occurrence.indices) };
+        occurrence
     }
 
-    /// The place of this step's `meanwhile` in one of its passes, if it has one.
+    /// Returns the occurrence of this step's `meanwhile` in one of its passes, if it has one.
     pub fn meanwhile(&self, plan: &Plan, pass: u32) -> Option<Self> {
-        let place = self.inner(plan, *plan.nodes[self.node].children.first()?, Some(pass));
-        let place = Self { is_in_meanwhile: true, concurrent: true, collected: true, ..place };
-        Some(place.in_lane(self, pass.to_string().into()))
+        let occurrence = self.inner(plan, *plan.nodes[self.node].children.first()?, Some(pass));
+        let occurrence = Self { is_in_meanwhile: true, concurrent: true, collected: true, ..occurrence };
+        Some(occurrence.in_lane(self, pass.to_string().into()))
     }
 
     /// The name of the lane in which the pick with this number runs, if its round is parallel.
@@ -129,8 +129,8 @@ impl Place {
         pick.step.indexed(&[&self.indices[..], &[number]].concat())
     }
 
-    /// The same place, in a lane of the fork at `fork`.
-    pub fn in_lane(mut self, fork: &Place, name: Name) -> Self {
+    /// Returns the same occurrence in a lane of `fork`.
+    pub fn in_lane(mut self, fork: &Occurrence, name: Name) -> Self {
         self.lane = Some(Lane { fork: fork.id.clone(), name });
         self
     }
@@ -169,8 +169,8 @@ pub type Progress = indexmap::IndexMap<Name, (u32, u32)>;
 
 pub struct PlannerContext<'a, 'r> {
     pub plan: &'a Plan,
-    pub place: &'a Place,
-    pub log: &'a mut Recorder<'r>,
+    pub occurrence: &'a Occurrence,
+    pub recorder: &'a mut Recorder<'r>,
     /// A failure that will fail the run once nothing else can go on.
     pub pending_failure: &'a mut Option<StepFailure>,
     pub progress: &'a mut Progress,
@@ -183,41 +183,41 @@ pub struct PlannerContext<'a, 'r> {
 
 impl<'a> PlannerContext<'a, '_> {
     pub fn node(&self) -> &'a Node {
-        &self.plan.nodes[self.place.node]
+        &self.plan.nodes[self.occurrence.node]
     }
 
     pub fn step(&self) -> &Step {
-        self.log.state.steps.get(&self.place.id)
+        self.recorder.state.steps.get(&self.occurrence.id)
     }
 
     /// The `step` and `lane` that most records begin with.
     pub fn address(&self) -> (Name, Option<Lane>) {
-        (self.place.id.clone(), self.place.lane.clone())
+        (self.occurrence.id.clone(), self.occurrence.lane.clone())
     }
 
     pub fn record(&mut self, record: Record) -> Next {
-        self.log.record(record);
+        self.recorder.record(record);
         Next::Again
     }
 
     pub fn stop(&mut self, class: &str, message: String) -> Next {
-        self.log.stop(&self.place.id, ErrorInfo::new(class, message));
+        self.recorder.stop(&self.occurrence.id, ErrorInfo::new(class, message));
         Next::Again
     }
 
     /// Returns what a step has to do before it may end its wait with something that came at this time, if anything.
     pub fn await_earlier(&self, came_at: Millis) -> Option<Next> {
-        (self.place.race.is_some() && !self.is_earliest).then_some(Next::AwaitEarlier(came_at))
+        (self.occurrence.race.is_some() && !self.is_earliest).then_some(Next::AwaitEarlier(came_at))
     }
 
     /// Returns the items of this `for_each` that wait for a child run.
     pub fn items_with_awaited_children(&self) -> impl Iterator<Item = u32> {
-        let State { children, branches, .. } = &*self.log.state;
+        let State { children, branches, .. } = &*self.recorder.state;
         let items = children.awaited().flat_map(|(_, link)| branches.items_around(link.lane.as_ref()));
-        items.filter(|(fork, _)| **fork == self.place.id).map(|(_, index)| index)
+        items.filter(|(fork, _)| **fork == self.occurrence.id).map(|(_, index)| index)
     }
 
     pub fn start(&self, node: usize, index: Option<u32>) -> Next {
-        Next::Start(vec![Child { tag: 0, place: self.place.inner(self.plan, node, index) }])
+        Next::Start(vec![Child { tag: 0, occurrence: self.occurrence.inner(self.plan, node, index) }])
     }
 }

@@ -6,39 +6,47 @@ use super::{
 };
 use crate::{journal::*, value::Blob};
 
-pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) {
+pub fn record_reply(recorder: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) {
     let (node, step, lane) = (&plan.nodes[call.node], call.step.clone(), call.lane.clone());
     let (no_policy, subject) = (AgentPolicy::default(), call.subject(plan));
     let policy = node.spec.behaviour.policy().unwrap_or(&no_policy);
-    if log.state.steps.get(&step).finished || log.state.steps.get(&subject).finished {
+    if recorder.state.steps.get(&step).finished || recorder.state.steps.get(&subject).finished {
         return;
     }
     // A substitute from `on_error` stands for work that was not done.
     let undoable = policy.undoable && !matches!(call.kind, CallKind::Recover(_));
     let is_undo = matches!(call.kind, CallKind::Undo { .. });
     // Once the run unwinds or the lane is given up, only work that now needs undoing is still worth recording.
-    if log.state.has_given_up(lane.as_ref()) && !is_undo && !(undoable && matches!(reply, Reply::Done { .. })) {
+    if recorder.state.has_given_up(lane.as_ref()) && !is_undo && !(undoable && matches!(reply, Reply::Done { .. })) {
         return;
     }
-    let took = took(log, call);
+    let took = took(recorder, call);
     match (reply, &call.kind) {
         (Reply::Again, _) => {}
         (Reply::Done { .. }, CallKind::Undo { step, .. }) => {
-            if log.state.undo.iter().rev().any(|undo| undo.step == *step) {
-                log.record(Record::Undone { step: step.clone() });
+            if recorder.state.undo.iter().rev().any(|undo| undo.step == *step) {
+                recorder.record(Record::Undone { step: step.clone() });
             }
         }
         (Reply::Done { result, writes }, _) => {
-            finish(log, node, &subject, &lane, result, writes, Work { undoable, is_declined: false, took });
+            finish(recorder, node, &subject, &lane, result, writes, Work { undoable, is_declined: false, took });
         }
         (Reply::Declined(result), _) => {
-            finish(log, node, &subject, &lane, result, Vec::new(), Work { undoable: false, is_declined: true, took });
+            finish(
+                recorder,
+                node,
+                &subject,
+                &lane,
+                result,
+                Vec::new(),
+                Work { undoable: false, is_declined: true, took },
+            );
         }
         (Reply::Planned { memo, picks, writes, is_parallel, pinned }, _) => {
             let pick =
                 |(child, argument): (usize, _)| Pick { step: plan.stable_name(node.children[child]).clone(), argument };
-            if let Some(writes) = admit(log, &step, &lane, writes) {
-                log.record(Record::Planned {
+            if let Some(writes) = admit(recorder, &step, &lane, writes) {
+                recorder.record(Record::Planned {
                     step: subject,
                     lane,
                     memo,
@@ -50,8 +58,10 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
                 });
             }
         }
-        (Reply::Skipped { missing }, _) => log.record(Record::Skipped { step: subject, lane, missing: Some(missing) }),
-        (Reply::Failed { error, fault, expired }, _) => fail(log, policy, call, error, fault, expired),
+        (Reply::Skipped { missing }, _) => {
+            recorder.record(Record::Skipped { step: subject, lane, missing: Some(missing) })
+        }
+        (Reply::Failed { error, fault, expired }, _) => fail(recorder, policy, call, error, fault, expired),
         (Reply::TimedOut, _) => {
             let seconds = call.timeout.unwrap_or(0) as f64 / 1000.0;
             let message = format!(
@@ -59,12 +69,12 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
                 node.name
             );
             let fault = if policy.retry_timeouts { Fault::Retryable } else { Fault::Final };
-            fail(log, policy, call, ErrorInfo::new("StepTimeout", message), fault, Vec::new());
+            fail(recorder, policy, call, ErrorInfo::new("StepTimeout", message), fault, Vec::new());
         }
-        (Reply::Chose(arm), _) => log.record(Record::Decided { step, lane, choice: Choice::Arm(arm) }),
+        (Reply::Chose(arm), _) => recorder.record(Record::Decided { step, lane, choice: Choice::Arm(arm) }),
         (Reply::Tested(met), CallKind::Test { pass, after, ends_pass }) => {
             let choice = decision_after_test(met, *pass, after.clone(), *ends_pass);
-            log.record(Record::Decided { step, lane, choice });
+            recorder.record(Record::Decided { step, lane, choice });
         }
         (Reply::Items(items, labels), _) => {
             let Behaviour::ForEach { items_key, item_key, index_key, collect, .. } = &node.spec.behaviour else {
@@ -73,32 +83,40 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
             let (items, items_key) = (ValueSource::Value(items), Some(items_key.clone()));
             let index = index_key.clone().zip(labels).map(|(key, labels)| ItemIndex { key, labels });
             let lanes = Lanes::Items { items, item_key: item_key.clone(), items_key, collect: collect.clone(), index };
-            log.record(Record::Forked { step, lane, lanes });
+            recorder.record(Record::Forked { step, lane, lanes });
         }
         (Reply::Sleep(timer), _) => {
             let until = match timer {
-                Timer::For(duration) => log.now + duration,
+                Timer::For(duration) => recorder.now + duration,
                 // The time 0 would mean "at once" to an index, and any time in the past does as well as another.
                 Timer::Until(time) => time.max(1),
             };
-            log.record(Record::Waiting { step, lane, wait: Wait { until: Some(until), event: None, questions: None } });
+            recorder.record(Record::Waiting {
+                step,
+                lane,
+                wait: Wait { until: Some(until), event: None, questions: None },
+            });
         }
-        (Reply::Spawn { run_id, inputs }, _) => log.record(Record::Spawned { step, lane, run_id, inputs }),
-        (Reply::ChildStarted(report), _) => match (log.state.children.get(&step).map(|link| &link.phase), report) {
-            (Some(phase), Some(report)) if phase.is_awaited() => log.record(Record::ChildEnded { step, report }),
-            (Some(Phase::Starting(_) | Phase::Retrying), None) => log.record(Record::ChildStarted { step }),
-            _ => {}
-        },
-        (Reply::Ask { draft, writes }, _) => {
-            if let Some(writes) = admit(log, &step, &lane, writes) {
-                asking::ask_for_result(log, plan, call, draft, writes);
+        (Reply::Spawn { run_id, inputs }, _) => recorder.record(Record::Spawned { step, lane, run_id, inputs }),
+        (Reply::ChildStarted(report), _) => {
+            match (recorder.state.children.get(&step).map(|link| &link.phase), report) {
+                (Some(phase), Some(report)) if phase.is_awaited() => {
+                    recorder.record(Record::ChildEnded { step, report })
+                }
+                (Some(Phase::Starting(_) | Phase::Retrying), None) => recorder.record(Record::ChildStarted { step }),
+                _ => {}
             }
         }
-        (Reply::Paused(asks), _) => asking::pause(log, plan, call, asks),
+        (Reply::Ask { draft, writes }, _) => {
+            if let Some(writes) = admit(recorder, &step, &lane, writes) {
+                asking::ask_for_result(recorder, plan, call, draft, writes);
+            }
+        }
+        (Reply::Paused(asks), _) => asking::pause(recorder, plan, call, asks),
         (Reply::Rejected { reason, again }, _) => {
-            asking::reject_result(log, call, reason);
+            asking::reject_result(recorder, call, reason);
             if let Some(draft) = again {
-                record_reply(log, plan, call, Reply::Ask { draft, writes: Vec::new() });
+                record_reply(recorder, plan, call, Reply::Ask { draft, writes: Vec::new() });
             }
         }
         (Reply::Tested(_), kind) => unreachable!("a test's result does not answer {kind:?}"),
@@ -106,9 +124,9 @@ pub fn record_reply(log: &mut Recorder, plan: &Plan, call: &Call, reply: Reply) 
 }
 
 /// Returns how long the call has taken, if it did an agent's work.
-fn took(log: &Recorder, call: &Call) -> Option<Millis> {
+fn took(recorder: &Recorder, call: &Call) -> Option<Millis> {
     matches!(call.kind, CallKind::Run | CallKind::Plan(_) | CallKind::Recover(_) | CallKind::Undo { .. })
-        .then(|| (log.now - call.made_at).max(0))
+        .then(|| (recorder.now - call.made_at).max(0))
 }
 
 /// What a step's result stands for.
@@ -125,7 +143,7 @@ impl Work {
 
 /// Records a step's result and writes, or else the conflict that forbids them. Returns whether it finished.
 pub fn finish(
-    log: &mut Recorder,
+    recorder: &mut Recorder,
     node: &Node,
     step: &Name,
     lane: &Option<Lane>,
@@ -145,8 +163,8 @@ pub fn finish(
             None => ValueSource::Value(result),
         },
     };
-    let Some(writes) = admit(log, step, lane, writes) else { return false };
-    log.record(Record::Done {
+    let Some(writes) = admit(recorder, step, lane, writes) else { return false };
+    recorder.record(Record::Done {
         step: step.clone(),
         lane: lane.clone(),
         writes,
@@ -169,12 +187,12 @@ pub fn write_conflict(state: &State, step: &Name, lane: &Option<Lane>, writes: &
 
 /// Returns the writes reduced to what changed. If they conflict with a parallel branch, it records a failure and
 /// returns `None`.
-fn admit(log: &mut Recorder, step: &Name, lane: &Option<Lane>, writes: Vec<Write>) -> Option<Vec<Write>> {
-    if let Some(error) = write_conflict(log.state, step, lane, &writes) {
-        log.stop(step, error);
+fn admit(recorder: &mut Recorder, step: &Name, lane: &Option<Lane>, writes: Vec<Write>) -> Option<Vec<Write>> {
+    if let Some(error) = write_conflict(recorder.state, step, lane, &writes) {
+        recorder.stop(step, error);
         return None;
     }
-    let scope = log.state.branches.scope(lane.as_ref());
+    let scope = recorder.state.branches.scope(lane.as_ref());
     let shrink = |Write { key, change }| match (change, scope.get(&key)) {
         (Change::Set(new), Some(old)) => Write { key, change: old.change_to(new) },
         (change, _) => Write { key, change },
@@ -182,18 +200,25 @@ fn admit(log: &mut Recorder, step: &Name, lane: &Option<Lane>, writes: Vec<Write
     Some(writes.into_iter().map(shrink).collect())
 }
 
-fn fail(log: &mut Recorder, policy: &AgentPolicy, call: &Call, error: ErrorInfo, fault: Fault, expired: Vec<Name>) {
+fn fail(
+    recorder: &mut Recorder,
+    policy: &AgentPolicy,
+    call: &Call,
+    error: ErrorInfo,
+    fault: Fault,
+    expired: Vec<Name>,
+) {
     let then = match call.kind {
         CallKind::Run | CallKind::Plan(_) | CallKind::Undo { .. }
             if fault == Fault::Retryable && call.attempt <= policy.retries =>
         {
             let delay = policy.backoff.saturating_mul(1 << (call.attempt - 1).min(40)).min(policy.max_backoff);
-            AfterFailure::Retry(log.now + delay)
+            AfterFailure::Retry(recorder.now + delay)
         }
         CallKind::Run | CallKind::Plan(_) if fault != Fault::Fatal && policy.recovers => AfterFailure::Recover,
         _ => AfterFailure::Stop,
     };
     let expired = Some(expired).filter(|ids| !ids.is_empty());
-    let (failure, took) = (StepFailure { step: call.step.clone(), error }, took(log, call));
-    log.record(Record::AttemptFailed { failure, then, expired, took });
+    let (failure, took) = (StepFailure { step: call.step.clone(), error }, took(recorder, call));
+    recorder.record(Record::AttemptFailed { failure, then, expired, took });
 }

@@ -66,7 +66,7 @@ pub enum Idle {
 #[rustfmt::skip]
 enum Shape {
     /// The lanes of a round are picked at run time, so their writes never keep a finished step from being recorded.
-    #[n(0)] Parallel { #[n(0)] order: Vec<Name>, #[n(1)] writers: Map<Name, Vec<Writer>>, #[n(2)] is_round: bool },
+    #[n(0)] Parallel { #[n(0)] order: Vec<Name>, #[n(1)] writers: Map<Name, Vec<KeyWriter>>, #[n(2)] is_round: bool },
     #[n(1)] Items {
         #[cbor(n(0), with = "shared")] items: Arc<Vec<Blob>>, #[n(1)] item_key: Name, #[n(2)] failed: Map<u32, ErrorInfo>,
         #[n(3)] index: Option<IndexLabels>,
@@ -88,7 +88,7 @@ struct IndexLabels {
 
 #[derive(Clone, Debug, Encode, Decode)]
 #[rustfmt::skip]
-struct Writer {
+struct KeyWriter {
     #[n(0)] lane: Name,
     #[n(1)] sets: bool,
 }
@@ -361,7 +361,7 @@ impl Branches {
             };
             match writers.iter_mut().find(|writer| writer.lane == name) {
                 Some(writer) => writer.sets |= sets,
-                None => writers.push(Writer { lane: name, sets }),
+                None => writers.push(KeyWriter { lane: name, sets }),
             }
         }
     }

@@ -50,8 +50,8 @@ fn checksum(flags: u8, seq: u64, checked: &[u8]) -> [u8; 8] {
     xxh3_64_with_seed(checked, seq << 8 | u64::from(flags)).to_be_bytes()
 }
 
-/// What a sealed entry is bound to, so that it cannot be moved to another run or position.
-fn place(format: u8, run_id: &str, nonce: Nonce, seq: u64) -> Vec<u8> {
+/// Returns the bytes that a sealed entry is bound to, so that it cannot be moved to another run or position.
+fn associated_data(format: u8, run_id: &str, nonce: Nonce, seq: u64) -> Vec<u8> {
     [&[format][..], &nonce.0, &seq.to_be_bytes(), run_id.as_bytes()].concat()
 }
 
@@ -72,7 +72,7 @@ impl Entry {
         let mut bytes = [&[format, flags][..], &[0; 8], &self.nonce.0].concat();
         minicbor::encode((self.at, self.writer, &self.records), &mut bytes).expect("writing to memory cannot fail");
         if flags == SEALED {
-            let sealed = keys.seal(&place(format, run_id, self.nonce, seq), bytes.split_off(HEADER));
+            let sealed = keys.seal(&associated_data(format, run_id, self.nonce, seq), bytes.split_off(HEADER));
             bytes.extend(sealed);
         }
         let sum = checksum(flags, seq, &bytes[CHECKED_FROM..]);
@@ -108,7 +108,7 @@ impl Entry {
         // silently.
         let opened;
         if header[1] == SEALED {
-            opened = keys.open(&place(format, run_id, nonce, seq), body)?;
+            opened = keys.open(&associated_data(format, run_id, nonce, seq), body)?;
             body = &opened;
         } else if !keys.is_empty() {
             return Err(Unreadable::Plain);

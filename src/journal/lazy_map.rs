@@ -10,18 +10,18 @@ use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 
 use super::{Name, map::Map, value_table::ValueTable};
 
-pub trait Item: Clone + Encode<ValueTable> + for<'b> Decode<'b, ValueTable> {}
+pub trait MapValue: Clone + Encode<ValueTable> + for<'b> Decode<'b, ValueTable> {}
 
-impl<T: Clone + Encode<ValueTable> + for<'b> Decode<'b, ValueTable>> Item for T {}
+impl<T: Clone + Encode<ValueTable> + for<'b> Decode<'b, ValueTable>> MapValue for T {}
 
 #[derive(Clone)]
 pub struct LazyMap<V> {
-    encoded: Option<Arc<Encoded<V>>>,
+    encoded: Option<Arc<EncodedMap<V>>>,
     /// What has changed since the snapshot. `None` hides an encoded item.
     changes: Map<Name, Option<V>>,
 }
 
-struct Encoded<V> {
+struct EncodedMap<V> {
     bytes: Vec<u8>,
     /// The items in the order of their keys.
     items: Vec<EncodedItem<V>>,
@@ -33,7 +33,7 @@ struct EncodedItem<V> {
     decoded: OnceLock<Box<(Name, V)>>,
 }
 
-impl<V: Item> Encoded<V> {
+impl<V: MapValue> EncodedMap<V> {
     fn find(&self, key: &str) -> Option<&EncodedItem<V>> {
         let at = self.items.binary_search_by(|item| self.bytes[item.key.clone()].cmp(key.as_bytes()));
         at.ok().map(|at| &self.items[at])
@@ -48,7 +48,7 @@ impl<V: Item> Encoded<V> {
     }
 }
 
-impl<V: Item> LazyMap<V> {
+impl<V: MapValue> LazyMap<V> {
     fn get_encoded(&self, key: &str) -> Option<&V> {
         let encoded = self.encoded.as_ref()?;
         Some(&encoded.decode(encoded.find(key)?).1)
@@ -84,13 +84,13 @@ impl<V> Default for LazyMap<V> {
     }
 }
 
-impl<V: Item + fmt::Debug> fmt::Debug for LazyMap<V> {
+impl<V: MapValue + fmt::Debug> fmt::Debug for LazyMap<V> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.debug_map().entries(self.iter()).finish()
     }
 }
 
-impl<C, V: Item> Encode<C> for LazyMap<V> {
+impl<C, V: MapValue> Encode<C> for LazyMap<V> {
     fn encode<W: encode::Write>(&self, to: &mut Encoder<W>, _: &mut C) -> Result<(), encode::Error<W::Error>> {
         let mut items: Vec<_> = self.iter().collect();
         items.sort_by_key(|(key, _)| *key);
@@ -112,7 +112,7 @@ impl<'b, C, V> Decode<'b, C> for LazyMap<V> {
             let value = from.bytes().map(|value| just_read(from, value.len()))?;
             items.push(EncodedItem { key, value, decoded: OnceLock::new() });
         }
-        let encoded = Encoded { bytes: from.input()[start..from.position()].to_vec(), items };
+        let encoded = EncodedMap { bytes: from.input()[start..from.position()].to_vec(), items };
         Ok(Self { encoded: Some(encoded.into()), changes: Map::default() })
     }
 }

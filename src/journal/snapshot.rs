@@ -30,16 +30,16 @@ impl Position {
         Self { nonce, len: 0, stamp: 0 }
     }
 
-    /// What a snapshot is bound to, so that it cannot be moved, nor be taken for an entry or for plain bytes.
-    fn place(self, run_id: &str, keys: &Keyring) -> Vec<u8> {
+    /// Returns the bytes that a snapshot is bound to, so that it cannot be moved, nor be taken for an entry or for plain bytes.
+    fn associated_data(self, run_id: &str, keys: &Keyring) -> Vec<u8> {
         let (kind, is_sealed) = (b"snapshot", u8::from(!keys.is_empty()));
         let (len, stamp) = (self.len.to_be_bytes(), self.stamp.to_be_bytes());
         [&kind[..], &[LAYOUT, is_sealed], &self.nonce.0, &len, &stamp, run_id.as_bytes()].concat()
     }
 }
 
-fn checksum(place: &[u8], body: &[u8]) -> [u8; 8] {
-    xxh3_64_with_seed(body, xxh3_64(place)).to_be_bytes()
+fn checksum(associated_data: &[u8], body: &[u8]) -> [u8; 8] {
+    xxh3_64_with_seed(body, xxh3_64(associated_data)).to_be_bytes()
 }
 
 /// A trimmed state in the form that a snapshot holds.
@@ -52,12 +52,12 @@ impl EncodedState {
 
     /// Returns the snapshot of a run as of `position`, which also holds the caller's `extra`.
     pub fn seal(self, extra: &impl Encode<()>, run_id: &str, position: Position, keys: &Keyring) -> Bytes {
-        let (place, mut body) = (position.place(run_id, keys), self.0);
+        let (associated_data, mut body) = (position.associated_data(run_id, keys), self.0);
         minicbor::encode(extra, &mut body).expect("writing to memory cannot fail");
         if !keys.is_empty() {
-            body = keys.seal(&place, body);
+            body = keys.seal(&associated_data, body);
         }
-        [&[LAYOUT][..], &checksum(&place, &body), &body].concat().into()
+        [&[LAYOUT][..], &checksum(&associated_data, &body), &body].concat().into()
     }
 }
 
@@ -75,11 +75,12 @@ impl State {
         position: Position,
         keys: &Keyring,
     ) -> Option<(Self, T)> {
-        let ((header, body), place) = (bytes.split_first_chunk::<HEADER>()?, position.place(run_id, keys));
-        if header[0] != LAYOUT || header[1..] != checksum(&place, body) {
+        let ((header, body), associated_data) =
+            (bytes.split_first_chunk::<HEADER>()?, position.associated_data(run_id, keys));
+        if header[0] != LAYOUT || header[1..] != checksum(&associated_data, body) {
             return None;
         }
-        let opened = if keys.is_empty() { None } else { Some(keys.open(&place, body).ok()?) };
+        let opened = if keys.is_empty() { None } else { Some(keys.open(&associated_data, body).ok()?) };
         let mut decoder = minicbor::Decoder::new(opened.as_deref().unwrap_or(body));
         Some((decoder.decode_with(&mut ValueTable::default()).ok()?, decoder.decode().ok()?))
     }

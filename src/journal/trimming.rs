@@ -25,21 +25,21 @@ pub struct PassedSteps<'a> {
     outline: &'a [OutlineNode],
     steps: &'a Steps,
     /// Each node's parent, and how many indices its steps have.
-    places: Vec<(Option<usize>, usize)>,
+    nesting: Vec<(Option<usize>, usize)>,
     by_identity: HashMap<&'a str, usize>,
 }
 
 impl<'a> PassedSteps<'a> {
     pub fn of(state: &'a State) -> Self {
-        let (outline, mut places, mut ancestors) = (&**state.outline, Vec::<(_, usize)>::new(), Vec::<usize>::new());
+        let (outline, mut nesting, mut ancestors) = (&**state.outline, Vec::<(_, usize)>::new(), Vec::<usize>::new());
         for (at, node) in outline.iter().enumerate() {
             ancestors.retain(|ancestor| outline[*ancestor].depth < node.depth);
             let parent = ancestors.last().copied();
-            places.push((parent, parent.map_or(0, |at| places[at].1 + usize::from(outline[at].kind.adds_index()))));
+            nesting.push((parent, parent.map_or(0, |at| nesting[at].1 + usize::from(outline[at].kind.adds_index()))));
             ancestors.push(at);
         }
         let by_identity = outline.iter().enumerate().map(|(at, node)| (&**node.identity(), at)).collect();
-        Self { outline, steps: &state.steps, places, by_identity }
+        Self { outline, steps: &state.steps, nesting, by_identity }
     }
 
     /// Whether a step around this one has finished, or has gone on to a later pass.
@@ -47,13 +47,13 @@ impl<'a> PassedSteps<'a> {
         let (identity, indices) = id.split_indices();
         let Some(&at) = self.by_identity.get(identity).filter(|_| !identity.is_empty()) else { return false };
         // A planner's round has the planner's name, and one more index.
-        let is_round = self.outline[at].kind.has_rounds() && indices.len() == self.places[at].1 + 1;
-        if !is_round && indices.len() != self.places[at].1 {
+        let is_round = self.outline[at].kind.has_rounds() && indices.len() == self.nesting[at].1 + 1;
+        if !is_round && indices.len() != self.nesting[at].1 {
             return false;
         }
-        let innermost = if is_round { Some(at) } else { self.places[at].0 };
-        std::iter::successors(innermost, |at| self.places[*at].0).any(|at| {
-            let (node, (outer, inner)) = (&self.outline[at], indices.split_at(self.places[at].1));
+        let innermost = if is_round { Some(at) } else { self.nesting[at].0 };
+        std::iter::successors(innermost, |at| self.nesting[*at].0).any(|at| {
+            let (node, (outer, inner)) = (&self.outline[at], indices.split_at(self.nesting[at].1));
             let step = self.steps.get(&node.identity().indexed(outer));
             !node.identity().is_empty() && (step.finished || (node.kind.has_passes() && inner[0] < step.details().pass))
         })

@@ -15,7 +15,7 @@ use super::{
     http::{self, Deadline},
     omissions, openai_urls, rate_limit,
     request::Request,
-    response::Reader,
+    response::ResponseReader,
     settings::{Api, Settings},
 };
 use crate::error::{Error, Result};
@@ -59,7 +59,7 @@ impl Client {
             adjustments.add(Adjustment::UseResponses);
         }
         let warnings = omissions::omit_outdated(&mut prompt).into_iter().collect();
-        Requests { client: self, prompt, on_token, bill, credentials, adjustments, warnings }.finish_turn().await
+        PendingReply { client: self, prompt, on_token, bill, credentials, adjustments, warnings }.finish_turn().await
     }
 
     fn api(&self, adjustments: Adjustments) -> Api {
@@ -68,7 +68,7 @@ impl Client {
 }
 
 /// The state of one question while its requests are made.
-struct Requests<'a> {
+struct PendingReply<'a> {
     client: &'a Client,
     prompt: Prompt,
     on_token: Option<&'a OnToken>,
@@ -78,7 +78,7 @@ struct Requests<'a> {
     warnings: Vec<String>,
 }
 
-impl Requests<'_> {
+impl PendingReply<'_> {
     async fn finish_turn(&mut self) -> Result<Reply> {
         let Client { settings, endpoint, .. } = self.client;
         if endpoint.lacks_key(&self.credentials) {
@@ -163,14 +163,14 @@ impl Requests<'_> {
             Attempt::Ok(response)
         };
         let Some(on_token) = self.on_token else {
-            let whole = async { Reader::new(protocol, &body, send.await?, self.bill).read_whole().await };
+            let whole = async { ResponseReader::new(protocol, &body, send.await?, self.bill).read_whole().await };
             return deadline.limit(whole).await?.checked();
         };
         let response = deadline.limit(send).await?;
         let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let is_stream =
             response.status().is_success() && !kind.is_some_and(|kind| kind.starts_with("application/json"));
-        let reader = Reader::new(protocol, &body, response, self.bill);
+        let reader = ResponseReader::new(protocol, &body, response, self.bill);
         let deliver = |text: &str| {
             if !text.is_empty() {
                 *has_delivered = true;

@@ -19,7 +19,7 @@ use crate::error::Error;
 /// The limit on a response's size. It is large because a stream spends some 300 bytes on each token.
 const MAX_MEBIBYTES: usize = 64;
 
-pub struct Reader<'a> {
+pub struct ResponseReader<'a> {
     protocol: &'a dyn Protocol,
     sent: &'a Value,
     response: Response,
@@ -27,7 +27,7 @@ pub struct Reader<'a> {
     size: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ResponseReader<'a> {
     pub fn new(protocol: &'a dyn Protocol, sent: &'a Value, response: Response, bill: &'a Bill) -> Self {
         bill.begin_request();
         Self { protocol, sent, response, bill, size: 0 }

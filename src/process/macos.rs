@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, ptr};
 
-use super::Status;
+use super::ProcessInfo;
 
 /// With this argument, `proc_pidinfo` also finds a process that has ended and is not yet reaped.
 const INCLUDE_ZOMBIES: u64 = 1;
@@ -17,7 +17,7 @@ pub fn host() -> Option<String> {
     (code == 0 && !boot.is_empty()).then(|| boot.into())
 }
 
-pub fn status(pid: &str) -> Option<Status> {
+pub fn info_of(pid: &str) -> Option<ProcessInfo> {
     let size = size_of::<libc::proc_bsdinfo>() as i32;
     // SAFETY: the structure holds only integers, and at most its size is written.
     let (info, written) = unsafe {
@@ -26,7 +26,7 @@ pub fn status(pid: &str) -> Option<Status> {
         let written = libc::proc_pidinfo(pid.parse().ok()?, libc::PROC_PIDTBSDINFO, INCLUDE_ZOMBIES, room, size);
         (info, written)
     };
-    (written == size).then(|| Status {
+    (written == size).then(|| ProcessInfo {
         started: format!("{}.{:06}", info.pbi_start_tvsec, info.pbi_start_tvusec),
         has_ended: info.pbi_status == libc::SZOMB,
     })

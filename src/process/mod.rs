@@ -86,7 +86,7 @@ pub fn runtime() -> &'static tokio::runtime::Runtime {
 }
 
 /// What the system says about a process.
-struct Status {
+struct ProcessInfo {
     started: String,
     /// Whether it has ended and only waits to be reaped.
     has_ended: bool,
@@ -103,7 +103,7 @@ pub fn identity() -> Name {
     static IDENTITY: PerProcess<Name> = PerProcess::new();
     let identity = || {
         let pid = std::process::id().to_string();
-        let (host, started) = host().zip(system::status(&pid).map(|status| status.started)).unwrap_or_default();
+        let (host, started) = host().zip(system::info_of(&pid).map(|info| info.started)).unwrap_or_default();
         format!("{host}:{pid}:{started}").into()
     };
     IDENTITY.get(identity).clone()
@@ -114,13 +114,13 @@ pub fn is_dead(process: &str) -> bool {
     if host.is_empty() || identity().split(':').next() != Some(host) {
         return false;
     }
-    match system::status(pid) {
-        Some(status) => status.started != started || status.has_ended,
+    match system::info_of(pid) {
+        Some(info) => info.started != started || info.has_ended,
         None => is_gone(pid),
     }
 }
 
-/// Asks the kernel whether the process is gone. A missing status is no proof, since the system may hide other users'
+/// Asks the kernel whether the process is gone. A missing `ProcessInfo` is no proof, since the system may hide other users'
 /// processes.
 #[cfg(unix)]
 fn is_gone(pid: &str) -> bool {

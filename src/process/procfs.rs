@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::Status;
+use super::ProcessInfo;
 
 /// Describes this boot and these namespaces.
 pub fn host() -> Option<String> {
@@ -13,11 +13,11 @@ pub fn host() -> Option<String> {
     Some(format!("{boot}{namespaces:?}"))
 }
 
-pub fn status(pid: &str) -> Option<Status> {
+pub fn info_of(pid: &str) -> Option<ProcessInfo> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     // The command's name comes before, in parentheses, and may hold anything.
     let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
     let (state, threads, started) = (*fields.first()?, *fields.get(17)?, *fields.get(19)?);
     // The state is that of the first thread, which others may outlive.
-    Some(Status { started: started.into(), has_ended: matches!(state, "Z" | "X") && threads == "1" })
+    Some(ProcessInfo { started: started.into(), has_ended: matches!(state, "Z" | "X") && threads == "1" })
 }

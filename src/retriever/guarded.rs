@@ -2,7 +2,7 @@
 
 use super::{
     catalogue::Catalogue,
-    execute::{Database, Limits, Rows},
+    execute::{Database, QueryLimits, Rows},
     guard,
     settings::{Params, Settings},
 };
@@ -17,7 +17,7 @@ pub struct GuardedDatabase<'a> {
 }
 
 impl GuardedDatabase<'_> {
-    pub async fn run(self, sql: &str, params: &Params, limits: Limits) -> Result<Rows> {
+    pub async fn run(self, sql: &str, params: &Params, limits: QueryLimits) -> Result<Rows> {
         let checked = guard::check(self.catalogue, &self.settings.functions, sql, params)?;
         let mut rows = self.database.run(&checked.sql, limits, Some(checked.permissions.clone())).await?;
         checked.restore_names(&mut rows.columns);

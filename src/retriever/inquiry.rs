@@ -8,7 +8,7 @@ use super::{
     extract::{CANNOT_ANSWER, Extracted, extract},
     prompt::{Description, Messages, Selection, sql_block},
     references::References,
-    server::Status,
+    server::ServerClock,
     service::{CachedCatalogue, Retriever},
     settings::{Params, Question},
     vote::{self, Ballot},
@@ -31,12 +31,12 @@ pub struct Inquiry {
     cached: Arc<CachedCatalogue>,
     question: Question,
     params: Params,
-    status: Status,
+    clock: ServerClock,
     description: Description,
     /// The tables that the model has asked for, the latest first.
     requested: Vec<usize>,
     table_requests: usize,
-    candidate: Candidate,
+    candidate: CandidateQuery,
     finished: Vec<Conclusion>,
     /// Each query that failed, with its error.
     pub failures: Vec<(String, String)>,
@@ -44,7 +44,7 @@ pub struct Inquiry {
 
 /// The query that the model is working on.
 #[derive(Default)]
-struct Candidate {
+struct CandidateQuery {
     /// The tables to which its prompt is narrowed, if it is.
     focus: Option<Vec<usize>>,
     /// The model's failed replies, and what it was told of each.
@@ -82,14 +82,14 @@ impl Inquiry {
         filters.into_iter().try_for_each(|filter| filter.bound(&params).map(drop))?;
         let selection = retriever.select(&cached, &question, &[])?;
         let description = retriever.description(&cached, selection, Some(&question), &params).await?;
-        let status = retriever.status().await?;
+        let clock = retriever.clock().await?;
         let (requested, table_requests, candidate, finished, failures) = Default::default();
         Ok(Self {
             retriever,
             cached,
             question,
             params,
-            status,
+            clock,
             description,
             requested,
             table_requests,
@@ -103,7 +103,7 @@ impl Inquiry {
     pub fn messages(&self) -> Messages {
         let settings = &self.retriever.settings;
         let shown = (&self.description, &self.selection());
-        let mut messages = self.cached.text().messages(settings, &self.status, shown, &self.question);
+        let mut messages = self.cached.text().messages(settings, &self.clock, shown, &self.question);
         if let Some((_, question)) = messages.last_mut() {
             question.extend(self.candidate.remarks.iter().map(|remark| format!("\n\n{remark}")));
         }
@@ -127,7 +127,7 @@ impl Inquiry {
     pub async fn attempt(&mut self, reply: Option<&str>) -> Result<Option<Conclusion>> {
         let Some(conclusion) = self.try_reply(reply).await? else { return Ok(None) };
         let approach = APPROACHES[self.finished.len() % APPROACHES.len()];
-        self.candidate = Candidate { remarks: vec![approach.into()], ..Candidate::default() };
+        self.candidate = CandidateQuery { remarks: vec![approach.into()], ..CandidateQuery::default() };
         self.finished.push(conclusion);
         if self.finished.len() % 2 == 1 {
             self.narrow(None);
@@ -186,7 +186,7 @@ impl Inquiry {
             },
         };
         self.send_back(sql, error).await?;
-        let Candidate { failures, replies_without_query, .. } = self.candidate;
+        let CandidateQuery { failures, replies_without_query, .. } = self.candidate;
         let conclusion = if replies_without_query == failures { Conclusion::NoQuery } else { Conclusion::Exhausted };
         Ok((failures > self.retriever.settings.max_retries).then_some(conclusion))
     }

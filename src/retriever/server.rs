@@ -34,7 +34,7 @@ pub enum Product {
 }
 
 /// The facts that change while a retriever lives.
-pub struct Status {
+pub struct ServerClock {
     /// The date that `CURRENT_DATE` gives, with its weekday.
     pub today: String,
     pub time_zone: String,
@@ -72,7 +72,7 @@ impl Server {
     }
 }
 
-impl Status {
+impl ServerClock {
     pub async fn read(database: &Database) -> Result<Self> {
         let sql = match database.address.dialect() {
             Dialect::Sqlite => "SELECT date('now'), 'UTC'",

@@ -6,13 +6,13 @@ use indexmap::IndexSet;
 
 use super::{
     catalogue::Catalogue,
-    execute::{Database, Limits, Rows},
+    execute::{Database, QueryLimits, Rows},
     guarded::GuardedDatabase,
     prompt::SchemaText,
-    server::{Server, Status, schema_checksum},
+    server::{Server, ServerClock, schema_checksum},
     settings::{Params, Settings},
-    syntax::Filter,
-    values::{Reader, SlowReads},
+    syntax::RowFilter,
+    values::{SlowReads, ValueReader},
 };
 use crate::{
     database::Address,
@@ -50,7 +50,10 @@ impl CachedCatalogue {
 impl Retriever {
     /// Makes a retriever, which connects only when it is first used.
     pub fn new(address: Address, settings: Settings) -> Result<Self> {
-        settings.row_filters.iter().try_for_each(|(table, filter)| Filter::check(address.dialect(), table, filter))?;
+        settings
+            .row_filters
+            .iter()
+            .try_for_each(|(table, filter)| RowFilter::check(address.dialect(), table, filter))?;
         Ok(Self { settings, database: Database::new(address), cached: PerProcess::new() })
     }
 
@@ -85,12 +88,12 @@ impl Retriever {
         Ok(CachedCatalogue { catalogue, server, slow_reads: SlowReads::default() })
     }
 
-    pub(super) async fn status(&self) -> Result<Status> {
-        Status::read(&self.database).await
+    pub(super) async fn clock(&self) -> Result<ServerClock> {
+        ServerClock::read(&self.database).await
     }
 
-    pub(super) fn reader<'a>(&'a self, cached: &'a CachedCatalogue, params: &'a Params) -> Reader<'a> {
-        Reader::new(self.guarded(cached), &cached.slow_reads, params)
+    pub(super) fn reader<'a>(&'a self, cached: &'a CachedCatalogue, params: &'a Params) -> ValueReader<'a> {
+        ValueReader::new(self.guarded(cached), &cached.slow_reads, params)
     }
 
     /// Forgets the catalogue, so that it is read again when it is next needed.
@@ -105,7 +108,7 @@ impl Retriever {
     /// Runs a query. The schema is checked for changes only if the query is refused, so a good one costs nothing more.
     pub async fn query(&self, sql: &str, params: &Params) -> Result<Rows> {
         let Settings { max_rows, max_bytes, .. } = self.settings;
-        let limits = Limits { max_rows, max_bytes, timeout: self.settings.timeout() };
+        let limits = QueryLimits { max_rows, max_bytes, timeout: self.settings.timeout() };
         let known = self.cached.get(Default::default).lock().await.clone();
         let Some(Latest { cached: known, .. }) = known else {
             return self.guarded(&*self.current().await?).run(sql, params, limits).await;

@@ -11,7 +11,7 @@ use super::{
     leases::Renewal,
     retries::{SHORT_RETRY_DEADLINE, retry},
     starting::check_same_run,
-    store_client::Refusals,
+    store_client::RefusedAppends,
     suspects::{Suspects, Suspicion},
 };
 use crate::{
@@ -96,7 +96,7 @@ impl StoreClient {
         claim: &mut Claim<'_>,
     ) -> Result<(Journal, Arc<Plan>)> {
         let token = claim.token;
-        let mut refusals = Refusals::default();
+        let mut refusals = RefusedAppends::default();
         // Most ids given to `run` are new, so the first entry is appended before the journal is read.
         let mut may_be_new = true;
         let is_worker = matches!(intent, Intent::Work { .. });

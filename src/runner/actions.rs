@@ -10,7 +10,7 @@ use super::{
     answers::{self, Answer},
     retries::SHORT_RETRY_DEADLINE,
     starting::check_same_run,
-    store_client::Refusals,
+    store_client::RefusedAppends,
 };
 use crate::{
     engine::Plan,
@@ -80,7 +80,7 @@ impl StoreClient {
     /// Returns the run's state after the action, and whether the action changed it. It delivers no outbox.
     pub(super) async fn act_once(&self, run_id: &Name, action: &Action) -> Result<(State, bool)> {
         check_text("a run's id", run_id)?;
-        let (mut refusals, mut known, mut detail) = (Refusals::default(), None, Detail::Overview);
+        let (mut refusals, mut known, mut detail) = (RefusedAppends::default(), None, Detail::Overview);
         loop {
             known = self.reader(run_id).read(detail, known).await?;
             let Proposal::Ready(journal, append) = self.propose(run_id, action, known.clone())? else {

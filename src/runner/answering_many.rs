@@ -10,12 +10,12 @@ use crate::{
 };
 
 /// The runs whose answers were not recorded, each with its first error.
-pub type Refusals = Vec<(Name, Error)>;
+pub type RefusedRuns = Vec<(Name, Error)>;
 
 impl StoreClient {
     /// Returns whether the check passed, and the refusals. After a check that failed, nothing has been recorded. After
     /// one that passed, the answers of all other runs have been.
-    pub async fn answer_many(&self, answers: Vec<(Name, Answer)>) -> (bool, Refusals) {
+    pub async fn answer_many(&self, answers: Vec<(Name, Answer)>) -> (bool, RefusedRuns) {
         let mut by_run = IndexMap::<Name, Vec<Answer>>::new();
         answers.into_iter().for_each(|(run_id, answer)| by_run.entry(run_id).or_default().push(answer));
         let actions: Vec<_> = by_run.into_iter().map(|(run_id, answers)| (run_id, Action::Answer(answers))).collect();
@@ -24,7 +24,7 @@ impl StoreClient {
     }
 
     /// Stops at a failure of the store, which would otherwise be waited out for each run.
-    async fn for_each_run(&self, actions: &[(Name, Action)], records: bool) -> Refusals {
+    async fn for_each_run(&self, actions: &[(Name, Action)], records: bool) -> RefusedRuns {
         let outcomes = stream::iter(0..actions.len()).map(|at| async move {
             let (run_id, action) = &actions[at];
             let outcome = if records {
@@ -34,7 +34,7 @@ impl StoreClient {
             };
             (at, outcome)
         });
-        let (mut outcomes, mut refusals) = (outcomes.buffered(CONCURRENT_ACTIONS), Refusals::new());
+        let (mut outcomes, mut refusals) = (outcomes.buffered(CONCURRENT_ACTIONS), RefusedRuns::new());
         while let Some((at, outcome)) = outcomes.next().await {
             match outcome {
                 Err(error) if error.is_store_failure() => {

@@ -10,15 +10,15 @@ use crate::{
 };
 
 /// A value, or the reason why the host could not encode it.
-type Encoded = std::result::Result<Blob, String>;
+type Checked = std::result::Result<Blob, String>;
 
 #[derive(Clone)]
 pub struct Answer {
     pub question: Name,
     /// The value as it is, which a question without a type stores.
-    pub exact: Encoded,
+    pub exact: Checked,
     /// The value as JSON-shaped data, which a typed question stores.
-    pub plain: Encoded,
+    pub plain: Checked,
     pub by: Option<String>,
     /// The class's name, if the value is an `Approve` or a `Reject`.
     pub decision_class: Option<String>,
@@ -84,7 +84,7 @@ impl Answer {
     }
 
     /// Returns the value to store, or why it does not fit the question.
-    fn value_for(&self, question: &Question) -> Encoded {
+    fn value_for(&self, question: &Question) -> Checked {
         let schema: Json = serde_json::from_str(&question.schema).unwrap_or_default();
         if schema.as_object().is_none_or(|schema| schema.is_empty()) {
             return self.exact.clone();
@@ -135,6 +135,6 @@ impl Answer {
     }
 }
 
-fn checked(schema: &Json, value: Blob) -> Encoded {
+fn checked(schema: &Json, value: Blob) -> Checked {
     schema_problem(schema, &value).map_or(Ok(value), Err)
 }

@@ -59,9 +59,9 @@ impl Saver {
         if self.owns_run()
             && (!self.state().has_given_up(call.lane.as_ref()) || matches!(call.kind, CallKind::Undo { .. }))
         {
-            let mut log =
+            let mut recorder =
                 Recorder { state: &mut self.journal.state, unsaved: &mut records, now, writer, tentative: true };
-            record_reply(&mut log, self.engine.plan(), call, reply);
+            record_reply(&mut recorder, self.engine.plan(), call, reply);
         }
         match records.first() {
             None => Err(Reply::Again.into()),

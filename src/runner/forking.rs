@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(serde::Deserialize)]
-pub struct Fork {
+pub struct ForkRequest {
     pub run_id: Name,
     /// The step's name or path, with as many of its indices as matter.
     pub from_step: Name,
@@ -197,7 +197,7 @@ impl StoreClient {
     }
 
     /// Creates a fork as a queued run. Making the same fork under the same id again changes nothing.
-    pub async fn fork(&self, origin: &Name, fork: Fork, updates: Vec<(Name, Blob)>) -> Result<State> {
+    pub async fn fork(&self, origin: &Name, fork: ForkRequest, updates: Vec<(Name, Blob)>) -> Result<State> {
         check_text("a run's id", origin).and(check_text("a run's id", &fork.run_id))?;
         let (source, records) = self.all_records(origin).await?;
         let Some((cut, lane)) = find_cut(&source, &records, &fork.from_step) else {

@@ -111,7 +111,7 @@ pub struct ExecutionContext {
     pub(super) inbox: mpsc::UnboundedSender<HostMessage>,
 }
 
-type Answer<T> = futures_util::future::BoxFuture<'static, Result<T>>;
+type OwnerResponse<T> = futures_util::future::BoxFuture<'static, Result<T>>;
 
 /// A call in flight, and the way to answer it.
 pub struct Task {
@@ -188,7 +188,7 @@ impl Task {
     }
 
     /// Records a checkpoint inside the call. The future ends once it is durable.
-    pub fn note(&self, name: Name, value: Blob, is_failure: bool) -> Answer<()> {
+    pub fn note(&self, name: Name, value: Blob, is_failure: bool) -> OwnerResponse<()> {
         let (step, lane) = (self.call.step.clone(), self.call.lane.clone());
         let record = Record::Noted { step, lane, name, value, is_failure: is_failure.then_some(true) };
         self.request(|saved| HostMessage::Note { number: self.number, record, saved })
@@ -197,7 +197,7 @@ impl Task {
     /// Waits for the run's commit lock. With a `reply`, the call has a transaction open, and is offered the append that
     /// records the reply. If that append's number is taken, it asks again with the entries from that number on, which
     /// it has read on its own connection.
-    pub fn acquire_commit_lock(&self, reply: Option<Reply>, missed: Vec<Bytes>) -> Answer<Grant> {
+    pub fn acquire_commit_lock(&self, reply: Option<Reply>, missed: Vec<Bytes>) -> OwnerResponse<Grant> {
         self.request(|granted| {
             HostMessage::AcquireCommitLock(CommitLockRequest { number: self.number, reply, missed, granted })
         })
@@ -206,19 +206,19 @@ impl Task {
     /// Releases the commit lock, and returns whether the step is recorded, which ends the call. `committed` must be
     /// false unless the commit is known to have succeeded. With `tests_store`, it also waits until the store accepts a
     /// write.
-    pub fn release_commit_lock(&self, committed: bool, tests_store: bool) -> Answer<bool> {
+    pub fn release_commit_lock(&self, committed: bool, tests_store: bool) -> OwnerResponse<bool> {
         self.request(|settled| HostMessage::ReleaseCommitLock { number: self.number, committed, tests_store, settled })
     }
 
-    fn request<T: Send + 'static>(&self, message: impl FnOnce(oneshot::Sender<T>) -> HostMessage) -> Answer<T> {
-        let (sender, answer) = oneshot::channel();
+    fn request<T: Send + 'static>(&self, message: impl FnOnce(oneshot::Sender<T>) -> HostMessage) -> OwnerResponse<T> {
+        let (sender, response) = oneshot::channel();
         self.send(message(sender));
         let (revocation, error) = (self.revocation(), self.revoked_error());
         // A revoked call must not wait for its owner, which may be waiting for a lock that the call holds.
         Box::pin(async move {
             tokio::select! {
                 biased;
-                answer = answer => answer.map_err(|_| error),
+                response = response => response.map_err(|_| error),
                 () = revocation => Err(error),
             }
         })

@@ -5,12 +5,12 @@ use parking_lot::Mutex;
 use crate::journal::{Name, Record, Tokens};
 
 /// Returns the tokens that have been billed so far, by model.
-type Read = Box<dyn FnOnce() -> Vec<(String, Tokens)> + Send>;
+type ReadTokens = Box<dyn FnOnce() -> Vec<(String, Tokens)> + Send>;
 
 /// The run's owner reads a meter once: when the model call ends, or when it revokes the step's call.
 pub struct Meter {
     step: Name,
-    read: Mutex<Option<Read>>,
+    read: Mutex<Option<ReadTokens>>,
 }
 
 impl Meter {

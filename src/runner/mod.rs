@@ -63,4 +63,4 @@ pub use starting::NewRun;
 pub use stopper::Stopper;
 pub use store_client::StoreClient;
 pub use weights::Thresholds;
-pub use worker::{Limits, Worker};
+pub use worker::{Worker, WorkerOptions};

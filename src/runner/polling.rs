@@ -21,8 +21,8 @@ use crate::{
 const RUNS_PER_QUERY: usize = 500;
 /// Without an index, this many subscribers read at once, and each permit lasts between these two times.
 const CONCURRENT_READS: usize = 4;
-const SHORTEST_TURN: Duration = Duration::from_millis(20);
-const LONGEST_TURN: Duration = Duration::from_secs(1);
+const SHORTEST_PERMIT: Duration = Duration::from_millis(20);
+const LONGEST_PERMIT: Duration = Duration::from_secs(1);
 
 /// Why a run is polled, which decides how often.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +73,7 @@ struct PolledRun {
 struct Wakers {
     signal: Arc<Notify>,
     /// Notified when the stored length is not the known one. That is void once the subscriber knows another, since the
-    /// poll has probably seen the subscriber's own entry. The next round shows any other change.
+    /// poll has probably seen the subscriber's own entry. The next poll shows any other change.
     length_differs: Notify,
 }
 
@@ -83,15 +83,15 @@ pub type ReadPermit = oneshot::Sender<()>;
 /// Keeps one run polled until it is dropped.
 pub struct Polling {
     groups: Arc<Mutex<Groups>>,
-    place: Option<(GroupKey, RunKey)>,
+    keys: Option<(GroupKey, RunKey)>,
     wakers: Arc<Wakers>,
 }
 
 impl Poller {
-    /// Returns a subscriber's place in the polls, which begin with its first `update`.
+    /// Returns a subscription. Its run is polled from its first `update` on.
     pub fn subscribe(&self, signal: Arc<Notify>) -> Polling {
         let wakers = Arc::new(Wakers { signal, length_differs: Notify::new() });
-        Polling { groups: self.0.get(Arc::default).clone(), place: None, wakers }
+        Polling { groups: self.0.get(Arc::default).clone(), keys: None, wakers }
     }
 
     /// Wakes the subscribers of a run that is said to have changed.
@@ -113,15 +113,15 @@ impl Polling {
         hints: &(impl HintReceiver + Clone),
     ) {
         let (key, mut groups) = ((interest, store.index().is_some()), self.groups.lock());
-        let same_place = self.place.filter(|(group, (nonce, _))| (*group, *nonce) == (key, head.nonce));
-        if let Some(run) = same_place.and_then(|(group, run)| groups.get(group, run)) {
+        let same_keys = self.keys.filter(|(group, (nonce, _))| (*group, *nonce) == (key, head.nonce));
+        if let Some(run) = same_keys.and_then(|(group, run)| groups.get(group, run)) {
             if run.len != head.len {
                 (run.len, run.since) = (head.len, Instant::now());
                 self.wakers.length_differs.notified().now_or_never();
             }
             return;
         }
-        groups.remove(self.place);
+        groups.remove(self.keys);
         self.wakers.length_differs.notified().now_or_never();
         groups.last_number += 1;
         let run_key = (head.nonce, groups.last_number);
@@ -132,7 +132,7 @@ impl Polling {
         let (store, wakers) = (store.clone(), self.wakers.clone());
         let run = PolledRun { store, len: head.len, since: Instant::now(), wakers, permit: None };
         groups.by_key.entry(key).or_insert_with(start).insert(run_key, run);
-        self.place = Some((key, run_key));
+        self.keys = Some((key, run_key));
     }
 
     /// Waits for a signal or a change. Returns the subscriber's permit, if the poller is waiting for it to read.
@@ -142,14 +142,14 @@ impl Polling {
             () = self.wakers.signal.notified() => {}
             () = self.wakers.length_differs.notified() => {}
         }
-        let (group, run) = self.place?;
+        let (group, run) = self.keys?;
         self.groups.lock().get(group, run)?.permit.take()
     }
 }
 
 impl Drop for Polling {
     fn drop(&mut self) {
-        self.groups.lock().remove(self.place);
+        self.groups.lock().remove(self.keys);
     }
 }
 
@@ -158,12 +158,12 @@ impl Groups {
         self.by_key.get_mut(&group)?.get_mut(&run)
     }
 
-    fn remove(&mut self, place: Option<(GroupKey, RunKey)>) {
-        place.and_then(|(group, run)| self.by_key.get_mut(&group)?.remove(&run));
+    fn remove(&mut self, keys: Option<(GroupKey, RunKey)>) {
+        keys.and_then(|(group, run)| self.by_key.get_mut(&group)?.remove(&run));
     }
 
-    /// Returns the group's next round. If the group is empty, its next subscriber will start a new task.
-    fn round(&mut self, key: GroupKey) -> Option<Round> {
+    /// Returns the group's next poll. If the group is empty, its next subscriber will start a new task.
+    fn next_poll(&mut self, key: GroupKey) -> Option<Poll> {
         let group = self.by_key.remove(&key)?;
         let (store, now, interval) = (group.values().next()?.store.clone(), Instant::now(), key.0.interval());
         // A subscriber that has just written or read has seen all that a poll could show.
@@ -171,25 +171,25 @@ impl Groups {
         let runs = due.map(|(key, run)| (*key, run.len)).collect();
         let has_idle_run = group.values().any(|run| now - run.since > interval * 5 / 4);
         self.by_key.insert(key, group);
-        Some(Round { store, runs, has_idle_run })
+        Some(Poll { store, runs, has_idle_run })
     }
 }
 
-struct Round {
+struct Poll {
     store: Arc<dyn Store>,
     /// The runs to poll, each with the length that its subscriber knows.
     runs: Vec<(RunKey, u64)>,
     has_idle_run: bool,
 }
 
-/// A round begins only when the one before has ended, so a slow store gets fewer polls and never a queue of them.
+/// A poll begins only when the one before has ended, so a slow store gets fewer polls and never a queue of them.
 async fn poll_until_none_is_left(groups: Arc<Mutex<Groups>>, key: GroupKey, hints: Arc<dyn HintReceiver>) {
     let interest = key.0;
     let mut next = Instant::now() + interest.interval();
     loop {
         sleep_until(next).await;
         next = Instant::now() + interest.interval();
-        let Some(Round { store, runs, has_idle_run }) = groups.lock().round(key) else { return };
+        let Some(Poll { store, runs, has_idle_run }) = groups.lock().next_poll(key) else { return };
         let Some(index) = store.index() else {
             stream::iter(runs).for_each_concurrent(CONCURRENT_READS, |(run, _)| give_permit(&groups, key, run)).await;
             continue;
@@ -230,5 +230,5 @@ async fn give_permit(groups: &Mutex<Groups>, key: GroupKey, run: RunKey) {
         }
         None => return,
     }
-    drop(tokio::join!(timeout(LONGEST_TURN, has_read), sleep(SHORTEST_TURN)));
+    drop(tokio::join!(timeout(LONGEST_PERMIT, has_read), sleep(SHORTEST_PERMIT)));
 }

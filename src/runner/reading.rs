@@ -23,14 +23,14 @@ pub(super) const FIRST_PAGE_ROWS: usize = 256;
 /// The outcome of a fold that the store has answered. It is `None` if the run is gone, or no longer has the position.
 pub(super) type Folded = Result<Option<Journal>>;
 
-pub(super) struct Reader<'a> {
+pub(super) struct JournalReader<'a> {
     pub client: &'a StoreClient,
     pub run_id: &'a str,
     /// How an owner retries. Other readers give up soon.
     pub retries: Option<&'a OwnerRetries>,
 }
 
-impl Reader<'_> {
+impl JournalReader<'_> {
     async fn request<T, F: Future<Output = Result<T>>>(&self, attempt: impl FnMut() -> F) -> Result<T> {
         match self.retries {
             Some(retries) => retries.run(attempt, |_| false).await,
@@ -136,8 +136,8 @@ impl Reader<'_> {
 }
 
 impl StoreClient {
-    pub(super) fn reader<'a>(&'a self, run_id: &'a str) -> Reader<'a> {
-        Reader { client: self, run_id, retries: None }
+    pub(super) fn reader<'a>(&'a self, run_id: &'a str) -> JournalReader<'a> {
+        JournalReader { client: self, run_id, retries: None }
     }
 
     /// Returns the entries from `start` on: about `rows` of them from a store with an index, and else all.

@@ -16,9 +16,9 @@ use tokio::{sync::oneshot, time::Instant};
 use super::{
     Journal, StoreClient,
     leases::RETRY_PAUSE,
-    reading::Reader,
+    reading::JournalReader,
     retries::{OwnerRetries, SHORT_RETRY_DEADLINE},
-    store_client::{Refusals, unreadable},
+    store_client::{RefusedAppends, unreadable},
     weights::Weights,
 };
 use crate::{
@@ -174,12 +174,12 @@ impl Saver {
                 return self.catch_up(&entries);
             }
         }
-        self.append_own(&mut Refusals::default()).await.map(drop)
+        self.append_own(&mut RefusedAppends::default()).await.map(drop)
     }
 
     /// Returns once the inputs, and all that the engine makes of them, are durable. No offered entry may be unsettled.
     pub async fn save(&mut self) -> Result<()> {
-        let mut refusals = Refusals::default();
+        let mut refusals = RefusedAppends::default();
         loop {
             if self.is_saved() && self.owns_run() {
                 self.compact();
@@ -254,7 +254,7 @@ impl Saver {
     }
 
     /// Appends the unsaved records, or a heartbeat if there are none. Returns whether that entry took the next number.
-    async fn append_own(&mut self, refusals: &mut Refusals) -> Result<bool> {
+    async fn append_own(&mut self, refusals: &mut RefusedAppends) -> Result<bool> {
         let sent = self.sent.take().unwrap_or_else(|| self.own_append());
         let append = self.sent.insert(sent).0.clone();
         if self.append(&append).await? {
@@ -382,7 +382,7 @@ impl Saver {
 
     fn apply_inputs(&mut self) {
         self.unsaved_at = self.client.world.now();
-        let mut log = Recorder {
+        let mut recorder = Recorder {
             state: &mut self.journal.state,
             unsaved: &mut self.unsaved,
             now: self.unsaved_at,
@@ -391,26 +391,28 @@ impl Saver {
         };
         for input in &self.inputs {
             match input {
-                Input::Reply(reply) => record_reply(&mut log, self.engine.plan(), &reply.0, reply.1.clone()),
-                Input::Note { record, .. } | Input::Record(record) => log.record(record.clone()),
+                Input::Reply(reply) => record_reply(&mut recorder, self.engine.plan(), &reply.0, reply.1.clone()),
+                Input::Note { record, .. } | Input::Record(record) => recorder.record(record.clone()),
                 Input::Release | Input::WaitBehind(_) => {}
             }
         }
         self.applied = self.inputs.len();
-        self.engine.advance(&mut log);
-        if self.inputs.iter().any(|input| matches!(input, Input::Release)) && log.state.is_owned_by(log.writer) {
-            log.record(Record::Released { waiting: false, wake_at: None });
+        self.engine.advance(&mut recorder);
+        if self.inputs.iter().any(|input| matches!(input, Input::Release))
+            && recorder.state.is_owned_by(recorder.writer)
+        {
+            recorder.record(Record::Released { waiting: false, wake_at: None });
         }
-        let is_blocked = log.state.is_owned_by(log.writer)
-            && !log.state.is_unwinding()
+        let is_blocked = recorder.state.is_owned_by(recorder.writer)
+            && !recorder.state.is_unwinding()
             && !self.engine.has_calls()
             && !self.engine.is_draining();
         if let Some(Input::WaitBehind(gates)) = self.inputs.last().filter(|_| is_blocked) {
-            log.record(Record::Limited { gates: gates.clone() });
-            log.record(Record::Released { waiting: true, wake_at: self.engine.next_timer() });
+            recorder.record(Record::Limited { gates: gates.clone() });
+            recorder.record(Record::Released { waiting: true, wake_at: self.engine.next_timer() });
         }
-        if self.is_index_stale && log.unsaved.is_empty() {
-            log.record(Record::Heartbeat);
+        if self.is_index_stale && recorder.unsaved.is_empty() {
+            recorder.record(Record::Heartbeat);
         }
         self.indexed.take_if(|_| self.is_index_stale);
     }
@@ -453,7 +455,7 @@ impl Saver {
 
     async fn read_again(&mut self) -> Result<()> {
         let run_id = self.state().start.run_id.clone();
-        let reader = Reader { client: &self.client, run_id: &run_id, retries: Some(&self.retries) };
+        let reader = JournalReader { client: &self.client, run_id: &run_id, retries: Some(&self.retries) };
         let detail = self.state().detail_to_execute();
         // What a later owner has written may be long, and is of no use here.
         let while_owned = |journal: &mut Journal, _: &Entry| match journal.state.is_owned_by(self.token) {

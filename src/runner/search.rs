@@ -80,7 +80,7 @@ struct Failing {
 }
 
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct FoundWork {
     /// The due runs, in the order in which to take them. Their gates may be full.
     pub due: Vec<Candidate>,
     pub free: FreePlaces,
@@ -111,14 +111,20 @@ impl Search {
     }
 
     /// `failing` is how many of the first runs behind a gate may be ones that this worker cannot execute.
-    pub async fn find(&mut self, client: &StoreClient, limit: usize, failing: usize, depth: Depth) -> Result<Found> {
+    pub async fn find(
+        &mut self,
+        client: &StoreClient,
+        limit: usize,
+        failing: usize,
+        depth: Depth,
+    ) -> Result<FoundWork> {
         let (limit, now) = (limit + failing, client.world.now());
         let mut found = match client.store.index() {
-            None => Found { free: client.places().await?.free(now).await?, ..self.scan(client, depth).await? },
+            None => FoundWork { free: client.places().await?.free(now).await?, ..self.scan(client, depth).await? },
             Some(index) => {
-                let mut found = Found {
+                let mut found = FoundWork {
                     due: index.due(&self.wanted, now, limit, depth == Depth::Everything).await?,
-                    ..Found::default()
+                    ..FoundWork::default()
                 };
                 if depth == Depth::Everything || Instant::now() >= self.next_look_at_queue {
                     if index.has_queued(now).await? {
@@ -154,8 +160,8 @@ impl Search {
         index.queued(&open, limit, &room).await
     }
 
-    async fn scan(&mut self, client: &StoreClient, depth: Depth) -> Result<Found> {
-        let (mut found, mut seen) = (Found::default(), HashMap::new());
+    async fn scan(&mut self, client: &StoreClient, depth: Depth) -> Result<FoundWork> {
+        let (mut found, mut seen) = (FoundWork::default(), HashMap::new());
         let (mut failing, mut last_error) = (HashMap::new(), None);
         // A worker that stops when it is idle must not take a passing error for the end of its work.
         let is_final = depth == Depth::Everything;
@@ -216,7 +222,7 @@ impl Search {
         })
     }
 
-    fn add_candidates(&self, now: Millis, found: &mut Found) {
+    fn add_candidates(&self, now: Millis, found: &mut FoundWork) {
         let (wanted, mut conversations) = (self.wanted.iter().collect::<HashSet<_>>(), HashSet::new());
         let mut runs: Vec<_> = self.scanned().collect();
         runs.sort_by_key(|(.., run)| (run.created_at, run.nonce));
@@ -271,7 +277,7 @@ impl Search {
             // The child may have been started after the runs were listed.
             if client.report_if_deleted((&run_id, nonce), step, &child).await?
                 && let Ok(Some(seen)) =
-                    refresh_run(client, &run_id, None, &mut Duration::default(), &mut Found::default()).await?
+                    refresh_run(client, &run_id, None, &mut Duration::default(), &mut FoundWork::default()).await?
             {
                 self.seen.insert(run_id, seen);
             }
@@ -286,7 +292,7 @@ async fn refresh_run(
     id: &Name,
     seen: Option<Seen>,
     retry_deadline: &mut Duration,
-    found: &mut Found,
+    found: &mut FoundWork,
 ) -> Result<Result<Option<Seen>>> {
     if let Some(seen) = seen
         && let Ok([last]) = client.store.load(id, seen.len - 1).await.as_deref()

@@ -190,12 +190,12 @@ impl StoreClient {
 
 /// Notices a store that refuses an append although nothing has been added, which would otherwise loop for ever.
 #[derive(Default)]
-pub(super) struct Refusals {
+pub(super) struct RefusedAppends {
     at: Option<(Nonce, u64)>,
     count: u32,
 }
 
-impl Refusals {
+impl RefusedAppends {
     pub fn note(&mut self, append: &Append) -> Result<()> {
         let at = Some((if append.seq == 0 { Nonce([0; 16]) } else { append.nonce }, append.seq));
         self.count = if std::mem::replace(&mut self.at, at) == at { self.count + 1 } else { 0 };

@@ -14,7 +14,7 @@ use super::{
     backoff::BackoffTable,
     listing::PROBE_ID,
     retry,
-    search::{Depth, Found, Search, room},
+    search::{Depth, FoundWork, Search, room},
     signals::Topic,
     suspects::Suspects,
     work_hints::WorkHints,
@@ -34,7 +34,7 @@ const ORPHAN_POLL: Duration = Duration::from_secs(1);
 const HINTS_PER_POLL: u32 = 4;
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct WorkerOptions {
     pub concurrency: usize,
     pub max_recoveries: u32,
 }
@@ -42,7 +42,7 @@ pub struct Limits {
 pub struct Worker {
     client: StoreClient,
     plans: HashMap<WorkflowKey, Arc<Plan>>,
-    limits: Limits,
+    options: WorkerOptions,
     until_idle: bool,
     host: Arc<dyn Host>,
     stopper: Stopper,
@@ -54,7 +54,7 @@ pub struct Worker {
     tasks: JoinSet<(Candidate, Result<State>)>,
     /// The runs that have been started, each with the number of executions that had ended by then.
     running: HashMap<Name, u64>,
-    refused: HashMap<Name, Refusal>,
+    refused: HashMap<Name, NotAdmitted>,
     health: Health,
     suspects: Arc<Suspects>,
     next_orphan_search: Instant,
@@ -70,7 +70,7 @@ pub struct Worker {
 }
 
 /// What a worker remembers of a run that was not admitted.
-struct Refusal {
+struct NotAdmitted {
     /// The time at which to ask again, unless an execution ends before.
     until: Instant,
     is_in_conversation: bool,
@@ -80,7 +80,7 @@ impl Worker {
     pub fn new(
         client: StoreClient,
         plans: &[Arc<Plan>],
-        limits: Limits,
+        options: WorkerOptions,
         host: Arc<dyn Host>,
         stopper: Stopper,
     ) -> Result<Self> {
@@ -115,7 +115,7 @@ impl Worker {
             times_seen_lost: HashMap::new(),
             next_unblocking: Instant::now() + LAST_CHANCE,
             plans: by_kind,
-            limits,
+            options,
             until_idle: false,
             host,
             stopper,
@@ -127,7 +127,7 @@ impl Worker {
             running: HashMap::new(),
             refused: HashMap::new(),
             health: Health::default(),
-            suspects: Suspects::new(limits.max_recoveries),
+            suspects: Suspects::new(options.max_recoveries),
             next_orphan_search: Instant::now(),
             leases_count_from: Instant::now(),
             next_outage_report: Instant::now(),
@@ -244,9 +244,10 @@ impl Worker {
                 false => Depth::Due,
             };
             // The search asks for more runs than there are slots, since other workers find the same ones.
-            let limit = self.limits.concurrency + self.free_slots() * 2 + self.refused.len();
+            let limit = self.options.concurrency + self.free_slots() * 2 + self.refused.len();
             let failing = self.backoff.failing_runs();
-            let Found { due, free, held, unreadable } = self.search.find(&self.client, limit, failing, depth).await?;
+            let FoundWork { due, free, held, unreadable } =
+                self.search.find(&self.client, limit, failing, depth).await?;
             self.searched_at = Instant::now();
             self.health.note_request(None);
             unreadable.into_iter().for_each(|(id, error)| self.host.report(Some(id), Err(error)));
@@ -341,7 +342,7 @@ impl Worker {
     }
 
     fn free_slots(&self) -> usize {
-        self.limits.concurrency - self.tasks.len()
+        self.options.concurrency - self.tasks.len()
     }
 
     fn may_take(&self, run: &Candidate) -> bool {
@@ -372,7 +373,7 @@ impl Worker {
         let (client, plan) = (self.client.clone(), self.plans[&run.kind].clone());
         let (host, stopper) = (self.host.clone(), self.stopper.clone());
         let intent = Intent::Work {
-            max_recoveries: self.limits.max_recoveries,
+            max_recoveries: self.options.max_recoveries,
             outlasts_outages: !self.until_idle,
             suspects: self.suspects.clone(),
         };
@@ -392,7 +393,7 @@ impl Worker {
             // An execution that has ended meanwhile may have been the one in its way.
             Err(Error::Limited { .. }) if executed_before != Some(self.runs_executed) => return,
             Err(Error::Limited { is_in_conversation }) => {
-                self.refused.insert(run.id, Refusal { until: Instant::now() + POLL, is_in_conversation });
+                self.refused.insert(run.id, NotAdmitted { until: Instant::now() + POLL, is_in_conversation });
                 return;
             }
             Ok(_) => self.refused.clear(),

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     error::Error,
     journal::{Millis, Name},
-    runner::{Action, Answer, Health, Host, Intent, Limits, Stopper, StoreClient, Timetable, Worker},
+    runner::{Action, Answer, Health, Host, Intent, Stopper, StoreClient, Timetable, Worker, WorkerOptions},
 };
 
 impl Process {
@@ -51,8 +51,8 @@ impl Process {
             }
         }
         let plans: Vec<_> = self.sim.roots().map(|run| run.plan.clone()).collect();
-        let limits = Limits { concurrency: self.sim.runs.len() + 1, max_recoveries: u32::MAX };
-        let worker = Worker::new(client, &plans, limits, Arc::new(self.clone()), Stopper::default()).unwrap();
+        let options = WorkerOptions { concurrency: self.sim.runs.len() + 1, max_recoveries: u32::MAX };
+        let worker = Worker::new(client, &plans, options, Arc::new(self.clone()), Stopper::default()).unwrap();
         panic!("the worker ended: {:?}", worker.run(false, Timetable::new(Vec::new(), 0), Health::default()).await);
     }
 
@@ -65,7 +65,7 @@ impl Process {
                 return std::future::pending().await;
             }
             let until = sim.faults_end.min(sim.now() + sim.pick(100..3 * LEASE));
-            sim.trace(|| format!("{} has bad luck", self.name));
+            sim.trace(|| format!("{} meets a fault", self.name));
             match (sim.pick(0..8), stopper) {
                 (0..3, _) => {
                     sim.cover("freeze");

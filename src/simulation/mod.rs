@@ -50,16 +50,16 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Findings {
     covered: BTreeSet<&'static str>,
     failures: Vec<(u64, String)>,
 }
 
-fn run_many(count: u64) -> Tally {
+fn run_many(count: u64) -> Findings {
     const ENOUGH_FAILURES: usize = 3;
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let share = |first: usize| {
-        let mut tally = Tally::default();
+        let mut tally = Findings::default();
         for seed in (first as u64..count).step_by(threads) {
             let report = simulate(seed, false);
             tally.covered.extend(report.covered);
@@ -70,10 +70,10 @@ fn run_many(count: u64) -> Tally {
         }
         tally
     };
-    let mut all = Tally::default();
+    let mut all = Findings::default();
     thread::scope(|scope| {
         for share in (0..threads).map(|first| scope.spawn(move || share(first))).collect::<Vec<_>>() {
-            let Tally { covered, failures } = share.join().unwrap();
+            let Findings { covered, failures } = share.join().unwrap();
             all.covered.extend(covered);
             all.failures.extend(failures);
         }
@@ -82,7 +82,7 @@ fn run_many(count: u64) -> Tally {
     all
 }
 
-static QUICK_SET: LazyLock<Tally> = LazyLock::new(|| run_many(QUICK));
+static QUICK_SET: LazyLock<Findings> = LazyLock::new(|| run_many(QUICK));
 
 #[test]
 fn the_promises_hold() {

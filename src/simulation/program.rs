@@ -64,7 +64,7 @@ pub struct Body {
 }
 
 #[derive(Clone, Default)]
-struct Place {
+struct Surroundings {
     parent: Option<usize>,
     depth: u16,
     workflow: String,
@@ -89,10 +89,10 @@ fn duration(rng: &mut Rng) -> i64 {
     if rng.u8(..5) == 0 { rng.i64(5_001..7_000) } else { rng.i64(1..1_200) }
 }
 
-fn agent(rng: &mut Rng, place: &Place) -> (AgentPolicy, Body) {
-    let style = if place.features.is_contended && rng.bool() { 1 } else { rng.u8(..10) };
+fn agent(rng: &mut Rng, around: &Surroundings) -> (AgentPolicy, Body) {
+    let style = if around.features.is_contended && rng.bool() { 1 } else { rng.u8(..10) };
     let (retries, recovers) = (rng.u32(..3), rng.u8(..4) == 0);
-    let may_give_up = recovers || place.collected || rng.u8(..12) == 0;
+    let may_give_up = recovers || around.collected || rng.u8(..12) == 0;
     let policy = AgentPolicy {
         retries,
         backoff: duration(rng),
@@ -100,7 +100,7 @@ fn agent(rng: &mut Rng, place: &Place) -> (AgentPolicy, Body) {
         timeout: (style == 0).then_some(300),
         retry_timeouts: true,
         recovers,
-        undoable: rng.u8(..3) == 0 && !place.forbids_undo,
+        undoable: rng.u8(..3) == 0 && !around.forbids_undo,
         transactional: (1..4).contains(&style),
     };
     let body = Body {
@@ -114,8 +114,8 @@ fn agent(rng: &mut Rng, place: &Place) -> (AgentPolicy, Body) {
     (policy, body)
 }
 
-fn planner(rng: &mut Rng, place: &Place) -> (Behaviour, Body) {
-    let ((policy, body), rounds) = (agent(rng, place), rng.u32(..4));
+fn planner(rng: &mut Rng, around: &Surroundings) -> (Behaviour, Body) {
+    let ((policy, body), rounds) = (agent(rng, around), rng.u32(..4));
     let kind = if rng.bool() { Behaviour::Planner } else { Behaviour::LlmAgent };
     let body = Body { needs: None, rounds, failing_round: rng.u32(..=rounds), picks_in_parallel: rng.bool(), ..body };
     (kind(AgentPolicy { transactional: false, ..policy }), body)
@@ -131,11 +131,11 @@ fn wait(rng: &mut Rng, index: usize) -> Behaviour {
     }
 }
 
-fn composite(rng: &mut Rng, place: &Place) -> Behaviour {
-    if place.features.has_races && rng.u8(..3) == 0 {
+fn composite(rng: &mut Rng, around: &Surroundings) -> Behaviour {
+    if around.features.has_races && rng.u8(..3) == 0 {
         return Behaviour::First { winner_key: None };
     }
-    let must_fork = place.features.is_contended && rng.bool();
+    let must_fork = around.features.is_contended && rng.bool();
     match rng.u8(if must_fork { 5..9 } else { 0..9 }) {
         0 => Behaviour::Sequence,
         1 => Behaviour::Workflow { version: None, compensate_on_failure: false },
@@ -177,22 +177,22 @@ impl Program {
             && branch_of(find(id)).is_some_and(|own| Some(own) != branch_of(find(winner)))
     }
 
-    fn add(&mut self, rng: &mut Rng, mut place: Place, arm: Option<&str>) {
+    fn add(&mut self, rng: &mut Rng, mut around: Surroundings, arm: Option<&str>) {
         let index = self.0.len();
         let (behaviour, mut body) = match rng.u8(..10) {
             _ if index == 0 => {
                 (Behaviour::Workflow { version: None, compensate_on_failure: rng.bool() }, Body::default())
             }
-            4 if place.depth < 3 && index < 12 => planner(rng, &place),
-            0..5 if place.depth < 4 && index < 12 => (composite(rng, &place), Body::default()),
-            7 if place.features.generations > 0 && place.indices < 2 => {
+            4 if around.depth < 3 && index < 12 => planner(rng, &around),
+            0..5 if around.depth < 4 && index < 12 => (composite(rng, &around), Body::default()),
+            7 if around.features.generations > 0 && around.indices < 2 => {
                 (Behaviour::Child(AgentPolicy::default()), Body::default())
             }
             0 | 5 | 6 => {
-                (wait(rng, index), Body { has_quorum: place.features.has_approvals && rng.bool(), ..Body::default() })
+                (wait(rng, index), Body { has_quorum: around.features.has_approvals && rng.bool(), ..Body::default() })
             }
             _ => {
-                let (mut policy, mut body) = agent(rng, &place);
+                let (mut policy, mut body) = agent(rng, &around);
                 if policy.transactional && rng.u8(..4) == 0 {
                     let timeout = Some(rng.i64(60..900));
                     policy = AgentPolicy { timeout, retries: u32::MAX, backoff: 20, max_backoff: 400, ..policy };
@@ -201,33 +201,33 @@ impl Program {
                 (Behaviour::Agent(policy), body)
             }
         };
-        if place.features.has_documents && body.appends {
-            body.edits = Some(if place.in_parallel { format!("document{index}") } else { "document".into() });
+        if around.features.has_documents && body.appends {
+            body.edits = Some(if around.in_parallel { format!("document{index}") } else { "document".into() });
         }
         let name = format!("n{index}");
-        let path = format!("{}{name}", place.prefix);
-        let key = if place.in_parallel || rng.bool() { format!("out{index}") } else { shared_key(rng) };
+        let path = format!("{}{name}", around.prefix);
+        let key = if around.in_parallel || rng.bool() { format!("out{index}") } else { shared_key(rng) };
         let plain = |count| vec![None; count];
         let (output_key, arms) = match &behaviour {
             Behaviour::Agent(_) => ((rng.u8(..5) > 0).then_some(key), plain(0)),
-            Behaviour::Human { .. } if place.features.has_approvals && place.depth < 4 => {
-                (place.prefix, place.indices) = (format!("{path}/"), 2);
-                (place.in_parallel, place.collected, place.in_meanwhile) = (false, true, true);
+            Behaviour::Human { .. } if around.features.has_approvals && around.depth < 4 => {
+                (around.prefix, around.indices) = (format!("{path}/"), 2);
+                (around.in_parallel, around.collected, around.in_meanwhile) = (false, true, true);
                 (Some(key), plain(1))
             }
             Behaviour::Human { .. } | Behaviour::WaitFor { .. } | Behaviour::Child(_) => (Some(key), plain(0)),
             Behaviour::Sleep { .. } => (None, plain(0)),
             Behaviour::Planner(_) | Behaviour::LlmAgent(_) => {
                 if matches!(behaviour, Behaviour::LlmAgent(_)) {
-                    place.prefix = format!("{path}/");
+                    around.prefix = format!("{path}/");
                 }
-                place.in_parallel |= body.picks_in_parallel;
-                place.indices = 2;
+                around.in_parallel |= body.picks_in_parallel;
+                around.indices = 2;
                 ((rng.u8(..5) > 0).then_some(key), plain(rng.usize(1..4)))
             }
             Behaviour::Workflow { .. } => {
                 if index > 0 {
-                    place.prefix = format!("{path}/");
+                    around.prefix = format!("{path}/");
                 }
                 (rng.bool().then(|| shared_key(rng)), plain(rng.usize(2..5)))
             }
@@ -235,27 +235,27 @@ impl Program {
             Behaviour::When => (None, [Some("then"), Some("otherwise")][..rng.usize(1..3)].to_vec()),
             Behaviour::Switch => (None, vec![Some("0"), Some("1"), Some("otherwise")]),
             Behaviour::Parallel => {
-                place.in_parallel = true;
+                around.in_parallel = true;
                 (None, plain(rng.usize(1..4)))
             }
             Behaviour::First { .. } => {
-                (place.collected, place.forbids_undo) = (true, place.in_meanwhile);
+                (around.collected, around.forbids_undo) = (true, around.in_meanwhile);
                 (None, plain(rng.usize(2..4)))
             }
             Behaviour::ForEach { collect_failures, .. } => {
-                (place.in_parallel, place.collected) = (false, place.collected || *collect_failures);
+                (around.in_parallel, around.collected) = (false, around.collected || *collect_failures);
                 ((rng.u8(..5) > 0).then_some(key), plain(1))
             }
         };
-        place.indices += u32::from(behaviour.kind().adds_index());
+        around.indices += u32::from(behaviour.kind().adds_index());
         let workflow = matches!(behaviour, Behaviour::Child(_)).then(|| {
             let features =
-                Features { generations: place.features.generations - 1, has_documents: false, ..place.features };
-            Workflow::random(rng, &format!("{}.{name}", place.workflow), features)
+                Features { generations: around.features.generations - 1, has_documents: false, ..around.features };
+            Workflow::random(rng, &format!("{}.{name}", around.workflow), features)
         });
         let counts =
             if index == 0 { Some("runs") } else { behaviour.policy().filter(|_| workflow.is_none()).map(|_| "calls") };
-        let limit = counts.zip(place.features.capacity).filter(|_| rng.bool()).map(|(name, capacity)| Limit {
+        let limit = counts.zip(around.features.capacity).filter(|_| rng.bool()).map(|(name, capacity)| Limit {
             identity: name.into(),
             name: name.into(),
             concurrent: Some(capacity),
@@ -263,7 +263,7 @@ impl Program {
             per: None,
         });
         let spec = Spec {
-            depth: place.depth,
+            depth: around.depth,
             name: Some(name).filter(|_| !matches!(behaviour, Behaviour::Sequence) || rng.bool()),
             renamed_from: Vec::new(),
             arm: arm.map(Into::into),
@@ -272,12 +272,12 @@ impl Program {
             unlimited_rounds: Default::default(),
             behaviour,
         };
-        self.0.push(Step { spec, path, parent: place.parent, children: Vec::new(), body, workflow });
-        if let Some(parent) = place.parent {
+        self.0.push(Step { spec, path, parent: around.parent, children: Vec::new(), body, workflow });
+        if let Some(parent) = around.parent {
             self.0[parent].children.push(index);
         }
         for arm in arms {
-            self.add(rng, Place { parent: Some(index), depth: place.depth + 1, ..place.clone() }, arm);
+            self.add(rng, Surroundings { parent: Some(index), depth: around.depth + 1, ..around.clone() }, arm);
         }
     }
 }
@@ -291,7 +291,7 @@ impl std::fmt::Debug for Workflow {
 impl Workflow {
     pub fn random(rng: &mut Rng, name: &str, features: Features) -> Arc<Self> {
         let mut program = Program(Vec::new());
-        program.add(rng, Place { workflow: name.into(), features, ..Place::default() }, None);
+        program.add(rng, Surroundings { workflow: name.into(), features, ..Surroundings::default() }, None);
         program.0[0].spec.name = Some(name.into());
         let specs = program.0.iter().map(|step| step.spec.clone()).collect();
         let plan = Arc::new(Plan::new(0, specs).expect("the program is well formed"));

@@ -20,7 +20,7 @@ use crate::{
 
 /// How an attempt ends, if its connection does not fail.
 #[derive(PartialEq)]
-enum Ending {
+enum AttemptEnding {
     Committed,
     /// The agent failed or was skipped.
     NoResult,
@@ -81,7 +81,7 @@ impl Process {
         loop {
             let outcome = self.attempt(task, &reply, duration.clone()).await;
             let tests_store = outcome.is_err() && self.sim.chance(50);
-            let settled = task.release_commit_lock(outcome == Ok(Ending::Committed), tests_store).await;
+            let settled = task.release_commit_lock(outcome == Ok(AttemptEnding::Committed), tests_store).await;
             let has_row = self.run_of(task).stored.lock().rows.contains(&row);
             match settled {
                 Ok(true) => assert!(has_row, "{} was told that it is recorded, and is not", task.path()),
@@ -93,15 +93,15 @@ impl Process {
             }
             match outcome {
                 _ if settled != Ok(false) || task.is_revoked() => return task.reply(Reply::Again),
-                Ok(Ending::NoResult) => return task.reply(reply),
-                Ok(Ending::Refused) => self.sim.cover("refused transaction"),
+                Ok(AttemptEnding::NoResult) => return task.reply(reply),
+                Ok(AttemptEnding::Refused) => self.sim.cover("refused transaction"),
                 Err(error) if error.is_transient() => self.spend(5..100).await,
                 _ => return task.reply(Reply::Again),
             }
         }
     }
 
-    async fn attempt(&self, task: &Task, reply: &Reply, duration: Range<Millis>) -> Result<Ending> {
+    async fn attempt(&self, task: &Task, reply: &Reply, duration: Range<Millis>) -> Result<AttemptEnding> {
         let sim = &self.sim;
         // Some calls acquire the commit lock before the agent runs, as on SQLite, which has no pooler.
         if sim.database.pool_size.is_none() && sim.chance(30) {
@@ -120,19 +120,19 @@ impl Process {
         self.compute(task, duration).await;
         transaction.update(|open| open.is_in_agent = false)?;
         if !matches!(reply, Reply::Done { .. }) {
-            return Ok(Ending::NoResult);
+            return Ok(AttemptEnding::NoResult);
         }
         let (mut missed, stored) = (Vec::new(), &self.run_of(task).stored);
         // A transaction that reads from a snapshot does not see the entries that it has missed.
         let has_snapshot = sim.chance(15);
         loop {
             let Grant::Entry(append) = task.acquire_commit_lock(Some(reply.clone()), missed).await? else {
-                return Ok(Ending::Refused);
+                return Ok(AttemptEnding::Refused);
             };
             if Entry::decode(&append.bytes, append.seq, None).unwrap().unwrap().records.len() > 1 {
                 sim.cover("offer with unsaved records");
             }
-            self.dawdle().await?;
+            self.run_statement().await?;
             if transaction.insert(&append).await? {
                 break;
             }
@@ -146,12 +146,12 @@ impl Process {
         if task.is_revoked() {
             return Err(task.revoked_error());
         }
-        self.dawdle().await?;
-        self.send_commit(transaction, task.call.step.to_string()).await.map(|()| Ending::Committed)
+        self.run_statement().await?;
+        self.send_commit(transaction, task.call.step.to_string()).await.map(|()| AttemptEnding::Committed)
     }
 
     /// Takes the time of a statement, which now and then is long enough for others to get in its way.
-    async fn dawdle(&self) -> Result<()> {
+    async fn run_statement(&self) -> Result<()> {
         self.spend(if self.sim.is_injecting_faults() && self.sim.chance(6) { 200..900 } else { 0..10 }).await;
         self.travel().await
     }

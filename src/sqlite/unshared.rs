@@ -20,7 +20,7 @@ fn is_open_elsewhere(_: &Path) -> bool {
 }
 
 /// Why a file was refused, which stands until the process ends.
-struct Refusal {
+struct RefusedFile {
     message: String,
     /// Whether a connection that has read the write-ahead log was left open. Later ones would share its view of the
     /// log, which goes stale once another copy of SQLite has deleted that, so retrievers are refused too.
@@ -53,7 +53,7 @@ pub async fn close(path: &Path, connection: SqliteConnection, reason: &str) -> R
          Restart the process and open the file only between queries, or use PostgreSQL or MySQL.",
         path.display()
     );
-    Err(refuse(path, Refusal { message, applies_to_readers: true }, [connection]))
+    Err(refuse(path, RefusedFile { message, applies_to_readers: true }, [connection]))
 }
 
 /// Connects a store, unless the file has a table outside `own_prefix`. `reason` says why it cannot be shared.
@@ -72,7 +72,7 @@ pub async fn connect(
              Give the store a file of its own, or use PostgreSQL or MySQL.",
             path.display()
         );
-        Refusal { message, applies_to_readers }
+        RefusedFile { message, applies_to_readers }
     };
 
     // An immutable connection takes no lock and touches no side file, so it cannot disturb the application. It fails on
@@ -97,7 +97,7 @@ async fn application_table(connection: &mut SqliteConnection, own_prefix: &str) 
     Ok(tables.into_iter().find(|name| !name.starts_with(own_prefix) && !name.starts_with("sqlite_")))
 }
 
-fn refuse(path: &Path, refusal: Refusal, opened: impl IntoIterator<Item = SqliteConnection>) -> Error {
+fn refuse(path: &Path, refusal: RefusedFile, opened: impl IntoIterator<Item = SqliteConnection>) -> Error {
     // The connections are leaked. Closing them would drop the application's locks, and could delete the log that it is
     // writing to.
     opened.into_iter().for_each(std::mem::forget);
@@ -107,8 +107,8 @@ fn refuse(path: &Path, refusal: Refusal, opened: impl IntoIterator<Item = Sqlite
 }
 
 /// Returns the refused files, which are remembered so that asking again leaks no further connection.
-fn refused_files() -> MutexGuard<'static, BTreeMap<PathBuf, Refusal>> {
-    static REFUSED: Mutex<BTreeMap<PathBuf, Refusal>> = Mutex::new(BTreeMap::new());
+fn refused_files() -> MutexGuard<'static, BTreeMap<PathBuf, RefusedFile>> {
+    static REFUSED: Mutex<BTreeMap<PathBuf, RefusedFile>> = Mutex::new(BTreeMap::new());
     REFUSED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -116,7 +116,7 @@ fn key(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.into())
 }
 
-impl Refusal {
+impl RefusedFile {
     fn error(&self) -> Error {
         Error::Configuration(self.message.clone().into())
     }

@@ -5,7 +5,7 @@ const BLOCK: usize = 32;
 
 /// `len` bytes that are the same from these two positions.
 #[derive(Clone, Copy, Default)]
-pub struct Match {
+pub struct CommonRange {
     pub old: usize,
     pub new: usize,
     pub len: usize,
@@ -16,7 +16,7 @@ pub struct Matcher<'a> {
     new: &'a [u8],
     /// For each hash, the position of the first block of the old bytes that has it.
     blocks: Vec<u32>,
-    previous: Match,
+    previous: CommonRange,
 }
 
 impl<'a> Matcher<'a> {
@@ -27,17 +27,17 @@ impl<'a> Matcher<'a> {
             // A position that is cut short is only a bad guess, since every match is compared.
             blocks[hash(block) & mask] = (number * BLOCK) as u32;
         }
-        Self { old, new, blocks, previous: Match::default() }
+        Self { old, new, blocks, previous: CommonRange::default() }
     }
 
     /// Returns the next match in the new bytes, unless it begins more than about `max_gap` bytes after the previous one.
-    pub fn next_match(&mut self, max_gap: usize) -> Option<Match> {
+    pub fn next_match(&mut self, max_gap: usize) -> Option<CommonRange> {
         let from = self.previous.new + self.previous.len;
         let mut at = from;
         while at + BLOCK <= self.new.len() && at - from <= max_gap {
-            if let Some(Match { old, new, len }) = self.furthest_match_near(at) {
+            if let Some(CommonRange { old, new, len }) = self.furthest_match_near(at) {
                 let before = common_suffix(&self.old[..old], &self.new[from..new]);
-                self.previous = Match { old: old - before, new: new - before, len: len + before };
+                self.previous = CommonRange { old: old - before, new: new - before, len: len + before };
                 return Some(self.previous);
             }
             // The steps lengthen so that unrelated bytes cost little. A match is extended back over what was skipped.
@@ -48,7 +48,7 @@ impl<'a> Matcher<'a> {
 
     /// Returns the match that reaches furthest, of those that begin within a block after `at`. Taking the first one
     /// would lose the place for good in a value whose items are much alike.
-    fn furthest_match_near(&self, at: usize) -> Option<Match> {
+    fn furthest_match_near(&self, at: usize) -> Option<CommonRange> {
         let (old_end, new_end) = (self.previous.old + self.previous.len, self.previous.new + self.previous.len);
         let mut best = None;
         for probe in at.saturating_sub(BLOCK - 1)..at + BLOCK {
@@ -65,13 +65,13 @@ impl<'a> Matcher<'a> {
     }
 
     /// Returns the match from these positions, if it reaches at least a block further than `best`.
-    fn outreach(&self, best: Option<Match>, old: usize, new: usize) -> Option<Match> {
+    fn outreach(&self, best: Option<CommonRange>, old: usize, new: usize) -> Option<CommonRange> {
         let ahead = best.map_or(0, |best| (best.new + best.len).saturating_sub(new));
         if self.old.get(old + ahead..)?.first_chunk::<BLOCK>()? != self.new[new + ahead..].first_chunk::<BLOCK>()? {
             return None;
         }
         let len = common_prefix(&self.old[old..], &self.new[new..]);
-        (len > ahead).then_some(Match { old, new, len })
+        (len > ahead).then_some(CommonRange { old, new, len })
     }
 }
 

@@ -30,7 +30,7 @@ pub type Connected = (PgConnection, PgConnectOptions);
 
 /// The kind of server that `target_session_attrs` asks for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum ServerRole {
     Any,
     ReadWrite,
     ReadOnly,
@@ -39,27 +39,27 @@ pub enum Role {
 }
 
 /// Each value with the roles that it looks for in turn.
-const TARGETS: &[(&str, &[Role])] = &[
-    ("any", &[Role::Any]),
-    ("read-write", &[Role::ReadWrite]),
-    ("read-only", &[Role::ReadOnly]),
-    ("primary", &[Role::Primary]),
-    ("standby", &[Role::Standby]),
-    ("prefer-standby", &[Role::Standby, Role::Any]),
+const TARGETS: &[(&str, &[ServerRole])] = &[
+    ("any", &[ServerRole::Any]),
+    ("read-write", &[ServerRole::ReadWrite]),
+    ("read-only", &[ServerRole::ReadOnly]),
+    ("primary", &[ServerRole::Primary]),
+    ("standby", &[ServerRole::Standby]),
+    ("prefer-standby", &[ServerRole::Standby, ServerRole::Any]),
 ];
-const JDBC_TARGETS: &[(&str, &[Role])] = &[
-    ("any", &[Role::Any]),
-    ("primary", &[Role::ReadWrite]),
-    ("master", &[Role::ReadWrite]),
-    ("secondary", &[Role::ReadOnly]),
-    ("slave", &[Role::ReadOnly]),
-    ("preferPrimary", &[Role::ReadWrite, Role::Any]),
-    ("preferSecondary", &[Role::ReadOnly, Role::Any]),
-    ("preferSlave", &[Role::ReadOnly, Role::Any]),
+const JDBC_TARGETS: &[(&str, &[ServerRole])] = &[
+    ("any", &[ServerRole::Any]),
+    ("primary", &[ServerRole::ReadWrite]),
+    ("master", &[ServerRole::ReadWrite]),
+    ("secondary", &[ServerRole::ReadOnly]),
+    ("slave", &[ServerRole::ReadOnly]),
+    ("preferPrimary", &[ServerRole::ReadWrite, ServerRole::Any]),
+    ("preferSecondary", &[ServerRole::ReadOnly, ServerRole::Any]),
+    ("preferSlave", &[ServerRole::ReadOnly, ServerRole::Any]),
 ];
 
 #[derive(Clone)]
-pub struct Host {
+pub struct ServerHost {
     /// A host's name, or a socket's folder.
     pub name: String,
     pub port: u16,
@@ -68,7 +68,7 @@ pub struct Host {
     pub is_guessed: bool,
 }
 
-impl Host {
+impl ServerHost {
     fn is_socket(&self) -> bool {
         self.name.starts_with('/') && self.address.is_none()
     }
@@ -76,9 +76,9 @@ impl Host {
 
 #[derive(Clone)]
 pub struct Postgres {
-    hosts: Vec<Host>,
+    hosts: Vec<ServerHost>,
     is_shuffled: bool,
-    pub roles: &'static [Role],
+    pub roles: &'static [ServerRole],
     pub timeout: Duration,
     pub tls: Tls,
     /// The options that all hosts share.
@@ -94,8 +94,8 @@ impl Postgres {
     pub fn parse(url: &ServerUrl) -> Result<Self> {
         let mut parameters = settings::gather(url)?;
         let hosts = hosts(&mut parameters)?;
-        let has_socket = hosts.iter().any(Host::is_socket);
-        let tls = settings::tls(&mut parameters, has_socket, !hosts.iter().all(Host::is_socket))?;
+        let has_socket = hosts.iter().any(ServerHost::is_socket);
+        let tls = settings::tls(&mut parameters, has_socket, !hosts.iter().all(ServerHost::is_socket))?;
         let jdbc_roles = parameters.choice("targetServerType", JDBC_TARGETS)?;
         let balance = parameters
             .choice("load_balance_hosts", &[("disable", false), ("random", true), ("false", false), ("true", true)])?;
@@ -105,7 +105,7 @@ impl Postgres {
             time_zone: time_zone(&options),
             hosts,
             is_shuffled: balance.unwrap_or(false),
-            roles: parameters.choice("target_session_attrs", TARGETS)?.or(jdbc_roles).unwrap_or(&[Role::Any]),
+            roles: parameters.choice("target_session_attrs", TARGETS)?.or(jdbc_roles).unwrap_or(&[ServerRole::Any]),
             timeout: parameters.connect_timeout()?,
             tls,
             options,
@@ -118,7 +118,7 @@ impl Postgres {
     }
 
     /// The hosts, in the order in which to try them this time.
-    pub fn hosts(&self) -> Vec<&Host> {
+    pub fn hosts(&self) -> Vec<&ServerHost> {
         let mut hosts: Vec<_> = self.hosts.iter().collect();
         if self.is_shuffled {
             hosts.sort_by_cached_key(|_| getrandom::u32().unwrap_or(0));
@@ -127,16 +127,16 @@ impl Postgres {
     }
 
     /// Connects to `host`, or gives `None` if it does not have this role.
-    pub async fn connect(&self, host: &Host, role: Role) -> sqlx::Result<Option<Connected>> {
+    pub async fn connect(&self, host: &ServerHost, role: ServerRole) -> sqlx::Result<Option<Connected>> {
         let (mut connection, options) = self.negotiate(host).await?;
-        if role == Role::Any {
+        if role == ServerRole::Any {
             return Ok(Some((connection, options)));
         }
         let state = "SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only')::bool";
         let rows = sqlx::raw_sql(state).fetch_all(&mut connection).await?;
-        let column = if matches!(role, Role::Primary | Role::Standby) { 0 } else { 1 };
+        let column = if matches!(role, ServerRole::Primary | ServerRole::Standby) { 0 } else { 1 };
         let is_passive: bool = rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(column)?;
-        if is_passive == matches!(role, Role::ReadOnly | Role::Standby) {
+        if is_passive == matches!(role, ServerRole::ReadOnly | ServerRole::Standby) {
             return Ok(Some((connection, options)));
         }
         // A connection that fails to close is gone all the same.
@@ -146,7 +146,7 @@ impl Postgres {
 
     /// Connects to a host. The modes `allow` and `prefer` try both with TLS and without, when the handshake fails or
     /// the server's rules refuse.
-    async fn negotiate(&self, host: &Host) -> sqlx::Result<Connected> {
+    async fn negotiate(&self, host: &ServerHost) -> sqlx::Result<Connected> {
         let connect = async |options: PgConnectOptions| Ok((options.connect().await?, options));
         let plain = self.options_for(host).ssl_mode(PgSslMode::Disable);
         if host.is_socket() || self.tls.mode == Mode::Disable {
@@ -172,7 +172,7 @@ impl Postgres {
         }
     }
 
-    fn options_for(&self, host: &Host) -> PgConnectOptions {
+    fn options_for(&self, host: &ServerHost) -> PgConnectOptions {
         let options = self.options.clone().host(&host.name).port(host.port);
         let names: &[&str] = if host.is_socket() { &[&host.name, "localhost"] } else { &[&host.name] };
         let user = options.get_username();
@@ -196,7 +196,7 @@ impl Postgres {
     }
 }
 
-fn hosts(parameters: &mut Parameters) -> Result<Vec<Host>> {
+fn hosts(parameters: &mut Parameters) -> Result<Vec<ServerHost>> {
     let mut list = |name: &str| -> Vec<String> {
         parameters.text(&[name]).iter().flat_map(|text| text.split(',')).map(|item| item.trim().into()).collect()
     };
@@ -219,9 +219,9 @@ fn hosts(parameters: &mut Parameters) -> Result<Vec<Host>> {
         if name.is_none() {
             let has_socket = |folder: &&str| Path::new(folder).join(format!(".s.PGSQL.{port}")).exists();
             let folder = SOCKET_FOLDERS.into_iter().find(has_socket);
-            hosts.extend(folder.map(|folder| Host { name: folder.into(), port, address, is_guessed: true }));
+            hosts.extend(folder.map(|folder| ServerHost { name: folder.into(), port, address, is_guessed: true }));
         }
-        hosts.push(Host { name: name.unwrap_or("localhost".into()), port, address, is_guessed: false });
+        hosts.push(ServerHost { name: name.unwrap_or("localhost".into()), port, address, is_guessed: false });
     }
     Ok(hosts)
 }

@@ -18,7 +18,7 @@ impl Planner for Agent {
 /// Makes the call once any backoff is over, or calls `on_error` once the attempts are spent.
 pub fn attempt(context: &PlannerContext, kind: CallKind) -> Next {
     match &context.step().details().failure {
-        Some((_, AfterFailure::Retry(at))) if *at > context.log.now => Next::Sleep(*at),
+        Some((_, AfterFailure::Retry(at))) if *at > context.recorder.now => Next::Sleep(*at),
         Some((error, AfterFailure::Recover)) => Next::Call(CallKind::Recover(error.clone())),
         _ => Next::Call(kind),
     }

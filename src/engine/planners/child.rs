@@ -19,16 +19,16 @@ pub struct ChildRun {
 impl Planner for ChildRun {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
         let (step, lane) = context.address();
-        let Some(link) = context.log.state.children.get(&step).cloned() else {
+        let Some(link) = context.recorder.state.children.get(&step).cloned() else {
             return await_answer(context).unwrap_or_else(|| attempt(context, CallKind::Run));
         };
         match &link.phase {
             Phase::Ended(outcome, at) => context.await_earlier(*at).unwrap_or_else(|| {
                 match outcome.clone() {
                     ChildOutcome::Completed(output) => {
-                        finish(context.log, context.node(), &step, &lane, output, Vec::new(), Work::WAIT);
+                        finish(context.recorder, context.node(), &step, &lane, output, Vec::new(), Work::WAIT);
                     }
-                    ChildOutcome::Failed(error) => context.log.stop(&step, error),
+                    ChildOutcome::Failed(error) => context.recorder.stop(&step, error),
                 }
                 Next::Again
             }),

@@ -15,7 +15,7 @@ pub struct Choose {
 impl Planner for Choose {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
         let Some(Choice::Arm(arm)) = &context.step().details().choice else { return Next::Call(CallKind::Choose) };
-        match context.plan.arm(context.place.node, arm) {
+        match context.plan.arm(context.occurrence.node, arm) {
             Some(child) if !std::mem::replace(&mut self.started, true) => context.start(child, None),
             _ => Next::Finish,
         }

@@ -33,7 +33,7 @@ impl Planner for ForEach {
         else {
             unreachable!("only for_each gets this planner")
         };
-        let branches = &context.log.state.branches;
+        let branches = &context.recorder.state.branches;
         if !branches.is_open(&step) {
             if index_key.is_some() || !branches.scope(lane.as_ref()).get(items_key).is_some_and(Stored::is_list) {
                 return Next::Call(CallKind::Items);
@@ -46,7 +46,7 @@ impl Planner for ForEach {
             let output_key = node.spec.output_key.clone();
             let writes: Vec<_> =
                 output_key.iter().map(|key| Write { key: key.clone(), change: Change::Keep }).collect();
-            if let Some(error) = write_conflict(context.log.state, &step, &lane, &writes) {
+            if let Some(error) = write_conflict(context.recorder.state, &step, &lane, &writes) {
                 return context.stop(&error.class, error.message);
             }
             let join = Join::Collect { collect: collect.clone(), output_key };
@@ -69,12 +69,12 @@ impl Planner for ForEach {
         }
         let is_pacing = !startable.is_empty();
         let items = startable.into_iter().map(|index| {
-            let mut place = context.place.inner(context.plan, node.children[0], Some(index));
+            let mut occurrence = context.occurrence.inner(context.plan, node.children[0], Some(index));
             let slot = Slot { fork: step.clone(), index, limit: *concurrency };
-            place.slots = place.slots.iter().cloned().chain([slot]).collect();
-            place.concurrent |= *concurrency > 1;
-            place.collected |= collect_failures;
-            Child { tag: index, place: place.in_lane(context.place, index.to_string().into()) }
+            occurrence.slots = occurrence.slots.iter().cloned().chain([slot]).collect();
+            occurrence.concurrent |= *concurrency > 1;
+            occurrence.collected |= collect_failures;
+            Child { tag: index, occurrence: occurrence.in_lane(context.occurrence, index.to_string().into()) }
         });
         let children = items.collect();
         if is_first_run {
@@ -97,15 +97,16 @@ impl Planner for ForEach {
     ) -> Option<Next> {
         let collects = matches!(context.node().spec.behaviour, Behaviour::ForEach { collect_failures: true, .. });
         if let Some(StepFailure { error, .. }) = failure.take_if(|_| collects) {
-            let State { children, branches, .. } = &*context.log.state;
-            let is_in_item =
-                |link: &ChildLink| branches.items_around(link.lane.as_ref()).any(|it| it == (&context.place.id, index));
+            let State { children, branches, .. } = &*context.recorder.state;
+            let is_in_item = |link: &ChildLink| {
+                branches.items_around(link.lane.as_ref()).any(|it| it == (&context.occurrence.id, index))
+            };
             let failed: Vec<_> =
                 children.failed().filter(|(_, link)| is_in_item(link)).map(|(step, _)| step.clone()).collect();
-            failed.into_iter().for_each(|step| context.log.record(Record::ChildDropped { step }));
-            context.record(Record::Abandoned { step: context.place.id.clone(), index, error });
+            failed.into_iter().for_each(|step| context.recorder.record(Record::ChildDropped { step }));
+            context.record(Record::Abandoned { step: context.occurrence.id.clone(), index, error });
         } else if failure.is_none() {
-            context.log.state.branches.mark_idle(&context.place.id, index, Idle::Ended);
+            context.recorder.state.branches.mark_idle(&context.occurrence.id, index, Idle::Ended);
         }
         self.failures += u32::from(failure.is_some());
         let next = self.running.ended(context, index, failure);
@@ -118,7 +119,7 @@ impl Planner for ForEach {
 impl ForEach {
     /// Returns the items that have to be started now.
     fn take_startable(&mut self, context: &PlannerContext) -> Vec<u32> {
-        let idle = |index: &u32| context.log.state.branches.idle(&context.place.id, *index);
+        let idle = |index: &u32| context.recorder.state.branches.idle(&context.occurrence.id, *index);
         if self.running.left.is_none() {
             let details = context.step().details();
             let is_left = |index: &u32| !details.abandoned.contains(index) && idle(index) != Some(Idle::Ended);
@@ -128,7 +129,7 @@ impl ForEach {
         let earliest = &mut self.running.until;
         *earliest = None;
         let must_start = |index: &mut u32| match idle(index) {
-            Some(Idle::Asking(until)) if until.is_none_or(|until| until > context.log.now) => {
+            Some(Idle::Asking(until)) if until.is_none_or(|until| until > context.recorder.now) => {
                 *earliest = earliest.iter().copied().chain(until).min();
                 false
             }
@@ -145,7 +146,7 @@ impl ForEach {
     /// Returns the next item if there is room for one. An item that waits for a child counts as running here, since
     /// that child may be about to fail.
     fn take_queued(&mut self, context: &PlannerContext, concurrency: usize) -> Option<u32> {
-        let mut busy: BTreeSet<_> = context.in_flight.busy_items(&context.place.id).collect();
+        let mut busy: BTreeSet<_> = context.in_flight.busy_items(&context.occurrence.id).collect();
         busy.extend(context.items_with_awaited_children());
         self.queued.pop_front_if(|_| busy.len() < concurrency)
     }
@@ -165,7 +166,7 @@ impl ForEach {
     fn report(&self, context: &mut PlannerContext) {
         let all = context.step().details().lanes.unwrap_or(0);
         context.progress.insert(
-            context.node().name.indexed(&context.place.indices),
+            context.node().name.indexed(&context.occurrence.indices),
             (all - self.running.left.unwrap_or(0) as u32, all),
         );
     }

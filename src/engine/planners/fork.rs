@@ -21,7 +21,7 @@ impl Running {
     }
 
     pub fn ended(&mut self, context: &mut PlannerContext, tag: u32, failure: Option<StepFailure>) -> Option<Next> {
-        if let Some(failure) = failure.as_ref().filter(|_| !context.place.collected) {
+        if let Some(failure) = failure.as_ref().filter(|_| !context.occurrence.collected) {
             context.pending_failure.get_or_insert_with(|| failure.clone());
         }
         self.count(tag, failure)
@@ -47,16 +47,16 @@ impl Planner for Parallel {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
         let (children, (step, lane)) = (&context.node().children, context.address());
         let names: Vec<_> = children.iter().map(|&child| context.plan.stable_name(child).clone()).collect();
-        if !context.log.state.branches.is_open(&step) {
+        if !context.recorder.state.branches.is_open(&step) {
             return context.record(Record::Forked { step, lane, lanes: Lanes::Named(names) });
         }
         if self.0.left.is_some() {
             return context.record(Record::Joined { step, lane, join: Join::Merge(names) });
         }
         let branches = (0..).zip(children.iter().zip(names)).map(|(tag, (&child, name))| {
-            let mut place = context.place.inner(context.plan, child, None).in_lane(context.place, name);
-            place.concurrent |= children.len() > 1;
-            Child { tag, place }
+            let mut occurrence = context.occurrence.inner(context.plan, child, None).in_lane(context.occurrence, name);
+            occurrence.concurrent |= children.len() > 1;
+            Child { tag, occurrence }
         });
         self.0.left = Some(children.len());
         Next::Start(branches.collect())

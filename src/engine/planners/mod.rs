@@ -39,7 +39,7 @@ fn for_kind(kind: Kind) -> Box<dyn Planner> {
         Kind::When | Kind::Switch => Box::<choose::Choose>::default(),
         Kind::Parallel => Box::<fork::Parallel>::default(),
         Kind::ForEach => Box::<for_each::ForEach>::default(),
-        Kind::Planner | Kind::LlmAgent => Box::<rounds::Rounds>::default(),
+        Kind::Planner | Kind::LlmAgent => Box::<rounds::RoundPlanner>::default(),
         Kind::First => Box::<race::Race>::default(),
         Kind::Child => Box::<child::ChildRun>::default(),
         Kind::Human => Box::new(waits::Human),

@@ -32,20 +32,20 @@ impl Planner for Race {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
         let (children, (step, lane)) = (&context.node().children, context.address());
         let names = || children.iter().map(|&child| context.plan.stable_name(child).clone());
-        if !context.log.state.branches.is_open(&step) {
+        if !context.recorder.state.branches.is_open(&step) {
             return context.record(Record::Forked { step, lane, lanes: Lanes::Racing(names().collect()) });
         }
-        if let Some(winner) = context.log.state.branches.winner(&step).cloned() {
+        if let Some(winner) = context.recorder.state.branches.winner(&step).cloned() {
             return match self.running.left.take() {
                 Some(_) => Next::DropChildren,
                 None => clean_up(context, winner),
             };
         }
         let branches = (0..).zip(children.iter().zip(names())).map(|(tag, (&child, name))| {
-            let mut place = context.place.inner(context.plan, child, None).in_lane(context.place, name);
-            (place.concurrent, place.collected) = (true, true);
-            place.race.get_or_insert_with(|| step.clone());
-            Child { tag, place }
+            let mut occurrence = context.occurrence.inner(context.plan, child, None).in_lane(context.occurrence, name);
+            (occurrence.concurrent, occurrence.collected) = (true, true);
+            occurrence.race.get_or_insert_with(|| step.clone());
+            Child { tag, occurrence }
         });
         self.running.left = Some(children.len());
         Next::Start(branches.collect())
@@ -56,8 +56,8 @@ impl Planner for Race {
             return failure.map(Next::Fail);
         }
         if failure.is_none() {
-            let branch = context.place.inner(context.plan, context.node().children[tag as usize], None);
-            let step = context.log.state.steps.get(&branch.id);
+            let branch = context.occurrence.inner(context.plan, context.node().children[tag as usize], None);
+            let step = context.recorder.state.steps.get(&branch.id);
             let leads_nowhere = |arm| context.plan.arm(branch.node, arm).is_none();
             let has_no_arm = matches!(&step.details().choice, Some(Choice::Arm(arm)) if leads_nowhere(arm));
             if !step.skipped && !has_no_arm {
@@ -76,33 +76,41 @@ fn win(context: &mut PlannerContext, tag: u32) -> Next {
     let (winner, label) = (context.plan.stable_name(branch).clone(), context.plan.label(branch));
     let set = |key: &Name| Write { key: key.clone(), change: Change::Set(Blob::text(&label)) };
     let writes: Vec<_> = winner_key.iter().map(set).collect();
-    if let Some(error) = write_conflict(context.log.state, &step, &lane, &writes) {
+    if let Some(error) = write_conflict(context.recorder.state, &step, &lane, &writes) {
         return context.stop(&error.class, error.message);
     }
     let mut dropped = Vec::new();
     for &loser in node.children.iter().filter(|&&child| child != branch) {
-        add_steps_under_way(context, &context.place.inner(context.plan, loser, None), &mut dropped);
+        add_steps_under_way(context, &context.occurrence.inner(context.plan, loser, None), &mut dropped);
     }
     context.record(Record::Won { step, lane, winner, label, writes, dropped })
 }
 
 fn clean_up(context: &mut PlannerContext, winner: Name) -> Next {
-    let (plan, place, (step, lane)) = (context.plan, context.place, context.address());
+    let (plan, occurrence, (step, lane)) = (context.plan, context.occurrence, context.address());
     let losers = || context.node().children.iter().filter(|&&child| *plan.stable_name(child) != winner);
     let has_lost = |id: &Name| {
         let (identity, indices) = id.split_indices();
         let is_in_loser = |node| losers().any(|&loser| plan.contains(loser, node));
         // A race inside a loser may be undoing a loser of its own.
         let node = plan.find(identity).or_else(|| undone_agent(plan, id));
-        indices.starts_with(&place.indices) && node.is_some_and(is_in_loser)
+        indices.starts_with(&occurrence.indices) && node.is_some_and(is_in_loser)
     };
     if context.in_flight.steps().any(has_lost) {
         return Next::Drain;
     }
     let may_undo = losers().any(|&loser| plan.has_undoable_within(loser));
-    match context.log.state.undo.iter().take_while(|_| may_undo).map(|undo| &undo.step).filter(|id| has_lost(id)).last()
+    match context
+        .recorder
+        .state
+        .undo
+        .iter()
+        .take_while(|_| may_undo)
+        .map(|undo| &undo.step)
+        .filter(|id| has_lost(id))
+        .last()
     {
-        Some(finished) => undo_one(plan, finished, UNDO, place.concurrent),
+        Some(finished) => undo_one(plan, finished, UNDO, occurrence.concurrent),
         None => context.record(Record::Joined { step, lane, join: Join::Merge(vec![winner]) }),
     }
 }

@@ -74,12 +74,12 @@ impl Planner for Repeat {
 impl PlannerContext<'_, '_> {
     /// Whether a pass or an item is under way. A pass can be so beyond `max_iterations`, if the limit was lowered.
     pub(super) fn has_begun(&self, child: usize, pass: u32) -> bool {
-        let place = self.place.inner(self.plan, child, Some(pass));
+        let occurrence = self.occurrence.inner(self.plan, child, Some(pass));
         match self.plan.nodes[child].spec.behaviour {
             Behaviour::Sequence | Behaviour::Workflow { .. } => {
                 self.plan.nodes[child].children.first().is_some_and(|&first| self.has_begun(first, pass))
             }
-            _ => self.log.state.steps.get(&place.id).span.is_some(),
+            _ => self.recorder.state.steps.get(&occurrence.id).span.is_some(),
         }
     }
 }

@@ -5,7 +5,7 @@ use super::{agent::attempt, fork::Running, waits::await_answer};
 use crate::{
     engine::{
         CallKind,
-        planner::{Child, Next, Place, Planner, PlannerContext},
+        planner::{Child, Next, Occurrence, Planner, PlannerContext},
     },
     journal::{Lanes, Name, Pick, Record, StepFailure},
 };
@@ -14,7 +14,7 @@ use crate::{
 const DECISION: u32 = u32::MAX;
 
 #[derive(Default)]
-pub struct Rounds {
+pub struct RoundPlanner {
     /// The picks of a parallel round.
     running: Running,
 }
@@ -22,20 +22,21 @@ pub struct Rounds {
 /// One decision of the step with this id. It has an id of its own, and so its own attempts, questions and key.
 struct Decide(Name);
 
-impl Planner for Rounds {
+impl Planner for RoundPlanner {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
         let (rounds, (step, lane)) = (&context.step().details().rounds, context.address());
         let Some((_, round)) = rounds.last().filter(|(_, round)| round.results.len() < round.picks.len()) else {
-            let place = context.place.inner(context.plan, context.place.node, Some(rounds.size() as u32));
-            return Next::Delegate(Child { tag: DECISION, place }, Box::new(Decide(step)));
+            let occurrence =
+                context.occurrence.inner(context.plan, context.occurrence.node, Some(rounds.size() as u32));
+            return Next::Delegate(Child { tag: DECISION, occurrence }, Box::new(Decide(step)));
         };
         let number = rounds.values().map(|round| round.results.len() as u32).sum();
         if round.is_parallel {
             let picks = round.picks.clone();
             return self.run_in_fork(context, &picks, number);
         }
-        match place_of(context, &round.picks[round.results.len()], number) {
-            Some(place) => Next::Start(vec![Child { tag: number, place }]),
+        match occurrence_of(context, &round.picks[round.results.len()], number) {
+            Some(occurrence) => Next::Start(vec![Child { tag: number, occurrence }]),
             None => context.record(Record::Returned { step, lane }),
         }
     }
@@ -49,13 +50,13 @@ impl Planner for Rounds {
     }
 }
 
-impl Rounds {
+impl RoundPlanner {
     /// Runs each pick in a lane of its own. `first` is the number of the first one.
     fn run_in_fork(&mut self, context: &mut PlannerContext, picks: &[Pick], first: u32) -> Next {
         let (step, lane) = context.address();
         let numbered =
-            || (first..).zip(picks).map(|(number, pick)| (number, pick, context.place.lane_for(pick, number)));
-        if !context.log.state.branches.is_open(&step) {
+            || (first..).zip(picks).map(|(number, pick)| (number, pick, context.occurrence.lane_for(pick, number)));
+        if !context.recorder.state.branches.is_open(&step) {
             let lanes = Lanes::Named(numbered().map(|(.., name)| name).collect());
             return context.record(Record::Forked { step, lane, lanes });
         }
@@ -63,8 +64,8 @@ impl Rounds {
             return context.record(Record::Returned { step, lane });
         }
         let child = |(number, pick, name)| {
-            let place = Place { concurrent: true, ..place_of(context, pick, number)? };
-            Some(Child { tag: number, place: place.in_lane(context.place, name) })
+            let occurrence = Occurrence { concurrent: true, ..occurrence_of(context, pick, number)? };
+            Some(Child { tag: number, occurrence: occurrence.in_lane(context.occurrence, name) })
         };
         let children: Vec<_> = numbered().filter_map(child).collect();
         self.running.left = Some(children.len());
@@ -73,14 +74,14 @@ impl Rounds {
 }
 
 /// The picked child is missing only if an accepted change removed it. It then counts as having returned nothing.
-fn place_of(context: &PlannerContext, pick: &Pick, number: u32) -> Option<Place> {
-    let child = context.node().children[context.plan.child_at(context.place.node, &pick.step)?];
-    Some(Place { argument: pick.argument.clone(), ..context.place.inner(context.plan, child, Some(number)) })
+fn occurrence_of(context: &PlannerContext, pick: &Pick, number: u32) -> Option<Occurrence> {
+    let child = context.node().children[context.plan.child_at(context.occurrence.node, &pick.step)?];
+    Some(Occurrence { argument: pick.argument.clone(), ..context.occurrence.inner(context.plan, child, Some(number)) })
 }
 
 impl Planner for Decide {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
-        let planner = context.log.state.steps.get(&self.0);
+        let planner = context.recorder.state.steps.get(&self.0);
         if planner.finished || planner.has_stopped() {
             return Next::Finish;
         }

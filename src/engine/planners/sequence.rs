@@ -17,7 +17,7 @@ impl Planner for Sequence {
         }
         match &node.spec.output_key {
             // A nested workflow's output is its result, for `for_each` and for its parent's output.
-            Some(key) if context.place.node != 0 => {
+            Some(key) if context.occurrence.node != 0 => {
                 let ((step, lane), result) = (context.address(), Some(ValueSource::Key(key.clone())));
                 context.record(Record::Done {
                     step,

@@ -1,13 +1,13 @@
 //! Finds the steps that are cut off when a lane is given up.
 
 use crate::{
-    engine::planner::{Place, PlannerContext},
+    engine::planner::{Occurrence, PlannerContext},
     journal::{Kind, Name},
 };
 
-/// Adds the steps at and inside `place` that have begun and not finished.
-pub(super) fn add_steps_under_way(context: &PlannerContext, place: &Place, steps: &mut Vec<Name>) {
-    let (node, step) = (&context.plan.nodes[place.node], context.log.state.steps.get(&place.id));
+/// Adds the steps at and inside `occurrence` that have begun and not finished.
+pub(super) fn add_steps_under_way(context: &PlannerContext, occurrence: &Occurrence, steps: &mut Vec<Name>) {
+    let (node, step) = (&context.plan.nodes[occurrence.node], context.recorder.state.steps.get(&occurrence.id));
     if step.finished {
         return;
     }
@@ -18,13 +18,13 @@ pub(super) fn add_steps_under_way(context: &PlannerContext, place: &Place, steps
         _ if kind.has_rounds() => {
             let picked: u32 = details.rounds.values().map(|round| round.picks.len() as u32).sum();
             let latest = details.rounds.last().map_or(0, |(_, round)| round.picks.len() as u32);
-            steps.push(place.id.indexed(&[details.rounds_ever]));
+            steps.push(occurrence.id.indexed(&[details.rounds_ever]));
             (picked - latest..picked).map(Some).collect()
         }
         _ => vec![None],
     };
-    steps.extend((step.span.is_some() || details.failure.is_some()).then(|| place.id.clone()));
+    steps.extend((step.span.is_some() || details.failure.is_some()).then(|| occurrence.id.clone()));
     for (index, &child) in indices.iter().flat_map(|index| node.children.iter().map(move |child| (*index, child))) {
-        add_steps_under_way(context, &place.inner(context.plan, child, index), steps);
+        add_steps_under_way(context, &occurrence.inner(context.plan, child, index), steps);
     }
 }

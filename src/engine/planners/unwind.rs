@@ -2,7 +2,7 @@ use super::agent::attempt;
 use crate::{
     engine::{
         CallKind, Plan,
-        planner::{Child, Next, Place, Planner, PlannerContext},
+        planner::{Child, Next, Occurrence, Planner, PlannerContext},
     },
     journal::Name,
 };
@@ -23,7 +23,7 @@ struct UndoOne(Name);
 
 impl Planner for Unwind {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
-        context.log.state.undo.last().map_or(Next::Finish, |undo| undo_one(context.plan, &undo.step, 0, false))
+        context.recorder.state.undo.last().map_or(Next::Finish, |undo| undo_one(context.plan, &undo.step, 0, false))
     }
 }
 
@@ -33,14 +33,14 @@ pub fn undo_one(plan: &Plan, step: &Name, tag: u32, concurrent: bool) -> Next {
     let node = plan.undoer(step).expect("replanning drops what the plan cannot undo");
     let id = Name::from(format!("{identity}{UNDO_SUFFIX}")).indexed(&indices);
     Next::Delegate(
-        Child { tag, place: Place { node, id, indices, concurrent, ..Place::root() } },
+        Child { tag, occurrence: Occurrence { node, id, indices, concurrent, ..Occurrence::root() } },
         Box::new(UndoOne(step.clone())),
     )
 }
 
 impl Planner for UndoOne {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
-        match context.log.state.undo.iter().rfind(|undo| undo.step == self.0) {
+        match context.recorder.state.undo.iter().rfind(|undo| undo.step == self.0) {
             Some(undo) => attempt(context, CallKind::Undo { step: undo.step.clone(), result: undo.result.clone() }),
             None => Next::Finish,
         }

@@ -12,7 +12,7 @@ use crate::{
 /// Decides what a step does about the questions and the `ctx.sleep` that it waits for. `None` means that the
 /// step's own code should run.
 pub fn await_answer(context: &mut PlannerContext) -> Option<Next> {
-    let (state, now) = (&*context.log.state, context.log.now);
+    let (state, now) = (&*context.recorder.state, context.recorder.now);
     let awaited = || context.step().details().awaited.iter().filter_map(|id| state.questions.get(id));
     if let Some(overdue) = awaited().find(|asked| asked.resolution == Resolution::Open && asked.is_overdue(now)) {
         return Some(context.record(Record::Expired { question: overdue.question.id.clone() }));
@@ -63,10 +63,10 @@ impl Planner for Sleep {
         match context.step().details().wait.as_ref().and_then(|wait| wait.until) {
             None => {
                 let Some(duration) = duration else { return Next::Call(CallKind::Time) };
-                let wait = Wait { until: Some(context.log.now + duration), event: None, questions: None };
+                let wait = Wait { until: Some(context.recorder.now + duration), event: None, questions: None };
                 context.record(Record::Waiting { step, lane, wait })
             }
-            Some(until) if until > context.log.now => Next::Sleep(until),
+            Some(until) if until > context.recorder.now => Next::Sleep(until),
             Some(until) => context.await_earlier(until).unwrap_or_else(|| {
                 context.record(Record::Done {
                     step,
@@ -90,23 +90,23 @@ impl Planner for WaitFor {
         let Behaviour::WaitFor { event, timeout, has_default } = &node.spec.behaviour else {
             unreachable!("only wait_for gets this planner")
         };
-        let ((step, lane), now) = (context.address(), context.log.now);
+        let ((step, lane), now) = (context.address(), context.recorder.now);
         let recorded = context.step().details().wait.as_ref();
         let until = recorded.map_or(timeout.map(|timeout| now + timeout), |wait| wait.until);
         let wait = Wait { until, event: Some(event.clone()), questions: None };
         if recorded != Some(&wait) {
             return context.record(Record::Waiting { step, lane, wait });
         }
-        match context.log.state.events.next(event).cloned() {
+        match context.recorder.state.events.next(event).cloned() {
             // The deadline applies to when the event was sent, not to when an owner read it.
             Some((value, sent_at)) if until.is_none_or(|until| sent_at <= until) => {
                 if let Some(wait) = context.await_earlier(sent_at) {
                     return wait;
                 }
-                if finish(context.log, node, &step, &lane, value, Vec::new(), Work::WAIT) {
-                    context.log.record(Record::Received {
+                if finish(context.recorder, node, &step, &lane, value, Vec::new(), Work::WAIT) {
+                    context.recorder.record(Record::Received {
                         event: event.clone(),
-                        lane: lane.filter(|_| context.place.race.is_some()),
+                        lane: lane.filter(|_| context.occurrence.race.is_some()),
                     });
                 }
                 Next::Again

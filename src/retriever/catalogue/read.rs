@@ -7,13 +7,14 @@ use crate::{
     database::{Address, Dialect},
     error::{Error, Result},
     retriever::{
-        execute::{Database, Datum, Limits},
+        execute::{Database, Datum, QueryLimits},
         settings::Settings,
         syntax::Quoting,
     },
 };
 
-pub const LIMITS: Limits = Limits { max_rows: usize::MAX, max_bytes: usize::MAX, timeout: Duration::from_secs(120) };
+pub const LIMITS: QueryLimits =
+    QueryLimits { max_rows: usize::MAX, max_bytes: usize::MAX, timeout: Duration::from_secs(120) };
 
 struct Queries {
     /// Its rows are: schema, table, is on the path, is a view, comment, sources and, on servers, is a partition

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::{
     database::Dialect,
-    retriever::syntax::{Filter, Quoting},
+    retriever::syntax::{Quoting, RowFilter},
 };
 
 pub struct Catalogue {
@@ -39,7 +39,7 @@ pub struct Table {
     pub references: Vec<Reference>,
     /// Whether the table has, or may come to have, other columns than the visible ones.
     pub is_narrowed: bool,
-    pub filter: Option<Filter>,
+    pub filter: Option<RowFilter>,
 }
 
 #[derive(Default)]

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use super::schema::{Catalogue, Reference, Table};
 use crate::{
     error::{Error, Result},
-    retriever::{settings::Settings, syntax::Filter, words::mentions},
+    retriever::{settings::Settings, syntax::RowFilter, words::mentions},
     store::sql::TABLE_NAMES,
 };
 
@@ -127,7 +127,8 @@ pub fn restrict(mut all: Catalogue, settings: &Settings) -> Result<Catalogue> {
             return unknown("row_filters=", name);
         }
         for index in tables {
-            if all.tables[index].filter.replace(Filter::parse(all.dialect, all.quoting, name, condition)?).is_some() {
+            if all.tables[index].filter.replace(RowFilter::parse(all.dialect, all.quoting, name, condition)?).is_some()
+            {
                 return Err(Error::InvalidArgument(format!("{name:?} has two row filters; join them with AND")));
             }
             filtered.push(index);

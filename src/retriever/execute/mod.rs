@@ -12,7 +12,7 @@ use std::{sync::OnceLock, time::Duration};
 pub use authorizer::{CTE_PREFIX, ReadPermissions};
 use futures_util::{FutureExt, TryFutureExt};
 use rows::QueryErrorKind;
-pub use rows::{Datum, Limits, Rows};
+pub use rows::{Datum, QueryLimits, Rows};
 
 use crate::{
     database::{Address, Connection, Pool},
@@ -63,10 +63,10 @@ impl Database {
     }
 
     /// Runs a query within `limits`. `permissions` is what SQLite's authorizer allows; Perdure's own queries have none.
-    pub async fn run(&self, sql: &str, limits: Limits, permissions: Option<ReadPermissions>) -> Result<Rows> {
-        let mut lease = self.pool().lease().await;
+    pub async fn run(&self, sql: &str, limits: QueryLimits, permissions: Option<ReadPermissions>) -> Result<Rows> {
+        let mut checkout = self.pool().check_out().await;
         loop {
-            let idle = self.if_answering(lease.connection.take()).await;
+            let idle = self.if_answering(checkout.connection.take()).await;
             let was_idle = idle.is_some();
             let mut connection = match idle {
                 Some(connection) => connection,
@@ -95,8 +95,8 @@ impl Database {
             match outcome {
                 Ok(None) => return Err(timed_out(limits)),
                 Ok(Some((rows, is_clean))) => {
-                    lease.connection = connection.filter(|_| is_clean);
-                    self.pool().give_back(lease);
+                    checkout.connection = connection.filter(|_| is_clean);
+                    self.pool().give_back(checkout);
                     return Ok(rows);
                 }
                 Err(error) => match self.explain(&error, limits) {
@@ -124,7 +124,7 @@ impl Database {
     }
 
     /// Finds out why a query got no answer, not even the error with which the database enforces the timeout.
-    async fn explain_silence(&self, limits: Limits) -> Error {
+    async fn explain_silence(&self, limits: QueryLimits) -> Error {
         if let Address::Sqlite(_) = self.address {
             return timed_out(limits);
         }
@@ -141,7 +141,7 @@ impl Database {
         }
     }
 
-    fn explain(&self, error: &sqlx::Error, limits: Limits) -> Error {
+    fn explain(&self, error: &sqlx::Error, limits: QueryLimits) -> Error {
         let general = self.address.explain("failed", error);
         let sqlx::Error::Database(cause) = error else { return general };
         let (kind, message) = match self.address {
@@ -163,7 +163,7 @@ impl Database {
     }
 }
 
-fn timed_out(limits: Limits) -> Error {
+fn timed_out(limits: QueryLimits) -> Error {
     let seconds = limits.timeout.as_secs_f64();
     Error::QueryFailed(format!(
         "the query was stopped at its timeout of {seconds} s; write a cheaper one, or raise timeout="

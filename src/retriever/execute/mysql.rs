@@ -7,13 +7,13 @@ use sqlx::{
     mysql::{MySqlDatabaseError, MySqlRow},
 };
 
-use super::rows::{Datum, Limits, QueryErrorKind, Rows};
+use super::rows::{Datum, QueryErrorKind, QueryLimits, Rows};
 
 /// Returns the rows and whether the connection can be used again, or `None` if the query ran into its timeout.
 pub async fn run(
     connection: &mut MySqlConnection,
     sql: &str,
-    limits: Limits,
+    limits: QueryLimits,
     sql_mode: Option<&String>,
 ) -> sqlx::Result<Option<(Rows, bool)>> {
     // A mode holds only the server's own keywords, so it needs no escaping. The empty mode is sent as zero, which works

@@ -10,7 +10,7 @@ use sqlx::{
     postgres::{PgDatabaseError, PgRow},
 };
 
-use super::rows::{Datum, Limits, QueryErrorKind, Rows};
+use super::rows::{Datum, QueryErrorKind, QueryLimits, Rows};
 
 /// The OIDs of a type and of its array, and how to read it. Any other type is text.
 const TYPES: &[(u32, u32, &str)] = &[
@@ -38,7 +38,12 @@ const TYPES: &[(u32, u32, &str)] = &[
     (3802, 3807, "json"),
 ];
 
-pub async fn run(connection: &mut PgConnection, sql: &str, limits: Limits, zone: &str) -> sqlx::Result<(Rows, bool)> {
+pub async fn run(
+    connection: &mut PgConnection,
+    sql: &str,
+    limits: QueryLimits,
+    zone: &str,
+) -> sqlx::Result<(Rows, bool)> {
     // The cursor stops the server after the rows that are wanted. It is planned as the plain query would be.
     let request = format!(
         "BEGIN READ ONLY; SET LOCAL statement_timeout = {}; SET LOCAL cursor_tuple_fraction = 1; SET LOCAL jit = off; \

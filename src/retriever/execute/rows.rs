@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct QueryLimits {
     pub max_rows: usize,
     pub max_bytes: usize,
     pub timeout: Duration,
@@ -64,7 +64,7 @@ impl Rows {
     pub(super) fn take<R: sqlx::Row>(
         &mut self,
         row: &R,
-        limits: Limits,
+        limits: QueryLimits,
         read: impl Fn(usize) -> sqlx::Result<Datum>,
     ) -> sqlx::Result<bool> {
         if self.columns.is_empty() {

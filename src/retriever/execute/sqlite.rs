@@ -9,7 +9,7 @@ use sqlx::{
 
 use super::{
     authorizer::{self, ReadPermissions},
-    rows::{Datum, Limits, QueryErrorKind, Rows},
+    rows::{Datum, QueryErrorKind, QueryLimits, Rows},
 };
 
 /// Bounds the memory that one value can take, whatever is done with it.
@@ -20,7 +20,7 @@ const LONGEST_VALUE: c_int = 64 << 20;
 pub async fn run(
     connection: &mut SqliteConnection,
     sql: &str,
-    limits: Limits,
+    limits: QueryLimits,
     permissions: Option<ReadPermissions>,
 ) -> sqlx::Result<(Rows, bool)> {
     let (is_wanted, deadline, is_reusable) = (Arc::new(()), Instant::now() + limits.timeout, permissions.is_none());

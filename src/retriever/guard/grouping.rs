@@ -104,9 +104,9 @@ impl<'a> Rewrite<'a> {
         for relation in &scope.relations {
             let (Some(read), Some(known_as)) = (relation.read, &relation.name) else { continue };
             let table = self.table(read);
-            let place = |key: &String| columns.iter().find(|(_, it)| it.read == read && it.column.name == *key);
-            let places: Option<Vec<_>> = table.primary_key.iter().map(place).collect();
-            let (Some([(at, _), ..]), true) = (places.as_deref(), table.is_restricted()) else { continue };
+            let grouped_key = |key: &String| columns.iter().find(|(_, it)| it.read == read && it.column.name == *key);
+            let grouped_keys: Option<Vec<_>> = table.primary_key.iter().map(grouped_key).collect();
+            let (Some([(at, _), ..]), true) = (grouped_keys.as_deref(), table.is_restricted()) else { continue };
             for (field, column) in relation.fields.iter().flatten().zip(&table.columns) {
                 let is_used = has_wildcard || mentioned.contains(&field.name.to_lowercase());
                 if is_used && is_groupable(column) && !in_sets.contains(&(read, &column.name)) {

@@ -8,8 +8,8 @@ use sqlparser::ast::{BinaryOperator as Op, Expr, Ident, InTarget};
 use super::{
     expressions::{operands, unwrapped},
     leakproof::{are_comparable, has_leakproof_rows, is_stored, operand},
-    scope::{Found, Origin, Scope},
-    state::{Equality, Place, Rewrite},
+    scope::{FoundColumn, Origin, Scope},
+    state::{ConditionSite, Equality, Rewrite},
 };
 use crate::error::Result;
 
@@ -26,48 +26,48 @@ struct Condition {
 
 impl<'a> Rewrite<'a> {
     /// Copies a condition to its table if it is leakproof, or notes it if it equates two columns.
-    pub fn push_down(&mut self, condition: &Expr, scope: &Scope<'a, '_>, place: &Place) {
-        if let Some(Condition { read, sql, is_by_key }) = self.leakproof(condition, scope, place) {
+    pub fn push_down(&mut self, condition: &Expr, scope: &Scope<'a, '_>, site: &ConditionSite) {
+        if let Some(Condition { read, sql, is_by_key }) = self.leakproof(condition, scope, site) {
             let read = self.reads.tables.get_mut(&read).expect("an origin is a read");
             read.conditions.push(sql);
             read.is_by_key |= is_by_key;
             return;
         }
         let side = |expr: &Expr| match unwrapped(expr) {
-            Expr::Subquery(query) => self.only_column(query).map(|origin| Found { relation: None, origin }),
+            Expr::Subquery(query) => self.only_column(query).map(|origin| FoundColumn { relation: None, origin }),
             _ => scope.find(expr),
         };
         let sides = match condition {
             Expr::BinaryOp { left, op: Op::Eq, right } => side(left).zip(side(right)),
             Expr::In { expr, target: InTarget::Subquery(query), negated: false, .. } => {
-                side(expr).zip(self.only_column(query).map(|origin| Found { relation: None, origin }))
+                side(expr).zip(self.only_column(query).map(|origin| FoundColumn { relation: None, origin }))
             }
             _ => None,
         };
         if let Some((left, right)) = sides {
-            self.note_equality(left, right, place);
+            self.note_equality(left, right, site);
         }
     }
 
     /// Notes the equality of a join's `USING (name)`. `right` is the first relation of its right side.
-    pub fn note_using(&mut self, name: &[Ident], scope: &Scope<'a, '_>, place: &Place, right: usize) {
+    pub fn note_using(&mut self, name: &[Ident], scope: &Scope<'a, '_>, site: &ConditionSite, right: usize) {
         let mut candidates = scope.candidates(name);
-        candidates.retain(|(index, _)| *index < place.visible.end);
+        candidates.retain(|(index, _)| *index < site.visible.end);
         let are_known = scope.relations.iter().all(|relation| relation.fields.is_some());
         if let [(a, Some(first)), (b, Some(second))] = candidates[..]
             && are_known
             && a < right
             && b >= right
         {
-            let found = |index, origin| Found { relation: Some(index), origin };
-            self.note_equality(found(a, first), found(b, second), place);
+            let found = |index, origin| FoundColumn { relation: Some(index), origin };
+            self.note_equality(found(a, first), found(b, second), site);
         }
     }
 
-    fn note_equality(&mut self, a: Found<'a>, b: Found<'a>, place: &Place) {
+    fn note_equality(&mut self, a: FoundColumn<'a>, b: FoundColumn<'a>, site: &ConditionSite) {
         for (target, source) in [(a, b), (b, a)] {
-            if target.is_in(&place.restricted)
-                && (source.relation.is_none() || source.is_in(&place.visible))
+            if target.is_in(&site.restricted)
+                && (source.relation.is_none() || source.is_in(&site.visible))
                 && has_leakproof_rows(self.catalogue.dialect, self.table(target.origin.read))
                 && are_comparable(target.origin.column, source.origin.column)
             {
@@ -101,12 +101,12 @@ impl<'a> Rewrite<'a> {
         Ok(())
     }
 
-    fn leakproof(&self, condition: &Expr, scope: &Scope<'a, '_>, place: &Place) -> Option<Condition> {
+    fn leakproof(&self, condition: &Expr, scope: &Scope<'a, '_>, site: &ConditionSite) -> Option<Condition> {
         let condition = unwrapped(condition);
         let Expr::BinaryOp { op: op @ (Op::And | Op::Or), .. } = condition else {
-            return self.comparison(condition, scope, place);
+            return self.comparison(condition, scope, site);
         };
-        let parts = operands(condition, op).into_iter().map(|part| self.leakproof(part, scope, place));
+        let parts = operands(condition, op).into_iter().map(|part| self.leakproof(part, scope, site));
         let parts: Vec<_> = parts.collect::<Option<_>>()?;
         let (read, by_key) = (parts[0].read, parts.iter().filter(|part| part.is_by_key).count());
         let sql: Vec<_> = parts.iter().map(|part| &*part.sql).collect();
@@ -117,9 +117,9 @@ impl<'a> Rewrite<'a> {
         })
     }
 
-    fn comparison(&self, condition: &Expr, scope: &Scope<'a, '_>, place: &Place) -> Option<Condition> {
+    fn comparison(&self, condition: &Expr, scope: &Scope<'a, '_>, site: &ConditionSite) -> Option<Condition> {
         let column = |expr: &Expr| {
-            let found = scope.find(expr).filter(|found| found.is_in(&place.restricted))?;
+            let found = scope.find(expr).filter(|found| found.is_in(&site.restricted))?;
             let is_safe =
                 is_stored(found.origin.column) && has_leakproof_rows(scope.dialect, self.table(found.origin.read));
             is_safe.then(|| (found.origin, self.tokens.quoted(&found.origin.column.name)))

@@ -17,7 +17,7 @@ use super::{
     functions::is_scalar,
     reads::Reads,
     scope::{Field, Fields, Origin, Relation, Scope, fold, rename},
-    state::{Place, Rewrite},
+    state::{ConditionSite, Rewrite},
 };
 use crate::{
     database::Dialect,
@@ -29,8 +29,8 @@ use crate::{
     },
 };
 
-/// A join's condition, with its place and the index of the first relation on its right side.
-type JoinCondition<'q> = (&'q JoinConstraint, Place, usize);
+/// A join's condition, with its site and the index of the first relation on its right side.
+type JoinCondition<'q> = (&'q JoinConstraint, ConditionSite, usize);
 
 pub fn rewrite(
     query: &Query,
@@ -111,17 +111,17 @@ impl<'a> Rewrite<'a> {
         visit_subqueries(&select.selection, &mut enter);
         outcome?;
 
-        for (constraint, place, right) in joins {
+        for (constraint, site, right) in joins {
             match constraint {
-                JoinConstraint::On(condition) => self.condition(condition, &scope, &place)?,
+                JoinConstraint::On(condition) => self.condition(condition, &scope, &site)?,
                 JoinConstraint::Using(names) => {
-                    names.iter().for_each(|name| self.note_using(&idents(name), &scope, &place, right));
+                    names.iter().for_each(|name| self.note_using(&idents(name), &scope, &site, right));
                 }
                 _ => {}
             }
         }
         if let Some(condition) = &select.selection {
-            self.condition(condition, &scope, &Place { visible: scope.all(), restricted: scope.all() })?;
+            self.condition(condition, &scope, &ConditionSite { visible: scope.all(), restricted: scope.all() })?;
         }
         self.finish_searches(select, order, &scope)?;
         if scope.dialect == Dialect::Postgres {
@@ -136,10 +136,10 @@ impl<'a> Rewrite<'a> {
         Ok(fields)
     }
 
-    fn condition(&mut self, condition: &Expr, scope: &Scope<'a, '_>, place: &Place) -> Result<()> {
+    fn condition(&mut self, condition: &Expr, scope: &Scope<'a, '_>, site: &ConditionSite) -> Result<()> {
         conjuncts(scope.dialect, condition).into_iter().try_for_each(|conjunct| {
-            self.push_down(conjunct, scope, place);
-            self.move_search(conjunct, scope, place)
+            self.push_down(conjunct, scope, site);
+            self.move_search(conjunct, scope, site)
         })
     }
 
@@ -167,7 +167,7 @@ impl<'a> Rewrite<'a> {
             };
             scope.relations[nullable].iter_mut().for_each(|relation| relation.is_nullable = true);
             scope.merges_columns |= !matches!(constraint, JoinConstraint::On(_) | JoinConstraint::None);
-            conditions.push((constraint, Place { visible: left..end, restricted }, right));
+            conditions.push((constraint, ConditionSite { visible: left..end, restricted }, right));
         }
         Ok(())
     }

@@ -50,13 +50,13 @@ pub struct Scope<'a, 'p> {
 
 /// A column that a name was found to mean.
 #[derive(Clone, Copy)]
-pub struct Found<'a> {
+pub struct FoundColumn<'a> {
     /// The index of its relation, or `None` if it belongs to an enclosing SELECT.
     pub relation: Option<usize>,
     pub origin: Origin<'a>,
 }
 
-impl Found<'_> {
+impl FoundColumn<'_> {
     pub fn is_in(&self, relations: &Range<usize>) -> bool {
         self.relation.is_some_and(|index| relations.contains(&index))
     }
@@ -111,16 +111,16 @@ impl<'a> Scope<'a, '_> {
     }
 
     /// Finds the column that an expression names.
-    pub fn find(&self, expr: &Expr) -> Option<Found<'a>> {
+    pub fn find(&self, expr: &Expr) -> Option<FoundColumn<'a>> {
         self.find_name(column_name(expr)?)
     }
 
-    pub fn find_name(&self, name: &[Ident]) -> Option<Found<'a>> {
+    pub fn find_name(&self, name: &[Ident]) -> Option<FoundColumn<'a>> {
         let candidates = self.candidates(name);
         let is_certain = match (name, &self.named(&name[..name.len() - 1])[..]) {
             ([_], _) => !self.merges_columns || self.is_like_first(&candidates),
             ([_, _], []) if self.relations.iter().all(|relation| relation.name.is_some()) => {
-                return self.parent?.find_name(name).map(|found| Found { relation: None, ..found });
+                return self.parent?.find_name(name).map(|found| FoundColumn { relation: None, ..found });
             }
             // Whether MySQL tells `T` from `t` depends on the server.
             ([.., table, _], [index]) if self.dialect == Dialect::MySql => {
@@ -130,7 +130,7 @@ impl<'a> Scope<'a, '_> {
         };
         // Without USING or NATURAL, the database refuses a name that two columns have.
         let &(index, origin) = candidates.first().filter(|_| is_certain)?;
-        Some(Found { relation: Some(index), origin: origin? })
+        Some(FoundColumn { relation: Some(index), origin: origin? })
     }
 
     /// Whether a column that a join may have merged from `candidates` always has the first one's value.

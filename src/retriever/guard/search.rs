@@ -14,7 +14,7 @@ use super::{
     leakproof::{constant, has_leakproof_rows},
     rewrite::idents,
     scope::Scope,
-    state::{Place, Rewrite},
+    state::{ConditionSite, Rewrite},
 };
 use crate::{
     database::Dialect,
@@ -90,7 +90,7 @@ impl<'a> Rewrite<'a> {
     }
 
     /// Moves a condition into its table's subquery if it is a full-text search that reveals nothing hidden.
-    pub fn move_search(&mut self, condition: &Expr, scope: &Scope<'a, '_>, place: &Place) -> Result<()> {
+    pub fn move_search(&mut self, condition: &Expr, scope: &Scope<'a, '_>, site: &ConditionSite) -> Result<()> {
         let (names, value) = match condition {
             Expr::BinaryOp { left, op: Op::Match, right } => {
                 let (Some(name), Expr::Value(value)) = (column_name(left), &**right) else { return Ok(()) };
@@ -105,7 +105,7 @@ impl<'a> Rewrite<'a> {
         let (Some((index, read)), Some(text)) = (self.searched(&names[0], scope), self.search_text(value)) else {
             return Ok(());
         };
-        if !place.restricted.contains(&index) || scope.relations[index].is_nullable {
+        if !site.restricted.contains(&index) || scope.relations[index].is_nullable {
             return Ok(());
         }
         let table = self.table(read);

@@ -27,7 +27,7 @@ pub struct Rewrite<'a> {
 }
 
 /// Where a condition stands, as ranges of its scope's relations.
-pub struct Place {
+pub struct ConditionSite {
     /// The relations that it can name.
     pub visible: Range<usize>,
     /// The relations whose rows are of no use unless they meet it. An outer join keeps the others' rows anyway.

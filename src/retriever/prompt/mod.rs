@@ -16,7 +16,7 @@ pub use ranking::Selection;
 pub use schema::{SchemaText, ValueNotes};
 
 use super::{
-    server::Status,
+    server::ServerClock,
     settings::{Question, Settings},
     values::Match,
 };
@@ -80,7 +80,7 @@ impl SchemaText<'_> {
     pub fn messages(
         &self,
         settings: &Settings,
-        status: &Status,
+        clock: &ServerClock,
         (described, selection): (&Description, &Selection),
         question: &Question,
     ) -> Messages {
@@ -94,8 +94,8 @@ impl SchemaText<'_> {
             ("dialect", &*(self.server.name() + self.catalogue.quoting.remark())),
             ("schema", &(schema + &self.omitted_names(selection, room(settings)))),
             ("traps", dialects::traps(self.server)),
-            ("today", &status.today),
-            ("time_zone", &status.time_zone),
+            ("today", &clock.today),
+            ("time_zone", &clock.time_zone),
             ("instructions", settings.instructions.as_deref().unwrap_or_default()),
             ("likely_tables", &likely_tables),
             ("question", &question.text),

@@ -9,12 +9,12 @@ use crate::{
     retriever::settings::{Param, Params},
 };
 
-pub struct Filter {
+pub struct RowFilter {
     table: String,
     tokens: Tokens,
 }
 
-impl Filter {
+impl RowFilter {
     /// Refuses a condition that no server of this dialect could read.
     pub fn check(dialect: Dialect, table: &str, condition: &str) -> Result<()> {
         let outcomes =

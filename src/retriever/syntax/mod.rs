@@ -6,7 +6,7 @@ mod parser_workarounds;
 mod quoting;
 mod tokens;
 
-pub use filter::Filter;
+pub use filter::RowFilter;
 pub use parser::parses;
 pub use quoting::Quoting;
 pub use tokens::{Tokens, is_clause_word, position, refuse};

@@ -8,8 +8,8 @@ use std::collections::{HashMap, HashSet};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 pub use profile::{ColumnProfile, Profile};
-pub use reader::{Reader, SlowReads};
-use resemblance::{LIKELY, Question, Resemblance, WHOLE};
+pub use reader::{SlowReads, ValueReader};
+use resemblance::{LIKELY, QuestionWords, Resemblance, WHOLE};
 
 use super::{
     references::{References, TextCondition},
@@ -55,7 +55,7 @@ async fn concurrently<T>(reads: Vec<impl Future<Output = Result<T>>>) -> Result<
     stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await
 }
 
-impl Reader<'_> {
+impl ValueReader<'_> {
     pub async fn profiles(&self, tables: &[usize]) -> Result<Profiles> {
         let mut samples = concurrently(tables.iter().map(|&table| self.sample(table)).collect()).await?;
         let columns = tables.iter().zip(&mut samples).flat_map(|(&table, profile)| {
@@ -69,7 +69,7 @@ impl Reader<'_> {
     pub async fn matches(&self, text: &str, tables: &[usize], profiles: &Profiles) -> Result<Vec<Match>> {
         let names = tables.iter().map(|&index| &self.catalogue.tables[index]);
         let names = names.flat_map(|table| table.columns.iter().map(|column| &column.name).chain([&table.name]));
-        let question = Question::new(text, &names.flat_map(|name| stems(name)).collect::<HashSet<_>>());
+        let question = QuestionWords::new(text, &names.flat_map(|name| stems(name)).collect::<HashSet<_>>());
         let columns = tables.iter().flat_map(|table| profiles[table].iter().map(move |column| (*table, column)));
         let searches = columns.map(|(table, (name, column))| self.matches_in(table, name, column, &question));
         let mut found: Vec<_> = concurrently(searches.collect()).await?.into_iter().flatten().collect();
@@ -94,7 +94,7 @@ impl Reader<'_> {
         table: usize,
         name: &str,
         column: &ColumnProfile,
-        question: &Question,
+        question: &QuestionWords,
     ) -> Result<Vec<Match>> {
         let is_searched =
             !column.is_complete && column.json_keys.is_empty() && !(column.has_other_types && column.values.is_empty());

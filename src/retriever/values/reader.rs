@@ -10,14 +10,14 @@ use parking_lot::Mutex;
 
 use super::{
     profile::{ColumnProfile, LONGEST_VALUE, Profile, profile_of},
-    resemblance::Question,
+    resemblance::QuestionWords,
 };
 use crate::{
     database::Dialect,
     error::Result,
     retriever::{
         catalogue::Catalogue,
-        execute::{Datum, Limits, Rows},
+        execute::{Datum, QueryLimits, Rows},
         guarded::GuardedDatabase,
         references::TextCondition,
         settings::{Param, Params},
@@ -44,7 +44,7 @@ pub struct SlowReads(Mutex<HashMap<String, SlowRead>>);
 /// When a read ended, and its rows unless it failed.
 type SlowRead = (Instant, Option<Arc<Rows>>);
 
-pub struct Reader<'a> {
+pub struct ValueReader<'a> {
     database: GuardedDatabase<'a>,
     pub catalogue: &'a Catalogue,
     slow_reads: &'a SlowReads,
@@ -65,7 +65,7 @@ fn loose_pattern(word: &str) -> String {
     letters.into_iter().collect()
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ValueReader<'a> {
     pub fn new(database: GuardedDatabase<'a>, slow_reads: &'a SlowReads, params: &'a Params) -> Self {
         let deadline = Instant::now() + database.settings.timeout();
         Self { database, catalogue: database.catalogue, slow_reads, params, deadline }
@@ -77,7 +77,7 @@ impl<'a> Reader<'a> {
         if timeout.as_millis() == 0 {
             return Ok(None);
         }
-        match self.database.run(sql, params, Limits { max_rows, max_bytes: SAMPLED_BYTES, timeout }).await {
+        match self.database.run(sql, params, QueryLimits { max_rows, max_bytes: SAMPLED_BYTES, timeout }).await {
             Err(error) if error.is_transient() => Err(error),
             outcome => Ok(outcome.ok()),
         }
@@ -137,7 +137,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Scans a column for the values that hold most of the question's distinctive words.
-    pub async fn search(&self, table: usize, name: &str, question: &Question) -> Result<Vec<String>> {
+    pub async fn search(&self, table: usize, name: &str, question: &QuestionWords) -> Result<Vec<String>> {
         let words = question.words.iter().filter(|word| word.is_distinctive && word.folded.len() >= 2);
         let mut patterns = Vec::new();
         for word in words.take(MOST_SEARCHED_WORDS) {

@@ -21,7 +21,7 @@ pub struct Word {
     looks_like_name: bool,
 }
 
-pub struct Question {
+pub struct QuestionWords {
     pub words: Vec<Word>,
     /// Each run of words without its spaces, with the range of the words.
     phrases: Vec<(String, std::ops::Range<usize>)>,
@@ -76,7 +76,7 @@ fn is_abbreviation(text: &str) -> bool {
     (2..=6).contains(&text.len()) && text.chars().all(|c| c.is_ascii_uppercase() || c == '.')
 }
 
-impl Question {
+impl QuestionWords {
     /// `schema_words` are the stems in the names of tables and columns.
     pub fn new(text: &str, schema_words: &HashSet<String>) -> Self {
         let word = |(at, written): (usize, &str)| {

@@ -36,14 +36,14 @@ pub(super) struct PlaceKeeper {
     /// The gates that had no room, each with the time at which to try again.
     refused: Vec<(Gate, Instant)>,
     releases: Vec<Release>,
-    request: JoinSet<Result<Option<Answer>>>,
+    request: JoinSet<Result<Option<PlaceResponse>>>,
     /// The requests that may have been sent twice, each with whether its places have been given back. The first try can
     /// still arrive after that, so those are released again once in each lease.
     doubtful: VecDeque<(Release, bool)>,
     next_repeat: Instant,
 }
 
-struct Answer {
+struct PlaceResponse {
     request: PlaceRequest,
     is_taken: bool,
     was_repeated: bool,
@@ -173,17 +173,20 @@ impl PlaceKeeper {
             };
             let is_taken = may_have_room && retry(deadline, take).await?;
             let was_repeated = tries > 1 || began.elapsed() >= Deadline::first(client.lease).for_bytes(0);
-            Ok(Some(Answer { request, is_taken, was_repeated }))
+            Ok(Some(PlaceResponse { request, is_taken, was_repeated }))
         });
     }
 
     /// Waits for the request under way, and returns the calls that may begin now, each with its places.
     pub async fn admitted(&mut self) -> Option<Result<Vec<(HeldCall, Option<Release>)>>> {
         let outcome = self.request.join_next().await?.expect("the request does not panic, and is never aborted");
-        Some(outcome.map(|answer| answer.map_or_else(Vec::new, |answer| self.take_answer(answer))))
+        Some(outcome.map(|response| response.map_or_else(Vec::new, |response| self.take_response(response))))
     }
 
-    fn take_answer(&mut self, Answer { request, is_taken, was_repeated }: Answer) -> Vec<(HeldCall, Option<Release>)> {
+    fn take_response(
+        &mut self,
+        PlaceResponse { request, is_taken, was_repeated }: PlaceResponse,
+    ) -> Vec<(HeldCall, Option<Release>)> {
         if was_repeated && request.gate.iter().any(|quota| !quota.is_rate) {
             self.doubtful.push_front((release_of(&request), !is_taken));
             self.doubtful.truncate(MOST_DOUBTFUL);

@@ -16,13 +16,14 @@ use super::sys::{self, Lock};
 /// How many files that SQLite is done with are left alone. Older ones are closed once no one has them locked.
 pub const IDLE_FILES_KEPT: usize = 32;
 
-pub fn table() -> MutexGuard<'static, Table> {
+pub fn table() -> MutexGuard<'static, FileTable> {
     // This is not parking_lot's mutex, because unlocking that in a forked child can wait for threads that are gone.
-    static TABLE: Mutex<Table> = Mutex::new(Table { files: BTreeMap::new(), in_use: BTreeMap::new(), closes: 0 });
+    static TABLE: Mutex<FileTable> =
+        Mutex::new(FileTable { files: BTreeMap::new(), in_use: BTreeMap::new(), closes: 0 });
     TABLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub struct Table {
+pub struct FileTable {
     files: BTreeMap<Inode, OpenFile>,
     /// The descriptors that SQLite is using.
     in_use: BTreeMap<RawFd, Descriptor>,
@@ -51,7 +52,7 @@ struct OpenFile {
     last_close: u64,
 }
 
-impl Table {
+impl FileTable {
     pub fn open(&mut self, path: &CStr, flags: c_int, mode: c_int) -> io::Result<RawFd> {
         let writable = flags & libc::O_ACCMODE != libc::O_RDONLY;
         sys::fill_standard_streams();

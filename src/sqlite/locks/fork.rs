@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use libsqlite3_sys as ffi;
 
-use super::files::{self, Table};
+use super::files::{self, FileTable};
 
 /// SQLite's global mutexes, outermost first as it nests them. Our table comes after them all.
 /// The others belong to a connection or an inode, and a child never reaches an inherited one.
@@ -25,7 +25,7 @@ const GLOBAL_MUTEXES: [c_int; 7] = [
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    static HELD_TABLE: Cell<Option<MutexGuard<'static, Table>>> = const { Cell::new(None) };
+    static HELD_TABLE: Cell<Option<MutexGuard<'static, FileTable>>> = const { Cell::new(None) };
 }
 
 /// How many forks separate this process from the one that installed the protection.

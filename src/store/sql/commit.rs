@@ -4,22 +4,22 @@ use async_trait::async_trait;
 
 use super::session::Session;
 use crate::{
-    database::{Column, Dialect, Lease},
+    database::{Checkout, Column, Dialect},
     error::Result,
     store::{Append, group_commit::BatchWriter},
 };
 
 #[async_trait]
 impl BatchWriter for Session {
-    type Permit = Lease;
+    type Permit = Checkout;
 
-    async fn permit(&self) -> Result<Lease> {
+    async fn permit(&self) -> Result<Checkout> {
         self.writer().await
     }
 
-    async fn commit(&self, lease: Lease, appends: &[&Append]) -> Result<Vec<bool>> {
+    async fn commit(&self, checkout: Checkout, appends: &[&Append]) -> Result<Vec<bool>> {
         let statements = self.tables.append_statements(&self.templates, appends);
-        let affected = self.transact(lease, &statements.sql).await?;
+        let affected = self.transact(checkout, &statements.sql).await?;
         if affected.get(statements.decisive).is_some_and(|counts| counts.iter().sum::<u64>() == appends.len() as u64) {
             return Ok(vec![true; appends.len()]);
         }
@@ -27,8 +27,8 @@ impl BatchWriter for Session {
         Ok(appends.iter().map(|append| stored.iter().any(|row| row.int(0) == Some(append.stamp))).collect())
     }
 
-    fn give_back(&self, lease: Lease) {
-        self.writers().give_back(lease);
+    fn give_back(&self, checkout: Checkout) {
+        self.writers().give_back(checkout);
     }
 
     fn concurrency(&self) -> Option<usize> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{SqlStore, schema, schema::Tables};
 use crate::{
-    database::{Address, Column, Dialect, Lease},
+    database::{Address, Checkout, Column, Dialect},
     error::{Error, Result},
     journal::Detail,
     store::Append,
@@ -94,9 +94,9 @@ impl SqlStore {
 
     /// Holds the store's one SQLite writer for an external transaction. Meanwhile the store's own writes queue, instead
     /// of polling for the file's lock.
-    pub async fn hold_write_lock(&self) -> Option<Lease> {
+    pub async fn hold_write_lock(&self) -> Option<Checkout> {
         match self.dialect() {
-            Dialect::Sqlite => Some(self.session().writers().lease_external().await),
+            Dialect::Sqlite => Some(self.session().writers().check_out_external().await),
             _ => None,
         }
     }

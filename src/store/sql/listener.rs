@@ -21,19 +21,19 @@ const LONG_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Listener {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<ListenerState>>,
     /// The task holds the only receiver. It ends when this sends, or is dropped.
     stop: watch::Sender<()>,
 }
 
 #[derive(Default)]
-struct State {
+struct ListenerState {
     is_wanted: bool,
     is_behind_pooler: bool,
     paused_until: Option<Instant>,
 }
 
-impl State {
+impl ListenerState {
     fn pause(&mut self, pause: Duration) {
         self.paused_until = self.paused_until.max(Some(Instant::now() + pause));
     }
@@ -68,7 +68,7 @@ async fn listen(
     address: Address,
     channel: String,
     receiver: Arc<dyn HintReceiver>,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<ListenerState>>,
     mut stop: watch::Receiver<()>,
 ) {
     let opened = tokio::select! {
@@ -88,7 +88,7 @@ async fn listen(
 }
 
 /// Passes hints on until the connection is lost or no longer wanted.
-async fn pass_on(notifications: &mut Notifications, receiver: &dyn HintReceiver, state: &Mutex<State>) {
+async fn pass_on(notifications: &mut Notifications, receiver: &dyn HintReceiver, state: &Mutex<ListenerState>) {
     let mut checks = interval_at(Instant::now() + CHECK_INTERVAL, CHECK_INTERVAL);
     checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {

@@ -18,7 +18,7 @@ use super::{
     schema::{self, BY_HAND, Tables, Usable},
 };
 use crate::{
-    database::{Address, BUSY_TIMEOUT, Column, Connection, Dialect, Lease, Output, Pool, Statement},
+    database::{Address, BUSY_TIMEOUT, Checkout, Column, Connection, Dialect, Output, Pool, Statement},
     error::{Error, Result},
     store::deadline::Deadline,
 };
@@ -90,9 +90,9 @@ impl Session {
 
     pub async fn read(&self, sql: String, columns: &[Column]) -> Result<Output> {
         self.ready().await?;
-        let mut lease = self.pool.lease().await;
-        let output = self.query(&mut lease, &sql, columns).await?;
-        self.pool.give_back(lease);
+        let mut checkout = self.pool.check_out().await;
+        let output = self.query(&mut checkout, &sql, columns).await?;
+        self.pool.give_back(checkout);
         Ok(output)
     }
 
@@ -109,27 +109,27 @@ impl Session {
     pub async fn write_renewal(&self, statements: Vec<String>) -> Result<Vec<u64>> {
         self.ready().await?;
         let pool = self.sole_writer.as_ref().unwrap_or(&self.renewers);
-        let mut lease = pool.lease_first().await;
+        let mut checkout = pool.check_out_first().await;
         let deadline = Deadline::first(self.settings.lease.load(Relaxed));
         let statements = plain(statements);
         let Requests { skipped, requests } = Requests::transaction(self.tables.dialect, &statements, deadline);
         let mut affected = Vec::new();
         for request in requests {
-            let output = self.run(&mut lease, Request { limit: Duration::MAX, ..request }, &[]).await?;
+            let output = self.run(&mut checkout, Request { limit: Duration::MAX, ..request }, &[]).await?;
             affected.extend(output.unwrap_or_default().affected);
         }
-        pool.give_back(lease);
+        pool.give_back(checkout);
         Ok(affected.split_off(skipped))
     }
 
-    /// Leases a connection for writing. It gives up, as SQLite itself would, when an agent's transaction keeps the
+    /// Checks out a connection for writing. It gives up, as SQLite itself would, when an agent's transaction keeps the
     /// write lock for long.
-    pub async fn writer(&self) -> Result<Lease> {
-        let mut lease = std::pin::pin!(self.writers().lease());
+    pub async fn writer(&self) -> Result<Checkout> {
+        let mut checkout = std::pin::pin!(self.writers().check_out());
         loop {
-            match tokio::time::timeout(BUSY_TIMEOUT, &mut lease).await {
-                Ok(lease) => return Ok(lease),
-                Err(_) if self.writers().external_lease_age() < BUSY_TIMEOUT => {}
+            match tokio::time::timeout(BUSY_TIMEOUT, &mut checkout).await {
+                Ok(checkout) => return Ok(checkout),
+                Err(_) if self.writers().external_checkout_age() < BUSY_TIMEOUT => {}
                 Err(_) => {
                     return Err(Error::Unavailable(format!(
                         "{} is locked by an agent's transaction; keep those short, and inside one pass tx=ctx.tx",
@@ -140,29 +140,29 @@ impl Session {
         }
     }
 
-    pub async fn transact(&self, mut lease: Lease, statements: &[Statement]) -> Result<Vec<u64>> {
+    pub async fn transact(&self, mut checkout: Checkout, statements: &[Statement]) -> Result<Vec<u64>> {
         let requests = |deadline| Requests::transaction(self.tables.dialect, statements, deadline);
-        let affected = self.send(&mut lease, requests, &[]).await?.affected;
-        self.writers().give_back(lease);
+        let affected = self.send(&mut checkout, requests, &[]).await?.affected;
+        self.writers().give_back(checkout);
         Ok(affected)
     }
 
-    async fn query(&self, lease: &mut Lease, sql: &str, columns: &[Column]) -> Result<Output> {
-        self.send(lease, |deadline| Requests::read(self.tables.dialect, sql, deadline), columns).await
+    async fn query(&self, checkout: &mut Checkout, sql: &str, columns: &[Column]) -> Result<Output> {
+        self.send(checkout, |deadline| Requests::read(self.tables.dialect, sql, deadline), columns).await
     }
 
     /// Sends requests, and starts again on a new connection if one goes unanswered. Every transaction of the store may
     /// be sent twice.
     async fn send<'a>(
         &self,
-        lease: &mut Lease,
+        checkout: &mut Checkout,
         requests: impl Fn(Deadline) -> Requests<'a>,
         columns: &[Column],
     ) -> Result<Output> {
         'tries: for deadline in Deadline::series(self.settings.lease.load(Relaxed)) {
             let (Requests { skipped, requests }, mut all) = (requests(deadline), Output::default());
             for request in requests {
-                let Some(mut output) = self.run(lease, request, columns).await? else { continue 'tries };
+                let Some(mut output) = self.run(checkout, request, columns).await? else { continue 'tries };
                 all.affected.append(&mut output.affected);
                 all.rows = output.rows;
             }
@@ -175,16 +175,16 @@ impl Session {
         )))
     }
 
-    /// Runs a request on the lease's connection, and returns `None` if that goes silent. After silence or an error the
+    /// Runs a request on the checkout's connection, and returns `None` if that goes silent. After silence or an error the
     /// connection is closed, which is the one sure way to end its transaction.
-    async fn run(&self, lease: &mut Lease, request: Request, columns: &[Column]) -> Result<Option<Output>> {
-        let connection = match lease.connection.take() {
+    async fn run(&self, checkout: &mut Checkout, request: Request, columns: &[Column]) -> Result<Option<Output>> {
+        let connection = match checkout.connection.take() {
             Some(connection) => connection,
             None => Box::pin(self.connect()).await?,
         };
         let error = match connection.run(request.statements, columns, request.limit).await {
             (connection, Ok(Some(output))) => {
-                lease.connection = Some(connection);
+                checkout.connection = Some(connection);
                 return Ok(Some(output));
             }
             (_, Ok(None)) => None,
@@ -235,17 +235,17 @@ impl Session {
     /// A role that may not add or read the later tables goes on without them.
     async fn migrate(&self) -> Result<Usable> {
         let Self { tables, address, settings, .. } = self;
-        let mut lease = self.writers().lease().await;
+        let mut checkout = self.writers().check_out().await;
         let count = |output: Output| output.rows.first().and_then(|row| row.int(0)).unwrap_or(0) as usize;
-        let version = match count(self.query(&mut lease, &tables.existence_query(), &[Column::Int]).await?) {
+        let version = match count(self.query(&mut checkout, &tables.existence_query(), &[Column::Int]).await?) {
             0 => 0,
-            _ => count(self.query(&mut lease, &tables.version_query(), &[Column::Int]).await?),
+            _ => count(self.query(&mut checkout, &tables.version_query(), &[Column::Int]).await?),
         };
         schema::check_version(address, version, settings.create_tables)?;
         if version < schema::VERSION && settings.create_tables {
             let statements = tables.migration_preamble().into_iter().chain(tables.migration(version)).collect();
-            match self.transact(lease, &plain(statements)).await {
-                Err(Error::Store(_)) if version >= schema::OLDEST_USABLE => lease = self.writers().lease().await,
+            match self.transact(checkout, &plain(statements)).await {
+                Err(Error::Store(_)) if version >= schema::OLDEST_USABLE => checkout = self.writers().check_out().await,
                 Err(Error::Store(cause)) => {
                     return Err(Error::Store(format!("Perdure's tables cannot be created. {cause}, or {BY_HAND}")));
                 }
@@ -256,12 +256,12 @@ impl Session {
         for added in
             [tables.snapshots.clone(), format!("{}, {}", tables.queue, tables.places)].iter().take(version - usable)
         {
-            match self.query(&mut lease, &format!("SELECT 1 FROM {added} WHERE 1 = 0"), &[Column::Int]).await {
+            match self.query(&mut checkout, &format!("SELECT 1 FROM {added} WHERE 1 = 0"), &[Column::Int]).await {
                 Err(Error::Store(_)) => break,
                 outcome => usable += outcome.map(|_| 1)?,
             }
         }
-        self.writers().give_back(lease);
+        self.writers().give_back(checkout);
         Ok(Usable(usable))
     }
 }
