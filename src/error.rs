@@ -1,4 +1,4 @@
-//! The one error type. The bindings turn each variant into the Python exception of the same name.
+//! The one error type. `bindings/errors.rs` gives each variant its Python exception.
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {

@@ -1,3 +1,5 @@
+//! Turns errors into Python's exceptions, and Python's plain data into structs.
+
 use pyo3::{prelude::*, types::PyType};
 
 use crate::error::Error;

@@ -61,8 +61,8 @@ impl ExternalTransaction {
         job.run(async move { retry(SHORT_RETRY_DEADLINE, || store.identity()).await });
     }
 
-    /// Starts a job that reads a run through the store. With `is_hurried`, the caller holds a step's transaction. Behind
-    /// a pooler the store may be waiting for that very connection, so the job soon ends with nothing instead.
+    /// Starts a job that reads a run through the store. With `is_hurried`, the caller holds a step's transaction.
+    /// Behind a pooler the store may be waiting for that very connection, so the job soon ends with nothing instead.
     fn read(&self, job: &Job, run_id: String, is_whole: bool, is_hurried: bool) {
         let client = self.client.clone();
         job.run(async move {

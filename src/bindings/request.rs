@@ -133,7 +133,7 @@ macro_rules! expect_response {
     ($answer:expr, $variant:path) => {
         match $answer? {
             $variant(value) => Ok(value),
-            _ => unreachable!("an answer has its question's kind"),
+            _ => unreachable!("a response has the variant of its operation"),
         }
     };
 }

@@ -103,7 +103,7 @@ impl PyStepTransaction {
         job.run(self.task.get().inner.release_commit_lock(true, false));
     }
 
-    /// Does the same after an error. With `tests_store`, the job also waits until the store accepts a write.
+    /// Releases the commit lock after an error. With `tests_store`, the job also waits until the store accepts a write.
     fn settle_failure(&self, job: &Job, tests_store: bool) {
         job.run(self.task.get().inner.release_commit_lock(false, tests_store));
     }

@@ -5,7 +5,7 @@ use sqlx::mysql::MySqlDatabaseError;
 use super::{Address, Dialect, tls::is_tls_failure};
 use crate::error::Error;
 
-/// The causes that pass without a change to the application.
+/// The transient causes, which end without a change to the application.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cause {
     Unreachable,

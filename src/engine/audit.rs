@@ -231,7 +231,8 @@ impl AuditWalk<'_> {
                     branches.push((child.in_lane(occurrence, occurrence.lane_for(pick, number)), false));
                 }
                 Some(child) => self.visit(&child, path),
-                // The child was removed from the plan. `find_unreached` reports its records, so it is not reported here.
+                // The child was removed from the plan. `find_unreached` reports its records, so it is not reported
+                // here.
                 None if has_ended => {}
                 None => {
                     self.audit.problems.push(format!("{:?} chose {}, which it no longer has", occurrence.id, pick.step))

@@ -60,7 +60,7 @@ impl Plan {
         self.gate(0, labels)
     }
 
-    /// Those of the run quotas that are the same for every run, and that count it whenever it is taken up.
+    /// Returns the run quotas that are the same for every run, and that count it whenever it is taken up.
     pub fn common_gate(&self) -> Gate {
         let common = self.nodes[0].spec.limits.iter().filter(|limit| limit.per.is_none());
         common.flat_map(|limit| limit.quotas(&[])).filter(|quota| !quota.is_rate).collect()
@@ -94,7 +94,8 @@ impl Plan {
                 return Ok(());
             };
             Err(Error::InvalidArgument(format!(
-                "the limit {name:?} counts per {per:?}, and this run of {:?} has no such label; give it labels={{{per:?}: ...}}",
+                "the limit {name:?} counts per {per:?}, and this run of {:?} has no such label; give it \
+                 labels={{{per:?}: ...}}",
                 self.workflow()
             )))
         };

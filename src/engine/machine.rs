@@ -205,7 +205,8 @@ impl Engine {
         }
     }
 
-    /// Marks the items of `for_each` steps that wait for nothing but answers and children. Nothing is in flight or ready.
+    /// Marks the items of `for_each` steps that wait for nothing but answers and children. Nothing is in flight or
+    /// ready.
     fn mark_asking_items(&self, state: &mut State) {
         let EnginePosition { frames, waiting, sleeps, .. } = &self.position;
         // Each item's earliest deadline, and whether it only asks.

@@ -59,7 +59,7 @@ pub enum Behaviour {
     First {
         winner_key: Option<Name>,
     },
-    /// Its policy is for the call that decides on the child.
+    /// The policy applies to the call that decides on the child, and not to the child run.
     Child(AgentPolicy),
     ForEach {
         items_key: Name,
@@ -387,7 +387,8 @@ impl Plan {
         for node in &self.nodes {
             if let Some(taken) = node.former_names.iter().find(|name| !seen.insert(name)) {
                 return invalid(format!(
-                    "{:?} is renamed from {taken:?}, which another step uses too; an old name can lead to one step only",
+                    "{:?} is renamed from {taken:?}, which another step uses too; an old name can lead to one step \
+                     only",
                     node.name
                 ));
             }

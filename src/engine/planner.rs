@@ -36,8 +36,8 @@ pub enum Next {
         children: Vec<Child>,
         until: Option<Millis>,
     },
-    /// Does the same, and is also run again whenever a call in one of its items ends. With `has_more`, it is run again
-    /// as soon as these children have gone as far as they can.
+    /// Acts like `StartAndWait`, and is also run again whenever a call in one of its items ends. With `has_more`, it is
+    /// run again as soon as these children have gone as far as they can.
     StartAndPace {
         children: Vec<Child>,
         until: Option<Millis>,

@@ -179,8 +179,8 @@ pub fn finish(
 pub fn write_conflict(state: &State, step: &Name, lane: &Option<Lane>, writes: &[Write]) -> Option<ErrorInfo> {
     let (key, other) = state.branches.conflict(lane.as_ref(), writes)?;
     let message = format!(
-        "{step:?} writes {key:?}, which the parallel branch of {other:?} has written too; give each branch its own key, \
-         or have all of them use ctx.scope.append"
+        "{step:?} writes {key:?}, which the parallel branch of {other:?} has written too; give each branch its own \
+         key, or have all of them use ctx.scope.append"
     );
     Some(ErrorInfo::new("WriteConflict", message))
 }

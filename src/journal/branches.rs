@@ -57,7 +57,7 @@ struct Fork {
 #[rustfmt::skip]
 pub enum Idle {
     #[n(0)] Ended,
-    /// It waits for nothing but answers, at the longest until this time.
+    /// The item waits for nothing but answers, at the longest until this time.
     #[n(1)] Asking(#[n(0)] Option<Millis>),
 }
 
@@ -68,13 +68,15 @@ enum Shape {
     /// The lanes of a round are picked at run time, so their writes never keep a finished step from being recorded.
     #[n(0)] Parallel { #[n(0)] order: Vec<Name>, #[n(1)] writers: Map<Name, Vec<KeyWriter>>, #[n(2)] is_round: bool },
     #[n(1)] Items {
-        #[cbor(n(0), with = "shared")] items: Arc<Vec<Blob>>, #[n(1)] item_key: Name, #[n(2)] failed: Map<u32, ErrorInfo>,
-        #[n(3)] index: Option<IndexLabels>,
+        #[cbor(n(0), with = "shared")] items: Arc<Vec<Blob>>, #[n(1)] item_key: Name,
+        #[n(2)] failed: Map<u32, ErrorInfo>, #[n(3)] index: Option<IndexLabels>,
     },
     /// `taken` holds the events that each lane has received, which go back to their queues if it loses. The forks of
     /// the `dropped` steps close with the race.
-    #[n(2)] Race { #[n(0)] winner: Option<Name>, #[n(1)] taken: Map<Name, Vec<TakenEvent>>, #[n(2)] dropped: Vec<Name> },
-    /// Its one lane lasts while the question is open, and leaves no writes.
+    #[n(2)] Race {
+        #[n(0)] winner: Option<Name>, #[n(1)] taken: Map<Name, Vec<TakenEvent>>, #[n(2)] dropped: Vec<Name>,
+    },
+    /// The fork's one lane lasts while the question is open, and leaves no writes.
     #[n(3)] Meanwhile { #[n(0)] question: Name },
 }
 

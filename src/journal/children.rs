@@ -84,7 +84,7 @@ impl Phase {
         matches!(self, Phase::Unwanted | Phase::Cancelled)
     }
 
-    /// Such a result stands, even if the child is deleted before its step has taken it.
+    /// The result of a child that has completed stands, even if the child is deleted before its step has taken it.
     fn has_completed(&self) -> bool {
         matches!(self, Phase::Ended(ChildOutcome::Completed(_), _))
     }

@@ -1,3 +1,5 @@
+//! A run's history and checkpoints, as they are shown to people.
+
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 
 use super::{Change, ErrorInfo, Millis, Name, Record, Stored, Tokens, ValueSource, map::Map};

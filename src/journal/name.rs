@@ -1,3 +1,5 @@
+//! Shared text, and the indices that a step's id ends with.
+
 use std::{borrow::Borrow, fmt, ops::Deref, sync::Arc};
 
 use minicbor::{Decoder, Encoder, decode, encode};
@@ -7,7 +9,7 @@ use minicbor::{Decoder, Encoder, decode, encode};
 pub struct Name(Arc<str>);
 
 impl Name {
-    /// This name followed by its indices, as in `review/ok[2][0]`.
+    /// Returns this name followed by its indices, as in `review/ok[2][0]`.
     pub fn indexed(&self, indices: &[u32]) -> Name {
         use fmt::Write;
         if indices.is_empty() {

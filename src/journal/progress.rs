@@ -56,7 +56,8 @@ impl State {
         last.is_none_or(|(last, _)| self.has_finished(last, indices))
     }
 
-    /// Returns the items of the `for_each` at this position that have a step which has failed or waits, by their indices.
+    /// Returns the items of the `for_each` at this position that have a step which has failed or waits, by their
+    /// indices.
     pub fn halted_items(&self, at: usize) -> HashMap<Vec<u32>, Halt<'_>> {
         let (passed, length, mut halted) = (PassedSteps::of(self), self.index_count(at) + 1, HashMap::new());
         // A failure in a `meanwhile` does not stop its item.

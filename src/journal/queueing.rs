@@ -51,7 +51,8 @@ pub struct QueueEntry {
 }
 
 impl QueueEntry {
-    /// Returns a number by which higher priorities come first, and then earlier times. Without a priority it is the time.
+    /// Returns a number by which higher priorities come first, and then earlier times. Without a priority it is the
+    /// time.
     pub fn ordinal(&self, written_at: Millis) -> i64 {
         let time = if self.wake_at == 0 { written_at } else { self.wake_at };
         time.clamp(0, ORDINAL_TIME_MASK) - (i64::from(self.priority) << ORDINAL_TIME_BITS)

@@ -104,7 +104,9 @@ pub enum Record {
 
     // Child runs.
     /// The step has decided on its child, which is yet to be started.
-    #[n(29)] Spawned { #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] run_id: Name, #[n(3)] inputs: Vec<(Name, Blob)> },
+    #[n(29)] Spawned {
+        #[n(0)] step: Name, #[n(1)] lane: Option<Lane>, #[n(2)] run_id: Name, #[n(3)] inputs: Vec<(Name, Blob)>,
+    },
     /// The step's child has been started, or retried.
     #[n(30)] ChildStarted { #[n(0)] step: Name },
     #[n(31)] ChildEnded { #[n(0)] step: Name, #[n(1)] report: Box<Report> },
@@ -331,8 +333,8 @@ pub enum Lanes {
     #[n(0)] Named(#[n(0)] Vec<Name>),
     /// `items_key` and `collect` serve only to show the items of a run without its code.
     #[n(1)] Items {
-        #[n(0)] items: ValueSource, #[n(1)] item_key: Name, #[n(2)] items_key: Option<Name>, #[n(3)] collect: Option<Name>,
-        #[n(4)] index: Option<ItemIndex>,
+        #[n(0)] items: ValueSource, #[n(1)] item_key: Name, #[n(2)] items_key: Option<Name>,
+        #[n(3)] collect: Option<Name>, #[n(4)] index: Option<ItemIndex>,
     },
     #[n(2)] Racing(#[n(0)] Vec<Name>),
     /// One lane, which lasts while this question is open.

@@ -1,3 +1,5 @@
+//! The keys and values that the steps of one branch see.
+
 use std::sync::Arc;
 
 use minicbor::{Decode, Encode};
@@ -9,7 +11,7 @@ use super::{Name, Stored, map::Map, value_table::ValueTable};
 #[cbor(context_bound = "AsMut<ValueTable>")]
 #[rustfmt::skip]
 pub struct Scope {
-    /// A snapshot leaves it out, since all lanes of a fork have the same one.
+    /// The scope that the branch started with. A snapshot leaves it out, since all lanes of a fork have the same one.
     #[cbor(skip)] pub(super) base: Option<Arc<Scope>>,
     /// Each key's place in the order of first writing, and its value. `None` hides a key of the base.
     #[n(0)] own: Map<Name, (u64, Option<Stored>)>,

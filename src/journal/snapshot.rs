@@ -30,7 +30,8 @@ impl Position {
         Self { nonce, len: 0, stamp: 0 }
     }
 
-    /// Returns the bytes that a snapshot is bound to, so that it cannot be moved, nor be taken for an entry or for plain bytes.
+    /// Returns the bytes that a snapshot is bound to, so that it cannot be moved, nor be taken for an entry or for
+    /// plain bytes.
     fn associated_data(self, run_id: &str, keys: &Keyring) -> Vec<u8> {
         let (kind, is_sealed) = (b"snapshot", u8::from(!keys.is_empty()));
         let (len, stamp) = (self.len.to_be_bytes(), self.stamp.to_be_bytes());

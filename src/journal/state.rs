@@ -77,7 +77,7 @@ pub struct State {
     #[n(42)] pub(super) is_rate_counted: bool,
 }
 
-/// It means something only in a run that was cancelled.
+/// When a run was cancelled, by whom and why. The fields are empty in any other run.
 #[derive(Clone, Debug, Default, Encode, Decode)]
 #[rustfmt::skip]
 pub struct Cancellation {

@@ -1,3 +1,5 @@
+//! Values in a scope, and the changes that lead from one version of a value to the next.
+
 use std::sync::Arc;
 
 use super::Change;

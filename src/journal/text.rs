@@ -33,7 +33,8 @@ pub fn check_labels(labels: &[(String, String)]) -> Result<()> {
 pub fn is_same_person(one: &str, other: &str) -> bool {
     let is_unseen = |it: &char| {
         it.is_whitespace()
-            || matches!(it, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
+            || matches!(it, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
+            || matches!(it, '\u{2060}'..='\u{206f}' | '\u{feff}')
     };
     let letters = |name: &str| name.nfkc().filter(|it| !is_unseen(it)).collect::<String>().to_lowercase();
     letters(one) == letters(other)

@@ -23,7 +23,7 @@ pub enum Adjustment {
 
 use Adjustment::*;
 
-/// These follow from the model and not from one prompt, so a client keeps them.
+/// These adjustments follow from the model and not from one prompt, so a client keeps them.
 const LASTING: &[Adjustment] = &[UseResponses, RenameLimit, LowerLimit, OmitInclude];
 
 #[derive(Clone, Copy, Default)]

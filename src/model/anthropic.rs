@@ -30,6 +30,7 @@ impl Protocol for Anthropic {
         let Request { settings, prompt, streams, .. } = request;
         let (system, turns): (Vec<_>, Vec<_>) =
             prompt.messages.iter().partition(|message| message.role == Role::System);
+        let format = request.schema().and_then(schemas::anthropic_format);
         let body = json!({
             "model": settings.model,
             "max_tokens": settings.max_tokens.map_or_else(|| default_limit(request), u64::from),
@@ -38,7 +39,7 @@ impl Protocol for Anthropic {
             "container": turns.iter().rev().find_map(|message| request.turn_of(message)?.get("container")),
             "temperature": settings.temperature,
             "tools": (!prompt.tools.is_empty()).then(|| prompt.tools.iter().map(tool).collect::<Value>()),
-            "output_config": request.schema().and_then(schemas::anthropic_format).map(|format| json!({"format": format})),
+            "output_config": format.map(|format| json!({"format": format})),
             "stream": streams.then_some(true),
         });
         with_options(body, &settings.options)
@@ -82,7 +83,8 @@ impl Protocol for Anthropic {
         tokens(&body["usage"])
     }
 
-    /// The server may list its own iterations, each with a model. The total leaves out all but those of the turn itself.
+    /// The server may list its own iterations, each with a model. The total leaves out all but those of the turn
+    /// itself.
     fn charges(&self, body: &Value) -> Vec<Charge> {
         let charge = |usage: &Value, (input_tokens, output_tokens)| Charge {
             model: usage["model"].as_str().unwrap_or(text(&body["model"])).into(),

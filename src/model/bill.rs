@@ -10,7 +10,7 @@ pub struct Charge {
     pub output_tokens: u64,
 }
 
-/// It is kept up to date during a stream, so it is right even if the request is dropped.
+/// A bill is kept up to date during a stream, so it is right even if the request is dropped.
 pub struct Bill {
     /// The name of the model that was asked.
     model: String,

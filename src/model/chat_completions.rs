@@ -110,7 +110,8 @@ impl Protocol for ChatCompletions {
     }
 }
 
-/// Returns the fields beyond the known ones, or null if there are none. Empty text counts, since DeepSeek wants it back.
+/// Returns the fields beyond the known ones, or null if there are none. Empty text counts, since DeepSeek wants it
+/// back.
 fn other_fields(object: &Value, known: &[&str]) -> Value {
     let is_other = |name: &str, value: &Value| !known.contains(&name) && !value.is_null() && *value != json!([]);
     let mut others = Value::Null;

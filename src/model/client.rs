@@ -110,7 +110,8 @@ impl PendingReply<'_> {
         })
     }
 
-    /// Makes a request, adjusts it as the server asks, and retries transient failures. `said` is the turn's text so far.
+    /// Makes a request, adjusts it as the server asks, and retries transient failures. `said` is the turn's text so
+    /// far.
     async fn complete(&mut self, said: &str) -> Result<Completion> {
         let mut attempt = 1;
         loop {

@@ -71,7 +71,8 @@ impl Endpoint {
         let is_token = key.is_some_and(|key| key.starts_with(TOKEN_PREFIX));
         let (plain, bearer) = (key.map(String::from), key.map(|key| format!("Bearer {key}")));
         let own = if settings.api == Some(Api::Anthropic) {
-            // A token that a function fetches is an OAuth one. A fixed key goes where gateways expect it, whatever its form.
+            // A token that a function fetches is an OAuth one. A fixed key goes where gateways expect it, whatever its
+            // form.
             let key = if is_token && fetched_key.is_some() { ("authorization", bearer) } else { ("x-api-key", plain) };
             [("anthropic-version", Some("2023-06-01".into())), key]
         } else {
@@ -110,7 +111,9 @@ mod tests {
     use crate::model::{Prompt, adjustments::Adjustments, request::Request};
 
     fn settings(api: Api) -> Settings {
-        let fields = json!({"api": api, "model": "m", "max_tokens": 5, "timeout": 1, "max_retries": 0, "headers": [], "options": {}});
+        let fields = json!({
+            "api": api, "model": "m", "max_tokens": 5, "timeout": 1, "max_retries": 0, "headers": [], "options": {},
+        });
         serde_json::from_value(fields).unwrap()
     }
 

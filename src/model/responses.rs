@@ -121,7 +121,10 @@ fn input(message: &Message, request: &Request) -> Vec<Value> {
     }
     let is_said = content != "" || message.tool_calls.is_empty();
     let said = is_said.then(|| json!({"type": "message", "role": message.role, "content": content}));
-    let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments});
+    let call = |ToolCall { id, name, arguments }: &ToolCall| {
+        let kind = "function_call";
+        json!({"type": kind, "call_id": id, "name": name, "arguments": arguments})
+    };
     said.into_iter().chain(message.tool_calls.iter().map(call)).collect()
 }
 
@@ -144,7 +147,9 @@ fn part(part: &Value) -> Value {
 fn tool(tool: &Tool) -> Value {
     let (description, parameters) = (tool.description.as_deref().unwrap_or_default(), &tool.parameters);
     let parameters = schemas::tool_parameters(parameters);
-    json!({"type": "function", "name": tool.name, "description": description, "parameters": parameters, "strict": false})
+    json!({
+        "type": "function", "name": tool.name, "description": description, "parameters": parameters, "strict": false,
+    })
 }
 
 /// Chat Completions nests an object's fields under the name of its type, and Responses does not.

@@ -120,8 +120,8 @@ pub fn is_dead(process: &str) -> bool {
     }
 }
 
-/// Asks the kernel whether the process is gone. A missing `ProcessInfo` is no proof, since the system may hide other users'
-/// processes.
+/// Asks the kernel whether the process is gone. A missing `ProcessInfo` is no proof, since the system may hide other
+/// users' processes.
 #[cfg(unix)]
 fn is_gone(pid: &str) -> bool {
     // SAFETY: signal 0 only asks whether the process exists.

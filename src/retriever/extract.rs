@@ -298,7 +298,8 @@ mod tests {
             "Select the rows like so:\n\n{}\n\nThis gives what you asked for.",
             "<sql>{}</sql>",
             "[THINK]SELECT 2[/THINK]~~~sql\n{}\n~~~<|im_end|>",
-            "```sql\n{}\n```\nFor all rows instead:\n```sql\nSELECT 2\n```\nTo fix speed:\n```sql\nCREATE INDEX i ON a (x)\n```",
+            "```sql\n{}\n```\nFor all rows instead:\n```sql\nSELECT 2\n```\nTo fix speed:\n```sql\nCREATE INDEX i ON a \
+             (x)\n```",
             "{}\n\n**Explanation:** it selects x",
         ];
         for wrapper in wrappers {

@@ -33,7 +33,7 @@ pub enum Product {
     MariaDb,
 }
 
-/// The facts that change while a retriever lives.
+/// The server's date and time zone, which are read anew for each question.
 pub struct ServerClock {
     /// The date that `CURRENT_DATE` gives, with its weekday.
     pub today: String,

@@ -2,9 +2,9 @@
 
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
-const STOP_WORDS: &str = "a all an and any are as at be by did do does each find for from give has have how in is it list many \
-                       me most much not of on or return show than that the their there this to was were what when where \
-                       which who whose with";
+const STOP_WORDS: &str = "a all an and any are as at be by did do does each find for from give has have how in is it \
+                       list many me most much not of on or return show than that the their there this to was were what \
+                       when where which who whose with";
 
 /// Whether `list`, whose words are separated by spaces, has `word`.
 pub fn has_word(list: &str, word: &str) -> bool {

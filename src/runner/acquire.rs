@@ -21,12 +21,12 @@ use crate::{
     store::Release,
 };
 
-/// The most time that an owner gets to show that it lives, once the store is known to accept writes.
+/// The most time that an owner gets to show that it is alive, once the store is known to accept writes.
 pub(super) const LAST_CHANCE: Duration = Duration::from_secs(1);
 
 /// What it takes to execute a run.
 enum Claiming {
-    /// These records, of which there are none if the run has nothing to do or is claimed already.
+    /// The records to append. There are none if the run has nothing to do or is claimed already.
     Records(Vec<Record>),
     /// The state has too little detail to decide, and this much is needed.
     Needs(Detail),

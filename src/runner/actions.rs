@@ -106,7 +106,7 @@ impl StoreClient {
         }
     }
 
-    /// Nobody takes over a run that has ended, so a frozen owner's open transactions would stay. An owner that lives
+    /// Nobody takes over a run that has ended, so a frozen owner's open transactions would stay. A live owner
     /// releases the run at its next poll, and rolls them back itself.
     async fn end_transactions_of_silent_owner(&self, run_id: &Name) -> Result<()> {
         let Some(index) = self.store.index() else { return Ok(()) };
@@ -194,7 +194,8 @@ impl Action {
                 }
                 if state.completed || state.is_unwinding() {
                     return Err(Error::RunConflict(format!(
-                        "run {run_id:?} is {}, so nothing will use the event {event:?}; send it to a run that is under way",
+                        "run {run_id:?} is {}, so nothing will use the event {event:?}; send it to a run that is under \
+                         way",
                         status.label()
                     )));
                 }

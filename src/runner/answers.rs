@@ -62,21 +62,23 @@ impl Answer {
             )));
         };
         let checked = self.value_for(&asked.question);
+        let is_repeat_of = |earlier| checked.as_ref().is_ok_and(|new| is_same_answer(&asked.question, new, earlier));
+        let invalid = |cause| {
+            Error::InvalidAnswer(format!(
+                "that does not answer {id:?} of run {run_id:?}: {cause}. It is still open; its schema says what fits"
+            ))
+        };
         match &asked.resolution {
-            Resolution::Answered(earlier) if checked.as_ref().is_ok_and(|new| is_same_answer(&asked.question, new, earlier)) => {
-                Ok(None)
-            }
+            Resolution::Answered(earlier) if is_repeat_of(earlier) => Ok(None),
             Resolution::Answered(_) => {
                 let by = if asked.by.is_empty() { String::new() } else { format!(" from {:?}", asked.by.join(", ")) };
                 Err(Error::AlreadyAnswered(format!(
                     "{id:?} of run {run_id:?} already has another answer{by}, which stands; the run's history shows it"
                 )))
             }
-            Resolution::Open if !asked.is_overdue(now) => checked.and_then(|value| self.count(asked, value)).map_err(|cause| {
-                Error::InvalidAnswer(format!(
-                    "that does not answer {id:?} of run {run_id:?}: {cause}. It is still open; its schema says what fits"
-                ))
-            }),
+            Resolution::Open if !asked.is_overdue(now) => {
+                checked.and_then(|value| self.count(asked, value)).map_err(invalid)
+            }
             _ => Err(Error::QuestionExpired(format!(
                 "the deadline of {id:?} in run {run_id:?} has passed, so the run goes on without an answer"
             ))),

@@ -62,7 +62,8 @@ fn noted_participants(conversation: &State) -> Vec<Participant> {
     conversation.events.unused(PARTICIPANTS).filter_map(|value| minicbor::decode(value.bytes()).ok()).collect()
 }
 
-/// Returns `None` for an id that was too long and is stored as a digest. Such a journal always records its participants.
+/// Returns `None` for an id that was too long and is stored as a digest. Such a journal always records its
+/// participants.
 fn conversation_id(conversation: &State) -> Option<&str> {
     conversation.start.run_id.strip_prefix(CONVERSATION)?.strip_prefix('/')
 }

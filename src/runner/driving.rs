@@ -84,8 +84,8 @@ impl StoreClient {
         Ok(journal.state)
     }
 
-    /// A place lasts one lease without a claim behind it. If claiming took much of that time, the owner has to ask again.
-    /// Returns the quotas for which it has to.
+    /// A place lasts one lease without a claim behind it. If claiming took much of that time, the owner has to ask
+    /// again. Returns the quotas for which it has to.
     async fn give_up_doubtful_places(&self, claim: &Claim<'_>) -> Gate {
         let is_doubtful =
             claim.admitted_at.is_some_and(|at| at.elapsed() >= Duration::from_millis(self.lease as u64 / 2));

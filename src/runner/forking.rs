@@ -113,7 +113,8 @@ fn finished_items(batch: &Batch, records: &[Record], updates: &[(Name, Blob)]) -
         let is_source = |key: &Name| items_key.as_ref() == Some(key) || *items == ValueSource::Key(key.clone());
         if let Some((key, _)) = updates.iter().find(|(key, _)| is_source(key)) {
             return Err(Error::InvalidArgument(format!(
-                "only_failed=True keeps the items as they were, so updates cannot change {key:?}; leave one of the two out"
+                "only_failed=True keeps the items as they were, so updates cannot change {key:?}; leave one of the two \
+                 out"
             )));
         }
     }

@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ItemStatus {
-    /// It has not begun, or its code is running.
+    /// The item has not begun, or its code is running.
     Pending,
     Waiting,
     Completed,

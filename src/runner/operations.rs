@@ -109,7 +109,8 @@ impl StoreClient {
         Ok(filter.matches(&state) && self.act_once(run_id, &Action::Retry { child: None }).await?.1)
     }
 
-    /// Deletes the runs that have these labels, and the conversations that such runs have added to. Returns how many runs.
+    /// Deletes the runs that have these labels, and the conversations that such runs have added to. Returns how many
+    /// runs.
     ///
     /// Children have their parent's labels, so they match too, and no run is left to be told.
     pub async fn erase(&self, labels: Vec<(String, String)>, skipped: &mut Skipped) -> Result<u64> {

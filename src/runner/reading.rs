@@ -1,7 +1,7 @@
 //! Brings a run's state up to date, from what is cached, from a snapshot or from the first entry.
 //!
 //! The first two only save time. If either does not fit the entries, the run is folded from its first entry, and only a
-//! misfit there is reported.
+//! mismatch there is reported.
 
 use std::ops::ControlFlow::{self, Continue};
 

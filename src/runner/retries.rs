@@ -18,7 +18,7 @@ use crate::{
 
 /// How long a call that owns no run retries an unavailable store.
 pub const SHORT_RETRY_DEADLINE: Duration = Duration::from_secs(2);
-/// It is short enough for an owner to write before a worker takes its run over at the end of an outage.
+/// The longest pause between tries. When an outage ends, an owner has to write before a worker takes its run over.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Retries `attempt` with growing pauses while the store is unavailable, for at most `retry_deadline`.

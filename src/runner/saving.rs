@@ -492,7 +492,7 @@ impl Saver {
         Ok(())
     }
 
-    /// Returns when the owner has to show that it lives, in a store that has no index to keep leases in.
+    /// Returns when the owner has to show that it is alive, in a store that has no index to keep leases in.
     pub fn heartbeat_due(&self) -> Option<Instant> {
         let interval = Duration::from_millis(self.client.lease as u64 / 3);
         self.client.store.index().is_none().then(|| self.heartbeat_at + interval)

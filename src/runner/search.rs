@@ -26,7 +26,7 @@ pub(super) fn room(free: &FreePlaces, gate: &[(i64, u32)]) -> usize {
 struct Seen {
     len: u64,
     last_stamp: i64,
-    /// It is `None` for a run that cannot be read.
+    /// What the search needs of the run's state, or `None` if the run cannot be read.
     status: Option<Scanned>,
 }
 
@@ -163,7 +163,7 @@ impl Search {
     async fn scan(&mut self, client: &StoreClient, depth: Depth) -> Result<FoundWork> {
         let (mut found, mut seen) = (FoundWork::default(), HashMap::new());
         let (mut failing, mut last_error) = (HashMap::new(), None);
-        // A worker that stops when it is idle must not take a passing error for the end of its work.
+        // A worker that stops when it is idle must not take a transient error for the end of its work.
         let is_final = depth == Depth::Everything;
         let mut retry_budget = if is_final { SHORT_RETRY_DEADLINE } else { Duration::ZERO };
         for id in client.store.run_ids().await? {
@@ -208,8 +208,8 @@ impl Search {
         self.seen.iter().filter_map(|(id, seen)| Some((id, seen.len, seen.status.as_ref()?)))
     }
 
-    /// Whether a run below this one is being executed or is due. One that has ended is about to wake its parent, and one
-    /// that was not listed has just been started.
+    /// Whether a run below this one is being executed or is due. One that has ended is about to wake its parent, and
+    /// one that was not listed has just been started.
     fn has_active_child(&self, parent: &Scanned, now: Millis) -> bool {
         parent.children.iter().any(|(_, id)| match self.seen.get(id) {
             None => self.is_missing(id),
@@ -253,7 +253,7 @@ impl Search {
         !self.seen.contains_key(id) && !self.failing.contains_key(id)
     }
 
-    /// A custom store's `delete` is the user's own, and cancels no child.
+    /// Cancels the waiting children of deleted runs, since a custom store's own `delete` does not.
     async fn cancel_orphans(&self, client: &StoreClient) -> Result<()> {
         let is_orphaned = |run: &Scanned| {
             run.summary.status == Status::Waiting && run.parent.as_ref().is_some_and(|(id, _)| self.is_missing(id))
@@ -266,7 +266,7 @@ impl Search {
         Ok(())
     }
 
-    /// That `delete` tells no parent either.
+    /// Tells parents of their deleted children, since a custom store's own `delete` does not.
     async fn report_deleted_children(&mut self, client: &StoreClient) -> Result<()> {
         let mut missing = Vec::new();
         for (run_id, _, Scanned { nonce, children, .. }) in self.scanned() {

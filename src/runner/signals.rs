@@ -19,7 +19,7 @@ pub enum Topic {
     Run(Name),
     /// This process has given some run work to do.
     Work,
-    /// Another process says that it has.
+    /// Another process says that it has given some run work to do.
     HintedWork,
 }
 

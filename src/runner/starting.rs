@@ -114,7 +114,8 @@ pub(super) fn check_same_run(plan: &Plan, state: &State, new: Option<&NewRun>) -
         },
     };
     Err(Error::RunConflict(format!(
-        "run {run_id:?} was started with other {what} ({name:?} differs); use another run_id, or resume({run_id:?}) to go on with it"
+        "run {run_id:?} was started with other {what} ({name:?} differs); use another run_id, or resume({run_id:?}) to \
+         go on with it"
     )))
 }
 

@@ -1,7 +1,7 @@
-//! Keeps apart the runs that have lost their owners, any of which may be what kills them.
+//! Keeps suspects apart. A suspect is a run that has lost its owner, and whose own step may have killed that owner.
 //!
 //! The more owners a run has lost without progress, the fewer other suspects share its worker, and on its last chance
-//! none does. So an innocent run is not failed with the guilty one, and most recover side by side.
+//! none does. So a run is not failed for the crashes that another causes, and most recover side by side.
 
 use std::{
     collections::{HashMap, HashSet},

@@ -55,7 +55,8 @@ impl StoreClient {
         }
     }
 
-    /// Waits until the journal may have grown, or the run may have come to rest. `looked` is how long the last look took.
+    /// Waits until the journal may have grown, or the run may have come to rest. `looked` is how long the last look
+    /// took.
     pub(super) async fn next_change(
         &self,
         changes: &mut Subscription,

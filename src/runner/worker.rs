@@ -150,7 +150,9 @@ impl Worker {
             biased;
             outcome = self.work() => outcome,
             () = timetable.keep(&client, &*host), if !until_idle => unreachable!("a timetable never ends"),
-            () = Box::pin(client.watch_for_deleted_children(parents)), if looks_for_children => unreachable!("it never ends"),
+            () = Box::pin(client.watch_for_deleted_children(parents)), if looks_for_children => {
+                unreachable!("it never ends")
+            }
         };
         while let Some(ended) = self.tasks.join_next().await {
             self.note_end(ended);
@@ -290,7 +292,8 @@ impl Worker {
             {
                 return false;
             }
-            // A run that was refused may be waiting for its turn, so it must not use up the room of the run ahead of it.
+            // A run that was refused may be waiting for its turn, so it must not use up the room of the run ahead of
+            // it.
             if self.refused.get(&run.id).is_some_and(|refusal| refusal.is_in_conversation) {
                 blocked_gates.extend((!queued.gate.is_empty()).then(|| queued.gate.clone()));
                 return self.may_take(run);
@@ -327,7 +330,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Keeps the runs whose owners are lost. Another process may hold thousands, so its life is checked only once.
+    /// Keeps the runs whose owners are lost. Another process may hold thousands, so each process is checked only once.
     fn orphans(&self, mut held: Vec<HeldRun>) -> Vec<HeldRun> {
         let (world, leases_count) = (&self.client.world, Instant::now() >= self.leases_count_from);
         let (this_process, mut deaths) = (world.process(), HashMap::new());

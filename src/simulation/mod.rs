@@ -29,21 +29,19 @@ const QUICK: u64 = 400;
 
 /// The cases that the quick set must cover, or it proves less than it seems to.
 const EXPECTED: &str = "agent, sequence, workflow, loop, when, switch, parallel, for_each, human, sleep, wait_for, \
-    append, skip, retry, timeout, on_error, note, note reused, ask, items, default, undo, collected failure, \
-    answer, rejected answer, repeated answer, conflicting answer, late answer, expiry, event, cancel, \
-    completed, failed, cancelled, worker, index, no index, crash, freeze, stop, takeover, fenced, repeated call, \
-    failed read, failed write, late write, lost reply, outage, \
-    transaction, renumbered transaction, failed commit, late commit, lost commit reply, \
-    planner, llm_agent, round, parallel round, last chance, shared commit, failed batch, write behind a transaction, \
-    batch behind a transaction, silent read, silently lost write, silently late write, silently lost reply, \
-    request sent again, failed renewal, silent renewal, silently lost commit, silently late commit, \
-    silently lost commit reply, pool taken by transactions, offer with unsaved records, refused transaction, \
-    revoked call that committed, empty commit, overview snapshot, live snapshot, read from a snapshot, \
-    damaged snapshot, whole journal read again, read in pages, claim by the overview, patch, patch in a lane, patch in a round, \
-    polled change, change in a shared poll, hint of work, hint of a change, \
-    first, undone loser, returned event, child, child in place, failed child, cancelled child, grandchild, \
-    place, full limit, lapsed place, limited call, limited round, run behind a gate, silent write of places, \
-    quorum, meanwhile, later pass, stopped meanwhile";
+    append, skip, retry, timeout, on_error, note, note reused, ask, items, default, undo, collected failure, answer, \
+    rejected answer, repeated answer, conflicting answer, late answer, expiry, event, cancel, completed, failed, \
+    cancelled, worker, index, no index, crash, freeze, stop, takeover, fenced, repeated call, failed read, failed \
+    write, late write, lost reply, outage, transaction, renumbered transaction, failed commit, late commit, lost \
+    commit reply, planner, llm_agent, round, parallel round, last chance, shared commit, failed batch, write behind a \
+    transaction, batch behind a transaction, silent read, silently lost write, silently late write, silently lost \
+    reply, request sent again, failed renewal, silent renewal, silently lost commit, silently late commit, silently \
+    lost commit reply, pool taken by transactions, offer with unsaved records, refused transaction, revoked call that \
+    committed, empty commit, overview snapshot, live snapshot, read from a snapshot, damaged snapshot, whole journal \
+    read again, read in pages, claim by the overview, patch, patch in a lane, patch in a round, polled change, change \
+    in a shared poll, hint of work, hint of a change, first, undone loser, returned event, child, child in place, \
+    failed child, cancelled child, grandchild, place, full limit, lapsed place, limited call, limited round, run \
+    behind a gate, silent write of places, quorum, meanwhile, later pass, stopped meanwhile";
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))

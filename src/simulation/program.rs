@@ -75,7 +75,8 @@ struct Surroundings {
     in_meanwhile: bool,
     /// A race inside a `meanwhile` can have no steps to undo.
     forbids_undo: bool,
-    /// How many indices the step has, or 2 inside a planner or a `meanwhile`. A schedule can list the children of a step with at most one.
+    /// How many indices the step has, or 2 inside a planner or a `meanwhile`. A schedule can list the children of a
+    /// step with at most one.
     indices: u32,
     features: Features,
 }

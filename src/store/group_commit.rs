@@ -56,7 +56,8 @@ pub struct GroupCommit<W> {
     queue: Mutex<Queue>,
     /// Keeps the appends of blocked runs from taking every connection.
     isolated_commits: Semaphore,
-    /// The timer for `STALL` stays set between commits. Putting it off is free, and setting a new one wakes the runtime.
+    /// The timer for `STALL` stays set between commits. Putting it off is free, and setting a new one wakes the
+    /// runtime.
     stall_timer: Mutex<Option<Pin<Box<Sleep>>>>,
 }
 

@@ -1,3 +1,5 @@
+//! A store that keeps journals in this process's memory. It has no index.
+
 use std::collections::HashMap;
 
 use async_trait::async_trait;

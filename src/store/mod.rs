@@ -137,8 +137,9 @@ pub trait Index: Send + Sync {
     /// `limit` for which their gates have `room`, and it may return others. Reserved runs are among them.
     async fn queued(&self, wanted: &[WorkflowKey], limit: usize, room: Room<'_>) -> Result<Vec<Candidate>>;
 
-    /// Whether a run of this conversation that was started before the given one is being executed, or is due. Unless the
-    /// given run has children itself, any child run in the conversation counts too, since it keeps its parent's turn.
+    /// Whether a run of this conversation that was started before the given one is being executed, or is due. Unless
+    /// the given run has children itself, any child run in the conversation counts too, since it keeps its parent's
+    /// turn.
     async fn must_wait_for_turn(
         &self,
         conversation: &str,
@@ -228,13 +229,13 @@ pub struct Candidate {
     pub seq: u64,
     /// Where a due run stands in the order in which runs are taken.
     pub ordinal: i64,
-    /// It is `None` for a run that has never had a priority or a gate.
+    /// The run's entry in the queue, or `None` for a run that has never had a priority or a gate.
     pub queued: Option<Queued>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Queued {
-    /// It orders runs that have the same ordinal.
+    /// The nonce orders runs that have the same ordinal.
     pub nonce: Nonce,
     /// The key and the capacity of each quota that the run needs a place of.
     pub gate: Vec<(i64, u32)>,

@@ -1,3 +1,5 @@
+//! One value in its stored form, and lists of them, which are joined and split without decoding.
+
 use bytes::Bytes;
 use minicbor::{Decoder, Encoder, data::Type};
 

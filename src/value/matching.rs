@@ -30,7 +30,8 @@ impl<'a> Matcher<'a> {
         Self { old, new, blocks, previous: CommonRange::default() }
     }
 
-    /// Returns the next match in the new bytes, unless it begins more than about `max_gap` bytes after the previous one.
+    /// Returns the next match in the new bytes, unless it begins more than about `max_gap` bytes after the previous
+    /// one.
     pub fn next_match(&mut self, max_gap: usize) -> Option<CommonRange> {
         let from = self.previous.new + self.previous.len;
         let mut at = from;

@@ -17,7 +17,7 @@ pub struct Patched {
     base: Base,
     /// Each piece, after the position in the value at which it ends. No piece is empty.
     pieces: Vec<(usize, Piece)>,
-    /// It is unknown after items were appended.
+    /// The value's checksum, which is unknown after items were appended.
     checksum: Option<u64>,
     /// The bytes of the whole value at the bottom and of all pieces since, whether or not they are still in use.
     held: usize,

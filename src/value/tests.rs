@@ -1,3 +1,5 @@
+//! Checks the stored form of values, and that damaged bytes are refused.
+
 use serde_json::json;
 
 use super::{

@@ -1,3 +1,5 @@
+//! The planner of an agent, and the attempts that other kinds of step make too.
+
 use super::waits::await_answer;
 use crate::{
     engine::{

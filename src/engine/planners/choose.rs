@@ -1,3 +1,5 @@
+//! The planner of `when` and `switch`.
+
 use crate::{
     engine::{
         CallKind,
@@ -6,7 +8,6 @@ use crate::{
     journal::Choice,
 };
 
-/// The planner of `when` and `switch`.
 #[derive(Default)]
 pub struct Choose {
     started: bool,

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use super::fork::Running;
 use crate::{
     engine::{
-        Behaviour, CallKind,
+        Behaviour, CallKind, Node,
         in_flight::Slot,
         planner::{Child, Next, Planner, PlannerContext},
         reply::write_conflict,
@@ -13,7 +13,8 @@ use crate::{
     journal::{Change, ChildLink, Idle, Join, Lanes, Record, State, StepFailure, Stored, ValueSource, Write},
 };
 
-/// An item that has ended or only waits for answers and children is not started, so a resume costs little for each such item.
+/// An item that has ended or only waits for answers and children is not started, so a resume costs little for each such
+/// item.
 #[derive(Default)]
 pub struct ForEach {
     running: Running,
@@ -25,10 +26,14 @@ pub struct ForEach {
     failures: u32,
 }
 
+fn collects_failures(node: &Node) -> bool {
+    matches!(node.spec.behaviour, Behaviour::ForEach { collect_failures: true, .. })
+}
+
 impl Planner for ForEach {
     fn advance(&mut self, context: &mut PlannerContext) -> Next {
         let (node, (step, lane)) = (context.node(), context.address());
-        let Behaviour::ForEach { items_key, item_key, index_key, collect, concurrency, collect_failures, max_failures } =
+        let Behaviour::ForEach { items_key, item_key, index_key, collect, concurrency, max_failures, .. } =
             &node.spec.behaviour
         else {
             unreachable!("only for_each gets this planner")
@@ -73,7 +78,7 @@ impl Planner for ForEach {
             let slot = Slot { fork: step.clone(), index, limit: *concurrency };
             occurrence.slots = occurrence.slots.iter().cloned().chain([slot]).collect();
             occurrence.concurrent |= *concurrency > 1;
-            occurrence.collected |= collect_failures;
+            occurrence.collected |= collects_failures(node);
             Child { tag: index, occurrence: occurrence.in_lane(context.occurrence, index.to_string().into()) }
         });
         let children = items.collect();
@@ -95,7 +100,7 @@ impl Planner for ForEach {
         index: u32,
         mut failure: Option<StepFailure>,
     ) -> Option<Next> {
-        let collects = matches!(context.node().spec.behaviour, Behaviour::ForEach { collect_failures: true, .. });
+        let collects = collects_failures(context.node());
         if let Some(StepFailure { error, .. }) = failure.take_if(|_| collects) {
             let State { children, branches, .. } = &*context.recorder.state;
             let is_in_item = |link: &ChildLink| {

@@ -1,3 +1,5 @@
+//! The planner of `loop`.
+
 use crate::{
     engine::{
         Behaviour, CallKind,
@@ -6,7 +8,7 @@ use crate::{
     journal::{Choice, Name, Record},
 };
 
-/// The planner of `loop`. Its latest decision says where it is, so earlier passes are never walked again.
+/// A loop's latest decision says where it is, so earlier passes are never walked again.
 #[derive(Default)]
 pub struct Repeat {
     /// The decision being followed, and the next child under it.
@@ -46,8 +48,8 @@ impl Planner for Repeat {
         if pass >= max_iterations && *next == 0 && !context.has_begun(node.children[0], pass) {
             if until && fail_when_exhausted {
                 let message = format!(
-                    "{:?} ran {pass} times and its until= was never met (nor is it while a key that it reads is missing); \
-                     raise max_iterations and resume, or pass on_exhausted=\"continue\"",
+                    "{:?} ran {pass} times and its until= was never met (nor is it while a key that it reads is \
+                     missing); raise max_iterations and resume, or pass on_exhausted=\"continue\"",
                     node.name
                 );
                 return context.stop("LoopExhausted", message);

@@ -1,3 +1,5 @@
+//! The planner of `sequence` and of a workflow.
+
 use crate::{
     engine::planner::{Next, Planner, PlannerContext},
     journal::{Record, ValueSource},

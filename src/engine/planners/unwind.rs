@@ -1,3 +1,5 @@
+//! Undoes finished steps: all those of a run that unwinds, or one at a time for a race.
+
 use super::agent::attempt;
 use crate::{
     engine::{
@@ -15,7 +17,7 @@ pub fn undone_agent(plan: &Plan, id: &Name) -> Option<usize> {
     plan.undoer(&id.split_indices().0.strip_suffix(UNDO_SUFFIX)?.into())
 }
 
-/// Takes the place of the whole workflow once a run is cancelled: undoes finished steps, newest first.
+/// Replaces the workflow's planner once a run unwinds, and undoes finished steps, newest first.
 pub struct Unwind;
 
 /// Undoes one step. It has an id of its own, and so its own attempts and idempotency key.

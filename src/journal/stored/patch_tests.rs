@@ -1,3 +1,5 @@
+//! Checks that patched values read as they were written, and that their cost is bounded.
+
 use fastrand::Rng;
 
 use super::*;

@@ -17,24 +17,27 @@ pub const LIMITS: QueryLimits =
     QueryLimits { max_rows: usize::MAX, max_bytes: usize::MAX, timeout: Duration::from_secs(120) };
 
 struct Queries {
-    /// Its rows are: schema, table, is on the path, is a view, comment, sources and, on servers, is a partition
+    /// The tables' rows are: schema, table, is on the path, is a view, comment, sources and, on servers, is a partition
     /// and engine.
     tables: String,
-    /// Its rows are: schema, table, column, type, is required, comment, values, stored type and collation.
+    /// The columns' rows are: schema, table, column, type, is required, comment, values, stored type and collation.
     columns: String,
-    /// Its rows are: schema, table, constraint, column and, for a foreign key, the target's schema, table and column.
+    /// The keys' rows are: schema, table, constraint, column and, for a foreign key, the target's schema, table and
+    /// column.
     keys: String,
 }
 
 fn sqlite() -> Queries {
     let tables = "SELECT 'main', m.name, 1, l.type <> 'table', '', iif(l.type = 'table', '', m.sql) \
                   FROM pragma_table_list l JOIN sqlite_schema m ON m.name = l.name AND m.type IN ('table', 'view') \
-                  WHERE l.schema = 'main' AND l.type <> 'shadow' AND m.name NOT LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY m.name";
+                  WHERE l.schema = 'main' AND l.type <> 'shadow' AND m.name NOT LIKE 'sqlite\\_%' ESCAPE '\\' \
+                  ORDER BY m.name";
     let plain = "(SELECT name, sql FROM sqlite_schema WHERE type = 'table' AND rootpage > 0) m";
     let keys = format!(
-        "SELECT * FROM (SELECT 'main', m.name, 'key', c.name, NULL, NULL, NULL FROM {plain}, pragma_table_info(m.name) c \
-         WHERE c.pk > 0 ORDER BY m.name, c.pk) UNION ALL \
-         SELECT 'main', m.name, f.id, f.\"from\", 'main', f.\"table\", f.\"to\" FROM {plain}, pragma_foreign_key_list(m.name) f"
+        "SELECT * FROM (SELECT 'main', m.name, 'key', c.name, NULL, NULL, NULL \
+         FROM {plain}, pragma_table_info(m.name) c WHERE c.pk > 0 ORDER BY m.name, c.pk) \
+         UNION ALL SELECT 'main', m.name, f.id, f.\"from\", 'main', f.\"table\", f.\"to\" \
+         FROM {plain}, pragma_foreign_key_list(m.name) f"
     );
     Queries { tables: tables.into(), columns: sqlite_columns(plain), keys }
 }
@@ -50,20 +53,22 @@ fn sqlite_columns(tables: &str) -> String {
 
 fn postgres() -> Queries {
     // The tables of extensions are left out, like system tables.
-    let with = "WITH t AS MATERIALIZED (SELECT c.oid, n.nspname, c.relname, c.relkind, c.relispartition FROM pg_class c \
-                JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') \
-                AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' \
-                AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT') \
-                AND NOT EXISTS (SELECT FROM pg_depend d WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e'))";
+    let with = "WITH t AS MATERIALIZED (SELECT c.oid, n.nspname, c.relname, c.relkind, c.relispartition \
+                FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+                WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_' \
+                AND n.nspname <> 'information_schema' AND has_schema_privilege(n.oid, 'USAGE') \
+                AND has_any_column_privilege(c.oid, 'SELECT') AND NOT EXISTS (SELECT FROM pg_depend d \
+                WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e'))";
     let comment = |part: &str| {
         format!(
-            "(SELECT description FROM pg_description WHERE objoid = t.oid AND classoid = 'pg_class'::regclass AND objsubid = {part})"
+            "(SELECT description FROM pg_description WHERE objoid = t.oid AND classoid = 'pg_class'::regclass \
+             AND objsubid = {part})"
         )
     };
     let tables = format!(
         "{with} SELECT nspname, relname, pg_table_is_visible(t.oid), relkind IN ('v', 'm'), {}, \
-         CASE WHEN EXISTS (SELECT FROM pg_rewrite w JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid \
-         WHERE w.ev_class = t.oid AND d.refclassid = 'pg_proc'::regclass) THEN NULL \
+         CASE WHEN EXISTS (SELECT FROM pg_rewrite w JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass \
+         AND d.objid = w.oid WHERE w.ev_class = t.oid AND d.refclassid = 'pg_proc'::regclass) THEN NULL \
          WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(t.oid) ELSE coalesce((SELECT string_agg(r.relname, ' ') \
          FROM pg_inherits i JOIN pg_class r ON r.oid IN (i.inhparent, i.inhrelid) AND r.oid <> t.oid \
          AND (r.oid = i.inhparent OR NOT r.relispartition) \
@@ -72,34 +77,36 @@ fn postgres() -> Queries {
     );
     let columns = format!(
         "{with} SELECT nspname, relname, attname, format_type(atttypid, atttypmod), attnotnull, {}, \
-         (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = atttypid), \
-         (SELECT CASE WHEN b.typtype = 'e' THEN 'anyenum' WHEN b.typnamespace = 'pg_catalog'::regnamespace \
-         OR b.typname = 'citext' THEN b.typname::text END FROM pg_type d JOIN pg_type b \
-         ON b.oid = CASE d.typtype WHEN 'd' THEN d.typbasetype ELSE d.oid END \
-         WHERE d.oid = atttypid AND relkind IN ('r', 'p', 'm') AND attgenerated <> 'v'), attcollation::text \
-         FROM t JOIN pg_attribute ON attrelid = t.oid AND attnum > 0 AND NOT attisdropped \
+         (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum \
+         WHERE enumtypid = atttypid), (SELECT CASE WHEN b.typtype = 'e' THEN 'anyenum' \
+         WHEN b.typnamespace = 'pg_catalog'::regnamespace OR b.typname = 'citext' THEN b.typname::text END \
+         FROM pg_type d JOIN pg_type b ON b.oid = CASE d.typtype WHEN 'd' THEN d.typbasetype ELSE d.oid END \
+         WHERE d.oid = atttypid AND relkind IN ('r', 'p', 'm') AND attgenerated <> 'v'), attcollation::text FROM t \
+         JOIN pg_attribute ON attrelid = t.oid AND attnum > 0 AND NOT attisdropped \
          WHERE has_column_privilege(t.oid, attnum, 'SELECT') ORDER BY t.oid, attnum",
         comment("attnum")
     );
-    let keys = "SELECT n.nspname, c.relname, k.conname, \
-                (SELECT attname FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = k.conkey[i]), fn.nspname, f.relname, \
-                (SELECT attname FROM pg_attribute WHERE attrelid = k.confrelid AND attnum = k.confkey[i]) \
-                FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid JOIN pg_namespace n ON n.oid = c.relnamespace \
-                LEFT JOIN pg_class f ON f.oid = k.confrelid LEFT JOIN pg_namespace fn ON fn.oid = f.relnamespace, \
-                generate_subscripts(k.conkey, 1) i WHERE k.contype IN ('p', 'f') ORDER BY k.oid, i";
+    let keys = "SELECT n.nspname, c.relname, k.conname, (SELECT attname FROM pg_attribute WHERE attrelid = k.conrelid \
+                AND attnum = k.conkey[i]), fn.nspname, f.relname, (SELECT attname FROM pg_attribute \
+                WHERE attrelid = k.confrelid AND attnum = k.confkey[i]) FROM pg_constraint k \
+                JOIN pg_class c ON c.oid = k.conrelid JOIN pg_namespace n ON n.oid = c.relnamespace \
+                LEFT JOIN pg_class f ON f.oid = k.confrelid \
+                LEFT JOIN pg_namespace fn ON fn.oid = f.relnamespace, generate_subscripts(k.conkey, 1) i \
+                WHERE k.contype IN ('p', 'f') ORDER BY k.oid, i";
     Queries { tables, columns, keys: keys.into() }
 }
 
-const POSTGRES_FUNCTIONS: &str = "SELECT proname, bool_or(pronamespace <> 'pg_catalog'::regnamespace AND typtype IN ('c', 'p')) \
-    FROM pg_proc p JOIN pg_type t ON t.oid = p.proargtypes[0] WHERE pronargs - pronargdefaults <= 1 GROUP BY 1";
+const POSTGRES_FUNCTIONS: &str = "SELECT proname, bool_or(pronamespace <> 'pg_catalog'::regnamespace \
+    AND typtype IN ('c', 'p')) FROM pg_proc p JOIN pg_type t ON t.oid = p.proargtypes[0] \
+    WHERE pronargs - pronargdefaults <= 1 GROUP BY 1";
 
 /// Finds each function that shares its name with one of an extension. Its rows are: name, schema, is on the path and
 /// extension.
 const POSTGRES_EXTENSION_FUNCTIONS: &str = "WITH owned AS MATERIALIZED (SELECT objid, extname FROM pg_extension e \
-    JOIN pg_depend ON refclassid = 'pg_extension'::regclass AND refobjid = e.oid AND classid = 'pg_proc'::regclass AND deptype = 'e') \
-    SELECT DISTINCT proname, nspname, nspname = ANY (current_schemas(true)), extname FROM pg_proc p \
-    JOIN pg_namespace n ON n.oid = pronamespace LEFT JOIN owned ON objid = p.oid \
-    WHERE proname IN (SELECT proname FROM pg_proc f JOIN owned ON objid = f.oid)";
+    JOIN pg_depend ON refclassid = 'pg_extension'::regclass AND refobjid = e.oid AND classid = 'pg_proc'::regclass \
+    AND deptype = 'e') SELECT DISTINCT proname, nspname, nspname = ANY (current_schemas(true)), extname FROM pg_proc p \
+    JOIN pg_namespace n ON n.oid = pronamespace LEFT JOIN owned ON objid = p.oid WHERE proname IN (SELECT proname \
+    FROM pg_proc f JOIN owned ON objid = f.oid)";
 
 /// Finds the time zone that is set for the role or the database. The driver's setting hides the server's own zone, so
 /// the fallback is the log's zone, which is normally set with it.
@@ -132,9 +139,9 @@ fn mysql(settings: &Settings) -> Queries {
             from("columns")
         ),
         keys: format!(
-            "SELECT table_schema, table_name, constraint_name, column_name, referenced_table_schema, referenced_table_name, \
-             referenced_column_name {} AND (constraint_name = 'PRIMARY' OR referenced_table_name IS NOT NULL) \
-             ORDER BY 1, 2, 3, ordinal_position",
+            "SELECT table_schema, table_name, constraint_name, column_name, referenced_table_schema, \
+             referenced_table_name, referenced_column_name {} AND (constraint_name = 'PRIMARY' OR \
+             referenced_table_name IS NOT NULL) ORDER BY 1, 2, 3, ordinal_position",
             from("key_column_usage")
         ),
     }

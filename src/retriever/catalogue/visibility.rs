@@ -163,8 +163,8 @@ pub fn restrict(mut all: Catalogue, settings: &Settings) -> Result<Catalogue> {
         all.reading(filtered, true).iter().filter(|index| visible.contains(index) && has_no_filter(&all, index)).min()
     {
         return Err(Error::InvalidArgument(format!(
-            "{:?} may show rows of a filtered table, and would be a way round the filter; give it a row filter of its own \
-             (\"1 = 1\" if it needs none), or leave it out",
+            "{:?} may show rows of a filtered table, and would be a way round the filter; give it a row filter of its \
+             own (\"1 = 1\" if it needs none), or leave it out",
             all.tables[*view].name
         )));
     }

@@ -1,3 +1,5 @@
+//! Runs a query on MySQL or MariaDB, in a read-only transaction.
+
 use std::time::Instant;
 
 use futures_util::TryStreamExt;
@@ -25,8 +27,8 @@ pub async fn run(
     // MariaDB and MySQL each read the comment that is meant for it.
     let (seconds, began) = (limits.timeout.as_secs_f64().min(31_536_000.0), Instant::now());
     let begin = format!(
-        "SET /*M! max_statement_time = {seconds}, */ /*!50708 max_execution_time = {}, */ lock_wait_timeout = {}{mode}; \
-         START TRANSACTION READ ONLY",
+        "SET /*M! max_statement_time = {seconds}, */ /*!50708 max_execution_time = {}, */ lock_wait_timeout = \
+         {}{mode}; START TRANSACTION READ ONLY",
         limits.timeout.as_millis().min(u32::MAX.into()),
         seconds.ceil()
     );

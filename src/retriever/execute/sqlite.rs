@@ -1,3 +1,5 @@
+//! Runs a query on SQLite, under an authorizer and a deadline.
+
 use std::{ffi::c_int, sync::Arc, time::Instant};
 
 use futures_util::TryStreamExt;

@@ -18,11 +18,11 @@ const FORBIDDEN: &str = "into table";
 /// Words that tell of the session on some server.
 const SESSION: &str = "current_user session_user system_user current_role current_schema current_catalog";
 /// Words that can stand before a parenthesis without being a call, or are calls with a syntax of their own.
-const SYNTAX: &str = "against all and any array as between binary bit by case cast ceil char character columns convert cube \
-    datetime decimal distinct div double else escape except exists extract filter float floor for from glob group having \
-    ilike in index intersect interval is join json_table key lateral like limit match materialized mod nchar not numeric \
-    of offset on or over overlaps overlay partition position regexp rlike rollup row select sets some substr substring \
-    then time timestamp to trim union unnest using values varchar varying when where xor zone";
+const SYNTAX: &str = "against all and any array as between binary bit by case cast ceil char character columns convert \
+    cube datetime decimal distinct div double else escape except exists extract filter float floor for from glob group \
+    having ilike in index intersect interval is join json_table key lateral like limit match materialized mod nchar \
+    not numeric of offset on or over overlaps overlay partition position regexp rlike rollup row select sets some \
+    substr substring then time timestamp to trim union unnest using values varchar varying when where xor zone";
 /// The words that end a FROM clause. Each is reserved in every dialect, since ending the clause too early would hide
 /// the tables after it.
 const AFTER_FROM: &str = "where having limit union select";
@@ -48,7 +48,8 @@ impl Tokens {
             if self.is_catalogue_type(index) || (is_forbidden && !self.is_field(index)) {
                 let word = self.get(index).map(Token::to_string).unwrap_or_default();
                 return refuse(format!(
-                    "{word} is not allowed in a query; write a plain SELECT over the visible tables, and quote it if it is a name"
+                    "{word} is not allowed in a query; write a plain SELECT over the visible tables, and quote it if \
+                     it is a name"
                 ));
             }
         }

@@ -22,7 +22,8 @@ pub struct Origin<'a> {
 pub struct Field<'a> {
     /// The name as it is compared. It is empty where the database makes one up.
     pub name: String,
-    /// It is set only if leaving out rows at the origin does no more than leave out the rows with those values here.
+    /// The origin is set only if leaving out rows at the origin does no more than leave out the rows with those values
+    /// here.
     pub origin: Option<Origin<'a>>,
 }
 

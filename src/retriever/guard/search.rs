@@ -206,7 +206,8 @@ impl<'a> Rewrite<'a> {
 fn mysql_search(table: &Table, columns: &str, text: &str, modifier: &Option<SearchModifier>) -> Result<String> {
     match modifier {
         _ if !has_leakproof_rows(Dialect::MySql, table) => refuse(format!(
-            "a search of {} would compute columns of hidden rows; use LIKE, unless the retriever excludes those columns",
+            "a search of {} would compute columns of hidden rows; use LIKE, unless the retriever excludes those \
+             columns",
             table.name
         )),
         Some(SearchModifier::InBooleanMode) => Ok(format!("MATCH ({columns}) AGAINST ({text} IN BOOLEAN MODE)")),

@@ -10,8 +10,8 @@ pub fn traps(server: &Server) -> &'static str {
              integers drops the fraction. ROUND(x, n) needs x::numeric. WHERE and HAVING cannot use a result's alias."
         }
         Product::MariaDb => {
-            "Quote names with backticks. Join text with CONCAT(), not ||. Read JSON with JSON_VALUE(), not ->>. There is \
-             no ILIKE, FULL JOIN, LATERAL or ANY_VALUE(), and no LIMIT inside IN (...)."
+            "Quote names with backticks. Join text with CONCAT(), not ||. Read JSON with JSON_VALUE(), not ->>. There \
+             is no ILIKE, FULL JOIN, LATERAL or ANY_VALUE(), and no LIMIT inside IN (...)."
         }
         Product::MySql if server.version.0 < 8 => {
             "Quote names with backticks. Join text with CONCAT(), not ||. There is no WITH, window function, ILIKE or \

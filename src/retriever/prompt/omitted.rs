@@ -22,7 +22,8 @@ impl SchemaText<'_> {
             rest => (format!(", and {rest} more"), "their names, or words to find them by"),
         };
         format!(
-            "\n\nThere are also these tables: {}{more}.\nIf you need some of them, first reply with {SHOW_TABLES}: and {asked}.",
+            "\n\nThere are also these tables: {}{more}.\nIf you need some of them, first reply with {SHOW_TABLES}: and \
+             {asked}.",
             names.join(", ")
         )
     }

@@ -10,8 +10,8 @@ use super::tokens::Tokens;
 use crate::{database::Dialect, retriever::words::has_word};
 
 /// Words that the parser takes for keywords of other databases, but that are ordinary names in the supported ones.
-const ORDINARY: &str = "top open settings format sample start view pivot unpivot qualify prewhere cluster distribute sort \
-                        global anti semi connect asof prior";
+const ORDINARY: &str = "top open settings format sample start view pivot unpivot qualify prewhere cluster distribute \
+                        sort global anti semi connect asof prior";
 /// Words that are keywords only before a parenthesis.
 const KEYWORDS_IN_CALLS: &str = "trim any some exists cube";
 const MYSQL_UNITS: &str = "year_month day_hour day_minute day_second day_microsecond hour_minute hour_second \

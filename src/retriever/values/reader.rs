@@ -154,8 +154,8 @@ impl<'a> ValueReader<'a> {
         let tests: Vec<_> = patterns.iter().map(|pattern| format!("lower(v) LIKE '{pattern}'")).collect();
         let hits: Vec<_> = tests.iter().map(|test| format!("CASE WHEN {test} THEN 1 ELSE 0 END")).collect();
         let sql = format!(
-            "SELECT v FROM (SELECT {text} AS v FROM {source}) AS t WHERE length(v) <= {LONGEST_VALUE} AND ({}) GROUP BY v \
-             ORDER BY {} DESC, length(v), v LIMIT {MOST_FOUND}",
+            "SELECT v FROM (SELECT {text} AS v FROM {source}) AS t WHERE length(v) <= {LONGEST_VALUE} AND ({}) \
+             GROUP BY v ORDER BY {} DESC, length(v), v LIMIT {MOST_FOUND}",
             tests.join(" OR "),
             hits.join(" + ")
         );

@@ -74,7 +74,7 @@ unsafe extern "C" fn fstat(descriptor: c_int, status: *mut libc::stat) -> c_int 
 /// not find those records, since it does not hold the locks. SQLite only ever compares the numbers with each other.
 ///
 /// A device number has no spare bits on macOS. Nor has an inode number on every file system, so the mask covers all 64
-/// bits, and one file's disguise matches another's earlier number only by a 64-bit coincidence.
+/// bits, and one file's masked number matches another's earlier number only by a 64-bit coincidence.
 unsafe fn tag_with_generation(result: c_int, status: *mut libc::stat) -> c_int {
     if result == 0 {
         // SAFETY: the call has filled it in.

@@ -16,7 +16,8 @@ use crate::{
 };
 
 impl Tables {
-    /// This may let through more runs than the filter matches, unless [`Filter::is_exact_in_sql`].
+    /// Returns the condition for a part of an id. It may let through more runs than the filter matches, unless
+    /// [`Filter::is_exact_in_sql`].
     fn id_may_contain(&self, part: &str) -> String {
         let (id, bytes) = match self.dialect {
             Dialect::MySql => ("CONVERT(id USING utf8mb4)", "LENGTH(id) > CHAR_LENGTH(CONVERT(id USING utf8mb4))"),
@@ -172,7 +173,8 @@ impl Index for SqlStore {
         // The conditions are checked again, since a failed run may have been resumed meanwhile.
         let orphans = |table| {
             format!(
-                "DELETE FROM {table} WHERE run IN ({nonces}) AND run NOT IN (SELECT nonce FROM {runs} WHERE nonce IN ({nonces}))"
+                "DELETE FROM {table} WHERE run IN ({nonces}) AND run NOT IN (SELECT nonce FROM {runs} \
+                 WHERE nonce IN ({nonces}))"
             )
         };
         let deletes = vec![

@@ -1,8 +1,8 @@
 //! The places of quotas, in a table that all processes share.
 //!
-//! A place lasts as long as its owner's lease in the runs table, so it needs no renewal of its own. Its `expires_at` only
-//! says when to look at that lease again. An ended lease may mean no more than that the database was down, so such a
-//! place is first marked as doubtful, which shows that writes go through, and its owner gets a moment to renew.
+//! A place lasts as long as its owner's lease in the runs table, so it needs no renewal of its own. Its `expires_at`
+//! only says when to look at that lease again. An ended lease may mean no more than that the database was down, so such
+//! a place is first marked as doubtful, which shows that writes go through, and its owner gets a moment to renew.
 
 use async_trait::async_trait;
 
@@ -109,7 +109,8 @@ impl Places for SqlStore {
     async fn free(&self, _: Millis) -> Result<FreePlaces> {
         let Tables { dialect, places, .. } = &self.tables;
         let sql = format!(
-            "SELECT quota, MAX(capacity) - COUNT(*) FROM {places} WHERE holder <> {LOCK} AND expires_at > {} GROUP BY quota",
+            "SELECT quota, MAX(capacity) - COUNT(*) FROM {places} WHERE holder <> {LOCK} AND expires_at > {} \
+             GROUP BY quota",
             dialect.now()
         );
         let rows = self.session().read(sql, &[Column::Int, Column::Int]).await?.rows;

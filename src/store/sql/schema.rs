@@ -126,7 +126,8 @@ impl Tables {
             Dialect::MySql => {
                 let schema = self.schema.as_ref().map_or("DATABASE()".into(), |schema| format!("'{schema}'"));
                 format!(
-                    "SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = {schema} AND table_name = '{name}'"
+                    "SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = {schema} \
+                     AND table_name = '{name}'"
                 )
             }
         }

@@ -194,8 +194,8 @@ impl SqlStore {
                  SELECT id FROM {table} WHERE id IN ({ids}) AND reserved_until = @until; COMMIT"
             ),
             _ => format!(
-                "{begin}; SET LOCAL synchronous_commit = off; WITH free AS MATERIALIZED ({free}) \
-                 UPDATE {table} SET reserved_until = {until} WHERE nonce IN (SELECT nonce FROM free) RETURNING id; COMMIT"
+                "{begin}; SET LOCAL synchronous_commit = off; WITH free AS MATERIALIZED ({free}) UPDATE {table} SET \
+                 reserved_until = {until} WHERE nonce IN (SELECT nonce FROM free) RETURNING id; COMMIT"
             ),
         };
         let reserved = self.session().read(sql, &[Column::Text]).await?.rows;

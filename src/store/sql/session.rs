@@ -45,7 +45,7 @@ pub struct Session {
     /// A server's connections for renewing leases, which nothing else waits for.
     renewers: Pool,
     pub listener: Listener,
-    /// It is set once the tables can be used.
+    /// Which tables can be used, once that has been checked.
     usable: OnceCell<Usable>,
 }
 
@@ -170,13 +170,14 @@ impl Session {
             return Ok(all);
         }
         Err(Error::Unavailable(format!(
-            "{} accepts connections, but has not answered a request for minutes; check its load, its locks and any pooler",
+            "{} accepts connections, but has not answered a request for minutes; check its load, its locks and any \
+             pooler",
             self.address
         )))
     }
 
-    /// Runs a request on the checkout's connection, and returns `None` if that goes silent. After silence or an error the
-    /// connection is closed, which is the one sure way to end its transaction.
+    /// Runs a request on the checkout's connection, and returns `None` if that goes silent. After silence or an error
+    /// the connection is closed, which is the one sure way to end its transaction.
     async fn run(&self, checkout: &mut Checkout, request: Request, columns: &[Column]) -> Result<Option<Output>> {
         let connection = match checkout.connection.take() {
             Some(connection) => connection,
@@ -227,7 +228,7 @@ impl Session {
         }
     }
 
-    /// It is unknown before the first request.
+    /// Returns which tables can be used, which is unknown before the first request.
     pub fn usable(&self) -> Option<Usable> {
         self.usable.get().copied()
     }

@@ -23,7 +23,8 @@ impl SnapshotTemplates {
             delete_older: Template::new("snapshots", &[Bytes, Int, Int, Int], |it| {
                 let (run, seq, kind, entry) = (&it[0], &it[1], &it[3], entry(&it));
                 format!(
-                    "DELETE FROM {snapshots} WHERE run = {run} AND kind <= {kind} AND seq < {seq} AND (SELECT 1 {entry}) = 1"
+                    "DELETE FROM {snapshots} WHERE run = {run} AND kind <= {kind} AND seq < {seq} \
+                     AND (SELECT 1 {entry}) = 1"
                 )
             }),
             add_part: Template::new("snapshots", &[Bytes, Int, Int, Int, Int, Bytes], |it| {

@@ -117,7 +117,8 @@ impl StepTransaction {
             .map(|name| format!("RELEASE_LOCK({name})"))
             .collect();
         format!(
-            "SET wait_timeout = {wait_timeout}, net_read_timeout = {net_read_timeout}, @perdure_released = CONCAT_WS(',', {})",
+            "SET wait_timeout = {wait_timeout}, net_read_timeout = {net_read_timeout}, @perdure_released = \
+             CONCAT_WS(',', {})",
             releases.join(", ")
         )
     }

@@ -33,9 +33,9 @@ impl SqlStore {
         };
         let first_active = |label: &str, of_label: &str, of_run: &str| {
             format!(
-                "SELECT * FROM (SELECT 1 AS found FROM (SELECT run FROM {labels} \
-                 WHERE name = '{label}' AND value = {conversation}{of_label} ORDER BY run DESC LIMIT {RECENT_RUNS}) AS l \
-                 WHERE (SELECT 1 FROM {runs} r WHERE r.nonce = l.run{of_run} \
+                "SELECT * FROM (SELECT 1 AS found FROM (SELECT run FROM {labels} WHERE name = '{label}' \
+                 AND value = {conversation}{of_label} ORDER BY run DESC LIMIT {RECENT_RUNS}) AS l WHERE (SELECT 1 \
+                 FROM {runs} r WHERE r.nonce = l.run{of_run} \
                  AND (r.owner IS NOT NULL OR r.wake_at <= {now}{is_queued})) = 1 LIMIT 1) AS active"
             )
         };
