@@ -5,10 +5,14 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     BinaryOperator as Op, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, Query, Select, SelectItem,
-    TableFactor, Value, Visit, Visitor,
+    TableFactor, Value, Visitor,
 };
 
-use super::{catalogue::Catalogue, syntax::Tokens};
+use super::{
+    catalogue::Catalogue,
+    syntax::{Tokens, visit},
+};
+use crate::error::Error;
 
 pub struct References<'a> {
     catalogue: &'a Catalogue,
@@ -64,7 +68,7 @@ impl<'a> References<'a> {
         let (tables, unknown_tables, columns, conditions, own_names) = Default::default();
         let mut found = Self { catalogue, tables, unknown_tables, columns, conditions, own_names };
         if let Ok(statement) = Tokens::read(catalogue.dialect, catalogue.quoting, sql).and_then(|it| it.statement()) {
-            let _ = statement.visit(&mut found);
+            let _ = visit(&statement, &mut found);
         }
         found
     }
@@ -115,16 +119,16 @@ impl<'a> References<'a> {
 }
 
 impl Visitor for References<'_> {
-    type Break = ();
+    type Break = Error;
 
-    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
         let aliases = query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| &cte.alias);
         let names = aliases.flat_map(|alias| alias.columns.iter().map(|column| &column.name).chain([&alias.name]));
         self.own_names.extend(names.map(|name| name.value.to_lowercase()));
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Error> {
         for item in &select.projection {
             if let SelectItem::ExprWithAlias { expr, alias } = item
                 && column_name(expr).is_none_or(|column| !column.name.eq_ignore_ascii_case(&alias.value))
@@ -135,7 +139,7 @@ impl Visitor for References<'_> {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
         match factor {
             TableFactor::Table { name, alias, args: None, .. } => {
                 let parts: Vec<_> = name.0.iter().filter_map(|part| Some(&*part.as_ident()?.value)).collect();
@@ -155,7 +159,7 @@ impl Visitor for References<'_> {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
         self.columns.extend(column_name(expr).filter(|column| !self.columns.contains(column)));
         match expr {
             Expr::BinaryOp { left, op: Op::Eq | Op::NotEq, right } => {

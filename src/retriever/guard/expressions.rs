@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{BinaryOperator as Op, Expr, Ident, Query, Visit, Visitor};
 
-use crate::database::Dialect;
+use crate::{database::Dialect, error::Error, retriever::syntax::visit};
 
 /// Returns the parts of a column's name, if the expression is one.
 pub fn column_name(expr: &Expr) -> Option<&[Ident]> {
@@ -55,12 +55,12 @@ pub fn conjuncts(dialect: Dialect, condition: &Expr) -> Vec<&Expr> {
 
 /// Calls `enter` with each expression that is not in a subquery. It returns whether to visit the expression's parts.
 pub fn visit_outer(node: &impl Visit, enter: impl FnMut(&Expr) -> bool) {
-    let _ = node.visit(&mut Outer { on_expr: enter, on_query: |_: &Query| (), skipped: 0 });
+    let _ = visit(node, &mut Outer { on_expr: enter, on_query: |_: &Query| (), skipped: 0 });
 }
 
 /// Calls `on_query` with each query that is not in another.
 pub fn visit_subqueries(node: &impl Visit, on_query: impl FnMut(&Query)) {
-    let _ = node.visit(&mut Outer { on_expr: |_: &Expr| true, on_query, skipped: 0 });
+    let _ = visit(node, &mut Outer { on_expr: |_: &Expr| true, on_query, skipped: 0 });
 }
 
 struct Outer<E, Q> {
@@ -71,19 +71,19 @@ struct Outer<E, Q> {
 }
 
 impl<E: FnMut(&Expr) -> bool, Q: FnMut(&Query)> Visitor for Outer<E, Q> {
-    type Break = ();
+    type Break = Error;
 
-    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
         self.skipped += usize::from(self.skipped > 0 || !(self.on_expr)(expr));
         ControlFlow::Continue(())
     }
 
-    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<Error> {
         self.skipped = self.skipped.saturating_sub(1);
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
         if self.skipped == 0 {
             (self.on_query)(query);
         }
@@ -91,7 +91,7 @@ impl<E: FnMut(&Expr) -> bool, Q: FnMut(&Query)> Visitor for Outer<E, Q> {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
+    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<Error> {
         self.skipped -= 1;
         ControlFlow::Continue(())
     }

@@ -18,13 +18,13 @@ mod search;
 mod state;
 mod walk;
 
-use sqlparser::ast::{Statement, Visit};
+use sqlparser::ast::Statement;
 
 use super::{
     catalogue::Catalogue,
     execute::ReadPermissions,
     settings::Params,
-    syntax::{Tokens, refuse},
+    syntax::{Tokens, refuse, visit},
 };
 use crate::{
     database::Dialect,
@@ -51,9 +51,7 @@ pub fn check(catalogue: &Catalogue, functions: &[String], sql: &str, params: &Pa
     };
     tokens.check_words()?;
     let mut walk = walk::Walk::new(catalogue, functions, params, &mut tokens);
-    if let Some(error) = query.visit(&mut walk).break_value() {
-        return Err(error);
-    }
+    visit(query, &mut walk)?;
     let (permissions, mut reads) = walk.finish()?;
     rewrite::rewrite(query, catalogue, params, &mut tokens, &mut reads)?;
     reads.replace_restricted(catalogue, params, &mut tokens)?;

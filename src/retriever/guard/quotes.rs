@@ -1,14 +1,14 @@
 //! SQLite reads `"France"` as a column if there is one, and otherwise as a string. An invented column would so never
 //! be an error. Double quotes keep that second reading only where a value is to be expected.
 
-use std::ops::ControlFlow;
-
 use sqlparser::ast::{
     BinaryOperator as Op, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, InTarget, Query,
-    visit_expressions,
 };
 
-use crate::{database::Dialect, retriever::syntax::Tokens};
+use crate::{
+    database::Dialect,
+    retriever::syntax::{Tokens, visit_expressions},
+};
 
 fn double_quoted(expr: &Expr) -> Option<&Ident> {
     match expr {
@@ -68,11 +68,10 @@ fn values_in(expr: &Expr) -> Vec<&Expr> {
 }
 
 pub fn keep_strings(query: &Query, tokens: &mut Tokens) {
-    let _ = visit_expressions(query, |expr| {
+    visit_expressions(query, |expr| {
         for ident in values_in(expr).into_iter().filter_map(double_quoted) {
             // An identifier that cannot be replaced stays a name, which at worst causes an error.
             drop(tokens.replace(&[ident], Dialect::Sqlite.identifier(&ident.value)));
         }
-        ControlFlow::<()>::Continue(())
     });
 }

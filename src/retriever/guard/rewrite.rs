@@ -8,8 +8,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     Distinct, Expr, GroupByExpr, Ident, JoinConstraint, JoinOperator as Join, ObjectName, OrderBy, Query, Select,
-    SelectItem, SelectItemQualifiedWildcardKind as Wildcard, SetExpr, TableFactor, TableWithJoins, Visit, Visitor,
-    visit_expressions,
+    SelectItem, SelectItemQualifiedWildcardKind as Wildcard, SetExpr, TableFactor, TableWithJoins, Visitor,
 };
 
 use super::{
@@ -25,7 +24,7 @@ use crate::{
     retriever::{
         catalogue::Catalogue,
         settings::Params,
-        syntax::{Tokens, position},
+        syntax::{Tokens, position, visit, visit_expressions},
     },
 };
 
@@ -44,7 +43,8 @@ pub fn rewrite(
     }
     let (equalities, outputs, ctes) = Default::default();
     let mut rewrite = Rewrite { catalogue, params, tokens, reads, equalities, outputs, ctes };
-    query.visit(&mut rewrite).break_value().map_or_else(|| rewrite.follow_equalities(), Err)
+    visit(query, &mut rewrite)?;
+    rewrite.follow_equalities()
 }
 
 /// A query that has not been reached from the SELECT around it is gone through on its own.
@@ -253,12 +253,11 @@ fn expanded(item: &SelectItem, scope: &Scope) -> Option<Vec<usize>> {
 /// means any column, as each result row comes from one input row.
 fn independent_groups<'a>(select: &Select, scope: &Scope<'a, '_>) -> Option<Vec<Origin<'a>>> {
     let (mut has_window, mut may_aggregate) = (false, select.having.is_some());
-    let _ = visit_expressions(&select.projection, |expr| {
+    visit_expressions(&select.projection, |expr| {
         if let Expr::Function(function) = expr {
             has_window |= function.over.is_some();
             may_aggregate |= !is_scalar(scope.dialect, &function.name);
         }
-        ControlFlow::<()>::Continue(())
     });
     match &select.group_by {
         _ if has_window || matches!(select.distinct, Some(Distinct::On(_))) => Some(Vec::new()),
