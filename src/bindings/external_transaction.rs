@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use bytes::Bytes;
 use pyo3::{prelude::*, pybacked::PyBackedBytes};
 
-use super::{action::PyAction, job::Job, snapshot::Snapshot};
+use super::{action::PyAction, job::Job, run_state::RunState};
 use crate::{
     database::Cause,
     error::Result,
@@ -105,7 +105,7 @@ impl ExternalTransaction {
         action: &PyAction,
         base: Option<&PyJournal>,
         entries: Vec<PyBackedBytes>,
-    ) -> Result<Option<(Snapshot, Vec<String>)>> {
+    ) -> Result<Option<(RunState, Vec<String>)>> {
         let entries: Vec<_> = entries.iter().map(|entry| Bytes::copy_from_slice(entry)).collect();
         let found = match self.client.fold_onto(run_id, base.map(|base| base.0.clone()), &entries) {
             Err(_) if base.is_some_and(|base| base.0.state.detail < Detail::Whole) => return Ok(None),
@@ -115,6 +115,6 @@ impl ExternalTransaction {
             return Ok(None);
         };
         let statements = append.map(|append| self.store.external_transaction_statements(&append, 0));
-        Ok(Some((Snapshot(journal.state), statements.unwrap_or_default())))
+        Ok(Some((RunState(journal.state), statements.unwrap_or_default())))
     }
 }

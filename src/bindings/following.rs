@@ -6,7 +6,7 @@ use pyo3::{IntoPyObjectExt, prelude::*};
 use tokio::sync::Mutex;
 
 use super::{
-    snapshot::{Snapshot, describe},
+    run_state::{RunState, describe},
     value::PyBlob,
 };
 use crate::runner::{Followed, FollowedEvent, Follower};
@@ -33,7 +33,7 @@ pub fn to_python(py: Python<'_>, FollowedEvent { id, content }: FollowedEvent) -
         Followed::History(event, step) => {
             describe(py, &event, step.as_ref().map(|(name, kind)| (name, *kind)))?.into_py_any(py)
         }
-        Followed::Ended(state) => Snapshot(*state).into_py_any(py),
+        Followed::Ended(state) => RunState(*state).into_py_any(py),
     };
     (id, content?).into_py_any(py)
 }

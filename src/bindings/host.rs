@@ -10,7 +10,7 @@ use super::{
     job::Job,
     lifecycle::Notification,
     request::{Operation, Request, Response, expect_response},
-    snapshot::Snapshot,
+    run_state::RunState,
     task::PyTask,
 };
 use crate::{
@@ -97,7 +97,7 @@ struct ExecutionReport {
 impl Payload for ExecutionReport {
     fn into_python(self: Box<Self>, py: Python<'_>) -> PyResult<Converted<'_>> {
         let outcome = match self.outcome {
-            Ok(state) => Snapshot(state).into_py_any(py)?,
+            Ok(state) => RunState(state).into_py_any(py)?,
             Err(error) => PyErr::from(error).into_value(py).into_any(),
         };
         Ok((intern!(py, "on_report"), (self.run_id.as_deref(), outcome).into_py_any(py)?))

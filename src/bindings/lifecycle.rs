@@ -6,7 +6,7 @@ use pyo3::{IntoPyObjectExt, intern, prelude::*};
 
 use super::{
     channel::{Converted, Payload},
-    snapshot::{Snapshot, describe},
+    run_state::{RunState, describe},
 };
 use crate::{
     engine::Progress,
@@ -59,7 +59,7 @@ fn to_python(py: Python<'_>, context: &ExecutionContext, event: OwnedLifecycleEv
         OwnedLifecycleEvent::Progress(progress) => {
             progress.iter().map(|(path, counts)| (&**path, counts)).collect::<HashMap<_, _>>().into_py_any(py)?
         }
-        OwnedLifecycleEvent::Ended(state) => Snapshot(*state).into_py_any(py)?,
+        OwnedLifecycleEvent::Ended(state) => RunState(*state).into_py_any(py)?,
     };
     (context.plan.id, &*context.start.run_id, hex::encode(context.nonce.0), content).into_py_any(py)
 }

@@ -18,8 +18,8 @@ mod question;
 mod reply;
 mod request;
 mod retriever;
+mod run_state;
 mod scope;
-mod snapshot;
 mod socket_deadline;
 mod step_transaction;
 mod store_client;
@@ -51,7 +51,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<retriever::PyRetriever>()?;
     module.add_class::<retriever::PyInquiry>()?;
     module.add_class::<reply::PyReply>()?;
-    module.add_class::<snapshot::Snapshot>()?;
+    module.add_class::<run_state::RunState>()?;
     module.add_class::<scope::PyScope>()?;
     module.add_class::<task::PyTask>()?;
     module.add_class::<task::ReplyBatch>()?;

@@ -17,7 +17,7 @@ use super::{
     plan::PyPlan,
     python_backed_store::PythonBackedStore,
     question::question,
-    snapshot::Snapshot,
+    run_state::RunState,
     testing::{ProbedStore, SameNonce},
     value::{Keyed, PyBlob, keyed},
 };
@@ -48,7 +48,7 @@ impl PyStoreClient {
     fn drive(&self, job: &Job, plan: &PyPlan, run_id: &str, intent: Intent) {
         let (client, plan, run_id) = (self.client.clone(), plan.0.clone(), Name::from(run_id));
         let (host, stopper) = (PyHost::of(job), job.stopper.clone());
-        job.run(async move { client.drive(&plan, &run_id, intent, host, stopper).await.map(Snapshot) });
+        job.run(async move { client.drive(&plan, &run_id, intent, host, stopper).await.map(RunState) });
     }
 }
 
@@ -139,7 +139,7 @@ impl PyStoreClient {
 
     fn act(&self, job: &Job, run_id: &str, action: &PyAction) {
         let (client, run_id, action) = (self.client.clone(), Name::from(run_id), action.0.clone());
-        job.run(async move { client.act(&run_id, &action).await.map(Snapshot) });
+        job.run(async move { client.act(&run_id, &action).await.map(RunState) });
     }
 
     /// The result says whether the answers passed their check, and has each refused run's id with its exception.
@@ -178,7 +178,7 @@ impl PyStoreClient {
     fn wait(&self, job: &Job, run_id: &str, timeout: Option<u64>) {
         let (client, run_id, timeout) = (self.client.clone(), Name::from(run_id), timeout.map(Duration::from_millis));
         job.run(job.abandonable(async move {
-            client.wait(&run_id, timeout).await.map(|(state, has_rested)| (Snapshot(state), has_rested))
+            client.wait(&run_id, timeout).await.map(|(state, has_rested)| (RunState(state), has_rested))
         }));
     }
 
@@ -197,8 +197,8 @@ impl PyStoreClient {
     }
 
     /// The result has the value that the items come from, and each item's value, status, result, error and tokens.
-    fn items(&self, job: &Job, snapshot: &Snapshot, step: &str) {
-        let (client, state, step) = (self.client.clone(), snapshot.0.clone(), Name::from(step));
+    fn items(&self, job: &Job, run: &RunState, step: &str) {
+        let (client, state, step) = (self.client.clone(), run.0.clone(), Name::from(step));
         job.start(async move { client.items(&state, &step).await }, |py, (source, items)| {
             let mut fields = Vec::new();
             for item in items {
@@ -255,22 +255,22 @@ impl PyStoreClient {
 
     fn get(&self, job: &Job, run_id: String) {
         let client = self.client.clone();
-        job.run(async move { Ok(Snapshot(client.get(&run_id).await?.state)) });
+        job.run(async move { Ok(RunState(client.get(&run_id).await?.state)) });
     }
 
     fn overview(&self, job: &Job, run_id: String) {
         let client = self.client.clone();
-        job.run(async move { Ok(Snapshot(client.overview(&run_id).await?.state)) });
+        job.run(async move { Ok(RunState(client.overview(&run_id).await?.state)) });
     }
 
-    fn with_values(&self, job: &Job, snapshot: &Snapshot) {
-        let (client, state) = (self.client.clone(), snapshot.0.clone());
-        job.run(async move { client.with_values(&state).await.map(Snapshot) });
+    fn with_values(&self, job: &Job, run: &RunState) {
+        let (client, state) = (self.client.clone(), run.0.clone());
+        job.run(async move { client.with_values(&state).await.map(RunState) });
     }
 
-    fn with_history(&self, job: &Job, snapshot: &Snapshot) {
-        let (client, state) = (self.client.clone(), snapshot.0.clone());
-        job.run(async move { client.with_history(&state).await.map(Snapshot) });
+    fn with_history(&self, job: &Job, run: &RunState) {
+        let (client, state) = (self.client.clone(), run.0.clone());
+        job.run(async move { client.with_history(&state).await.map(RunState) });
     }
 
     /// Reads the value that a placeholder stands for. Any other value is its own result.
@@ -301,7 +301,7 @@ impl PyStoreClient {
         job.run(async move {
             let mut skipped = Default::default();
             let runs = client.runs(filter, limit.unwrap_or(usize::MAX), &mut skipped).await?;
-            Ok((runs.into_iter().map(Snapshot).collect::<Vec<_>>(), Vec::from(skipped)))
+            Ok((runs.into_iter().map(RunState).collect::<Vec<_>>(), Vec::from(skipped)))
         });
         Ok(())
     }
@@ -346,7 +346,7 @@ impl PyStoreClient {
 
     fn fork(&self, job: &Job, run_id: &str, fork: &Bound<'_, PyAny>, updates: Keyed<'_>) -> PyResult<()> {
         let (client, run_id, fork, updates) = (self.client.clone(), Name::from(run_id), parse(fork)?, keyed(updates));
-        job.run(async move { client.fork(&run_id, fork, updates).await.map(Snapshot) });
+        job.run(async move { client.fork(&run_id, fork, updates).await.map(RunState) });
         Ok(())
     }
 

@@ -37,20 +37,22 @@ impl Keyring {
         self.0.is_empty()
     }
 
-    /// Encrypts a body. `place` says where the entry belongs, and is needed to decrypt it.
-    pub(super) fn seal(&self, place: &[u8], mut body: Vec<u8>) -> Vec<u8> {
+    /// Encrypts a body. `associated_data` says where the entry belongs, and is needed to decrypt it.
+    pub(super) fn seal(&self, associated_data: &[u8], mut body: Vec<u8>) -> Vec<u8> {
         let ((name, key), mut salt) = (&self.0[0], [0; SALT]);
         getrandom::fill(&mut salt).expect("the system has a source of randomness");
         let (key, nonce) = derive(key, &salt);
-        key.seal_in_place_append_tag(nonce, Aad::from(place), &mut body).expect("an entry is within GCM's limit");
+        key.seal_in_place_append_tag(nonce, Aad::from(associated_data), &mut body)
+            .expect("an entry is within GCM's limit");
         [&name[..], &salt, &body].concat()
     }
 
-    pub(super) fn open(&self, place: &[u8], sealed: &[u8]) -> Result<Vec<u8>, Unreadable> {
+    pub(super) fn open(&self, associated_data: &[u8], sealed: &[u8]) -> Result<Vec<u8>, Unreadable> {
         let (head, body) = sealed.split_at_checked(NAME + SALT).ok_or(Unreadable::Forged)?;
         let (_, key) = self.0.iter().find(|(name, _)| head.starts_with(name)).ok_or(Unreadable::NoKey)?;
         let ((key, nonce), mut body) = (derive(key, &head[NAME..]), body.to_vec());
-        let length = key.open_in_place(nonce, Aad::from(place), &mut body).map_err(|_| Unreadable::Forged)?.len();
+        let length =
+            key.open_in_place(nonce, Aad::from(associated_data), &mut body).map_err(|_| Unreadable::Forged)?.len();
         body.truncate(length);
         Ok(body)
     }

@@ -183,7 +183,7 @@ def test_a_worker_logs_once_and_goes_on(call, tmp_path, caplog, padding):
     with SqlStore(f"sqlite:///{tmp_path}/runs.db") as store:
         build("OLD", store).run(TEAS, run_id="r")
     with SqlStore(f"sqlite:///{tmp_path}/runs.db") as store:
-        assert store.get("r")._snapshot.has_history() == (not padding)
+        assert store.get("r")._state.has_history() == (not padding)
         assert "keeps 4 results" in warned(build("NEW", store).resume, "r")[1]
     with SqlStore(f"sqlite:///{tmp_path}/runs.db") as store:
         worker = Worker(store, build("NEW", store))

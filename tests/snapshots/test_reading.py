@@ -266,7 +266,7 @@ def test_listeners_hear_every_step_of_a_run_that_is_trimmed(url):
     with SqlStore(url) as store:
         steps = loop(step, max_iterations=20), gate()
         run = Workflow("w", *steps, store=store, listeners=[heard.append]).run()
-        assert not run._snapshot.has_history()
+        assert not run._state.has_history()
         paths = [event.path for event in heard if event.kind == "completed"]
         assert paths == [record.path for record in run.history[:-1]] == [f"write[{n}]" for n in range(20)]
 

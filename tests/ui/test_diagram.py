@@ -20,8 +20,8 @@ def test_every_step_is_drawn_with_its_status(store):
     )
     run = workflow.run({"key": "x", "items": [1, 2]})
     run.pending[-1].complete(True)
-    outline = run._snapshot.outline()
-    picture = ElementTree.fromstring(svg(outline, statuses_of(store.get(run.id)._snapshot)))
+    outline = run._state.outline()
+    picture = ElementTree.fromstring(svg(outline, statuses_of(store.get(run.id)._state)))
     titles = {title.text for title in picture.findall(".//{*}title")}
     assert {'<a>" : completed', "unreached", "c: completed", "d: skipped", "inner/ok: waiting"} <= titles
     chart = mermaid(outline)

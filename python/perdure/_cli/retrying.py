@@ -35,7 +35,7 @@ def retry(options: argparse.Namespace) -> int:
         count = store.retry(options.run, workflow=options.workflow, labels=options.label, since=options.since)
         if options.run is not None and not count:
             run = store.get(options.run)
-            why = "does not match the filters" if run._snapshot.has_failed() else f"is {run.status}"
+            why = "does not match the filters" if run._state.has_failed() else f"is {run.status}"
             report(options, {"count": 0}, [])
             note(f"run {run.id!r} {why}, so it was not retried")
             return exits.CONFLICT

@@ -64,7 +64,7 @@ async def summary_of_others(call: Call, model: ModelSource, names: list[str]) ->
     run, lines = await call.load_run(), await _earlier_turns(call, names)
     for record in (record for record in completed_before(call, run) if record.name in names):
         if record.kind == "llm_agent":
-            asked = [decode(memo).get("prompt") for memo in run._snapshot.memos(record.path)[:1]]
+            asked = [decode(memo).get("prompt") for memo in run._state.memos(record.path)[:1]]
             lines += [f"{record.name} was asked: {prompt}" for prompt in asked]
         lines.append(f"{record.name} said: {as_text(record.result)}")
     return await summarise(call, await model.chosen(call), "others", "\n".join(lines)) if lines else ""

@@ -45,8 +45,8 @@ class Checkpoint:
         return ErrorInfo(**self._read()["info"]) if self.status == "failed" else None
 
 
-def checkpoints_of(snapshot: _core.Snapshot, decode: Decoder) -> Iterator[Checkpoint]:
-    for path, stored_name, at, attempt, value in snapshot.checkpoints():
+def checkpoints_of(state: _core.RunState, decode: Decoder) -> Iterator[Checkpoint]:
+    for path, stored_name, at, attempt, value in state.checkpoints():
         name, has_failed = read_name(stored_name)
         if name is not None:
             status: Literal["completed", "failed"] = "failed" if has_failed else "completed"

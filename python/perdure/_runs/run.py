@@ -88,8 +88,8 @@ class Run:
     `NoSuchRun` if the run has been deleted by then. `load` reads them at once.
     """
 
-    def __init__(self, snapshot: _core.Snapshot, store: RunStore, program: WorkflowClasses | None = None) -> None:
-        self._snapshot = snapshot
+    def __init__(self, state: _core.RunState, store: RunStore, program: WorkflowClasses | None = None) -> None:
+        self._state = state
         self._store = store
         self._program = program
 
@@ -98,11 +98,11 @@ class Run:
 
     def _batches_under_way(self) -> str:
         """Counts the items of each unfinished `for_each`, unless that would need a read of the store."""
-        if self.status is Status.COMPLETED or not self._snapshot.has_values():
+        if self.status is Status.COMPLETED or not self._state.has_values():
             return ""
         from .views.batches import Progress
 
-        counts = {batch.step: batch.counts for batch in Progress(self._snapshot).unfinished_batches}
+        counts = {batch.step: batch.counts for batch in Progress(self._state).unfinished_batches}
         return f", items={counts!r}" if counts else ""
 
     def _repr_html_(self) -> str:
@@ -111,69 +111,67 @@ class Run:
         return run_html(self._past, self.error, self.history, self.scope, self.pending)
 
     def _decode(self, blob: _core.Blob) -> Any:
-        blob = resolved(self._store, self.id, self._snapshot.cursor, blob)
+        blob = resolved(self._store, self.id, self._state.cursor, blob)
         return decode(blob, self._program.classes if self._program else None)
 
     async def _read_past(self, waiter: Waiter) -> Run:
         """Makes sure that the run has its history and its values."""
-        if not self._snapshot.has_history():
-            self._snapshot = await read_part(
-                waiter, self._store, self.id, _core.StoreClient.with_history, self._snapshot
-            )
+        if not self._state.has_history():
+            self._state = await read_part(waiter, self._store, self.id, _core.StoreClient.with_history, self._state)
         return self
 
     @property
-    def _past(self) -> _core.Snapshot:
-        return self.load()._snapshot
+    def _past(self) -> _core.RunState:
+        return self.load()._state
 
     @property
-    def _values(self) -> _core.Snapshot:
-        if not self._snapshot.has_values():
-            self._snapshot = blocking(read_part, self._store, self.id, _core.StoreClient.with_values, self._snapshot)
-        return self._snapshot
+    def _values(self) -> _core.RunState:
+        if not self._state.has_values():
+            self._state = blocking(read_part, self._store, self.id, _core.StoreClient.with_values, self._state)
+        return self._state
 
     @property
     def id(self) -> str:
         """The run's id, which is unique in its store."""
-        return self._snapshot.id
+        return self._state.id
 
     @property
     def workflow(self) -> str:
         """The name of its workflow."""
-        return self._snapshot.workflow
+        return self._state.workflow
 
     @property
     def version(self) -> str | None:
         """The version of the workflow that the run is pinned to, or None if that has no version."""
-        return self._snapshot.version
+        return self._state.version
 
     @property
     def forked_from(self) -> str | None:
         """The id of the run that this one is a fork of, or None."""
-        return self._snapshot.origin
+        return self._state.origin
 
     @property
     def parent(self) -> str | None:
         """The id of the run that started this one as its child, or None."""
-        return self._snapshot.parent
+        return self._state.parent
 
     @cached_property
     def children(self) -> list[str]:
         """The ids of its child runs, oldest first."""
-        known = self._snapshot.children()
+        known = self._state.children()
         return known if known is not None else self._past.children() or []
 
     @property
     def priority(self) -> int:
         """The priority that the run was started with."""
-        return self._snapshot.priority
+        return self._state.priority
 
     @property
     def cancellation(self) -> Cancellation | None:
         """Who cancelled the run, why and when, or None if nobody has."""
         from .waits import Cancellation
 
-        found = self._snapshot.cancellation()
+        found = self._state.cancellation()
         return found and Cancellation(found[1], found[2], moment(found[0]))
 
     @cached_property
@@ -190,43 +188,43 @@ class Run:
     @property
     def labels(self) -> dict[str, str]:
         """The labels that the run was started with."""
-        return dict(self._snapshot.labels)
+        return dict(self._state.labels)
 
     @property
     def status(self) -> Status:
         """Where the run stands."""
-        return Status(self._snapshot.status)
+        return Status(self._state.status)
 
     @property
     def created_at(self) -> datetime:
         """When the run was first recorded, in UTC."""
-        return moment(self._snapshot.times[0])
+        return moment(self._state.times[0])
 
     @property
     def updated_at(self) -> datetime:
         """When the run last recorded something, in UTC."""
-        return moment(self._snapshot.times[1])
+        return moment(self._state.times[1])
 
     @property
     def wake_at(self) -> datetime | None:
         """When a run that no process is running next has work to do. None if it waits only for a person or an event."""
-        _, updated, wake = self._snapshot.times
+        _, updated, wake = self._state.times
         return None if wake is None else moment(wake or updated)
 
     @property
     def usage(self) -> Usage:
         """The tokens of all the run's model calls, also those of attempts that failed."""
-        return Usage(*self._snapshot.usage)
+        return Usage(*self._state.usage)
 
     @property
     def usage_by_model(self) -> dict[str, Usage]:
         """The same tokens by model. Each has the name that its server reported, or else the one that was asked for."""
-        return {model: Usage(*tokens) for model, *tokens in self._snapshot.usage_by_model}
+        return {model: Usage(*tokens) for model, *tokens in self._state.usage_by_model}
 
     @cached_property
     def output(self) -> Any:
         """The workflow's result, or None until the run has completed."""
-        blob = self._values.output() if self._snapshot.status == "completed" else None
+        blob = self._values.output() if self._state.status == "completed" else None
         return None if blob is None else self._decode(blob)
 
     @cached_property
@@ -237,11 +235,11 @@ class Run:
     @cached_property
     def pending(self) -> Questions:
         """The questions that are open, and can be answered."""
-        return Questions(PendingResponse._stored(self._store, fields) for fields in self._snapshot.pending())
+        return Questions(PendingResponse._stored(self._store, fields) for fields in self._state.pending())
 
     def _question(self, id: str) -> PendingResponse | None:
         """The question with this id, open or closed. Finding one that closed long ago reads the history."""
-        fields = self._snapshot.question(id) or self._past.question(id)
+        fields = self._state.question(id) or self._past.question(id)
         return None if fields is None else PendingResponse._stored(self._store, fields)
 
     @cached_property
@@ -260,7 +258,7 @@ class Run:
     @property
     def error(self) -> ErrorInfo | None:
         """The error that the run failed with, or None. If an undo has failed, it is the error of that undo."""
-        failure = self._snapshot.failure()
+        failure = self._state.failure()
         return ErrorInfo(**failure[1]) if failure else None
 
     def items(self, step: str) -> Items:
@@ -285,7 +283,7 @@ class Run:
     async def _items(self, waiter: Waiter, step: str) -> Items:
         from .items import items_of
 
-        source, stored = await self._store._call(waiter, _core.StoreClient.items, self._snapshot, text("step", step))
+        source, stored = await self._store._call(waiter, _core.StoreClient.items, self._state, text("step", step))
         return items_of(step, source, stored, self._decode)
 
     def load(self) -> Run:
@@ -299,7 +297,7 @@ class Run:
         Raises:
             NoSuchRun: The run has been deleted.
         """
-        return self if self._snapshot.has_history() else blocking(self._read_past)
+        return self if self._state.has_history() else blocking(self._read_past)
 
     async def aload(self) -> Run:
         """The async form of `load`."""
@@ -328,20 +326,20 @@ class Run:
     async def _wait(self, waiter: Waiter, timeout: Duration | None) -> Run:
         millis = optional_millis("timeout", timeout)
         give_up_places()
-        snapshot, has_stopped = await self._store._call(waiter, _core.StoreClient.wait, self.id, millis)
-        run = Run(snapshot, self._store, self._program)
+        state, has_stopped = await self._store._call(waiter, _core.StoreClient.wait, self.id, millis)
+        run = Run(state, self._store, self._program)
         if not has_stopped:
             raise WaitTimeout(f"run {self.id!r} is still {run.status}; wait longer, and check that a Worker has it")
         run._raise_if_failed({})
         return run
 
     def _raise_if_failed(self, original_errors: Mapping[str, BaseException]) -> None:
-        failure, error = self._snapshot.failure(), self.error
-        if not (failure and error and self._snapshot.has_failed()):
+        failure, error = self._state.failure(), self.error
+        if not (failure and error and self._state.has_failed()):
             return
         where = f" at {failure[0]!r}" if failure[0] else ""
         message = f"run {self.id!r} failed{where}: {str(error).rstrip('.')}"
-        if self.status is Status.FAILED and self._snapshot.is_unwinding():
+        if self.status is Status.FAILED and self._state.is_unwinding():
             message += ". Its finished steps were undone, so this run cannot go on; start a new one"
         elif "resume" not in error.message:
             message += f". Mend the cause, then resume({self.id!r})"

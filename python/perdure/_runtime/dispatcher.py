@@ -231,7 +231,7 @@ class Dispatcher(Handler):
     def last_error(self, task: _core.Task) -> BaseException | None:
         return self._errors.get(task.run_id, {}).get(task.step)
 
-    def error_of_child(self, failed: _core.Snapshot) -> dict[str, BaseException]:
+    def error_of_child(self, failed: _core.RunState) -> dict[str, BaseException]:
         """If the run has failed with a child that was executed here, gives its step a `ChildFailed` with the cause."""
         step, error = failed.failure() or ("", {})
         if error.get("type") != "ChildFailed":
@@ -242,7 +242,7 @@ class Dispatcher(Handler):
         outer.__cause__ = next((each for each in errors if ErrorInfo.of(each).traceback == error["traceback"]), None)
         return {step: outer}
 
-    def take_errors(self, run_id: str, outcome: _core.Snapshot | None) -> dict[str, BaseException]:
+    def take_errors(self, run_id: str, outcome: _core.RunState | None) -> dict[str, BaseException]:
         """The exceptions of a run that this dispatcher has stopped driving. It logs those that the history lacks.
 
         A step's failure is not recorded if the run was cancelled, stopped or taken over meanwhile.

@@ -29,7 +29,7 @@ class EditLog:
         self._reader: ThreadPoolExecutor | None = None
         self._last_read: Future[None] | None = None
 
-    def check(self, run: _core.Snapshot) -> None:
+    def check(self, run: _core.RunState) -> None:
         check = next((check for version, check in self._checks if version == run.version and check.covers(run)), None)
         if check is None or run.cursor in self._checked:
             return
@@ -48,7 +48,7 @@ class EditLog:
             with suppress(PerdureError):
                 self._log(run, check.warning_without_reading(run))
 
-    def _log(self, run: _core.Snapshot, warning: str | None) -> None:
+    def _log(self, run: _core.RunState, warning: str | None) -> None:
         # The children of one run, such as a batch's items, share one warning.
         if warning and (key := run.parent or run.cursor) not in self._logged:
             self._logged.add(key)

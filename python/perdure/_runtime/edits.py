@@ -98,49 +98,49 @@ class EditCheck:
         agents = [_fingerprint_if_any(place.step) for places in self._agents.values() for place in places]
         return hash(repr((steps, agents)))
 
-    def mark_unedited(self, snapshot: _core.Snapshot) -> None:
-        _verdicts.add(snapshot.cursor, _Verdict(self._code, None, True))
+    def mark_unedited(self, state: _core.RunState) -> None:
+        _verdicts.add(state.cursor, _Verdict(self._code, None, True))
 
-    def covers(self, snapshot: _core.Snapshot) -> bool:
-        return _is_run_of(self._program, snapshot) and snapshot.status != "cancelled"
+    def covers(self, state: _core.RunState) -> bool:
+        return _is_run_of(self._program, state) and state.status != "cancelled"
 
     async def stored_warning(self, waiter: Waiter, store: Store, run_id: str) -> str | None:
         """The warning about the run with this id, if there is such a run. An error is left for its driver to raise."""
         with suppress(PerdureError):
             run = await store._get(waiter, run_id)
-            if self.covers(run._snapshot):
-                return await self.warning(waiter, store, run._snapshot)
+            if self.covers(run._state):
+                return await self.warning(waiter, store, run._state)
         return None
 
-    async def warning(self, waiter: Waiter, store: Store, snapshot: _core.Snapshot) -> str | None:
-        known: _Verdict | None = _verdicts.get(snapshot.cursor)
+    async def warning(self, waiter: Waiter, store: Store, state: _core.RunState) -> str | None:
+        known: _Verdict | None = _verdicts.get(state.cursor)
         if known and known.is_final and known.code == self._code:
             return known.warning
         edits: dict[tuple[Program, str], _Edit] = {}
-        runs, is_partial = [(self._program, Run(snapshot, store))], False
+        runs, is_partial = [(self._program, Run(state, store))], False
         for program, run in runs:
-            self._add_edits(edits, program, (await run._read_past(waiter))._snapshot)
+            self._add_edits(edits, program, (await run._read_past(waiter))._state)
             for child_id in run.children if self.reads_children else ():
                 if is_partial := is_partial or len(runs) > _MOST_CHILDREN:
                     break
                 # A child may have been pruned, or may not have been started yet.
                 with suppress(PerdureError):
                     child = await store._get(waiter, child_id)
-                    runs += [(each, child) for each in self._agents if _is_run_of(each, child._snapshot)][:1]
+                    runs += [(each, child) for each in self._agents if _is_run_of(each, child._state)][:1]
         warning, is_final = (
-            self._worded(snapshot.id, edits, is_partial),
+            self._worded(state.id, edits, is_partial),
             not any(it.calls[False] for it in edits.values()),
         )
-        _verdicts.add(snapshot.cursor, _Verdict(self._code, warning, is_final))
+        _verdicts.add(state.cursor, _Verdict(self._code, warning, is_final))
         return warning
 
-    def warning_without_reading(self, snapshot: _core.Snapshot) -> str | None:
+    def warning_without_reading(self, state: _core.RunState) -> str | None:
         edits: dict[tuple[Program, str], _Edit] = {}
-        if snapshot.has_history():
-            self._add_edits(edits, self._program, snapshot)
-        return self._worded(snapshot.id, edits, False)
+        if state.has_history():
+            self._add_edits(edits, self._program, state)
+        return self._worded(state.id, edits, False)
 
-    def _add_edits(self, edits: dict[tuple[Program, str], _Edit], program: Program, past: _core.Snapshot) -> None:
+    def _add_edits(self, edits: dict[tuple[Program, str], _Edit], program: Program, past: _core.RunState) -> None:
         if not self._agents[program]:
             return
         history = past.history()
@@ -212,8 +212,8 @@ def _fingerprint_if_any(agent: Any) -> bytes | None:
     return None
 
 
-def _is_run_of(program: Program, snapshot: _core.Snapshot) -> bool:
-    return snapshot.workflow in (program.name, *program.root._renamed_from)
+def _is_run_of(program: Program, state: _core.RunState) -> bool:
+    return state.workflow in (program.name, *program.root._renamed_from)
 
 
 def _names(place: _Place) -> list[str]:
@@ -236,7 +236,7 @@ def _highest_indices(paths: Iterator[str]) -> dict[Indices, int]:
 
 
 def _first_memos(
-    past: _core.Snapshot, path: str, indices: Indices, depth: int, reached: dict[Indices, int]
+    past: _core.RunState, path: str, indices: Indices, depth: int, reached: dict[Indices, int]
 ) -> list[tuple[str, _core.Blob]]:
     """Finds each call of an agent that has begun, with its first memo. `depth` indices are still to be added.
 

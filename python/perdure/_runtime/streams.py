@@ -23,7 +23,7 @@ Begin = Callable[[Waiter, Listener], tuple[_core.Job, Coroutine[Any, Any, Run]]]
 
 def _last(run: Run) -> Event:
     """Makes the final event from the call's result, since a run with nothing to do has no events of its own."""
-    return Event("run_ended", run.id, run.workflow, run._snapshot.cursor.hex(), data=run)
+    return Event("run_ended", run.id, run.workflow, run._state.cursor.hex(), data=run)
 
 
 def _log_unread(error: BaseException) -> None:

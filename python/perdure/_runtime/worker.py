@@ -73,7 +73,7 @@ class _WorkerDispatcher(Dispatcher):
         # thread is excepted, because there the exit may come from a signal handler.
         return not greenlets.may_get_signals() if isinstance(error, SystemExit) else super().is_step_failure(error)
 
-    def on_report(self, message: tuple[str | None, _core.Snapshot | Exception]) -> None:
+    def on_report(self, message: tuple[str | None, _core.RunState | Exception]) -> None:
         """Logs how the work on a run ended. A message without a run's id means that the store could not be searched."""
         run_id, outcome = message
         if run_id is None:

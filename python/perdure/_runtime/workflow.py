@@ -76,6 +76,11 @@ class Workflow(WorkflowStep):
         publish: The kinds of event, "token" and "emitted", that are stored so that `store.follow` yields them too.
         renamed_from: The workflow's earlier names, so that runs recorded under them can go on.
 
+    Attributes:
+        name: The workflow's name.
+        output_key: The key of a run's output, or None.
+        version: The version of the code, or None.
+
     Raises:
         InvalidArgument: An argument cannot be used.
         InvalidWorkflow: The steps do not form a workflow that can be recovered, as when two have the same name.
@@ -392,13 +397,13 @@ class Workflow(WorkflowStep):
         action = _core.Action.start(plan, inputs, labels, priority, not_before)
         self._check_against(store)
         try:
-            snapshot = await store._act(waiter, run_id, action, tx)
+            state = await store._act(waiter, run_id, action, tx)
         except RunConflict:
             if (earlier := self._earlier_inputs(inputs)) is None:
                 raise
             action = _core.Action.start(plan, earlier, labels, priority, not_before)
-            snapshot = await store._act(waiter, run_id, action, tx)
-        return Run(snapshot, store, self._program)
+            state = await store._act(waiter, run_id, action, tx)
+        return Run(state, store, self._program)
 
     def _earlier_inputs(self, inputs: Any) -> Any:
         """The inputs as an earlier release would have stored them, or None if that makes no difference."""
@@ -536,16 +541,16 @@ class Workflow(WorkflowStep):
         ):
             warn(edited)
         try:
-            snapshot = await dispatcher.serve(method, self._program.plan, run_id, *arguments)
+            state = await dispatcher.serve(method, self._program.plan, run_id, *arguments)
         except Exception:
             dispatcher.take_errors(run_id, None)
             raise
         if edits and not edited:
-            edits.mark_unedited(snapshot)
-        run = Run(snapshot, dispatcher.store, self._program)
-        errors = dispatcher.take_errors(run_id, snapshot)
-        if snapshot.has_failed():
-            run._raise_if_failed(errors | dispatcher.error_of_child(snapshot))
+            edits.mark_unedited(state)
+        run = Run(state, dispatcher.store, self._program)
+        errors = dispatcher.take_errors(run_id, state)
+        if state.has_failed():
+            run._raise_if_failed(errors | dispatcher.error_of_child(state))
         if dispatcher.store is INITIAL_STORE and run.status is Status.WAITING:
             warn(
                 f"run {run.id!r} waits in memory and will be lost when this process ends; "

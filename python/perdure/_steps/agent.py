@@ -78,6 +78,12 @@ class Agent(Step, Generic[P, R]):
         description: What a model is told about the agent. The default is the function's docstring.
         renamed_from: The step's earlier names, so that runs recorded under them can go on.
 
+    Attributes:
+        name: The step's name.
+        output_key: The key under which the result is written, or None.
+        optional: Whether the agent is skipped when an argument is missing.
+        description: What a model is told about the agent.
+
     Raises:
         InvalidArgument: An option cannot be used.
         InvalidWorkflow: `fn` cannot be a step, or it wraps an agent in a way that would lose that agent's options.

@@ -29,11 +29,11 @@ async def list_runs(store: RunStore, waiter: Waiter, which: Filter, limit: int |
     if which is None:
         return Runs()
     if after is None or isinstance(after, Run):
-        cursor = after._snapshot.cursor if after else None
+        cursor = after._state.cursor if after else None
     else:
         cursor = await _cursor_of(store, waiter, after)
-    snapshots = await search(store, waiter, _core.StoreClient.runs, which, cursor, _limit(limit))
-    return Runs(Run(snapshot, store) for snapshot in snapshots)
+    states = await search(store, waiter, _core.StoreClient.runs, which, cursor, _limit(limit))
+    return Runs(Run(state, store) for state in states)
 
 
 async def list_pending(
@@ -97,8 +97,8 @@ async def search(store: RunStore, waiter: Waiter, method: Callable[..., None], *
 
 
 async def _cursor_of(store: RunStore, waiter: Waiter, run_id: str) -> bytes:
-    snapshot: _core.Snapshot = await store._call(waiter, _core.StoreClient.overview, text("run_id", run_id))
-    return snapshot.cursor
+    state: _core.RunState = await store._call(waiter, _core.StoreClient.overview, text("run_id", run_id))
+    return state.cursor
 
 
 def _ended_statuses(status: Names) -> list[str]:

@@ -504,14 +504,14 @@ class Store:
     async def _get(self, waiter: Waiter, run_id: str) -> Run:
         return Run(await self._call(waiter, _core.StoreClient.get, text("run_id", run_id)), self)
 
-    async def _act(self, waiter: Waiter, run_id: str, action: _core.Action, tx: Any) -> _core.Snapshot:
+    async def _act(self, waiter: Waiter, run_id: str, action: _core.Action, tx: Any) -> _core.RunState:
         if tx is not None:
             from .transactions.joining import JoinedStore, act_in
 
             target = JoinedStore(repr(self), self._external_transaction("tx="))
             return await act_in(waiter, target, text("run_id", run_id), action, tx)
-        snapshot: _core.Snapshot = await self._call(waiter, _core.StoreClient.act, text("run_id", run_id), action)
-        return snapshot
+        state: _core.RunState = await self._call(waiter, _core.StoreClient.act, text("run_id", run_id), action)
+        return state
 
     async def _call(self, waiter: Waiter, method: Callable[..., None], *arguments: Any) -> Any:
         return await self._perform(waiter, waiter.job(), self._custom_handler, method, *arguments)

@@ -17,6 +17,7 @@ from ._recorder import Recorder
 
 AgentFunction: TypeAlias = Callable[[Recorder, Any, dict[str, Any]], Awaitable[Any]]
 AgentInputs: TypeAlias = str | Sequence[str] | Callable[..., Any]
+#: Keyword arguments for the other library's call that runs its agent, or a function of the scope that returns them.
 RunOptions: TypeAlias = Mapping[str, Any] | Callable[..., Any] | None
 
 

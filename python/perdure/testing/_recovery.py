@@ -101,7 +101,7 @@ def check_recovery(
                 incarnations.append(run_incarnation(trial, None))
             run = trial.run()
             # A clean run may fail only if it is then undone. Any other failure would leave later steps unchecked.
-            if target is None and not (run.status is Status.FAILED and run._snapshot.is_unwinding()):
+            if target is None and not (run.status is Status.FAILED and run._state.is_unwinding()):
                 run._raise_if_failed({})
             facts = {"status": run.status, "error": run.error and str(run.error), "output": run.output}
             facts |= {f"scope[{key!r}]": value for key, value in run.scope.items()}

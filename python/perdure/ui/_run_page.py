@@ -63,7 +63,7 @@ def _describe(run: Run, end: int | None, calls: int | None, is_unfolded: bool) -
         "timeline": Timeline(run, end, None if is_unfolded else progress),
         "calls": RecordedCalls(run, calls),
         "output": output,
-        "can_retry": run._snapshot.can_be_retried(),
-        "can_cancel": run.status != "completed" and not run._snapshot.is_unwinding(),
+        "can_retry": run._state.can_be_retried(),
+        "can_cancel": run.status != "completed" and not run._state.is_unwinding(),
         "most_listed": MOST_LISTED,
     }

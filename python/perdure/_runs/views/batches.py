@@ -90,14 +90,14 @@ class Fold:
 
 
 class Progress:
-    """Where the steps of one run stand. The snapshot needs its values, and for tokens and errors its history.
+    """Where the steps of one run stand. The state needs its values, and for tokens and errors its history.
 
     Attributes:
         nodes: The outline, with each step's progress.
         batches: The `for_each` steps that have listed their items, by name.
     """
 
-    def __init__(self, run: _core.Snapshot) -> None:
+    def __init__(self, run: _core.RunState) -> None:
         self.nodes = [node | progress for node, progress in zip(run.outline(), run.progress(), strict=True)]
         self.batches = {node["name"]: _batch(node["name"], node["items"]) for node in self.nodes if node["items"]}
         #: For each step inside a `for_each`, the node of the outermost one.

@@ -83,7 +83,7 @@ def _tree(outline: Outline) -> _Node:
     return root
 
 
-def statuses_of(run: _core.Snapshot, progress: Progress | None = None) -> dict[str, str]:
+def statuses_of(run: _core.RunState, progress: Progress | None = None) -> dict[str, str]:
     """Each reached node's state. Among the passes or items of one node, a failure or a wait shows first."""
     states = {"skipped": "skipped", "undone": "skipped", "failed": "failed", "expired": "failed"}
     states |= dict.fromkeys(("completed", "answered"), "completed")
@@ -126,7 +126,7 @@ class _Block:
         return f'<g transform="translate({x:g} {y:g})">{self.body}</g>'
 
 
-def svg_of_run(run: _core.Snapshot, progress: Progress) -> str:
+def svg_of_run(run: _core.RunState, progress: Progress) -> str:
     """Draws a run's workflow with the state of each step. A step that waits for an event names that event."""
     events = {wait["step"].partition("[")[0]: wait["name"] for wait in run.waiting_for() if wait["kind"] == "event"}
     counts = {name: batch.counts for name, batch in progress.batches.items()}

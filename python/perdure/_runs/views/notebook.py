@@ -131,7 +131,7 @@ def _wait_row(wait: Mapping[str, Any]) -> tuple[str, str, str]:
     return f"{WAIT_WORDS[wait['kind']]} {wait['name']}", wait["step"], until
 
 
-def _cancellation(run: _core.Snapshot) -> str:
+def _cancellation(run: _core.RunState) -> str:
     if not (found := run.cancellation()):
         return ""
     at, by, reason = found
@@ -161,7 +161,7 @@ def items_html(batch: Batch, rows: Sequence[tuple[object, str, Any, Any]]) -> st
 
 
 def run_html(
-    run: _core.Snapshot,
+    run: _core.RunState,
     error: object,
     history: Sequence[StepRecord],
     scope: Mapping[str, Any],

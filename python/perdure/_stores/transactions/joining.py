@@ -25,7 +25,7 @@ class JoinedStore(NamedTuple):
     external: _core.ExternalTransaction
 
 
-async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.Action, tx: Any) -> _core.Snapshot:
+async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.Action, tx: Any) -> _core.RunState:
     external, connection = store.external, adapt(tx, waiter, "tx=")
     if needs_loop(connection, waiter):
         raise TransactionError("tx= is async; await astart, acomplete, asend or acancel instead")
@@ -47,8 +47,8 @@ async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.
             is_steps = bool(use and use.external.is_of_same_store(external))
             if not is_steps:
                 await _find_tables(waiter, connection, store)
-            snapshot = await _act(waiter, connection, store, run_id, action, is_steps)
-            unwanted = snapshot.child_cancellations()
+            state = await _act(waiter, connection, store, run_id, action, is_steps)
+            unwanted = state.child_cancellations()
             for child_id, cancel in unwanted:
                 # The parent stays due until it has told its children, so a worker cancels one that is passed over here.
                 with contextlib.suppress(PerdureError):
@@ -65,7 +65,7 @@ async def act_in(waiter: Waiter, store: JoinedStore, run_id: str, action: _core.
     except Exception as error:
         cause = getattr(error, "orig", error)  # SQLAlchemy's own text repeats the whole statement.
         raise StoreError(f"a statement in your transaction failed: {cause}; roll it back and try again") from error
-    return snapshot
+    return state
 
 
 async def _set_savepoint(connection: Connection) -> None:
@@ -104,7 +104,7 @@ async def _find_tables(waiter: Waiter, connection: Connection, store: JoinedStor
 
 async def _act(
     waiter: Waiter, connection: Connection, store: JoinedStore, run_id: str, action: _core.Action, is_steps: bool
-) -> _core.Snapshot:
+) -> _core.RunState:
     external = store.external
     # On MySQL the store's view is needed, since a transaction's snapshot is old by default.
     is_hurried, is_whole = is_steps and external.dialect == "postgresql", False

@@ -20,7 +20,7 @@ use crate::{
 };
 
 #[pyclass(frozen, module = "perdure._core")]
-pub struct Snapshot(pub State);
+pub struct RunState(pub State);
 
 /// Converts a history event to a dict. `step` is the step's current name and kind, if the workflow still has it.
 pub fn describe<'py>(
@@ -79,7 +79,7 @@ fn path_finder(state: &State) -> impl Fn(&Name) -> String {
 }
 
 #[pymethods]
-impl Snapshot {
+impl RunState {
     #[getter]
     fn id(&self) -> &str {
         &self.0.start.run_id
