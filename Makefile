@@ -9,13 +9,20 @@ unexport PYTHONDONTWRITEBYTECODE
 # The examples that use other libraries are killed and resumed by test-pythons, from the wheel and on its last Python.
 EXAMPLES := tests/integrations/test_agent_examples.py tests/integrations/test_django_example.py
 
-.PHONY: demo test lint format develop install-mysql test-upgrade test-pythons test-install test-models bench-retriever bench
-.PHONY: soak soak-simulation soak-storm
+.PHONY: demo docs test lint format develop install-mysql test-upgrade test-pythons test-install test-models
+.PHONY: bench bench-retriever soak soak-simulation soak-storm
 
+# Without --skip-install, maturin would install the whole `dev` group.
 demo: $(VIRTUAL_ENV)
-	pip install --quiet 'maturin>=1.9.4,<2'
-	maturin develop --quiet
-	perdure demo
+	@pip install --quiet 'maturin>=1.9.4,<2'
+	@scripts/with-progress "Building Perdure's core, which takes a few minutes the first time" \
+		maturin develop --skip-install
+	@PYTHONPATH=python python -m perdure demo
+
+# Builds the manual in site/. A broken link or an unknown name in the reference fails it.
+docs: $(VIRTUAL_ENV)
+	pip install --quiet --group docs
+	zensical build --strict --clean
 
 test: develop
 	cargo test --lib
@@ -102,5 +109,5 @@ test-install: develop
 	scripts/test-install
 
 $(VIRTUAL_ENV):
-	python3 -m venv $@
-	$@/bin/pip install --quiet --upgrade pip
+	@python3 -m venv $@
+	@$@/bin/pip install --quiet --upgrade pip

@@ -89,6 +89,8 @@ def server_url(request, new_database):
 def test_data():
     """The folder of public databases. Work on copies."""
     folder = os.environ.get("PERDURE_TEST_DATA")
+    if folder == "none":
+        pytest.skip("PERDURE_TEST_DATA is none")
     if not folder or not Path(folder).is_dir():
         unavailable("PERDURE_TEST_DATA does not name the folder of public databases")
     return Path(folder)
