@@ -28,7 +28,7 @@ def parse_options():
     for target in options.targets:
         for program in missing_programs(target):
             parser.error(
-                f"{program} is not installed; the README says how to get it, or leave {target} out of --targets"
+                f"{program} is not installed; CONTRIBUTING.md says how to get it, or leave {target} out of --targets"
             )
     return options
 
