@@ -109,5 +109,4 @@ test-install: develop
 	scripts/test-install
 
 $(VIRTUAL_ENV):
-	@python3 -m venv $@
-	@$@/bin/pip install --quiet --upgrade pip
+	@python3 -m venv $@ && $@/bin/pip install --quiet --upgrade pip || { rm -rf $@; exit 1; }
