@@ -8,6 +8,7 @@ from perdure import (
     NoSuchRun,
     Retry,
     RunConflict,
+    RunFailed,
     UnstorableValue,
     Workflow,
     agent,
@@ -68,6 +69,14 @@ def test_bad_arguments_start_nothing(store, options):
 def test_an_unknown_run_cannot_be_resumed(any_store, call):
     with pytest.raises(NoSuchRun, match="absent"):
         call(Workflow("w", gate(), store=any_store).resume, "absent")
+
+
+def test_a_repeated_failure_says_that_it_is_the_recorded_one(store):
+    workflow = Workflow("w", lambda absent: None, store=store)
+    with pytest.raises(RunFailed, match=r"in the inputs of a new run.*then resume\('r'\)$"):
+        workflow.run(run_id="r")
+    with pytest.raises(RunFailed, match="this is the error that was recorded, and only resume tries"):
+        workflow.run(run_id="r")
 
 
 def test_only_resume_retries_a_failure(any_store, call):

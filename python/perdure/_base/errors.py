@@ -74,7 +74,8 @@ class WorkflowChanged(PerdureError):
 class MissingArgument(PerdureError):
     """A step needs a key that the scope does not have.
 
-    Pass the key in the inputs, write it in an earlier step, give the parameter a default, or make the agent `optional`.
+    Pass the key in the inputs of a new run, write it in an earlier step, give the parameter a default, or make the
+    agent `optional`.
     """
 
 

@@ -219,8 +219,8 @@ def read_required(call: Call, keys: list[str]) -> dict[str, Any]:
 
 def missing_argument(call: Call, key: str) -> MissingArgument:
     return MissingArgument(
-        f"{call.task.path!r} needs {key!r}, but the scope has only {_some(call.scope)}; pass it in the inputs, "
-        "write it in an earlier step, give the parameter a default, or make the agent optional=True"
+        f"{call.task.path!r} needs {key!r}, but the scope has only {_some(call.scope)}; pass it in the inputs "
+        "of a new run, write it in an earlier step, give the parameter a default, or make the agent optional=True"
     )
 
 

@@ -343,4 +343,6 @@ class Run:
             message += ". Its finished steps were undone, so this run cannot go on; start a new one"
         elif "resume" not in error.message:
             message += f". Mend the cause, then resume({self.id!r})"
+            if failure[0] not in original_errors:
+                message += "; this is the error that was recorded, and only resume tries the step again"
         raise RunFailed(message, self) from revive(error, original_errors.get(failure[0]))
