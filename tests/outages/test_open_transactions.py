@@ -135,6 +135,34 @@ def test_an_attempt_ends_the_transaction_of_one_that_timed_out(url):
         test_is_over.set()
 
 
+def test_an_undoing_ends_a_transaction_that_was_left_open_beside_another(url):
+    first_is_open, second_has_sold, test_is_over = threading.Event(), threading.Event(), threading.Event()
+
+    def idle():
+        first_is_open.set()
+        assert second_has_sold.wait(PATIENCE)
+
+    def hang(ctx):
+        sell(ctx)
+        second_has_sold.set()
+        test_is_over.wait()
+
+    def refund(result, ctx):
+        ctx.tx.cursor().execute("update stock set sold = sold - 1 where id = 1")
+
+    beside = parallel(
+        agent(idle, transaction=lambda: connect(url)),
+        agent(hang, transaction=lambda: first_is_open.wait(PATIENCE) and connect(url), timeout=2),
+    )
+    seller = agent(sell, transaction=lambda: connect(url), compensate=refund)
+    workflow = Workflow("w", seller, beside, store=SqlStore(url), compensate_on_failure=True)
+    try:
+        assert "were undone" in str(in_background(workflow.run).exception(PATIENCE))
+        assert (second_has_sold.is_set(), sold(url)) == (True, 0)
+    finally:
+        test_is_over.set()
+
+
 @pytest.mark.parametrize("url", ["mariadb", "mysql"], indirect=True)
 @pytest.mark.parametrize("opener", ["session", "connect", "raw_connection"])
 @pytest.mark.parametrize("error", [None, ValueError(), pymysql.OperationalError(2013, "another server was lost")])

@@ -31,6 +31,8 @@ _AUTOCOMMIT = "is in autocommit, and cannot be put in a transaction; turn that o
 _NO_TRANSACTION = "25P01"
 # These codes of PostgreSQL and MySQL mean that there is no transaction, that it has failed, or that it lacks the mark.
 _NO_MARK = {_NO_TRANSACTION, "25P02", "3B001", "1305"}
+# MySQL gives this code when the session to end is not there.
+_NO_SUCH_SESSION = "1094"
 OWN_CONNECTION = "transaction= must open a connection that nothing else is using, or take one from a pool"
 _SYNC_ONLY = (
     "is Django's, and the ORM's async calls would run outside its transaction; make the agent a plain def, and call "
@@ -230,15 +232,17 @@ class Attempt:
         return rows[0]
 
     async def _end_earlier_attempt(self, connection: Connection) -> None:
-        """The step goes on if that fails, as when the session has just ended by itself or is another role's."""
-        try:
-            for statement in self._transaction.evicting_statements():
+        """The step goes on if that fails, as when the session is another role's."""
+        for statement in self._transaction.evicting_statements():
+            try:
                 await connection.run(statement)
-        except Exception as error:
-            if connection.is_broken(error):
-                raise
-            log_exception(f"an earlier transaction of {self._call.label} could not be ended", error)
-            await connection.run(f"ROLLBACK TO {_MARK}")
+            except Exception as error:
+                if connection.is_broken(error):
+                    raise
+                if _NO_SUCH_SESSION not in causes.codes(error):
+                    log_exception(f"an earlier transaction of {self._call.label} could not be ended", error)
+                    await connection.run(f"ROLLBACK TO {_MARK}")
+                    return
 
     async def _enter(self, connection: Connection, body: Body) -> _core.Reply:
         self._call.check_live()

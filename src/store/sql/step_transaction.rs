@@ -77,25 +77,38 @@ impl StepTransaction {
                 let take = |name: String| format!("GET_LOCK({name}, 0)");
                 let take_first_free: String =
                     self.shared_mysql_locks().map(|name| format!("WHEN {} THEN 1 ", take(name))).collect();
-                let locks =
-                    [take(mysql_name(*own_lock)), format!("CASE WHEN FALSE THEN 0 {take_first_free}END")].map(if_owner);
+                let refuse_if_held: String = (self.exclusive_mysql_locks().skip(1))
+                    .map(|name| format!("WHEN IS_USED_LOCK({name}) IS NOT NULL THEN 0 "))
+                    .collect();
+                let take_own =
+                    format!("CASE WHEN FALSE THEN 0 {refuse_if_held}ELSE {} END", take(mysql_name(*own_lock)));
+                let locks = [take_own, format!("CASE WHEN FALSE THEN 0 {take_first_free}END")].map(if_owner);
                 format!("{}, @@autocommit, @@wait_timeout, @@net_read_timeout", locks.join(", "))
             }
         };
         format!("SELECT owner = {owner}, {columns} FROM {runs} WHERE nonce = {}", dialect.bytes(&nonce.0))
     }
 
+    /// The locks that no other session may hold, with this attempt's own first. For an undoing they are all the run's.
+    fn exclusive_mysql_locks(&self) -> impl Iterator<Item = String> {
+        let count = if self.own_lock == self.run_lock { MYSQL_RUN_LOCKS } else { 1 };
+        (self.own_lock..self.own_lock + count).map(mysql_name)
+    }
+
     fn shared_mysql_locks(&self) -> impl Iterator<Item = String> {
         mysql_run_locks(self.run_lock).filter(|_| self.own_lock != self.run_lock)
     }
 
-    /// Returns the statements that end the sessions which hold this attempt's lock, and then take it.
+    /// Returns the statements that end the sessions which hold this attempt's lock, and then take it. On MySQL, the
+    /// statement for a lock that nobody holds fails with "unknown thread".
     pub fn evicting_statements(&self) -> Vec<String> {
         let lock = self.own_lock;
         match self.tables.dialect {
             Dialect::Sqlite => Vec::new(),
             Dialect::Postgres => vec![terminate_holders(lock), format!("SELECT pg_advisory_xact_lock({lock})")],
-            Dialect::MySql => vec![kill_holder(&mysql_name(lock)), format!("SELECT GET_LOCK({}, 1)", mysql_name(lock))],
+            Dialect::MySql => (self.exclusive_mysql_locks().map(|name| kill_holder(&name)))
+                .chain([format!("SELECT GET_LOCK({}, 1)", mysql_name(lock))])
+                .collect(),
         }
     }
 
