@@ -88,8 +88,8 @@ class Run:
     `NoSuchRun` if the run has been deleted by then. `load` reads them at once.
     """
 
-    def __init__(self, state: _core.RunState, store: RunStore, program: WorkflowClasses | None = None) -> None:
-        self._state = state
+    def __init__(self, snapshot: _core.RunState, store: RunStore, program: WorkflowClasses | None = None) -> None:
+        self._state = snapshot  # The parameter keeps the name with which it was released.
         self._store = store
         self._program = program
 
